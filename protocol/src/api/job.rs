@@ -1,0 +1,140 @@
+//! What the coordinator reports about jobs and workers.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::counters::Counters;
+use crate::description::Partitioner;
+use crate::failure::Failure;
+use crate::ids::{AttemptId, JobId, Phase, TaskId, TenantName, WorkerId};
+use crate::work::Resources;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl JobState {
+    pub fn is_finished(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// Its size does not depend on the number of tasks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobStatus {
+    pub id: JobId,
+    pub tenant: TenantName,
+    pub name: Option<String>,
+    pub state: JobState,
+    /// Why nothing of the job is running, if that is so.
+    pub waiting_for: Option<String>,
+    pub output: String,
+    pub submitted_at: DateTime<Utc>,
+    pub started_at: Option<DateTime<Utc>>,
+    pub finished_at: Option<DateTime<Utc>>,
+    /// Empty until the job has been described.
+    pub stages: Vec<StageStatus>,
+    pub counters: Counters,
+    pub failure: Option<Failure>,
+    pub warnings: Vec<String>,
+    /// What a finished job's counters suggest changing.
+    pub advice: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StageStatus {
+    pub name: Option<String>,
+    pub inputs: Vec<String>,
+    /// 0 if it is map-only.
+    pub reducers: u32,
+    pub partitioner: Partitioner,
+    pub combine: bool,
+    /// Empty until the stage's splits are planned.
+    pub phases: Vec<PhaseStatus>,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PhaseStatus {
+    pub phase: Phase,
+    pub tasks: u32,
+    pub running: u32,
+    pub done: u32,
+    /// From 0 to 1, with the progress of running tasks.
+    pub progress: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptState {
+    Running,
+    Won,
+    Failed,
+    /// Preempted, outrun by a twin, or ended with its job.
+    Stopped,
+    /// Its worker died or was cut off.
+    Lost,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AttemptStatus {
+    pub id: AttemptId,
+    pub task: TaskId,
+    pub worker: WorkerId,
+    pub state: AttemptState,
+    pub speculative: bool,
+    pub started_at: DateTime<Utc>,
+    pub finished_at: Option<DateTime<Utc>>,
+    /// A map's input or a reducer's share of the shuffle, once it has won.
+    pub input_bytes: u64,
+    pub input_records: u64,
+    /// The message of its failure.
+    pub failure: Option<String>,
+}
+
+/// The log of one attempt. The text is the guest's, so whoever shows it must escape it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AttemptLog {
+    pub attempt: AttemptId,
+    pub task: TaskId,
+    pub text: String,
+}
+
+/// What one map task reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SplitStatus {
+    pub task: TaskId,
+    pub pieces: Vec<PieceStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PieceStatus {
+    pub file: String,
+    pub start: u64,
+    pub length: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerState {
+    Ready,
+    Draining,
+    /// It kept failing tasks, and gets none for a while.
+    SetAside,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct WorkerStatus {
+    pub id: WorkerId,
+    pub url: String,
+    pub state: WorkerState,
+    pub capacity: Resources,
+    pub used: Resources,
+}
