@@ -1,4 +1,6 @@
-//! What the coordinator reports about jobs and workers.
+//! What the coordinator reports about jobs, workers and how tenants share them.
+
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -137,4 +139,82 @@ pub struct WorkerStatus {
     pub state: WorkerState,
     pub capacity: Resources,
     pub used: Resources,
+}
+
+/// A tenant's claim on the cluster. A share is its fraction of the cores or of the memory, whichever is larger.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// Busy tenants get shares in proportion to their weights.
+    pub weight: f64,
+    /// Up to this share it goes before tenants that have theirs, whatever the weights.
+    pub guaranteed_share: f64,
+    /// It gets no more, even on an idle cluster. One container is always allowed.
+    pub max_share: f64,
+    /// Further jobs are queued.
+    pub max_running_jobs: u32,
+    /// Further jobs are refused.
+    pub max_queued_jobs: u32,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            weight: 1.0,
+            guaranteed_share: 0.0,
+            max_share: 1.0,
+            max_running_jobs: 100,
+            max_queued_jobs: 1000,
+        }
+    }
+}
+
+impl Policy {
+    pub fn check(&self) -> Result<(), String> {
+        let problem = if !(0.001..=1e6).contains(&self.weight) {
+            "weight must be from 0.001 to 1000000"
+        } else if !(self.max_share > 0.0 && self.max_share <= 1.0) {
+            "max_share must be above 0 and at most 1"
+        } else if !(0.0..=self.max_share).contains(&self.guaranteed_share) {
+            "guaranteed_share must be from 0 to max_share"
+        } else if self.max_running_jobs == 0 {
+            "max_running_jobs must be at least 1"
+        } else {
+            return Ok(());
+        };
+        Err(problem.into())
+    }
+}
+
+/// What a tenant holds and wants at the moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TenantShare {
+    pub tenant: TenantName,
+    pub policy: Policy,
+    pub share: f64,
+    pub used: Resources,
+    pub running_jobs: u32,
+    pub queued_jobs: u32,
+    /// Tasks that could start now, if there were room.
+    pub pending_containers: u64,
+}
+
+/// What a finished job used. It outlasts the job's status and logs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct UsageRecord {
+    pub job: JobId,
+    pub tenant: TenantName,
+    pub name: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub state: JobState,
+    pub submitted_at: DateTime<Utc>,
+    pub finished_at: DateTime<Utc>,
+    /// The cores of its containers times how long it held them, for every attempt.
+    pub core_seconds: f64,
+    pub memory_gib_seconds: f64,
+    /// How much of that time its attempts reported computing.
+    pub cpu_seconds: f64,
+    pub input_bytes: u64,
+    pub shuffle_bytes: u64,
+    pub output_bytes: u64,
 }
