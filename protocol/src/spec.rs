@@ -51,6 +51,8 @@ pub struct JobSpec {
     pub reducers: Option<u32>,
     /// Per container, for the guest and the host's buffers together.
     pub memory: Size,
+    /// Lowers the share of `memory` that sorts and merges.
+    pub sort_buffer: Option<Size>,
     /// Higher goes first among a tenant's jobs.
     pub priority: i32,
     /// Whether a slow task may get a second attempt beside the first.
@@ -91,6 +93,7 @@ impl Default for JobSpec {
             overwrite: false,
             reducers: None,
             memory: Size::mib(512),
+            sort_buffer: None,
             priority: 0,
             speculation: true,
             limits: Limits::default(),

@@ -20,7 +20,7 @@ use crate::ids::{AttemptId, JobId, StageId, TaskId, TenantName, WorkerId};
 use crate::plan::Split;
 use crate::secret::Secret;
 use crate::spec::JobSpec;
-use crate::store::StagedFile;
+use crate::store::{StagedFile, StoreConfig};
 use crate::units::{Size, Span};
 
 /// Travels in [`VERSION_HEADER`]. Both sides must have the same.
@@ -78,6 +78,7 @@ pub enum Done {
     Described(Box<Description>),
     Sampled(Sample),
     Ran(Box<TaskResult>),
+    Packed,
 }
 
 /// Keys drawn evenly from the `emitted` that a sample task saw.
@@ -139,6 +140,13 @@ pub enum Work {
     Map(Arc<Split>),
     /// Starts only when every map has won. A reducer never waits for a lost one: it fails, at no cost to its task.
     Reduce(Arc<Shuffle>),
+    /// Runs nothing, but writes all that `work` would read to one file, from which it can be replayed.
+    Pack {
+        work: Box<Work>,
+        /// The tenant's home.
+        store: StoreConfig,
+        path: String,
+    },
 }
 
 /// Where a stage's map output is. It grows with the number of workers, not of maps.
