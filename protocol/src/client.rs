@@ -1,14 +1,20 @@
 //! The coordinator's HTTP API, from the caller's side.
 
+mod cluster;
+mod files;
+mod jobs;
 mod work;
 
 use std::error::Error as _;
 use std::time::Duration;
 
+use bytes::Bytes;
 use reqwest::{Certificate, Method, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::api::Problem;
+pub use self::jobs::Submission;
+use crate::api::{MAX_PAGE, Page, Problem};
 use crate::secret::Secret;
 
 #[derive(Debug, thiserror::Error)]
@@ -78,14 +84,10 @@ impl Client {
         &self.http
     }
 
-    fn request<S: AsRef<str>>(
-        &self,
-        method: Method,
-        segments: impl IntoIterator<Item = S>,
-    ) -> RequestBuilder {
+    fn v1(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
         if let Ok(mut path) = url.path_segments_mut() {
-            path.pop_if_empty().extend(segments);
+            path.pop_if_empty().push("v1").extend(segments);
         }
         self.http.request(method, url).bearer_auth(self.token.expose())
     }
@@ -103,6 +105,38 @@ impl Client {
             detail: format!("{} answered {status}", self.url),
         });
         Err(ClientError::Refused(problem))
+    }
+
+    async fn done(&self, request: RequestBuilder) -> Result<(), ClientError> {
+        self.send(request).await.map(drop)
+    }
+
+    async fn body(&self, request: RequestBuilder) -> Result<Bytes, ClientError> {
+        self.send(request).await?.bytes().await.map_err(|error| self.unreachable(&error))
+    }
+
+    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ClientError> {
+        serde_json::from_slice(&self.body(request).await?).map_err(|error| self.garbled(error))
+    }
+
+    /// Follows a list to its end, or to `most` items.
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        most: usize,
+    ) -> Result<Vec<T>, ClientError> {
+        let (mut items, mut after) = (Vec::new(), None);
+        while items.len() < most {
+            let limit = (most - items.len()).min(MAX_PAGE as usize);
+            let request = request().query(&[("limit", limit)]).query(&[("after", after)]);
+            let page: Page<T> = self.json(request).await?;
+            items.extend(page.items);
+            after = page.next;
+            if after.is_none() {
+                break;
+            }
+        }
+        Ok(items)
     }
 
     pub fn unreachable(&self, error: &reqwest::Error) -> ClientError {

@@ -48,16 +48,11 @@ impl Client {
 
     /// Writes and syncs a file in the attempt's own staging folder.
     pub async fn write_home(&self, path: &str, content: Body) -> Result<(), ClientError> {
-        self.send(self.work(Method::PUT, &["home"]).query(&[("path", path)]).body(content)).await.map(drop)
+        self.done(self.work(Method::PUT, &["home"]).query(&[("path", path)]).body(content)).await
     }
 
     fn work(&self, method: Method, segments: &[&str]) -> RequestBuilder {
-        self.request(method, ["v1", "work"].iter().chain(segments))
-            .header(work::VERSION_HEADER, work::VERSION)
-    }
-
-    async fn body(&self, request: RequestBuilder) -> Result<Bytes, ClientError> {
-        self.send(request).await?.bytes().await.map_err(|error| self.unreachable(&error))
+        self.v1(method, &[&["work"], segments].concat()).header(work::VERSION_HEADER, work::VERSION)
     }
 
     async fn unpack<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ClientError> {
