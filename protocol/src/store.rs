@@ -77,6 +77,7 @@ pub struct StagedFile {
     /// Its path under the output folder once published, such as `rejected/part-m-00003`.
     pub name: String,
     pub size: u64,
+    pub records: u64,
     /// XXH3-64 of its bytes.
     pub checksum: u64,
     pub staging: Staging,
