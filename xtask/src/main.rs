@@ -1,1 +1,49 @@
-fn main() {}
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+use xtask::shell::{Run, release_dir};
+use xtask::{examples, lint, suites};
+
+const USAGE: &str = "\
+Usage: cargo xtask TASK
+
+  test [FILTER...]    Install what the tests need, and run them
+  stress [FILTER...]  Run the slow tests
+  bench [ARGS...]     Run the benchmarks beside Hadoop, Spark and DuckDB
+  examples [NAME...]  Build the examples into target/jobs/
+  lint                Check formatting, lints and types in every language";
+
+fn main() -> ExitCode {
+    let mut args = std::env::args().skip(1);
+    let (task, args) = (args.next().unwrap_or_default(), args.collect::<Vec<_>>());
+    let result = match task.as_str() {
+        "test" => suites::test(&args),
+        "stress" => suites::stress(&args),
+        "bench" => bench(&args),
+        "examples" => build_examples(args),
+        "lint" => lint::all(),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    if let Err(error) = result {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn build_examples(names: Vec<String>) -> Result<()> {
+    examples::build_host()?;
+    let names = if names.is_empty() { examples::names()? } else { names };
+    for name in names {
+        println!("{}", examples::build(&name)?.display());
+    }
+    Ok(())
+}
+
+fn bench(args: &[String]) -> Result<()> {
+    examples::build_host()?;
+    Command::new(release_dir().join("shufflebox-bench")).args(args).run()
+}

@@ -1,0 +1,151 @@
+//! A job's source folder: making one, and building it into a component.
+
+mod embedded;
+mod rust;
+pub mod tools;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use sha2::{Digest, Sha256};
+
+pub use self::embedded::Embedded;
+use self::tools::Check;
+
+pub static LANGUAGES: &[&Language] = &[&rust::RUST];
+
+/// What differs from one language to the next.
+pub struct Language {
+    /// As `--lang` takes it.
+    pub name: &'static str,
+    /// Whether a folder is a project in this language.
+    pub recognises: fn(&Path) -> bool,
+    /// What `new` copies. `{{name}}` becomes the project's name, and a file name's `.in` ending is dropped.
+    pub template: include_dir::Dir<'static>,
+    /// Unpacked into the project's work folder by `new`, and before each build.
+    pub sdk: &'static [Embedded],
+    /// How the names of source files end. While those files and the SDK stay the same, nothing is built.
+    /// Empty if the language's own tool knows better.
+    pub sources: &'static [&'static str],
+    /// The programs that a build needs and does not install itself. `doctor` lists them.
+    pub checks: fn() -> Vec<Check>,
+    /// Returns a component, or a core module that carries the world's type section.
+    pub build: fn(&Project) -> Result<Vec<u8>>,
+}
+
+pub struct Project {
+    /// Absolute.
+    pub dir: PathBuf,
+    /// The folder's name.
+    pub name: String,
+    language: &'static Language,
+}
+
+/// Inside a project, it holds the SDK and all that is built.
+const WORK_FOLDER: &str = ".shufflebox";
+
+impl Project {
+    pub fn create(dir: &Path, language: &'static Language) -> Result<Self> {
+        let occupied = fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some());
+        ensure!(!occupied, "{} is not empty", dir.display());
+        fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        let project = Self::at(dir, language)?;
+        embedded::instantiate(&language.template, &project.dir, &package_name(&project.name))?;
+        project.unpack_sdk()?;
+        Ok(project)
+    }
+
+    pub fn open(dir: &Path) -> Result<Self> {
+        ensure!(dir.is_dir(), "{} is not a folder", dir.display());
+        match LANGUAGES.iter().find(|language| (language.recognises)(dir)) {
+            Some(language) => Self::at(dir, language),
+            None => bail!("{} is not a job's project: `shufflebox new` makes one", dir.display()),
+        }
+    }
+
+    fn at(dir: &Path, language: &'static Language) -> Result<Self> {
+        let dir = dir.canonicalize()?;
+        let name = dir.file_name().map_or("job".into(), |name| name.to_string_lossy().into_owned());
+        Ok(Self { dir, name, language })
+    }
+
+    pub fn work_dir(&self) -> PathBuf {
+        self.dir.join(WORK_FOLDER)
+    }
+
+    /// Brings the component up to date, and returns its path.
+    pub fn build(&self) -> Result<PathBuf> {
+        let work_dir = self.work_dir();
+        fs::create_dir_all(&work_dir).with_context(|| format!("cannot make {}", work_dir.display()))?;
+        let lock = File::create(work_dir.join("lock"))?;
+        lock.lock()?;
+        let component = work_dir.join(format!("{}.wasm", self.name));
+        let (stamp, fingerprint) = (work_dir.join("fingerprint"), self.fingerprint()?);
+        if fingerprint.is_some() && component.is_file() && fs::read_to_string(&stamp).ok() == fingerprint {
+            return Ok(component);
+        }
+        (self.language.checks)().into_iter().try_for_each(Check::require)?;
+        self.unpack_sdk()?;
+        let wasm = (self.language.build)(self).with_context(|| format!("cannot build {}", self.dir.display()))?;
+        embedded::write_if_changed(&component, &shufflebox_worker::into_component(&wasm)?)?;
+        fs::write(stamp, fingerprint.unwrap_or_default())?;
+        Ok(component)
+    }
+
+    fn unpack_sdk(&self) -> Result<()> {
+        embedded::write_if_changed(&self.work_dir().join(".gitignore"), b"*\n")?;
+        let mut files = self.language.sdk.iter().flat_map(Embedded::files);
+        files.try_for_each(|(path, content)| embedded::write_if_changed(&self.work_dir().join(path), content))
+    }
+
+    /// The source files, in name order. Hidden folders and those of packages and builds are passed over.
+    pub fn sources(&self) -> Result<Vec<PathBuf>> {
+        let wanted = |entry: &walkdir::DirEntry| {
+            let name = entry.file_name().to_string_lossy();
+            let passed_over = name.starts_with('.') || ["node_modules", "target", "venv"].contains(&&*name);
+            // A job's output is not its source, wherever it was put.
+            entry.depth() == 0 || !(passed_over || entry.path().join("_SUCCESS").exists())
+        };
+        let mut sources = Vec::new();
+        for entry in walkdir::WalkDir::new(&self.dir).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted) {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy();
+            if entry.file_type().is_file() && self.language.sources.iter().any(|ending| name.ends_with(ending)) {
+                sources.push(entry.into_path());
+            }
+        }
+        Ok(sources)
+    }
+
+    fn fingerprint(&self) -> Result<Option<String>> {
+        if self.language.sources.is_empty() {
+            return Ok(None);
+        }
+        let mut hash = Sha256::new_with_prefix(env!("CARGO_PKG_VERSION"));
+        let mut add = |path: &Path, content: &[u8]| {
+            hash.update(format!("{path:?} {}\n", content.len()));
+            hash.update(content);
+        };
+        for (path, content) in self.language.sdk.iter().flat_map(Embedded::files) {
+            add(&path, content);
+        }
+        for path in self.sources()? {
+            let content = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            add(path.strip_prefix(&self.dir)?, &content);
+        }
+        Ok(Some(hex::encode(hash.finalize())))
+    }
+}
+
+/// A name that Cargo, pip and npm all accept.
+fn package_name(folder: &str) -> String {
+    let words = folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    // The SDKs are called `shufflebox`, and no package can depend on its namesake.
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && name != "shufflebox" {
+        name
+    } else {
+        format!("job-{name}").trim_end_matches('-').into()
+    }
+}

@@ -1,0 +1,64 @@
+//! Templates, SDKs and the WIT are inside the binary, so that a job's author needs no checkout.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use include_dir::{Dir, DirEntry, File};
+
+/// Something to unpack, with its path in the project's work folder.
+pub enum Embedded {
+    File(&'static str, &'static [u8]),
+    Folder(&'static str, Dir<'static>),
+}
+
+impl Embedded {
+    pub const WIT: Self = Self::File("wit/job.wit", include_bytes!("../../../wit/job.wit"));
+
+    pub fn files(&'static self) -> Vec<(PathBuf, &'static [u8])> {
+        match self {
+            Self::File(path, content) => vec![(path.into(), content)],
+            Self::Folder(path, folder) => {
+                files_in(folder).into_iter().map(|file| (Path::new(path).join(file.path()), file.contents())).collect()
+            }
+        }
+    }
+}
+
+/// Without what running a tool in the checkout may have left there.
+fn files_in(folder: &'static Dir<'static>) -> Vec<&'static File<'static>> {
+    let litter = ["__pycache__", "node_modules", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".shufflebox"];
+    let files = folder.entries().iter().flat_map(|entry| match entry {
+        DirEntry::Dir(inner) if litter.iter().any(|name| inner.path().ends_with(name)) => Vec::new(),
+        DirEntry::Dir(inner) => files_in(inner),
+        DirEntry::File(file) => vec![file],
+    });
+    files.collect()
+}
+
+pub fn instantiate(template: &'static Dir<'static>, to: &Path, name: &str) -> Result<()> {
+    files_in(template).into_iter().try_for_each(|file| {
+        let path = file.path().to_string_lossy();
+        let text = String::from_utf8_lossy(file.contents()).replace("{{name}}", name);
+        write_if_changed(&to.join(path.trim_end_matches(".in")), text.as_bytes())
+    })
+}
+
+/// Build tools go by modification times, so an unchanged file is left alone. No reader sees half a file.
+pub fn write_if_changed(path: &Path, content: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
+    let write = || -> Result<()> {
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().context("it is not a file's path")?;
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+        file.write_all(content)?;
+        file.persist(&path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

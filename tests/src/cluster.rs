@@ -1,0 +1,198 @@
+//! A coordinator and workers, each a process with a folder of its own.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use shufflebox_protocol::api::{JobStatus, WorkerStatus};
+use shufflebox_protocol::client::Client;
+use shufflebox_protocol::secret::Secret;
+
+use crate::command::shared_cache;
+use crate::{Cmd, Output, Scratch, Server, shufflebox, wait_until};
+
+type Change = Box<dyn Fn(Cmd) -> Cmd + Send + Sync>;
+
+#[must_use]
+pub struct ClusterBuilder {
+    workers: usize,
+    config: Option<String>,
+    ca: Option<PathBuf>,
+    shared_cache: bool,
+    coordinator: Change,
+    worker: Change,
+}
+
+impl ClusterBuilder {
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// The text of the coordinator's `--config` file.
+    pub fn config(self, toml: impl Into<String>) -> Self {
+        Self { config: Some(toml.into()), ..self }
+    }
+
+    /// The authority that workers, commands and clients trust.
+    pub fn ca(self, pem_file: impl Into<PathBuf>) -> Self {
+        Self { ca: Some(pem_file.into()), ..self }
+    }
+
+    /// Lets workers use the compiled code of other tests, which saves seconds with Python and JavaScript.
+    pub fn shared_cache(self) -> Self {
+        Self { shared_cache: true, ..self }
+    }
+
+    /// Changes the coordinator's command. A flag that is given again replaces its earlier value.
+    pub fn coordinator(self, change: impl Fn(Cmd) -> Cmd + Send + Sync + 'static) -> Self {
+        Self { coordinator: Box::new(change), ..self }
+    }
+
+    /// Changes every worker's command, which starts as one core and 2 GiB.
+    pub fn worker(self, change: impl Fn(Cmd) -> Cmd + Send + Sync + 'static) -> Self {
+        Self { worker: Box::new(change), ..self }
+    }
+
+    /// Returns once all the workers have joined.
+    pub fn start(self) -> Cluster {
+        let scratch = Scratch::new();
+        let (admin_token, join_token) = (Secret::random(), Secret::random());
+        // On an address of its own, no other socket takes the port while the coordinator restarts.
+        let address = format!("127.{}.{}.{}:0", fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+        let mut command = shufflebox(["coordinator", "--listen", &address])
+            .env("SHUFFLEBOX_ADMIN_TOKEN", admin_token.expose())
+            .env("SHUFFLEBOX_JOIN_TOKEN", join_token.expose());
+        if let Some(config) = &self.config {
+            command = command.arg("--config").arg(scratch.write("config.toml", config));
+        }
+        let mut coordinator = Server::start((self.coordinator)(command), scratch.join("coordinator"));
+        coordinator.keep_address();
+        let mut cluster = Cluster {
+            coordinator,
+            workers: Vec::new(),
+            admin_token: admin_token.expose().into(),
+            join_token: join_token.expose().into(),
+            scratch,
+            downloads: AtomicU32::new(0),
+            settings: self,
+        };
+        for _ in 0..cluster.settings.workers {
+            cluster.add_worker(|command| command);
+        }
+        cluster
+    }
+}
+
+/// Dropping it kills every process and removes every folder.
+pub struct Cluster {
+    pub workers: Vec<Server>,
+    pub coordinator: Server,
+    pub admin_token: String,
+    pub join_token: String,
+    pub scratch: Scratch,
+    downloads: AtomicU32,
+    settings: ClusterBuilder,
+}
+
+impl Cluster {
+    pub fn start(workers: usize) -> Self {
+        Self::builder().workers(workers).start()
+    }
+
+    /// One worker, unless told otherwise.
+    pub fn builder() -> ClusterBuilder {
+        let unchanged = || Box::new(|command| command);
+        let (coordinator, worker) = (unchanged(), unchanged());
+        ClusterBuilder { workers: 1, config: None, ca: None, shared_cache: false, coordinator, worker }
+    }
+
+    pub fn url(&self) -> &str {
+        self.coordinator.url()
+    }
+
+    /// Starts one more worker, in the folder `worker-N` of `scratch`, and waits until it has joined.
+    pub fn add_worker(&mut self, change: impl FnOnce(Cmd) -> Cmd) -> &mut Server {
+        let data_dir = self.scratch.join(format!("worker-{}", self.workers.len()));
+        let cache = if self.settings.shared_cache { shared_cache() } else { data_dir.join("cache") };
+        let command = self
+            .trusting(shufflebox([
+                "worker",
+                "--coordinator",
+                self.url(),
+                "--cores",
+                "1",
+                "--total-memory",
+                "2GiB",
+            ]))
+            .env("SHUFFLEBOX_JOIN_TOKEN", &self.join_token)
+            .env("SHUFFLEBOX_WORKER_CACHE", cache);
+        let worker = Server::start(change((self.settings.worker)(command)), data_dir);
+        wait_until("a worker to join", || {
+            self.worker_statuses().iter().any(|status| status.url.trim_end_matches('/') == worker.url())
+        });
+        self.workers.push_mut(worker)
+    }
+
+    pub fn worker_statuses(&self) -> Vec<WorkerStatus> {
+        self.command(["workers"]).json()
+    }
+
+    /// A `shufflebox` command with the admin's token, which acts as the tenant `default`.
+    pub fn command(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Cmd {
+        self.command_as(&self.admin_token, args)
+    }
+
+    pub fn command_as(&self, token: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Cmd {
+        self.trusting(shufflebox(args)).env("SHUFFLEBOX_URL", self.url()).env("SHUFFLEBOX_TOKEN", token)
+    }
+
+    fn trusting(&self, command: Cmd) -> Cmd {
+        self.settings.ca.iter().fold(command, |command, ca| command.env("SHUFFLEBOX_CA", ca))
+    }
+
+    pub fn client(&self) -> Client {
+        self.client_as(&self.admin_token)
+    }
+
+    pub fn client_as(&self, token: &str) -> Client {
+        let ca = self.settings.ca.as_ref().map(|path| fs::read(path).unwrap());
+        Client::new(self.url().parse().unwrap(), token.into(), ca.as_deref()).unwrap()
+    }
+
+    /// Returns its token.
+    pub fn add_tenant(&self, name: &str) -> String {
+        self.command(["tenant", "add", name]).ok().line()
+    }
+
+    /// Copies a file or a folder to the admin's home.
+    pub fn put(&self, local: impl AsRef<Path>, remote: &str) {
+        self.command(["fs", "put"]).arg(local.as_ref()).arg(remote).ok();
+    }
+
+    /// Writes one file in the admin's home.
+    pub fn write(&self, remote: &str, content: impl AsRef<[u8]>) {
+        self.put(Scratch::new().write("file", content), remote);
+    }
+
+    /// `shufflebox submit JOB --input INPUT --output OUTPUT`
+    pub fn submit(&self, job: impl AsRef<Path>, input: &str, output: &str) -> Cmd {
+        self.command(["submit"]).arg(job.as_ref()).args(["--input", input, "--output", output])
+    }
+
+    pub fn status(&self, id: &str) -> JobStatus {
+        self.command(["status", id]).json()
+    }
+
+    /// Waits for the job to finish, in whatever way.
+    pub fn wait(&self, id: &str) -> JobStatus {
+        self.command(["wait", id, "--json"]).outcome().json()
+    }
+
+    /// Fetches a finished job's output from the admin's home.
+    pub fn output(&self, remote: &str) -> Output {
+        let local = self.scratch.join(format!("download-{}", self.downloads.fetch_add(1, Ordering::Relaxed)));
+        self.command(["fs", "get", remote]).arg(&local).ok();
+        Output::read(local)
+    }
+}

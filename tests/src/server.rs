@@ -1,0 +1,117 @@
+//! A coordinator or a worker, and the things that can happen to one.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::process::Signal;
+
+use crate::{Cmd, Outcome, Running, wait_for};
+
+pub struct Server {
+    command: Cmd,
+    process: Running,
+    url: String,
+    data_dir: PathBuf,
+    earlier_logs: String,
+}
+
+impl Server {
+    /// Adds `--data-dir`, and waits until the server prints its URL.
+    pub fn start(command: Cmd, data_dir: PathBuf) -> Self {
+        let command = command.arg("--data-dir").arg(&data_dir);
+        let mut process = command.spawn();
+        let url = printed_url(&mut process);
+        Self { command, process, url, data_dir, earlier_logs: String::new() }
+    }
+
+    /// With no slash at the end.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    /// What all its lives have logged.
+    pub fn log(&self) -> String {
+        self.earlier_logs.clone() + &self.process.stderr()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.is_running()
+    }
+
+    /// The most memory that it has had resident, in bytes.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        1024 * line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
+    }
+
+    /// `kill -9`, and waits until it is gone.
+    pub fn kill(&mut self) {
+        self.process.signal(Signal::KILL);
+        self.process.wait();
+    }
+
+    /// Sends SIGTERM, and does not wait.
+    pub fn terminate(&mut self) {
+        self.process.signal(Signal::TERM);
+    }
+
+    pub fn wait_for_exit(&mut self) -> Outcome {
+        self.process.wait()
+    }
+
+    pub fn freeze(&mut self) {
+        self.process.signal(Signal::STOP);
+    }
+
+    pub fn thaw(&mut self) {
+        self.process.signal(Signal::CONT);
+    }
+
+    /// Kills it if it still runs, and starts it on the same data folder.
+    pub fn restart(&mut self) {
+        self.restart_with(|command| command);
+    }
+
+    /// The change lasts. A flag that is given again replaces its earlier value.
+    pub fn restart_with(&mut self, change: impl FnOnce(Cmd) -> Cmd) {
+        self.kill();
+        self.earlier_logs = self.log();
+        self.command = change(self.command.clone());
+        self.process = self.command.spawn();
+        self.url = printed_url(&mut self.process);
+    }
+
+    /// Later lives listen where this one does.
+    pub(crate) fn keep_address(&mut self) {
+        let (_, address) = self.url.split_once("://").unwrap();
+        self.command = self.command.clone().args(["--listen", address]);
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            let last = lines[lines.len().saturating_sub(40)..].join("\n");
+            eprintln!("--- the log of {} ends:\n{last}", self.data_dir.display());
+        }
+    }
+}
+
+fn printed_url(process: &mut Running) -> String {
+    wait_for("a server to start", || {
+        let url = process.stdout().split_once('\n').map(|(url, _)| url.trim_end_matches('/').to_owned());
+        assert!(url.is_some() || process.is_running(), "a server did not start:\n{}", process.stderr());
+        url
+    })
+}

@@ -1,0 +1,83 @@
+//! Builds the examples and the tests' own jobs, with `shufflebox build` as a user would.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, host_cargo, release_dir, root, target_dir};
+use crate::tools;
+
+const EXAMPLES: &str = "examples";
+const TEST_JOBS: &str = "tests/jobs";
+
+pub fn build_host() -> Result<()> {
+    host_cargo("build").run()
+}
+
+pub fn binary() -> PathBuf {
+    release_dir().join("shufflebox")
+}
+
+/// The examples' names, in every language.
+pub fn names() -> Result<Vec<String>> {
+    projects_in(EXAMPLES)
+}
+
+/// The names of the jobs that only tests use.
+pub fn test_job_names() -> Result<Vec<String>> {
+    projects_in(TEST_JOBS)
+}
+
+fn projects_in(parent: &str) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(root().join(parent))? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.path().is_dir() && !name.starts_with('.') && !["target", "node_modules"].contains(&&*name) {
+            names.push(name);
+        }
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// What follows the last hyphen of a job's name, if that is a language other than Rust.
+pub fn language(name: &str) -> Option<&str> {
+    name.rsplit('-').next().filter(|last| ["python", "js", "c", "go"].contains(last))
+}
+
+/// Builds an example into `target/jobs/NAME.wasm`, or a test job into `target/test-jobs/NAME.wasm`.
+/// The host must be built already.
+pub fn build(name: &str) -> Result<PathBuf> {
+    let (project, built) = [(EXAMPLES, "jobs"), (TEST_JOBS, "test-jobs")]
+        .into_iter()
+        .map(|(parent, built)| (root().join(parent).join(name), target_dir().join(built)))
+        .find(|(project, _)| project.is_dir())
+        .with_context(|| format!("there is no job {name:?} in {EXAMPLES}/ or {TEST_JOBS}/"))?;
+    let wasm = built.join(format!("{name}.wasm"));
+    fs::create_dir_all(built)?;
+    match language(name) {
+        Some("go") => return build_go(project, wasm),
+        Some("c") => c_toolchain()?,
+        Some(_) => {}
+        None => drop(tools::wasm_rust()?),
+    }
+    let mut build = Command::new(binary());
+    build.env("CARGO_TARGET_DIR", tools::guest_target_dir());
+    build.arg("build").arg(project).arg("--out").arg(&wasm).read()?;
+    Ok(wasm)
+}
+
+pub fn c_toolchain() -> Result<()> {
+    tools::debian(&["clang-19", "lld-19", "wasi-libc", "libclang-rt-19-dev-wasm32"])
+}
+
+/// A command for streaming mode is a plain WASI program, so Shufflebox has no part in building it.
+fn build_go(project: PathBuf, wasm: PathBuf) -> Result<PathBuf> {
+    let mut go = Command::new("go");
+    go.current_dir(project).envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]);
+    go.args(["build", "-buildvcs=false", "-o"]).arg(&wasm).run_aside()?;
+    Ok(wasm)
+}

@@ -1,0 +1,7 @@
+//! The project's chores. The tests and the benchmarks call the same installers.
+
+pub mod examples;
+pub mod lint;
+pub mod shell;
+pub mod suites;
+pub mod tools;

@@ -1,0 +1,88 @@
+//! Where things are, and running programs.
+
+use std::env;
+use std::io::stderr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// The top of the checkout.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the checkout")
+}
+
+pub fn target_dir() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+pub fn release_dir() -> PathBuf {
+    target_dir().join("release")
+}
+
+/// A cargo command on the whole host workspace. One profile and one feature set build dependencies once.
+pub fn host_cargo(subcommand: &str) -> Command {
+    let mut cargo = Command::new("cargo");
+    cargo.current_dir(root()).args([subcommand, "--release", "--workspace", "--locked"]);
+    forget_own_package(&mut cargo);
+    cargo
+}
+
+/// `cargo run` describes this package in the environment. A build script that watches one of those
+/// variables would run again, with all that depends on it, on every switch between `cargo` and `cargo xtask`.
+pub fn forget_own_package(command: &mut Command) {
+    for (name, _) in env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
+            command.env_remove(name);
+        }
+    }
+}
+
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
+}
+
+pub trait Run {
+    /// Runs to success. What it prints is progress to us, so it all goes to stderr.
+    fn run_aside(&mut self) -> Result<()>;
+    /// Runs to success, on our own stdout and stderr.
+    fn run(&mut self) -> Result<()>;
+    /// Runs to success, and returns its stdout without the last line end.
+    fn read(&mut self) -> Result<String>;
+    /// Puts a folder at the front of its `PATH`.
+    fn path_first(&mut self, folder: &Path) -> &mut Self;
+}
+
+impl Run for Command {
+    fn run_aside(&mut self) -> Result<()> {
+        self.stdout(stderr()).run()
+    }
+
+    fn run(&mut self) -> Result<()> {
+        let status = self.status().with_context(|| format!("cannot start {}", shown(self)))?;
+        ensure!(status.success(), "{} failed ({status})", shown(self));
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.stderr(Stdio::inherit()).output();
+        let output = output.with_context(|| format!("cannot start {}", shown(self)))?;
+        ensure!(output.status.success(), "{} failed ({})", shown(self), output.status);
+        Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
+    }
+
+    fn path_first(&mut self, folder: &Path) -> &mut Self {
+        let mut path = folder.as_os_str().to_owned();
+        path.push(":");
+        path.push(env::var_os("PATH").unwrap_or_default());
+        self.env("PATH", path)
+    }
+}
+
+fn shown(command: &Command) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    format!("`{}`", words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" "))
+}

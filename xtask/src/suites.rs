@@ -1,0 +1,73 @@
+//! Runs the tests, after installing what they need.
+
+use std::env;
+
+use anyhow::{Context, Result};
+
+use crate::examples;
+use crate::lint::GUEST_WORKSPACES;
+use crate::shell::{Run, host_cargo};
+use crate::tools::guest_cargo;
+
+/// Tests that need more than Rust.
+struct Suite {
+    name: &'static str,
+    /// Tests whose names hold one of these belong to it.
+    filters: &'static [&'static str],
+    install: fn() -> Result<()>,
+}
+
+const SUITES: &[Suite] = &[
+    Suite { name: "Python jobs", filters: &["python"], install: || build_jobs(Some("python")) },
+    Suite { name: "JavaScript jobs", filters: &["javascript"], install: || build_jobs(Some("js")) },
+    Suite { name: "C jobs", filters: &["c_job"], install: || build_jobs(Some("c")) },
+    Suite { name: "Go commands", filters: &["streaming::go_"], install: || build_jobs(Some("go")) },
+];
+
+/// With filters, only the host's tests whose names hold one of them.
+pub fn test(filters: &[String]) -> Result<()> {
+    if filters.is_empty() {
+        for workspace in GUEST_WORKSPACES {
+            guest_cargo(workspace)?.args(["test", "--quiet", "--workspace", "--locked"]).run()?;
+        }
+    }
+    host_tests(filters, &[])
+}
+
+/// One at a time, since each may take the whole machine.
+pub fn stress(filters: &[String]) -> Result<()> {
+    host_tests(filters, &["--ignored", "--test-threads=1"])
+}
+
+fn host_tests(filters: &[String], flags: &[&str]) -> Result<()> {
+    examples::build_host()?;
+    // A few chosen tests install and build what they need as they go.
+    let skipped = if filters.is_empty() { prepare()? } else { Vec::new() };
+    let mut test = host_cargo("test");
+    test.args(["--no-fail-fast", "--"]).args(flags).args(filters);
+    test.args(skipped.iter().flat_map(|(suite, _)| suite.filters).flat_map(|filter| ["--skip", filter]));
+    let result = test.run();
+    for (suite, error) in skipped {
+        eprintln!("Skipped: {}: {error:#}", suite.name);
+    }
+    result
+}
+
+/// Returns the suites that cannot run here, and why. In CI all must.
+fn prepare() -> Result<Vec<(&'static Suite, anyhow::Error)>> {
+    build_jobs(None)?;
+    let mut skipped = Vec::new();
+    for suite in SUITES {
+        match (suite.install)() {
+            Err(error) if env::var_os("CI").is_none() => skipped.push((suite, error)),
+            result => result.with_context(|| format!("cannot set up the tests of {}", suite.name))?,
+        }
+    }
+    Ok(skipped)
+}
+
+fn build_jobs(language: Option<&str>) -> Result<()> {
+    let names = [examples::names()?, examples::test_job_names()?].concat();
+    let mut chosen = names.iter().filter(|name| examples::language(name) == language);
+    chosen.try_for_each(|name| examples::build(name).map(drop))
+}
