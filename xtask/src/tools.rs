@@ -69,17 +69,23 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     Ok(folder.join("bin"))
 }
 
-/// The `bin` folder of a Python environment with all of `xtask/requirements.txt`.
-pub fn python_env() -> Result<PathBuf> {
-    let requirements = root().join("xtask/requirements.txt");
-    let folder = install_once("python-env", &fs::read_to_string(&requirements)?, |folder| {
+/// The `bin` folder of a Python environment with these pinned requirements, one a line.
+pub fn venv(name: &str, requirements: &str) -> Result<PathBuf> {
+    let folder = install_once(name, requirements, |folder| {
         Command::new("python3").args(["-m", "venv"]).arg(folder).run_aside()?;
+        let list = folder.join("requirements.txt");
+        fs::write(&list, requirements)?;
         Command::new(folder.join("bin/python"))
             .args(["-m", "pip", "install", "--quiet", "--no-compile", "--requirement"])
-            .arg(&requirements)
+            .arg(list)
             .run_aside()
     })?;
     Ok(folder.join("bin"))
+}
+
+/// The `bin` folder of the Python environment that has all of `xtask/requirements.txt`.
+pub fn python_env() -> Result<PathBuf> {
+    venv("python-env", include_str!("../requirements.txt"))
 }
 
 /// Installs those of Debian's packages that are missing. It never calls sudo: without root, it says what to run.
