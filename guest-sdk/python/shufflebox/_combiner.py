@@ -1,0 +1,112 @@
+"""Applies a stage's combiner in a bounded table, before pairs leave the guest."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, count, islice
+from operator import add
+from typing import Any
+
+from ._host import Column, Host, pack
+from ._keys import decode_key, encode_key
+from ._outbox import Outbox, misshapen
+from ._values import decode_value, encode_value
+
+_ENTRY_BYTES = 96
+_CHUNK_PAIRS = 4096
+_NUMBERS = frozenset({int, float})
+
+
+class Combiner:
+    """Stands in front of an `Outbox`, and stands aside once keys turn out not to repeat."""
+
+    def __init__(self, combine: Callable[[Any, Any], Any], host: Host, outbox: Outbox, budget: int) -> None:
+        self._combine = combine
+        self._host = host
+        self._outbox = outbox
+        self._budget = self._room = budget
+        self._merged = 0
+        self._pays = True
+        # Only text and bytes stand for themselves. Python holds 1, 1.0 and True equal; as keys they differ.
+        self._by_key: dict[Any, Any] = {}
+        self._by_encoding: dict[bytes, Any] = {}
+
+    def add(self, pairs: Iterable[Any]) -> None:
+        """The hottest loop of most jobs, so an integer under a word takes no call but the combiner's."""
+        if not self._pays:
+            return self._outbox.add(pairs)
+        table, combine = self._by_key, self._combine
+        lookup = table.get
+        merged = 0
+        for pair in pairs:
+            try:
+                key, value = pair
+                old = lookup(key)
+            except (TypeError, ValueError):
+                old = value = None
+            if type(value) is int:
+                if old is not None:
+                    table[key] = combine(old, value)
+                    merged += 1
+                    continue
+                if (type(key) is str or type(key) is bytes) and self._room > 0 and key not in table:
+                    table[key] = value
+                    self._room -= len(key) + _ENTRY_BYTES
+                    continue
+            self._merged += merged
+            merged = 0
+            self._add_any(pair)
+        self._merged += merged
+
+    def _add_any(self, pair: Any) -> None:
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise misshapen(pair)
+        if self._room <= 0:
+            self._pays = 4 * self._merged > len(self._by_key) + len(self._by_encoding)
+            self.flush()
+        key, value = pair
+        table = self._by_key
+        if type(key) is not str and type(key) is not bytes:
+            table, key = self._by_encoding, encode_key(key)
+        if not _NUMBERS.issuperset(map(type, value if type(value) is tuple else (value,))):
+            # The combiner then sees the same types here as after a spill, and owns what it is given.
+            encoded = encode_value(value)
+            value = decode_value(encoded)
+            self._room -= 16 * len(encoded)
+        elif type(value) is tuple:
+            self._room -= 32 * len(value)
+        if key in table:
+            table[key] = self._combine(table[key], value)
+            self._merged += 1
+        else:
+            table[key] = value
+            self._room -= len(key) + _ENTRY_BYTES
+
+    def flush(self) -> None:
+        outputs = len(self._by_key) + len(self._by_encoding)
+        keys, values = iter(self._by_key), iter(self._by_key.values())
+        while chunk := list(islice(keys, _CHUNK_PAIRS)):
+            self._emit(chunk, list(islice(values, _CHUNK_PAIRS)))
+        self._outbox.add((decode_key(key), value) for key, value in self._by_encoding.items())
+        self._outbox.flush()
+        self._host.combined(outputs + self._merged, outputs)
+        self._by_key.clear()
+        self._by_encoding.clear()
+        self._merged, self._room = 0, self._budget
+
+    def _emit(self, keys: list[Any], values: list[Any]) -> None:
+        column = _pack_words(keys) if set(map(type, values)) == {int} and not self._outbox.partition else None
+        if column is None:
+            return self._outbox.add(zip(keys, values, strict=True))
+        encodings = {number: encode_value(number) for number in set(values)}
+        self._host.emit(column, pack(()), pack(list(map(encodings.__getitem__, values))), [])
+
+
+def _pack_words(keys: Sequence[Any]) -> Column | None:
+    """Encodes keys with no Python code per key, if all are text or all bytes, and none needs escaping."""
+    kinds = set(map(type, keys))
+    if len(kinds) > 1:
+        return None
+    code, words = (b"\x02", list(map(str.encode, keys))) if str in kinds else (b"\x01", keys)
+    data = code + (b"\0" + code).join(words) + b"\0"
+    if data.count(0) != len(words):
+        return None
+    return Column(data, list(map(add, accumulate(map(len, words)), count(2, 2))))

@@ -1,0 +1,37 @@
+"""Turns an exception into what the host shows."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os.path import dirname
+
+from ._host import Host, Problem
+from ._task import task
+
+# componentize-py mounts the first folder of its path, the project, here.
+_PROJECT_MOUNT = 'File "/0/'
+
+
+def problem(error: BaseException) -> Problem:
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if dirname(frame.filename) != dirname(__file__)]
+    message = traceback.format_exception_only(error)[-1].strip()
+    if isinstance(error, UnicodeDecodeError) and not report.stack:
+        message = "the record is not UTF-8: name its encoding with --encoding, or give the stage binary=True"
+    stack = "".join(report.format()).replace(_PROJECT_MOUNT, 'File "')
+    cursor = task.attempt and task.attempt.cursor
+    return Problem(cursor.index if cursor else None, _as_utf8(message), _as_utf8(stack))
+
+
+def _as_utf8(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+@contextmanager
+def reported(host: Host) -> Iterator[None]:
+    """Fails the task with whatever the block raises, `sys.exit` included."""
+    try:
+        yield
+    except BaseException as error:
+        host.fail(problem(error))
+        raise

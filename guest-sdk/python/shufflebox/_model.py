@@ -1,0 +1,119 @@
+"""What a job is made of, and how it describes itself to the host."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+CONTRACT_VERSION = 1
+
+PREVIOUS = ""
+"""Among a stage's inputs, the name of the stage before it."""
+
+Step: TypeAlias = Callable[..., Any]
+"""A generator function, or a class with a `map` or `reduce` method and perhaps a `finish`."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """How to read an input. `columns`, from name to type, picks the columns of a table."""
+
+    format: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Output:
+    """How to write a named output. `columns`, from name to type, are the key's fields and the value's."""
+
+    format: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """One round of map, shuffle and reduce. With nothing but a mapper, it does not shuffle."""
+
+    map: Step | Mapping[str, Step] | None = None
+    """Yields pairs for a record. With a mapper for each input's name, the stage reads those inputs."""
+    combine: Callable[[Any, Any], Any] | None = None
+    """Merges two values of one key. It must be associative and commutative."""
+    partition: Callable[[Any, int], int] | None = None
+    """From a key and the number of reducers to the index of one."""
+    reduce: Step | None = None
+    """Yields pairs for a key and an iterator over its values."""
+    total_order: bool = False
+    """Sorts keys across all the reducers, not only within each."""
+    secondary_sort: bool = False
+    """The mapper yields `key, order, value`, and the reducer gets `(order, value)` pairs, sorted."""
+    reducers: int | None = None
+    binary: bool = False
+    """Hands lines and other plain records to the mapper as `bytes`, not as `str`."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The output's columns, from name to type: the key's fields, then the value's."""
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.partition and self.total_order:
+            raise ValueError("a stage cannot have both `partition` and `total_order`")
+        if self.combine and self.secondary_sort:
+            raise ValueError("a stage cannot have both `combine` and `secondary_sort`")
+
+    @property
+    def shuffles(self) -> bool:
+        grouping = (self.reduce, self.combine, self.partition, self.total_order, self.secondary_sort)
+        return any(grouping) or self.reducers is not None
+
+
+class Job:
+    """A pipeline of stages. `job.py` names one `job`, or a function `job(params)` that returns one."""
+
+    def __init__(
+        self,
+        *stages: Stage,
+        name: str | None = None,
+        inputs: Mapping[str, Input] | None = None,
+        output_format: str | None = None,
+        outputs: Mapping[str, Output] | None = None,
+        side_files: Sequence[str] = (),
+    ) -> None:
+        self.stages = stages
+        self.description = {
+            "version": CONTRACT_VERSION,
+            "name": name,
+            "stages": [_describe_stage(stage) for stage in stages],
+            "inputs": {key: describe_table(table) for key, table in (inputs or {}).items()},
+            "output": {"format": output_format},
+            "outputs": {key: describe_table(table) for key, table in (outputs or {}).items()},
+            "side_files": side_files,
+        }
+
+
+Definition: TypeAlias = Job | Callable[[Mapping[str, str]], Job]
+
+
+def resolve(definition: Definition, params: Mapping[str, str]) -> Job:
+    job = definition(params) if callable(definition) else definition
+    if not isinstance(job, Job):
+        raise TypeError(f"`job` must be a Job or a function that returns one, not a {type(job).__name__}")
+    return job
+
+
+def describe_table(table: Input | Output) -> dict[str, Any]:
+    return {"format": table.format, "columns": _describe_columns(table.columns)}
+
+
+def _describe_columns(columns: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"name": name, "type": kind} for name, kind in columns.items()]
+
+
+def _describe_stage(stage: Stage) -> dict[str, Any]:
+    return {
+        "name": stage.name,
+        "inputs": [name for name in stage.map if name != PREVIOUS] if isinstance(stage.map, Mapping) else None,
+        "reduce": stage.shuffles,
+        "combine": stage.combine is not None,
+        "partitioner": "own" if stage.partition else "range" if stage.total_order else "hash",
+        "secondary_sort": stage.secondary_sort,
+        "reducers": stage.reducers,
+        "columns": _describe_columns(stage.columns),
+    }
