@@ -1,1 +1,141 @@
-fn main() {}
+//! The `shufflebox` command.
+
+mod commands;
+mod connection;
+mod follow;
+mod job_args;
+mod process;
+mod project;
+mod report;
+mod terminal;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::{
+    author, cluster, component, coordinator, fs, jobs, run, store, submit, tenant, worker,
+};
+use crate::connection::Remote;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// MapReduce for WebAssembly components, on one machine or on a cluster.
+#[derive(Parser)]
+#[command(name = "shufflebox", version, args_override_self = true, max_term_width = 110)]
+#[command(after_help = "SHUFFLEBOX_URL and SHUFFLEBOX_TOKEN name the cluster.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make a job's project
+    New(author::New),
+    /// Build a project into a component, and print its path
+    Build(author::Build),
+    /// Check which languages this machine can build
+    Doctor(author::Doctor),
+    /// Run a job on this machine
+    Run(Box<run::Args>),
+    /// Run a job on a cluster
+    Submit(Box<Remote<submit::Args>>),
+    /// List jobs, the newest first
+    Jobs(Remote<jobs::List>),
+    /// Show a job's stages, counters and any failure
+    Status(Remote<jobs::Status>),
+    /// Wait for a job to finish, with progress
+    Wait(Remote<submit::Wait>),
+    /// Print what a job's tasks logged
+    Logs(Remote<jobs::Logs>),
+    /// Cancel a job
+    Cancel(Remote<jobs::Cancel>),
+    /// Copy, list and remove files on a cluster
+    Fs(Remote<fs::Args>),
+    /// Keep components on a cluster
+    Component(Remote<component::Args>),
+    /// Show whom the token stands for, with quotas and grants
+    Account(Remote<tenant::Account>),
+    /// List what finished jobs used
+    Usage(Remote<cluster::Usage>),
+    /// Start a cluster's coordinator, or back up its data
+    Coordinator(Box<coordinator::Args>),
+    /// Start a worker
+    Worker(Box<worker::Args>),
+    /// List the workers (admin)
+    Workers(Remote<cluster::Workers>),
+    /// Show how tenants share the cluster (admin)
+    Shares(Remote<cluster::Shares>),
+    /// Manage tenants, their tokens and their grants (admin)
+    Tenant(Remote<tenant::Args>),
+    /// Manage the S3, HDFS and folder stores that tenants may be granted (admin)
+    Store(Remote<store::Args>),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == shufflebox_worker::COMPILE_ARGUMENT) {
+        return shufflebox_worker::compile_in_child();
+    }
+    let cli = Cli::parse();
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli));
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        // Whoever reads our output, such as `head`, has had enough.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        terminal::error(format_args!("{error:#}"));
+        ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
+    })
+}
+
+async fn dispatch(Cli { command, json }: Cli) -> Result<ExitCode> {
+    let out = terminal::Out { json };
+    match command {
+        Command::Run(args) => return args.run(out).await,
+        Command::Submit(remote) => return remote.args.run(&remote.connection.client()?, out).await,
+        Command::Wait(Remote { args, connection }) => return args.run(&connection.client()?, out).await,
+        Command::Doctor(args) => return args.run(out),
+        Command::New(args) => args.run(out),
+        Command::Build(args) => args.run(out),
+        Command::Coordinator(args) => args.run().await,
+        Command::Worker(args) => args.run().await,
+        Command::Jobs(remote) => remote.run(out).await,
+        Command::Status(remote) => remote.run(out).await,
+        Command::Logs(remote) => remote.run(out).await,
+        Command::Cancel(remote) => remote.run(out).await,
+        Command::Fs(remote) => remote.run(out).await,
+        Command::Component(remote) => remote.run(out).await,
+        Command::Account(remote) => remote.run(out).await,
+        Command::Usage(remote) => remote.run(out).await,
+        Command::Workers(remote) => remote.run(out).await,
+        Command::Shares(remote) => remote.run(out).await,
+        Command::Tenant(remote) => remote.run(out).await,
+        Command::Store(remote) => remote.run(out).await,
+        Command::Completions { shell } => completions(shell),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "shufflebox", &mut script);
+    terminal::print(String::from_utf8(script)?)
+}
+
+/// A mistake on the command line that the parser cannot see. It gives exit status 2, as those that it can.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongUsage(&'static str);

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-pub use self::embedded::Embedded;
+pub use self::embedded::{Embedded, write_if_changed};
 use self::tools::Check;
 
 pub static LANGUAGES: &[&Language] = &[&rust::RUST];
@@ -87,16 +87,17 @@ impl Project {
         }
         (self.language.checks)().into_iter().try_for_each(Check::require)?;
         self.unpack_sdk()?;
-        let wasm = (self.language.build)(self).with_context(|| format!("cannot build {}", self.dir.display()))?;
-        embedded::write_if_changed(&component, &shufflebox_worker::into_component(&wasm)?)?;
+        let wasm =
+            (self.language.build)(self).with_context(|| format!("cannot build {}", self.dir.display()))?;
+        write_if_changed(&component, &shufflebox_worker::into_component(&wasm)?)?;
         fs::write(stamp, fingerprint.unwrap_or_default())?;
         Ok(component)
     }
 
     fn unpack_sdk(&self) -> Result<()> {
-        embedded::write_if_changed(&self.work_dir().join(".gitignore"), b"*\n")?;
+        write_if_changed(&self.work_dir().join(".gitignore"), b"*\n")?;
         let mut files = self.language.sdk.iter().flat_map(Embedded::files);
-        files.try_for_each(|(path, content)| embedded::write_if_changed(&self.work_dir().join(path), content))
+        files.try_for_each(|(path, content)| write_if_changed(&self.work_dir().join(path), content))
     }
 
     /// The source files, in name order. Hidden folders and those of packages and builds are passed over.
@@ -108,10 +109,17 @@ impl Project {
             entry.depth() == 0 || !(passed_over || entry.path().join("_SUCCESS").exists())
         };
         let mut sources = Vec::new();
-        for entry in walkdir::WalkDir::new(&self.dir).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted) {
+        for entry in walkdir::WalkDir::new(&self.dir)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(wanted)
+        {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy();
-            if entry.file_type().is_file() && self.language.sources.iter().any(|ending| name.ends_with(ending)) {
+            if entry.file_type().is_file()
+                && self.language.sources.iter().any(|ending| name.ends_with(ending))
+            {
                 sources.push(entry.into_path());
             }
         }

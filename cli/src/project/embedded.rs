@@ -20,16 +20,18 @@ impl Embedded {
     pub fn files(&'static self) -> Vec<(PathBuf, &'static [u8])> {
         match self {
             Self::File(path, content) => vec![(path.into(), content)],
-            Self::Folder(path, folder) => {
-                files_in(folder).into_iter().map(|file| (Path::new(path).join(file.path()), file.contents())).collect()
-            }
+            Self::Folder(path, folder) => files_in(folder)
+                .into_iter()
+                .map(|file| (Path::new(path).join(file.path()), file.contents()))
+                .collect(),
         }
     }
 }
 
 /// Without what running a tool in the checkout may have left there.
 fn files_in(folder: &'static Dir<'static>) -> Vec<&'static File<'static>> {
-    let litter = ["__pycache__", "node_modules", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".shufflebox"];
+    let litter =
+        ["__pycache__", "node_modules", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".shufflebox"];
     let files = folder.entries().iter().flat_map(|entry| match entry {
         DirEntry::Dir(inner) if litter.iter().any(|name| inner.path().ends_with(name)) => Vec::new(),
         DirEntry::Dir(inner) => files_in(inner),
@@ -55,7 +57,8 @@ pub fn write_if_changed(path: &Path, content: &[u8]) -> Result<()> {
         let path = std::path::absolute(path)?;
         let folder = path.parent().context("it is not a file's path")?;
         fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+        let mut file =
+            tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
         file.write_all(content)?;
         file.persist(&path)?;
         Ok(())

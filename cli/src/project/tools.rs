@@ -25,7 +25,9 @@ impl Check {
     }
 
     pub fn require(self) -> Result<()> {
-        self.found.map(drop).ok_or_else(|| anyhow!("{} is missing. Install it with: {}", self.name, self.install))
+        self.found
+            .map(drop)
+            .ok_or_else(|| anyhow!("{} is missing. Install it with: {}", self.name, self.install))
     }
 }
 

@@ -1,0 +1,188 @@
+//! `run`: a coordinator and its workers inside this process, for one job.
+
+mod scratch;
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::{join_all, select_all, try_join_all};
+use shufflebox_coordinator::Coordinator;
+use shufflebox_protocol::api::JobStatus;
+use shufflebox_protocol::client::{Client, Submission};
+use shufflebox_protocol::tls::Listen;
+use shufflebox_protocol::units::Size;
+use shufflebox_protocol::work::Resources;
+use shufflebox_worker::{Profile, Settings, Worker};
+
+use self::scratch::Scratch;
+use super::worker::CompilingArgs;
+use crate::follow::Follower;
+use crate::job_args::{JobArgs, conclude};
+use crate::process::{self, LogFormat, Signals, socket_address};
+use crate::project::tools::cache_dir;
+use crate::terminal::{Out, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: JobArgs,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "This machine")]
+struct Machine {
+    /// How many workers share the cores
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=256))]
+    workers: u32,
+    /// How many tasks run at a time, and at least one per worker [default: the machine's cores]
+    #[arg(long, value_name = "N")]
+    cores: Option<NonZeroU32>,
+    /// Where spills and map output go [default: the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    scratch_dir: Option<PathBuf>,
+    /// Print what the tasks logged
+    #[arg(long)]
+    logs: bool,
+    /// Write a profile of the job's own functions, as folded stacks
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// Serve the web interface, and stay until Ctrl-C
+    #[arg(long)]
+    ui: bool,
+    /// The web interface's address, on loopback [default: a free port]
+    #[arg(long, value_name = "ADDR", requires = "ui", value_parser = socket_address)]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    compiling: CompilingArgs,
+}
+
+impl Args {
+    pub async fn run(self, out: Out) -> Result<ExitCode> {
+        let Self { job, machine } = self;
+        let quiet = job.quiet;
+        let submission = job.submission()?;
+        // The job's own report tells of all that goes wrong.
+        process::prepare(LogFormat::Text, "off");
+        let mut signals = Signals::catch()?;
+        let scratch = Scratch::new(&machine.scratch_dir.clone().unwrap_or_else(std::env::temp_dir))?;
+        let cluster = LocalCluster::start(&machine, scratch.path(), submission.spec.memory).await?;
+        if machine.ui {
+            say(format_args!("The web interface is at {}", cluster.coordinator.sign_in_url()));
+        }
+        let result = tokio::select! {
+            result = cluster.see_through(&submission, &machine, &mut signals, out, quiet) => result,
+            error = cluster.broken() => Err(error),
+        };
+        cluster.stop().await;
+        result
+    }
+}
+
+impl Machine {
+    /// The share of the worker with this index.
+    fn capacity(&self, index: u32, container: Size) -> Resources {
+        let whole = shufflebox_worker::machine_resources();
+        let cores = self.cores.map_or(whole.cores, NonZeroU32::get);
+        let memory = Size(whole.memory.0 / u64::from(self.workers));
+        Resources {
+            cores: (cores / self.workers + u32::from(index < cores % self.workers)).max(1),
+            memory: memory.max(container.min(whole.memory)),
+        }
+    }
+}
+
+struct LocalCluster {
+    coordinator: Coordinator,
+    workers: Vec<Worker>,
+    client: Client,
+    profile: Option<Profile>,
+}
+
+impl LocalCluster {
+    async fn start(machine: &Machine, scratch: &Path, container: Size) -> Result<Self> {
+        let mut listen = Listen::loopback();
+        listen.address = machine.listen.unwrap_or(listen.address);
+        let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen).await?;
+        let client = Client::new(coordinator.url().clone(), coordinator.admin_token().clone(), None)?;
+        let profile = machine.profile.is_some().then(Profile::default);
+        // Without a cache that lasts, a job still runs: it is compiled each time.
+        let lasting = cache_dir().ok().filter(|folder| std::fs::create_dir_all(folder).is_ok());
+        let cache = lasting.unwrap_or_else(|| scratch.into()).join("worker");
+        let workers = (0..machine.workers).map(|index| {
+            let coordinator = client.with_token(coordinator.join_token().clone());
+            let (data_dir, capacity) =
+                (scratch.join(format!("worker-{index}")), machine.capacity(index, container));
+            let settings = machine.compiling.settings(coordinator, data_dir, &cache, capacity);
+            Worker::start(Settings { profile: profile.clone(), ..settings })
+        });
+        let workers = try_join_all(workers).await?;
+        Ok(Self { coordinator, workers, client, profile })
+    }
+
+    async fn see_through(
+        &self,
+        submission: &Submission,
+        machine: &Machine,
+        signals: &mut Signals,
+        out: Out,
+        quiet: bool,
+    ) -> Result<ExitCode> {
+        let submitted =
+            signals.unless_stopped(self.client.submit(submission)).await.context("interrupted")??;
+        let finished = signals.unless_stopped(self.follow(submitted.clone(), quiet)).await;
+        let Some(status) = finished.transpose()? else {
+            let cancelled = signals.unless_stopped(self.cancel(submitted)).await;
+            let status = cancelled.context("interrupted again, so staged output may be left")??;
+            return conclude(&self.client, &submission.spec, status, out, quiet).await;
+        };
+        let logs = self.client.logs(status.id, None).await?;
+        // What the failing task logged is often the best clue.
+        let failed = status.failure.as_ref().and_then(|failure| failure.task);
+        let (shown, unseen): (Vec<_>, Vec<_>) =
+            logs.into_iter().partition(|log| machine.logs || Some(log.task) == failed);
+        shown.iter().map(super::jobs::log_text).for_each(say);
+        let code = conclude(&self.client, &submission.spec, status, out, quiet).await?;
+        if !unseen.is_empty() && !quiet {
+            say("The job logged something: --logs shows it.");
+        }
+        if let Some((profile, path)) = self.profile.as_ref().zip(machine.profile.as_ref()) {
+            profile.save(path).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        if machine.ui {
+            say("Press Ctrl-C to close the web interface.");
+            signals.next().await;
+        }
+        Ok(code)
+    }
+
+    async fn follow(&self, status: JobStatus, quiet: bool) -> Result<JobStatus> {
+        // The coordinator is silent only after this whole process was stopped for a while, as by Ctrl-Z.
+        Ok(Follower::new(&self.client, Duration::from_secs(60), quiet).until_finished(status).await?)
+    }
+
+    async fn cancel(&self, status: JobStatus) -> Result<JobStatus> {
+        // It is refused if the job is committing, and then the job will soon have succeeded.
+        let _ = self.client.cancel(status.id).await;
+        self.follow(status, true).await
+    }
+
+    /// Resolves only if some part cannot go on.
+    async fn broken(&self) -> anyhow::Error {
+        let workers = select_all(self.workers.iter().map(|worker| Box::pin(worker.ended())));
+        tokio::select! {
+            error = self.coordinator.ended() => error,
+            (Err(error), ..) = workers => error,
+        }
+    }
+
+    async fn stop(self) {
+        join_all(self.workers.into_iter().map(Worker::stop)).await;
+        self.coordinator.stop().await;
+    }
+}

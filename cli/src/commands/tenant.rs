@@ -1,0 +1,218 @@
+//! `tenant` and `account`
+
+use anyhow::{Result, ensure};
+use shufflebox_protocol::api::{Access, Grant, Home, IssuedToken, Tenant, TenantSettings};
+use shufflebox_protocol::client::Client;
+use shufflebox_protocol::ids::TenantName;
+use shufflebox_protocol::secret::Secret;
+use shufflebox_protocol::units::Size;
+
+use super::cluster::percent;
+use crate::connection::Request;
+use crate::job_args::set;
+use crate::report::{time, word};
+use crate::terminal::{Out, table};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Add a tenant, and print its token. The token is never shown again
+    Add {
+        name: TenantName,
+        #[command(flatten)]
+        flags: SettingsFlags,
+    },
+    /// List the tenants
+    List,
+    /// Show a tenant's share, quotas and grants
+    Show { name: TenantName },
+    /// Change a tenant's share, quotas or home
+    #[command(alias = "change")]
+    Set {
+        name: TenantName,
+        #[command(flatten)]
+        flags: SettingsFlags,
+    },
+    /// Let a tenant read a store, or a folder of it
+    Grant {
+        name: TenantName,
+        #[arg(value_name = "STORE[/FOLDER]")]
+        folder: String,
+        /// Let it write there too
+        #[arg(long)]
+        write: bool,
+    },
+    /// Take a grant back
+    Ungrant {
+        name: TenantName,
+        #[arg(value_name = "STORE[/FOLDER]")]
+        folder: String,
+    },
+    /// Print a new token. The old one stops working
+    Rotate { name: TenantName },
+    /// Stop a tenant's token from working, and keep all else
+    Revoke { name: TenantName },
+    /// Delete a tenant with its components, and its home if that is on the coordinator
+    Remove { name: TenantName },
+}
+
+#[derive(clap::Args)]
+struct SettingsFlags {
+    /// Busy tenants get shares in proportion to their weights
+    #[arg(long, value_name = "N", value_parser = finite)]
+    weight: Option<f64>,
+    /// The part of the cluster, from 0 to 1, that it gets whatever the weights
+    #[arg(long, value_name = "SHARE", value_parser = finite)]
+    guaranteed_share: Option<f64>,
+    /// The most that it gets, even of an idle cluster
+    #[arg(long, value_name = "SHARE", value_parser = finite)]
+    max_share: Option<f64>,
+    /// Further jobs are queued
+    #[arg(long, value_name = "N")]
+    max_running_jobs: Option<u32>,
+    /// Further jobs are refused
+    #[arg(long, value_name = "N")]
+    max_queued_jobs: Option<u32>,
+    /// For its home and its components together
+    #[arg(long, value_name = "SIZE")]
+    max_stored_bytes: Option<Size>,
+    /// Lift the limit on stored bytes
+    #[arg(long, conflicts_with = "max_stored_bytes")]
+    no_max_stored_bytes: bool,
+    /// The steady rate of its requests
+    #[arg(long, value_name = "N")]
+    max_requests_per_second: Option<u32>,
+    /// Keep its home in a store. Files in the old home are not moved
+    #[arg(long, value_name = "STORE/FOLDER")]
+    home: Option<String>,
+    /// Keep its home on the coordinator's disk again
+    #[arg(long, conflicts_with = "home")]
+    local_home: bool,
+}
+
+impl SettingsFlags {
+    fn apply(self, mut settings: TenantSettings) -> TenantSettings {
+        set(&mut settings.policy.weight, self.weight);
+        set(&mut settings.policy.guaranteed_share, self.guaranteed_share);
+        set(&mut settings.policy.max_share, self.max_share);
+        set(&mut settings.policy.max_running_jobs, self.max_running_jobs);
+        set(&mut settings.policy.max_queued_jobs, self.max_queued_jobs);
+        set(&mut settings.max_stored_bytes, self.max_stored_bytes);
+        set(&mut settings.max_requests_per_second, self.max_requests_per_second);
+        set(
+            &mut settings.home,
+            self.home.as_deref().map(store_and_prefix).map(|(store, prefix)| Home { store, prefix }),
+        );
+        settings.max_stored_bytes.take_if(|_| self.no_max_stored_bytes);
+        settings.home.take_if(|_| self.local_home);
+        settings
+    }
+}
+
+impl Request for Args {
+    async fn run(self, client: &Client, out: Out) -> Result<()> {
+        let issued = |tenant, token: Secret| {
+            out.show(&IssuedToken { tenant, token }, |issued| issued.token.expose().to_owned())
+        };
+        let change =
+            async |name: &TenantName, change: Box<dyn FnOnce(TenantSettings) -> Result<TenantSettings>>| {
+                let settings = change(client.tenant(name).await?.settings)?;
+                out.show_json(&client.change_tenant(name, &settings).await?)
+            };
+        match self.action {
+            Action::Add { name, flags } => {
+                let token = client.add_tenant(&name, &flags.apply(TenantSettings::default())).await?;
+                issued(name, token)
+            }
+            Action::Rotate { name } => issued(name.clone(), client.rotate_token(&name).await?),
+            Action::List => list(&client.tenants().await?, out),
+            Action::Show { name } => out.show(&client.tenant(&name).await?, |tenant| table(facts(tenant))),
+            Action::Set { name, flags } => {
+                change(&name, Box::new(|settings| Ok(flags.apply(settings)))).await
+            }
+            Action::Grant { name, folder, write } => {
+                let access = if write { Access::Write } else { Access::Read };
+                change(&name, Box::new(move |settings| regrant(settings, &folder, Some(access)))).await
+            }
+            Action::Ungrant { name, folder } => {
+                change(&name, Box::new(move |settings| regrant(settings, &folder, None))).await
+            }
+            Action::Revoke { name } => Ok(client.revoke_token(&name).await?),
+            Action::Remove { name } => Ok(client.remove_tenant(&name).await?),
+        }
+    }
+}
+
+/// Replaces the grant of exactly this folder, or removes it.
+fn regrant(mut settings: TenantSettings, folder: &str, access: Option<Access>) -> Result<TenantSettings> {
+    let (store, prefix) = store_and_prefix(folder);
+    let same = |grant: &mut Grant| grant.store == store && grant.prefix.trim_matches('/') == prefix;
+    let removed = settings.grants.extract_if(.., same).count();
+    ensure!(
+        access.is_some() || removed > 0,
+        "the tenant has no grant of {folder}: `tenant show` lists its grants"
+    );
+    settings.grants.extend(access.map(|access| Grant { store, prefix, access }));
+    Ok(settings)
+}
+
+fn store_and_prefix(folder: &str) -> (String, String) {
+    let (store, prefix) = folder.split_once('/').unwrap_or((folder, ""));
+    (store.into(), prefix.trim_matches('/').into())
+}
+
+/// JSON has no other numbers.
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number, such as 0.25")
+}
+
+fn list(tenants: &[Tenant], out: Out) -> Result<()> {
+    out.list(tenants, ["NAME", "TOKEN", "WEIGHT", "GUARANTEED", "MAX", "CREATED"], |tenant| {
+        let (name, policy) = (tenant.name.to_string(), tenant.settings.policy);
+        let token = if tenant.has_token { "yes" } else { "none" }.into();
+        let (guaranteed, max) = (percent(policy.guaranteed_share), percent(policy.max_share));
+        [name, token, policy.weight.to_string(), guaranteed, max, time(tenant.created_at)]
+    })
+}
+
+fn facts(Tenant { name, settings, .. }: &Tenant) -> Vec<[String; 2]> {
+    let TenantSettings { policy, home, grants, .. } = settings;
+    let facts = [
+        ("tenant", name.to_string()),
+        ("weight", policy.weight.to_string()),
+        ("guaranteed share", percent(policy.guaranteed_share)),
+        ("max share", percent(policy.max_share)),
+        ("max running jobs", policy.max_running_jobs.to_string()),
+        ("max queued jobs", policy.max_queued_jobs.to_string()),
+        ("max stored bytes", settings.max_stored_bytes.map_or("no limit".into(), |size| size.to_string())),
+        ("max requests per second", settings.max_requests_per_second.to_string()),
+        (
+            "home",
+            home.as_ref()
+                .map_or("on the coordinator".into(), |home| format!("{}/{}", home.store, home.prefix)),
+        ),
+    ];
+    let grants = grants
+        .iter()
+        .map(|grant| [format!("may {}", word(grant.access)), format!("{}/{}", grant.store, grant.prefix)]);
+    facts.into_iter().map(|(name, value)| [name.into(), value]).chain(grants).collect()
+}
+
+#[derive(clap::Args)]
+pub struct Account {}
+
+impl Request for Account {
+    async fn run(self, client: &Client, out: Out) -> Result<()> {
+        out.show(&client.account().await?, |account| {
+            let mut rows = facts(&account.tenant);
+            rows.push(["stored".into(), Size(account.stored_bytes).to_string()]);
+            rows.push(["admin".into(), if account.admin { "yes" } else { "no" }.into()]);
+            table(rows)
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! `worker`
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use shufflebox_protocol::client::Client;
+use shufflebox_protocol::tls::Listen;
+use shufflebox_protocol::units::{Size, Span};
+use shufflebox_protocol::work::Resources;
+use shufflebox_worker::{
+    DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Settings, Worker,
+};
+use url::Url;
+
+use crate::connection::{Credentials, http_url};
+use crate::job_args::set;
+use crate::process::{self, SERVER_LOG, ServerArgs, Signals, Stop, socket_address};
+use crate::{WrongUsage, terminal};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "SHUFFLEBOX_JOIN_TOKEN holds the join token. SIGTERM drains the worker; Ctrl-C stops it."
+)]
+pub struct Args {
+    /// The coordinator to join
+    #[arg(long, value_name = "URL", env = "SHUFFLEBOX_URL", value_parser = http_url)]
+    coordinator: Url,
+    /// Holds spills and map output. Nothing in it needs to last
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Where it serves map output. Port 0 is a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = socket_address)]
+    listen: SocketAddr,
+    /// How other workers reach it [default: the address that it listens on]
+    #[arg(long, value_name = "URL", value_parser = http_url)]
+    advertise: Option<Url>,
+    /// How many tasks it runs at a time [default: the machine's cores]
+    #[arg(long, value_name = "N")]
+    cores: Option<NonZeroU32>,
+    /// Memory for all its tasks together [default: from the machine's]
+    #[arg(long, value_name = "SIZE")]
+    total_memory: Option<Size>,
+    #[command(flatten)]
+    compiling: CompilingArgs,
+    #[command(flatten)]
+    credentials: Credentials,
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+#[derive(clap::Args)]
+pub struct CompilingArgs {
+    /// Keeps compiled jobs and side files. Nobody else may be able to write to it
+    #[arg(long, value_name = "DIR", env = "SHUFFLEBOX_WORKER_CACHE")]
+    cache_dir: Option<PathBuf>,
+    /// How large that cache may grow
+    #[arg(long, value_name = "SIZE", default_value_t = DEFAULT_CACHE_BYTES)]
+    cache_size: Size,
+    /// How long compiling one component may take
+    #[arg(long, value_name = "TIME", default_value_t = DEFAULT_COMPILE_TIME)]
+    compile_time: Span,
+    /// How much memory compiling one component may take
+    #[arg(long, value_name = "SIZE", default_value_t = DEFAULT_COMPILE_MEMORY)]
+    compile_memory: Size,
+}
+
+impl CompilingArgs {
+    /// For a worker on loopback.
+    pub fn settings(
+        &self,
+        coordinator: Client,
+        data_dir: PathBuf,
+        default_cache: &Path,
+        capacity: Resources,
+    ) -> Settings {
+        Settings {
+            coordinator,
+            data_dir,
+            cache_dir: self.cache_dir.clone().unwrap_or_else(|| default_cache.into()),
+            listen: Listen::loopback(),
+            advertise: None,
+            capacity,
+            cache_bytes: self.cache_size,
+            compile_time: self.compile_time,
+            compile_memory: self.compile_memory,
+            profile: None,
+        }
+    }
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let token = self.credentials.token(&["SHUFFLEBOX_JOIN_TOKEN", "SHUFFLEBOX_TOKEN"])?;
+        let token = token
+            .ok_or(WrongUsage("there is no join token: set SHUFFLEBOX_JOIN_TOKEN, or give --token-file"))?;
+        let coordinator = self.credentials.client(self.coordinator, token)?;
+        let mut capacity = shufflebox_worker::machine_resources();
+        set(&mut capacity.cores, self.cores);
+        set(&mut capacity.memory, self.total_memory);
+        process::prepare(self.server.log_format, SERVER_LOG);
+
+        let cache = self.data_dir.join("cache");
+        let settings = self.compiling.settings(coordinator, self.data_dir, &cache, capacity);
+        let settings =
+            Settings { listen: self.server.listen(self.listen), advertise: self.advertise, ..settings };
+        let mut signals = Signals::catch()?;
+        let Some(worker) = signals.unless_stopped(Worker::start(settings)).await.transpose()? else {
+            return Ok(());
+        };
+        terminal::print(worker.url().as_str().trim_end_matches('/'))?;
+        let result = serve(&worker, &mut signals).await;
+        worker.stop().await;
+        result
+    }
+}
+
+async fn serve(worker: &Worker, signals: &mut Signals) -> Result<()> {
+    tokio::select! {
+        result = worker.ended() => return result,
+        stop = signals.next() => if stop == Stop::Interrupt { return Ok(()) },
+    }
+    worker.drain();
+    signals.unless_stopped(worker.ended()).await.unwrap_or(Ok(()))
+}

@@ -1,0 +1,115 @@
+//! Following a job to its end: the progress display, and riding out a coordinator's restart.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use shufflebox_protocol::api::{JobStatus, PhaseStatus};
+use shufflebox_protocol::client::{Client, ClientError};
+use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::units::Span;
+
+use crate::report;
+use crate::terminal::{one_line, say};
+
+/// A coordinator that is frozen or cut off leaves a request hanging, so one is given up after this long.
+const SILENCE: Duration = Duration::from_secs(30);
+
+pub struct Follower<'a> {
+    client: &'a Client,
+    /// How long the coordinator may be away.
+    patience: Duration,
+    display: ProgressBar,
+    quiet: bool,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(client: &'a Client, patience: Duration, quiet: bool) -> Self {
+        let style = ProgressStyle::with_template("{spinner} {elapsed} {msg}").expect("the template is valid");
+        // Off a terminal, it hides itself.
+        let display =
+            if quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner().with_style(style) };
+        Self { client, patience, display, quiet }
+    }
+
+    pub async fn until_finished(&self, mut status: JobStatus) -> Result<JobStatus, ClientError> {
+        let interval = Span(Duration::from_millis(if self.display.is_hidden() { 2000 } else { 200 }));
+        let mut told = None;
+        while !status.state.is_finished() {
+            let wait = || answered(self.client, self.client.wait(status.id, interval));
+            status = self.persist(ClientError::is_passing, wait).await?;
+            self.display.set_message(picture(&status));
+            if self.display.is_hidden()
+                && !self.quiet
+                && status.waiting_for.is_some()
+                && status.waiting_for != told
+            {
+                told = status.waiting_for.clone();
+                say(report::headline(&status));
+            }
+        }
+        Ok(status)
+    }
+
+    /// Repeats a request while it fails in a way that may pass.
+    pub async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
+        &self,
+        may_pass: fn(&ClientError) -> bool,
+        request: impl Fn() -> F,
+    ) -> Result<T, ClientError> {
+        let mut failing_since = None;
+        loop {
+            let error = match request().await {
+                Err(error) if may_pass(&error) => error,
+                result => return result,
+            };
+            if failing_since.is_none() && !self.quiet && matches!(error, ClientError::Unreachable { .. }) {
+                self.display
+                    .suspend(|| say(format_args!("{error}; trying again for {}", Span(self.patience))));
+            }
+            let away = failing_since.get_or_insert_with(Instant::now).elapsed();
+            if away >= self.patience {
+                return Err(error);
+            }
+            tokio::time::sleep((away / 4).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
+        }
+    }
+}
+
+impl Drop for Follower<'_> {
+    fn drop(&mut self) {
+        self.display.finish_and_clear();
+    }
+}
+
+/// For a request that a live coordinator answers at once.
+pub async fn answered<T>(
+    client: &Client,
+    request: impl Future<Output = Result<T, ClientError>>,
+) -> Result<T, ClientError> {
+    let silent =
+        |_| ClientError::Unreachable { url: client.url().clone(), cause: "it does not answer".into() };
+    tokio::time::timeout(SILENCE, request).await.map_err(silent)?
+}
+
+/// The job's state, and a bar for each phase of the stage that it has reached.
+fn picture(status: &JobStatus) -> String {
+    let mut text = one_line(report::headline(status));
+    if let Some((index, stage)) =
+        status.stages.iter().enumerate().rfind(|(_, stage)| !stage.phases.is_empty())
+    {
+        if status.stages.len() > 1 {
+            text += &format!(", {} of {}", one_line(report::stage_title(index, stage)), status.stages.len());
+        }
+        text.extend(stage.phases.iter().filter(|phase| phase.phase != Phase::Describe).map(bar));
+    }
+    text
+}
+
+fn bar(phase: &PhaseStatus) -> String {
+    const WIDTH: usize = 30;
+    let progress = phase.progress.clamp(0.0, 1.0);
+    let filled = (progress * WIDTH as f32) as usize;
+    let (name, bar) = (phase.phase.name(), "█".repeat(filled) + &"░".repeat(WIDTH - filled));
+    let PhaseStatus { done, tasks, running, .. } = phase;
+    format!("\n  {name:<6} {bar} {:>3.0}%  {done}/{tasks} tasks, {running} running", progress * 100.0)
+}

@@ -1,0 +1,182 @@
+//! What `run` and `submit` have in common: a job, and the flags that make its spec.
+
+mod flags;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use shufflebox_protocol::api::{JobState, JobStatus};
+use shufflebox_protocol::client::{Client, Submission};
+use shufflebox_protocol::ids::Digest;
+use shufflebox_protocol::spec::{Command, JobSpec};
+
+use self::flags::{InputFlags, OutputFlags, RunningFlags};
+pub use self::flags::{name_and_value, set};
+use crate::project::Project;
+use crate::terminal::Out;
+use crate::{WrongUsage, report};
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// A .wasm file, a project folder to build, or the hash of a component on the cluster
+    #[arg(required_unless_present_any = ["mapper", "spec"])]
+    job: Option<PathBuf>,
+    /// Read the job's settings from a TOML file. Flags beat it
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+    /// Print the stages, splits and reducers, and run nothing
+    #[arg(long)]
+    plan: bool,
+    /// Show no progress and no summary
+    #[arg(long, short)]
+    pub quiet: bool,
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    running: RunningFlags,
+    #[command(flatten)]
+    streaming: StreamingFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Streaming mode")]
+struct StreamingFlags {
+    /// In place of JOB: a WASI command that reads lines, and writes lines of key, tab and value
+    #[arg(long, value_name = "WASM", conflicts_with = "job")]
+    mapper: Option<PathBuf>,
+    /// A WASI command that merges a mapper's sorted lines
+    #[arg(long, value_name = "WASM", requires = "mapper", conflicts_with = "job")]
+    combiner: Option<PathBuf>,
+    /// A WASI command that reads a partition's sorted lines
+    #[arg(long, value_name = "WASM", requires = "mapper", conflicts_with = "job")]
+    reducer: Option<PathBuf>,
+    /// An argument for the mapper. Repeat it for more
+    #[arg(long, value_name = "ARG", requires = "mapper", conflicts_with = "job", allow_hyphen_values = true)]
+    mapper_arg: Vec<String>,
+    /// An argument for the combiner
+    #[arg(
+        long,
+        value_name = "ARG",
+        requires = "combiner",
+        conflicts_with = "job",
+        allow_hyphen_values = true
+    )]
+    combiner_arg: Vec<String>,
+    /// An argument for the reducer
+    #[arg(
+        long,
+        value_name = "ARG",
+        requires = "reducer",
+        conflicts_with = "job",
+        allow_hyphen_values = true
+    )]
+    reducer_arg: Vec<String>,
+}
+
+impl JobArgs {
+    /// Builds the job if it is a project.
+    pub fn submission(self) -> Result<Submission> {
+        let mut spec = self.spec.as_deref().map(read_spec).transpose()?.unwrap_or_default();
+        self.input.apply(&mut spec);
+        self.output.apply(&mut spec);
+        self.running.apply(&mut spec)?;
+        spec.plan_only |= self.plan;
+        let has_input = !(spec.input.is_empty() && spec.named_inputs.is_empty());
+        ensure!(has_input, WrongUsage("the job has no input: give --input"));
+        ensure!(!spec.output.is_empty(), WrongUsage("the job has no output folder: give --output"));
+
+        let mut submission = Submission { spec, ..Submission::default() };
+        if let Some(job) = &self.job {
+            (submission.spec.component, submission.component) = load(job)?;
+        }
+        self.streaming.apply(&mut submission)?;
+        let Submission { spec, component, .. } = &submission;
+        let has_code = component.is_some() || spec.component.is_some() || spec.streaming.is_some();
+        ensure!(has_code, WrongUsage("there is no job: give a .wasm file, a project folder or --mapper"));
+        Ok(submission)
+    }
+}
+
+impl StreamingFlags {
+    fn apply(self, submission: &mut Submission) -> Result<()> {
+        let Some(mapper) = &self.mapper else { return Ok(()) };
+        let streaming = submission.spec.streaming.get_or_insert_default();
+        submission.mapper = set_command(&mut streaming.mapper, mapper, self.mapper_arg)?;
+        if let Some(path) = &self.combiner {
+            submission.combiner =
+                set_command(streaming.combiner.get_or_insert_default(), path, self.combiner_arg)?;
+        }
+        if let Some(path) = &self.reducer {
+            submission.reducer =
+                set_command(streaming.reducer.get_or_insert_default(), path, self.reducer_arg)?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns what must be uploaded for it.
+fn set_command(command: &mut Command, path: &Path, args: Vec<String>) -> Result<Option<Bytes>> {
+    let (digest, upload) = load(path)?;
+    command.component = digest;
+    if !args.is_empty() {
+        command.args = args;
+    }
+    Ok(upload)
+}
+
+/// Either the hash of a stored component, or the bytes of a new one.
+fn load(job: &Path) -> Result<(Option<Digest>, Option<Bytes>)> {
+    match job.to_string_lossy().parse() {
+        Ok(digest) if !job.exists() => Ok((Some(digest), None)),
+        _ => Ok((None, Some(read_component(job)?))),
+    }
+}
+
+/// A .wasm file, or what a project builds into.
+pub fn read_component(job: &Path) -> Result<Bytes> {
+    let path = if job.is_dir() { Project::open(job)?.build()? } else { job.into() };
+    let unreadable = || format!("cannot read {}", path.display());
+    let (mut file, mut bytes) = (File::open(&path).with_context(unreadable)?, Vec::new());
+    // The start is enough to refuse a data file that was given by mistake, however large.
+    file.by_ref().take(4).read_to_end(&mut bytes).with_context(unreadable)?;
+    ensure!(
+        bytes == b"\0asm",
+        "{} is not WebAssembly: a job is a .wasm file or a project folder",
+        path.display()
+    );
+    file.read_to_end(&mut bytes).with_context(unreadable)?;
+    Ok(bytes.into())
+}
+
+fn read_spec(path: &Path) -> Result<JobSpec> {
+    let read = || -> Result<JobSpec> {
+        let mut table: toml::Table = fs::read_to_string(path)?.parse()?;
+        // TOML has a type of its own for times, and the spec takes text.
+        if let Some(start_time @ toml::Value::Datetime(_)) = table.get_mut("start_time") {
+            *start_time = start_time.as_datetime().map(ToString::to_string).unwrap_or_default().into();
+        }
+        Ok(table.try_into()?)
+    };
+    read().with_context(|| format!("cannot read the spec {}", path.display()))
+}
+
+/// Reports the end of a job that was submitted with this spec.
+pub async fn conclude(
+    client: &Client,
+    spec: &JobSpec,
+    status: JobStatus,
+    out: Out,
+    quiet: bool,
+) -> Result<ExitCode> {
+    if spec.plan_only && status.state == JobState::Succeeded {
+        report::plan(client, status, out).await
+    } else {
+        report::finish(&status, out, quiet)
+    }
+}

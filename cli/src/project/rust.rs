@@ -1,0 +1,101 @@
+//! Jobs in Rust, which Cargo builds.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use include_dir::include_dir;
+use serde::Deserialize;
+
+use super::tools::{Check, cache_dir, first_line};
+use super::{Embedded, Language, Project};
+
+pub static RUST: Language = Language {
+    name: "rust",
+    recognises: |dir| dir.join("Cargo.toml").is_file(),
+    template: include_dir!("$CARGO_MANIFEST_DIR/templates/rust"),
+    sdk: &[
+        Embedded::WIT,
+        Embedded::File("guest-sdk/rust/Cargo.toml", include_bytes!("../../../guest-sdk/rust/Cargo.toml")),
+        Embedded::Folder("guest-sdk/rust/src", include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/rust/src")),
+    ],
+    sources: &[],
+    checks,
+    build,
+};
+
+/// The second gives a job `println!` and the clock from `std`, but conda-forge has only the first.
+const TARGETS: [&str; 2] = ["wasm32-unknown-unknown", "wasm32-wasip2"];
+
+struct Toolchain {
+    /// Empty for the one on `PATH`.
+    bin: PathBuf,
+    target: &'static str,
+}
+
+impl Toolchain {
+    /// The one on `PATH` if it has a WebAssembly target, or else one that `cargo xtask` put in the cache.
+    fn find(project: &Path) -> Option<Self> {
+        let cached =
+            cache_dir().ok().and_then(|cache| fs::read_dir(cache).ok()).into_iter().flatten().flatten();
+        let mut cached: Vec<PathBuf> = cached
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("rust-"))
+            .map(|entry| entry.path().join("bin"))
+            .collect();
+        cached.sort();
+        [PathBuf::new()].into_iter().chain(cached.into_iter().rev()).find_map(|bin| {
+            let root = first_line(
+                Command::new(bin.join("rustc")).args(["--print", "sysroot"]).current_dir(project),
+            )?;
+            let has = |target: &&str| Path::new(&root).join("lib/rustlib").join(target).is_dir();
+            Some(Self { target: TARGETS.into_iter().find(has)?, bin })
+        })
+    }
+
+    fn cargo(&self) -> Result<Command> {
+        let mut cargo = Command::new(self.bin.join("cargo"));
+        if self.bin != Path::new("") {
+            let path = env::var_os("PATH").unwrap_or_default();
+            cargo
+                .env("PATH", env::join_paths([self.bin.clone()].into_iter().chain(env::split_paths(&path)))?);
+        }
+        Ok(cargo)
+    }
+}
+
+fn checks() -> Vec<Check> {
+    let found = Toolchain::find(Path::new(".")).map(|Toolchain { bin, target }| match bin.parent() {
+        Some(folder) => format!("{target}, in {}", folder.display()),
+        None => target.into(),
+    });
+    let install = format!("rustup target add {} (rustup itself is at https://rustup.rs)", TARGETS[0]);
+    vec![Check { name: "Rust with a WebAssembly target", found, install }]
+}
+
+fn build(project: &Project) -> Result<Vec<u8>> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        manifest_path: PathBuf,
+        filenames: Vec<PathBuf>,
+    }
+    let toolchain =
+        Toolchain::find(&project.dir).context("the project's own Rust has no WebAssembly target")?;
+    let mut cargo = toolchain.cargo()?;
+    cargo.current_dir(&project.dir).args(["build", "--release", "--target", toolchain.target]);
+    if !console::user_attended_stderr() {
+        cargo.arg("--quiet");
+    }
+    let output = cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "cargo failed ({})", output.status);
+
+    let wasm = output
+        .stdout
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| serde_json::from_slice::<Artifact>(line).ok())
+        .filter(|artifact| artifact.manifest_path.parent() == Some(&project.dir))
+        .flat_map(|artifact| artifact.filenames)
+        .find(|file| file.extension().is_some_and(|extension| extension == "wasm"))
+        .context("cargo made no .wasm file: a job is one package with crate-type = [\"cdylib\"]")?;
+    Ok(fs::read(wasm)?)
+}

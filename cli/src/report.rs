@@ -1,0 +1,199 @@
+//! A job's status, in words.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use chrono::{DateTime, Local, Utc};
+use indicatif::HumanCount;
+use serde::Serialize;
+use shufflebox_protocol::api::{JobState, JobStatus, SplitStatus, StageStatus};
+use shufflebox_protocol::client::Client;
+use shufflebox_protocol::counters::Counters;
+use shufflebox_protocol::failure::Failure;
+use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::units::Size;
+
+use crate::terminal::{self, Out, indented, one_line, say, table};
+
+/// The word that JSON has for a state or another such choice.
+pub fn word(choice: impl Serialize) -> String {
+    serde_json::json!(choice).as_str().unwrap_or_default().replace('_', " ")
+}
+
+pub fn time(moment: DateTime<Utc>) -> String {
+    moment.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// From its submission to its end, or to now.
+pub fn took(status: &JobStatus) -> String {
+    let took = status.finished_at.unwrap_or_else(Utc::now) - status.submitted_at;
+    match took.num_seconds() {
+        ..60 => format!("{:.2}s", took.as_seconds_f64().max(0.0)),
+        seconds @ 60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+fn counted(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn headline(status: &JobStatus) -> String {
+    let name = status.name.as_ref().map(|name| format!(" ({})", one_line(name))).unwrap_or_default();
+    let state = word(status.state);
+    match (status.state, &status.waiting_for) {
+        (JobState::Succeeded, _) => format!("{}{name} succeeded in {}", status.id, took(status)),
+        (JobState::Failed, _) => format!("{}{name} failed after {}", status.id, took(status)),
+        (JobState::Cancelled, _) => format!("{}{name} was cancelled", status.id),
+        (_, Some(reason)) => format!("{}{name} is {state}, waiting for {reason}", status.id),
+        (_, None) => format!("{}{name} is {state}", status.id),
+    }
+}
+
+pub fn stage_title(index: usize, stage: &StageStatus) -> String {
+    let name = stage.name.as_ref().map(|name| format!(" ({})", one_line(name))).unwrap_or_default();
+    format!("stage {index}{name}")
+}
+
+/// Tells how a job ended, and gives the exit status for that.
+pub fn finish(status: &JobStatus, out: Out, quiet: bool) -> Result<ExitCode> {
+    let succeeded = status.state == JobState::Succeeded;
+    match &status.failure {
+        Some(cause) if status.state == JobState::Failed => {
+            terminal::error(format_args!("{}\n{}", headline(status), indented(&failure(cause, status))));
+        }
+        _ if !succeeded => terminal::error(headline(status)),
+        _ if !quiet => say(format_args!("{}\n{}", headline(status), indented(&summary(status)))),
+        _ => {}
+    }
+    remarks(status).for_each(say);
+    out.show_json(status)?;
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn summary(status: &JobStatus) -> String {
+    let counters = &status.counters;
+    let phases = || status.stages.iter().flat_map(|stage| &stage.phases);
+    let tasks = |wanted| {
+        phases().filter(|phase| phase.phase == wanted).map(|phase| u64::from(phase.tasks)).sum::<u64>()
+    };
+    let first_records = status.stages.first().map_or(0, |stage| stage.counters.map_input_records);
+    let mut lines = vec![
+        format!("read     {}, {}", counted(first_records, "record"), Size(counters.input_bytes)),
+        format!(
+            "ran      {}, {}",
+            counted(tasks(Phase::Map), "map"),
+            counted(tasks(Phase::Reduce), "reducer")
+        ),
+        format!(
+            "wrote    {}, {}, to {}",
+            counted(counters.output_records, "record"),
+            Size(counters.output_bytes),
+            one_line(&status.output)
+        ),
+    ];
+    if counters.skipped_records > 0 {
+        lines.push(format!(
+            "skipped  {}, listed in _skipped/",
+            counted(counters.skipped_records, "bad record")
+        ));
+    }
+    const MOST_COUNTERS: usize = 10;
+    let own = counters.user.iter().take(MOST_COUNTERS);
+    lines.extend(own.map(|(name, count)| format!("counted  {}: {count}", one_line(name))));
+    if let Some(more @ 1..) = counters.user.len().checked_sub(MOST_COUNTERS) {
+        lines.push(format!("counted  {more} more, listed in _SUCCESS"));
+    }
+    lines.join("\n")
+}
+
+fn failure(failure: &Failure, status: &JobStatus) -> String {
+    let stage = failure.task.and_then(|task| status.stages.get(task.stage as usize)?.name.as_ref());
+    let mut text = stage.map(|name| format!("stage {}, ", one_line(name))).unwrap_or_default();
+    text += failure.to_string().trim_end();
+    if let Some(record) = &failure.record {
+        text += &format!("\nrecord: {}", record.replace('\n', "\\n"));
+    }
+    if let Some(stack) = &failure.stack {
+        text += &format!("\nstack:\n{}", indented(stack));
+    }
+    text
+}
+
+fn remarks(status: &JobStatus) -> impl Iterator<Item = String> {
+    let warnings = status.warnings.iter().map(|warning| format!("warning: {}", one_line(warning)));
+    warnings.chain(status.advice.iter().map(|advice| format!("advice: {}", one_line(advice))))
+}
+
+/// All that is known of a job.
+pub fn details(status: &JobStatus) -> String {
+    let facts = [
+        ("tenant", status.tenant.to_string()),
+        ("submitted", time(status.submitted_at)),
+        ("output", status.output.clone()),
+    ];
+    let mut parts = vec![headline(status), indented(&table(facts.map(|(name, value)| [name.into(), value])))];
+    for (index, stage) in status.stages.iter().enumerate() {
+        parts.push(stage_line(index, stage));
+        let phases = stage.phases.iter().filter(|phase| phase.phase != Phase::Describe).map(|phase| {
+            format!(
+                "  {:<6}  {}/{} tasks, {} running",
+                phase.phase.name(),
+                phase.done,
+                phase.tasks,
+                phase.running
+            )
+        });
+        parts.extend(phases);
+    }
+    parts.push(format!("counters\n{}", indented(&counter_table(&status.counters))));
+    parts
+        .extend(status.failure.iter().map(|cause| format!("failure\n{}", indented(&failure(cause, status)))));
+    parts.extend(remarks(status));
+    parts.join("\n")
+}
+
+fn counter_table(counters: &Counters) -> String {
+    let built_in = counters.built_in().map(|(name, count)| [name.into(), HumanCount(count).to_string()]);
+    table(
+        built_in.chain(counters.user.iter().map(|(name, count)| [format!("user.{name}"), count.to_string()])),
+    )
+}
+
+fn stage_line(index: usize, stage: &StageStatus) -> String {
+    let inputs = stage.inputs.iter().map(|name| format!("input {}", one_line(name)));
+    let sources: Vec<_> =
+        index.checked_sub(1).map(|before| format!("stage {before}")).into_iter().chain(inputs).collect();
+    let combine = if stage.combine { ", combine" } else { "" };
+    let reduce = match stage.reducers {
+        0 => " only".into(),
+        reducers => format!(", {} partitioner, {}", word(stage.partitioner), counted(reducers, "reducer")),
+    };
+    format!("{}: reads {}; map{combine}{reduce}", stage_title(index, stage), sources.join(" and "))
+}
+
+/// Prints what a job that was only planned would do.
+pub async fn plan(client: &Client, status: JobStatus, out: Out) -> Result<ExitCode> {
+    #[derive(Serialize)]
+    struct Plan {
+        #[serde(flatten)]
+        status: JobStatus,
+        splits: Vec<SplitStatus>,
+    }
+    remarks(&status).for_each(say);
+    let plan = Plan { splits: client.splits(status.id).await?, status };
+    out.show(&plan, |Plan { status, splits }| {
+        let mut lines = Vec::new();
+        for (index, stage) in status.stages.iter().enumerate() {
+            lines.push(stage_line(index, stage));
+            for split in splits.iter().filter(|split| split.task.stage as usize == index) {
+                lines.extend(split.pieces.iter().map(|piece| {
+                    format!("  {}  {}:{}+{}", split.task, one_line(&piece.file), piece.start, piece.length)
+                }));
+            }
+        }
+        lines.join("\n")
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
