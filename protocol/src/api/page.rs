@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// The most items that one page holds.
-pub const MAX_PAGE: u32 = 1000;
+pub const MAX_PAGE: u32 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {

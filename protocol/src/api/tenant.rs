@@ -14,8 +14,8 @@ use crate::units::Size;
 pub struct Account {
     pub admin: bool,
     pub tenant: Tenant,
-    /// What the tenant's home and components take.
-    pub stored_bytes: u64,
+    /// What the tenant's home and components take. Measured only if it has a quota, and its home answers.
+    pub stored_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,0 +1,73 @@
+// The parts of a job's page that come from its status.
+
+import { card, empty, h, meter, notice, table, tiles } from "./dom.js";
+import { count, counted, elapsed, size } from "./format.js";
+
+/** @param {JobStatus} job */
+export function notices(job) {
+  return [
+    job.waiting_for && notice("queued", "Waiting for", job.waiting_for),
+    job.warnings.map((text) => notice("warning", "Warning", text)),
+    job.advice.map((text) => notice("running", "Advice", text)),
+  ];
+}
+
+/** @param {JobStatus} job */
+export function figures(job) {
+  const { counters, stages } = job;
+  const tasks = stages.flatMap((stage) => stage.phases).reduce((sum, phase) => sum + phase.tasks, 0);
+  return tiles([
+    ["Time", elapsed(job), `${counted(tasks, "task")}, ${counted(stages.length, "stage")}`],
+    ["Input", size(counters.input_bytes), counted((stages[0] ?? job).counters.map_input_records, "record")],
+    ["Shuffled", size(counters.shuffle_bytes), counted(counters.reduce_input_records, "pair")],
+    ["Output", size(counters.output_bytes), counted(counters.output_records, "record")],
+  ]);
+}
+
+/** @param {string} job @param {Failure} failure */
+export function failureCard(job, { message, task, place, record, stack }) {
+  /** @param {string} title @param {string | null} text */
+  const block = (title, text) => text && h("div", "", h("small", "", title), h("pre", "", text));
+  const where = place && (place.type === "record" ? `${place.file}:${place.offset}` : `key ${place.key}`);
+  const replayable = task && /-(map|reduce)-/.test(task);
+  return card(
+    "Failure",
+    h("p", "", message),
+    block("Where", [task && `task ${task}`, where].filter(Boolean).join(", ")),
+    block("Record", record),
+    block("Stack", stack),
+    replayable && block("To run it again on your machine", `shufflebox replay ${job} ${task}`),
+  );
+}
+
+/** @param {PhaseStatus} status */
+function phaseRow({ phase, tasks, running, done, progress }) {
+  const tally = h("span", "number", `${count(done)} / ${count(tasks)}`, running > 0 && h("small", "", `${count(running)} running`));
+  return h("div", "phase", h("span", "faint", phase), meter(phase, progress), tally);
+}
+
+/** @param {StageStatus} stage @param {number} index */
+function stageBlock({ name, reducers, partitioner, combine, phases }, index) {
+  const traits = reducers ? [counted(reducers, "reducer"), `${partitioner} partitioner`, combine && "combiner"] : ["map only"];
+  const title = h("div", "row spread", h("h3", "", `Stage ${index}`, name && `: ${name}`), h("small", "", traits.filter(Boolean).join(" · ")));
+  return h("div", "stack stage", title, phases.map(phaseRow));
+}
+
+/** @param {JobStatus} job */
+export function stageCard({ stages }) {
+  return card("Stages", stages.length ? stages.map(stageBlock) : empty("No worker has described the job."));
+}
+
+/** @param {Counters} counters */
+export function counterCard({ user, ...builtIn }) {
+  /** @param {string} title @param {[string, string][]} rows */
+  const list = (title, rows) =>
+    rows.length > 0 && h("div", "dense", table(rows, [[title, "", ([name]) => name], ["", "number", ([, value]) => value]]));
+  const ours = Object.entries(builtIn).filter(([, amount]) => amount > 0);
+  return card(
+    "Counters",
+    list("The job's own", Object.entries(user).map(([name, amount]) => [name, count(amount)])),
+    list("Built in", ours.map(([name, amount]) => [name.replaceAll("_", " "), (name.endsWith("_bytes") ? size : count)(amount)])),
+    ours.length === 0 && empty("No task has finished."),
+  );
+}
