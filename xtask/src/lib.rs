@@ -1,5 +1,7 @@
 //! The project's chores. The tests and the benchmarks call the same installers.
 
+pub mod demo;
+pub mod dist;
 pub mod examples;
 pub mod lint;
 pub mod shell;

@@ -2,25 +2,29 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use xtask::shell::{Run, release_dir};
-use xtask::{examples, lint, suites};
+use xtask::{demo, dist, examples, lint, suites};
 
 const USAGE: &str = "\
 Usage: cargo xtask TASK
 
+  demo                Build Shufflebox, and count the words of its manual
   test [FILTER...]    Install what the tests need, and run them
   stress [FILTER...]  Run the slow tests
   bench [ARGS...]     Run the benchmarks beside Hadoop, Spark and DuckDB
   examples [NAME...]  Build the examples into target/jobs/
+  dist                Make the archive and the wheel, in target/dist/
   lint                Check formatting, lints and types in every language";
 
 fn main() -> ExitCode {
     let mut args = std::env::args().skip(1);
     let (task, args) = (args.next().unwrap_or_default(), args.collect::<Vec<_>>());
     let result = match task.as_str() {
+        "demo" => demo::run(),
         "test" => suites::test(&args),
         "stress" => suites::stress(&args),
         "bench" => bench(&args),
         "examples" => build_examples(args),
+        "dist" => dist(),
         "lint" => lint::all(),
         _ => {
             eprintln!("{USAGE}");
@@ -46,4 +50,11 @@ fn build_examples(names: Vec<String>) -> Result<()> {
 fn bench(args: &[String]) -> Result<()> {
     examples::build_host()?;
     Command::new(release_dir().join("shufflebox-bench")).args(args).run()
+}
+
+fn dist() -> Result<()> {
+    examples::build_host()?;
+    println!("{}", dist::archive()?.display());
+    println!("{}", dist::wheel()?.display());
+    Ok(())
 }

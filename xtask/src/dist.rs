@@ -1,0 +1,50 @@
+//! What a release is made of, in `target/dist/`.
+
+use std::env::consts::{ARCH, OS};
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, forget_own_package, root, target_dir};
+use crate::{examples, tools};
+
+/// Removes what an earlier call left.
+fn empty_folder(name: &str) -> Result<PathBuf> {
+    let folder = target_dir().join("dist").join(name);
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+/// The binary, the built examples, the manual and the deployment files. The host must be built already.
+pub fn archive() -> Result<PathBuf> {
+    let name = format!("shufflebox-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
+    let folder = empty_folder(&name)?;
+    fs::create_dir(folder.join("jobs"))?;
+    for example in examples::names()? {
+        fs::copy(examples::build(&example)?, folder.join(format!("jobs/{example}.wasm")))?;
+    }
+    let mut copy = Command::new("cp");
+    copy.current_dir(root()).args(["-R", "README.md", "LICENSE", "docs", "deploy"]);
+    copy.arg(examples::binary()).arg(&folder).run()?;
+
+    let archive = format!("{name}.tar.gz");
+    let dist = target_dir().join("dist");
+    Command::new("tar").current_dir(&dist).args(["-czf", &archive, &name]).run()?;
+    fs::remove_dir_all(folder)?;
+    Ok(dist.join(archive))
+}
+
+/// The binary and the Python SDK, for an author who has no Rust.
+pub fn wheel() -> Result<PathBuf> {
+    let folder = empty_folder("wheel")?;
+    let mut maturin = Command::new(tools::venv("maturin", "maturin==1.17.0")?.join("maturin"));
+    forget_own_package(&mut maturin);
+    maturin.current_dir(root().join("cli")).env("CARGO_TARGET_DIR", target_dir());
+    maturin.args(["build", "--release", "--locked", "--out"]).arg(&folder).run_aside()?;
+    Ok(fs::read_dir(folder)?.next().context("maturin made no wheel")??.path())
+}
