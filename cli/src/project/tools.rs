@@ -70,3 +70,10 @@ pub fn install_once(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Re
     }
     Ok(folder)
 }
+
+/// The content of a file that a tool wrote for us, which is then removed.
+pub fn take(path: &Path) -> Result<Vec<u8>> {
+    let content = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    fs::remove_file(path)?;
+    Ok(content)
+}

@@ -40,9 +40,10 @@ def main(project: Path, work: Path, output: Path) -> int:
         sys.exit(f"pyproject.toml: {error}")
     # The project comes first: tracebacks and preloading know it by its place.
     path = [f"--python-path={folder}" for folder in (project, here, here.parent, work / "packages")]
+    tool: list[str | Path]
     tool = [Path(sys.executable).with_name("componentize-py"), "--quiet", "--wit-path", work / "wit"]
-    command = [*tool, "--world=job", "componentize", *path, "--output", output, "shufflebox_entry"]
-    return subprocess.call(command, env={**os.environ, "VIRTUAL_ENV": sys.prefix, "RUST_BACKTRACE": "0"})
+    tool += [ "--world=job", "componentize", *path, "--output", output, "shufflebox_entry"]
+    return subprocess.call(tool, env={**os.environ, "VIRTUAL_ENV": sys.prefix, "RUST_BACKTRACE": "0"})
 
 
 if __name__ == "__main__":

@@ -20,7 +20,10 @@ _PROJECT_MOUNT = "/0/"
 
 def everything() -> None:
     _project_modules()
-    for name in (*_LAZY_MODULES, *(f"encodings.{codec.name}" for codec in pkgutil.iter_modules(encodings.__path__))):
+    for name in (
+        *_LAZY_MODULES,
+        *(f"encodings.{codec.name}" for codec in pkgutil.iter_modules(encodings.__path__)),
+    ):
         _import_if_present(name)
     _time_zones()
     for stream in (sys.stdout, sys.stderr):

@@ -57,7 +57,7 @@ class Combiner:
         self._merged += merged
 
     def _add_any(self, pair: Any) -> None:
-        if not isinstance(pair, tuple) or len(pair) != 2:
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise misshapen(pair)
         if self._room <= 0:
             self._pays = 4 * self._merged > len(self._by_key) + len(self._by_encoding)

@@ -109,7 +109,9 @@ def _describe_columns(columns: Mapping[str, str]) -> list[dict[str, str]]:
 def _describe_stage(stage: Stage) -> dict[str, Any]:
     return {
         "name": stage.name,
-        "inputs": [name for name in stage.map if name != PREVIOUS] if isinstance(stage.map, Mapping) else None,
+        "inputs": [name for name in stage.map if name != PREVIOUS]
+        if isinstance(stage.map, Mapping)
+        else None,
         "reduce": stage.shuffles,
         "combine": stage.combine is not None,
         "partitioner": "own" if stage.partition else "range" if stage.total_order else "hash",

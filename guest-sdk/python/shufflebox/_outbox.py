@@ -36,13 +36,15 @@ class Outbox:
         self._partitions: list[int] = []
         self._named: list[tuple[str, bytes, bytes, bytes]] = []
         self._counts: list[tuple[str, int]] = []
+        self._lists: list[list[Any]] = [self._keys, self._orders, self._values, self._partitions]
+        self._lists += self._named, self._counts
         self._size = 0
         self._holding = False
 
     def add(self, pairs: Iterable[Any]) -> None:
         keys, values, ordered, partition = self._keys, self._values, self._ordered, self.partition
         for pair in pairs:
-            if not isinstance(pair, tuple) or len(pair) != 2 + ordered:
+            if not isinstance(pair, (tuple, list)) or len(pair) != 2 + ordered:
                 raise misshapen(pair, "key, order, value") if ordered else misshapen(pair)
             key, value = encode_key(pair[0]), encode_value(pair[-1])
             if ordered:
@@ -80,14 +82,12 @@ class Outbox:
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """Takes back whatever the block added, if it raises."""
-        lists: tuple[list[Any], ...]
-        lists = self._keys, self._orders, self._values, self._partitions, self._named, self._counts
-        lengths = list(map(len, lists))
+        lengths = list(map(len, self._lists))
         self._holding = True
         try:
             yield
         except BaseException:
-            for items, length in zip(lists, lengths, strict=True):
+            for items, length in zip(self._lists, lengths, strict=True):
                 del items[length:]
             raise
         finally:

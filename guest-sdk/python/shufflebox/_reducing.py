@@ -16,10 +16,14 @@ from ._values import decode_value, encode_value
 
 def combine_groups(combine: Callable[[Any, Any], Any], groups: Groups) -> Column:
     values = unpack(groups.values)
-    return pack([
-        values[first] if end - first == 1 else encode_value(reduce(combine, map(decode_value, values[first:end])))
-        for first, end in zip([0, *groups.ends], groups.ends, strict=False)
-    ])
+    return pack(
+        [
+            values[first]
+            if end - first == 1
+            else encode_value(reduce(combine, map(decode_value, values[first:end])))
+            for first, end in zip([0, *groups.ends], groups.ends, strict=False)
+        ]
+    )
 
 
 class _Decoded(dict[bytes, Any]):

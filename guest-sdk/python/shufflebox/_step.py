@@ -19,7 +19,9 @@ def start(step: Step, method: str) -> Started:
     if not isinstance(step, type):
         return Started(_as_generator(step), _nothing)
     instance = step()
-    return Started(_as_generator(getattr(instance, method)), _as_generator(getattr(instance, "finish", _nothing)))
+    return Started(
+        _as_generator(getattr(instance, method)), _as_generator(getattr(instance, "finish", _nothing))
+    )
 
 
 def _nothing() -> Iterator[Any]:
@@ -27,7 +29,7 @@ def _nothing() -> Iterator[Any]:
 
 
 def _as_generator(function: Step) -> Generator:
-    """A plain function may return nothing. It may also leak `StopIteration`, which would end a batch early."""
+    """A plain function may return nothing, or leak a `StopIteration` that would end the batch early."""
     if isgeneratorfunction(function):
         return function
 

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from ._scalars import fields_of, from_days, from_epoch, to_days, to_epoch
+from ._scalars import Desc, fields_of, from_days, from_epoch, to_days, to_epoch
 
 _TIMESTAMP, _DATE, _DECIMAL, _BIG_INTEGER = 0xFF, 1, 2, 3
 
@@ -19,6 +19,8 @@ def encode_value(value: Any, depth: int = 0) -> bytes:
         return _ENCODERS[type(value)](value)
     if isinstance(value, _SCALARS):
         return next(encode for kind, encode in _ENCODERS.items() if isinstance(value, kind))(value)
+    if isinstance(value, Desc):
+        return encode_value(value.value, depth)
     if isinstance(value, dict):
         items = fields_of([item for entry in value.items() for item in entry], "value", depth)
         head = _BYTE[0x80 + len(value)] if len(value) < 16 else _wide(0xDE, len(value))

@@ -71,7 +71,8 @@ _Pair: TypeAlias = tuple[int, bytes, bytes, bytes]
 
 
 def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], reducers: int) -> list[_Pair]:
-    host.emitted = mapped = []
+    mapped: list[_Pair] = []
+    host.emitted = mapped
     guest.map(encode_value(context))
     if not reducers:
         return mapped
@@ -98,12 +99,11 @@ def _batches(name: str, files: Files, description: Mapping[str, Any]) -> list[Re
     return [_batch(name, path, *_encode(content, format)) for path, content in by_path.items()]
 
 
-def _encode(content: Content, format: str) -> tuple[str, list[tuple[bytes, bytes]]]:
+def _encode(file: Content, format: str) -> tuple[str, list[tuple[bytes, bytes]]]:
     """A file's kind, and its records as keys and values."""
-    if isinstance(content, str | bytes):
-        if format == "raw":
-            return "chunks", [(b"", _bytes(content))]
-        content = _bytes(content).splitlines()
+    if isinstance(file, str | bytes) and format == "raw":
+        return "chunks", [(b"", _bytes(file))]
+    content: Sequence[Any] = _bytes(file).splitlines() if isinstance(file, str | bytes) else file
     if content and isinstance(content[0], dict):
         return "rows", [(b"", encode_value(row)) for row in content]
     if content and isinstance(content[0], tuple):

@@ -1,0 +1,13 @@
+// For TypeScript, rename this file to job.ts.
+
+import { job, stage } from "shufflebox";
+
+const count = stage({
+  /** @param {string} line */
+  *map(line) {
+    for (const word of line.match(/\S+/g) ?? []) yield [word, 1];
+  },
+  combine: (a, b) => a + b,
+});
+
+export default job({ stages: [count] });

@@ -1,0 +1,177 @@
+/** The host that `testing.ts` gives a job: everything is in memory. */
+
+import { encoded, itemOf, toUtf8, Writer } from "./bytes.ts";
+import type { Column, Groups, Host, Kind, Problem, Records } from "./host.ts";
+import { decodeKey, writeKey } from "./keys.ts";
+import type { Table } from "./model.ts";
+import type { Key, Value } from "./scalars.ts";
+import { decodeValue, writeValue } from "./values.ts";
+
+/** A file: its text, or an array of its records, which are lines, rows (objects) or pairs (arrays). */
+export type Content = string | Uint8Array | readonly unknown[];
+
+export interface Result {
+  /** The main output, reducer after reducer. */
+  pairs: [Key, Value][];
+  /** What went to subfolders, by path: `rejected`, `dt=2026-01-02` or `rejected/dt=2026-01-02`. */
+  outputs: Record<string, [Key, Value][]>;
+  counters: Record<string, number>;
+  /** The error of each skipped record. */
+  skipped: string[];
+}
+
+interface Pair {
+  key: Uint8Array;
+  value: Uint8Array;
+}
+
+export interface Emitted extends Pair {
+  partition: number;
+  order: Uint8Array;
+}
+
+const NOTHING = new Uint8Array();
+
+export class FakeHost implements Host {
+  readonly result: Result = { pairs: [], outputs: {}, counters: {}, skipped: [] };
+  readonly emitted: Emitted[] = [];
+  batches: Records[] = [];
+  groups: Groups[] = [];
+  readonly #readers: Records[][] = [];
+
+  constructor(private readonly sideFiles: Readonly<Record<string, Content>>) {}
+
+  read(input: string, path: string, content: Content, format?: string | null): Records {
+    return batchOf(input, path, ...recordsOf(content, format?.split(":")[0]));
+  }
+
+  readRecords(): Records | undefined {
+    return this.batches.shift();
+  }
+
+  readGroups(): Groups | undefined {
+    return this.groups.shift();
+  }
+
+  emit(keys: Column, orders: Column, values: Column, partitions: Uint32Array): void {
+    for (let index = 0; index < keys.ends.length; index++) {
+      const [key, order, value] = [keys, orders, values].map((column) => itemOf(column, index));
+      this.emitted.push({ key, order, value, partition: partitions[index] ?? 0 });
+    }
+  }
+
+  emitTo(output: string, folders: Column, keys: Column, values: Column): void {
+    for (let index = 0; index < keys.ends.length; index++) {
+      const parts = (decodeKey(itemOf(folders, index)) as Key[]).map((part, at) => `${at % 2 ? "=" : "/"}${part}`);
+      const pairs = (this.result.outputs[[output, ...parts].join("").replace(/^\//, "")] ??= []);
+      pairs.push([decodeKey(itemOf(keys, index)), decodeValue(itemOf(values, index))]);
+    }
+  }
+
+  combined(): void {
+    // The built-in counters are not kept.
+  }
+
+  count(name: string, amount: bigint): void {
+    this.result.counters[name] = (this.result.counters[name] ?? 0) + Number(amount);
+  }
+
+  sideFileSize(name: string): bigint | undefined {
+    return Object.hasOwn(this.sideFiles, name) ? BigInt(this.#sideBytes(name).length) : undefined;
+  }
+
+  readSideFile(name: string, offset: bigint, length: number): Uint8Array {
+    return this.#sideBytes(name).subarray(Number(offset), Number(offset) + length);
+  }
+
+  #sideBytes(name: string): Uint8Array {
+    const content = this.sideFiles[name];
+    return bytesOf(Array.isArray(content) ? content.map((line) => `${line}\n`).join("") : content);
+  }
+
+  openSideRecords(name: string, description: Uint8Array): number {
+    const { format } = decodeValue(description) as Table;
+    return this.#readers.push([this.read(name, name, this.sideFiles[name], format)]) - 1;
+  }
+
+  readSideRecords(reader: number): Records | undefined {
+    return this.#readers[reader].shift();
+  }
+
+  skip({ message }: Problem): void {
+    this.result.skipped.push(message);
+  }
+
+  fail(): void {
+    // Returns, so that the job's own error goes on to the test.
+  }
+}
+
+function bytesOf(text: unknown): Uint8Array {
+  return text instanceof Uint8Array ? text : toUtf8(String(text));
+}
+
+/** One character for each byte, so that strings' methods serve for bytes. */
+function spell(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
+}
+
+function unspell(text: string): Uint8Array {
+  return Uint8Array.from(text, (character) => character.charCodeAt(0));
+}
+
+function recordsOf(content: Content, format?: string): [Kind, Pair[]] {
+  if (!Array.isArray(content)) {
+    if (format === "raw") return ["chunks", [{ key: NOTHING, value: bytesOf(content) }]];
+    const lines = spell(bytesOf(content)).split(/\r\n?|\n/);
+    return recordsOf((lines.at(-1) ? lines : lines.slice(0, -1)).map(unspell), format);
+  }
+  if (format === "key-value") return [format, content.map(keyAndValue)];
+  if (Array.isArray(content[0])) {
+    const encode = ([key, value]: unknown[]) => ({ key: encoded(writeKey, key), value: encoded(writeValue, value) });
+    return ["pairs", content.map(encode)];
+  }
+  if (typeof content[0] === "string" || content[0] instanceof Uint8Array) {
+    return ["bytes", content.map((line) => ({ key: NOTHING, value: bytesOf(line) }))];
+  }
+  return ["rows", content.map((row) => ({ key: NOTHING, value: encoded(writeValue, row) }))];
+}
+
+function keyAndValue(record: unknown): Pair {
+  if (Array.isArray(record)) return { key: bytesOf(record[0]), value: bytesOf(record[1]) };
+  const [key, ...rest] = spell(bytesOf(record)).split("\t");
+  return { key: unspell(key), value: unspell(rest.join("\t")) };
+}
+
+function columnOf(items: Uint8Array[]): Column {
+  const out = new Writer();
+  for (const item of items) {
+    out.bytes(item);
+    out.end();
+  }
+  return out.take();
+}
+
+export function batchOf(input: string, file: string, kind: Kind, records: Pair[]): Records {
+  const fields = new Map([...file.matchAll(/([^/=]+)=([^/]*)\//g)].map(([, name, value]) => [name, value]));
+  const values = columnOf(records.map(({ value }) => value));
+  return {
+    source: encoded(writeValue, { input, file, fields, kind }),
+    keys: columnOf(records.map(({ key }) => key)),
+    values,
+    offsets: BigUint64Array.from(records, (_, index) => BigInt((values.ends[index - 1] ?? 0) + index)),
+  };
+}
+
+/** Sorts pairs, and gives each value a batch of its own, as the host may. */
+export function groupsOf(pairs: Emitted[]): Groups[] {
+  const compare = (a: Uint8Array, b: Uint8Array) => Number(spell(a) > spell(b)) - Number(spell(a) < spell(b));
+  pairs.sort((a, b) => compare(a.key, b.key) || compare(a.order, b.order));
+  return pairs.map(({ key, order, value }, index) => ({
+    keys: columnOf([key]),
+    ends: Uint32Array.of(1),
+    orders: columnOf([order]),
+    values: columnOf([value]),
+    unfinished: index + 1 < pairs.length && compare(key, pairs[index + 1].key) === 0,
+  }));
+}

@@ -1,0 +1,86 @@
+/** Runs a map task. */
+
+import { Combiner } from "./combiner.ts";
+import type { Kind, Records, Source } from "./host.ts";
+import type { Stage } from "./model.ts";
+import type { Outbox } from "./outbox.ts";
+import { RawFile, recordAt } from "./records.ts";
+import { start, type Started } from "./step.ts";
+import type { Attempt } from "./task.ts";
+import { decodeValue } from "./values.ts";
+
+export class MapTask {
+  readonly #sink: Combiner | Outbox;
+  readonly #mappers: Map<string | undefined, Started>;
+
+  constructor(
+    private readonly stage: Stage,
+    private readonly attempt: Attempt,
+    private readonly skip: (error: unknown) => void,
+  ) {
+    const { host, context, outbox } = attempt;
+    // A merge cannot be taken back, so while records may be skipped, only the host combines.
+    const combine = context.skipping ? undefined : stage.combine;
+    this.#sink = combine ? new Combiner(combine, host, outbox, context.memory / 8) : outbox;
+    this.#mappers =
+      typeof stage.map === "function"
+        ? new Map([[undefined, start(stage.map, "map")]])
+        : new Map(Object.entries(stage.map ?? {}).map(([input, step]) => [input, start(step, "map")]));
+  }
+
+  run(): void {
+    const { attempt } = this;
+    let batch = attempt.host.readRecords();
+    while (batch) {
+      const source = (attempt.source = batch.source ? (decodeValue(batch.source) as Source) : attempt.source);
+      if (!source) throw new Error("the host sent records without their source");
+      const mapper = (this.#mappers.get(source.input) ?? this.#mappers.get(undefined))?.each;
+      batch = source.kind === "chunks" ? this.#mapFile(batch, mapper) : this.#mapBatch(batch, source.kind, mapper);
+    }
+    attempt.source = undefined;
+    for (const mapper of this.#mappers.values()) this.#sink.add(mapper.finish());
+    this.#sink.flush();
+  }
+
+  #mapFile(first: Records, mapper?: Started["each"]): Records | undefined {
+    if (!mapper) throw new TypeError("a stage that reads a raw input needs a mapper");
+    const file = new RawFile(first, () => this.attempt.host.readRecords());
+    this.#sink.add(mapper(file));
+    return file.following();
+  }
+
+  #mapBatch(batch: Records, kind: Kind, mapper?: Started["each"]): Records | undefined {
+    const { attempt, stage } = this;
+    if (kind === "pairs" && !(mapper ?? stage.partition ?? stage.secondarySort)) {
+      attempt.outbox.flush();
+      const none = { data: new Uint8Array(), ends: new Uint32Array() };
+      attempt.host.emit(batch.keys, none, batch.values, none.ends);
+      return attempt.host.readRecords();
+    }
+    const each = mapper ?? passOn(kind);
+    attempt.offsets = batch.offsets;
+    for (let index = 0; index < batch.offsets.length; index++) {
+      attempt.item = index;
+      const work = () => this.#sink.add(each(...recordAt(batch, index, kind, stage.binary)));
+      if (attempt.context.skipping) this.#runOrSkip(work);
+      else work();
+    }
+    attempt.item = undefined;
+    return attempt.host.readRecords();
+  }
+
+  #runOrSkip(work: () => void): void {
+    try {
+      this.attempt.outbox.allOrNothing(work);
+    } catch (error) {
+      // The engine throws this string, which is no fault of the record's.
+      if (error === "out of memory") throw error;
+      this.skip(error);
+    }
+  }
+}
+
+function passOn(kind: Kind): Started["each"] {
+  if (kind === "rows") return (row) => [[[], row]];
+  return (key, value = null) => [[key, value]];
+}

@@ -1,0 +1,146 @@
+/** What a job is made of, and how it describes itself to the host. */
+
+import type { Key, Value } from "./scalars.ts";
+
+export const CONTRACT_VERSION = 1;
+
+/** Among a stage's inputs, the name of the stage before it. */
+export const PREVIOUS = "";
+
+/** What `--param` gave. */
+export type Params = Readonly<Record<string, string | undefined>>;
+
+/** From a column's name to its type, such as `text`, `int` or `decimal(9,2)`. */
+export type Columns = Readonly<Record<string, string>>;
+
+/** How to read an input or write an output. */
+export interface Table {
+  format?: string;
+  columns?: Columns;
+}
+
+/** A generator, or a function that returns what one would yield, or nothing. */
+type Yielding<Arguments extends unknown[], Item> = (...items: Arguments) => Iterable<Item> | void;
+
+/** A class is set up by its constructor, once for each task, and `finish` follows the last record or key. */
+type Step<Method extends string, Arguments extends unknown[], Item> =
+  | Yielding<Arguments, Item>
+  | (new () => Record<Method, Yielding<Arguments, Item>> & { finish?: Yielding<[], Item> });
+
+/** The job's author says what a record is, since only the input's format knows. */
+type Mapper<Item> = Step<"map", never[], Item>;
+
+interface Common<K> {
+  name?: string;
+  /** From a key and the number of reducers to the index of one. */
+  partition?: (key: K, reducers: number) => number;
+  /** Sorts keys across all the reducers, not only within each. */
+  totalOrder?: boolean;
+  reducers?: number;
+  /** Hands lines and other plain records to the mapper as bytes, not as strings. */
+  binary?: boolean;
+  /** The output's columns: the key's fields, then the value's. */
+  columns?: Columns;
+}
+
+interface Steps<Emitted, K, Grouped> extends Common<K> {
+  /** Yields pairs for a record. With a mapper for each input's name, the stage reads those inputs. */
+  map?: Mapper<Emitted> | Readonly<Record<string, Mapper<Emitted>>>;
+  /** Yields pairs for a key and its values, which can be read once. */
+  reduce?: Step<"reduce", [key: K, values: IterableIterator<Grouped>], readonly [Key, Value]>;
+}
+
+interface PlainStage<K, V> extends Steps<readonly [K, V], K, V> {
+  /** Merges two values of one key. It must be associative and commutative. */
+  combine?: (a: V, b: V) => V;
+  secondarySort?: false;
+}
+
+interface SortedStage<K, Order, V> extends Steps<readonly [K, Order, V], K, [Order, V]> {
+  /** The mapper yields `[key, order, value]`, and the reducer gets `[order, value]` pairs, sorted. */
+  secondarySort: true;
+}
+
+export type AnyStep = Step<"map" | "reduce", unknown[], unknown>;
+
+/** A stage whose types have been checked by `stage`. */
+export interface Stage extends Common<unknown> {
+  map?: AnyStep | Readonly<Record<string, AnyStep>>;
+  combine?: (a: unknown, b: unknown) => unknown;
+  reduce?: AnyStep;
+  secondarySort?: boolean;
+}
+
+export interface Job {
+  name?: string;
+  stages: readonly Stage[];
+  inputs?: Readonly<Record<string, Table>>;
+  outputFormat?: string;
+  outputs?: Readonly<Record<string, Table>>;
+  /** The side files that the job cannot run without. */
+  sideFiles?: readonly string[];
+}
+
+export type Definition = (params: Params) => Job;
+
+/** One round of map, shuffle and reduce. With nothing but a mapper, it does not shuffle. */
+export function stage<K, V>(steps: PlainStage<K, V>): Stage;
+export function stage<K, Order, V>(steps: SortedStage<K, Order, V>): Stage;
+export function stage(steps: object): Stage {
+  return steps;
+}
+
+/** The default export of `job.js` or `job.ts`: a pipeline, or a function from the parameters to one. */
+export function job(definition: Job | Definition): Definition {
+  return typeof definition === "function" ? definition : () => definition;
+}
+
+const JOB_SETTINGS = ["name", "stages", "inputs", "outputFormat", "outputs", "sideFiles"];
+const SHUFFLING = ["combine", "partition", "reduce", "totalOrder", "secondarySort", "reducers"] as const;
+const STAGE_SETTINGS = ["name", "map", ...SHUFFLING, "binary", "columns"];
+
+export function describeJob(job: Job): object {
+  refuseUnknown("a job", job, JOB_SETTINGS);
+  const tables = (named: Job["inputs"] = {}) =>
+    new Map(Object.entries(named).map(([name, table]) => [name, describeTable(table)]));
+  return {
+    version: CONTRACT_VERSION,
+    name: job.name ?? null,
+    stages: job.stages.map(describeStage),
+    inputs: tables(job.inputs),
+    output: { format: job.outputFormat ?? null },
+    outputs: tables(job.outputs),
+    side_files: job.sideFiles ?? [],
+  };
+}
+
+export function describeTable(table: Table): object {
+  refuseUnknown("an input or output", table, ["format", "columns"]);
+  return { format: table.format ?? null, columns: describeColumns(table.columns) };
+}
+
+function describeColumns(columns: Columns = {}): object[] {
+  return Object.entries(columns).map(([name, type]) => ({ name, type }));
+}
+
+function describeStage(stage: Stage): object {
+  refuseUnknown("a stage", stage, STAGE_SETTINGS);
+  if (stage.partition && stage.totalOrder) throw new TypeError("a stage cannot have both partition and totalOrder");
+  if (stage.combine && stage.secondarySort) throw new TypeError("a stage cannot have both combine and secondarySort");
+  return {
+    name: stage.name ?? null,
+    inputs: typeof stage.map === "object" ? Object.keys(stage.map).filter((name) => name !== PREVIOUS) : null,
+    reduce: SHUFFLING.some((setting) => stage[setting]),
+    combine: Boolean(stage.combine),
+    partitioner: stage.partition ? "own" : stage.totalOrder ? "range" : "hash",
+    secondary_sort: Boolean(stage.secondarySort),
+    reducers: stage.reducers ?? null,
+    columns: describeColumns(stage.columns),
+  };
+}
+
+/** No compiler tells the author of plain JavaScript that `reducer` should be `reduce`. */
+function refuseUnknown(what: string, settings: object, known: string[]): void {
+  const unknown = Object.keys(settings).find((name) => !known.includes(name));
+  if (unknown) throw new TypeError(`${what} has no setting "${unknown}": use ${known.join(", ")}`);
+}

@@ -1,0 +1,146 @@
+/** Pairs and counts on their way to the host, gathered into batches. */
+
+import { Writer } from "./bytes.ts";
+import type { Host } from "./host.ts";
+import { writeKey } from "./keys.ts";
+import type { Pairs } from "./step.ts";
+import { writeValue } from "./values.ts";
+
+const BATCH_BYTES = 256 << 10;
+const BATCH_ITEMS = 8192;
+
+export function checkShape(pair: unknown, length: number): asserts pair is unknown[] {
+  if (Array.isArray(pair) && pair.length === length) return;
+  const found = Array.isArray(pair) ? `an array of ${pair.length}` : `a value of type ${typeof pair}`;
+  throw new TypeError(`expected yield [${length === 2 ? "key, value" : "key, order, value"}], but got ${found}`);
+}
+
+/** How the pairs of a mapper differ from those of a reducer. */
+export interface Shuffle {
+  partition?: (key: unknown, reducers: number) => number;
+  secondarySort?: boolean;
+}
+
+type Named = [output: string, folders: Writer, keys: Writer, values: Writer];
+
+/** Encodes what a task yields, writes and counts. */
+export class Outbox {
+  readonly #keys = new Writer();
+  readonly #orders = new Writer();
+  readonly #values = new Writer();
+  readonly #partitions: number[] = [];
+  readonly #named = new Map<string, Named>();
+  readonly #writers = [this.#keys, this.#orders, this.#values];
+  #counts = new Map<string, bigint>();
+  #holding = false;
+
+  constructor(
+    private readonly host: Host,
+    private readonly shuffle: Shuffle,
+    private readonly reducers: number,
+  ) {}
+
+  add(pairs: Pairs): void {
+    const length = this.shuffle.secondarySort ? 3 : 2;
+    for (const pair of pairs ?? []) {
+      checkShape(pair, length);
+      writeKey(this.#keys, pair[0]);
+      writeValue(this.#values, pair[length - 1]);
+      if (length === 3) {
+        writeKey(this.#orders, pair[1]);
+        this.#orders.end();
+      }
+      this.#endPair(pair[0]);
+    }
+  }
+
+  /** `key` is for the partitioner. Bytes keep what decoding would lose: that a whole number is a float. */
+  addEncoded(key: unknown, keyBytes: Uint8Array, valueBytes: Uint8Array): void {
+    this.#keys.bytes(keyBytes);
+    this.#values.bytes(valueBytes);
+    this.#endPair(key);
+  }
+
+  #endPair(key: unknown): void {
+    if (this.shuffle.partition) {
+      const partition = this.shuffle.partition(key, this.reducers);
+      if (!Number.isInteger(partition) || partition < 0 || partition >= this.reducers) {
+        throw new RangeError(`the partitioner chose ${partition}, but there are ${this.reducers} reducers`);
+      }
+      this.#partitions.push(partition);
+    }
+    this.#keys.end();
+    this.#values.end();
+    this.#flushIfFull(this.#keys, this.#orders, this.#values);
+  }
+
+  addNamed(output: string, path: unknown[], key: unknown, value: unknown): void {
+    const [, folders, keys, values] = this.#namedBatch(output, path.length > 0);
+    const items = keys.ends.length;
+    try {
+      writeKey(folders, path);
+      writeKey(keys, key);
+      writeValue(values, value);
+    } catch (error) {
+      // The job may catch this and go on.
+      for (const writer of [folders, keys, values]) writer.truncate(writer.ends.length && items);
+      throw error;
+    }
+    if (path.length) folders.end();
+    keys.end();
+    values.end();
+    this.#flushIfFull(keys, folders, values);
+  }
+
+  /** In one call to the host either every pair has folders or none has. */
+  #namedBatch(output: string, hasFolders: boolean): Named {
+    const id = `${hasFolders} ${output}`;
+    let batch = this.#named.get(id);
+    if (!batch) this.#named.set(id, (batch = [output, new Writer(), new Writer(), new Writer()]));
+    return batch;
+  }
+
+  count(name: string, amount: bigint): void {
+    this.#counts.set(name, (this.#counts.get(name) ?? 0n) + amount);
+    if (this.#counts.size > BATCH_ITEMS) this.flush();
+  }
+
+  #flushIfFull(keys: Writer, others: Writer, values: Writer): void {
+    if (keys.ends.length > BATCH_ITEMS || keys.length + others.length + values.length > BATCH_BYTES) this.flush();
+  }
+
+  /** Takes back whatever `work` added, if it throws. */
+  allOrNothing(work: () => void): void {
+    const items = new Map(this.#allWriters().map((writer) => [writer, writer.ends.length]));
+    const [partitions, counts] = [this.#partitions.length, new Map(this.#counts)];
+    this.#holding = true;
+    try {
+      work();
+    } catch (error) {
+      for (const writer of this.#allWriters()) writer.truncate(items.get(writer) ?? 0);
+      [this.#partitions.length, this.#counts] = [partitions, counts];
+      throw error;
+    } finally {
+      this.#holding = false;
+    }
+    if (this.#allWriters().some((writer) => writer.length > BATCH_BYTES)) this.flush();
+  }
+
+  #allWriters(): Writer[] {
+    return [...this.#writers, ...[...this.#named.values()].flatMap(([, ...writers]) => writers)];
+  }
+
+  flush(): void {
+    if (this.#holding) return;
+    if (this.#keys.ends.length) {
+      const partitions = new Uint32Array(this.#partitions.splice(0));
+      this.host.emit(this.#keys.take(), this.#orders.take(), this.#values.take(), partitions);
+    }
+    for (const [output, folders, keys, values] of this.#named.values()) {
+      if (keys.ends.length) this.host.emitTo(output, folders.take(), keys.take(), values.take());
+    }
+    this.#named.clear();
+    for (const [name, amount] of this.#counts) this.host.count(name, amount);
+    this.#counts.clear();
+  }
+}

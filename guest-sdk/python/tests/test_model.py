@@ -1,0 +1,151 @@
+from collections import Counter
+from operator import add
+from random import Random
+
+import pytest
+
+from shufflebox import Desc, Input, Job, Stage, task
+from shufflebox._failure import problem
+from shufflebox.testing import run
+
+
+def words(line):
+    for word in line.split():
+        yield word, 1
+
+
+def listed(key, values):
+    yield key, list(values)
+
+
+def test_stages_follow_each_other_and_parameters_shape_the_job():
+    def job(params):
+        def double(key, count):
+            yield key, 2 * count
+
+        return Job(Stage(map=words, combine=add), *[Stage(map=double)] * int(params["rounds"]))
+
+    assert run(job, "b a b", params={"rounds": "3"}).pairs == [("a", 8), ("b", 16)]
+    with pytest.raises(KeyError, match="--param rounds=VALUE"):
+        run(job)
+
+
+def test_a_stage_without_a_mapper_passes_records_on():
+    assert run(Job(Stage(total_order=True)), "b\na\nb").pairs == [("a", None), ("b", None), ("b", None)]
+    assert run(Job(Stage(), inputs={"main": Input("key-value")}), "k\tv\tw").pairs == [("k", "v\tw")]
+    assert run(Job(Stage(), Stage(reduce=listed)), [(1, "x"), (1, "y")]).pairs == [(1, ("x", "y"))]
+
+
+def test_an_own_partitioner_places_keys():
+    job = Job(
+        Stage(map=words, combine=add, partition=lambda word, reducers: len(word) % reducers, reducers=2)
+    )
+    assert run(job, "a bb a cc").pairs == [("bb", 1), ("cc", 1), ("a", 2)]
+    with pytest.raises(ValueError, match="chose 7, but there are 1 reducers"):
+        run(Job(Stage(map=words, partition=lambda *_: 7)), "a")
+
+
+def test_a_secondary_sort_orders_values():
+    job = Job(Stage(map=lambda n, text: [("k", Desc(n), text)], secondary_sort=True, reduce=listed))
+    assert run(job, [(1, "low"), (2, "high")]).pairs == [("k", ((2, "high"), (1, "low")))]
+
+
+def test_a_reducer_may_leave_values_unread():
+    job = Job(Stage(reduce=lambda key, values: [(key, next(values))]))
+    assert run(job, [("a", 1), ("a", 2), ("a", 3), ("b", 4)]).pairs == [("a", 1), ("b", 4)]
+
+
+def test_a_class_is_set_up_and_finished():
+    class Longest:
+        def __init__(self):
+            self.best = task.side_file("start").read(1, 2).decode()
+
+        def map(self, line):
+            self.best = max(self.best, line, key=len)
+
+        def finish(self):
+            yield self.best, task.side_file("start").size
+
+    assert run(Job(Stage(map=Longest)), "a\nb", side_files={"start": "wxyz"}).pairs == [("xy", 4)]
+    with pytest.raises(FileNotFoundError, match="--file start=PATH"):
+        run(Job(Stage(map=Longest)))
+
+
+def test_each_input_has_its_mapper_and_records_know_their_place():
+    def place(_record):
+        yield task.input, (task.file, task.offset, task.fields)
+
+    job = Job(Stage(map={"main": place, "rows": lambda row: [("rows", row["a"])]}))
+    result = run(job, {"dt=1/a.txt": "ab\nc"}, inputs={"rows": [{"a": 5}]})
+    here = [("main", ("dt=1/a.txt", offset, {"dt": "1"})) for offset in (0, 3)]
+    assert result.pairs == [*here, ("rows", 5)]
+
+
+def test_a_missing_column_lists_the_others():
+    with pytest.raises(KeyError, match="no column 'c': the row has a, b"):
+        run(Job(Stage(map=lambda row: [(row["c"], 1)])), [{"a": 1, "b": 2}])
+
+
+def test_raw_files_are_streams():
+    job = Job(Stage(map=lambda file: [(task.file, file.read(2))]), inputs={"main": Input("raw")})
+    assert run(job, {"a": b"xyz", "b": b""}).pairs == [("a", b"xy"), ("b", b"")]
+
+
+def test_a_skipped_record_leaves_nothing_behind():
+    def eager(line):
+        task.count("seen")
+        task.emit_to("copy", line, None, {"size": len(line)})
+        yield "sum", 100
+        yield "sum", int(line)
+
+    result = run(Job(Stage(map=eager, combine=add)), b"1\nx\n\xff\n2", skip_bad_records=True)
+    assert result.pairs == [("sum", 203)]
+    assert result.counters == {"seen": 2}
+    assert result.outputs == {"copy/size=1": [("1", None), ("2", None)]}
+    assert "invalid literal" in result.skipped[0] and "not UTF-8" in result.skipped[1]
+
+
+@pytest.mark.parametrize("combine", [None, add])
+@pytest.mark.parametrize("pair", ["ab", b"ab", ("a", 1, 2), 5])
+def test_a_misshapen_pair_is_refused(pair, combine):
+    with pytest.raises(TypeError, match="expected `yield key, value`"):
+        run(Job(Stage(map=lambda _: [pair], combine=combine)), "line")
+
+
+def test_stop_iteration_does_not_end_the_input_silently():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        run(Job(Stage(map=lambda _: next(iter(())))), "line")
+
+
+def test_the_combiner_keeps_apart_keys_that_python_holds_equal():
+    job = Job(Stage(map=lambda _: [(key, 1) for key in (1, 1.0, True, [1, 2], "\0", b"\0")], combine=add))
+    assert repr(run(job, "x\ny").pairs) == repr([(key, 2) for key in (b"\0", "\0", 1, (1, 2), 1.0, True)])
+
+
+def test_the_combiner_sees_a_copy_with_the_types_of_the_shuffle():
+    def reuse(line):
+        shared = [line]
+        yield "k", shared
+        shared.clear()
+
+    assert run(Job(Stage(map=reuse, combine=tuple.__add__)), "a\nb").pairs == [("k", ("a", "b"))]
+
+
+@pytest.mark.parametrize("distinct", [50, 500, 50_000])
+def test_counts_are_right_when_the_table_overflows(monkeypatch, distinct):
+    monkeypatch.setattr("shufflebox.testing._MEMORY_BYTES", 100_000)
+    random = Random(distinct)
+    files = {f"f{file}": [f"é{random.randrange(distinct)}" for _ in range(500)] for file in range(6)}
+    expected = Counter(word for lines in files.values() for word in lines)
+    assert run(Job(Stage(map=words, combine=add)), files).pairs == sorted(expected.items())
+
+
+def test_a_traceback_shows_the_authors_frames_only():
+    def broken(line):
+        yield line, 1 / 0
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        run(Job(Stage(map=broken)), "a")
+    report = problem(caught.value)
+    assert report.message == "ZeroDivisionError: division by zero"
+    assert "yield line, 1 / 0" in report.stack and "_mapping.py" not in report.stack

@@ -1,0 +1,73 @@
+//! Lints, types and unit tests of all the Python and JavaScript.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::examples;
+use crate::shell::{Run, root};
+use crate::tools::{self, python_env};
+
+const PYTHON_SDK: &str = "guest-sdk/python";
+const CHECKS: &str = "xtask/js";
+
+pub fn lint() -> Result<()> {
+    python_tool("ruff")?.arg("check").run()?;
+    python_tool("ruff")?.args(["format", "--check"]).run()?;
+    mypy(&["guest-sdk/python/shufflebox", "guest-sdk/python/component", "bench/peers"])?;
+    // Each is the module `job`, so mypy takes them one by one.
+    mypy(&["cli/templates/python/job.py"])?;
+    for name in examples::names()?.iter().filter(|name| examples::language(name) == Some("python")) {
+        mypy(&[&format!("examples/{name}/job.py")])?;
+    }
+    js_tool("eslint")?.args(["--config", "xtask/js/eslint.config.js", "--max-warnings=0"]).run()?;
+    // The build script is checked against the types of its tools.
+    npm_install("guest-sdk/js/component")?;
+    [CHECKS, "coordinator/web"].iter().try_for_each(|project| js_tool("tsc")?.args(["-p", project]).run())
+}
+
+pub fn test_python_sdk() -> Result<()> {
+    python_tool("pytest")?.args(["--quiet", PYTHON_SDK]).run()
+}
+
+pub fn test_js_sdk() -> Result<()> {
+    let tests = fs::read_dir(root().join("guest-sdk/js/test"))?.map(|entry| Ok(entry?.path()));
+    js_tool("tsx")?.args(["--test", "--test-reporter=dot"]).args(tests.collect::<Result<Vec<_>>>()?).run()
+}
+
+fn mypy(paths: &[&str]) -> Result<()> {
+    let config = format!("--config-file={PYTHON_SDK}/pyproject.toml");
+    python_tool("mypy")?.env("MYPYPATH", PYTHON_SDK).args([&config, "--no-error-summary"]).args(paths).run()
+}
+
+/// Runs at the top of the checkout, like `js_tool`.
+pub fn python_tool(name: &str) -> Result<Command> {
+    Ok(at_root(&python_env()?.join(name)))
+}
+
+pub fn js_tool(name: &str) -> Result<Command> {
+    Ok(at_root(&npm_install(CHECKS)?.join(".bin").join(name)))
+}
+
+fn at_root(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(root());
+    command
+}
+
+/// The `node_modules` of a folder in the checkout, as its lock file has them.
+fn npm_install(folder: &str) -> Result<PathBuf> {
+    let folder = root().join(folder);
+    let modules = folder.join("node_modules");
+    let (stamp, wanted) = (modules.join(".installed"), fs::read(folder.join("package-lock.json"))?);
+    let _lock = tools::lock(&tools::cache_dir().join("npm.lock"))?;
+    if fs::read(&stamp).ok().as_ref() != Some(&wanted) {
+        eprintln!("Installing {}", modules.display());
+        let quietly = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];
+        Command::new("npm").current_dir(folder).arg("ci").args(quietly).run_aside()?;
+        fs::write(stamp, wanted)?;
+    }
+    Ok(modules)
+}
