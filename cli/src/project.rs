@@ -1,6 +1,8 @@
 //! A job's source folder: making one, and building it into a component.
 
 mod embedded;
+mod js;
+mod python;
 mod rust;
 pub mod tools;
 
@@ -13,7 +15,7 @@ use sha2::{Digest, Sha256};
 pub use self::embedded::{Embedded, write_if_changed};
 use self::tools::Check;
 
-pub static LANGUAGES: &[&Language] = &[&rust::RUST];
+pub static LANGUAGES: &[&Language] = &[&rust::RUST, &python::PYTHON, &js::JS];
 
 /// What differs from one language to the next.
 pub struct Language {

@@ -3,6 +3,7 @@
 pub mod demo;
 pub mod dist;
 pub mod examples;
+pub mod languages;
 pub mod lint;
 pub mod shell;
 pub mod suites;

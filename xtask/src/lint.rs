@@ -4,6 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::languages;
 use crate::shell::{Run, host_cargo, root};
 use crate::tools::{self, guest_cargo};
 
@@ -19,7 +20,8 @@ pub fn all() -> Result<()> {
     let mut clippy = host_cargo("clippy");
     clippy.arg("--all-targets").args(DENY_WARNINGS);
     with_component(clippy, "clippy")?.run()?;
-    GUEST_WORKSPACES.into_iter().try_for_each(guest_clippy)
+    GUEST_WORKSPACES.into_iter().try_for_each(guest_clippy)?;
+    languages::lint()
 }
 
 /// Guest code differs between WebAssembly and the native build that its unit tests use, so both are checked.

@@ -1,6 +1,5 @@
 //! Python jobs, built by componentize-py.
 
-use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
@@ -43,19 +42,18 @@ fn checks() -> Vec<Check> {
 }
 
 fn build(project: &Project) -> Result<Vec<u8>> {
-    let environment = tools::install_once(&format!("componentize-py-{COMPONENTIZE_PY}-{TZDATA}"), |folder| {
-        tools::run(Command::new("python3").args(["-I", "-m", "venv"]).arg(folder))?;
-        tools::run(
-            Command::new(folder.join("bin/python"))
-                .args(["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"])
-                .args([format!("componentize-py=={COMPONENTIZE_PY}"), format!("tzdata=={TZDATA}")]),
-        )
-    })?;
+    let environment =
+        tools::install_once(&format!("componentize-py-{COMPONENTIZE_PY}-{TZDATA}"), |folder| {
+            tools::run(Command::new("python3").args(["-I", "-m", "venv"]).arg(folder))?;
+            tools::run(
+                Command::new(folder.join("bin/python"))
+                    .args(["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"])
+                    .args([format!("componentize-py=={COMPONENTIZE_PY}"), format!("tzdata=={TZDATA}")]),
+            )
+        })?;
     let work_dir = project.work_dir();
     let (script, built) = (work_dir.join("guest-sdk/python/component/build.py"), work_dir.join("built"));
     let mut python = Command::new(environment.join("bin/python"));
     tools::run(python.arg("-I").args([&script, &project.dir, &work_dir, &built]))?;
-    let component = fs::read(&built)?;
-    fs::remove_file(built)?;
-    Ok(component)
+    tools::take(&built)
 }

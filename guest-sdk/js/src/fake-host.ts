@@ -62,7 +62,9 @@ export class FakeHost implements Host {
 
   emitTo(output: string, folders: Column, keys: Column, values: Column): void {
     for (let index = 0; index < keys.ends.length; index++) {
-      const parts = (decodeKey(itemOf(folders, index)) as Key[]).map((part, at) => `${at % 2 ? "=" : "/"}${part}`);
+      const parts = (decodeKey(itemOf(folders, index)) as Key[]).map(
+        (part, at) => `${at % 2 ? "=" : "/"}${part}`,
+      );
       const pairs = (this.result.outputs[[output, ...parts].join("").replace(/^\//, "")] ??= []);
       pairs.push([decodeKey(itemOf(keys, index)), decodeValue(itemOf(values, index))]);
     }
@@ -128,7 +130,10 @@ function recordsOf(content: Content, format?: string): [Kind, Pair[]] {
   }
   if (format === "key-value") return [format, content.map(keyAndValue)];
   if (Array.isArray(content[0])) {
-    const encode = ([key, value]: unknown[]) => ({ key: encoded(writeKey, key), value: encoded(writeValue, value) });
+    const encode = ([key, value]: unknown[]) => ({
+      key: encoded(writeKey, key),
+      value: encoded(writeValue, value),
+    });
     return ["pairs", content.map(encode)];
   }
   if (typeof content[0] === "string" || content[0] instanceof Uint8Array) {

@@ -18,11 +18,14 @@ export class Guest {
     private readonly host: Host,
     private readonly locate: (stack: string) => string = String,
   ) {
-    if (typeof definition !== "function") throw new TypeError("a job's default export must be job({ stages })");
+    if (typeof definition !== "function")
+      throw new TypeError("a job's default export must be job({ stages })");
   }
 
   describe(params: Uint8Array): Uint8Array {
-    return this.#reported(() => encoded(writeValue, describeJob(this.definition(decodeValue(params) as Params))));
+    return this.#reported(() =>
+      encoded(writeValue, describeJob(this.definition(decodeValue(params) as Params))),
+    );
   }
 
   map(context: Uint8Array): void {

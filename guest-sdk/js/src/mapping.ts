@@ -35,7 +35,8 @@ export class MapTask {
       const source = (attempt.source = batch.source ? (decodeValue(batch.source) as Source) : attempt.source);
       if (!source) throw new Error("the host sent records without their source");
       const mapper = (this.#mappers.get(source.input) ?? this.#mappers.get(undefined))?.each;
-      batch = source.kind === "chunks" ? this.#mapFile(batch, mapper) : this.#mapBatch(batch, source.kind, mapper);
+      batch =
+        source.kind === "chunks" ? this.#mapFile(batch, mapper) : this.#mapBatch(batch, source.kind, mapper);
     }
     attempt.source = undefined;
     for (const mapper of this.#mappers.values()) this.#sink.add(mapper.finish());

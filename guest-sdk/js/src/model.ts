@@ -125,8 +125,10 @@ function describeColumns(columns: Columns = {}): object[] {
 
 function describeStage(stage: Stage): object {
   refuseUnknown("a stage", stage, STAGE_SETTINGS);
-  if (stage.partition && stage.totalOrder) throw new TypeError("a stage cannot have both partition and totalOrder");
-  if (stage.combine && stage.secondarySort) throw new TypeError("a stage cannot have both combine and secondarySort");
+  if (stage.partition && stage.totalOrder)
+    throw new TypeError("a stage cannot have both partition and totalOrder");
+  if (stage.combine && stage.secondarySort)
+    throw new TypeError("a stage cannot have both combine and secondarySort");
   return {
     name: stage.name ?? null,
     inputs: typeof stage.map === "object" ? Object.keys(stage.map).filter((name) => name !== PREVIOUS) : null,

@@ -12,7 +12,9 @@ const BATCH_ITEMS = 8192;
 export function checkShape(pair: unknown, length: number): asserts pair is unknown[] {
   if (Array.isArray(pair) && pair.length === length) return;
   const found = Array.isArray(pair) ? `an array of ${pair.length}` : `a value of type ${typeof pair}`;
-  throw new TypeError(`expected yield [${length === 2 ? "key, value" : "key, order, value"}], but got ${found}`);
+  throw new TypeError(
+    `expected yield [${length === 2 ? "key, value" : "key, order, value"}], but got ${found}`,
+  );
 }
 
 /** How the pairs of a mapper differ from those of a reducer. */
@@ -106,7 +108,8 @@ export class Outbox {
   }
 
   #flushIfFull(keys: Writer, others: Writer, values: Writer): void {
-    if (keys.ends.length > BATCH_ITEMS || keys.length + others.length + values.length > BATCH_BYTES) this.flush();
+    if (keys.ends.length > BATCH_ITEMS || keys.length + others.length + values.length > BATCH_BYTES)
+      this.flush();
   }
 
   /** Takes back whatever `work` added, if it throws. */

@@ -55,13 +55,13 @@ export class ReduceTask {
       for (const value of values) total = combine(total, value);
       return this.attempt.outbox.addEncoded(null, key, encoded(writeValue, total));
     }
-    for (let batch; (batch = this.#batchWithValue()); ) {
+    for (let batch; (batch = this.#batchWithValue());) {
       this.attempt.outbox.addEncoded(null, key, itemOf(batch.values, this.#next++));
     }
   }
 
   *#values(): Generator {
-    for (let batch; (batch = this.#batchWithValue()); ) {
+    for (let batch; (batch = this.#batchWithValue());) {
       const index = this.#next++;
       const value = decodeValue(itemOf(batch.values, index));
       yield this.stage.secondarySort ? [decodeKey(itemOf(batch.orders, index)), value] : value;
@@ -76,7 +76,7 @@ export class ReduceTask {
   }
 
   #nextGroup(): void {
-    for (let batch; (batch = this.#batchWithValue()); ) this.#next = batch.ends[this.#group];
+    for (let batch; (batch = this.#batchWithValue());) this.#next = batch.ends[this.#group];
     this.attempt.item = ++this.#group;
     if (this.#group === this.#batch?.ends.length) this.#readBatch();
   }

@@ -43,7 +43,8 @@ export class SideFile {
     readonly name: string,
   ) {
     const size = host.sideFileSize(name);
-    if (size === undefined) throw new Error(`the job has no side file "${name}": give it with --file ${name}=PATH`);
+    if (size === undefined)
+      throw new Error(`the job has no side file "${name}": give it with --file ${name}=PATH`);
     this.size = Number(size);
   }
 
@@ -62,7 +63,7 @@ export class SideFile {
     const description = encoded(writeValue, describeTable({ format: "lines", ...table }));
     const reader = this.host.openSideRecords(this.name, description);
     let kind: Kind = "bytes";
-    for (let batch; (batch = this.host.readSideRecords(reader)); ) {
+    for (let batch; (batch = this.host.readSideRecords(reader));) {
       if (batch.source) kind = (decodeValue(batch.source) as Source).kind;
       for (let index = 0; index < batch.values.ends.length; index++) {
         const record = recordAt(batch, index, kind, binary);

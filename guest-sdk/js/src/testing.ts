@@ -41,7 +41,8 @@ export function run(job: Definition, input: Files = [], options: Options = {}): 
   try {
     for (const [index, stage] of description.stages.entries()) {
       host.batches = [batchOf(PREVIOUS, "", "pairs", pairs)];
-      for (const name of stage.inputs ?? Object.keys(named).filter((name) => !index && !claimed.includes(name))) {
+      for (const name of stage.inputs ??
+        Object.keys(named).filter((name) => !index && !claimed.includes(name))) {
         for (const [path, content] of byPath(named[name] ?? [])) {
           host.batches.push(host.read(name, path, content, description.inputs[name]?.format));
         }

@@ -95,7 +95,10 @@ test("a skipped record leaves nothing behind", () => {
 test("mistakes in a job are named", () => {
   for (const combine of [undefined, add]) {
     for (const pair of ["ab", ["a", 1, 2], 5, undefined]) {
-      assert.throws(() => run(only({ map: () => [["a", 1], pair], combine }), "x"), /expected yield \[key, value\]/);
+      assert.throws(
+        () => run(only({ map: () => [["a", 1], pair], combine }), "x"),
+        /expected yield \[key, value\]/,
+      );
     }
   }
   assert.throws(() => run(only({ reducer: listed })), /no setting "reducer"/);
@@ -116,7 +119,10 @@ test("counts are right when the combiner's table overflows", () => {
   for (const distinct of [50, 500, 3000]) {
     const lines = Array.from({ length: 3000 }, (_, index) => `é${(index * 7) % distinct}`);
     const { pairs } = run(only({ map: words, combine: add }), lines, { memory: 100_000 });
-    assert.deepEqual(pairs, [...new Set(lines)].sort().map((word) => [word, 3000 / distinct]));
+    assert.deepEqual(
+      pairs,
+      [...new Set(lines)].sort().map((word) => [word, 3000 / distinct]),
+    );
   }
 });
 

@@ -42,7 +42,7 @@ def main(project: Path, work: Path, output: Path) -> int:
     path = [f"--python-path={folder}" for folder in (project, here, here.parent, work / "packages")]
     tool: list[str | Path]
     tool = [Path(sys.executable).with_name("componentize-py"), "--quiet", "--wit-path", work / "wit"]
-    tool += [ "--world=job", "componentize", *path, "--output", output, "shufflebox_entry"]
+    tool += ["--world=job", "componentize", *path, "--output", output, "shufflebox_entry"]
     return subprocess.call(tool, env={**os.environ, "VIRTUAL_ENV": sys.prefix, "RUST_BACKTRACE": "0"})
 
 
