@@ -75,6 +75,10 @@ impl Client {
         Self { token, ..self.clone() }
     }
 
+    pub fn token(&self) -> &Secret {
+        &self.token
+    }
+
     pub fn url(&self) -> &Url {
         &self.url
     }

@@ -1,0 +1,187 @@
+//! Compiling, in a child process: a crafted file can take a compiler any time and memory.
+
+use std::hash::{Hash, Hasher};
+use std::io::Write;
+use std::os::unix::process::{ExitStatusExt, parent_id};
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustix::process::Signal;
+use rustix::time::ClockId;
+use serde::{Deserialize, Serialize};
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::ids::{Digest, TenantName};
+use shufflebox_protocol::spec::Limit;
+use shufflebox_protocol::units::{Size, Span};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use wasmtime::component::Component;
+use wasmtime::{Engine, Module, Precompiled};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::engine::ENGINE;
+use super::wrap::{ensure_wasm, into_component, not_runnable};
+use crate::cache::Cache;
+use crate::scratch::disk_failure;
+use crate::watch::{Watch, cpu_time};
+
+/// The first argument with which a worker starts its own program to compile.
+pub const COMPILE_ARGUMENT: &str = "--compile-for-worker";
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Role {
+    Job,
+    Command,
+}
+
+pub enum Compiled {
+    Component(Component),
+    /// A preview 1 command. Go's runtime does not survive being wrapped.
+    Module(Module),
+}
+
+pub struct Compiler {
+    pub cache: Cache,
+    pub cpu_time: Span,
+    pub memory: Size,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    /// It holds the WebAssembly, and then the native code.
+    file: PathBuf,
+    role: Role,
+    cpu_time: Span,
+    memory: Size,
+    parent: u32,
+}
+
+type Answer = (Fallible<()>, Duration);
+
+impl Compiler {
+    /// Calls `fetch` only if the code is not in the cache.
+    pub fn load(
+        &self,
+        tenant: &TenantName,
+        digest: Digest,
+        role: Role,
+        watch: &Watch,
+        fetch: impl FnOnce() -> Fallible<Bytes>,
+    ) -> Fallible<Compiled> {
+        let mut engine = Xxh3::new();
+        ENGINE.precompile_compatibility_hash().hash(&mut engine);
+        let key = Digest::of(format!("{digest} {role:?} {}", engine.finish()));
+        let cached = self.cache.get(tenant, key, watch, |file| {
+            let wasm = fetch()?;
+            if Digest::of(&wasm) != digest {
+                return Err(FailureKind::StoreUnavailable.because("the component arrived damaged"));
+            }
+            std::fs::write(file, wasm).map_err(disk_failure)?;
+            let Self { cpu_time, memory, .. } = *self;
+            let request = Request { file: file.into(), role, cpu_time, memory, parent: std::process::id() };
+            let (outcome, cpu) = watch.patiently(|| watch.wait_for(ask_child(&request)))?;
+            watch.charge_child(cpu);
+            outcome
+        })?;
+        deserialize(&cached.path).map_err(|error| {
+            let _ = std::fs::remove_file(&cached.path);
+            FailureKind::Disk.because(format_args!("cannot load compiled code from the cache: {error:#}"))
+        })
+    }
+}
+
+fn deserialize(path: &Path) -> wasmtime::Result<Compiled> {
+    let kind = Engine::detect_precompiled_file(path)?;
+    // SAFETY: the cache is private to this user. Only our own child writes to it, and never to a file that has its name.
+    unsafe {
+        match kind {
+            Some(Precompiled::Module) => Module::deserialize_file(&ENGINE, path).map(Compiled::Module),
+            _ => Component::deserialize_file(&ENGINE, path).map(Compiled::Component),
+        }
+    }
+}
+
+async fn ask_child(request: &Request) -> Fallible<Answer> {
+    let failed = |error: &dyn std::error::Error| {
+        FailureKind::Internal.because(format_args!("cannot start the compiler: {error}"))
+    };
+    // This name stays good when an upgrade replaces the program's file.
+    let program =
+        if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() };
+    let output = tokio::process::Command::new(program.map_err(|error| failed(&error))?)
+        .arg(COMPILE_ARGUMENT)
+        .arg(serde_json::to_string(request).map_err(|error| failed(&error))?)
+        .env_clear()
+        .stdin(Stdio::null())
+        .process_group(0)
+        .kill_on_drop(true)
+        .output()
+        .await
+        .map_err(|error| failed(&error))?;
+    serde_json::from_slice(&output.stdout).map_err(|_| {
+        match output.status.signal().and_then(Signal::from_named_raw) {
+            Some(Signal::KILL | Signal::TERM) => FailureKind::Internal.because("the compiler was killed"),
+            _ => not_runnable(format_args!(
+                "the compiler crashed: {}",
+                String::from_utf8_lossy(&output.stderr)
+            )),
+        }
+    })
+}
+
+/// The whole life of the child. Its second argument says what to do.
+pub fn compile_in_child() -> ExitCode {
+    let Some(request) = std::env::args().nth(2).and_then(|text| serde_json::from_str::<Request>(&text).ok())
+    else {
+        return ExitCode::from(2);
+    };
+    std::thread::scope(|threads| {
+        let compiling = std::thread::Builder::new().stack_size(super::THREAD_STACK_BYTES);
+        let compiling = compiling.spawn_scoped(threads, || {
+            // It uses every idle core, but yields to running tasks.
+            let _ = rustix::process::nice(5);
+            answer(compile(&request))
+        });
+        compiling.map_or(ExitCode::FAILURE, |compiling| watch_limits(&request, || compiling.is_finished()))
+    })
+}
+
+fn compile(request: &Request) -> Fallible<()> {
+    let wasm = std::fs::read(&request.file).map_err(disk_failure)?;
+    ensure_wasm(&wasm).map_err(not_runnable)?;
+    let code = match request.role {
+        Role::Command if wasmparser::Parser::is_core_wasm(&wasm) => ENGINE.precompile_module(&wasm),
+        _ => ENGINE.precompile_component(&into_component(&wasm).map_err(not_runnable)?),
+    };
+    let code = code.map_err(|error| not_runnable(error.context("the file is not valid WebAssembly")))?;
+    std::fs::write(&request.file, code).map_err(disk_failure)
+}
+
+/// Gives up if there is nobody left to answer, or the compiler panicked.
+fn watch_limits(request: &Request, panicked: impl Fn() -> bool) -> ! {
+    let Request { cpu_time: time, memory, .. } = *request;
+    let (mut system, me) = (System::new(), Pid::from_u32(std::process::id()));
+    while !panicked() && parent_id() == request.parent {
+        std::thread::sleep(Duration::from_millis(10));
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[me]), false, wanted);
+        if system.process(me).is_some_and(|process| process.memory() > memory.0) {
+            answer(Err(Limit::CompileMemory.exceeded(format_args!("compiling the job took over {memory}"))));
+        }
+        if cpu_time(ClockId::ProcessCPUTime) > time.0 {
+            answer(Err(
+                Limit::CompileTime.exceeded(format_args!("compiling the job took over {time} of CPU time"))
+            ));
+        }
+    }
+    std::process::exit(1)
+}
+
+/// The lock is held to the end, so only the first answer is given.
+fn answer(outcome: Fallible<()>) -> ! {
+    let answer: Answer = (outcome, cpu_time(ClockId::ProcessCPUTime));
+    let mut stdout = std::io::stdout().lock();
+    let sent = serde_json::to_writer(&mut stdout, &answer).is_ok() && stdout.flush().is_ok();
+    std::process::exit(i32::from(!sent))
+}

@@ -1,0 +1,82 @@
+//! Standard streams that call a function, and are always ready.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shufflebox_protocol::failure::Fallible;
+use tokio::io::{AsyncRead, AsyncWrite};
+use wasmtime_wasi::async_trait;
+use wasmtime_wasi::cli::{IsTerminal, StdinStream, StdoutStream};
+use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
+
+const WRITE_PERMIT_BYTES: usize = 64 << 10;
+
+/// The function gives at most the bytes asked for, and none only at the end.
+#[derive(Clone)]
+pub struct Stdin(pub Arc<dyn Fn(usize) -> Fallible<Bytes> + Send + Sync>);
+
+#[derive(Clone)]
+pub struct Stdout(pub Arc<Write>);
+
+type Write = dyn Fn(&[u8]) -> Fallible<()> + Send + Sync;
+
+impl InputStream for Stdin {
+    fn read(&mut self, size: usize) -> StreamResult<Bytes> {
+        match self.0(size) {
+            Ok(bytes) if bytes.is_empty() && size > 0 => Err(StreamError::Closed),
+            read => read.map_err(|failure| StreamError::Trap(failure.into())),
+        }
+    }
+}
+
+impl OutputStream for Stdout {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.0(&bytes).map_err(|failure| StreamError::Trap(failure.into()))
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(WRITE_PERMIT_BYTES)
+    }
+}
+
+// Only WASI 0.3, which is not linked, uses `async_stream`.
+impl StdinStream for Stdin {
+    fn p2_stream(&self) -> Box<dyn InputStream> {
+        Box::new(self.clone())
+    }
+
+    fn async_stream(&self) -> Box<dyn AsyncRead + Send + Sync> {
+        Box::new(tokio::io::empty())
+    }
+}
+
+impl StdoutStream for Stdout {
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        Box::new(tokio::io::sink())
+    }
+}
+
+macro_rules! plain_stream {
+    ($($stream:ty),*) => {$(
+        #[async_trait]
+        impl Pollable for $stream {
+            async fn ready(&mut self) {}
+        }
+
+        impl IsTerminal for $stream {
+            fn is_terminal(&self) -> bool {
+                false
+            }
+        }
+    )*};
+}
+
+plain_stream!(Stdin, Stdout);

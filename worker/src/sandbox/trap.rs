@@ -1,0 +1,46 @@
+//! From wasmtime's errors to failures that a job's author can act on.
+
+use shufflebox_protocol::failure::{Failure, FailureKind};
+use wasmtime::{Error, FrameInfo, Trap, WasmBacktrace};
+use wasmtime_wasi::I32Exit;
+
+const MAX_FRAMES: usize = 30;
+const MAX_NAME_CHARS: usize = 200;
+
+/// Whether the guest went down without saying why.
+pub fn is_trap(error: &Error) -> bool {
+    !error.is::<Box<Failure>>()
+}
+
+pub fn explain(error: &Error) -> Box<Failure> {
+    let mut failure = error.downcast_ref::<Box<Failure>>().cloned().unwrap_or_else(|| {
+        FailureKind::Guest.because(match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(Trap::StackOverflow), _) => "the job overflowed its stack".into(),
+            (_, Some(I32Exit(status))) => format!("the job exited with status {status}"),
+            _ => format!("the job trapped: {}", error.root_cause()).replace("wasm trap: ", ""),
+        })
+    });
+    let is_the_guests_doing = matches!(failure.kind, FailureKind::Guest | FailureKind::Limit { .. });
+    if is_the_guests_doing && failure.stack.is_none() {
+        failure.stack = error.downcast_ref().map(stack).filter(|stack| !stack.is_empty());
+    }
+    failure
+}
+
+fn stack(backtrace: &WasmBacktrace) -> String {
+    let frames = backtrace.frames().iter().take(MAX_FRAMES).enumerate();
+    frames
+        .map(|(depth, frame)| format!("{depth:>2}: {}", function_name(frame)))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+pub fn function_name(frame: &FrameInfo) -> String {
+    let Some(name) = frame.func_name() else {
+        return format!("<function {}>", frame.func_index());
+    };
+    let name = format!("{:#}", rustc_demangle::demangle(name));
+    // A linker that demangles leaves Rust's hash on.
+    let bare = name.rsplit_once("::h").filter(|(_, hash)| hash.len() == 16).map_or(&*name, |(bare, _)| bare);
+    bare.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARS).collect()
+}

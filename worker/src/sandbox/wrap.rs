@@ -1,0 +1,68 @@
+//! What an upload must be, and how a core module becomes a component.
+
+use anyhow::{Context, bail, ensure};
+use shufflebox_protocol::failure::{Failure, FailureKind};
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+};
+use wasmparser::{Parser, Payload};
+use wit_component::ComponentEncoder;
+
+const WASI_PACKAGES: [&str; 6] = ["cli", "clocks", "filesystem", "io", "random", "sockets"];
+
+pub fn not_runnable(cause: impl std::fmt::Display) -> Box<Failure> {
+    let cause: String = format!("{cause:#}").chars().take(2000).collect();
+    FailureKind::Component.because(cause)
+}
+
+pub fn ensure_wasm(bytes: &[u8]) -> anyhow::Result<()> {
+    ensure!(
+        Parser::is_component(bytes) || Parser::is_core_wasm(bytes),
+        "the file is not WebAssembly: it does not start as a component or a module does"
+    );
+    Ok(())
+}
+
+/// Wraps a core module that carries the job world's types. A component is returned as it is.
+pub fn into_component(wasm: &[u8]) -> anyhow::Result<Vec<u8>> {
+    ensure_wasm(wasm)?;
+    if Parser::is_component(wasm) {
+        return Ok(wasm.into());
+    }
+    let (mut has_world, mut imports) = (false, Vec::new());
+    for payload in Parser::new(0).parse_all(wasm) {
+        match payload.context("the file is not valid WebAssembly")? {
+            Payload::CustomSection(section) => has_world |= section.name().starts_with("component-type"),
+            Payload::ImportSection(section) => imports = section.into_imports().collect::<Result<_, _>>()?,
+            _ => {}
+        }
+    }
+    ensure!(
+        has_world,
+        "the module is not a Shufflebox job: build it with an SDK, or if it is a WASI command, run it with --mapper"
+    );
+    check_imports(imports.iter().map(|import| format!("{}.{}", import.module, import.name)))?;
+    ComponentEncoder::default()
+        .module(wasm)?
+        .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?
+        .validate(true)
+        .encode()
+        .context("the module is not a Shufflebox job")
+}
+
+/// A linker would name only the first that is missing.
+pub fn check_imports(names: impl Iterator<Item = String>) -> anyhow::Result<()> {
+    let is_given = |name: &String| {
+        let package = name.strip_prefix("wasi:").and_then(|rest| Some(rest.split_once('/')?.0));
+        name.starts_with("shufflebox:job/host@1.")
+            || name.starts_with(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME)
+            || package.is_some_and(|package| WASI_PACKAGES.contains(&package) && name.contains("@0.2."))
+    };
+    // The world's own types count as imports.
+    let missing: Vec<_> =
+        names.filter(|name| !is_given(name) && !["column", "groups"].contains(&&**name)).collect();
+    if !missing.is_empty() {
+        bail!("the file imports what Shufflebox does not give a job: {}", missing.join(", "));
+    }
+    Ok(())
+}

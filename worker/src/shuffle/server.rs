@@ -1,0 +1,70 @@
+//! Serves map output to other workers.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::get;
+use futures::{StreamExt, stream};
+use shufflebox_protocol::ids::{JobId, StageId};
+use tokio::task::{JoinError, spawn_blocking};
+
+use super::Outputs;
+use crate::server::bearer_token;
+use crate::sort::Run;
+use crate::sort::block::Header;
+
+const CHUNK_BYTES: usize = 512 << 10;
+
+pub fn routes(outputs: Arc<Outputs>) -> Router {
+    Router::new().route("/v1/shuffle/{job}/{stage}/{partition}", get(partition)).with_state(outputs)
+}
+
+async fn partition(
+    State(outputs): State<Arc<Outputs>>,
+    Path((job, stage, partition)): Path<(JobId, u32, u32)>,
+    headers: HeaderMap,
+) -> Result<Body, StatusCode> {
+    let token = bearer_token(&headers).ok_or(StatusCode::UNAUTHORIZED)?;
+    let (offers, runs): (Vec<_>, VecDeque<_>) =
+        outputs.offers(StageId { job, stage }, partition, &token).into_iter().unzip();
+    if offers.is_empty() {
+        return Err(StatusCode::NOT_FOUND);
+    }
+    let list = rmp_serde::to_vec(&offers).expect("offers are plain data");
+    let list = [&Header::of(&list, list.len()).to_bytes()[..], &list].concat();
+    let chunks = stream::try_unfold(Unsent { runs, sent_of_first: 0 }, |mut unsent| {
+        spawn_blocking(move || unsent.next_chunk().map(|chunk| (chunk, unsent)))
+    });
+    Ok(Body::from_stream(stream::iter([Ok::<_, JoinError>(list)]).chain(chunks)))
+}
+
+struct Unsent {
+    runs: VecDeque<Run>,
+    sent_of_first: u64,
+}
+
+impl Unsent {
+    /// Small runs share a chunk.
+    fn next_chunk(&mut self) -> Option<Vec<u8>> {
+        let mut chunk = Vec::new();
+        while let Some(run) = self.runs.front().filter(|_| chunk.len() < CHUNK_BYTES) {
+            let start = chunk.len();
+            let length = (run.bytes() - self.sent_of_first).min((CHUNK_BYTES - start) as u64);
+            chunk.resize(start + length as usize, 0);
+            // Zeros fail their checksum, which tells the reducer exactly which map must run again.
+            if length > 0 && run.read_at(self.sent_of_first, &mut chunk[start..]).is_err() {
+                chunk[start..].fill(0);
+            }
+            self.sent_of_first += length;
+            if self.sent_of_first == run.bytes() {
+                self.runs.pop_front();
+                self.sent_of_first = 0;
+            }
+        }
+        Some(chunk).filter(|chunk| !chunk.is_empty())
+    }
+}

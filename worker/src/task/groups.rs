@@ -1,0 +1,127 @@
+//! Cutting sorted pairs into batches of groups, for a reducer or a combiner.
+
+use std::ops::Range;
+
+use shufflebox_protocol::failure::{Failure, Fallible, Place};
+use shufflebox_storage::batch::Column;
+use shufflebox_storage::encoding::{excerpt, show_key};
+
+use super::wire;
+use crate::sort::{Cursor, Merge, Pair};
+
+/// Small enough to stay in the cache on its way through the guest.
+const BATCH_BYTES: usize = 128 << 10;
+
+#[derive(Default)]
+pub struct Groups {
+    pub keys: Column,
+    /// Where each key's values end.
+    pub ends: Vec<u32>,
+    pub orders: Column,
+    pub values: Column,
+    pub unfinished: bool,
+}
+
+impl Groups {
+    #[inline]
+    pub fn start_key(&mut self, key: &[u8]) {
+        self.keys.push(key);
+        self.ends.push(self.values.len() as u32);
+    }
+
+    #[inline]
+    pub fn push_value(&mut self, value: &[u8]) {
+        self.values.push(value);
+        if let Some(end) = self.ends.last_mut() {
+            *end += 1;
+        }
+    }
+
+    pub fn clear(&mut self) {
+        [&mut self.keys, &mut self.orders, &mut self.values].into_iter().for_each(Column::clear);
+        self.ends.clear();
+    }
+
+    /// Adds at least one pair, if there is one.
+    pub fn fill(&mut self, pairs: &mut impl Cursor, with_orders: bool, max_keys: usize) -> Fallible<()> {
+        let (mut bytes, mut last_key) = (0, self.keys.data.len()..self.keys.data.len());
+        last_key.start -= self.keys.iter().last().map_or(0, <[u8]>::len);
+        self.unfinished = false;
+        while let Some(Pair { key, order, value }) = pairs.current() {
+            let same_key = !self.keys.is_empty() && self.keys.data[last_key.clone()] == *key;
+            if bytes >= BATCH_BYTES || (!same_key && self.keys.len() == max_keys) {
+                self.unfinished = same_key;
+                break;
+            }
+            if !same_key {
+                last_key = last_key.end..last_key.end + key.len();
+                self.start_key(key);
+                bytes += key.len();
+            }
+            if with_orders {
+                self.orders.push(order);
+            }
+            self.push_value(value);
+            bytes += order.len() + value.len() + 8;
+            pairs.advance()?;
+        }
+        Ok(())
+    }
+
+    /// Each key, and the indexes of its values.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Range<usize>)> {
+        let starts = [0].iter().chain(&self.ends);
+        self.keys.iter().zip(starts.zip(&self.ends).map(|(&start, &end)| start as usize..end as usize))
+    }
+
+    pub fn to_wire(&self) -> wire::Groups {
+        let whole = |column: &Column| wire::Column::copy_of(column, 0..column.len());
+        let Self { keys, ends, orders, values, unfinished } = self;
+        wire::Groups {
+            keys: whole(keys),
+            ends: ends.clone(),
+            orders: whole(orders),
+            values: whole(values),
+            unfinished: *unfinished,
+        }
+    }
+
+    /// Says in `failure` which key it is about: the one named, or the only one.
+    pub fn blame(&self, item: Option<u32>, failure: &mut Failure) {
+        let key =
+            item.or((self.keys.len() == 1).then_some(0)).and_then(|item| self.keys.iter().nth(item as usize));
+        failure.place = key.map(|key| Place::Key { key: excerpt(show_key(key).as_bytes(), 1000) });
+    }
+}
+
+pub struct GroupFeed {
+    pub pairs: Merge,
+    /// What the guest has in hand.
+    pub batch: Groups,
+    with_orders: bool,
+    /// The numbers of the values whose keys are fed one at a time.
+    singly: Range<u64>,
+    values_given: u64,
+    pub keys_given: u64,
+}
+
+impl GroupFeed {
+    pub fn new(pairs: Merge, with_orders: bool, singly: Range<u64>) -> Self {
+        Self { pairs, batch: Groups::default(), with_orders, singly, values_given: 0, keys_given: 0 }
+    }
+
+    pub fn next(&mut self) -> Fallible<Option<wire::Groups>> {
+        let max_keys = if self.singly.contains(&self.values_given) { 1 } else { usize::MAX };
+        let continued = self.batch.unfinished;
+        self.batch.clear();
+        self.batch.fill(&mut self.pairs, self.with_orders, max_keys)?;
+        self.values_given += self.batch.values.len() as u64;
+        self.keys_given += self.batch.keys.len() as u64 - u64::from(continued);
+        Ok((!self.batch.keys.is_empty()).then(|| self.batch.to_wire()))
+    }
+
+    /// The numbers of the values that the guest has in hand.
+    pub fn in_hand(&self) -> Range<u64> {
+        self.values_given - self.batch.values.len() as u64..self.values_given
+    }
+}

@@ -1,0 +1,91 @@
+//! A task's side files, which are in the worker's cache before it starts.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use shufflebox_protocol::description::InputDescription;
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::plan::{InputPlan, Piece, Split};
+use shufflebox_protocol::store::InputFile;
+use shufflebox_storage::encoding::excerpt;
+use shufflebox_storage::input::local_file;
+
+use super::Task;
+use super::describe::decode_map;
+use super::records::{Next, RecordFeed, Rerun, SplitSource};
+use super::wire::{self, broken_contract};
+use crate::cache::Pinned;
+use crate::scratch::disk_failure;
+
+const MAX_READ_BYTES: u32 = 16 << 20;
+const MAX_READERS: usize = 8;
+
+pub struct SideFiles {
+    task: Arc<Task>,
+    readers: BTreeMap<u32, RecordFeed>,
+    opened: u32,
+}
+
+impl SideFiles {
+    pub fn new(task: Arc<Task>) -> Self {
+        Self { task, readers: BTreeMap::new(), opened: 0 }
+    }
+
+    pub fn size(&self, name: &str) -> Option<u64> {
+        self.task.plan.side_files.get(name).map(|file| file.size)
+    }
+
+    fn find(&self, name: &str) -> Fallible<(&InputFile, &Pinned)> {
+        self.task.plan.side_files.get(name).zip(self.task.side_files.get(name)).ok_or_else(|| {
+            let name = excerpt(name.as_bytes(), 100);
+            FailureKind::Spec
+                .because(format_args!("the job reads the side file {name}: give it with --file {name}=PATH"))
+        })
+    }
+
+    pub fn read(&self, name: &str, offset: u64, length: u32) -> Fallible<Vec<u8>> {
+        if length > MAX_READ_BYTES {
+            return Err(broken_contract("a side file is read at most 16 MiB at a time"));
+        }
+        let (file, cached) = self.find(name)?;
+        let mut bytes = vec![0; file.size.saturating_sub(offset).min(length.into()) as usize];
+        cached.file.read_exact_at(&mut bytes, offset).map_err(disk_failure)?;
+        Ok(bytes)
+    }
+
+    pub fn open(&mut self, name: &str, input: &[u8]) -> Fallible<u32> {
+        let InputDescription { format, columns } = decode_map(input, "a side file's format")?;
+        let (original, cached) = self.find(name)?;
+        let (stores, file) = local_file(&cached.path, &original.name)?;
+        let file = InputFile { shown: original.shown.clone(), ..file };
+        let piece = Piece { input: name.into(), start: 0, end: file.size, file, keep_one_in: 1 };
+        let inputs =
+            [(name.into(), InputPlan { format: format.unwrap_or_default(), encoding: None, columns })].into();
+        let source =
+            SplitSource::new(stores, &inputs, Arc::new(Split { pieces: vec![piece] }), &self.task.plan.spec);
+        // A guest cannot close a reader that it stops reading, so the oldest makes way.
+        if self.readers.len() == MAX_READERS {
+            self.readers.pop_first();
+        }
+        self.opened = self.opened.wrapping_add(1);
+        self.readers.insert(self.opened, RecordFeed::new(Box::new(source), Rerun::default()));
+        Ok(self.opened)
+    }
+
+    pub fn next(&mut self, reader: u32) -> Fallible<Option<wire::Records>> {
+        let closed = || {
+            broken_contract(format_args!(
+                "a side file's reader is closed: the newest {MAX_READERS} stay open"
+            ))
+        };
+        match self.readers.get_mut(&reader).ok_or_else(closed)?.next()? {
+            Next::Batch(records) => self.task.scratch.watch.advance().map(|()| Some(records)),
+            Next::Bad(failure) => Err(failure),
+            Next::End => {
+                self.readers.remove(&reader);
+                Ok(None)
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Where the pairs that a task emits go.
+
+use serde_bytes::ByteBuf;
+use shufflebox_protocol::description::Partitioner;
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::spec::Limit;
+use shufflebox_protocol::units::Size;
+use shufflebox_protocol::work::Sample;
+use shufflebox_storage::batch::ColumnRef;
+use shufflebox_storage::encoding::partition_hash;
+
+use super::wire::broken_contract;
+use super::{Task, largest_pair, sort_budget};
+use crate::sort::{Collector, Pair};
+
+pub enum Sink {
+    Shuffle(Box<Partitioned>),
+    Sample(Reservoir),
+    /// The job's main output, or the next stage.
+    Output,
+    /// For a run that only looks for a trap.
+    Discard,
+    /// Once `map` has returned.
+    Closed,
+}
+
+impl Sink {
+    /// Notes pairs for a named output that this run does not write.
+    pub fn pass_over(&mut self, count: u64) -> Fallible<()> {
+        if let Self::Sample(reservoir) = self { reservoir.note(count) } else { Ok(()) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Emitted<'a> {
+    pub keys: ColumnRef<'a>,
+    pub orders: ColumnRef<'a>,
+    pub values: ColumnRef<'a>,
+    pub partitions: &'a [u32],
+}
+
+pub fn check_pair_size(size: usize, largest: usize) -> Fallible<()> {
+    if size <= largest {
+        return Ok(());
+    }
+    let (size, largest) = (Size(size as u64), Size(largest as u64));
+    Err(Limit::RecordBytes
+        .exceeded(format_args!("the job emitted a pair of {size}, and the most is {largest}")))
+}
+
+pub struct Partitioned {
+    pub collector: Collector,
+    partitions: u32,
+}
+
+impl Partitioned {
+    pub fn sink(task: &Task, partitions: u32) -> Fallible<Sink> {
+        let (spec, has_order_keys) = (&task.plan.spec, task.stage().secondary_sort);
+        let collector = Collector::new(
+            task.scratch.clone(),
+            sort_budget(spec),
+            largest_pair(spec),
+            partitions,
+            has_order_keys,
+        )?;
+        Ok(Sink::Shuffle(Box::new(Self { collector, partitions })))
+    }
+
+    pub fn push(&mut self, task: &Task, batch: Emitted) -> Fallible<()> {
+        let (stage, count, largest) = (task.stage(), batch.keys.len(), largest_pair(&task.plan.spec));
+        let expected = |declared: bool| if declared { count } else { 0 };
+        if batch.orders.len() != expected(stage.secondary_sort) {
+            return Err(broken_contract(
+                "a malformed batch's order keys do not fit the stage's `secondary_sort`",
+            ));
+        }
+        if batch.partitions.len() != expected(stage.partitioner == Partitioner::Own) {
+            return Err(broken_contract(
+                "a malformed batch's partitions do not fit the stage's `partitioner`",
+            ));
+        }
+        let mut orders = batch.orders.iter();
+        for (index, (key, value)) in batch.keys.iter().zip(batch.values.iter()).enumerate() {
+            let pair = Pair { key, order: orders.next().unwrap_or_default(), value };
+            check_pair_size(pair.size(), largest)?;
+            let partition = match stage.partitioner {
+                Partitioner::Own => batch.partitions[index],
+                _ if self.partitions == 1 => 0,
+                Partitioner::Hash => {
+                    ((u128::from(partition_hash(key)) * u128::from(self.partitions)) >> 64) as u32
+                }
+                Partitioner::Range => {
+                    task.boundaries.0.partition_point(|start| start.as_slice() <= key) as u32
+                }
+            };
+            if partition >= self.partitions {
+                let last = self.partitions - 1;
+                return Err(FailureKind::Guest.because(format_args!(
+                    "the partitioner chose partition {partition}, but the stage's reducers are 0 to {last}"
+                )));
+            }
+            self.collector.push(partition, pair)?;
+        }
+        Ok(())
+    }
+}
+
+/// Keeps an even sample of keys.
+pub struct Reservoir {
+    pub sample: Sample,
+    capacity: usize,
+    pairs_seen: u64,
+    random: fastrand::Rng,
+}
+
+impl Reservoir {
+    /// Keys are cut to fit. The start of a key divides the others as well as the whole does.
+    const MAX_BYTES: usize = 4 << 20;
+    /// A sample task keeps nothing on disk, so no other limit would end one that emits for ever.
+    const ENOUGH_PAIRS: u64 = 1 << 24;
+
+    pub fn new(reducers: u32, seed: u64) -> Self {
+        let capacity = (50 * reducers as usize).clamp(1000, 20_000);
+        Self { sample: Sample::default(), capacity, pairs_seen: 0, random: fastrand::Rng::with_seed(seed) }
+    }
+
+    pub fn push(&mut self, keys: ColumnRef) -> Fallible<()> {
+        let Sample { keys: kept, emitted } = &mut self.sample;
+        for key in keys.iter() {
+            let start = || ByteBuf::from(&key[..key.len().min(Self::MAX_BYTES / self.capacity)]);
+            *emitted += 1;
+            if kept.len() < self.capacity {
+                kept.push(start());
+            } else if let Some(slot) = kept.get_mut(self.random.u64(..*emitted) as usize) {
+                *slot = start();
+            }
+        }
+        self.note(keys.len() as u64)
+    }
+
+    fn note(&mut self, pairs: u64) -> Fallible<()> {
+        self.pairs_seen += pairs;
+        if self.pairs_seen > Self::ENOUGH_PAIRS {
+            Err(FailureKind::Guest.because("the sample is complete"))
+        } else {
+            Ok(())
+        }
+    }
+}

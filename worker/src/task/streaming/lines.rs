@@ -1,0 +1,106 @@
+//! Between lines of `KEY TAB VALUE` and pairs in the contract's encodings.
+
+use shufflebox_protocol::failure::Fallible;
+use shufflebox_storage::batch::Column;
+
+use crate::task::sink::check_pair_size;
+
+const BYTES_CODE: u8 = 0x01;
+const TEXT_CODE: u8 = 0x02;
+
+/// Cuts a stream into lines, however it is written.
+#[derive(Default)]
+pub struct LineCutter {
+    unfinished: Vec<u8>,
+}
+
+impl LineCutter {
+    pub fn feed(
+        &mut self,
+        bytes: &[u8],
+        longest: usize,
+        mut each: impl FnMut(&[u8]) -> Fallible<()>,
+    ) -> Fallible<()> {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', bytes) {
+            let mut line = &bytes[start..end];
+            if !self.unfinished.is_empty() {
+                self.unfinished.extend(line);
+                line = &self.unfinished;
+            }
+            each(line.strip_suffix(b"\r").unwrap_or(line))?;
+            self.unfinished.clear();
+            start = end + 1;
+        }
+        self.unfinished.extend(&bytes[start..]);
+        check_pair_size(self.unfinished.len(), longest)
+    }
+
+    /// The bytes after the last line end.
+    pub fn take_unfinished(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.unfinished)
+    }
+
+    pub fn unfinished_bytes(&self) -> usize {
+        self.unfinished.len()
+    }
+}
+
+/// A line with no tab has the unit value, so it is written out as it came. Sorted keys must all be
+/// of one type, so only output, where tables want it, is `as_text`.
+pub fn encode(line: &[u8], as_text: bool, keys: &mut Column, values: &mut Column) {
+    let (key, value) =
+        memchr::memchr(b'\t', line).map_or((line, None), |tab| (&line[..tab], Some(&line[tab + 1..])));
+    let as_text = as_text && str::from_utf8(line).is_ok();
+    keys.data.push(if as_text { TEXT_CODE } else { BYTES_CODE });
+    for part in key.split_inclusive(|&byte| byte == 0) {
+        keys.data.extend(part);
+        keys.data.extend(part.ends_with(&[0]).then_some(0xff));
+    }
+    keys.data.push(0);
+    keys.ends.push(keys.data.len() as u32);
+
+    let written = match value {
+        None => rmp::encode::write_nil(&mut values.data).is_ok(),
+        Some(value) if as_text => rmp::encode::write_str_len(&mut values.data, value.len() as u32).is_ok(),
+        Some(value) => rmp::encode::write_bin_len(&mut values.data, value.len() as u32).is_ok(),
+    };
+    debug_assert!(written, "a vector takes every write");
+    values.data.extend(value.unwrap_or_default());
+    values.ends.push(values.data.len() as u32);
+}
+
+/// Undoes `encode`. As in Hadoop, a reducer finds a tab after every key: that is `always_tab`.
+pub fn decode(key: &[u8], mut value: &[u8], always_tab: bool, line: &mut Vec<u8>) {
+    let mut parts = key[1..key.len() - 1].split_inclusive(|&byte| byte == 0);
+    line.extend(parts.next().unwrap_or_default());
+    parts.for_each(|after_zero| line.extend(&after_zero[1..]));
+    let has_value = rmp::decode::read_bin_len(&mut value).is_ok();
+    line.extend((has_value || always_tab).then_some(b'\t'));
+    line.extend(value);
+    line.push(b'\n');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_survive_any_cut_and_the_encoding() {
+        let text = b"plain\n\nkey\t\n\0a\0\0\xff\t\0b\tc\n\tno key\n\0\n";
+        for step in 1..text.len() {
+            let (mut cutter, mut keys, mut values) =
+                (LineCutter::default(), Column::default(), Column::default());
+            for bytes in text.chunks(step) {
+                let push = |line: &[u8]| {
+                    encode(line, false, &mut keys, &mut values);
+                    Ok(())
+                };
+                cutter.feed(bytes, 100, push).unwrap();
+            }
+            let mut decoded = Vec::new();
+            keys.iter().zip(values.iter()).for_each(|(key, value)| decode(key, value, false, &mut decoded));
+            assert_eq!(decoded, text);
+        }
+    }
+}
