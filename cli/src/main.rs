@@ -16,7 +16,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    author, cluster, component, coordinator, fs, jobs, run, store, submit, tenant, worker,
+    author, cluster, component, coordinator, fs, jobs, replay, run, store, submit, tenant, worker,
 };
 use crate::connection::Remote;
 
@@ -57,6 +57,8 @@ enum Command {
     Logs(Remote<jobs::Logs>),
     /// Cancel a job
     Cancel(Remote<jobs::Cancel>),
+    /// Run one task of a cluster's job again, on this machine
+    Replay(Remote<replay::Args>),
     /// Copy, list and remove files on a cluster
     Fs(Remote<fs::Args>),
     /// Keep components on a cluster
@@ -107,6 +109,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<ExitCode> {
         Command::Run(args) => return args.run(out).await,
         Command::Submit(remote) => return remote.args.run(&remote.connection.client()?, out).await,
         Command::Wait(Remote { args, connection }) => return args.run(&connection.client()?, out).await,
+        Command::Replay(Remote { args, connection }) => return args.run(&connection.client()?, out).await,
         Command::Doctor(args) => return args.run(out),
         Command::New(args) => args.run(out),
         Command::Build(args) => args.run(out),

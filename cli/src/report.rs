@@ -110,8 +110,11 @@ fn summary(status: &JobStatus) -> String {
 
 fn failure(failure: &Failure, status: &JobStatus) -> String {
     let stage = failure.task.and_then(|task| status.stages.get(task.stage as usize)?.name.as_ref());
-    let mut text = stage.map(|name| format!("stage {}, ", one_line(name))).unwrap_or_default();
-    text += failure.to_string().trim_end();
+    stage.map(|name| format!("stage {}, ", one_line(name))).unwrap_or_default() + &failure_in_full(failure)
+}
+
+pub fn failure_in_full(failure: &Failure) -> String {
+    let mut text = failure.to_string().trim_end().to_owned();
     if let Some(record) = &failure.record {
         text += &format!("\nrecord: {}", record.replace('\n', "\\n"));
     }

@@ -180,7 +180,7 @@ async fn get(client: &Client, remote: &str, local: &Path) -> Result<()> {
 }
 
 /// The file appears whole, or not at all.
-async fn download(client: &Client, remote: &str, local: &Path) -> Result<()> {
+pub async fn download(client: &Client, remote: &str, local: &Path) -> Result<()> {
     let local = std::path::absolute(local)?;
     let replaceable = std::fs::metadata(&local).map_or(true, |there| there.is_file());
     ensure!(replaceable, "something other than a file is there");

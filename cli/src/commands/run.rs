@@ -1,6 +1,6 @@
 //! `run`: a coordinator and its workers inside this process, for one job.
 
-mod scratch;
+pub mod scratch;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -23,7 +23,6 @@ use super::worker::CompilingArgs;
 use crate::follow::Follower;
 use crate::job_args::{JobArgs, conclude};
 use crate::process::{self, LogFormat, Signals, socket_address};
-use crate::project::tools::cache_dir;
 use crate::terminal::{Out, say};
 
 #[derive(clap::Args)]
@@ -111,9 +110,7 @@ impl LocalCluster {
         let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen).await?;
         let client = Client::new(coordinator.url().clone(), coordinator.admin_token().clone(), None)?;
         let profile = machine.profile.is_some().then(Profile::default);
-        // Without a cache that lasts, a job still runs: it is compiled each time.
-        let lasting = cache_dir().ok().filter(|folder| std::fs::create_dir_all(folder).is_ok());
-        let cache = lasting.unwrap_or_else(|| scratch.into()).join("worker");
+        let cache = machine.compiling.user_cache(scratch);
         let workers = (0..machine.workers).map(|index| {
             let coordinator = client.with_token(coordinator.join_token().clone());
             let (data_dir, capacity) =

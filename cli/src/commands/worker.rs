@@ -14,6 +14,7 @@ use shufflebox_worker::{
 };
 use url::Url;
 
+use crate::project::tools::cache_dir;
 use crate::connection::{Credentials, http_url};
 use crate::job_args::set;
 use crate::process::{self, SERVER_LOG, ServerArgs, Signals, Stop, socket_address};
@@ -52,10 +53,10 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct CompilingArgs {
-    /// Keeps compiled jobs and side files. Nobody else may be able to write to it
+    /// Keeps compiled jobs. Nobody else may be able to write to it
     #[arg(long, value_name = "DIR", env = "SHUFFLEBOX_WORKER_CACHE")]
     cache_dir: Option<PathBuf>,
-    /// How large that cache may grow
+    /// How large that cache may grow, and the cache of side files too
     #[arg(long, value_name = "SIZE", default_value_t = DEFAULT_CACHE_BYTES)]
     cache_size: Size,
     /// How long compiling one component may take
@@ -67,6 +68,14 @@ pub struct CompilingArgs {
 }
 
 impl CompilingArgs {
+    /// For `run` and `replay`. Without a cache that lasts, a job still runs: it is compiled each time.
+    pub fn user_cache(&self, scratch: &Path) -> PathBuf {
+        self.cache_dir.clone().unwrap_or_else(|| {
+            let lasting = cache_dir().ok().filter(|folder| std::fs::create_dir_all(folder).is_ok());
+            lasting.unwrap_or_else(|| scratch.into()).join("worker")
+        })
+    }
+
     /// For a worker on loopback.
     pub fn settings(
         &self,

@@ -1,0 +1,68 @@
+//! `replay`: one task of a cluster's job, again, on this machine.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use shufflebox_protocol::client::Client;
+use shufflebox_protocol::ids::{JobId, TaskId};
+use shufflebox_worker::{Profile, Replayed};
+
+use super::fs::download;
+use super::run::scratch::Scratch;
+use super::worker::CompilingArgs;
+use crate::process::Signals;
+use crate::report;
+use crate::terminal::{self, Out, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    id: JobId,
+    /// As a failure names it, such as s0-map-12
+    task: TaskId,
+    /// Write a profile of the job's own functions, as folded stacks
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// Where the task's input and output go for the while [default: the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    scratch_dir: Option<PathBuf>,
+    #[command(flatten)]
+    compiling: CompilingArgs,
+}
+
+impl Args {
+    pub async fn run(self, client: &Client, out: Out) -> Result<ExitCode> {
+        let scratch = Scratch::new(&self.scratch_dir.clone().unwrap_or_else(std::env::temp_dir))?;
+        let profile = self.profile.is_some().then(Profile::default);
+        let replaying = self.replay(client, scratch.path(), profile.clone());
+        let Replayed { outcome, log } =
+            Signals::catch()?.unless_stopped(replaying).await.context("interrupted")??;
+        if let Some((profile, path)) = profile.zip(self.profile) {
+            profile.save(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        if !log.is_empty() {
+            say(log.trim_end());
+        }
+        match &outcome {
+            Ok(_) => say(format_args!("Task {} succeeded.", self.task)),
+            Err(failure) => terminal::error(report::failure_in_full(failure)),
+        }
+        out.show_json(
+            &json!({ "counters": outcome.as_ref().ok(), "failure": outcome.as_ref().err(), "log": log }),
+        )?;
+        Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    async fn replay(&self, client: &Client, scratch: &Path, profile: Option<Profile>) -> Result<Replayed> {
+        say(format_args!("A worker is packing task {}.", self.task));
+        let (remote, pack) = (client.pack(self.id, self.task).await?, scratch.join("pack"));
+        let fetched = download(client, &remote, &pack).await;
+        let removed = client.remove_file(&remote, false).await;
+        fetched.with_context(|| format!("cannot get {remote}"))?;
+        if let Err(error) = removed {
+            say(format_args!("warning: cannot remove {remote} from the cluster: {error}"));
+        }
+        shufflebox_worker::replay(&pack, scratch, self.compiling.user_cache(scratch), profile).await
+    }
+}
