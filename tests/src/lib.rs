@@ -3,6 +3,7 @@
 mod case;
 mod cluster;
 mod command;
+pub mod handmade;
 mod output;
 mod server;
 
