@@ -58,7 +58,7 @@ pub struct NamedOutputPlan {
     pub columns: Vec<Column>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StagePlan {
     pub name: Option<String>,
     /// What it reads besides the stage before it.

@@ -6,6 +6,7 @@
 //! heartbeat is due. A worker with news polls again at once, and then ignores the answer to its
 //! earlier poll, which the coordinator sends empty.
 
+use std::ops::{Add, Sub};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,31 @@ pub const VERSION_HEADER: &str = "shufflebox-worker-protocol";
 pub struct Resources {
     pub cores: u32,
     pub memory: Size,
+}
+
+impl Resources {
+    pub fn holds(self, other: Self) -> bool {
+        other.cores <= self.cores && other.memory <= self.memory
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let memory = Size(self.memory.0.saturating_add(other.memory.0));
+        Self { cores: self.cores.saturating_add(other.cores), memory }
+    }
+}
+
+/// Never goes below zero.
+impl Sub for Resources {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        let memory = Size(self.memory.0.saturating_sub(other.memory.0));
+        Self { cores: self.cores.saturating_sub(other.cores), memory }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

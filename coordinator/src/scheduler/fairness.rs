@@ -1,0 +1,72 @@
+//! Weighted dominant resource fairness: who gets the next container.
+
+use std::cmp::Reverse;
+
+use shufflebox_protocol::api::Policy;
+use shufflebox_protocol::ids::JobId;
+use shufflebox_protocol::work::Resources;
+
+use super::job::Job;
+use super::{Scheduler, Time};
+
+/// Shares are quotients, and three tenths must not come out above 0.3.
+const ROUNDING: f64 = 1e-9;
+
+#[derive(Default)]
+pub struct Tenant {
+    pub policy: Policy,
+    pub used: Resources,
+    /// The serial of its latest attempt.
+    pub last_served: u64,
+    /// Since when it has had tasks that found no room.
+    pub waiting_since: Option<Time>,
+}
+
+impl Tenant {
+    /// How well off it would be with `share`: the lowest is served first. Those below their
+    /// guarantees rank from -1 to 0, and the rest by their shares over their weights.
+    pub fn rank(&self, share: f64) -> f64 {
+        if share + ROUNDING < self.policy.guaranteed_share {
+            share / self.policy.guaranteed_share - 1.0
+        } else {
+            share / self.policy.weight
+        }
+    }
+
+    /// How weak its claim is to the last container of `share`. One that just fills a guarantee is within it.
+    pub fn rank_of_last_container(&self, share: f64) -> f64 {
+        self.rank(share - 2.0 * ROUNDING)
+    }
+}
+
+impl Scheduler {
+    /// The larger of its fractions of the cluster's cores and memory.
+    pub(super) fn share(&self, used: Resources) -> f64 {
+        let all = self.pool.capacity();
+        let cores = f64::from(used.cores) / f64::from(all.cores.max(1));
+        cores.max(used.memory.0 as f64 / all.memory.0.max(1) as f64)
+    }
+
+    /// Whether the job's tenant, which has `used`, may have one more of its containers.
+    pub(super) fn may_grow(&self, job: &Job, used: Resources) -> bool {
+        let max_share = self.tenants[job.tenant()].policy.max_share;
+        used.cores == 0 || self.share(used + job.container()) <= max_share + ROUNDING
+    }
+
+    /// The jobs that want a container and may have one, the most deserving first. Ties go to
+    /// whoever has waited longest, so that nobody waits for ever.
+    pub(super) fn claims(&self) -> Vec<JobId> {
+        let mut claims: Vec<_> = (self.jobs.values().filter(|job| job.pending_containers() > 0))
+            .map(|job| (job, &self.tenants[job.tenant()]))
+            .filter(|(job, tenant)| self.may_grow(job, tenant.used))
+            .map(|(job, tenant)| {
+                let between_tenants = (tenant.rank(self.share(tenant.used)), tenant.last_served);
+                let share = self.share(job.container()) * job.running.len() as f64;
+                let priority = Reverse(job.submission.spec.priority);
+                ((between_tenants, priority, share, job.last_served, job.submitted_at), job.id)
+            })
+            .collect();
+        claims.sort_by(|a, b| a.partial_cmp(b).expect("ranks are numbers"));
+        claims.into_iter().map(|(_, job)| job).collect()
+    }
+}
