@@ -1,6 +1,10 @@
 //! The end-to-end tests. They are one binary, so that they are linked once.
 
+mod api;
+mod browser;
 mod cases;
 mod replay;
 mod sandbox;
 mod streaming;
+mod tenants;
+mod tls;

@@ -1,9 +1,11 @@
 //! The harness of the end-to-end tests: the real `shufflebox` binary, in real processes on loopback.
 
+mod browser;
 mod case;
 mod cluster;
 mod command;
 pub mod handmade;
+mod http;
 mod output;
 mod server;
 
@@ -13,9 +15,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use case::Case;
 pub use cluster::{Cluster, ClusterBuilder};
 pub use command::{Cmd, Outcome, Running, run, shufflebox};
+pub use http::{Ask, Reply};
 pub use output::{Output, assert_counters_add_up, files_under};
 pub use rustix::process::Signal;
 pub use server::Server;

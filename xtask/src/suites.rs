@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::examples;
 use crate::lint::GUEST_WORKSPACES;
 use crate::shell::{Run, host_cargo};
-use crate::tools::guest_cargo;
+use crate::tools::{self, guest_cargo};
 
 /// Tests that need more than Rust.
 struct Suite {
@@ -21,6 +21,8 @@ const SUITES: &[Suite] = &[
     Suite { name: "Python jobs", filters: &["python"], install: || build_jobs(Some("python")) },
     Suite { name: "JavaScript jobs", filters: &["javascript"], install: || build_jobs(Some("js")) },
     Suite { name: "C jobs", filters: &["c_job"], install: || build_jobs(Some("c")) },
+    Suite { name: "The web interface", filters: &["browser::"], install: || tools::chromium().map(drop) },
+    Suite { name: "The API's schema", filters: &["api::schema"], install: || tools::schemathesis().map(drop) },
     Suite { name: "Go commands", filters: &["streaming::go_"], install: || build_jobs(Some("go")) },
 ];
 

@@ -112,6 +112,18 @@ pub fn debian(packages: &[&str]) -> Result<()> {
     apt().args(["install", "--yes", "--no-install-recommends"]).args(missing).run_aside()
 }
 
+pub fn schemathesis() -> Result<PathBuf> {
+    Ok(venv("schemathesis", "schemathesis==4.32.5")?.join("schemathesis"))
+}
+
+/// The browser. Its driver, `chromedriver`, is on `PATH` too.
+pub fn chromium() -> Result<PathBuf> {
+    if on_path("chromium").is_none() || on_path("chromedriver").is_none() {
+        debian(&["chromium", "chromium-driver"])?;
+    }
+    on_path("chromium").context("chromium is not on PATH")
+}
+
 /// The `bin` folder of conda-forge's Rust, which has rustfmt, clippy and the WebAssembly target.
 pub fn conda_rust() -> Result<PathBuf> {
     let packages = [format!("rust={CONDA_RUST}"), format!("rust-std-{WASM_TARGET}={CONDA_RUST}")];
