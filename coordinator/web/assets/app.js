@@ -22,7 +22,11 @@ function drawHeader(account, page) {
     return h("a", { href: `#/${target}`, ariaCurrent: String(target.startsWith(page)) }, title);
   });
   fill(nav, links);
-  fill(corner, h("span", "", account.admin ? "admin" : account.tenant.name), h("button", { onclick: signOut }, "Sign out"));
+  fill(
+    corner,
+    h("span", "", account.admin ? "admin" : account.tenant.name),
+    h("button", { onclick: signOut }, "Sign out"),
+  );
 }
 
 function signOut() {

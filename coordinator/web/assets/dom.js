@@ -37,7 +37,12 @@ export function sized(element, fractions) {
 
 /** @param {string} title @param {Child[]} children */
 export function card(title, ...children) {
-  return h("section", { className: "card stack", id: title.toLowerCase().replaceAll(" ", "-") }, h("h2", "", title), children);
+  return h(
+    "section",
+    { className: "card stack", id: title.toLowerCase().replaceAll(" ", "-") },
+    h("h2", "", title),
+    children,
+  );
 }
 
 /** @param {string} state */
@@ -47,7 +52,8 @@ export const badge = (state) => h("span", `badge ${state}`, state.replace("_", "
 export const meter = (tone, fraction) => h("div", `meter ${tone}`, sized(h("div", ""), { width: fraction || 0 }));
 
 /** @param {string} tone @param {string} lead @param {string} text */
-export const notice = (tone, lead, text) => h("p", { className: `notice ${tone}`, role: "status" }, h("b", "", lead), text);
+export const notice = (tone, lead, text) =>
+  h("p", { className: `notice ${tone}`, role: "status" }, h("b", "", lead), text);
 
 /** @param {unknown} error */
 export const problem = (error) => notice("failed", "Error", error instanceof Error ? error.message : String(error));
@@ -65,8 +71,18 @@ export function tiles(figures) {
 
 /** @template T @param {T[]} items @param {[title: string, classes: string, cell: (item: T) => Child][]} columns */
 export function table(items, columns) {
-  const head = h("tr", "", columns.map(([title, classes]) => h("th", classes, title)));
-  const rows = items.map((item) => h("tr", "", columns.map(([, classes, cell]) => h("td", classes, cell(item)))));
+  const head = h(
+    "tr",
+    "",
+    columns.map(([title, classes]) => h("th", classes, title)),
+  );
+  const rows = items.map((item) =>
+    h(
+      "tr",
+      "",
+      columns.map(([, classes, cell]) => h("td", classes, cell(item))),
+    ),
+  );
   return h("div", "scroll", h("table", "", h("thead", "", head), h("tbody", "", rows)));
 }
 

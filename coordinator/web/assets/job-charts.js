@@ -20,9 +20,24 @@ function bar(stretch, seconds) {
 export function timelineCard({ seconds, workers, workers_left_out: leftOut }) {
   const rows = workers.map(({ worker, lanes }) => [
     h("code", { className: "faint", title: worker }, worker.slice("worker-".length).slice(0, 6)),
-    h("div", "lanes", lanes.map((lane) => h("div", "lane", lane.map((stretch) => bar(stretch, seconds))))),
+    h(
+      "div",
+      "lanes",
+      lanes.map((lane) =>
+        h(
+          "div",
+          "lane",
+          lane.map((stretch) => bar(stretch, seconds)),
+        ),
+      ),
+    ),
   ]);
-  const axis = h("div", "axis", h("small", "", "0"), [0.5, 1].map((part) => h("small", "", duration(part * seconds))));
+  const axis = h(
+    "div",
+    "axis",
+    h("small", "", "0"),
+    [0.5, 1].map((part) => h("small", "", duration(part * seconds))),
+  );
   const tones = new Set(workers.flatMap(({ lanes }) => lanes.flat().map(tone)));
   const legend = [...tones].sort().map((name) => h("span", `key ${name}`, name));
   const rest = leftOut > 0 && h("small", "", `and ${counted(leftOut, "more worker")}`);
@@ -33,7 +48,9 @@ export function timelineCard({ seconds, workers, workers_left_out: leftOut }) {
 function partitionChart({ stage, median, largest, bars }) {
   const columns = bars.map(({ partition, bytes }) => {
     const className = bytes > 2 * median ? "warning" : "reduce";
-    return sized(h("div", { className, title: `partition ${partition}: ${size(bytes)}` }), { height: bytes / (largest || 1) });
+    return sized(h("div", { className, title: `partition ${partition}: ${size(bytes)}` }), {
+      height: bytes / (largest || 1),
+    });
   });
   const skew = median > 0 && ` (${(largest / median).toFixed(1)} times the median)`;
   const caption = h("small", "", `Stage ${stage} · median ${size(median)} · largest ${size(largest)}`, skew);

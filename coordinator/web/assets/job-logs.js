@@ -10,8 +10,13 @@ export function logCard(job, signal) {
   /** @param {string | null} after */
   async function load(after) {
     /** @type {Page<AttemptLog>} */
-    const page = await json(`jobs/${job}/logs`, { query: { after, task: task.value.trim() || null, limit: "10" }, signal });
-    const logs = page.items.map((log) => h("div", "", h("small", "", `${log.task}, attempt ${log.attempt}`), h("pre", "", log.text)));
+    const page = await json(`jobs/${job}/logs`, {
+      query: { after, task: task.value.trim() || null, limit: "10" },
+      signal,
+    });
+    const logs = page.items.map((log) =>
+      h("div", "", h("small", "", `${log.task}, attempt ${log.attempt}`), h("pre", "", log.text)),
+    );
     if (after) list.append(...logs);
     else fill(list, logs.length ? logs : h("p", "faint", "No finished attempt has logged anything."));
     more.hidden = !page.next;

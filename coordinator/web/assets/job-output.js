@@ -9,7 +9,9 @@ const read = (job, file, init) => call("files/content", { query: { path: file.pa
 
 /** @param {JobStatus} job @param {FileEntry} file */
 async function preview(job, file) {
-  const start = file.size ? await (await read(job, file, { headers: { Range: `bytes=0-${PREVIEW_BYTES - 1}` } })).text() : "";
+  const start = file.size
+    ? await (await read(job, file, { headers: { Range: `bytes=0-${PREVIEW_BYTES - 1}` } })).text()
+    : "";
   const text = start.includes("\0") ? "This file is not text. Download it to read it." : start || "This file is empty.";
   const title = file.size > PREVIEW_BYTES ? `The first ${size(PREVIEW_BYTES)} of ${file.name}` : file.name;
   return h("div", "", h("small", "", title), h("pre", "", text));
@@ -39,11 +41,14 @@ export function outputCard(job, signal) {
     /** @type {Page<FileEntry>} */
     const page = await json("files", { query, signal });
     files.push(...page.items);
-    fill(list, table(files, [
-      [job.output, "", (file) => link(file.name, () => show(file))],
-      ["", "number", (file) => size(file.size)],
-      ["", "number", (file) => link("Download", () => download(job, file))],
-    ]));
+    fill(
+      list,
+      table(files, [
+        [job.output, "", (file) => link(file.name, () => show(file))],
+        ["", "number", (file) => size(file.size)],
+        ["", "number", (file) => link("Download", () => download(job, file))],
+      ]),
+    );
     more.hidden = !page.next;
     more.onclick = reporting(errors, () => load(page.next));
     const first = files.find((file) => file.size > 0 && !file.name.startsWith("_"));

@@ -42,14 +42,26 @@ export function failureCard(job, { message, task, place, record, stack }) {
 
 /** @param {PhaseStatus} status */
 function phaseRow({ phase, tasks, running, done, progress }) {
-  const tally = h("span", "number", `${count(done)} / ${count(tasks)}`, running > 0 && h("small", "", `${count(running)} running`));
+  const tally = h(
+    "span",
+    "number",
+    `${count(done)} / ${count(tasks)}`,
+    running > 0 && h("small", "", `${count(running)} running`),
+  );
   return h("div", "phase", h("span", "faint", phase), meter(phase, progress), tally);
 }
 
 /** @param {StageStatus} stage @param {number} index */
 function stageBlock({ name, reducers, partitioner, combine, phases }, index) {
-  const traits = reducers ? [counted(reducers, "reducer"), `${partitioner} partitioner`, combine && "combiner"] : ["map only"];
-  const title = h("div", "row spread", h("h3", "", `Stage ${index}`, name && `: ${name}`), h("small", "", traits.filter(Boolean).join(" · ")));
+  const traits = reducers
+    ? [counted(reducers, "reducer"), `${partitioner} partitioner`, combine && "combiner"]
+    : ["map only"];
+  const title = h(
+    "div",
+    "row spread",
+    h("h3", "", `Stage ${index}`, name && `: ${name}`),
+    h("small", "", traits.filter(Boolean).join(" · ")),
+  );
   return h("div", "stack stage", title, phases.map(phaseRow));
 }
 
@@ -62,12 +74,26 @@ export function stageCard({ stages }) {
 export function counterCard({ user, ...builtIn }) {
   /** @param {string} title @param {[string, string][]} rows */
   const list = (title, rows) =>
-    rows.length > 0 && h("div", "dense", table(rows, [[title, "", ([name]) => name], ["", "number", ([, value]) => value]]));
+    rows.length > 0 &&
+    h(
+      "div",
+      "dense",
+      table(rows, [
+        [title, "", ([name]) => name],
+        ["", "number", ([, value]) => value],
+      ]),
+    );
   const ours = Object.entries(builtIn).filter(([, amount]) => amount > 0);
   return card(
     "Counters",
-    list("The job's own", Object.entries(user).map(([name, amount]) => [name, count(amount)])),
-    list("Built in", ours.map(([name, amount]) => [name.replaceAll("_", " "), (name.endsWith("_bytes") ? size : count)(amount)])),
+    list(
+      "The job's own",
+      Object.entries(user).map(([name, amount]) => [name, count(amount)]),
+    ),
+    list(
+      "Built in",
+      ours.map(([name, amount]) => [name.replaceAll("_", " "), (name.endsWith("_bytes") ? size : count)(amount)]),
+    ),
     ours.length === 0 && empty("No task has finished."),
   );
 }

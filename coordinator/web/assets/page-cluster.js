@@ -20,10 +20,12 @@ function totals(workers, shares) {
 /** @param {WorkerStatus[]} workers */
 function workerTable(workers) {
   /** @param {keyof Resources} what @param {(amount: number) => string} show @returns {(worker: WorkerStatus) => Child} */
-  const load = (what, show) => ({ used, capacity }) => [
-    meter("running", used[what] / capacity[what]),
-    h("small", "", `${show(used[what])} of ${show(capacity[what])}`),
-  ];
+  const load =
+    (what, show) =>
+    ({ used, capacity }) => [
+      meter("running", used[what] / capacity[what]),
+      h("small", "", `${show(used[what])} of ${show(capacity[what])}`),
+    ];
   return table(workers, [
     ["Worker", "", (worker) => [h("code", "", worker.id), h("small", "", worker.url)]],
     ["State", "", (worker) => badge(worker.state)],
@@ -40,7 +42,11 @@ function shareTable(shares) {
     ["Weight", "number optional", ({ policy }) => String(policy.weight)],
     ["Guaranteed", "number optional", ({ policy }) => percent(policy.guaranteed_share)],
     ["At most", "number optional", ({ policy }) => percent(policy.max_share)],
-    ["Jobs", "number", (share) => [`${count(share.running_jobs)} running`, h("small", "", `${count(share.queued_jobs)} queued`)]],
+    [
+      "Jobs",
+      "number",
+      (share) => [`${count(share.running_jobs)} running`, h("small", "", `${count(share.queued_jobs)} queued`)],
+    ],
     ["Waiting", "number optional", (share) => counted(share.pending_containers, "container")],
   ]);
 }
@@ -51,7 +57,9 @@ export function clusterPage({ signal }) {
   keepDrawing(errors, signal, async () => {
     /** @type {[WorkerStatus[], TenantShare[]]} */
     const [workers, shares] = await Promise.all([all("workers", signal), all("shares", signal)]);
-    const listed = workers.length ? workerTable(workers) : empty("No worker has joined. Start one with shufflebox worker.");
+    const listed = workers.length
+      ? workerTable(workers)
+      : empty("No worker has joined. Start one with shufflebox worker.");
     fill(content, totals(workers, shares), card("Tenants", shareTable(shares)), card("Workers", listed));
   });
   return [h("h1", "", "Cluster"), errors, content];

@@ -11,7 +11,8 @@ function heading(job, errors) {
   const cancel = async () => confirm("Cancel this job?") && call(`jobs/${job.id}/cancel`, { method: "POST" });
   const title = h("div", "row", h("h1", "", job.name ?? job.id), badge(job.state));
   const about = h("p", "faint", `${job.id} · ${job.tenant} · submitted ${moment(job.submitted_at)}`);
-  const button = !job.finished_at && h("button", { className: "danger", onclick: reporting(errors, cancel) }, "Cancel job");
+  const button =
+    !job.finished_at && h("button", { className: "danger", onclick: reporting(errors, cancel) }, "Cancel job");
   return h("div", "row spread", h("div", "", title, about), button);
 }
 
@@ -19,7 +20,9 @@ function heading(job, errors) {
 export async function jobPage({ argument, signal }) {
   /** @type {JobStatus} */
   let job = await json(`jobs/${encodeURIComponent(argument)}`, { signal });
-  const [top, errors, failure, summary, stages, charts, counters, output, logs] = Array.from({ length: 9 }, () => h("div", "stack"));
+  const [top, errors, failure, summary, stages, charts, counters, output, logs] = Array.from({ length: 9 }, () =>
+    h("div", "stack"),
+  );
 
   function drawStatus() {
     fill(top, heading(job, errors), notices(job));
@@ -51,5 +54,13 @@ export async function jobPage({ argument, signal }) {
     logs.append(logCard(job.id, signal));
     keepDrawing(errors, signal, drawCharts);
   }
-  return [top, errors, failure, summary, h("div", "columns", h("div", "stack", stages, charts), counters), output, logs];
+  return [
+    top,
+    errors,
+    failure,
+    summary,
+    h("div", "columns", h("div", "stack", stages, charts), counters),
+    output,
+    logs,
+  ];
 }

@@ -51,9 +51,16 @@ export function jobsPage({ account, argument, signal }) {
   }
 
   keepDrawing(errors, signal, draw);
-  const tabs = STATES.map((state) => h("a", { href: `#/jobs/${state}`, ariaCurrent: String(state === argument) }, state || "all"));
+  const tabs = STATES.map((state) =>
+    h("a", { href: `#/jobs/${state}`, ariaCurrent: String(state === argument) }, state || "all"),
+  );
   return [
-    h("div", "row spread", h("h1", "", "Jobs"), h("a", { className: "button primary", href: "#/submit" }, "Submit a job")),
+    h(
+      "div",
+      "row spread",
+      h("h1", "", "Jobs"),
+      h("a", { className: "button primary", href: "#/submit" }, "Submit a job"),
+    ),
     h("div", "tabs", tabs),
     errors,
     list,

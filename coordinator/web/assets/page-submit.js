@@ -2,7 +2,11 @@ import { call, json } from "./api.js";
 import { card, field, h, reporting } from "./dom.js";
 
 /** @param {string} text */
-const lines = (text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
+const lines = (text) =>
+  text
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
 
 /** @param {string} line */
 function parameter(line) {
@@ -48,21 +52,46 @@ export function submitPage() {
   const form = h(
     "form",
     "stack",
-    card("Job", h("div", "fields", [
-      field("Component", h("input", { type: "file", name: "component", accept: ".wasm", required: true }), "A .wasm file, as shufflebox build makes it."),
-      field("Name", h("input", { name: "name" }), "By default, the job names itself."),
-    ])),
-    card("Data", h("div", "fields", [
-      field("Input", h("textarea", { name: "input", rows: 3 }), "Files, folders or globs in your home, one a line."),
-      field("Or upload input", h("input", { type: "file", name: "uploads", multiple: true }), "Kept in your home, under uploads/."),
-      field("Output folder", h("input", { name: "output", required: true }), "New or empty."),
-    ])),
-    card("Settings", h("div", "fields", [
-      field("Parameters", h("textarea", { name: "params", rows: 3 }), "NAME=VALUE, one a line."),
-      field("Reducers", h("input", { type: "number", name: "reducers", min: "0" }), "By default, from the input's size."),
-      field("Memory", h("input", { name: "memory", placeholder: "512MiB" }), "For each container."),
-      field("More", h("textarea", { name: "more", rows: 3, placeholder: '{"overwrite": true}' }), "Any other fields of the spec, as JSON."),
-    ])),
+    card(
+      "Job",
+      h("div", "fields", [
+        field(
+          "Component",
+          h("input", { type: "file", name: "component", accept: ".wasm", required: true }),
+          "A .wasm file, as shufflebox build makes it.",
+        ),
+        field("Name", h("input", { name: "name" }), "By default, the job names itself."),
+      ]),
+    ),
+    card(
+      "Data",
+      h("div", "fields", [
+        field("Input", h("textarea", { name: "input", rows: 3 }), "Files, folders or globs in your home, one a line."),
+        field(
+          "Or upload input",
+          h("input", { type: "file", name: "uploads", multiple: true }),
+          "Kept in your home, under uploads/.",
+        ),
+        field("Output folder", h("input", { name: "output", required: true }), "New or empty."),
+      ]),
+    ),
+    card(
+      "Settings",
+      h("div", "fields", [
+        field("Parameters", h("textarea", { name: "params", rows: 3 }), "NAME=VALUE, one a line."),
+        field(
+          "Reducers",
+          h("input", { type: "number", name: "reducers", min: "0" }),
+          "By default, from the input's size.",
+        ),
+        field("Memory", h("input", { name: "memory", placeholder: "512MiB" }), "For each container."),
+        field(
+          "More",
+          h("textarea", { name: "more", rows: 3, placeholder: '{"overwrite": true}' }),
+          "Any other fields of the spec, as JSON.",
+        ),
+      ]),
+    ),
     errors,
     h("div", "row", button),
   );
