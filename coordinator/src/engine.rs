@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use parking_lot::Mutex;
-use shufflebox_protocol::api::Policy;
+use shufflebox_protocol::api::{Access, Policy};
 use shufflebox_protocol::failure::{Failure, Fallible};
 use shufflebox_protocol::ids::{JobId, TaskId, TenantName, WorkerId};
 use shufflebox_protocol::secret::Secret;
@@ -47,12 +47,6 @@ pub trait Places: Send + Sync + 'static {
 
     /// Takes a [`Location::store`], which means the same files for every tenant.
     fn store(&self, name: &str) -> Fallible<StoreViews>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
 }
 
 /// One store, as each side reaches it.

@@ -1,0 +1,137 @@
+//! Tenants' components, as files named by hash in a folder for each tenant.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use sha2::{Digest as _, Sha256};
+use shufflebox_protocol::api::ComponentInfo;
+use shufflebox_protocol::ids::{Digest, TenantName};
+use shufflebox_protocol::units::Size;
+use tempfile::{NamedTempFile, TempPath};
+use tokio::fs::{self, File};
+use tokio::io::{AsyncWriteExt, BufWriter};
+
+use crate::Mode;
+use crate::error::{Refusal, Result};
+
+const WASM_MAGIC: &[u8] = b"\0asm";
+
+pub struct Components {
+    folder: PathBuf,
+    incoming: PathBuf,
+    syncs: bool,
+}
+
+/// A whole upload, which vanishes unless it is kept.
+pub struct Received {
+    path: TempPath,
+    pub digest: Digest,
+    pub size: u64,
+}
+
+impl Components {
+    pub fn open(data_dir: &Path, mode: Mode) -> io::Result<Self> {
+        let (folder, incoming) = (data_dir.join("components"), data_dir.join("tmp"));
+        unless_missing(std::fs::remove_dir_all(&incoming))?;
+        std::fs::create_dir_all(&incoming)?;
+        std::fs::create_dir_all(&folder)?;
+        Ok(Self { folder, incoming, syncs: mode == Mode::Cluster })
+    }
+
+    /// Looks only at the first bytes. Whether it is a job is for a worker to find out.
+    pub async fn receive(&self, content: impl Stream<Item = Result<Bytes>>, limit: Size) -> Result<Received> {
+        let (file, path) = NamedTempFile::new_in(&self.incoming)?.into_parts();
+        let mut file = BufWriter::with_capacity(1 << 20, File::from_std(file));
+        let (mut content, mut hash, mut size) = (pin!(content), Sha256::new(), 0);
+        let not_wasm = || {
+            Refusal::invalid(
+                "the upload is not WebAssembly: a job is a .wasm file, as shufflebox build makes it",
+            )
+        };
+        while let Some(chunk) = content.try_next().await? {
+            if WASM_MAGIC.iter().skip(size).zip(&chunk).any(|(expected, byte)| expected != byte) {
+                return Err(not_wasm());
+            }
+            size += chunk.len();
+            if size > limit.bytes() {
+                return Err(Refusal::too_large(format_args!(
+                    "a component may have {limit}; the operator raises that with uploads.component_bytes"
+                )));
+            }
+            hash.update(&chunk);
+            file.write_all(&chunk).await?;
+        }
+        if size < WASM_MAGIC.len() {
+            return Err(not_wasm());
+        }
+        file.flush().await?;
+        Ok(Received { path, digest: Digest(hash.finalize().into()), size: size as u64 })
+    }
+
+    pub async fn keep(&self, tenant: &TenantName, received: Received) -> Result<ComponentInfo> {
+        let folder = self.folder_of(tenant);
+        fs::create_dir_all(&folder).await?;
+        self.sync(&received.path).await?;
+        received.path.persist(self.path(tenant, received.digest)).map_err(io::Error::from)?;
+        self.sync(&folder).await?;
+        self.sync(&self.folder).await?;
+        self.get(tenant, received.digest).await
+    }
+
+    async fn sync(&self, path: &Path) -> io::Result<()> {
+        if self.syncs { File::open(path).await?.sync_all().await } else { Ok(()) }
+    }
+
+    pub async fn find(&self, tenant: &TenantName, digest: Digest) -> Result<Option<ComponentInfo>> {
+        let Some(metadata) = unless_missing(fs::metadata(self.path(tenant, digest)).await)? else {
+            return Ok(None);
+        };
+        Ok(Some(ComponentInfo { digest, size: metadata.len(), uploaded_at: metadata.modified()?.into() }))
+    }
+
+    pub async fn get(&self, tenant: &TenantName, digest: Digest) -> Result<ComponentInfo> {
+        self.find(tenant, digest).await?.ok_or_else(|| missing(digest))
+    }
+
+    pub async fn read(&self, tenant: &TenantName, digest: Digest) -> Result<File> {
+        unless_missing(File::open(self.path(tenant, digest)).await)?.ok_or_else(|| missing(digest))
+    }
+
+    pub async fn list(&self, tenant: &TenantName) -> Result<Vec<ComponentInfo>> {
+        let mut components = Vec::new();
+        if let Some(mut entries) = unless_missing(fs::read_dir(self.folder_of(tenant)).await)? {
+            while let Some(entry) = entries.next_entry().await? {
+                if let Ok(digest) = entry.file_name().to_string_lossy().parse() {
+                    components.extend(self.find(tenant, digest).await?);
+                }
+            }
+        }
+        Ok(components)
+    }
+
+    pub async fn remove(&self, tenant: &TenantName, digest: Digest) -> Result<()> {
+        unless_missing(fs::remove_file(self.path(tenant, digest)).await)?.ok_or_else(|| missing(digest))
+    }
+
+    pub fn folder_of(&self, tenant: &TenantName) -> PathBuf {
+        self.folder.join(tenant.as_str())
+    }
+
+    fn path(&self, tenant: &TenantName, digest: Digest) -> PathBuf {
+        self.folder_of(tenant).join(digest.to_string())
+    }
+}
+
+fn missing(digest: Digest) -> Refusal {
+    Refusal::missing(format_args!("component {digest}"))
+}
+
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,185 @@
+//! A job's timeline and partition sizes, cut down to what a screen can show.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use shufflebox_protocol::api::{AttemptState, AttemptStatus};
+use shufflebox_protocol::ids::{TaskId, WorkerId};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::auth::OwnJob;
+use super::{Routes, Shared};
+use crate::error::Result;
+
+/// Beyond this, the engine thins them evenly.
+const MAX_ATTEMPTS: usize = 200_000;
+const MAX_LANES: usize = 64;
+/// Attempts that follow each other within this part of the job's time are drawn as one.
+const RESOLUTION: f64 = 1.0 / 100.0;
+const MAX_BARS: usize = 120;
+/// The latest that shuffle.
+const MAX_STAGES: usize = 8;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(get_charts))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Charts {
+    /// From the start of the first attempt to the end of the last.
+    seconds: f64,
+    workers: Vec<WorkerLanes>,
+    workers_left_out: usize,
+    partitions: Vec<PartitionSizes>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct WorkerLanes {
+    worker: WorkerId,
+    /// The stretches of one lane do not overlap.
+    lanes: Vec<Vec<Stretch>>,
+}
+
+/// One attempt, or several short ones under the name and state of the last that did not win.
+#[derive(Serialize, ToSchema)]
+struct Stretch {
+    task: TaskId,
+    attempts: u32,
+    state: AttemptState,
+    /// Seconds since the start of the first attempt.
+    from: f64,
+    to: f64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct PartitionSizes {
+    stage: u32,
+    /// In bytes, of the reducers that have finished.
+    median: u64,
+    largest: u64,
+    /// With many partitions, the largest of each group of neighbours.
+    bars: Vec<Bar>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Bar {
+    partition: usize,
+    bytes: u64,
+}
+
+/// Get a job's timeline and partition sizes
+///
+/// The size of the answer is bounded, however many tasks the job has.
+#[utoipa::path(get, path = "/v1/jobs/{id}/charts", tag = "jobs", params(OwnJob),
+    responses((status = 200, description = "What the job's page draws", body = Charts)))]
+async fn get_charts(job: OwnJob, State(app): Shared) -> Result<Json<Charts>> {
+    let status = app.engine.status(job.id).await?;
+    let attempts = app.engine.timeline(job.id, MAX_ATTEMPTS).await?;
+    let mut charts = timeline(attempts, status.finished_at.unwrap_or_else(Utc::now));
+    let shuffling =
+        status.stages.iter().enumerate().filter(|(_, stage)| stage.counters.reduce_input_records > 0);
+    for (stage, _) in shuffling.rev().take(MAX_STAGES) {
+        let bytes = app.engine.partition_bytes(job.id, stage as u32).await?;
+        charts.partitions.extend(partition_sizes(stage as u32, &bytes));
+    }
+    charts.partitions.reverse();
+    Ok(Json(charts))
+}
+
+fn timeline(mut attempts: Vec<AttemptStatus>, now: DateTime<Utc>) -> Charts {
+    attempts.sort_unstable_by_key(|attempt| (attempt.started_at, attempt.id));
+    let start = attempts.first().map_or(now, |attempt| attempt.started_at);
+    let offset = |time: DateTime<Utc>| (time - start).as_seconds_f64().max(0.0);
+    let end = |attempt: &AttemptStatus| offset(attempt.finished_at.unwrap_or(now));
+    let seconds = attempts.iter().map(end).fold(0.001, f64::max);
+
+    let mut by_worker: BTreeMap<WorkerId, Vec<Vec<Stretch>>> = BTreeMap::new();
+    for attempt in &attempts {
+        let AttemptStatus { task, state, started_at, .. } = *attempt;
+        let stretch = Stretch { task, attempts: 1, state, from: offset(started_at), to: end(attempt) };
+        place(by_worker.entry(attempt.worker).or_default(), stretch, seconds * RESOLUTION);
+    }
+    let (all_workers, mut room) = (by_worker.len(), MAX_LANES);
+    let fitting = by_worker.into_iter().map_while(|(worker, mut lanes)| {
+        lanes.truncate(room);
+        room -= lanes.len();
+        (!lanes.is_empty()).then_some(WorkerLanes { worker, lanes })
+    });
+    let workers: Vec<_> = fitting.collect();
+    Charts { seconds, workers_left_out: all_workers - workers.len(), workers, partitions: Vec::new() }
+}
+
+/// Puts a stretch in the first lane that is free when it starts.
+fn place(lanes: &mut Vec<Vec<Stretch>>, stretch: Stretch, shortest: f64) {
+    let Some(lane) = lanes.iter_mut().find(|lane| lane.last().is_some_and(|last| last.to <= stretch.from))
+    else {
+        return lanes.push(vec![stretch]);
+    };
+    match lane.last_mut().filter(|last| stretch.to - last.from < shortest) {
+        Some(last) => {
+            (last.attempts, last.to) = (last.attempts + 1, stretch.to);
+            if stretch.state != AttemptState::Won {
+                (last.task, last.state) = (stretch.task, stretch.state);
+            }
+        }
+        None => lane.push(stretch),
+    }
+}
+
+fn partition_sizes(stage: u32, sizes: &[u64]) -> Option<PartitionSizes> {
+    let mut known: Vec<u64> = sizes.iter().copied().filter(|&bytes| bytes > 0).collect();
+    known.sort_unstable();
+    let (largest, median) = (*known.last()?, known[(known.len() - 1) / 2]);
+    let all: Vec<_> = sizes.iter().copied().enumerate().collect();
+    let peaks = all
+        .chunks(all.len().div_ceil(MAX_BARS))
+        .filter_map(|group| group.iter().max_by_key(|(_, bytes)| bytes));
+    let bars = peaks.map(|&(partition, bytes)| Bar { partition, bytes }).collect();
+    Some(PartitionSizes { stage, median, largest, bars })
+}
+
+#[cfg(test)]
+mod tests {
+    use shufflebox_protocol::ids::{AttemptId, Phase};
+
+    use super::*;
+
+    #[test]
+    fn a_timeline_of_100_000_attempts_is_small_and_still_shows_a_failure() {
+        let at = |seconds: u64| DateTime::from_timestamp(seconds as i64, 0).unwrap();
+        let attempts = (0..100_000).map(|serial| AttemptStatus {
+            id: AttemptId { boot: 1, serial },
+            task: TaskId { stage: 0, phase: Phase::Map, index: serial as u32 },
+            worker: WorkerId(serial % 50),
+            state: if serial == 50_000 { AttemptState::Failed } else { AttemptState::Won },
+            speculative: false,
+            started_at: at(serial / 100),
+            finished_at: Some(at(serial / 100 + 1)),
+            input_bytes: 0,
+            input_records: 0,
+            failure: None,
+        });
+        let charts = timeline(attempts.collect(), at(5000));
+        let stretches: Vec<_> =
+            charts.workers.iter().flat_map(|worker| worker.lanes.iter().flatten()).collect();
+        assert_eq!((charts.seconds, charts.workers.len(), charts.workers_left_out), (1000.0, 32, 18));
+        assert!(stretches.len() < 200 * MAX_LANES);
+        assert_eq!(stretches.iter().map(|stretch| stretch.attempts).sum::<u32>(), 64_000);
+        let failed = stretches.iter().filter(|stretch| stretch.state == AttemptState::Failed);
+        assert_eq!(failed.map(|stretch| stretch.task.index).collect::<Vec<_>>(), [50_000]);
+    }
+
+    #[test]
+    fn one_large_partition_among_many_keeps_its_bar() {
+        let mut sizes = vec![10; 5000];
+        sizes[1234] = 900;
+        let chart = partition_sizes(0, &sizes).unwrap();
+        assert_eq!((chart.median, chart.largest), (10, 900));
+        assert!(chart.bars.len() <= MAX_BARS && chart.bars.iter().any(|bar| bar.partition == 1234));
+        assert!(partition_sizes(0, &[0, 0]).is_none());
+    }
+}

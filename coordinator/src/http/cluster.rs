@@ -1,0 +1,100 @@
+//! The cluster as a whole, and what each tenant has of it.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+use shufflebox_protocol::api::{Account, Page, Tenant, TenantShare, UsageRecord, WorkerStatus};
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::auth::{Admin, Caller, Whose};
+use super::paging::{self, Paged, Paging};
+use super::{Routes, Shared};
+use crate::App;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(check_health))
+        .routes(routes!(get_account))
+        .routes(routes!(list_usage))
+        .routes(routes!(list_workers))
+        .routes(routes!(list_shares))
+}
+
+/// Check that the coordinator is ready
+#[utoipa::path(get, path = "/healthz", tag = "cluster", security(()),
+    responses((status = 200, description = "It has recovered and takes requests", body = String)))]
+async fn check_health() -> &'static str {
+    "ok\n"
+}
+
+/// See whom the token stands for
+#[utoipa::path(get, path = "/v1/account", tag = "cluster",
+    responses((status = 200, description = "The caller's tenant, with its quotas and grants", body = Account)))]
+async fn get_account(Caller { tenant, admin }: Caller, State(app): Shared) -> Json<Account> {
+    let has_quota = tenant.settings.max_stored_bytes.is_some();
+    let stored_bytes = if has_quota { app.measure(&tenant).await.ok() } else { None };
+    Json(Account { admin, tenant, stored_bytes })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Since {
+    /// Leave out jobs that finished earlier.
+    since: Option<DateTime<Utc>>,
+}
+
+/// List what finished jobs used
+#[utoipa::path(get, path = "/v1/usage", tag = "cluster", params(Whose, Since, Paging),
+    responses((status = 200, description = "The caller's, or for the admin everyone's, the oldest first", body = Page<UsageRecord>)))]
+async fn list_usage(
+    caller: Caller,
+    State(app): Shared,
+    Query(whose): Query<Whose>,
+    Query(Since { since }): Query<Since>,
+    Query(paging): Query<Paging>,
+) -> Paged<UsageRecord> {
+    // Records outlast their tenant, and are not for a later one of the same name.
+    let since = since.max((!caller.admin).then_some(caller.tenant.created_at));
+    let mut page =
+        app.engine.usage(caller.may_list(whose)?.as_ref(), paging.cursor()?, paging.limit()?).await?;
+    page.items.retain(|record| Some(record.finished_at) >= since);
+    paging::from_engine(page)
+}
+
+/// List workers
+#[utoipa::path(get, path = "/v1/workers", tag = "admin", params(Paging),
+    responses((status = 200, description = "In the order of their ids", body = Page<WorkerStatus>)))]
+async fn list_workers(_: Admin, State(app): Shared, Query(paging): Query<Paging>) -> Paged<WorkerStatus> {
+    paging.by_key(app.engine.workers(), |worker| worker.id.to_string())
+}
+
+/// List tenants' shares of the cluster
+#[utoipa::path(get, path = "/v1/shares", tag = "admin", params(Paging),
+    responses((status = 200, description = "In name order", body = Page<TenantShare>)))]
+async fn list_shares(_: Admin, State(app): Shared, Query(paging): Query<Paging>) -> Paged<TenantShare> {
+    paging.by_key(shares(&app), |share| share.tenant.to_string())
+}
+
+/// One for every tenant, idle ones too.
+pub fn shares(app: &App) -> Vec<TenantShare> {
+    let mut known: BTreeMap<_, _> =
+        app.engine.shares().into_iter().map(|share| (share.tenant.clone(), share)).collect();
+    let idle = |tenant: Tenant| TenantShare {
+        tenant: tenant.name,
+        policy: tenant.settings.policy,
+        share: 0.0,
+        used: Default::default(),
+        running_jobs: 0,
+        queued_jobs: 0,
+        pending_containers: 0,
+    };
+    app.registry
+        .tenants()
+        .into_iter()
+        .map(|tenant| known.remove(&tenant.name).unwrap_or_else(|| idle(tenant)))
+        .collect()
+}

@@ -1,0 +1,82 @@
+//! A tenant's stored components.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use futures::TryStreamExt;
+use shufflebox_protocol::api::{ComponentInfo, Page, Tenant};
+use shufflebox_protocol::ids::Digest;
+use utoipa_axum::routes;
+
+use super::auth::Caller;
+use super::openapi::Binary;
+use super::paging::{Paged, Paging};
+use super::{Routes, Shared};
+use crate::App;
+use crate::components::Received;
+use crate::error::{Refusal, Result};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(upload_component, list_components)).routes(routes!(remove_component))
+}
+
+/// Only a component that the tenant does not have yet counts against its quota.
+pub async fn keep(app: &App, tenant: &Tenant, upload: Received) -> Result<ComponentInfo> {
+    if let Some(stored) = app.components.find(&tenant.name, upload.digest).await? {
+        return Ok(stored);
+    }
+    let allowance = app.allowance(tenant).await?;
+    allowance.take(upload.size)?;
+    app.components.keep(&tenant.name, upload).await
+}
+
+/// Upload a component
+///
+/// It is kept until it is deleted, as is one that comes with a submission.
+#[utoipa::path(post, path = "/v1/components", tag = "components",
+    request_body(content = Binary, content_type = "application/octet-stream"),
+    responses((status = 201, description = "A spec can now name its digest", body = ComponentInfo)))]
+async fn upload_component(
+    caller: Caller,
+    State(app): Shared,
+    body: Body,
+) -> Result<(StatusCode, Json<ComponentInfo>)> {
+    let content = body
+        .into_data_stream()
+        .map_err(|error| Refusal::malformed(format_args!("the upload broke off: {error}")));
+    let upload = app.components.receive(content, app.config.uploads.component_bytes).await?;
+    Ok((StatusCode::CREATED, Json(keep(&app, &caller.tenant, upload).await?)))
+}
+
+/// List components
+#[utoipa::path(get, path = "/v1/components", tag = "components", params(Paging),
+    responses((status = 200, description = "In the order of their digests", body = Page<ComponentInfo>)))]
+async fn list_components(
+    caller: Caller,
+    State(app): Shared,
+    Query(paging): Query<Paging>,
+) -> Paged<ComponentInfo> {
+    paging.by_key(app.components.list(&caller.tenant.name).await?, |component| component.digest.to_string())
+}
+
+/// Delete a component
+///
+/// Refused with 409 while an unfinished job uses it.
+#[utoipa::path(delete, path = "/v1/components/{digest}", tag = "components", params(("digest" = Digest, Path)),
+    responses((status = 204, description = "It is gone")))]
+async fn remove_component(
+    caller: Caller,
+    State(app): Shared,
+    Path(digest): Path<Digest>,
+) -> Result<StatusCode> {
+    let tenant = &caller.tenant.name;
+    if app.engine.uses_component(tenant, digest) {
+        return Err(Refusal::conflict(format_args!(
+            "a job that has not finished uses the component {digest}"
+        )));
+    }
+    app.components.remove(tenant, digest).await?;
+    app.stored_bytes.may_have_shrunk(tenant);
+    Ok(StatusCode::NO_CONTENT)
+}

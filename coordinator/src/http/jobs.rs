@@ -1,0 +1,147 @@
+//! Looking at jobs, and cancelling them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use serde::Deserialize;
+use shufflebox_protocol::api::{AttemptLog, AttemptStatus, JobState, JobStatus, Pack, Page, SplitStatus};
+use shufflebox_protocol::ids::{JobId, TaskId};
+use shufflebox_protocol::spec::JobSpec;
+use shufflebox_protocol::units::Span;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::auth::{Caller, OwnJob, Whose};
+use super::paging::{self, Paged, Paging};
+use super::{Routes, Shared};
+use crate::error::Result;
+
+/// Less than proxies usually allow a silent request.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+/// Statuses and logs can be large.
+const MAX_LARGE_ITEMS: usize = 100;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_jobs))
+        .routes(routes!(get_job))
+        .routes(routes!(get_spec))
+        .routes(routes!(cancel_job))
+        .routes(routes!(list_attempts))
+        .routes(routes!(list_logs))
+        .routes(routes!(list_splits))
+        .routes(routes!(pack_task))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct InState {
+    #[param(nullable = false)]
+    state: Option<JobState>,
+}
+
+/// List jobs, the newest first
+#[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(Whose, InState, Paging),
+    responses((status = 200, description = "The caller's jobs, or for the admin everyone's", body = Page<JobStatus>)))]
+async fn list_jobs(
+    caller: Caller,
+    State(app): Shared,
+    Query(whose): Query<Whose>,
+    Query(InState { state }): Query<InState>,
+    Query(paging): Query<Paging>,
+) -> Paged<JobStatus> {
+    let (tenant, limit) = (caller.may_list(whose)?, paging.limit()?.min(MAX_LARGE_ITEMS));
+    paging::from_engine(app.engine.jobs(tenant.as_ref(), state, paging.cursor()?, limit).await?)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Wait {
+    /// Hold the answer until the job has finished, for this long and at most a minute.
+    #[param(nullable = false)]
+    wait: Option<Span>,
+}
+
+/// Get a job's status, or wait for its end
+#[utoipa::path(get, path = "/v1/jobs/{id}", tag = "jobs", params(OwnJob, Wait),
+    responses((status = 200, description = "The job", body = JobStatus)))]
+async fn get_job(
+    job: OwnJob,
+    State(app): Shared,
+    Query(Wait { wait }): Query<Wait>,
+) -> Result<Json<JobStatus>> {
+    if let Some(wait) = wait
+        && let Ok(finished) = tokio::time::timeout(wait.0.min(MAX_WAIT), app.engine.finished(job.id)).await
+    {
+        return Ok(Json(finished?));
+    }
+    Ok(Json(app.engine.status(job.id).await?))
+}
+
+/// Get a job's spec
+#[utoipa::path(get, path = "/v1/jobs/{id}/spec", tag = "jobs", params(OwnJob),
+    responses((status = 200, description = "The spec, with its defaults and digests", body = JobSpec)))]
+async fn get_spec(job: OwnJob, State(app): Shared) -> Result<Json<Arc<JobSpec>>> {
+    Ok(Json(app.engine.spec(job.id).await?))
+}
+
+/// Cancel a job
+///
+/// Refused with 409 once it has begun to commit. Its state turns `cancelled` when it has been cleaned up.
+#[utoipa::path(post, path = "/v1/jobs/{id}/cancel", tag = "jobs", params(OwnJob),
+    responses((status = 200, description = "The job", body = JobStatus)))]
+async fn cancel_job(job: OwnJob, State(app): Shared) -> Result<Json<JobStatus>> {
+    app.engine.cancel(job.id).await?;
+    Ok(Json(app.engine.status(job.id).await?))
+}
+
+/// List a job's attempts
+#[utoipa::path(get, path = "/v1/jobs/{id}/attempts", tag = "jobs", params(OwnJob, Paging),
+    responses((status = 200, description = "Those that ended, in that order, then those that run", body = Page<AttemptStatus>)))]
+async fn list_attempts(
+    job: OwnJob,
+    State(app): Shared,
+    Query(paging): Query<Paging>,
+) -> Paged<AttemptStatus> {
+    paging::from_engine(app.engine.attempts(job.id, paging.cursor()?, paging.limit()?).await?)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct OfTask {
+    #[param(nullable = false)]
+    task: Option<TaskId>,
+}
+
+/// List a job's logs
+#[utoipa::path(get, path = "/v1/jobs/{id}/logs", tag = "jobs", params(OwnJob, OfTask, Paging),
+    responses((status = 200, description = "Of the ended attempts that logged something", body = Page<AttemptLog>)))]
+async fn list_logs(
+    job: OwnJob,
+    State(app): Shared,
+    Query(OfTask { task }): Query<OfTask>,
+    Query(paging): Query<Paging>,
+) -> Paged<AttemptLog> {
+    let limit = paging.limit()?.min(MAX_LARGE_ITEMS);
+    paging::from_engine(app.engine.logs(job.id, task, paging.cursor()?, limit).await?)
+}
+
+/// List what each map task reads
+#[utoipa::path(get, path = "/v1/jobs/{id}/splits", tag = "jobs", params(OwnJob, Paging),
+    responses((status = 200, description = "For the stages that are planned", body = Page<SplitStatus>)))]
+async fn list_splits(job: OwnJob, State(app): Shared, Query(paging): Query<Paging>) -> Paged<SplitStatus> {
+    paging::from_engine(app.engine.splits(job.id, paging.cursor()?, paging.limit()?).await?)
+}
+
+/// Pack a task for replay
+///
+/// Answers when a worker has written the task and its input to one file in the home of the job's tenant.
+#[utoipa::path(post, path = "/v1/jobs/{id}/tasks/{task}/pack", tag = "jobs",
+    params(OwnJob, ("task" = TaskId, Path)),
+    responses((status = 200, description = "Where the pack is", body = Pack)))]
+async fn pack_task(job: OwnJob, State(app): Shared, path: Path<(JobId, TaskId)>) -> Result<Json<Pack>> {
+    let Path((_, task)) = path;
+    Ok(Json(Pack { path: app.engine.pack(job.id, task).await? }))
+}

@@ -1,0 +1,78 @@
+//! The OpenAPI document: what the routes declare, and what holds for all of them.
+
+use std::sync::Arc;
+
+use axum::{Extension, Json};
+use shufflebox_protocol::api::Problem;
+use shufflebox_protocol::units::Span;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{
+    Content, KnownFormat, ObjectBuilder, OpenApi, Ref, RefOr, ResponseBuilder, Schema, SchemaFormat, Type,
+};
+use utoipa::{OpenApi as _, PartialSchema, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::auth::Caller;
+use super::edges::PROBLEM_TYPE;
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "Shufflebox", description = "A MapReduce cluster whose jobs are WebAssembly components."),
+    components(schemas(Problem, Span)),
+    security(("token" = [])),
+    tags(
+        (name = "jobs", description = "Another tenant's jobs look as if they did not exist."),
+        (name = "files", description = "The home, and the stores that are granted."),
+        (name = "components", description = "Stored by hash, for each tenant."),
+        (name = "cluster", description = "For any tenant."),
+        (name = "admin", description = "These take the admin token."),
+        (name = "work", description = "For workers of the same release. Not a stable interface."),
+        (name = "web", description = "The web interface, which holds no data of its own."),
+    )
+)]
+struct Frame;
+
+/// Any bytes.
+pub struct Binary;
+
+impl PartialSchema for Binary {
+    fn schema() -> RefOr<Schema> {
+        ObjectBuilder::new()
+            .schema_type(Type::String)
+            .format(Some(SchemaFormat::KnownFormat(KnownFormat::Binary)))
+            .into()
+    }
+}
+
+impl ToSchema for Binary {}
+
+pub fn complete(routes: OpenApi) -> OpenApi {
+    let mut document = Frame::openapi().merge_from(routes);
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let items = document.paths.paths.values_mut();
+    for operation in
+        items.flat_map(|item| [&mut item.get, &mut item.put, &mut item.post, &mut item.delete]).flatten()
+    {
+        for (statuses, description) in
+            [("4XX", "The request is refused"), ("5XX", "The coordinator cannot serve it now")]
+        {
+            let problem = Content::new(Some(Ref::from_schema_name(Problem::name())));
+            let response = ResponseBuilder::new().description(description).content(PROBLEM_TYPE, problem);
+            operation.responses.responses.insert(statuses.into(), response.build().into());
+        }
+    }
+    document
+}
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(get_openapi))
+}
+
+/// Get this document
+#[utoipa::path(get, path = "/v1/openapi.json", tag = "cluster",
+    responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
+async fn get_openapi(_: Caller, Extension(document): Extension<Arc<OpenApi>>) -> Json<Arc<OpenApi>> {
+    Json(document)
+}

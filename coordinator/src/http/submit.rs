@@ -1,0 +1,211 @@
+//! Submission: a spec and its components, in one multipart request.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use axum::Json;
+use axum::extract::multipart::{Field, MultipartError};
+use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request, State};
+use axum::http::header::LOCATION;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use futures::TryStreamExt;
+use shufflebox_protocol::api::{Access, IDEMPOTENCY_KEY, JobStatus, Tenant};
+use shufflebox_protocol::ids::Digest;
+use shufflebox_protocol::spec::JobSpec;
+use shufflebox_protocol::units::Size;
+use utoipa::openapi::{ObjectBuilder, Ref, RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
+use utoipa_axum::routes;
+
+use super::auth::Caller;
+use super::edges::MAX_JSON_BODY;
+use super::openapi::Binary;
+use super::{Routes, Shared, components};
+use crate::components::Received;
+use crate::error::{Refusal, Result};
+use crate::{App, places};
+
+const COMPONENT_PARTS: [&str; 4] = ["component", "mapper", "combiner", "reducer"];
+/// A name and labels stay in the job's usage record for good.
+const MAX_TEXT_BYTES: usize = 256;
+const MAX_LABELS: usize = 64;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(submit_job))
+}
+
+/// Submit a job
+///
+/// Upload a `component`, or for streaming mode a `mapper` and perhaps a `combiner` and a `reducer`. Any of them
+/// may be left out if the spec names a stored component by its digest. The job is durable when this answers.
+#[utoipa::path(post, path = "/v1/jobs", tag = "jobs",
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Finds the running or succeeded job that was submitted with it")),
+    request_body(content = SubmissionForm, content_type = "multipart/form-data"),
+    responses(
+        (status = 201, description = "The new job", body = JobStatus),
+        (status = 200, description = "The job that has this idempotency key", body = JobStatus)))]
+async fn submit_job(caller: Caller, State(app): Shared, request: Request) -> Result<impl IntoResponse> {
+    let key = idempotency_key(request.headers())?;
+    let (mut spec, uploads) = read_form(&app, request).await?;
+    check_texts(&spec)?;
+    app.config.apply_ceilings(&mut spec).map_err(Refusal::invalid)?;
+    fit_output_to_quota(&app, &caller.tenant, &mut spec).await?;
+    attach_components(&app, &caller.tenant, &mut spec, uploads).await?;
+    let submitted = app.engine.submit(caller.tenant.name, spec, key).await?;
+    let status = if submitted.attached { StatusCode::OK } else { StatusCode::CREATED };
+    Ok((status, [(LOCATION, format!("/v1/jobs/{}", submitted.status.id))], Json(submitted.status)))
+}
+
+/// The parts of a submission, for the OpenAPI document. The handler streams them.
+struct SubmissionForm;
+
+impl PartialSchema for SubmissionForm {
+    fn schema() -> RefOr<Schema> {
+        let form =
+            ObjectBuilder::new().property("spec", Ref::from_schema_name(JobSpec::name())).required("spec");
+        COMPONENT_PARTS.into_iter().fold(form, |form, name| form.property(name, Binary::schema())).into()
+    }
+}
+
+impl ToSchema for SubmissionForm {}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
+    let Some(key) = headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
+    match str::from_utf8(key.as_bytes()) {
+        Ok(key) if (1..=MAX_TEXT_BYTES).contains(&key.len()) => Ok(Some(key.into())),
+        _ => {
+            Err(Refusal::malformed(format_args!("an idempotency key is 1 to {MAX_TEXT_BYTES} bytes of text")))
+        }
+    }
+}
+
+async fn read_form(app: &App, mut request: Request) -> Result<(JobSpec, BTreeMap<&'static str, Received>)> {
+    let limits = &app.config.uploads;
+    // Each part has its own limit. This one bounds whatever lies between them.
+    let all_parts = limits
+        .component_bytes
+        .bytes()
+        .saturating_mul(COMPONENT_PARTS.len())
+        .saturating_add(limits.spec_bytes.bytes());
+    DefaultBodyLimit::max(all_parts.saturating_add(MAX_JSON_BODY.bytes())).apply(&mut request);
+    let mut form = Multipart::from_request(request, &()).await.map_err(|_| {
+        Refusal::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "a submission is multipart/form-data, with the parts spec and component",
+        )
+    })?;
+    let (mut spec, mut uploads) = (None, BTreeMap::new());
+    while let Some(part) = form.next_field().await.map_err(broken)? {
+        let name = part.name().unwrap_or_default();
+        if name == "spec" && spec.is_none() {
+            spec = Some(read_spec(part, limits.spec_bytes).await?);
+        } else if let Some(name) =
+            COMPONENT_PARTS.into_iter().find(|known| *known == name && !uploads.contains_key(name))
+        {
+            uploads.insert(name, app.components.receive(part.map_err(broken), limits.component_bytes).await?);
+        } else {
+            let known = COMPONENT_PARTS.join(", ");
+            return Err(Refusal::malformed(format_args!(
+                "the part {name:?} is repeated, or is none of spec, {known}"
+            )));
+        }
+    }
+    Ok((spec.ok_or_else(|| Refusal::malformed("the part spec is missing"))?, uploads))
+}
+
+fn broken(error: MultipartError) -> Refusal {
+    Refusal::malformed(format_args!("cannot read the submission: {}", error.body_text()))
+}
+
+async fn read_spec(mut part: Field<'_>, limit: Size) -> Result<JobSpec> {
+    let mut json = Vec::new();
+    while let Some(chunk) = part.chunk().await.map_err(broken)? {
+        json.extend_from_slice(&chunk);
+        if json.len() > limit.bytes() {
+            return Err(Refusal::too_large(format_args!(
+                "a spec may have {limit}; name folders or globs in place of many files, or have the operator raise uploads.spec_bytes"
+            )));
+        }
+    }
+    let wrong =
+        |error: &dyn Display| Refusal::invalid(format_args!("the spec is not right as JSON: {error}"));
+    let mut reader =
+        serde_json::Deserializer::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json));
+    let spec = serde_path_to_error::deserialize(&mut reader).map_err(|error| wrong(&error))?;
+    reader.end().map(|()| spec).map_err(|error| wrong(&error))
+}
+
+fn check_texts(spec: &JobSpec) -> Result<()> {
+    let mut texts = spec.name.iter().chain(spec.labels.keys()).chain(spec.labels.values());
+    if spec.labels.len() > MAX_LABELS || texts.any(|text| text.len() > MAX_TEXT_BYTES) {
+        return Err(Refusal::invalid(format_args!(
+            "a job may have {MAX_LABELS} labels, and its name and each label's name and value {MAX_TEXT_BYTES} bytes"
+        )));
+    }
+    Ok(())
+}
+
+/// Workers write straight to a home that is in a store, so only the job's own limit can hold them to the quota.
+async fn fit_output_to_quota(app: &App, tenant: &Tenant, spec: &mut JobSpec) -> Result<()> {
+    if let (Some(quota), Some(_)) = (tenant.settings.max_stored_bytes, &tenant.settings.home)
+        && places::is_within(
+            &app.places.locate(&tenant.name, &spec.output, Access::Write)?,
+            &places::home(tenant),
+        )
+    {
+        let room = Size(quota.0.saturating_sub(app.measure(tenant).await?));
+        spec.limits.output_bytes = spec.limits.output_bytes.min(room);
+    }
+    Ok(())
+}
+
+/// Keeps the uploads, and leaves the spec naming only components that the tenant has.
+async fn attach_components(
+    app: &App,
+    tenant: &Tenant,
+    spec: &mut JobSpec,
+    uploads: BTreeMap<&str, Received>,
+) -> Result<()> {
+    for (part, upload) in &uploads {
+        let slot = slot(spec, part);
+        if slot.replace(upload.digest).is_some_and(|named| named != upload.digest) {
+            return Err(Refusal::invalid(format_args!(
+                "the spec names another {part} than the one uploaded"
+            )));
+        }
+    }
+    let digests = digests(spec).ok_or_else(|| {
+        Refusal::invalid("a job needs either a component, or in streaming mode one for each command: upload it or name its digest")
+    })?;
+    for upload in uploads.into_values() {
+        components::keep(app, tenant, upload).await?;
+    }
+    for digest in digests {
+        if app.components.find(&tenant.name, digest).await?.is_none() {
+            return Err(Refusal::invalid(format_args!("there is no component {digest}")));
+        }
+    }
+    Ok(())
+}
+
+fn slot<'a>(spec: &'a mut JobSpec, part: &str) -> &'a mut Option<Digest> {
+    match part {
+        "mapper" => &mut spec.streaming.get_or_insert_default().mapper.component,
+        "combiner" => &mut spec.streaming.get_or_insert_default().combiner.get_or_insert_default().component,
+        "reducer" => &mut spec.streaming.get_or_insert_default().reducer.get_or_insert_default().component,
+        _ => &mut spec.component,
+    }
+}
+
+/// All that the job runs, or nothing if one is not named or the spec is for both modes.
+pub fn digests(spec: &JobSpec) -> Option<Vec<Digest>> {
+    match (spec.component, &spec.streaming) {
+        (Some(component), None) => Some(vec![component]),
+        (None, Some(streaming)) => {
+            let commands = [Some(&streaming.mapper), streaming.combiner.as_ref(), streaming.reducer.as_ref()];
+            commands.into_iter().flatten().map(|command| command.component).collect()
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,36 @@
+//! The web interface's files, from inside the binary. They hold no data, so they need no token.
+
+use axum::extract::Path;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{Html, IntoResponse};
+use include_dir::{Dir, include_dir};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::{Refusal, Result};
+
+static ASSETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/web/assets");
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(get_page)).routes(routes!(get_asset))
+}
+
+/// Get the web interface
+#[utoipa::path(get, path = "/", tag = "web", security(()),
+    responses((status = 200, description = "Its one page", body = String, content_type = "text/html")))]
+async fn get_page() -> Html<&'static str> {
+    Html(include_str!("../../web/index.html"))
+}
+
+/// Get a script, a style sheet or an image
+#[utoipa::path(get, path = "/assets/{name}", tag = "web", security(()), params(("name" = String, Path)),
+    responses((status = 200, description = "The file", content(("text/javascript"), ("text/css"), ("image/svg+xml")))))]
+async fn get_asset(Path(name): Path<String>) -> Result<impl IntoResponse> {
+    let file = ASSETS.get_file(&name).ok_or_else(|| Refusal::missing(format_args!("asset {name:?}")))?;
+    let kind = match name.rsplit('.').next() {
+        Some("css") => "text/css",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript",
+    };
+    Ok(([(CONTENT_TYPE, kind)], file.contents()))
+}

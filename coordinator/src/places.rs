@@ -1,0 +1,166 @@
+//! From a path as a user writes it to a place in a store. Homes and grants are enforced here, and only here.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use shufflebox_protocol::api::{Access, Grant, Tenant};
+use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use shufflebox_protocol::ids::TenantName;
+use shufflebox_protocol::store::{Location, StoreConfig};
+use shufflebox_storage::{Store, address, path};
+
+use crate::App;
+use crate::engine::{Places, StoreViews};
+use crate::registry::Registry;
+
+/// No store that the admin names has a colon.
+const HOME_PREFIX: &str = "home:";
+
+/// The name of the store that is a tenant's folder on the coordinator's disk.
+pub fn served_home(tenant: &TenantName) -> String {
+    format!("{HOME_PREFIX}{tenant}")
+}
+
+/// The root of a tenant's home.
+pub fn home(tenant: &Tenant) -> Location {
+    match tenant.settings.home.clone() {
+        Some(home) => Location { store: home.store, path: home.prefix },
+        None => Location { store: served_home(&tenant.name), path: String::new() },
+    }
+}
+
+pub fn is_within(inner: &Location, outer: &Location) -> bool {
+    inner.store == outer.store && path::is_within(&inner.path, &outer.path)
+}
+
+/// On a cluster, a path is in the tenant's home, and a URL must lie under one of its grants.
+pub struct TenantPlaces(pub Arc<Registry>);
+
+impl TenantPlaces {
+    fn granted(&self, tenant: &Tenant, url: &str, access: Access) -> Fallible<Location> {
+        if url.split('/').nth(2).is_some_and(|authority| authority.contains('@')) {
+            return Err(
+                FailureKind::Spec.because("a URL cannot carry credentials: the admin sets them on the store")
+            );
+        }
+        let covering = |grant: &Grant| {
+            let store = self.0.store(&grant.store)?;
+            let rest = url.strip_prefix(store.url.strip_suffix('/').unwrap_or(&store.url))?;
+            let path = path::clean(rest).ok().filter(|_| rest.is_empty() || rest.starts_with('/'))?;
+            path::is_within(&path, &grant.prefix).then(|| Location { store: grant.store.clone(), path })
+        };
+        tenant.settings.grants.iter().filter(|grant| grant.access >= access).find_map(covering).ok_or_else(
+            || {
+                let verb = if access == Access::Write { "write" } else { "read" };
+                FailureKind::Spec
+                    .because(format_args!("the tenant {} has no grant to {verb} {url:?}", tenant.name))
+            },
+        )
+    }
+}
+
+impl Places for TenantPlaces {
+    fn locate(&self, tenant: &TenantName, path: &str, access: Access) -> Fallible<Location> {
+        if path::is_staged(path) {
+            return Err(FailureKind::Spec.because("names that start with _staging- are reserved"));
+        }
+        let tenant = self.0.tenant(tenant).map_err(|refusal| FailureKind::Spec.because(refusal))?;
+        if path.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
+            return self.granted(&tenant, path, access);
+        }
+        let home = home(&tenant);
+        Ok(Location { path: path::join(&home.path, &path::clean(path)?), store: home.store })
+    }
+
+    fn store(&self, name: &str) -> Fallible<StoreViews> {
+        if let Some(tenant) = name.strip_prefix(HOME_PREFIX).and_then(|tenant| tenant.parse().ok()) {
+            let coordinator = StoreConfig::Folder { root: self.0.home_folder(&tenant) };
+            return Ok(StoreViews { coordinator, workers: StoreConfig::Served });
+        }
+        self.0.store(name).map(|store| seen_alike(store.config)).ok_or_else(|| unknown_store(name))
+    }
+}
+
+/// For `shufflebox run`, paths and URLs are the caller's own. This remembers the stores that they named.
+#[derive(Default)]
+pub struct CallerPlaces(Mutex<BTreeMap<String, StoreConfig>>);
+
+impl Places for CallerPlaces {
+    fn locate(&self, _: &TenantName, path: &str, _: Access) -> Fallible<Location> {
+        let (config, location) = address::resolve(path)?;
+        self.0.lock().insert(location.store.clone(), config);
+        Ok(location)
+    }
+
+    fn store(&self, name: &str) -> Fallible<StoreViews> {
+        self.0.lock().get(name).cloned().map(seen_alike).ok_or_else(|| unknown_store(name))
+    }
+}
+
+/// The stores that routes have used, so that requests share their connections.
+#[derive(Default)]
+pub struct OpenStores(Mutex<BTreeMap<String, (StoreConfig, Store)>>);
+
+impl App {
+    pub fn open_store(&self, name: &str) -> Fallible<Store> {
+        let config = self.places.store(name)?.coordinator;
+        if let Some((_, store)) = self.open_stores.0.lock().get(name).filter(|(opened, _)| *opened == config)
+        {
+            return Ok(store.clone());
+        }
+        let store = Store::open(&config)?;
+        self.open_stores.0.lock().insert(name.into(), (config, store.clone()));
+        Ok(store)
+    }
+}
+
+fn seen_alike(config: StoreConfig) -> StoreViews {
+    StoreViews { coordinator: config.clone(), workers: config }
+}
+
+fn unknown_store(name: &str) -> Box<Failure> {
+    FailureKind::StoreRefused.because(format_args!("there is no store {name:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use shufflebox_protocol::api::{Home, TenantSettings};
+
+    use super::*;
+    use crate::journal::Journal;
+
+    fn locate(path: &str, access: Access) -> Result<String, String> {
+        let registry = Registry::open(Journal::in_memory(), "/homes".into()).unwrap();
+        registry.set_store("lake", StoreConfig::Folder { root: "/mnt/lake/".into() }).unwrap();
+        let grant = |prefix: &str, access| Grant { store: "lake".into(), prefix: prefix.into(), access };
+        let settings = TenantSettings {
+            home: Some(Home { store: "lake".into(), prefix: "/homes/ann/".into() }),
+            grants: vec![grant("logs", Access::Read), grant("out", Access::Write)],
+            ..Default::default()
+        };
+        let ann = "ann".parse().unwrap();
+        registry.add_tenant(&ann, settings).unwrap();
+        let located = TenantPlaces(registry.into()).locate(&ann, path, access);
+        located.map(|location| location.path).map_err(|failure| failure.message)
+    }
+
+    #[tokio::test]
+    async fn paths_land_in_the_home_or_under_a_grant() {
+        assert_eq!(locate("/a//b/", Access::Write).unwrap(), "homes/ann/a/b");
+        assert_eq!(locate("", Access::Read).unwrap(), "homes/ann");
+        assert_eq!(locate("file:///mnt/lake/logs/*.gz", Access::Read).unwrap(), "logs/*.gz");
+        assert_eq!(locate("file:///mnt/lake/out", Access::Read).unwrap(), "out");
+        assert_eq!(locate("file:///mnt/lake/out/x", Access::Write).unwrap(), "out/x");
+    }
+
+    #[tokio::test]
+    async fn nothing_leads_out_of_them() {
+        assert!(locate("../bob", Access::Read).is_err());
+        assert!(locate("file:///mnt/lake/logs/a", Access::Write).unwrap_err().contains("no grant to write"));
+        for rest in ["", "/", "/logs2", "/logs*", "/logs/../homes", "/{logs,homes}", "logs", "2/logs"] {
+            assert!(locate(&format!("file:///mnt/lake{rest}"), Access::Read).is_err(), "{rest}");
+        }
+        assert!(!locate("s3://key:hunter2@bucket/a", Access::Read).unwrap_err().contains("hunter2"));
+    }
+}

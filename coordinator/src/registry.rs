@@ -1,0 +1,190 @@
+//! Tenants, their tokens' hashes, and stores: kept in memory, and written through to the journal.
+//!
+//! A change is durable once the journal has synced, which whoever answers for it must await.
+
+mod checks;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use shufflebox_protocol::api::{StoreInfo, Tenant, TenantSettings};
+use shufflebox_protocol::ids::{Digest, TenantName};
+use shufflebox_protocol::secret::Secret;
+use shufflebox_protocol::store::StoreConfig;
+
+use crate::error::{Refusal, Result};
+use crate::journal::{Journal, Table};
+
+const TENANTS: Table<TenantRecord> = Table::new("tenants");
+const STORES: Table<StoreRecord> = Table::new("stores");
+
+#[derive(Clone, Serialize, Deserialize)]
+struct TenantRecord {
+    created_at: DateTime<Utc>,
+    /// A token has 256 random bits, so a plain hash protects it.
+    token_hash: Option<Digest>,
+    settings: TenantSettings,
+}
+
+impl TenantRecord {
+    fn new(settings: TenantSettings) -> Self {
+        Self { created_at: Utc::now(), token_hash: None, settings }
+    }
+
+    fn show(&self, name: &TenantName) -> Tenant {
+        let Self { created_at, token_hash, settings } = self.clone();
+        Tenant { name: name.clone(), created_at, has_token: token_hash.is_some(), settings }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StoreRecord {
+    /// How paths in it start.
+    pub url: String,
+    pub config: StoreConfig,
+}
+
+impl StoreRecord {
+    fn show(&self, name: &str) -> StoreInfo {
+        let endpoint =
+            if let StoreConfig::S3 { endpoint, .. } = &self.config { endpoint.clone() } else { None };
+        StoreInfo { name: name.into(), url: self.url.clone(), endpoint }
+    }
+}
+
+#[derive(Default)]
+struct Records {
+    tenants: BTreeMap<TenantName, TenantRecord>,
+    by_token_hash: HashMap<Digest, TenantName>,
+    stores: BTreeMap<String, StoreRecord>,
+}
+
+impl Records {
+    fn tenant(&self, name: &TenantName) -> Result<&TenantRecord> {
+        self.tenants.get(name).ok_or_else(|| Refusal::missing(format_args!("tenant {name}")))
+    }
+
+    fn insert(&mut self, name: &TenantName, record: TenantRecord) {
+        self.remove(name);
+        self.by_token_hash.extend(record.token_hash.map(|hash| (hash, name.clone())));
+        self.tenants.insert(name.clone(), record);
+    }
+
+    fn remove(&mut self, name: &TenantName) {
+        if let Some(hash) = self.tenants.remove(name).and_then(|old| old.token_hash) {
+            self.by_token_hash.remove(&hash);
+        }
+    }
+}
+
+pub struct Registry {
+    journal: Journal,
+    homes: PathBuf,
+    records: RwLock<Records>,
+}
+
+impl Registry {
+    pub fn open(journal: Journal, homes: PathBuf) -> anyhow::Result<Self> {
+        let mut records =
+            Records { stores: journal.load(STORES)?.into_iter().collect(), ..Default::default() };
+        for (name, record) in journal.load(TENANTS)? {
+            records.insert(&name.parse()?, record);
+        }
+        let is_new = records.tenants.is_empty();
+        let registry = Self { journal, homes, records: records.into() };
+        if is_new {
+            registry.add_tenant(&TenantName::default(), TenantSettings::default())?;
+        }
+        Ok(registry)
+    }
+
+    /// Where a tenant's home is, unless its settings put it in a store.
+    pub fn home_folder(&self, tenant: &TenantName) -> PathBuf {
+        self.homes.join(tenant.as_str())
+    }
+
+    pub fn tenant(&self, name: &TenantName) -> Result<Tenant> {
+        self.records.read().tenant(name).map(|record| record.show(name))
+    }
+
+    pub fn tenants(&self) -> Vec<Tenant> {
+        self.records.read().tenants.iter().map(|(name, record)| record.show(name)).collect()
+    }
+
+    pub fn tenant_with_token(&self, token: &Secret) -> Option<Tenant> {
+        let records = self.records.read();
+        let name = records.by_token_hash.get(&Digest::of(token.expose()))?;
+        records.tenants.get(name).map(|record| record.show(name))
+    }
+
+    /// It has no token yet.
+    pub fn add_tenant(&self, name: &TenantName, settings: TenantSettings) -> Result<()> {
+        let mut records = self.records.write();
+        if records.tenants.contains_key(name) {
+            return Err(Refusal::conflict(format_args!("there is a tenant {name} already")));
+        }
+        let settings = checks::settings(&records, name, settings)?;
+        self.save(&mut records, name, TenantRecord::new(settings));
+        Ok(())
+    }
+
+    pub fn set_settings(&self, name: &TenantName, settings: TenantSettings) -> Result<()> {
+        let mut records = self.records.write();
+        let old = records.tenant(name)?.clone();
+        let settings = checks::settings(&records, name, settings)?;
+        self.save(&mut records, name, TenantRecord { settings, ..old });
+        Ok(())
+    }
+
+    pub fn set_token(&self, name: &TenantName, token: Option<&Secret>) -> Result<()> {
+        let mut records = self.records.write();
+        let token_hash = token.map(|token| Digest::of(token.expose()));
+        let record = TenantRecord { token_hash, ..records.tenant(name)?.clone() };
+        self.save(&mut records, name, record);
+        Ok(())
+    }
+
+    pub fn remove_tenant(&self, name: &TenantName) {
+        let mut records = self.records.write();
+        self.journal.remove(TENANTS, name.as_str());
+        records.remove(name);
+    }
+
+    fn save(&self, records: &mut Records, name: &TenantName, record: TenantRecord) {
+        self.journal.put(TENANTS, name.as_str(), &record);
+        records.insert(name, record);
+    }
+
+    pub fn store(&self, name: &str) -> Option<StoreRecord> {
+        self.records.read().stores.get(name).cloned()
+    }
+
+    pub fn stores(&self) -> Vec<StoreInfo> {
+        self.records.read().stores.iter().map(|(name, record)| record.show(name)).collect()
+    }
+
+    pub fn set_store(&self, name: &str, config: StoreConfig) -> Result<StoreInfo> {
+        let record = checks::store(name, config)?;
+        let (mut records, info) = (self.records.write(), record.show(name));
+        self.journal.put(STORES, name, &record);
+        records.stores.insert(name.into(), record);
+        Ok(info)
+    }
+
+    pub fn remove_store(&self, name: &str) -> Result<()> {
+        let mut records = self.records.write();
+        let uses_it =
+            |record: &TenantRecord| checks::folders(&record.settings).any(|(store, _)| store == name);
+        if let Some((tenant, _)) = records.tenants.iter().find(|(_, record)| uses_it(record)) {
+            return Err(Refusal::conflict(format_args!(
+                "the tenant {tenant} has a grant or its home in {name}"
+            )));
+        }
+        records.stores.remove(name).ok_or_else(|| Refusal::missing(format_args!("store {name:?}")))?;
+        self.journal.remove(STORES, name);
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What the admin's settings must satisfy before they are kept.
+
+use shufflebox_protocol::api::TenantSettings;
+use shufflebox_protocol::ids::TenantName;
+use shufflebox_protocol::store::StoreConfig;
+use shufflebox_storage::{Store, path};
+
+use super::{Records, StoreRecord};
+use crate::error::{Refusal, Result};
+
+/// The store and prefix of the home, if it is in one, and of each grant.
+pub fn folders(settings: &TenantSettings) -> impl Iterator<Item = (&String, &String)> {
+    let home = settings.home.iter().map(|home| (&home.store, &home.prefix));
+    home.chain(settings.grants.iter().map(|grant| (&grant.store, &grant.prefix)))
+}
+
+/// Gives them back with clean prefixes.
+pub fn settings(
+    records: &Records,
+    name: &TenantName,
+    mut settings: TenantSettings,
+) -> Result<TenantSettings> {
+    settings.policy.check().map_err(Refusal::invalid)?;
+    if settings.max_requests_per_second == 0 {
+        return Err(Refusal::invalid("max_requests_per_second must be at least 1"));
+    }
+    let home = settings.home.iter_mut().map(|home| &mut home.prefix);
+    for prefix in home.chain(settings.grants.iter_mut().map(|grant| &mut grant.prefix)) {
+        *prefix = path::clean(prefix)?;
+    }
+    for (store, prefix) in folders(&settings) {
+        if !records.stores.contains_key(store) {
+            return Err(Refusal::invalid(format_args!("there is no store {store:?}")));
+        }
+        // In an input, such a prefix would be read as a glob and match its neighbours.
+        if prefix.contains(['*', '?', '[', ']', '{', '}', '\\']) {
+            return Err(Refusal::invalid(format_args!("the prefix {prefix:?} must be a folder, not a glob")));
+        }
+    }
+    let others = records.tenants.iter().filter(|(other, _)| *other != name);
+    let promised: f64 = others.map(|(_, other)| other.settings.policy.guaranteed_share).sum();
+    if promised + settings.policy.guaranteed_share > 1.0 + 1e-9 {
+        return Err(Refusal::conflict(format_args!(
+            "guaranteed shares must add up to at most 1, and other tenants have {promised:.3}"
+        )));
+    }
+    let homes =
+        records.tenants.iter().filter_map(|(other, record)| Some((other, record.settings.home.as_ref()?)));
+    for (other, theirs) in homes.filter(|(other, _)| *other != name) {
+        if let Some(ours) = settings.home.as_ref().filter(|ours| ours.store == theirs.store)
+            && (path::is_within(&ours.prefix, &theirs.prefix)
+                || path::is_within(&theirs.prefix, &ours.prefix))
+        {
+            return Err(Refusal::conflict(format_args!("that home overlaps the home of {other}")));
+        }
+    }
+    Ok(settings)
+}
+
+/// Makes no request to the store, which may be down or reachable by workers first.
+pub fn store(name: &str, config: StoreConfig) -> Result<StoreRecord> {
+    if name.parse::<TenantName>().is_err() {
+        return Err(Refusal::invalid(
+            "a store's name is up to 63 of a-z, 0-9, - and _, starting with a letter or digit",
+        ));
+    }
+    let url = match &config {
+        StoreConfig::S3 { bucket, .. } => format!("s3://{bucket}"),
+        StoreConfig::Hdfs { url, .. } => name_node(url).ok_or_else(|| {
+            Refusal::invalid("an HDFS store's url is hdfs://HOST:PORT or hdfs://NAME-SERVICE, with no path")
+        })?,
+        StoreConfig::Folder { root } if root.is_absolute() => {
+            format!("file:///{}", path::clean(&root.to_string_lossy())?)
+        }
+        StoreConfig::Folder { .. } => {
+            return Err(Refusal::invalid("a folder's root must be an absolute path"));
+        }
+        StoreConfig::Caller | StoreConfig::Served => {
+            return Err(Refusal::invalid("a store's type is s3, hdfs or folder"));
+        }
+    };
+    Store::open(&config).map_err(Refusal::invalid)?;
+    Ok(StoreRecord { url, config })
+}
+
+fn name_node(url: &str) -> Option<String> {
+    let authority = url.strip_prefix("hdfs://")?.trim_end_matches('/');
+    (!authority.is_empty() && !authority.contains(['/', '@'])).then(|| format!("hdfs://{authority}"))
+}

@@ -1,0 +1,73 @@
+//! The admin and join tokens. Tenants' tokens are in the registry.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use shufflebox_protocol::secret::Secret;
+use tempfile::NamedTempFile;
+
+pub struct OperatorTokens {
+    pub admin: Secret,
+    pub join: Secret,
+}
+
+impl OperatorTokens {
+    pub fn open(data_dir: &Path, admin: Option<Secret>, join: Option<Secret>) -> anyhow::Result<Self> {
+        let tokens = Self { admin: choose(data_dir, "admin", admin)?, join: choose(data_dir, "join", join)? };
+        ensure!(tokens.admin != tokens.join, "the admin token and the join token must differ");
+        Ok(tokens)
+    }
+}
+
+fn choose(data_dir: &Path, role: &str, given: Option<Secret>) -> anyhow::Result<Secret> {
+    let name = format!("{role}.token");
+    let token = match given {
+        Some(token) => token,
+        None => read_or_make(data_dir, &name)
+            .with_context(|| format!("cannot use {name} in {}", data_dir.display()))?,
+    };
+    // Files, and secrets made from them, usually end in a line break.
+    let token = token.expose().trim();
+    let fits_a_header = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(fits_a_header, "the {role} token must be one word of printable ASCII");
+    Ok(token.into())
+}
+
+fn read_or_make(data_dir: &Path, name: &str) -> io::Result<Secret> {
+    let path = data_dir.join(name);
+    if !path.try_exists()? {
+        // A temporary file has mode 0600.
+        let mut file = NamedTempFile::new_in(data_dir)?;
+        writeln!(file, "{}", Secret::random().expose())?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        std::fs::File::open(data_dir)?.sync_all()?;
+        tracing::info!("wrote a new token to {}", path.display());
+    }
+    std::fs::read_to_string(path).map(Secret::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn the_first_start_makes_private_tokens_that_last() {
+        let dir = tempfile::tempdir().unwrap();
+        let first = OperatorTokens::open(dir.path(), None, None).unwrap();
+        let second = OperatorTokens::open(dir.path(), None, Some("given\n".into())).unwrap();
+        assert_eq!(first.admin, second.admin);
+        assert_eq!(second.join.expose(), "given");
+        assert_eq!(dir.path().join("admin.token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn an_empty_or_shared_token_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        assert!(OperatorTokens::open(dir.path(), Some("".into()), None).is_err());
+        assert!(OperatorTokens::open(dir.path(), Some("same".into()), Some("same".into())).is_err());
+    }
+}
