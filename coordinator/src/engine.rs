@@ -24,7 +24,7 @@ use shufflebox_protocol::failure::{Failure, Fallible};
 use shufflebox_protocol::ids::{JobId, TaskId, TenantName, WorkerId};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::store::{Location, StoreConfig};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -111,7 +111,7 @@ struct State {
     archive: Archive,
     /// Each is used once, to wake the poll that is held for the worker.
     held_polls: HashMap<WorkerId, oneshot::Sender<()>>,
-    watchers: HashMap<JobId, watch::Sender<()>>,
+    awaited_ends: HashMap<JobId, CancellationToken>,
     awaited_packs: HashMap<(JobId, TaskId), Vec<oneshot::Sender<Fallible<()>>>>,
 }
 
@@ -136,7 +136,7 @@ impl Engine {
             scheduler: Scheduler::new(settings.clone(), boot, Secret::random(), origin.0),
             archive,
             held_polls: HashMap::new(),
-            watchers: HashMap::new(),
+            awaited_ends: HashMap::new(),
             awaited_packs: HashMap::new(),
         });
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
@@ -156,7 +156,6 @@ impl Engine {
     /// Ends its tasks, and answers everyone who waits. A restart goes on with unfinished jobs.
     pub async fn stop(&self) {
         self.0.stopping.cancel();
-        self.0.state.lock().watchers.clear();
         self.0.tasks.close();
         self.0.tasks.wait().await;
     }
@@ -211,9 +210,12 @@ impl Engine {
             match command {
                 Command::Record { job, number, entry } => {
                     state.archive.add(&state.scheduler, job, number, &entry, &mut batch);
-                    state.announce(job, matches!(entry.record, Record::Finished));
+                    if let Record::Finished = entry.record
+                        && let Some(end) = state.awaited_ends.remove(&job)
+                    {
+                        end.cancel();
+                    }
                 }
-                Command::Started(job) => state.announce(job, false),
                 Command::Wake(worker) => drop(state.held_polls.remove(&worker)),
                 Command::Chore { job, submission, chore } => chores.push((job, submission, chore)),
                 Command::Packed { job, task, outcome } => {
@@ -250,17 +252,6 @@ impl Engine {
 
     async fn unless_stopping<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
         Ok(self.0.stopping.run_until_cancelled(wait).await.ok_or(JournalError::Closed)?)
-    }
-}
-
-impl State {
-    fn announce(&mut self, job: JobId, is_last: bool) {
-        if let Some(watchers) = self.watchers.get(&job) {
-            watchers.send_replace(());
-        }
-        if is_last {
-            self.watchers.remove(&job);
-        }
     }
 }
 

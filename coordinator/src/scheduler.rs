@@ -58,8 +58,6 @@ pub enum Command {
     Chore { job: JobId, submission: Arc<Submission>, chore: Chore },
     /// The worker may have new [`Scheduler::orders`].
     Wake(WorkerId),
-    /// One of the job's attempts has started.
-    Started(JobId),
     /// The answer to [`Scheduler::pack`].
     Packed { job: JobId, task: TaskId, outcome: Fallible<()> },
 }

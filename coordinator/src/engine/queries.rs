@@ -10,7 +10,6 @@ use shufflebox_protocol::ids::{Digest, JobId, TaskId, TenantName};
 use shufflebox_protocol::plan::Piece;
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::Location;
-use tokio::sync::watch;
 
 use super::archive::{self, Summary};
 use super::{Engine, EngineError, Result, State, Totals, blocking, no_such_job};
@@ -51,18 +50,14 @@ impl Engine {
 
     /// Waits for the job's end.
     pub async fn finished(&self, job: JobId) -> Result<JobStatus> {
-        let mut changes = self.watch(job);
-        self.unless_stopping(async { while changes.changed().await.is_ok() {} }).await?;
-        self.status(job).await
-    }
-
-    /// Changes when an attempt starts or ends, or the job takes a step. It is closed once the job has finished.
-    pub fn watch(&self, job: JobId) -> watch::Receiver<()> {
-        let mut state = self.0.state.lock();
-        if self.0.stopping.is_cancelled() || state.archive.get(job).is_none_or(|it| it.status.is_some()) {
-            return watch::channel(()).1;
+        let end = self.step(|state, _| {
+            let is_unfinished = state.archive.get(job).is_some_and(|summary| summary.status.is_none());
+            is_unfinished.then(|| state.awaited_ends.entry(job).or_default().clone())
+        });
+        if let Some(end) = end {
+            self.unless_stopping(end.cancelled()).await?;
         }
-        state.watchers.entry(job).or_default().subscribe()
+        self.status(job).await
     }
 
     /// Newest first.

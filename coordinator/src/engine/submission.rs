@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use shufflebox_protocol::api::{JobState, JobStatus};
+use shufflebox_protocol::api::{Access, JobState, JobStatus};
 use shufflebox_protocol::failure::{FailureKind, Fallible};
 use shufflebox_protocol::ids::{JobId, TenantName};
 use shufflebox_protocol::secret::Secret;
@@ -12,7 +12,7 @@ use shufflebox_protocol::store::Location;
 use shufflebox_storage::listing::{self, Given};
 use shufflebox_storage::output::JobOutput;
 
-use super::{Access, Engine, EngineError, Result, Settings, State};
+use super::{Engine, EngineError, Result, Settings, State};
 use crate::scheduler::{Refusal, Submission};
 
 pub struct Submitted {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use shufflebox_protocol::api::Access;
 use shufflebox_protocol::failure::Fallible;
 use shufflebox_protocol::ids::{AttemptId, JobId, TaskId, TenantName};
 use shufflebox_protocol::plan::{Boundaries, JobPlan};
@@ -12,7 +13,7 @@ use shufflebox_protocol::work::{Orders, Poll, Work};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Access, Engine, EngineError, Result, no_such_job};
+use super::{Engine, EngineError, Result, no_such_job};
 
 /// How long a poll is held at most. A worker's progress is only as fresh as its latest poll.
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(1);

@@ -121,7 +121,7 @@ impl Scheduler {
         self.totals.attempts_started += 1;
         self.totals.attempts_speculative += u64::from(attempt.speculative);
         self.attempts.insert(id, attempt);
-        self.commands.extend([Command::Wake(worker), Command::Started(job_id)]);
+        self.commands.push(Command::Wake(worker));
     }
 
     pub(super) fn end(&mut self, id: AttemptId, ending: Ending) {

@@ -135,7 +135,7 @@ impl Scheduler {
     }
 
     /// Either end of a broken link may be at fault. The source is blamed, unless the reporter has
-    /// blamed another before. The stage then does without that worker if it can.
+    /// blamed another that is still alive. The stage then does without that worker if it can.
     fn mend_link(&mut self, id: JobId, reporter: WorkerId, source: WorkerId) {
         let job = self.jobs.get_mut(&id).expect("the job is known");
         let container = job.container();
@@ -143,12 +143,14 @@ impl Scheduler {
         let Some(maps) = stage.sources.get(&source).cloned() else { return };
         let is_spare =
             self.pool.large_enough(container).any(|it| it != reporter && !stage.shunned.contains(&it));
-        let is_suspect = stage.shunned.contains(&reporter) || !stage.accusers.insert(reporter);
+        let blamed_before = stage.accusers.get(&reporter).and_then(|other| self.pool.get(*other));
+        let is_suspect = stage.shunned.contains(&reporter) || blamed_before.is_some();
         if is_suspect && is_spare {
             stage.shunned.insert(reporter);
         } else {
             stage.shunned.remove(&reporter);
             stage.shunned.insert(source);
+            stage.accusers.insert(reporter, source);
             self.lose_maps(id, &maps);
         }
     }

@@ -35,8 +35,8 @@ pub struct Stage {
     pub shuffle: Option<Arc<Shuffle>>,
     /// Workers that the stage keeps away from, because they and others cannot reach each other.
     pub shunned: BTreeSet<WorkerId>,
-    /// Workers whose reducers have had another worker shunned.
-    pub accusers: BTreeSet<WorkerId>,
+    /// Workers whose reducers have had another worker shunned, and which.
+    pub accusers: BTreeMap<WorkerId, WorkerId>,
 }
 
 impl Stage {
@@ -56,7 +56,7 @@ impl Stage {
             digest: 0,
             shuffle: None,
             shunned: BTreeSet::new(),
-            accusers: BTreeSet::new(),
+            accusers: BTreeMap::new(),
         }
     }
 

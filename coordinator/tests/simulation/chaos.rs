@@ -1,0 +1,170 @@
+//! Seeded faults, and then a calm in which everything must finish.
+//!
+//! `SEED=N cargo test --release --test simulation chaos` runs one seed again.
+
+use std::ops::Range;
+
+use shufflebox_protocol::api::{AttemptState, JobState, JobStatus, Policy};
+use shufflebox_protocol::failure::FailureKind;
+use shufflebox_protocol::ids::{JobId, Phase, TaskId};
+use shufflebox_protocol::spec::JobSpec;
+use shufflebox_protocol::units::Size;
+
+use crate::model::Shape;
+use crate::world::{Job, WORKER_TIMEOUT, World};
+
+const TENANTS: [&str; 3] = ["a", "b", "c"];
+
+#[test]
+fn a_thousand_seeds() {
+    match std::env::var("SEED").map(|seed| seed.parse().unwrap()) {
+        Ok(seed) => drop(run_seed(seed)),
+        Err(_) => run_seeds(0..1000),
+    }
+}
+
+#[test]
+#[ignore = "stress: 100,000 seeds"]
+fn a_hundred_thousand_seeds() {
+    run_seeds(0..100_000);
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    assert_eq!(run_seed(7), run_seed(7));
+}
+
+fn run_seeds(seeds: Range<u64>) {
+    let (mut healthy, mut succeeded) = (0, 0);
+    for seed in seeds {
+        let jobs =
+            std::panic::catch_unwind(|| run_seed(seed)).unwrap_or_else(|_| panic!("SEED={seed} fails"));
+        let is_own_doing = |job: &&JobStatus| {
+            job.state == JobState::Cancelled
+                || job.failure.as_ref().is_some_and(|it| it.kind == FailureKind::Guest)
+        };
+        healthy += jobs.len() - jobs.iter().filter(is_own_doing).count();
+        succeeded += jobs.iter().filter(|job| job.state == JobState::Succeeded).count();
+    }
+    assert!(succeeded * 100 >= healthy * 95, "only {succeeded} of {healthy} healthy jobs succeeded");
+}
+
+fn run_seed(seed: u64) -> Vec<JobStatus> {
+    let mut world = World::new(seed);
+    for tenant in TENANTS {
+        let policy = random_policy(&mut world.random);
+        world.set_policy(tenant, policy);
+    }
+    for _ in 0..world.random.u32(1..6) {
+        add_random_worker(&mut world);
+    }
+    world.trouble = [0.0, 0.02, 0.15][world.random.usize(..3)];
+    for _ in 0..world.random.u32(5..40) {
+        disturb(&mut world);
+        let pause = [10, 100, 1000][world.random.usize(..3)];
+        let pause = world.random.u64(0..pause);
+        world.run_for(pause);
+    }
+
+    world.trouble = 0.0;
+    world.add_worker(2, 4);
+    if world.coordinator.is_none() {
+        world.start_coordinator();
+    }
+    world.run_for(4 * WORKER_TIMEOUT);
+    let last = Job { bug: None, ..random_job(&mut world.random) };
+    let last = world.submit(last);
+    let jobs = world.settle();
+    assert_eq!(jobs[&last].state, JobState::Succeeded, "a job fails in the calm: {:?}", jobs[&last].failure);
+    jobs.iter().for_each(|(job, status)| check_cause(&world, *job, status));
+    jobs.into_values().collect()
+}
+
+/// A job may fail, but only when it has used up what it is allowed.
+fn check_cause(world: &World, job: JobId, status: &JobStatus) {
+    let Some(failure) = &status.failure else { return };
+    let count = |state| {
+        world.attempts(job).iter().filter(|it| Some(it.task) == failure.task && it.state == state).count()
+    };
+    let is_earned = match failure.kind {
+        FailureKind::Guest => world.jobs[&job].bug == failure.task,
+        FailureKind::Disk => count(AttemptState::Failed) >= 4,
+        FailureKind::WorkerLost => count(AttemptState::Lost) >= 3,
+        FailureKind::SourceUnreachable { .. }
+        | FailureKind::MapCorrupt { .. }
+        | FailureKind::MapsMissing { .. } => count(AttemptState::Failed) >= 20,
+        _ => false,
+    };
+    assert!(is_earned, "{job} should not have failed: {failure:?}");
+}
+
+fn disturb(world: &mut World) {
+    match world.random.u32(0..20) {
+        0..4 => {
+            let job = random_job(&mut world.random);
+            world.submit(job);
+        }
+        4..10 if world.coordinator.is_none() => world.start_coordinator(),
+        4..6 => world.crash_coordinator(),
+        6 if world.random.bool() => {
+            if let Some(&job) = world.random.choice(world.jobs.keys()) {
+                world.drive(|scheduler, now| scheduler.cancel(now, job));
+            }
+        }
+        6..9 => add_random_worker(world),
+        _ => disturb_a_worker(world),
+    }
+}
+
+fn disturb_a_worker(world: &mut World) {
+    let Some(&id) = world.random.choice(world.workers.keys()) else { return };
+    let until = world.now + world.random.u64(0..2 * WORKER_TIMEOUT);
+    let worker = world.workers.get_mut(&id).unwrap();
+    match world.random.u32(0..9) {
+        0 => drop(world.workers.remove(&id)),
+        1 => worker.frozen_until = until,
+        2 => worker.cut_off_until = until,
+        3 => worker.isolated_until = until,
+        4 => worker.disk_full_until = until,
+        5 => worker.draining = true,
+        6 => worker.extra_slowness = world.random.u64(0..10),
+        _ => {
+            if let Some(output) = world.random.choice(worker.outputs.values_mut()) {
+                output.is_corrupt = true;
+            }
+        }
+    }
+}
+
+fn add_random_worker(world: &mut World) {
+    let (cores, gib) = (world.random.u32(1..4), world.random.u64(1..5));
+    world.add_worker(cores, gib);
+}
+
+fn random_policy(random: &mut fastrand::Rng) -> Policy {
+    Policy {
+        weight: f64::from(random.u32(1..4)),
+        guaranteed_share: [0.0, 0.3][random.usize(..2)],
+        max_share: [0.5, 1.0][random.usize(..2)],
+        max_running_jobs: random.u32(1..4),
+        ..Policy::default()
+    }
+}
+
+fn random_job(random: &mut fastrand::Rng) -> Job {
+    let stages = (0..random.u32(1..4)).map(|_| {
+        let reducers = random.u32(0..5);
+        Shape { samples: if reducers > 1 { random.u32(0..3) } else { 0 }, maps: random.u32(0..8), reducers }
+    });
+    let stages: Vec<_> = stages.collect();
+    let bug = TaskId { stage: random.u32(0..3), phase: Phase::ALL[random.usize(..4)], index: 0 };
+    let memory = Size::mib([256, 512, 2048][random.usize(..3)]);
+    Job {
+        tenant: TENANTS[random.usize(..3)],
+        spec: JobSpec { memory, priority: random.i32(0..2), ..JobSpec::default() },
+        stages,
+        task_time: 2..[20, 200, 800][random.usize(..3)],
+        bug: (random.u32(0..5) == 0).then_some(bug),
+        poison: None,
+    }
+}
