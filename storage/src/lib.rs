@@ -1,1 +1,19 @@
+//! Where a job's data lives, and how it is laid out. Nothing here knows of scheduling or WebAssembly.
+//!
+//! The coordinator [lists](listing) a job's inputs and cuts them into [splits]. A task [reads](input) its split as
+//! [batches](batch), and [writes](output) files that nobody sees until the coordinator publishes them.
 
+pub mod address;
+pub mod batch;
+pub mod encoding;
+pub mod fs;
+pub mod input;
+pub mod listing;
+pub mod output;
+pub mod path;
+pub mod splits;
+
+mod pairs;
+mod store;
+
+pub use store::{ByteStream, Entry, EntryKind, Store, Stores};

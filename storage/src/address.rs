@@ -1,0 +1,105 @@
+//! The paths and URLs that `shufflebox run` takes from its caller.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::store::{Location, S3Credentials, StoreConfig};
+
+use crate::path;
+
+/// The name under which [`resolve`] gives the caller's own file system.
+pub(crate) const CALLER: &str = "file";
+
+/// The store that `text` lies in, as this process's environment describes it, and its place there.
+pub fn resolve(text: &str) -> Fallible<(StoreConfig, Location)> {
+    resolve_with(text, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+}
+
+/// Not by a URL parser, which would take a glob's `?` for a query and a folder's `%3A` for an escape.
+fn resolve_with(text: &str, variable: impl Fn(&str) -> Option<String>) -> Fallible<(StoreConfig, Location)> {
+    let Some((scheme, rest)) = text.split_once("://") else {
+        return Ok((StoreConfig::Caller, local(Path::new(text))?));
+    };
+    let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let (store, config) = match scheme {
+        "file" if host.is_empty() => return Ok((StoreConfig::Caller, local(Path::new(rest))?)),
+        "s3" | "s3a" if !host.is_empty() => (format!("s3://{host}"), s3(host, variable)?),
+        "hdfs" => {
+            let url = format!("hdfs://{host}");
+            (url.clone(), StoreConfig::Hdfs { url, settings: BTreeMap::new() })
+        }
+        _ => {
+            let forms = "a path, file:///PATH, s3://BUCKET/PATH or hdfs://HOST/PATH";
+            return Err(FailureKind::Spec.because(format_args!("cannot use {text:?}: give {forms}")));
+        }
+    };
+    Ok((config, Location { store, path: path::clean(path)? }))
+}
+
+/// Folders that exist are named by their real path, so that two ways to one file compare equal. A link to a file
+/// keeps its own name, whose extension matters.
+pub(crate) fn local(given: &Path) -> Fallible<Location> {
+    let refuse = |cause: &dyn std::fmt::Display| {
+        FailureKind::Spec.because(format_args!("cannot use the path {given:?}: {cause}"))
+    };
+    let absolute = std::path::absolute(given).map_err(|error| refuse(&error))?;
+    let folder = absolute.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(&absolute);
+    let rest: PathBuf = absolute.components().skip(folder.components().count()).collect();
+    let real = folder.canonicalize().map_err(|error| refuse(&error))?.join(rest);
+    let text = real.to_str().ok_or_else(|| refuse(&"it is not UTF-8"))?;
+    Ok(Location { store: CALLER.into(), path: path::clean(text)? })
+}
+
+fn s3(bucket: &str, variable: impl Fn(&str) -> Option<String>) -> Fallible<StoreConfig> {
+    let is_on = |name| variable(name).is_some_and(|value| value == "true" || value == "1");
+    let credentials = match (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")) {
+        _ if is_on("AWS_SKIP_SIGNATURE") => S3Credentials::Anonymous,
+        (Some(id), Some(secret)) => S3Credentials::Keys {
+            access_key_id: id.into(),
+            secret_access_key: secret.into(),
+            session_token: variable("AWS_SESSION_TOKEN").map(Into::into),
+        },
+        (None, None) if is_on("SHUFFLEBOX_S3_INSTANCE_ROLE") => S3Credentials::InstanceRole,
+        _ => {
+            return Err(FailureKind::Spec.because(format_args!(
+                "there are no credentials for s3://{bucket}: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
+                 AWS_SKIP_SIGNATURE=true for a public bucket, or SHUFFLEBOX_S3_INSTANCE_ROLE=true for this \
+                 machine's cloud role"
+            )));
+        }
+    };
+    Ok(StoreConfig::S3 {
+        bucket: bucket.into(),
+        endpoint: ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"].into_iter().find_map(&variable),
+        region: ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(&variable),
+        credentials,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn s3_without_keys_is_refused() {
+        let failure = resolve_with("s3://logs/a", |_| None).unwrap_err();
+        assert!(failure.message.contains("AWS_ACCESS_KEY_ID"), "{failure}");
+    }
+
+    #[test]
+    fn a_url_keeps_its_globs_and_escapes() {
+        let anonymous = |name: &str| (name == "AWS_SKIP_SIGNATURE").then(|| "true".into());
+        let (_, location) = resolve_with("s3://logs/t=1%3A2//part-?", anonymous).unwrap();
+        assert_eq!(location, Location { store: "s3://logs".into(), path: "t=1%3A2/part-?".into() });
+    }
+
+    #[test]
+    fn two_ways_to_one_folder_are_one_location() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir(dir.path().join("real")).unwrap();
+        std::os::unix::fs::symlink("real", dir.path().join("link")).unwrap();
+        let location = |path| local(&dir.path().join(path)).unwrap();
+        assert_eq!(location("link/../link/new"), location("real/new"));
+    }
+}

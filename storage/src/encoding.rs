@@ -1,0 +1,31 @@
+//! Keys and values, as `docs/contract.md` defines them. The bytes come from guests, so nothing here trusts them.
+//!
+//! Values are walked as a stream of tokens and never built into trees, so memory does not grow with their nesting. Keys,
+//! JSON, CSV and Parquet are all converted to and from that one stream.
+
+pub(crate) mod conform;
+pub(crate) mod json;
+pub(crate) mod key;
+pub(crate) mod scalar;
+pub(crate) mod text;
+pub(crate) mod value;
+
+pub use key::partition_hash;
+pub use text::show_key;
+
+/// The error says what is wrong with the data. The caller knows whose fault that is, and where.
+pub(crate) type Checked<T> = Result<T, String>;
+
+/// The depth that is left inside a tuple, array or map.
+pub(crate) fn nested(depth_left: usize) -> Checked<usize> {
+    let limit = shufflebox_protocol::column::MAX_NESTING;
+    depth_left
+        .checked_sub(1)
+        .ok_or_else(|| format!("it is nested more than {limit} deep, which is the limit"))
+}
+
+/// The start of some bytes, for a message.
+pub(crate) fn excerpt(bytes: &[u8], max_bytes: usize) -> String {
+    let ellipsis = if bytes.len() > max_bytes { "…" } else { "" };
+    format!("{}{ellipsis}", String::from_utf8_lossy(&bytes[..bytes.len().min(max_bytes)]))
+}

@@ -1,0 +1,280 @@
+//! Keys: FoundationDB tuples, with descending elements, timestamps, dates and decimals.
+
+use std::cell::RefCell;
+
+use memchr::memchr;
+use shufflebox_protocol::column::MAX_NESTING;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::value::{NANOS_PER_SECOND, Token};
+use super::{Checked, nested};
+
+const END: u8 = 0x00;
+const BYTES: u8 = 0x01;
+const TEXT: u8 = 0x02;
+const TUPLE: u8 = 0x05;
+const ZERO: u8 = 0x14;
+const FLOAT: u8 = 0x21;
+const FALSE: u8 = 0x26;
+const TRUE: u8 = 0x27;
+const DESCENDING: u8 = 0x40;
+const TIMESTAMP: u8 = 0x41;
+const DATE: u8 = 0x42;
+const DECIMAL: u8 = 0x43;
+/// Follows a zero byte that ends nothing.
+const ESCAPE: u8 = 0xff;
+const DECIMAL_UNIT: u128 = 10u128.pow(38);
+
+/// The hash that picks a key's reducer. Text and bytes of equal content hash alike.
+#[inline]
+pub fn partition_hash(key: &[u8]) -> u64 {
+    match *key {
+        _ if as_plain_string(key).is_some() => xxh3_64(&key[1..]),
+        [code @ 0x0c..=0x1c, ..] if key.len() == 1 + usize::from(code.abs_diff(ZERO)) => xxh3_64(key),
+        _ => hash_compound(key),
+    }
+}
+
+fn hash_compound(key: &[u8]) -> u64 {
+    thread_local!(static STRIPPED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    STRIPPED.with_borrow_mut(|stripped| {
+        stripped.clear();
+        let mut copied = 0;
+        // A malformed key still has a hash. It is refused where it is written out.
+        let _ = walk(key, &mut |element| {
+            if let Element::String { at, .. } = element {
+                stripped.extend_from_slice(&key[copied..at]);
+                copied = at + 1;
+            }
+        });
+        stripped.extend_from_slice(&key[copied..]);
+        xxh3_64(stripped)
+    })
+}
+
+/// The content of the commonest key: one string, with nothing escaped.
+#[inline]
+pub fn as_plain_string(key: &[u8]) -> Option<&[u8]> {
+    let [BYTES | TEXT, content @ .., END] = key else { return None };
+    let has_zero = if content.len() < 16 {
+        content.iter().fold(false, |any, &it| any | (it == END))
+    } else {
+        memchr(END, content).is_some()
+    };
+    (!has_zero).then_some(content)
+}
+
+pub fn check(key: &[u8]) -> Checked<()> {
+    if as_plain_string(key).is_some() { Ok(()) } else { walk(key, &mut |_| ()) }
+}
+
+/// Turns keys into values, so that the formats need to know of only one encoding.
+#[derive(Default)]
+pub struct KeyReader {
+    values: Vec<u8>,
+    unescaped: Vec<u8>,
+    /// For each open tuple, where its length goes, and that length so far.
+    open: Vec<(usize, u32)>,
+}
+
+impl KeyReader {
+    /// The key's elements as values, end to end.
+    pub fn read(&mut self, key: &[u8]) -> Checked<&[u8]> {
+        self.values.clear();
+        self.open.clear();
+        walk(key, &mut |element| self.add(element))?;
+        Ok(&self.values)
+    }
+
+    fn add(&mut self, element: Element) {
+        let out = &mut self.values;
+        match element {
+            Element::Scalar(token) => token.write(out),
+            Element::Wide { negative, magnitude } => {
+                Token::BigInt(&format!("{}{magnitude}", sign(negative))).write(out)
+            }
+            Element::Decimal { floor, remainder } => Token::Decimal(&decimal(floor, remainder)).write(out),
+            Element::String { is_text, content, mask, .. } => {
+                unescape(content, mask, &mut self.unescaped);
+                if is_text { Token::Text(&self.unescaped) } else { Token::Bytes(&self.unescaped) }.write(out);
+            }
+            Element::Open => {
+                Token::Array(u32::MAX).write(out);
+                return self.open.push((out.len() - 4, 0));
+            }
+            Element::Close => {
+                let (at, length) = self.open.pop().expect("a walk closes only what it opened");
+                out[at..at + 4].copy_from_slice(&length.to_be_bytes());
+            }
+        }
+        if let Some((_, length)) = self.open.last_mut() {
+            *length += 1;
+        }
+    }
+}
+
+fn unescape(content: &[u8], mask: u8, out: &mut Vec<u8>) {
+    out.clear();
+    for (index, run) in content.split(|&byte| byte ^ mask == END).enumerate() {
+        let start = out.len();
+        out.extend(run.iter().map(|byte| byte ^ mask));
+        if index > 0 {
+            // The run starts with the escape of the zero that it was split at.
+            out[start] = 0;
+        }
+    }
+}
+
+fn sign(negative: bool) -> &'static str {
+    if negative { "-" } else { "" }
+}
+
+fn decimal(floor: i128, remainder: u128) -> String {
+    let (whole, fraction) = match remainder {
+        0 => return floor.to_string(),
+        _ if floor < 0 => (floor.unsigned_abs() - 1, DECIMAL_UNIT - remainder),
+        _ => (floor.unsigned_abs(), remainder),
+    };
+    format!("{}{whole}.{fraction:038}", sign(floor < 0)).trim_end_matches('0').into()
+}
+
+enum Element<'a> {
+    Scalar(Token<'static>),
+    /// An integer past 127 bits.
+    Wide {
+        negative: bool,
+        magnitude: u128,
+    },
+    Decimal {
+        floor: i128,
+        remainder: u128,
+    },
+    /// `at` is the place of its type code. Its content is still escaped and masked.
+    String {
+        at: usize,
+        is_text: bool,
+        content: &'a [u8],
+        mask: u8,
+    },
+    Open,
+    Close,
+}
+
+fn walk<'a>(key: &'a [u8], visit: &mut impl FnMut(Element<'a>)) -> Checked<()> {
+    let mut walk = Walk { key, at: 0, mask: 0 };
+    while walk.at < key.len() {
+        walk.element(MAX_NESTING, visit)?;
+    }
+    Ok(())
+}
+
+struct Walk<'a> {
+    key: &'a [u8],
+    at: usize,
+    /// All ones within a descending element.
+    mask: u8,
+}
+
+impl<'a> Walk<'a> {
+    fn element(&mut self, depth_left: usize, visit: &mut impl FnMut(Element<'a>)) -> Checked<()> {
+        let malformed = || "it is not a valid tuple".to_owned();
+        match self.byte().ok_or_else(malformed)? {
+            TUPLE => {
+                let depth_left = nested(depth_left)?;
+                visit(Element::Open);
+                loop {
+                    match self.eat(END) {
+                        false => self.element(depth_left, visit)?,
+                        true if self.eat(ESCAPE) => visit(Element::Scalar(Token::Null)),
+                        true => break visit(Element::Close),
+                    }
+                }
+            }
+            DESCENDING => {
+                self.mask = !self.mask;
+                self.element(nested(depth_left)?, visit)?;
+                self.eat(END).then_some(()).ok_or_else(malformed)?;
+                self.mask = !self.mask;
+            }
+            code => visit(self.scalar(code).ok_or_else(malformed)?),
+        }
+        Ok(())
+    }
+
+    fn scalar(&mut self, code: u8) -> Option<Element<'a>> {
+        Some(Element::Scalar(match code {
+            END => Token::Null,
+            BYTES | TEXT => return self.string(code == TEXT),
+            FLOAT => {
+                let bits = self.big_endian(8, 0)? as u64;
+                Token::Float(f64::from_bits(if bits >> 63 == 1 { bits ^ (1 << 63) } else { !bits }))
+            }
+            FALSE | TRUE => Token::Bool(code == TRUE),
+            TIMESTAMP => {
+                let seconds = self.integer()?;
+                Token::Timestamp { seconds, nanos: self.integer().filter(|&nanos| nanos < NANOS_PER_SECOND)? }
+            }
+            DATE => Token::Date(self.integer()?),
+            DECIMAL => {
+                let floor = self.integer()?;
+                return Some(Element::Decimal {
+                    floor,
+                    remainder: self.integer().filter(|&it| it < DECIMAL_UNIT)?,
+                });
+            }
+            _ => {
+                let (negative, magnitude) = (code < ZERO, self.magnitude(code)?);
+                match signed(negative, magnitude) {
+                    Some(value) => Token::Int(value),
+                    None => return Some(Element::Wide { negative, magnitude }),
+                }
+            }
+        }))
+    }
+
+    fn string(&mut self, is_text: bool) -> Option<Element<'a>> {
+        let start = self.at;
+        loop {
+            self.at += memchr(END ^ self.mask, &self.key[self.at..])? + 1;
+            if !self.eat(ESCAPE) {
+                let content = &self.key[start..self.at - 1];
+                return Some(Element::String { at: start - 1, is_text, content, mask: self.mask });
+            }
+        }
+    }
+
+    fn integer<T: TryFrom<i128>>(&mut self) -> Option<T> {
+        let code = self.byte()?;
+        signed(code < ZERO, self.magnitude(code)?)?.try_into().ok()
+    }
+
+    fn magnitude(&mut self, code: u8) -> Option<u128> {
+        let inversion = if code < ZERO { 0xff } else { 0 };
+        let length = match code {
+            0x0c..=0x1c => code.abs_diff(ZERO),
+            0x0b | 0x1d => self.byte().map(|length| length ^ inversion).filter(|length| *length <= 16)?,
+            _ => return None,
+        };
+        self.big_endian(length, inversion)
+    }
+
+    fn big_endian(&mut self, length: u8, inversion: u8) -> Option<u128> {
+        (0..length).try_fold(0, |number, _| Some(number << 8 | u128::from(self.byte()? ^ inversion)))
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        let byte = self.key.get(self.at)? ^ self.mask;
+        self.at += 1;
+        Some(byte)
+    }
+
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.key.get(self.at) == Some(&(byte ^ self.mask));
+        self.at += usize::from(found);
+        found
+    }
+}
+
+fn signed(negative: bool, magnitude: u128) -> Option<i128> {
+    if negative { 0i128.checked_sub_unsigned(magnitude) } else { magnitude.try_into().ok() }
+}

@@ -1,0 +1,194 @@
+//! MessagePack, with the contract's extensions, a token at a time.
+
+use rmp::encode;
+use shufflebox_protocol::column::MAX_NESTING;
+
+use super::{Checked, nested};
+
+pub const NIL: u8 = 0xc0;
+const TIMESTAMP: i8 = -1;
+const DATE: i8 = 1;
+const DECIMAL: i8 = 2;
+const BIG_INT: i8 = 3;
+pub const NANOS_PER_SECOND: u32 = 1_000_000_000;
+
+/// An array or a map is followed by the tokens of its items.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Token<'a> {
+    Null,
+    Bool(bool),
+    Int(i128),
+    /// Digits, perhaps with a sign.
+    BigInt(&'a str),
+    Float(f64),
+    /// Digits, perhaps with a sign and a point.
+    Decimal(&'a str),
+    /// It should be UTF-8, but only the formats that depend on that look.
+    Text(&'a [u8]),
+    Bytes(&'a [u8]),
+    Timestamp {
+        seconds: i64,
+        nanos: u32,
+    },
+    /// Days since 1970.
+    Date(i32),
+    Array(u32),
+    Map(u32),
+}
+
+/// The bytes that have not been read.
+#[derive(Clone, Copy, Debug)]
+pub struct Tokens<'a>(pub &'a [u8]);
+
+impl<'a> Tokens<'a> {
+    #[inline]
+    pub fn next(&mut self) -> Checked<Token<'a>> {
+        self.decode().ok_or_else(|| "it is not valid MessagePack".into())
+    }
+
+    pub fn peek(mut self) -> Checked<Token<'a>> {
+        self.next()
+    }
+
+    /// One whole item, with all that is in it.
+    pub fn item(&mut self) -> Checked<Self> {
+        let start = self.0;
+        self.skip(MAX_NESTING)?;
+        Ok(Self(&start[..start.len() - self.0.len()]))
+    }
+
+    #[inline]
+    pub fn finish(self) -> Checked<()> {
+        if self.0.is_empty() { Ok(()) } else { Err("it has bytes after its end".into()) }
+    }
+
+    fn skip(&mut self, depth_left: usize) -> Checked<()> {
+        let items = match self.next()? {
+            Token::Array(length) => u64::from(length),
+            Token::Map(length) => 2 * u64::from(length),
+            _ => return Ok(()),
+        };
+        let depth_left = nested(depth_left)?;
+        (0..items).try_for_each(|_| self.skip(depth_left))
+    }
+
+    #[inline]
+    fn decode(&mut self) -> Option<Token<'a>> {
+        let [marker] = self.array()?;
+        Some(match marker {
+            0x00..=0x7f | 0xe0..=0xff => Token::Int((marker as i8).into()),
+            0x80..=0x8f => Token::Map((marker & 0x0f).into()),
+            0x90..=0x9f => Token::Array((marker & 0x0f).into()),
+            0xa0..=0xbf => Token::Text(self.take((marker & 0x1f).into())?),
+            NIL => Token::Null,
+            0xc1 => return None,
+            0xc2 | 0xc3 => Token::Bool(marker == 0xc3),
+            0xc4..=0xc6 => Token::Bytes(self.sized(marker - 0xc4)?),
+            0xc7..=0xc9 => self.unsigned(marker - 0xc7).and_then(|length| self.extension(length))?,
+            0xca => Token::Float(f32::from_be_bytes(self.array()?).into()),
+            0xcb => Token::Float(f64::from_be_bytes(self.array()?)),
+            0xcc..=0xcf => Token::Int(self.unsigned(marker - 0xcc)?.into()),
+            0xd0..=0xd3 => {
+                let unused = 64 - (8 << (marker - 0xd0));
+                Token::Int((((self.unsigned(marker - 0xd0)? << unused) as i64) >> unused).into())
+            }
+            0xd4..=0xd8 => self.extension(1 << (marker - 0xd4))?,
+            0xd9..=0xdb => Token::Text(self.sized(marker - 0xd9)?),
+            0xdc | 0xdd => Token::Array(self.unsigned(marker - 0xdb)? as u32),
+            0xde | 0xdf => Token::Map(self.unsigned(marker - 0xdd)? as u32),
+        })
+    }
+
+    fn extension(&mut self, length: u64) -> Option<Token<'a>> {
+        let [kind] = self.array()?;
+        let mut content = Self(self.take(length)?);
+        let (seconds, nanos) = match (kind as i8, length) {
+            (DATE, 4) => return Some(Token::Date(i32::from_be_bytes(content.array()?))),
+            (DECIMAL, _) => return number(content.0, 2).map(Token::Decimal),
+            (BIG_INT, _) => return number(content.0, 1).map(Token::BigInt),
+            (TIMESTAMP, 4) => (content.unsigned(2)?, 0),
+            (TIMESTAMP, 8) => content.unsigned(3).map(|both| (both & ((1 << 34) - 1), both >> 34))?,
+            (TIMESTAMP, 12) => content.unsigned(2).and_then(|nanos| Some((content.unsigned(3)?, nanos)))?,
+            _ => return None,
+        };
+        (nanos < NANOS_PER_SECOND.into())
+            .then_some(Token::Timestamp { seconds: seconds as i64, nanos: nanos as u32 })
+    }
+
+    /// A big-endian number of `2^log_width` bytes.
+    #[inline]
+    fn unsigned(&mut self, log_width: u8) -> Option<u64> {
+        match log_width {
+            0 => self.array().map(u8::from_be_bytes).map(Into::into),
+            1 => self.array().map(u16::from_be_bytes).map(Into::into),
+            2 => self.array().map(u32::from_be_bytes).map(Into::into),
+            _ => self.array().map(u64::from_be_bytes),
+        }
+    }
+
+    #[inline]
+    fn sized(&mut self, log_width: u8) -> Option<&'a [u8]> {
+        self.unsigned(log_width).and_then(|length| self.take(length))
+    }
+
+    #[inline]
+    fn take(&mut self, length: u64) -> Option<&'a [u8]> {
+        self.0.split_off(..usize::try_from(length).ok()?)
+    }
+
+    #[inline]
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N as u64)?.try_into().ok()
+    }
+}
+
+/// An optional sign, then up to `runs` runs of digits with a point between them.
+fn number(bytes: &[u8], runs: usize) -> Option<&str> {
+    let mut digits = bytes.strip_prefix(b"-").unwrap_or(bytes).splitn(runs, |&byte| byte == b'.');
+    digits
+        .all(|run| !run.is_empty() && run.iter().all(u8::is_ascii_digit))
+        .then(|| str::from_utf8(bytes).ok())?
+}
+
+impl Token<'_> {
+    /// Appends the token in its shortest form.
+    pub fn write(self, out: &mut Vec<u8>) {
+        let written = match self {
+            Self::Null => encode::write_nil(out).is_ok(),
+            Self::Bool(value) => encode::write_bool(out, value).is_ok(),
+            Self::Int(value) => match (i64::try_from(value), u64::try_from(value)) {
+                (Ok(value), _) => encode::write_sint(out, value).is_ok(),
+                (_, Ok(value)) => encode::write_uint(out, value).is_ok(),
+                _ => extension(BIG_INT, itoa::Buffer::new().format(value).as_bytes(), out),
+            },
+            Self::BigInt(digits) => extension(BIG_INT, digits.as_bytes(), out),
+            Self::Float(value) => {
+                encode::write_f64(out, if value.is_nan() { f64::NAN } else { value }).is_ok()
+            }
+            Self::Decimal(digits) => extension(DECIMAL, digits.as_bytes(), out),
+            Self::Text(text) => {
+                encode::write_str_len(out, text.len() as u32).map(|_| out.extend(text)).is_ok()
+            }
+            Self::Bytes(bytes) => encode::write_bin(out, bytes).is_ok(),
+            Self::Timestamp { seconds, nanos } => timestamp(seconds, nanos, out),
+            Self::Date(days) => extension(DATE, &days.to_be_bytes(), out),
+            Self::Array(length) => encode::write_array_len(out, length).is_ok(),
+            Self::Map(length) => encode::write_map_len(out, length).is_ok(),
+        };
+        debug_assert!(written, "a Vec takes whatever is written to it");
+    }
+}
+
+fn timestamp(seconds: i64, nanos: u32, out: &mut Vec<u8>) -> bool {
+    match u32::try_from(seconds) {
+        Ok(seconds) if nanos == 0 => extension(TIMESTAMP, &seconds.to_be_bytes(), out),
+        _ if seconds >> 34 == 0 => {
+            extension(TIMESTAMP, &(i64::from(nanos) << 34 | seconds).to_be_bytes(), out)
+        }
+        _ => extension(TIMESTAMP, &[&nanos.to_be_bytes()[..], &seconds.to_be_bytes()].concat(), out),
+    }
+}
+
+fn extension(kind: i8, content: &[u8], out: &mut Vec<u8>) -> bool {
+    encode::write_ext_meta(out, content.len() as u32, kind).map(|_| out.extend(content)).is_ok()
+}

@@ -1,0 +1,56 @@
+//! A store as its tenants see it, which is without staged files.
+
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+
+use crate::{ByteStream, Entry, EntryKind, Store, path};
+
+pub async fn stat(store: &Store, path: &str) -> Fallible<Option<Entry>> {
+    if path::is_staged(path) { Ok(None) } else { store.stat(path).await }
+}
+
+/// A folder's entries or a file's own, in name order. A recursive listing leaves the folders out.
+pub async fn list(store: &Store, path: &str, recursive: bool) -> Fallible<Option<Vec<Entry>>> {
+    let mut entries = match stat(store, path).await? {
+        // A home's folder is made by its first file.
+        None => return Ok(path.is_empty().then(Vec::new)),
+        Some(entry) if entry.kind != EntryKind::Folder => vec![entry],
+        Some(_) if recursive => store.walk(path, |name| !path::is_staged(name)).await?,
+        Some(_) => store.children(path).await?,
+    };
+    entries.retain(|entry| !path::is_staged(&entry.path));
+    Ok(Some(entries))
+}
+
+/// Makes or replaces a file, and returns its size.
+pub async fn put(store: &Store, path: &str, content: ByteStream) -> Fallible<u64> {
+    if path::is_staged(path) {
+        let prefix = path::STAGING_PREFIX;
+        return Err(FailureKind::Spec.because(format_args!("names that start with {prefix} are reserved")));
+    }
+    if store.stat(path).await?.is_some_and(|entry| entry.kind == EntryKind::Folder) {
+        return Err(FailureKind::Output.because(format_args!("{path:?} is a folder")));
+    }
+    store.write(path, content).await
+}
+
+/// Returns whether there was anything to remove.
+pub async fn remove(store: &Store, path: &str, recursive: bool) -> Fallible<bool> {
+    match stat(store, path).await?.map(|entry| entry.kind) {
+        _ if path.is_empty() => return Err(FailureKind::Spec.because("the top folder cannot be removed")),
+        None => return Ok(false),
+        Some(EntryKind::File | EntryKind::Other) => store.remove(path).await?,
+        Some(EntryKind::Folder) if recursive || store.children(path).await?.is_empty() => {
+            store.remove_all(path).await?
+        }
+        Some(EntryKind::Folder) => {
+            let advice = "is a folder that is not empty: remove it recursively";
+            return Err(FailureKind::Output.because(format_args!("{path:?} {advice}")));
+        }
+    }
+    Ok(true)
+}
+
+/// The bytes stored under a folder, staged files included.
+pub async fn usage(store: &Store, folder: &str) -> Fallible<u64> {
+    Ok(store.walk(folder, |_| true).await?.iter().map(|entry| entry.size).sum())
+}

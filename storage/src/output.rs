@@ -1,0 +1,51 @@
+//! From a task's pairs to files that appear all together, or not at all.
+//!
+//! An attempt writes under `OUTPUT/_staging-JOB/ATTEMPT/`, or on S3 to uploads that it leaves open. The coordinator
+//! publishes the winners' files without copying them, and writes `_SUCCESS` last.
+
+mod deferred;
+mod encoder;
+mod job;
+pub(crate) mod manifest;
+mod names;
+mod parquet;
+mod sink;
+mod table;
+mod task;
+
+use std::path::Path;
+
+use shufflebox_protocol::column::Column;
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::format::OutputFormat;
+use shufflebox_protocol::store::Location;
+
+pub use self::job::JobOutput;
+pub use self::task::{TaskOutput, Written};
+use crate::Stores;
+use crate::encoding::conform::same_name;
+
+/// Refuses a format that cannot be written with these columns.
+pub fn check(format: &OutputFormat, columns: &[Column]) -> Fallible<()> {
+    let is_repeated =
+        |index: &usize| columns[..*index].iter().any(|it| same_name(&it.name, &columns[*index].name));
+    let fault: String = match format {
+        OutputFormat::Text { .. } | OutputFormat::Raw | OutputFormat::Pairs => return Ok(()),
+        OutputFormat::Csv { header: true, .. } if columns.is_empty() => {
+            "CSV needs the job to declare its output's columns, or else the format csv:header=false".into()
+        }
+        OutputFormat::Parquet if columns.is_empty() => {
+            "Parquet needs the job to declare its output's columns".into()
+        }
+        _ => match (0..columns.len()).find(is_repeated) {
+            Some(index) => format!("the output has more than one column {:?}", columns[index].name),
+            None => return Ok(()),
+        },
+    };
+    Err(FailureKind::Spec.because(fault))
+}
+
+/// Writes one whole file from this machine, outside any job's output.
+pub async fn upload(stores: &Stores, to: &Location, from: &Path) -> Fallible<()> {
+    stores.get(&to.store)?.upload(&to.path, from).await
+}

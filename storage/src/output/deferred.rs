@@ -1,0 +1,118 @@
+//! Pairs for all of a task's files but its main one, held until the task ends.
+//!
+//! A task may write to thousands of folders in any order. To keep each file open would take a descriptor, a compressor
+//! and a row group apiece. So pairs wait here, in memory and then in one scratch file, and the files are written one
+//! after another. On disk, a folder's blocks are chained backwards, so that memory does not grow with the spills.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+
+use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::format::Compression;
+
+use super::encoder::Encoder;
+use super::sink::{self, Allowance};
+use crate::pairs::block::Block;
+
+const NO_BLOCK: u64 = u64::MAX;
+
+pub struct Deferred {
+    /// By the path under the job's output folder, an index into `queues`.
+    folders: BTreeMap<String, usize>,
+    queues: Vec<Queue>,
+    held_bytes: usize,
+    buffer_bytes: usize,
+    scratch: PathBuf,
+    spills: Option<File>,
+    allowance: Allowance,
+}
+
+struct Queue {
+    held: Block,
+    last_spilled: u64,
+    records: u64,
+}
+
+impl Deferred {
+    pub fn new(scratch: PathBuf, buffer_bytes: usize, allowance: Allowance) -> Self {
+        Self {
+            folders: BTreeMap::new(),
+            queues: Vec::new(),
+            held_bytes: 0,
+            buffer_bytes,
+            scratch,
+            spills: None,
+            allowance,
+        }
+    }
+
+    /// The number by which [`Self::push`] knows a folder.
+    pub fn queue(&mut self, folder: String) -> usize {
+        *self.folders.entry(folder).or_insert_with(|| {
+            self.queues.push(Queue { held: Block::default(), last_spilled: NO_BLOCK, records: 0 });
+            self.queues.len() - 1
+        })
+    }
+
+    pub fn folders(&self) -> &BTreeMap<String, usize> {
+        &self.folders
+    }
+
+    pub fn push(&mut self, queue: usize, key: &[u8], value: &[u8]) -> Fallible<()> {
+        self.queues[queue].held.push(key, value);
+        self.queues[queue].records += 1;
+        self.held_bytes += 8 + key.len() + value.len();
+        if self.held_bytes >= self.buffer_bytes {
+            self.allowance.spend(std::mem::take(&mut self.held_bytes) as u64)?;
+            self.spill().map_err(sink::failure)?;
+        }
+        Ok(())
+    }
+
+    /// Writes a folder's pairs in the order that they came, and returns how many there were.
+    pub fn drain(&mut self, queue: usize, encoder: &mut dyn Encoder) -> Fallible<u64> {
+        let Queue { held, last_spilled, records } = &mut self.queues[queue];
+        if let Some(spills) = &mut self.spills {
+            let mut block = Block::default();
+            for offset in chain(spills, *last_spilled).map_err(sink::failure)? {
+                let read = spills.seek(SeekFrom::Start(offset)).and_then(|_| block.read(spills, usize::MAX));
+                read.map_err(sink::failure)?;
+                encoder.write(block.keys.as_ref(), block.values.as_ref())?;
+            }
+        }
+        let held = std::mem::take(held);
+        encoder.write(held.keys.as_ref(), held.values.as_ref()).map(|()| *records)
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
+        let spills = match &mut self.spills {
+            Some(spills) => spills,
+            none => none.insert(
+                std::fs::create_dir_all(&self.scratch).and_then(|()| tempfile::tempfile_in(&self.scratch))?,
+            ),
+        };
+        let mut offset = spills.stream_position()?;
+        let mut out = BufWriter::with_capacity(256 << 10, spills);
+        for queue in self.queues.iter_mut().filter(|queue| !queue.held.keys.is_empty()) {
+            out.write_all(&std::mem::replace(&mut queue.last_spilled, offset).to_le_bytes())?;
+            offset += 8 + std::mem::take(&mut queue.held).write(Compression::None, &mut out)?;
+        }
+        out.flush()
+    }
+}
+
+/// The offsets of a folder's blocks, from the first.
+fn chain(spills: &mut File, mut link: u64) -> io::Result<Vec<u64>> {
+    let mut offsets = Vec::new();
+    while link != NO_BLOCK {
+        let mut previous = [0; 8];
+        spills.seek(SeekFrom::Start(link))?;
+        spills.read_exact(&mut previous)?;
+        offsets.push(link + 8);
+        link = u64::from_le_bytes(previous);
+    }
+    offsets.reverse();
+    Ok(offsets)
+}

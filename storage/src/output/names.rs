@@ -1,0 +1,73 @@
+//! The names of output files and folders. Most of their parts come from a guest.
+
+use percent_encoding::percent_encode_byte;
+use shufflebox_protocol::ids::{Phase, TaskId};
+
+use crate::encoding::key::KeyReader;
+use crate::encoding::value::Tokens;
+use crate::encoding::{Checked, json};
+use crate::path;
+
+pub const SKIPPED: &str = "_skipped";
+
+const MAX_OUTPUT_NAME: usize = 64;
+/// S3's keys are at most 1024 bytes, the output folder's own included.
+const MAX_FOLDER_BYTES: usize = 700;
+
+/// What Hive escapes in a folder's name, besides control characters.
+const ESCAPED: &str = r##""#%'*/:=?\[]^{"##;
+
+/// Only the last stage's files go without its number.
+pub fn part(task: TaskId, is_last_stage: bool) -> String {
+    let stage = if is_last_stage { String::new() } else { format!("s{}-", task.stage) };
+    format!("part-{stage}{}-{:05}", if task.phase == Phase::Reduce { 'r' } else { 'm' }, task.index)
+}
+
+pub fn check_output(name: &str) -> Checked<()> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    if is_plain && name.len() <= MAX_OUTPUT_NAME && !path::is_hidden(name) {
+        return Ok(());
+    }
+    let rule = format!("up to {MAX_OUTPUT_NAME} letters, digits, - and _, not starting with _");
+    Err(format!("{:?} cannot name an output: use {rule}", format!("{name:.100}")))
+}
+
+/// The named output that a published file belongs to. Its folder is the only one with no `=`.
+pub fn output_of(file: &str) -> Option<&str> {
+    file.split_once('/').map(|(folder, _)| folder).filter(|folder| !folder.contains('='))
+}
+
+/// `name=value/name=value`, from the tuple `(name, value, name, value)`.
+pub fn folders(tuple: &[u8], keys: &mut KeyReader) -> Checked<String> {
+    let (mut elements, mut folders) = (Tokens(keys.read(tuple)?), String::new());
+    while !elements.0.is_empty() {
+        let name = json::member_name(elements.next()?)?;
+        let value =
+            json::member_name(elements.next().map_err(|_| format!("the folder {name:.60} has no value"))?)?;
+        if name.is_empty() || path::is_hidden(&name) {
+            return Err(format!("a folder called {name:.60}=… would be hidden from readers"));
+        }
+        let value = if value.is_empty() { path::NO_VALUE.into() } else { escape(&value) };
+        let folder = format!("{}={value}", escape(&name));
+        if folder.len() > path::MAX_NAME_BYTES || folders.len() + folder.len() > MAX_FOLDER_BYTES {
+            let limit = format!(
+                "{} bytes, and {MAX_FOLDER_BYTES} for a record's folders together",
+                path::MAX_NAME_BYTES
+            );
+            return Err(format!("the folder {folder:.60}… is longer than the limit of {limit}"));
+        }
+        folders = path::join(&folders, &folder);
+    }
+    Ok(folders)
+}
+
+fn escape(text: &str) -> String {
+    text.chars().fold(String::new(), |mut escaped, c| {
+        if c.is_ascii_control() || ESCAPED.contains(c) {
+            escaped.push_str(percent_encode_byte(c as u8));
+        } else {
+            escaped.push(c);
+        }
+        escaped
+    })
+}

@@ -1,0 +1,131 @@
+//! An attempt's place in the output's store. It has one file open at a time.
+
+use std::path::PathBuf;
+
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::ids::AttemptId;
+use shufflebox_protocol::plan::JobPlan;
+use shufflebox_protocol::spec::Limit;
+use shufflebox_protocol::store::{StagedFile, Staging, StoreConfig};
+use tempfile::{NamedTempFile, TempPath};
+use tokio::runtime::Handle;
+
+use crate::output::job::CLAIM;
+use crate::output::sink::{self, Allowance, Sink};
+use crate::{Store, Stores, path};
+
+pub struct Area {
+    store: Store,
+    output_folder: String,
+    attempt_folder: String,
+    /// A served home refuses an attempt that has ended. Other stores take whatever it sends.
+    is_guarded: bool,
+    scratch: PathBuf,
+    /// The open file, if the store is remote. It is uploaded once it is whole, which can be tried again.
+    spool: Option<TempPath>,
+    output_allowance: Allowance,
+    scratch_allowance: Allowance,
+    /// To be dropped unless the attempt succeeds, each with the path that it is meant for.
+    staged: Vec<(Staging, String)>,
+    has_folder: bool,
+}
+
+impl Area {
+    pub fn new(stores: &Stores, plan: &JobPlan, attempt: AttemptId, scratch: PathBuf) -> Fallible<Self> {
+        let folder = &plan.output.folder;
+        Ok(Self {
+            store: stores.get(&folder.store)?.clone(),
+            output_folder: folder.path.clone(),
+            attempt_folder: path::attempt_folder(&folder.path, plan.job, attempt),
+            is_guarded: plan.stores.get(&folder.store) == Some(&StoreConfig::Served),
+            scratch,
+            spool: None,
+            output_allowance: Allowance::new(Limit::OutputBytes, plan.spec.limits.output_bytes),
+            scratch_allowance: Allowance::new(Limit::ScratchBytes, plan.spec.limits.scratch_bytes),
+            staged: Vec::new(),
+            has_folder: false,
+        })
+    }
+
+    pub fn open(&mut self) -> Fallible<Sink> {
+        let had_folder = std::mem::replace(&mut self.has_folder, true);
+        if let Some(local) = self.store.as_local() {
+            // This fails once the job's staging folder is gone, so an attempt that outlives its job leaves nothing.
+            if !had_folder {
+                local.make_folder(&self.attempt_folder)?;
+            }
+            return Ok(Sink::new(local.create(&self.next_path())?, true, self.output_allowance));
+        }
+        let spool =
+            std::fs::create_dir_all(&self.scratch).and_then(|()| NamedTempFile::new_in(&self.scratch));
+        let (file, spool) =
+            spool.map_err(|error| FailureKind::Disk.because(sink::failure(error)))?.into_parts();
+        self.spool = Some(spool);
+        let tighter = std::cmp::min_by_key(self.output_allowance, self.scratch_allowance, |it| it.left);
+        Ok(Sink::new(file, false, tighter))
+    }
+
+    /// A file that is not `for_output` will be read where it is staged, and never published.
+    pub fn close(
+        &mut self,
+        sink: Sink,
+        name: String,
+        records: u64,
+        for_output: bool,
+    ) -> Fallible<StagedFile> {
+        let (size, checksum) = (sink.size, sink.close()?);
+        self.output_allowance.spend(size)?;
+        let (path, target) = (self.next_path(), path::join(&self.output_folder, &name));
+        let staging = match self.spool.take() {
+            Some(spool) => {
+                Handle::current().block_on(self.store.stage(&spool, path, for_output.then_some(&target)))?
+            }
+            None => Staging::File { path },
+        };
+        self.staged.push((staging.clone(), target));
+        Ok(StagedFile { name, size, records, checksum, staging })
+    }
+
+    /// Leaves the files for the coordinator to publish or remove.
+    pub fn keep(mut self) -> Fallible<()> {
+        match self.store.as_local() {
+            _ if self.is_guarded || !self.has_folder => {}
+            Some(local) => local.sync_folder(&self.attempt_folder)?,
+            None => {
+                // The coordinator removes the claim before it sweeps, so whatever was staged by now will be swept.
+                let claim = path::join(path::parent(&self.attempt_folder), CLAIM);
+                if Handle::current().block_on(self.store.stat(&claim))?.is_none() {
+                    return Err(FailureKind::Output.because("the job's staging folder has been removed"));
+                }
+            }
+        }
+        self.has_folder = false;
+        Ok(())
+    }
+
+    fn next_path(&self) -> String {
+        format!("{}/{}", self.attempt_folder, self.staged.len())
+    }
+
+    async fn remove_remote(&self) -> Fallible<()> {
+        for (staging, target) in &self.staged {
+            self.store.unstage(staging, target).await?;
+        }
+        self.store.remove_if_empty(&self.attempt_folder).await?;
+        self.store.remove_if_empty(path::parent(&self.attempt_folder)).await
+    }
+}
+
+impl Drop for Area {
+    fn drop(&mut self) {
+        let removed = match self.store.as_local() {
+            _ if self.is_guarded || !self.has_folder => Ok(()),
+            Some(local) => local.remove_all(&self.attempt_folder),
+            None if self.staged.is_empty() => Ok(()),
+            None => Handle::current().block_on(self.remove_remote()),
+        };
+        if let Err(failure) = removed {
+            tracing::debug!("staged files stay until their job ends: {failure}");
+        }
+    }
+}

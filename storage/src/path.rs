@@ -1,0 +1,93 @@
+//! Paths within a store: segments joined by `/`, with none empty, `.` or `..`. The empty path is the root.
+
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::ids::{AttemptId, JobId};
+
+/// Starts the name of whatever is written but not yet published.
+pub(crate) const STAGING_PREFIX: &str = "_staging-";
+
+/// What Hive writes in a `name=value` folder for a null or empty value.
+pub(crate) const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
+
+const MAX_PATH_BYTES: usize = 4000;
+pub(crate) const MAX_NAME_BYTES: usize = 255;
+
+/// The path that a user means by `text`, in which `/` is the root.
+pub fn clean(text: &str) -> Fallible<String> {
+    let path = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect::<Vec<_>>().join("/");
+    check(&path)?;
+    Ok(path)
+}
+
+/// Refuses any path that could lead out of a store.
+pub(crate) fn check(path: &str) -> Fallible<()> {
+    let fault = if path.len() > MAX_PATH_BYTES {
+        format!("it is longer than {MAX_PATH_BYTES} bytes")
+    } else if path.contains(|c: char| c.is_ascii_control()) {
+        "it holds a control character".into()
+    } else if segments(path).any(|name| name.len() > MAX_NAME_BYTES) {
+        format!("a name in it is longer than {MAX_NAME_BYTES} bytes")
+    } else if let Some(name) = segments(path).find(|name| matches!(*name, "" | "." | "..")) {
+        format!("it holds the name {name:?}")
+    } else {
+        return Ok(());
+    };
+    Err(FailureKind::Spec.because(format_args!("cannot use the path {:?}: {fault}", format!("{path:.300}"))))
+}
+
+pub fn join(folder: &str, rest: &str) -> String {
+    let slash = if folder.is_empty() || rest.is_empty() || folder.ends_with('/') { "" } else { "/" };
+    format!("{folder}{slash}{rest}")
+}
+
+/// Whether `path` is `folder` or lies under it.
+pub fn is_within(path: &str, folder: &str) -> bool {
+    relative(path, folder).is_some()
+}
+
+/// What is left of `path` below `folder`.
+pub fn relative<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
+    let rest = path.strip_prefix(folder)?;
+    if folder.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+}
+
+pub fn is_staged(path: &str) -> bool {
+    segments(path).any(|name| name.starts_with(STAGING_PREFIX))
+}
+
+/// All that an attempt may write to.
+pub fn attempt_folder(output_folder: &str, job: JobId, attempt: AttemptId) -> String {
+    format!("{}/{attempt}", staging_folder(output_folder, job))
+}
+
+/// It lies inside the output folder, so that the same grant and the same file system cover both.
+pub(crate) fn staging_folder(output_folder: &str, job: JobId) -> String {
+    join(output_folder, &format!("{STAGING_PREFIX}{job}"))
+}
+
+/// A hidden path beside `path`, for a file that is still being written.
+pub(crate) fn draft_of(path: &str) -> String {
+    join(parent(path), &format!("{STAGING_PREFIX}{:016x}", fastrand::u64(..)))
+}
+
+pub(crate) fn segments(path: &str) -> impl Iterator<Item = &str> {
+    (!path.is_empty()).then(|| path.split('/')).into_iter().flatten()
+}
+
+pub(crate) fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+pub(crate) fn name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// Hadoop's rule for what a folder's readers pass over.
+pub(crate) fn is_hidden(name: &str) -> bool {
+    name.starts_with(['_', '.'])
+}
+
+/// The folders that hold `path`, from the nearest to the root.
+pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| parent(path))).skip(1)
+}
