@@ -1,6 +1,6 @@
 // Sums each phone's traffic, then ranks the phones by their totals.
 
-import { Desc, job, stage } from "shufflebox";
+import { Descending, job, stage } from "shufflebox";
 
 type Traffic = [up: number, down: number];
 
@@ -21,11 +21,11 @@ const sum = stage<string, Traffic>({
   combine: (a, b) => [a[0] + b[0], a[1] + b[1]],
 });
 
-const rank = stage<[Desc<number>, string], Traffic>({
+const rank = stage<[Descending<number>, string], Traffic>({
   name: "rank",
   *map(phone: string, [up, down]: Traffic) {
     yield [
-      [new Desc(up + down), phone],
+      [new Descending(up + down), phone],
       [up, down],
     ];
   },

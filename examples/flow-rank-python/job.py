@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shufflebox import Desc, Job, Stage
+from shufflebox import Descending, Job, Stage
 
 Traffic = tuple[int, int]
 
@@ -17,11 +17,11 @@ def add(a: Traffic, b: Traffic) -> Traffic:
     return a[0] + b[0], a[1] + b[1]
 
 
-def by_total(phone: str, traffic: Traffic) -> Iterator[tuple[tuple[Desc, str], Traffic]]:
-    yield (Desc(sum(traffic)), phone), traffic
+def by_total(phone: str, traffic: Traffic) -> Iterator[tuple[tuple[Descending, str], Traffic]]:
+    yield (Descending(sum(traffic)), phone), traffic
 
 
-def rows(rank: tuple[Desc, str], traffic: Iterator[Traffic]) -> Iterator[tuple[str, tuple[int, int, int]]]:
+def rows(rank: tuple[Descending, str], traffic: Iterator[Traffic]) -> Iterator[tuple[str, tuple[int, int, int]]]:
     total, phone = rank
     for up, down in traffic:
         yield phone, (up, down, total.value)

@@ -20,7 +20,7 @@ def product(row: dict[str, Any]) -> Iterator[tuple[str, int, tuple[str, Decimal]
 
 
 def purchase(row: dict[str, Any]) -> Iterator[tuple[str, int, tuple[str, int]]]:
-    yield row["product"], PURCHASE, (task.fields["dt"], row["quantity"])
+    yield row["product"], PURCHASE, (task.folders["dt"], row["quantity"])
 
 
 def join(_product: str, rows: Iterator[tuple[int, Any]]) -> Iterator[tuple[tuple[str, str], Decimal]]:

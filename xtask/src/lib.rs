@@ -5,6 +5,7 @@ pub mod dist;
 pub mod examples;
 pub mod languages;
 pub mod lint;
+pub mod peers;
 pub mod shell;
 pub mod suites;
 pub mod tools;

@@ -2,7 +2,7 @@
 
 export { job, PREVIOUS, stage } from "./model.ts";
 export type { Columns, Job, Params, Stage, Table } from "./model.ts";
-export { CalendarDate, Decimal, Desc, Float, Timestamp } from "./scalars.ts";
+export { CalendarDate, Decimal, Descending, Float, Timestamp } from "./scalars.ts";
 export type { Key, Value } from "./scalars.ts";
 export { task } from "./task.ts";
 export type { SideFile } from "./task.ts";

@@ -1,7 +1,7 @@
 /** Keys as FoundationDB tuples, whose bytes sort as the keys do. `docs/contract.md` has the table. */
 
 import { floatOf, fromUtf8, Reader, toUtf8, type Writer } from "./bytes.ts";
-import { CalendarDate, checkDepth, Decimal, Desc, Float, fromEpoch, isInteger } from "./scalars.ts";
+import { CalendarDate, checkDepth, Decimal, Descending, Float, fromEpoch, isInteger } from "./scalars.ts";
 import { type Key, narrow, toEpoch, unencodable } from "./scalars.ts";
 
 const [NULL, BYTES, TEXT, NESTED] = [0x00, 0x01, 0x02, 0x05];
@@ -24,7 +24,7 @@ function writeElement(out: Writer, item: unknown, depth: number): void {
   else if (typeof item === "boolean") out.byte(item ? TRUE : FALSE);
   else if (item === null) out.byte(NULL);
   else if (item instanceof Uint8Array) writeEscaped(out, BYTES, item);
-  else if (item instanceof Desc) writeDescending(out, item.value, depth);
+  else if (item instanceof Descending) writeDescending(out, item.value, depth);
   else if (Array.isArray(item)) writeNested(out, item, depth);
   else if (item instanceof Float) writeFloat(out, item.value);
   else if (item instanceof Date) writeIntegers(out, TIMESTAMP, toEpoch(item));
@@ -162,9 +162,9 @@ function readNested(input: Reader): Key[] {
   return items;
 }
 
-function readDescending(input: Reader): Desc {
+function readDescending(input: Reader): Descending {
   const inverse = new Reader(input.data.subarray(input.at).map((byte) => ~byte));
   const item = readElement(inverse);
   input.at += inverse.at + 1;
-  return new Desc(item);
+  return new Descending(item);
 }

@@ -7,13 +7,13 @@ const DAY_MILLISECONDS = 86_400_000;
 type Scalar = null | boolean | number | bigint | string | Uint8Array | Date | Float | CalendarDate | Decimal;
 
 /** An array is a compound key, and the empty array is no key at all. */
-export type Key = Scalar | Desc | readonly Key[];
+export type Key = Scalar | Descending | readonly Key[];
 
 /** `null` is no value at all. An object or a `Map` travels with its names. */
 export type Value = Scalar | object;
 
 /** A key, or a part of one, that sorts from high to low. */
-export class Desc<T extends Key = Key> {
+export class Descending<T extends Key = Key> {
   constructor(readonly value: T) {}
 }
 

@@ -109,7 +109,7 @@ export const task = {
   },
 
   /** The `name=value` folders on the path of the record's file. */
-  get fields(): Readonly<Record<string, string | undefined>> {
+  get folders(): Readonly<Record<string, string | undefined>> {
     return source().fields;
   },
 

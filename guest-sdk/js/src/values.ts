@@ -1,7 +1,7 @@
 /** Values as MessagePack, always in the shortest form. `docs/contract.md` lists the extensions. */
 
 import { floatOf, fromUtf8, Reader, toUtf8, type Writer } from "./bytes.ts";
-import { CalendarDate, checkDepth, Decimal, Desc, Float, fromEpoch, isInteger } from "./scalars.ts";
+import { CalendarDate, checkDepth, Decimal, Descending, Float, fromEpoch, isInteger } from "./scalars.ts";
 import { narrow, toEpoch, unencodable, type Value } from "./scalars.ts";
 
 const [TIMESTAMP, DATE, DECIMAL, BIG_INTEGER] = [0xff, 1, 2, 3];
@@ -15,7 +15,7 @@ export function writeValue(out: Writer, item: unknown, depth = 0): void {
   else if (Array.isArray(item)) writeArray(out, item, depth);
   else if (item instanceof Uint8Array) writeBinary(out, item);
   else if (item instanceof Float) writeFloat(out, item.value);
-  else if (item instanceof Desc) writeValue(out, item.value, depth);
+  else if (item instanceof Descending) writeValue(out, item.value, depth);
   else if (item instanceof Date) writeTimestamp(out, ...toEpoch(item));
   else if (item instanceof CalendarDate) startExtension(out, DATE, 4).integer(item.days, 4);
   else if (item instanceof Decimal) writeAscii(out, DECIMAL, item.text);

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { encoded } from "../src/bytes.ts";
-import { CalendarDate, Decimal, Desc, Float, Timestamp } from "../src/index.ts";
+import { CalendarDate, Decimal, Descending, Float, Timestamp } from "../src/index.ts";
 import { decodeKey, writeKey } from "../src/keys.ts";
 import { decodeValue, writeValue } from "../src/values.ts";
 
@@ -29,7 +29,7 @@ function native(item, reading = {}) {
     },
     tuple: (items) => items.map(inner),
     map: (entries) => Object.fromEntries(entries.map(([name, value]) => [name, inner(value)])),
-    descending: (item) => new Desc(inner(item)),
+    descending: (item) => new Descending(inner(item)),
     ...reading,
   }[kind](content);
 }

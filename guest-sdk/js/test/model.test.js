@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Desc, job, task } from "../src/index.ts";
+import { Descending, job, task } from "../src/index.ts";
 import { locate } from "../src/stack.ts";
 import { run } from "../src/testing.ts";
 
@@ -38,7 +38,7 @@ test("an own partitioner places keys", () => {
 });
 
 test("a secondary sort orders values", () => {
-  const map = (line) => [["k", new Desc(line.length), line]];
+  const map = (line) => [["k", new Descending(line.length), line]];
   const sorted = only({ map, secondarySort: true, reduce: listed });
   expectPairs(run(sorted, "a\nbb"), '["k",[[2,"bb"],[1,"a"]]]');
 });
@@ -65,7 +65,7 @@ test("a class is set up and finished", () => {
 });
 
 test("each input has its mapper, and records know their place", () => {
-  const main = () => [[task.input, [task.file, task.offset, task.fields.dt]]];
+  const main = () => [[task.input, [task.file, task.offset, task.folders.dt]]];
   const two = only({ map: { main, rows: (row) => [["rows", row.a]] } });
   const result = run(two, { "dt=1/a": "ab\nc" }, { inputs: { rows: [{ a: 5 }] } });
   expectPairs(result, '["main",["dt=1/a",0,"1"]] ["main",["dt=1/a",3,"1"]] ["rows",5]');

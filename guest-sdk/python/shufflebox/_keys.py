@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import isnan
 from typing import Any
 
-from ._scalars import Desc, fields_of, from_days, from_epoch, to_days, to_epoch
+from ._scalars import Descending, fields_of, from_days, from_epoch, to_days, to_epoch
 
 NULL, BYTES, TEXT, NESTED = 0x00, 0x01, 0x02, 0x05
 LONG_NEGATIVE, ZERO, LONG_POSITIVE = 0x0B, 0x14, 0x1D
@@ -23,7 +23,7 @@ def encode_key(key: Any) -> bytes:
     kind = type(key)
     if kind in _ENCODERS:
         return _ENCODERS[kind](key)
-    if kind is Desc or isinstance(key, _SCALARS):
+    if kind is Descending or isinstance(key, _SCALARS):
         return _element(key, 0)
     return b"".join([_element(item, 0) for item in fields_of(key, "key", 0)])
 
@@ -34,7 +34,7 @@ def _element(value: Any, depth: int) -> bytes:
     if isinstance(value, _SCALARS):
         return next(encode for kind, encode in _ENCODERS.items() if isinstance(value, kind))(value)
     items = fields_of(value, "key", depth)
-    if isinstance(value, Desc):
+    if isinstance(value, Descending):
         return b"\x40" + (_element(value.value, depth + 1) + b"\0").translate(_INVERSE)
     return b"\x05%b\0" % b"".join([b"\0\xff" if x is None else _element(x, depth + 1) for x in items])
 
@@ -114,7 +114,7 @@ def _read(data: bytes, at: int) -> tuple[Any, int]:
         return _read_nested(data, at)
     if code == DESCENDING:
         value, length = _read(data[at:].translate(_INVERSE), 0)
-        return Desc(value), at + length + 1
+        return Descending(value), at + length + 1
     if code == DATE:
         days, at = _read(data, at)
         return from_days(days), at

@@ -10,7 +10,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
-class Desc:
+class Descending:
     """A key, or a part of one, that sorts from high to low."""
 
     value: Any

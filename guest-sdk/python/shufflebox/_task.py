@@ -104,7 +104,7 @@ class Task:
         return str(self._source("file"))
 
     @property
-    def fields(self) -> Mapping[str, str]:
+    def folders(self) -> Mapping[str, str]:
         """The `name=value` folders on the path of the record's file."""
         return dict(self._source("fields"))
 

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from ._scalars import Desc, fields_of, from_days, from_epoch, to_days, to_epoch
+from ._scalars import Descending, fields_of, from_days, from_epoch, to_days, to_epoch
 
 _TIMESTAMP, _DATE, _DECIMAL, _BIG_INTEGER = 0xFF, 1, 2, 3
 
@@ -19,7 +19,7 @@ def encode_value(value: Any, depth: int = 0) -> bytes:
         return _ENCODERS[type(value)](value)
     if isinstance(value, _SCALARS):
         return next(encode for kind, encode in _ENCODERS.items() if isinstance(value, kind))(value)
-    if isinstance(value, Desc):
+    if isinstance(value, Descending):
         return encode_value(value.value, depth)
     if isinstance(value, dict):
         items = fields_of([item for entry in value.items() for item in entry], "value", depth)

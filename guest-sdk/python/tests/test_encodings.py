@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from shufflebox import Desc, Timestamp
+from shufflebox import Descending, Timestamp
 from shufflebox._keys import decode_key, encode_key
 from shufflebox._values import decode_value, encode_value
 
@@ -36,7 +36,7 @@ def native(item):
         "timestamp": lambda parts: timestamp(*parts),
         "tuple": lambda items: tuple(map(native, items)),
         "map": lambda entries: {name: native(value) for name, value in entries},
-        "descending": lambda inner: Desc(native(inner)),
+        "descending": lambda inner: Descending(native(inner)),
     }[kind](content)
 
 

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from shufflebox import Desc, Input, Job, Stage, task
+from shufflebox import Descending, Input, Job, Stage, task
 from shufflebox._failure import problem
 from shufflebox.testing import run
 
@@ -46,7 +46,7 @@ def test_an_own_partitioner_places_keys():
 
 
 def test_a_secondary_sort_orders_values():
-    job = Job(Stage(map=lambda n, text: [("k", Desc(n), text)], secondary_sort=True, reduce=listed))
+    job = Job(Stage(map=lambda n, text: [("k", Descending(n), text)], secondary_sort=True, reduce=listed))
     assert run(job, [(1, "low"), (2, "high")]).pairs == [("k", ((2, "high"), (1, "low")))]
 
 
@@ -73,7 +73,7 @@ def test_a_class_is_set_up_and_finished():
 
 def test_each_input_has_its_mapper_and_records_know_their_place():
     def place(_record):
-        yield task.input, (task.file, task.offset, task.fields)
+        yield task.input, (task.file, task.offset, task.folders)
 
     job = Job(Stage(map={"main": place, "rows": lambda row: [("rows", row["a"])]}))
     result = run(job, {"dt=1/a.txt": "ab\nc"}, inputs={"rows": [{"a": 5}]})

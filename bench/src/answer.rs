@@ -1,0 +1,71 @@
+//! What an output says, in a form that can be compared across engines.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xxhash_rust::xxh3::xxh3_64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Answer {
+    pub bytes: u64,
+    /// Of the lines' hashes, so their order does not matter.
+    sum: u64,
+    sorted: bool,
+}
+
+impl Answer {
+    /// Of the folder's files in name order, but for the hidden ones.
+    pub fn of(folder: &Path) -> Result<Self> {
+        let mut names =
+            fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+        names.retain(|name| !name.to_string_lossy().starts_with(['_', '.']));
+        names.sort();
+        let mut answer = Self { bytes: 0, sum: 0, sorted: true };
+        let (mut line, mut previous) = (Vec::new(), Vec::new());
+        for name in names {
+            let mut file = BufReader::with_capacity(1 << 20, File::open(folder.join(name))?);
+            while file.read_until(b'\n', &mut line)? > 0 {
+                answer.bytes += line.len() as u64;
+                answer.sum = answer.sum.wrapping_add(xxh3_64(&line));
+                answer.sorted &= previous <= line;
+                std::mem::swap(&mut line, &mut previous);
+                line.clear();
+            }
+        }
+        Ok(answer)
+    }
+
+    pub fn check(&self, other: &Self, in_order: bool, whose: &str) -> Result<()> {
+        ensure!(
+            (self.bytes, self.sum) == (other.bytes, other.sum),
+            "{whose} has other lines: {other:?}, not {self:?}"
+        );
+        ensure!(!in_order || other.sorted, "{whose} is out of order");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(parts: &[&str]) -> Answer {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("_SUCCESS"), "{}").unwrap();
+        for (index, part) in parts.iter().enumerate() {
+            fs::write(folder.path().join(format!("part-{index}")), part).unwrap();
+        }
+        Answer::of(folder.path()).unwrap()
+    }
+
+    #[test]
+    fn only_the_same_lines_agree_and_order_spans_the_parts() {
+        let expected = answer(&["a\nb\nc\n"]);
+        assert!(expected.check(&answer(&["a\n", "b\nc\n"]), true, "it").is_ok());
+        assert!(expected.check(&answer(&["b\nc\n", "a\n"]), false, "it").is_ok());
+        assert!(expected.check(&answer(&["b\nc\n", "a\n"]), true, "it").is_err());
+        assert!(expected.check(&answer(&["a\nb\nb\n"]), false, "it").is_err());
+    }
+}

@@ -1,0 +1,144 @@
+//! Runs one piece of work on Shufflebox or a peer, and checks that all who run it give the same answer.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use shufflebox_tests::Cluster;
+use tempfile::TempDir;
+use xtask::examples;
+
+use crate::answer::Answer;
+use crate::data::Data;
+use crate::measure::{self, Measured, measure};
+use crate::peers::{Assignment, Peer};
+use crate::report::Report;
+use crate::rows::TINY;
+
+/// A Rust example and its input. Its twins in other engines and languages must agree with it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Work {
+    pub job: &'static str,
+    pub data: Data,
+}
+
+pub struct Bench {
+    pub report: Report,
+    pub scale: f64,
+    folder: PathBuf,
+    left_out: Vec<Peer>,
+    runs: usize,
+    answers: HashMap<Work, Answer>,
+    /// Several rows compare with the same run, which is then made once.
+    measured: HashMap<(Work, Option<Peer>), Measured>,
+}
+
+impl Bench {
+    pub fn new(folder: PathBuf, scale: f64, left_out: Vec<Peer>, runs: usize) -> Self {
+        let (report, answers, measured) = Default::default();
+        Self { report, scale, folder, left_out, runs, answers, measured }
+    }
+
+    /// The data's folder, in the page cache as far as that holds it.
+    pub fn input(&self, data: Data) -> Result<PathBuf> {
+        let folder = data.make(&self.folder.join("data"))?;
+        measure::read_all(&folder)?;
+        Ok(folder)
+    }
+
+    pub fn scratch(&self) -> Result<TempDir> {
+        Ok(tempfile::tempdir_in(&self.folder)?)
+    }
+
+    /// `shufflebox run` with default settings.
+    pub fn ours(&mut self, work: Work) -> Result<Measured> {
+        if !self.measured.contains_key(&(work, None)) {
+            let measured = self.run(work, &[&job(work.job)?])?;
+            self.measured.insert((work, None), measured);
+        }
+        Ok(self.measured[&(work, None)].clone())
+    }
+
+    /// `shufflebox run ARGS`, with the job compiled beforehand.
+    pub fn run(&mut self, work: Work, args: &[&str]) -> Result<Measured> {
+        let (input, warm_up) = (self.input(work.data)?, self.scratch()?);
+        measure(&mut run_command(args, warm_up.path(), &warm_up.path().join("output")))?;
+        self.median(work, |bench| {
+            let scratch = bench.scratch()?;
+            let output = scratch.path().join("output");
+            let measured = measure(&mut run_command(args, &input, &output))?;
+            bench.check(work, &output, "Shufflebox's output")?;
+            Ok(measured)
+        })
+    }
+
+    /// `shufflebox submit ARGS`, of an input that the cluster holds already as `input`.
+    pub fn submit(&mut self, cluster: &Cluster, work: Work, args: &[&str]) -> Result<Measured> {
+        self.median(work, |bench| {
+            let mut submit = Command::new(examples::binary());
+            submit.env("SHUFFLEBOX_URL", cluster.url()).env("SHUFFLEBOX_TOKEN", &cluster.admin_token);
+            let output = format!("output-{}", fastrand::u64(..));
+            let measured =
+                measure(submit.args(["submit", "--input", "input", "--output", &output]).args(args))?;
+            let scratch = bench.scratch()?;
+            let local = scratch.path().join("output");
+            cluster.command(["fs", "get", &output]).arg(&local).ok();
+            bench.check(work, &local, "The cluster's output")?;
+            let servers = cluster.workers.iter().chain([&cluster.coordinator]);
+            Ok(Measured { peak_bytes: Some(servers.map(|server| server.peak_memory()).sum()), ..measured })
+        })
+    }
+
+    fn median(
+        &mut self,
+        work: Work,
+        mut once: impl FnMut(&mut Self) -> Result<Measured>,
+    ) -> Result<Measured> {
+        let runs = if work == TINY { self.runs.max(9) } else { self.runs };
+        let mut all = (0..runs).map(|_| once(self)).collect::<Result<Vec<_>>>()?;
+        all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        Ok(all.swap_remove(runs / 2))
+    }
+
+    /// None if the peer is left out.
+    pub fn peer(&mut self, peer: Peer, work: Work) -> Result<Option<Measured>> {
+        if !self.left_out.contains(&peer) && !self.measured.contains_key(&(work, Some(peer))) {
+            let (input, scratch) = (self.input(work.data)?, self.scratch()?);
+            let output = scratch.path().join("output");
+            let assignment =
+                Assignment { job: work.job, input: &input, output: &output, scratch: scratch.path() };
+            let measured = measure(&mut peer.command(assignment)?)?;
+            self.check(work, &output, &format!("{peer:?}'s output"))?;
+            self.measured.insert((work, Some(peer)), measured);
+        }
+        Ok(self.measured.get(&(work, Some(peer))).cloned())
+    }
+
+    /// Reading the input and writing as much as `ours` did.
+    pub fn floor(&mut self, work: Work) -> Result<Measured> {
+        self.ours(work)?;
+        measure::floor(&self.input(work.data)?, self.answers[&work].bytes, &self.folder)
+    }
+
+    /// The first output sets the answer, except for a sort, whose input does.
+    fn check(&mut self, work: Work, output: &Path, whose: &str) -> Result<()> {
+        let (answer, sorting) = (Answer::of(output)?, work.job == "sort");
+        if !self.answers.contains_key(&work) {
+            let expected = if sorting { Answer::of(&self.input(work.data)?)? } else { answer };
+            self.answers.insert(work, expected);
+        }
+        self.answers[&work].check(&answer, sorting, whose)
+    }
+}
+
+pub fn run_command(args: &[&str], input: &Path, output: &Path) -> Command {
+    let mut run = Command::new(examples::binary());
+    run.arg("run").args(args).arg("--input").arg(input).arg("--output").arg(output);
+    run
+}
+
+/// Builds an example or a test's job, and returns its path.
+pub fn job(name: &str) -> Result<String> {
+    Ok(examples::build(name)?.display().to_string())
+}

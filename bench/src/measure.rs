@@ -1,0 +1,74 @@
+//! Times whole processes, and the plain reading and writing that no engine can avoid.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+#[derive(Clone, Debug, Default)]
+pub struct Measured {
+    pub seconds: f64,
+    /// The most that one of its processes had resident.
+    pub peak_bytes: Option<u64>,
+    pub stdout: String,
+}
+
+pub fn measure(command: &mut Command) -> Result<Measured> {
+    let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    // What an earlier program left unwritten must not be charged to this one.
+    rustix::fs::sync();
+    let start = Instant::now();
+    let child = command.spawn().with_context(|| format!("cannot start {command:?}"))?;
+    let (status, usage) = wait_with_usage(child.id())?;
+    let seconds = start.elapsed().as_secs_f64();
+    ensure!(status == 0, "{command:?} failed:\n{}", content(stderr)?);
+    Ok(Measured {
+        seconds,
+        peak_bytes: Some(u64::try_from(usage.ru_maxrss)? << 10),
+        stdout: content(stdout)?,
+    })
+}
+
+fn wait_with_usage(pid: u32) -> Result<(i32, libc::rusage)> {
+    let (pid, mut status) = (pid.try_into()?, 0);
+    // SAFETY: `rusage` is made of integers, so zeros are a valid one.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: both pointers are to live values of the right types.
+    let waited = unsafe { libc::wait4(pid, &mut status, 0, &mut usage) };
+    ensure!(waited == pid, io::Error::last_os_error());
+    Ok((status, usage))
+}
+
+fn content(mut file: File) -> Result<String> {
+    file.rewind()?;
+    Ok(io::read_to_string(file)?)
+}
+
+/// Reads a folder's files, which also brings them into the page cache.
+pub fn read_all(folder: &Path) -> Result<()> {
+    let mut buffer = vec![0; 1 << 20];
+    for entry in fs::read_dir(folder)? {
+        let mut file = File::open(entry?.path())?;
+        while file.read(&mut buffer)? > 0 {}
+    }
+    Ok(())
+}
+
+/// One thread reads the input, then writes and syncs as many bytes as the output has.
+pub fn floor(input: &Path, output_bytes: u64, scratch: &Path) -> Result<Measured> {
+    let mut block = vec![0; 1 << 20];
+    fastrand::fill(&mut block);
+    let mut output = tempfile::tempfile_in(scratch)?;
+    rustix::fs::sync();
+    let start = Instant::now();
+    read_all(input)?;
+    for written in (0..output_bytes).step_by(block.len()) {
+        output.write_all(&block[..block.len().min((output_bytes - written).try_into()?)])?;
+    }
+    output.sync_all()?;
+    Ok(Measured { seconds: start.elapsed().as_secs_f64(), ..Measured::default() })
+}

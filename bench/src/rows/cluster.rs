@@ -1,0 +1,102 @@
+//! A coordinator and workers as processes of their own, on this machine.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use shufflebox_protocol::api::JobStatus;
+use shufflebox_protocol::ids::Phase;
+use shufflebox_tests::{Cluster, block_on, wait_until};
+
+use super::TINY;
+use super::classic::{self, WORDCOUNT};
+use super::sandbox::MAP_LOOP;
+use crate::bench::{Bench, Work, job};
+use crate::data::Data;
+use crate::measure::Measured;
+use crate::report::Figure;
+use crate::report::Target::Times;
+
+const TIME_SLICE: Duration = Duration::from_millis(10);
+
+pub fn data(scale: f64) -> Vec<Data> {
+    classic::ALL.map(|classic| classic.work(scale).data).into()
+}
+
+/// Workers of this many cores each, who have compiled the job, with the data at `input`.
+fn prepared(bench: &Bench, workers: usize, cores: usize, work: Work) -> Result<Cluster> {
+    let size = ["--cores".into(), cores.to_string(), "--total-memory".into(), format!("{}GiB", 2 * cores)];
+    let builder = Cluster::builder().workers(workers).shared_cache();
+    let cluster = builder.worker(move |worker| worker.args(&size)).start();
+    cluster.put(bench.input(work.data)?, "input");
+    cluster.write("empty", "");
+    cluster.submit(job(work.job)?, "empty", "warm-up").ok();
+    Ok(cluster)
+}
+
+pub fn classics(bench: &mut Bench) -> Result<()> {
+    let cores = thread::available_parallelism()?.get().div_ceil(2);
+    for classic in classic::ALL {
+        let work = classic.work(bench.scale);
+        let (local, cluster) = (bench.ours(work)?, prepared(bench, 2, cores, work)?);
+        let submitted = bench.submit(&cluster, work, &[&job(work.job)?])?;
+        let title = format!("{}, on two workers", classic.title(bench.scale));
+        bench.report.compare(&title, &submitted, "`run`", &local, Times(1.35));
+    }
+    Ok(())
+}
+
+pub fn straggler(bench: &mut Bench) -> Result<()> {
+    let work = WORDCOUNT.work(bench.scale);
+    let (mut cluster, wasm) = (prepared(bench, 3, 1, work)?, job(work.job)?);
+    let healthy = bench.submit(&cluster, work, &[&wasm])?;
+    let fourth = cluster.add_worker(|worker| worker).pid();
+    let hindered = while_slowed(fourth, || bench.submit(&cluster, work, &[&wasm]))?;
+    let title = format!("{}, with one of four workers slowed tenfold", WORDCOUNT.title(bench.scale));
+    bench.report.compare(&title, &hindered, "The other three alone", &healthy, Times(1.5));
+    Ok(())
+}
+
+/// Lets a process run for one time slice in ten.
+fn while_slowed(pid: u32, work: impl FnOnce() -> Result<Measured>) -> Result<Measured> {
+    let pid = Pid::from_raw(pid.try_into()?).context("the worker has no process id")?;
+    thread::scope(|scope| {
+        let (working, ended) = mpsc::channel::<()>();
+        let brake = scope.spawn(move || -> Result<()> {
+            while ended.recv_timeout(TIME_SLICE) == Err(RecvTimeoutError::Timeout) {
+                kill_process(pid, Signal::STOP)?;
+                thread::sleep(9 * TIME_SLICE);
+                kill_process(pid, Signal::CONT)?;
+            }
+            Ok(())
+        });
+        let measured = work();
+        drop(working);
+        brake.join().expect("the brake does not panic").and(measured)
+    })
+}
+
+/// From a small job's submission to the start of its first map, while another tenant holds every core.
+pub fn second_tenant(bench: &mut Bench) -> Result<()> {
+    let cluster = prepared(bench, 2, 1, TINY)?;
+    let (token, wasm) = (cluster.add_tenant("second"), job(TINY.job)?);
+    let as_tenant = |args: &[&str]| cluster.command_as(&token, args);
+    as_tenant(&["fs", "put"]).arg(bench.input(TINY.data)?).arg("input").ok();
+    as_tenant(&["submit", &wasm, "--input", "input", "--output", "warm-up"]).ok();
+    let endless = ["--param", "rounds=1000000000000", "--split-size", "100", "--no-pack", "--detach"];
+    let hog = cluster.submit(job(MAP_LOOP)?, "input", "never").args(endless).ok().line();
+    wait_until("long tasks to fill the cluster", || {
+        let phases = cluster.status(&hog).stages.into_iter().flat_map(|stage| stage.phases);
+        phases.map(|phase| phase.running).sum::<u32>() == 2
+    });
+    let status: JobStatus = as_tenant(&["submit", &wasm, "--input", "input", "--output", "output"]).json();
+    let attempts = block_on(cluster.client_as(&token).attempts(status.id))?;
+    let maps = attempts.iter().filter(|attempt| attempt.task.phase == Phase::Map);
+    let started = maps.map(|attempt| attempt.started_at).min().context("no map ran")?;
+    let wait = Figure::Seconds((started - status.submitted_at).as_seconds_f64());
+    let title = "A second tenant's wait on a full cluster";
+    bench.report.compare(title, wait, "The limit", Figure::Seconds(2.0), Times(1.0));
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! How time and memory grow with the data and the number of tasks.
+
+use std::collections::HashMap;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use shufflebox_protocol::api::JobStatus;
+use shufflebox_protocol::ids::Phase;
+use xtask::shell::{Run, host_cargo, release_dir};
+
+use super::megabytes;
+use crate::bench::{Bench, Work, job};
+use crate::data::Data;
+use crate::measure::Measured;
+use crate::report::Figure;
+use crate::report::Target::Times;
+
+const REDUCERS: u32 = 200;
+
+pub fn lines(gigabytes: u64, scale: f64) -> Data {
+    Data::Lines(megabytes(1000 * gigabytes, scale))
+}
+
+fn sort_in_256_mib(bench: &mut Bench, gigabytes: u64) -> Result<(String, Measured)> {
+    let work = Work { job: "sort", data: lines(gigabytes, bench.scale) };
+    let title =
+        format!("Sort, {}, `--memory 256MiB`", Figure::Bytes(megabytes(1000 * gigabytes, bench.scale)));
+    Ok((title, bench.run(work, &[&job(work.job)?, "--memory", "256MiB"])?))
+}
+
+pub fn bounded_sort(bench: &mut Bench) -> Result<()> {
+    let (title, ours) = sort_in_256_mib(bench, 2)?;
+    let (peak, limit) = (Figure::peak_of(&ours), Figure::Bytes(700_000_000));
+    bench.report.compare(&format!("{title}: peak memory"), peak, "The limit", limit, Times(1.0));
+    Ok(())
+}
+
+pub fn large_sort(bench: &mut Bench) -> Result<()> {
+    let ((_, small), (title, large)) = (sort_in_256_mib(bench, 1)?, sort_in_256_mib(bench, 10)?);
+    let beside = "A tenth of the data";
+    bench.report.compare(&title, &large, beside, &small, Times(13.0));
+    let (large, small) = (Figure::peak_of(&large), Figure::peak_of(&small));
+    bench.report.compare(&format!("{title}: peak memory"), large, beside, small, Times(1.1));
+    Ok(())
+}
+
+fn map_counts(scale: f64) -> [u32; 2] {
+    let few = (200.0 * scale).ceil() as u32;
+    [few, 10 * few]
+}
+
+pub fn small_files(scale: f64) -> [Data; 2] {
+    map_counts(scale).map(|maps| Data::Files(maps.into()))
+}
+
+pub fn many_tasks(bench: &mut Bench) -> Result<()> {
+    let [few, many] = map_counts(bench.scale);
+    let (small, large) = (count_files(bench, few)?, count_files(bench, many)?);
+    let title = |maps| format!("{maps} maps × {REDUCERS} reducers");
+    bench.report.compare(&title(many), &large, &title(few), &small, Times(12.0));
+    Ok(())
+}
+
+fn count_files(bench: &mut Bench, maps: u32) -> Result<Measured> {
+    let work = Work { job: "wordcount", data: Data::Files(maps.into()) };
+    // With default settings, for the answer.
+    bench.ours(work)?;
+    let measured =
+        bench.run(work, &[&job(work.job)?, "--no-pack", "--reducers", &REDUCERS.to_string(), "--json"])?;
+    let status: JobStatus = serde_json::from_str(&measured.stdout)?;
+    let phases = || status.stages.iter().flat_map(|stage| &stage.phases);
+    let done = |wanted| phases().filter(|phase| phase.phase == wanted).map(|phase| phase.done).sum::<u32>();
+    let tasks = (done(Phase::Map), done(Phase::Reduce));
+    ensure!(tasks == (maps, REDUCERS), "{tasks:?} maps and reducers ran, not {maps} and {REDUCERS}");
+    Ok(measured)
+}
+
+/// The real scheduler and journal, with simulated workers.
+pub fn scheduler(bench: &mut Bench) -> Result<()> {
+    host_cargo("build").args(["--example", "scale"]).run_aside()?;
+    let sizes @ [workers, maps, reducers] =
+        [2000.0, 200_000.0, 5000.0].map(|size| (size * bench.scale).ceil());
+    let mut program = Command::new(release_dir().join("examples/scale"));
+    let printed = program.args(sizes.map(|size| size.to_string())).read()?;
+    let figures: HashMap<String, f64> = serde_json::from_str(&printed)?;
+    let bytes = |name| Figure::Bytes(figures[name] as u64);
+    bench.report.print(&format!(
+        "\nWith {workers} simulated workers, {maps} maps and {reducers} reducers, the scheduler makes {:.0} decisions \
+         a second in {} of memory, and sends {} of orders. The journal records {:.0} task completions a second.",
+        figures["decisions_per_second"],
+        bytes("peak_memory_bytes"),
+        bytes("order_bytes"),
+        figures["journal_completions_per_second"],
+    ));
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! What the sandbox costs word count's map function.
+
+use std::process::Command;
+
+use anyhow::Result;
+use xtask::shell::Run;
+use xtask::tools::{guest_cargo, guest_target_dir};
+
+use super::megabytes;
+use crate::bench::{Bench, job, run_command};
+use crate::data::Data;
+use crate::measure::measure;
+use crate::report::{Figure, Target};
+
+/// It maps the text, which it holds in memory, as often as its parameter `rounds` says.
+pub const MAP_LOOP: &str = "map-loop";
+const MEGABYTES: u64 = 40;
+const ROUNDS: u64 = 25;
+
+pub fn text(scale: f64) -> Data {
+    Data::Text(megabytes(MEGABYTES, scale))
+}
+
+pub fn map_function(bench: &mut Bench) -> Result<()> {
+    let (input, scratch, wasm) = (bench.input(text(bench.scale))?, bench.scratch()?, job(MAP_LOOP)?);
+    let sandboxed = further_rounds(|rounds| {
+        let args = [&*wasm, "--split-size", "1TiB", "--overwrite", "--param", &format!("rounds={rounds}")];
+        run_command(&args, &input, &scratch.path().join("output"))
+    })?;
+    guest_cargo("tests/jobs")?
+        .args(["build", "--release", "--package", MAP_LOOP, "--example", "native"])
+        .run_aside()?;
+    let native = further_rounds(|rounds| {
+        let mut program = Command::new(guest_target_dir().join("release/examples/native"));
+        program.arg(input.join("text.txt")).arg(rounds.to_string());
+        program
+    })?;
+    let title =
+        format!("Word count's map function, {}", Figure::Bytes(megabytes(MEGABYTES * ROUNDS, bench.scale)));
+    bench.report.compare(&title, sandboxed, "The same code, native", native, Target::Times(1.4));
+    Ok(())
+}
+
+/// The time that `ROUNDS` more rounds add, which leaves out reading, shuffling and writing.
+fn further_rounds(command: impl Fn(u64) -> Command) -> Result<Figure> {
+    let seconds = |rounds| measure(&mut command(rounds)).map(|measured| measured.seconds);
+    // The very first run also compiles.
+    seconds(0)?;
+    Ok(Figure::Seconds(seconds(1 + ROUNDS)? - seconds(1)?))
+}
