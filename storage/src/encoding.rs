@@ -11,7 +11,7 @@ pub(crate) mod text;
 pub(crate) mod value;
 
 pub use key::partition_hash;
-pub use text::show_key;
+pub use text::{show_key, show_value};
 
 /// The error says what is wrong with the data. The caller knows whose fault that is, and where.
 pub(crate) type Checked<T> = Result<T, String>;
@@ -25,7 +25,7 @@ pub(crate) fn nested(depth_left: usize) -> Checked<usize> {
 }
 
 /// The start of some bytes, for a message.
-pub(crate) fn excerpt(bytes: &[u8], max_bytes: usize) -> String {
+pub fn excerpt(bytes: &[u8], max_bytes: usize) -> String {
     let ellipsis = if bytes.len() > max_bytes { "…" } else { "" };
     format!("{}{ellipsis}", String::from_utf8_lossy(&bytes[..bytes.len().min(max_bytes)]))
 }

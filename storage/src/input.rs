@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use percent_encoding::percent_decode_str;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use shufflebox_protocol::failure::{FailureKind, Fallible};
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::{InputPlan, Split};
@@ -112,7 +112,7 @@ pub struct Source {
     pub kind: RecordKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RecordKind {
     Bytes,

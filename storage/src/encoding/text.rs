@@ -8,12 +8,20 @@ use super::{Checked, excerpt, json, nested, scalar};
 
 /// A key for people to read.
 pub fn show_key(key: &[u8]) -> String {
-    const SHOWN_BYTES: usize = 200;
+    show(key, &[NIL], key, 200)
+}
+
+/// A value for people to read.
+pub fn show_value(value: &[u8]) -> String {
+    show(&[], value, value, 1000)
+}
+
+fn show(key: &[u8], value: &[u8], encoded: &[u8], max_bytes: usize) -> String {
     let mut line = Vec::new();
-    match Fields::new(b", ").write(key, &[NIL], &mut line) {
-        Ok(()) if key.is_empty() => "()".into(),
-        Ok(()) => excerpt(&line, SHOWN_BYTES),
-        Err(_) => format!("0x{}", hex::encode(&key[..key.len().min(SHOWN_BYTES / 2)])),
+    match Fields::new(b", ").write(key, value, &mut line) {
+        Ok(()) if key.is_empty() && value == [NIL] => "()".into(),
+        Ok(()) => excerpt(&line, max_bytes),
+        Err(_) => format!("0x{}", hex::encode(&encoded[..encoded.len().min(max_bytes / 2)])),
     }
 }
 

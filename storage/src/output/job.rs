@@ -19,7 +19,6 @@ use crate::{EntryKind, Store, Stores, path};
 pub(super) const CLAIM: &str = "claim";
 /// Is in the staging folder while the output that it lists is being removed.
 const REPLACED: &str = "replaced";
-const SWEEPING: &str = "sweeping";
 const REQUESTS_AT_ONCE: usize = 16;
 
 #[derive(Serialize, Deserialize)]
@@ -87,7 +86,7 @@ impl JobOutput {
         let entry =
             if let Staging::File { path } = &file.staging { self.store.stat(path).await? } else { None };
         let entry = entry.filter(|entry| entry.size == file.size);
-        let entry = entry.ok_or_else(|| self.refuse(&format!("has lost the staged file {}", file.name)))?;
+        let entry = entry.ok_or_else(|| self.lost(file))?;
         Ok(InputFile { name: file.name.clone(), ..entry.to_input(&self.folder.location.store, &shown) })
     }
 
@@ -104,8 +103,9 @@ impl JobOutput {
         let success = self.path(manifest::NAME);
         let present = Manifest::read(&self.store, &success).await?;
         if present.as_ref().is_none_or(|manifest| manifest.job != self.job) {
-            self.remove_earlier(present).await?;
             let files = worth_publishing(files);
+            self.check_staged(&files, present.is_none()).await?;
+            self.remove_earlier(present).await?;
             let moves =
                 files.iter().map(|file| async { self.store.publish(file, &self.path(&file.name)).await });
             all(moves.collect()).await?;
@@ -114,20 +114,32 @@ impl JobOutput {
             }
             self.store.write(&success, once(Manifest::new(self.job, &files, counters).to_json())).await?;
         }
-        self.sweep().await
+        self.discard().await
     }
 
-    /// Removes all that the job staged, and the folder if the job made it.
+    /// Gives the folder up to other jobs, and drops the open uploads. Handovers can still be read.
+    pub async fn release(&self) -> Fallible<()> {
+        self.give_up_claim().await.map(drop)
+    }
+
+    /// Removes all that the job staged, and the folder if the job made it and it is empty.
     pub async fn discard(&self) -> Fallible<()> {
-        // Without a staging folder, the job never had the output folder, and the uploads there are another's.
-        if self.store.stat(&self.staging).await?.is_some() {
-            let made_folder = self.claim_in(&self.staging).await?.is_some_and(|claim| claim.made_folder);
-            self.sweep().await?;
-            if made_folder && !self.folder.location.path.is_empty() {
-                self.store.remove_if_empty(&self.folder.location.path).await?;
-            }
+        let claim = self.give_up_claim().await?;
+        self.store.remove_all(&self.staging).await?;
+        if claim.is_some_and(|claim| claim.made_folder) && !self.folder.location.path.is_empty() {
+            self.store.remove_if_empty(&self.folder.location.path).await?;
         }
         Ok(())
+    }
+
+    /// Without a claim, the uploads under the folder are another job's.
+    async fn give_up_claim(&self) -> Fallible<Option<Claim>> {
+        let Some(claim) = self.claim_in(&self.staging).await? else { return Ok(None) };
+        // The first sweep is repeated after a crash. The second catches an attempt that last saw the claim in place.
+        self.store.abort_uploads(&self.folder.location.path).await?;
+        self.store.remove(&path::join(&self.staging, CLAIM)).await?;
+        self.store.abort_uploads(&self.folder.location.path).await?;
+        Ok(Some(claim))
     }
 
     /// The staging folders that were abandoned there, or none if the folder does not exist.
@@ -176,6 +188,7 @@ impl JobOutput {
                         "is in use by another job. If none is running, remove its {name}"
                     )));
                 }
+                None if !is_run => {}
                 _ => abandoned.push(entry.path),
             }
         }
@@ -204,15 +217,29 @@ impl JobOutput {
         self.store.sync_folder(&self.staging).await
     }
 
-    /// The claim goes first, so that an attempt that stages a file after this sees that it must remove it.
-    async fn sweep(&self) -> Fallible<()> {
-        if self.store.as_local().is_none() {
-            // On S3 the folder would go with its last file, and a sweep that is cut short would not be resumed.
-            self.store.write(&path::join(&self.staging, SWEEPING), once("")).await?;
-        }
-        self.store.remove(&path::join(&self.staging, CLAIM)).await?;
-        self.store.abort_uploads(&self.folder.location.path).await?;
-        self.store.remove_all(&self.staging).await
+    /// So that a loss is found before an earlier output is removed, or a part is published.
+    async fn check_staged(&self, files: &[&StagedFile], may_be_published: bool) -> Fallible<()> {
+        let uploads = self.store.open_uploads(&self.folder.location.path).await?;
+        let uploads: HashSet<_> = uploads.iter().map(|(_, id)| id).collect();
+        let check = async |file: &StagedFile| {
+            let is_at = async |path: &str| {
+                Ok::<_, Box<Failure>>(self.store.stat(path).await?.is_some_and(|it| it.size == file.size))
+            };
+            let is_staged = match &file.staging {
+                Staging::File { path } => is_at(path).await?,
+                Staging::Upload { id, .. } => uploads.contains(id),
+            };
+            if is_staged || (may_be_published && is_at(&self.path(&file.name)).await?) {
+                Ok(())
+            } else {
+                Err(self.lost(file))
+            }
+        };
+        all(files.iter().map(|file| check(file)).collect()).await
+    }
+
+    fn lost(&self, file: &StagedFile) -> Box<Failure> {
+        self.refuse(&format!("has lost the staged file {}", file.name))
     }
 
     async fn claim_in(&self, staging: &str) -> Fallible<Option<Claim>> {

@@ -103,13 +103,17 @@ impl Store {
         }
     }
 
-    /// Drops all part files that are staged for a folder but not within it, even those that no attempt reported.
+    /// The path and id of each part file that is staged for a folder but not within it, reported or not.
+    pub(crate) async fn open_uploads(&self, folder: &str) -> Fallible<Vec<(String, String)>> {
+        let Backend::S3(s3) = self.at(folder)? else { return Ok(Vec::new()) };
+        let uploads =
+            s3.uploads_under(folder).await?.into_iter().map(|upload| (upload.key, upload.upload_id));
+        Ok(uploads.filter(|(path, _)| path::name(path).starts_with("part-")).collect())
+    }
+
     pub(crate) async fn abort_uploads(&self, folder: &str) -> Fallible<()> {
-        let Backend::S3(s3) = self.at(folder)? else { return Ok(()) };
-        for upload in s3.uploads_under(folder).await? {
-            if path::name(&upload.key).starts_with("part-") {
-                s3.abort(&upload.key, &upload.upload_id).await?;
-            }
+        for (path, id) in self.open_uploads(folder).await? {
+            self.unstage(&Staging::Upload { id, parts: Vec::new() }, &path).await?;
         }
         Ok(())
     }

@@ -92,7 +92,7 @@ impl Area {
             _ if self.is_guarded || !self.has_folder => {}
             Some(local) => local.sync_folder(&self.attempt_folder)?,
             None => {
-                // The coordinator removes the claim before it sweeps, so whatever was staged by now will be swept.
+                // The coordinator sweeps after it removes the claim, so whatever was staged by now will be swept.
                 let claim = path::join(path::parent(&self.attempt_folder), CLAIM);
                 if Handle::current().block_on(self.store.stat(&claim))?.is_none() {
                     return Err(FailureKind::Output.because("the job's staging folder has been removed"));
