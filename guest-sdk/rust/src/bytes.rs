@@ -1,0 +1,128 @@
+//! Short copies without `memcpy`, which in WebAssembly is a call into the runtime.
+
+use std::ptr;
+
+use crate::scan::{BLOCK, Block};
+
+/// From this length on, `memcpy` is worth its call.
+const LONG: usize = 256;
+
+pub struct Copied {
+    pub has_zero: bool,
+}
+
+#[inline(always)]
+pub fn append(to: &mut Vec<u8>, content: &[u8]) {
+    if content.len() >= LONG {
+        return to.extend_from_slice(content);
+    }
+    to.reserve(content.len());
+    // SAFETY: the room was reserved, and `copy` fills all of it.
+    unsafe {
+        copy(content, to.as_mut_ptr().add(to.len()));
+        to.set_len(to.len() + content.len());
+    }
+}
+
+#[inline(always)]
+pub fn append_between(to: &mut Vec<u8>, first: u8, content: &[u8], last: u8) -> Copied {
+    to.reserve(content.len() + 2);
+    // SAFETY: room was reserved for the content and two bytes, and all of it is filled.
+    unsafe {
+        let (length, start) = (to.len(), to.as_mut_ptr().add(to.len()));
+        start.write(first);
+        let copied = copy(content, start.add(1));
+        start.add(1 + content.len()).write(last);
+        to.set_len(length + content.len() + 2);
+        copied
+    }
+}
+
+/// Appends `marker` and the low `length` bytes of `number`, with no branch on the length.
+#[inline(always)]
+pub fn append_big_endian(to: &mut Vec<u8>, marker: u8, number: u64, length: u8) {
+    let end = to.len() + 1 + usize::from(length);
+    let mut bytes = [marker; 9];
+    bytes[1..].copy_from_slice(&number.wrapping_shl(64 - 8 * u32::from(length)).to_be_bytes());
+    to.extend_from_slice(&bytes);
+    to.truncate(end);
+}
+
+/// Copies in pieces that may overlap, so that few branches depend on the length.
+///
+/// # Safety
+/// `to` must be valid for writes of `from.len()` bytes, and apart from `from`.
+#[inline(always)]
+unsafe fn copy(from: &[u8], to: *mut u8) -> Copied {
+    let (length, from) = (from.len(), from.as_ptr());
+    // SAFETY: in each case, every piece lies within the first `length` bytes.
+    let has_zero = unsafe {
+        if (4..=BLOCK).contains(&length) {
+            let inner = length / 8 * 4;
+            let [a, b, c, d] =
+                [0, inner, length - 4 - inner, length - 4].map(|at| zero_bits(piece(from, to, at)));
+            a | b | c | d != 0
+        } else if (1..4).contains(&length) {
+            let [a, b, c] = [0, length / 2, length - 1].map(|at| piece::<1>(from, to, at) == [0]);
+            a | b | c
+        } else if length > BLOCK {
+            let zeros = |at| Block::new(&piece(from, to, at)).equal(0);
+            (0..length - BLOCK).step_by(BLOCK).fold(zeros(length - BLOCK), |all, at| all | zeros(at)) != 0
+        } else {
+            false
+        }
+    };
+    Copied { has_zero }
+}
+
+/// # Safety
+/// Both pointers must be valid for `N` bytes from `at`.
+#[inline(always)]
+unsafe fn piece<const N: usize>(from: *const u8, to: *mut u8, at: usize) -> [u8; N] {
+    // SAFETY: the caller vouches for the range, and arrays of bytes need no alignment.
+    unsafe {
+        let bytes = ptr::read(from.add(at).cast::<[u8; N]>());
+        ptr::write(to.add(at).cast(), bytes);
+        bytes
+    }
+}
+
+/// Not zero if and only if one of the bytes is.
+#[inline(always)]
+fn zero_bits(bytes: [u8; 4]) -> u32 {
+    let word = u32::from_ne_bytes(bytes);
+    word.wrapping_sub(0x0101_0101) & !word & 0x8080_8080
+}
+
+/// Up to 8 bytes as a little-endian number.
+#[inline(always)]
+pub fn little_endian(bytes: &[u8]) -> u64 {
+    let length = bytes.len();
+    if let (Some(&low), Some(&high)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u64::from(u32::from_le_bytes(low)) | u64::from(u32::from_le_bytes(high)) << (8 * (length - 4))
+    } else if length > 0 {
+        let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
+        byte(0) | byte(length / 2) | byte(length - 1)
+    } else {
+        0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_is_copied_and_every_zero_is_seen() {
+        for length in 0..70 {
+            for zero in (0..length).map(Some).chain([None]) {
+                let content: Vec<u8> =
+                    (0..length).map(|at| if zero == Some(at) { 0 } else { at + 1 }).collect();
+                let mut to = vec![7];
+                assert_eq!(append_between(&mut to, 8, &content, 9).has_zero, zero.is_some());
+                append(&mut to, &content);
+                assert_eq!(to, [&[7, 8], &content[..], &[9], &content[..]].concat());
+            }
+        }
+    }
+}

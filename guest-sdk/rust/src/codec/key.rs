@@ -1,0 +1,209 @@
+//! Keys: FoundationDB tuples, whose bytes sort as the values do.
+
+mod read;
+
+use self::read::KeyReader;
+use super::{Collection, Encoding, Error, NANOS_PER_SECOND, Result, Special, Writer};
+use crate::bytes::{append_between, append_big_endian};
+use crate::decimal::Exact;
+
+const NULL: u8 = 0x00;
+const BYTES: u8 = 0x01;
+const TEXT: u8 = 0x02;
+const NESTED: u8 = 0x05;
+const WIDE_NEGATIVE: u8 = 0x0b;
+const ZERO: u8 = 0x14;
+const WIDE_POSITIVE: u8 = 0x1d;
+const FLOAT: u8 = 0x21;
+const FALSE: u8 = 0x26;
+const TRUE: u8 = 0x27;
+const DESCENDING: u8 = 0x40;
+const TIMESTAMP: u8 = 0x41;
+const DATE: u8 = 0x42;
+const DECIMAL: u8 = 0x43;
+/// After a zero byte, says that it ends nothing.
+const ESCAPE: u8 = 0xff;
+const END: u8 = 0x00;
+const SIGN: u64 = 1 << 63;
+
+pub struct Keys;
+
+impl Encoding for Keys {
+    type Writer<'a> = KeyWriter<'a>;
+    type Reader<'a> = KeyReader<'a>;
+
+    #[inline(always)]
+    fn writer(to: &mut Vec<u8>) -> KeyWriter<'_> {
+        KeyWriter { to, level: Level::Whole }
+    }
+
+    #[inline]
+    fn reader(bytes: &[u8]) -> KeyReader<'_> {
+        KeyReader::new(bytes)
+    }
+}
+
+/// What the next thing written is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    Whole,
+    Element,
+    NestedElement,
+}
+
+pub struct KeyWriter<'a> {
+    to: &'a mut Vec<u8>,
+    level: Level,
+}
+
+impl KeyWriter<'_> {
+    #[inline(always)]
+    fn string(&mut self, code: u8, content: &[u8]) {
+        let start = self.to.len();
+        if append_between(self.to, code, content, END).has_zero {
+            escape(self.to, start + 1, content);
+        }
+    }
+
+    #[inline]
+    fn integer(&mut self, negative: bool, magnitude: u64) {
+        let length = 8 - (magnitude.leading_zeros() / 8) as u8;
+        let (code, bits) = if negative { (ZERO - length, !magnitude) } else { (ZERO + length, magnitude) };
+        append_big_endian(self.to, code, bits, length);
+    }
+
+    fn number(&mut self, number: i128) {
+        self.wide(number < 0, number.unsigned_abs());
+    }
+}
+
+#[cold]
+fn escape(to: &mut Vec<u8>, start: usize, content: &[u8]) {
+    to.truncate(start);
+    for &byte in content {
+        to.push(byte);
+        if byte == 0 {
+            to.push(ESCAPE);
+        }
+    }
+    to.push(END);
+}
+
+impl Writer for KeyWriter<'_> {
+    type Open = (Level, usize);
+
+    #[inline]
+    fn unit(&mut self) {
+        if self.level != Level::Whole {
+            self.null();
+        }
+    }
+
+    fn null(&mut self) {
+        self.to.push(NULL);
+        if self.level == Level::NestedElement {
+            self.to.push(ESCAPE);
+        }
+    }
+
+    fn some(&mut self) {
+        if self.level == Level::Whole {
+            self.level = Level::Element;
+        }
+    }
+
+    fn bool(&mut self, value: bool) {
+        self.to.push(if value { TRUE } else { FALSE });
+    }
+
+    #[inline]
+    fn unsigned(&mut self, value: u64) {
+        self.integer(false, value);
+    }
+
+    #[inline]
+    fn signed(&mut self, value: i64) {
+        self.integer(value < 0, value.unsigned_abs());
+    }
+
+    fn wide(&mut self, negative: bool, magnitude: u128) {
+        if let Ok(magnitude) = magnitude.try_into() {
+            return self.integer(negative, magnitude);
+        }
+        let unused = (magnitude.leading_zeros() / 8) as u8;
+        let (code, flip) = if negative { (WIDE_NEGATIVE, 0xff) } else { (WIDE_POSITIVE, 0) };
+        self.to.extend([code, (16 - unused) ^ flip]);
+        self.to.extend(magnitude.to_be_bytes()[unused.into()..].iter().map(|byte| byte ^ flip));
+    }
+
+    fn float(&mut self, value: f64) {
+        let bits = if value.is_nan() { 0x7ff8 << 48 } else { value.to_bits() };
+        append_big_endian(self.to, FLOAT, if bits & SIGN == 0 { bits ^ SIGN } else { !bits }, 8);
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, value: &[u8]) {
+        self.string(BYTES, value);
+    }
+
+    #[inline(always)]
+    fn text(&mut self, value: &str) {
+        self.string(TEXT, value.as_bytes());
+    }
+
+    fn special(&mut self, kind: Special, number: i128) -> Result<()> {
+        let (code, whole, part) = match kind {
+            Special::Date => (DATE, number, None),
+            Special::Timestamp => {
+                (TIMESTAMP, number.div_euclid(NANOS_PER_SECOND), Some(number.rem_euclid(NANOS_PER_SECOND)))
+            }
+            Special::Decimal(scale) => {
+                let (floor, remainder) = Exact { units: number, scale }.split();
+                (DECIMAL, floor, Some(remainder))
+            }
+        };
+        self.to.push(code);
+        [whole].into_iter().chain(part).for_each(|number| self.number(number));
+        Ok(())
+    }
+
+    /// By position, so that variants sort as they are declared.
+    #[inline]
+    fn variant(&mut self, index: u32, _: &str) {
+        self.unsigned(index.into());
+    }
+
+    #[inline(always)]
+    fn open(&mut self, kind: Collection, _: Option<usize>) -> Result<Self::Open> {
+        if kind == Collection::Map {
+            return Err(Error::new("a key can't hold a map, or a variant with content"));
+        }
+        let outer = self.level;
+        if outer == Level::Whole {
+            self.level = Level::Element;
+        } else {
+            self.to.push(NESTED);
+            self.level = Level::NestedElement;
+        }
+        Ok((outer, 0))
+    }
+
+    #[inline(always)]
+    fn close(&mut self, (outer, _): Self::Open, _: usize) {
+        if outer != Level::Whole {
+            self.to.push(END);
+        }
+        self.level = outer;
+    }
+
+    fn open_descending(&mut self) -> Result<Self::Open> {
+        self.to.push(DESCENDING);
+        Ok((std::mem::replace(&mut self.level, Level::Element), self.to.len()))
+    }
+
+    fn close_descending(&mut self, (outer, start): Self::Open) {
+        self.to.push(END);
+        self.to[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        self.level = outer;
+    }
+}

@@ -1,0 +1,219 @@
+//! Values: MessagePack, with everything in its shortest form but floats, which take 64 bits.
+
+mod read;
+
+use std::io::Write;
+
+use self::read::ValueReader;
+use super::{Collection, Encoding, Error, NANOS_PER_SECOND, Result, Special, Writer};
+use crate::bytes::{append, append_big_endian};
+use crate::decimal::Exact;
+
+const FIX_MAP: u8 = 0x80;
+const FIX_ARRAY: u8 = 0x90;
+const FIX_STR: u8 = 0xa0;
+const NIL: u8 = 0xc0;
+const FALSE: u8 = 0xc2;
+const TRUE: u8 = 0xc3;
+const BIN_8: u8 = 0xc4;
+const EXT_8: u8 = 0xc7;
+const FLOAT_32: u8 = 0xca;
+const FLOAT_64: u8 = 0xcb;
+const UINT_8: u8 = 0xcc;
+const INT_8: u8 = 0xd0;
+const FIX_EXT_1: u8 = 0xd4;
+const STR_8: u8 = 0xd9;
+const ARRAY_16: u8 = 0xdc;
+const MAP_16: u8 = 0xde;
+
+const TIMESTAMP: u8 = 0xff;
+const DATE: u8 = 1;
+const DECIMAL: u8 = 2;
+const WIDE_INTEGER: u8 = 3;
+/// The bits that hold the seconds in a timestamp of 64.
+const SECONDS_BITS: u32 = 34;
+
+/// With `NAMED`, structs are written as maps. Either kind reads both.
+pub struct MessagePack<const NAMED: bool>;
+pub type Values = MessagePack<false>;
+pub type Maps = MessagePack<true>;
+
+impl<const NAMED: bool> Encoding for MessagePack<NAMED> {
+    type Writer<'a> = ValueWriter<'a, NAMED>;
+    type Reader<'a> = ValueReader<'a>;
+
+    #[inline(always)]
+    fn writer(to: &mut Vec<u8>) -> Self::Writer<'_> {
+        ValueWriter { to }
+    }
+
+    #[inline(always)]
+    fn reader(bytes: &[u8]) -> ValueReader<'_> {
+        ValueReader::new(bytes)
+    }
+}
+
+pub struct ValueWriter<'a, const NAMED: bool> {
+    to: &'a mut Vec<u8>,
+}
+
+/// Writes `number` in 1, 2, 4 or 8 bytes, after the marker for that width. Markers count up from `first`.
+#[inline(always)]
+fn sized(to: &mut Vec<u8>, first: u8, number: u64) {
+    let step = u8::from(number > 0xff) + u8::from(number > 0xffff) + u8::from(number > 0xffff_ffff);
+    append_big_endian(to, first + step, number, 1 << step);
+}
+
+#[inline(always)]
+fn header(to: &mut Vec<u8>, map: bool, length: usize) {
+    let (fixed, long) = if map { (FIX_MAP, MAP_16) } else { (FIX_ARRAY, ARRAY_16) };
+    match length {
+        0..16 => to.push(fixed + length as u8),
+        16..0x1_0000 => append_big_endian(to, long, length as u64, 2),
+        _ => append_big_endian(to, long + 1, length as u64, 4),
+    }
+}
+
+impl<const NAMED: bool> ValueWriter<'_, NAMED> {
+    fn extension(&mut self, kind: u8, content: &[u8]) {
+        match content.len() {
+            length @ (1 | 2 | 4 | 8 | 16) => self.to.push(FIX_EXT_1 + length.ilog2() as u8),
+            length => sized(self.to, EXT_8, length as u64),
+        }
+        self.to.push(kind);
+        append(self.to, content);
+    }
+
+    fn ascii_extension(&mut self, kind: u8, number: std::fmt::Arguments<'_>) {
+        let mut text = std::io::Cursor::new([0; 48]);
+        text.write_fmt(number).expect("128 bits take 39 digits");
+        self.extension(kind, &text.get_ref()[..text.position() as usize]);
+    }
+
+    fn timestamp(&mut self, seconds: i64, nanos: u32) {
+        if seconds >> SECONDS_BITS != 0 {
+            let bits = u128::from(nanos) << 64 | u128::from(seconds as u64);
+            return self.extension(TIMESTAMP, &bits.to_be_bytes()[4..]);
+        }
+        let bits = u64::from(nanos) << SECONDS_BITS | seconds as u64;
+        self.extension(TIMESTAMP, &bits.to_be_bytes()[if bits >> 32 == 0 { 4 } else { 0 }..]);
+    }
+}
+
+impl<const NAMED: bool> Writer for ValueWriter<'_, NAMED> {
+    /// Where the header must go and whether it is a map's, if the length was not known.
+    type Open = Option<(usize, bool)>;
+
+    #[inline]
+    fn unit(&mut self) {
+        self.null();
+    }
+
+    #[inline]
+    fn null(&mut self) {
+        self.to.push(NIL);
+    }
+
+    #[inline]
+    fn bool(&mut self, value: bool) {
+        self.to.push(if value { TRUE } else { FALSE });
+    }
+
+    #[inline(always)]
+    fn unsigned(&mut self, value: u64) {
+        if value < 0x80 { self.to.push(value as u8) } else { sized(self.to, UINT_8, value) }
+    }
+
+    #[inline]
+    fn signed(&mut self, value: i64) {
+        match value {
+            0.. => self.unsigned(value as u64),
+            -32.. => self.to.push(value as u8),
+            _ => {
+                let step =
+                    u8::from(value < -0x80) + u8::from(value < -0x8000) + u8::from(value < -0x8000_0000);
+                append_big_endian(self.to, INT_8 + step, value as u64, 1 << step);
+            }
+        }
+    }
+
+    fn wide(&mut self, negative: bool, magnitude: u128) {
+        match u64::try_from(magnitude) {
+            Ok(magnitude) if !negative => self.unsigned(magnitude),
+            Ok(magnitude) if magnitude <= 1 << 63 => self.signed(magnitude.wrapping_neg() as i64),
+            _ => {
+                let sign = if negative { "-" } else { "" };
+                self.ascii_extension(WIDE_INTEGER, format_args!("{sign}{magnitude}"));
+            }
+        }
+    }
+
+    #[inline]
+    fn float(&mut self, value: f64) {
+        append_big_endian(self.to, FLOAT_64, value.to_bits(), 8);
+    }
+
+    #[inline]
+    fn bytes(&mut self, value: &[u8]) {
+        sized(self.to, BIN_8, value.len() as u64);
+        append(self.to, value);
+    }
+
+    #[inline]
+    fn text(&mut self, value: &str) {
+        match value.len() {
+            length @ 0..32 => self.to.push(FIX_STR + length as u8),
+            length => sized(self.to, STR_8, length as u64),
+        }
+        append(self.to, value.as_bytes());
+    }
+
+    fn special(&mut self, kind: Special, number: i128) -> Result<()> {
+        match kind {
+            Special::Timestamp => {
+                let seconds = number.div_euclid(NANOS_PER_SECOND).try_into().map_err(Error::new)?;
+                self.timestamp(seconds, number.rem_euclid(NANOS_PER_SECOND) as u32);
+            }
+            Special::Date => self.extension(DATE, &i32::try_from(number).map_err(Error::new)?.to_be_bytes()),
+            Special::Decimal(scale) => {
+                self.ascii_extension(DECIMAL, format_args!("{}", Exact { units: number, scale }));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn variant(&mut self, _: u32, name: &str) {
+        self.text(name);
+    }
+
+    #[inline(always)]
+    fn field(&mut self, name: &str) {
+        if NAMED {
+            self.text(name);
+        }
+    }
+
+    #[inline(always)]
+    fn open(&mut self, kind: Collection, length: Option<usize>) -> Result<Self::Open> {
+        let map = kind == Collection::Map || NAMED && kind == Collection::Struct;
+        let Some(length) = length else { return Ok(Some((self.to.len(), map))) };
+        header(self.to, map, length);
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn close(&mut self, open: Self::Open, length: usize) {
+        if let Some((start, map)) = open {
+            let end = self.to.len();
+            header(self.to, map, length);
+            self.to[start..].rotate_left(end - start);
+        }
+    }
+
+    fn open_descending(&mut self) -> Result<Self::Open> {
+        Ok(None)
+    }
+
+    fn close_descending(&mut self, _: Self::Open) {}
+}

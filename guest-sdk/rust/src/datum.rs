@@ -1,0 +1,117 @@
+//! What can be emitted, and what it arrives as.
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Date, Decimal, Line, TextBuf, Timestamp};
+
+/// Something that can be emitted as a key or a value:
+///
+/// - numbers, strings, dates and the like, by value;
+/// - a reference to anything that is `Serialize` and `ToOwned`, such as `&Text`, `&str` or `&YourStruct`;
+/// - tuples and options of these.
+///
+/// Emitting only encodes it, so borrowed data is never cloned, unless a combiner needs to keep a value.
+#[diagnostic::on_unimplemented(
+    note = "emit a type of your own by reference, and derive Clone and Serialize for it"
+)]
+pub trait Datum: Serialize {
+    /// The type that combiners, reducers and later stages get: `String` for `&str`, [`TextBuf`] for `&Text`.
+    type Owned;
+
+    /// Makes the owned form.
+    fn into_owned(self) -> Self::Owned;
+}
+
+impl<T: Serialize + ToOwned + ?Sized> Datum for &T {
+    type Owned = T::Owned;
+
+    #[inline]
+    fn into_owned(self) -> T::Owned {
+        T::to_owned(self)
+    }
+}
+
+impl Datum for &Line {
+    type Owned = TextBuf;
+
+    fn into_owned(self) -> TextBuf {
+        self.text().to_owned()
+    }
+}
+
+macro_rules! owned {
+    ($($([$($generics:tt)*])? $type:path),*) => {$(
+        impl$(<$($generics)*>)? Datum for $type {
+            type Owned = Self;
+
+            #[inline(always)]
+            fn into_owned(self) -> Self {
+                self
+            }
+        }
+    )*};
+}
+
+owned!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64, bool, char);
+owned!(String, TextBuf, Date, Timestamp, [const SCALE: u8] Decimal<SCALE>, [T: Serialize] Vec<T>);
+
+impl<T: Datum> Datum for Option<T> {
+    type Owned = Option<T::Owned>;
+
+    fn into_owned(self) -> Self::Owned {
+        self.map(T::into_owned)
+    }
+}
+
+macro_rules! tuples {
+    () => {
+        impl Datum for () {
+            type Owned = ();
+
+            fn into_owned(self) {}
+        }
+    };
+    ($first:ident $($type:ident)*) => {
+        impl<$first: Datum, $($type: Datum),*> Datum for ($first, $($type),*) {
+            type Owned = ($first::Owned, $($type::Owned),*);
+
+            #[inline]
+            #[allow(non_snake_case, reason = "each item is named after its type")]
+            fn into_owned(self) -> Self::Owned {
+                let ($first, $($type),*) = self;
+                ($first.into_owned(), $($type.into_owned()),*)
+            }
+        }
+
+        tuples!($($type)*);
+    };
+}
+
+tuples!(A B C D E F G H I J K L);
+
+/// Sorts a key, or a part of one, from the largest to the smallest. It prints as what it holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename = "$shufflebox::Descending")]
+pub struct Descending<T>(pub T);
+
+impl<T: PartialOrd> PartialOrd for Descending<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        other.0.partial_cmp(&self.0)
+    }
+}
+
+impl<T: Ord> Ord for Descending<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.0.cmp(&self.0)
+    }
+}
+
+impl<T: Datum> Datum for Descending<T> {
+    type Owned = Descending<T::Owned>;
+
+    fn into_owned(self) -> Self::Owned {
+        Descending(self.0.into_owned())
+    }
+}

@@ -1,0 +1,108 @@
+//! Named outputs and `name=value` subfolders.
+
+use serde::Serialize;
+
+use super::BATCH_BYTES;
+use crate::codec::{Encoding, Keys, Values};
+use crate::host::{self, Column};
+use crate::{Datum, failure};
+
+/// So many buffers are handed to the host, which has the limit on outputs, before the task ends.
+const MOST_BUFFERS: usize = 64;
+
+#[derive(Default)]
+pub struct Outputs {
+    buffers: Vec<Buffer>,
+    /// The folders of the destination that is being named.
+    folders: Vec<u8>,
+}
+
+struct Buffer {
+    output: String,
+    folders: Column,
+    keys: Column,
+    values: Column,
+    /// How many pairs are from records that succeeded.
+    kept: usize,
+}
+
+impl Buffer {
+    fn truncate(&mut self, pairs: usize) {
+        [&mut self.folders, &mut self.keys, &mut self.values]
+            .into_iter()
+            .for_each(|column| column.truncate(pairs));
+    }
+
+    fn keep(&mut self) {
+        if self.folders.size() + self.keys.size() + self.values.size() >= BATCH_BYTES {
+            self.flush();
+        }
+        self.kept = self.keys.len();
+    }
+
+    fn flush(&mut self) {
+        if self.keys.len() > 0 {
+            let folders = if self.folders.data.is_empty() { &Column::EMPTY } else { &self.folders };
+            host::emit_to(&self.output, folders, &self.keys, &self.values);
+            self.truncate(0);
+        }
+    }
+}
+
+impl Outputs {
+    pub fn destination(&mut self, output: &str, holding: bool) -> Destination<'_> {
+        if !holding && self.buffers.len() >= MOST_BUFFERS {
+            self.flush();
+        }
+        let place = self.buffers.iter().position(|buffer| buffer.output == output).unwrap_or_else(|| {
+            let (folders, keys, values) = (Column::EMPTY, Column::EMPTY, Column::EMPTY);
+            self.buffers.push(Buffer { output: output.into(), folders, keys, values, kept: 0 });
+            self.buffers.len() - 1
+        });
+        self.folders.clear();
+        Destination { buffer: &mut self.buffers[place], folders: &mut self.folders, holding }
+    }
+
+    pub fn keep(&mut self) {
+        if self.buffers.len() >= MOST_BUFFERS {
+            self.flush();
+        }
+        self.buffers.iter_mut().for_each(Buffer::keep);
+    }
+
+    pub fn discard(&mut self) {
+        self.buffers.iter_mut().for_each(|buffer| buffer.truncate(buffer.kept));
+    }
+
+    pub fn flush(&mut self) {
+        self.buffers.drain(..).for_each(|mut buffer| buffer.flush());
+    }
+}
+
+/// A place in the job's output. See [`Emitter::to`](crate::Emitter::to).
+#[must_use = "nothing is written until `emit`"]
+pub struct Destination<'a> {
+    buffer: &'a mut Buffer,
+    folders: &'a mut Vec<u8>,
+    holding: bool,
+}
+
+impl Destination<'_> {
+    /// Its `name=value` subfolder.
+    pub fn folder(self, name: &str, value: impl Datum) -> Self {
+        if let Err(error) = Keys::write(&(name, value), self.folders) {
+            failure::fail_task(&error);
+        }
+        self
+    }
+
+    /// Writes a pair there.
+    pub fn emit(self, key: impl Serialize, value: impl Serialize) {
+        self.buffer.folders.push(self.folders);
+        self.buffer.keys.encode::<Keys>(&key);
+        self.buffer.values.encode::<Values>(&value);
+        if !self.holding {
+            self.buffer.keep();
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Write Shufflebox jobs in Rust.
+//!
+//! ```
+//! use shufflebox::{Line, Stage};
+//!
+//! shufflebox::job!(|_params| {
+//!     Stage::map(|line: &Line, out| line.words().for_each(|word| out.emit(word, 1u64)))
+//!         .combine(|total, count| *total += count)
+//!         .reduce(|word, counts, out| out.emit(word, counts.sum::<u64>()))
+//! });
+//!
+//! # fn main() -> shufflebox::Result<()> {
+//! let output = shufflebox::testing::Run::new(job).file("a.txt", "to be or not to be").finish()?;
+//! assert_eq!(output.lines(), ["be\t2", "not\t1", "or\t1", "to\t2"]);
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Stage`]. Your functions see one record or one key at a time, and the types that a mapper emits
+//! are those that its combiner and reducer get. Batches, encodings and the combining table stay out of sight.
+//! `docs/writing-jobs.md` is the guide.
+
+mod bytes;
+mod codec;
+mod column;
+mod datum;
+mod decimal;
+mod description;
+mod emit;
+mod export;
+mod failure;
+mod host;
+mod job;
+mod map;
+mod params;
+mod record;
+mod reduce;
+mod scan;
+mod side_file;
+mod stage;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
+mod text;
+mod time;
+
+pub use chrono;
+
+pub use self::datum::{Datum, Descending};
+pub use self::decimal::Decimal;
+pub use self::emit::{Destination, Emitter, Ordered, Unordered};
+pub use self::failure::{Error, Outcome, Result};
+pub use self::job::{IntoPlan, Job, Output, Plan};
+pub use self::map::Input;
+pub use self::params::{Params, Task};
+pub use self::record::{File, KeyValue, Line, Pair, Place, Record, Row};
+pub use self::reduce::{Groups, Values};
+pub use self::side_file::SideFile;
+pub use self::stage::Stage;
+pub use self::text::{Fields, FromText, Text, TextBuf, Words};
+pub use self::time::{Date, Timestamp};
+
+/// What the macros expand to.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::export::{Component, Definition, log, plan};
+    pub use crate::host::bindings;
+}

@@ -1,0 +1,67 @@
+//! The loop of a map task.
+
+use std::marker::PhantomData;
+
+use crate::failure::{self, OrFail};
+use crate::record::{Batch, Feed};
+use crate::{Emitter, Outcome, Record, Unordered};
+
+pub(crate) type Mapper<K, V, O> = Box<dyn FnMut(Batch<'_>, &mut Emitter<K, V, O>)>;
+
+/// The records of a map task. See [`Stage::map_task`](crate::Stage::map_task).
+pub struct Input<R, K, V, O = Unordered> {
+    /// The stage's mappers for other inputs than this one.
+    others: Vec<(String, Mapper<K, V, O>)>,
+    record: PhantomData<R>,
+}
+
+impl<R: Record, K, V, O> Input<R, K, V, O> {
+    pub(crate) fn new(others: Vec<(String, Mapper<K, V, O>)>) -> Self {
+        Self { others, record: PhantomData }
+    }
+
+    /// Maps each record. An error fails the task at that record, or skips it if the job may skip.
+    pub fn for_each<T: Outcome>(
+        mut self,
+        out: &mut Emitter<K, V, O>,
+        mut map: impl FnMut(&R, &mut Emitter<K, V, O>) -> T,
+    ) {
+        let mut feed = Feed::default();
+        while let Some(batch) = feed.batch() {
+            match self.others.iter_mut().find(|(input, _)| input == batch.input()) {
+                Some((_, other)) => other(batch, out),
+                None => map_batch(batch, out, &mut map),
+            }
+        }
+    }
+}
+
+pub(crate) fn map_batch<R: Record, K, V, O, T: Outcome>(
+    batch: Batch<'_>,
+    out: &mut Emitter<K, V, O>,
+    map: &mut impl FnMut(&R, &mut Emitter<K, V, O>) -> T,
+) {
+    batch.check_kind::<R>().or_fail();
+    if !R::IS_RECORD {
+        failure::blame_stream(Some(batch.feed.place(0).file()));
+    }
+    let skipping = R::IS_RECORD && out.task().skipping;
+    out.hold(skipping);
+    R::each(batch, |index, record| {
+        if R::IS_RECORD {
+            failure::blame(index);
+        }
+        match record.and_then(|record| map(record, out).into_result()) {
+            Ok(()) if skipping => out.keep(),
+            Ok(()) => {}
+            Err(error) if skipping => {
+                out.discard();
+                failure::skip(&*error);
+            }
+            Err(error) => failure::fail(&*error),
+        }
+    });
+    failure::blame_nothing();
+    failure::blame_stream(None);
+    out.hold(false);
+}

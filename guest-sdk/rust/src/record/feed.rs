@@ -1,0 +1,130 @@
+//! Batches of records from the host, and where each record comes from.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::rc::Rc;
+
+use serde::Deserialize;
+
+use super::Record;
+use crate::Result;
+use crate::codec::{Encoding, Maps};
+use crate::failure::OrFail;
+use crate::host::{self, Records};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Source {
+    input: String,
+    file: String,
+    fields: BTreeMap<String, String>,
+    kind: String,
+    #[serde(skip)]
+    name_start: usize,
+}
+
+/// Where a record comes from. It prints as `FILE:OFFSET`.
+#[derive(Clone, Debug)]
+pub struct Place {
+    source: Rc<Source>,
+    pub(super) offset: u64,
+}
+
+impl Place {
+    /// The input's name: `main` for `--input`, and empty for the stage before.
+    pub fn input(&self) -> &str {
+        &self.source.input
+    }
+
+    /// The file's path, relative to the input.
+    #[inline]
+    pub fn file(&self) -> &str {
+        &self.source.file
+    }
+
+    /// The last part of that path.
+    #[inline]
+    pub fn file_name(&self) -> &str {
+        &self.source.file[self.source.name_start..]
+    }
+
+    /// Where in the file the record starts, in bytes.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The value of a `name=value` folder on the file's path.
+    pub fn folder(&self, name: &str) -> Option<&str> {
+        self.source.fields.get(name).map(String::as_str)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file(), self.offset)
+    }
+}
+
+#[derive(Default)]
+pub struct Feed {
+    /// A side file's reader, or none for the task's input.
+    reader: Option<u32>,
+    source: Rc<Source>,
+    /// What was read, only to find that a file had ended.
+    ahead: Option<Option<Records>>,
+}
+
+pub struct Batch<'a> {
+    pub records: Records,
+    pub feed: &'a mut Feed,
+}
+
+impl Feed {
+    pub fn of_side_file(reader: u32) -> Self {
+        Self { reader: Some(reader), ..Self::default() }
+    }
+
+    fn read(&mut self) -> Option<Records> {
+        self.ahead
+            .take()
+            .unwrap_or_else(|| self.reader.map_or_else(host::read_records, host::read_side_records))
+    }
+
+    pub fn batch(&mut self) -> Option<Batch<'_>> {
+        let records = self.read()?;
+        if let Some(source) = &records.source {
+            let source: Source = Maps::read(source).or_fail();
+            let name_start = source.file.rfind('/').map_or(0, |slash| slash + 1);
+            self.source = Rc::new(Source { name_start, ..source });
+        }
+        Some(Batch { records, feed: self })
+    }
+
+    pub fn more_of_this_file(&mut self) -> Option<Records> {
+        match self.read() {
+            Some(records) if records.source.is_none() => Some(records),
+            other => {
+                self.ahead = Some(other);
+                None
+            }
+        }
+    }
+
+    pub fn place(&self, offset: u64) -> Place {
+        Place { source: self.source.clone(), offset }
+    }
+}
+
+impl Batch<'_> {
+    pub fn input(&self) -> &str {
+        &self.feed.source.input
+    }
+
+    pub fn check_kind<R: Record>(&self) -> Result<()> {
+        let ((kind, formats), source) = (R::KIND, &self.feed.source);
+        if source.kind == kind {
+            return Ok(());
+        }
+        Err(format!("{} is read in a format that the job can't take: it needs {formats}", source.file).into())
+    }
+}

@@ -1,0 +1,175 @@
+//! Words and fields.
+
+use super::Text;
+use crate::{Result, scan};
+
+/// The words of some text. See [`Text::words`].
+#[derive(Clone)]
+pub struct Words<'a> {
+    text: &'a [u8],
+    /// Where the 64 bytes start that `edges` is about.
+    window: usize,
+    /// A bit for each start and end of a word that is still to come.
+    edges: u64,
+    /// 1 if the window ends in white space.
+    last_is_space: u64,
+}
+
+impl<'a> Words<'a> {
+    #[inline(always)]
+    pub(super) fn new(text: &'a [u8]) -> Self {
+        let mut words = Self { text, window: 0, edges: 0, last_is_space: 1 };
+        words.look();
+        words
+    }
+
+    #[inline(always)]
+    fn look(&mut self) {
+        let spaces = scan::spaces(self.text, self.window);
+        self.edges = spaces ^ (spaces << 1 | self.last_is_space);
+        self.last_is_space = spaces >> 63;
+    }
+
+    #[inline(always)]
+    fn edge(&mut self) -> Option<usize> {
+        while self.edges == 0 {
+            if self.window + 64 > self.text.len() {
+                return None;
+            }
+            self.window += 64;
+            self.look();
+        }
+        let edge = self.window + self.edges.trailing_zeros() as usize;
+        self.edges &= self.edges - 1;
+        Some(edge)
+    }
+}
+
+impl<'a> Iterator for Words<'a> {
+    type Item = &'a Text;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a Text> {
+        let (start, end) = (self.edge()?, self.edge()?);
+        Some(Text::new(&self.text[start..end]))
+    }
+}
+
+/// The fields of some text, from either end. See [`Text::fields`].
+#[derive(Clone)]
+pub struct Fields<'a> {
+    text: &'a [u8],
+    separator: u8,
+    start: usize,
+    /// One past the end of the last field that is left, as if a separator followed it.
+    limit: usize,
+}
+
+impl<'a> Fields<'a> {
+    #[inline]
+    pub(super) fn new(text: &'a [u8], separator: u8) -> Self {
+        Self { text, separator, start: 0, limit: text.len() + 1 }
+    }
+
+    /// The fields as an array, or an error if there are more or fewer.
+    ///
+    /// ```
+    /// let [name, age] = shufflebox::Text::new("Ada\t36").fields().exactly()?;
+    /// assert_eq!((name.to_str()?, age.parse()?), ("Ada", 36));
+    /// # shufflebox::Result::Ok(())
+    /// ```
+    #[inline]
+    pub fn exactly<const N: usize>(mut self) -> Result<[&'a Text; N]> {
+        let mut fields = [Text::new(""); N];
+        for (found, field) in fields.iter_mut().enumerate() {
+            *field = self.next().ok_or_else(|| wrong_count(N, found))?;
+        }
+        if self.start < self.limit { Err(wrong_count(N, N + self.count())) } else { Ok(fields) }
+    }
+}
+
+#[cold]
+fn wrong_count(expected: usize, found: usize) -> crate::Error {
+    format!("expected {expected} fields, found {found}").into()
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = &'a Text;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a Text> {
+        if self.start >= self.limit {
+            return None;
+        }
+        let end = scan::find(self.text, self.start, self.separator).unwrap_or(self.text.len());
+        let start = std::mem::replace(&mut self.start, end + 1);
+        Some(Text::new(&self.text[start..end]))
+    }
+}
+
+impl DoubleEndedIterator for Fields<'_> {
+    #[inline(always)]
+    fn next_back(&mut self) -> Option<Self::Item> {
+        if self.start >= self.limit {
+            return None;
+        }
+        let end = self.limit - 1;
+        self.limit = scan::find_back(self.text, end, self.separator).map_or(0, |separator| separator + 1);
+        Some(Text::new(&self.text[self.limit..end]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn samples() -> impl Iterator<Item = Vec<u8>> {
+        let mut random = fastrand::Rng::with_seed(1);
+        (0..4000).map(move |round| {
+            let letters = random.usize(1..60);
+            let byte = |_| {
+                if random.usize(..letters) == 0 {
+                    b" \t\n\x0b\x0c\r\0"[random.usize(..7)]
+                } else {
+                    random.u8(..)
+                }
+            };
+            (0..round % 200).map(byte).collect()
+        })
+    }
+
+    #[test]
+    fn words_are_those_of_a_plain_split() {
+        for text in samples() {
+            let plain = text.split(|byte| b" \t\n\x0b\x0c\r".contains(byte)).filter(|word| !word.is_empty());
+            assert!(Text::new(&text).words().map(Text::as_bytes).eq(plain), "{:?}", Text::new(&text));
+        }
+    }
+
+    #[test]
+    fn fields_are_those_of_a_plain_split_from_either_end() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for (text, separator) in samples().zip([b'\t', 0, b' '].into_iter().cycle()) {
+            let (mut ours, mut plain) =
+                (Text::new(&text).split(separator), text.split(|&byte| byte == separator));
+            loop {
+                let (field, expected) = if random.bool() {
+                    (ours.next(), plain.next())
+                } else {
+                    (ours.next_back(), plain.next_back())
+                };
+                assert_eq!(field, expected.map(Text::new), "{:?}", Text::new(&text));
+                if field.is_none() {
+                    break;
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_wrong_number_of_fields_is_an_error() {
+        let error = |text| Text::new(text).fields().exactly::<2>().unwrap_err().to_string();
+        assert_eq!(error("a"), "expected 2 fields, found 1");
+        assert_eq!(error("a\tb\t\t"), "expected 2 fields, found 4");
+    }
+}

@@ -1,0 +1,22 @@
+//! Small jobs that each use one part of the model, picked by `--param mode=NAME`.
+
+mod faults;
+mod inputs;
+mod shuffles;
+
+use shufflebox::IntoPlan;
+
+shufflebox::job!(|params| match params.require::<String>("mode")?.as_str() {
+    "places" => inputs::places().into_plan(),
+    "named-inputs" => inputs::named_inputs().into_plan(),
+    "raw" => inputs::raw().into_plan(),
+    "pairs" => inputs::pairs().into_plan(),
+    "side-files" => inputs::side_files().into_plan(),
+    "tasks" => shuffles::tasks().into_plan(),
+    "outputs" => shuffles::outputs().into_plan(),
+    "ranges" => shuffles::ranges().into_plan(),
+    "one-key" => shuffles::one_key().into_plan(),
+    "sets" => shuffles::sets().into_plan(),
+    "faults" => faults::faults().into_plan(),
+    other => Err(format!("there is no mode {other}").into()),
+});
