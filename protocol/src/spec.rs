@@ -109,6 +109,17 @@ impl JobSpec {
     /// Less would leave no room for a guest and its buffers.
     pub const MIN_MEMORY: Size = Size::mib(32);
 
+    /// All that the job runs. None if one of them is not named, or if the spec is for both modes.
+    pub fn components(&self) -> Option<Vec<Digest>> {
+        match (self.component, &self.streaming) {
+            (Some(component), None) => Some(vec![component]),
+            (None, Some(Streaming { mapper, combiner, reducer })) => {
+                std::iter::once(mapper).chain(combiner).chain(reducer).map(|it| it.component).collect()
+            }
+            _ => None,
+        }
+    }
+
     pub fn memory_shares(&self) -> MemoryShares {
         let eighth = self.memory.0 / 8;
         MemoryShares { guest: Size(4 * eighth), sort: Size(3 * eighth), io: Size(eighth) }

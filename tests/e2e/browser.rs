@@ -93,7 +93,7 @@ fn read_jobs_that_speak_in_markup(browser: &Browser, cluster: &Cluster, token: &
             .arg(job)
     };
     submit("spoken", "(call $read_all)").ok();
-    submit("failed", &call("$fail", &[512, length, 512, length, 1, 0])).fails("<img");
+    submit("failed", &call("$fail", &[1, 0, 512, length, 512, length])).fails("<img");
 
     browser.click("nav [href='#/jobs']");
     browser.sees("main tbody", MARKUP);

@@ -177,15 +177,8 @@ impl Engine {
     /// Whether an unfinished job of the tenant's does.
     pub fn uses_component(&self, tenant: &TenantName, digest: Digest) -> bool {
         let state = self.0.state.lock();
-        state.scheduler.unfinished_jobs().filter(|job| job.tenant() == tenant).any(|job| {
-            let spec = &job.submission.spec;
-            let commands = spec
-                .streaming
-                .iter()
-                .flat_map(|it| [Some(&it.mapper), it.combiner.as_ref(), it.reducer.as_ref()]);
-            spec.component == Some(digest)
-                || commands.flatten().any(|command| command.component == Some(digest))
-        })
+        let mut jobs = state.scheduler.unfinished_jobs().filter(|job| job.tenant() == tenant);
+        jobs.any(|job| job.submission.spec.components().is_some_and(|digests| digests.contains(&digest)))
     }
 
     pub(super) async fn details<T>(&self, id: JobId, read: impl FnOnce(&Scheduler, &Job) -> T) -> Result<T> {

@@ -175,7 +175,7 @@ async fn attach_components(
             )));
         }
     }
-    let digests = digests(spec).ok_or_else(|| {
+    let digests = spec.components().ok_or_else(|| {
         Refusal::invalid("a job needs either a component, or in streaming mode one for each command: upload it or name its digest")
     })?;
     for upload in uploads.into_values() {
@@ -195,17 +195,5 @@ fn slot<'a>(spec: &'a mut JobSpec, part: &str) -> &'a mut Option<Digest> {
         "combiner" => &mut spec.streaming.get_or_insert_default().combiner.get_or_insert_default().component,
         "reducer" => &mut spec.streaming.get_or_insert_default().reducer.get_or_insert_default().component,
         _ => &mut spec.component,
-    }
-}
-
-/// All that the job runs, or nothing if one is not named or the spec is for both modes.
-pub fn digests(spec: &JobSpec) -> Option<Vec<Digest>> {
-    match (spec.component, &spec.streaming) {
-        (Some(component), None) => Some(vec![component]),
-        (None, Some(streaming)) => {
-            let commands = [Some(&streaming.mapper), streaming.combiner.as_ref(), streaming.reducer.as_ref()];
-            commands.into_iter().flatten().map(|command| command.component).collect()
-        }
-        _ => None,
     }
 }

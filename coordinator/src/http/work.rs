@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 use super::auth::{Attempt, Worker};
 use super::openapi::Binary;
 use super::transfer::{self, BINARY_TYPE};
-use super::{Routes, Shared, submit};
+use super::{Routes, Shared};
 use crate::engine::AttemptGrant;
 use crate::error::{Refusal, Result};
 use crate::places;
@@ -74,7 +74,7 @@ async fn get_job_component(
     State(app): Shared,
     Path(digest): Path<Digest>,
 ) -> Result<Response> {
-    if !submit::digests(&grant.spec).is_some_and(|digests| digests.contains(&digest)) {
+    if !grant.spec.components().is_some_and(|digests| digests.contains(&digest)) {
         return Err(Refusal::missing(format_args!("component {digest} in this job")));
     }
     let content = ReaderStream::with_capacity(app.components.read(&grant.tenant, digest).await?, 1 << 20);
