@@ -21,7 +21,9 @@ def by_total(phone: str, traffic: Traffic) -> Iterator[tuple[tuple[Descending, s
     yield (Descending(sum(traffic)), phone), traffic
 
 
-def rows(rank: tuple[Descending, str], traffic: Iterator[Traffic]) -> Iterator[tuple[str, tuple[int, int, int]]]:
+def rows(
+    rank: tuple[Descending, str], traffic: Iterator[Traffic]
+) -> Iterator[tuple[str, tuple[int, int, int]]]:
     total, phone = rank
     for up, down in traffic:
         yield phone, (up, down, total.value)

@@ -3,6 +3,7 @@
 mod api;
 mod browser;
 mod cases;
+mod languages;
 mod replay;
 mod sandbox;
 mod streaming;
