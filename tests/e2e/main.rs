@@ -4,6 +4,7 @@ mod api;
 mod browser;
 mod cases;
 mod languages;
+mod recovery;
 mod replay;
 mod sandbox;
 mod streaming;

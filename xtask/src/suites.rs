@@ -1,6 +1,7 @@
 //! Runs the tests, after installing what they need.
 
 use std::env;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -24,7 +25,14 @@ const SUITES: &[Suite] = &[
     Suite { name: "The web interface", filters: &["browser::"], install: || tools::chromium().map(drop) },
     Suite { name: "The API's schema", filters: &["api::schema"], install: || tools::schemathesis().map(drop) },
     Suite { name: "Go commands", filters: &["streaming::go_"], install: || build_jobs(Some("go")) },
+    Suite { name: "Namespaces", filters: &["recovery::namespaces"], install: namespaces },
 ];
+
+fn namespaces() -> Result<()> {
+    tools::debian(&["iproute2"])?;
+    let probe = Command::new("unshare").args(["--mount", "--net", "true"]).run_aside();
+    probe.context("making namespaces needs root")
+}
 
 /// With filters, only the host's tests whose names hold one of them.
 pub fn test(filters: &[String]) -> Result<()> {

@@ -62,7 +62,11 @@ impl Engine {
             Chore::Publish { files, counters } => {
                 output()?.publish(&files, &counters).await.map(|()| Record::Finished)
             }
-            Chore::DiscardOnly(files) => output()?.remove(&files).await.map(|()| Record::Finished),
+            Chore::DiscardOnly(files) => {
+                let output = output()?;
+                output.remove(&files).await?;
+                output.release().await.map(|()| Record::Finished)
+            }
             Chore::Discard => output()?.discard().await.map(|()| Record::Finished),
             Chore::Sweep => output()?.discard().await.map(|()| Record::Swept),
         }

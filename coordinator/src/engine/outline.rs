@@ -169,3 +169,6 @@ fn show_input(name: &str) -> String {
 fn misfit(problem: String) -> Box<Failure> {
     FailureKind::Spec.because(problem)
 }
+
+#[cfg(test)]
+mod tests;

@@ -149,7 +149,9 @@ impl Scheduler {
         tracing::warn!(job = %id, "{:?}", failure.message);
         let (now, job) = (self.now, &self.jobs[&id]);
         let since = job.store_trouble.as_ref().map_or(now, |trouble| trouble.since);
-        let may_pass = matches!(failure.kind, FailureKind::StoreUnavailable | FailureKind::Disk);
+        // A full disk is worth waiting out only for a job that has no way back.
+        let may_pass = failure.kind == FailureKind::StoreUnavailable
+            || (failure.kind == FailureKind::Disk && job.decision.is_some());
         let give_up = !may_pass || self.since(since) >= self.settings.store_timeout.0;
         match &job.decision {
             _ if job.finished_at.is_some() && give_up => self.sweep(id),
@@ -236,9 +238,7 @@ impl Scheduler {
             let is_due = !job.swept && is_quiet && !is_packing && self.since(finished_at) >= keep_for;
             is_due.then_some(Chore::Sweep)
         } else if *decision == Decision::Commit {
-            let mut files = job.files.clone();
-            files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-            Some(Chore::Publish { files, counters: job.counters.clone() })
+            Some(Chore::Publish { files: job.files.clone(), counters: job.counters.clone() })
         } else if !keep_for.is_zero() && job.phase_kept_for_replay() != Some(Phase::Reduce) {
             is_quiet.then(|| Chore::DiscardOnly(job.files.clone()))
         } else {

@@ -34,7 +34,8 @@ impl Scheduler {
         }
         let mut promised = Promised::default();
         for job in claims {
-            if overdue.contains(self.jobs[&job].tenant()) {
+            let taker = &self.jobs[&job];
+            if overdue.contains(taker.tenant()) && self.lack_of_capacity(taker).is_none() {
                 self.make_room(job, &mut promised);
             }
         }

@@ -174,7 +174,9 @@ impl World {
         let is_commit = |entry: &Entry| matches!(entry.record, Record::Decided(Decision::Commit));
         assert!(self.records(job).iter().any(is_commit), "publishing comes after the commit record");
         assert!(!self.discarded.contains(&job), "a discarded job is published");
-        self.check_files(job, self.jobs[&job].stages.len() - 1, files);
+        let mut files = files.to_vec();
+        files.sort_by_key(|file| file.name.clone());
+        self.check_files(job, self.jobs[&job].stages.len() - 1, &files);
         let writers: Vec<_> = files.iter().map(writer).collect();
         assert_eq!(
             *self.published.entry(job).or_insert(writers.clone()),

@@ -1,0 +1,88 @@
+//! What the coordinator remembers, and for how long.
+
+use std::fs;
+
+use shufflebox_protocol::api::{JobState, JobStatus, UsageRecord};
+use shufflebox_tests::*;
+
+use super::{Table, assert_undisturbed};
+
+#[test]
+fn an_idempotency_key_attaches_to_a_job_unless_it_failed() {
+    let mut table = Table::new(0);
+    let submit =
+        |table: &Table, output| table.submit(output).args(["--idempotency-key", "daily", "--detach"]);
+    let cancelled = submit(&table, "out").ok().line();
+    table.cluster.command(["cancel", &cancelled]).ok();
+    assert_eq!(table.cluster.wait(&cancelled).state, JobState::Cancelled);
+
+    let id = submit(&table, "out").ok().line();
+    assert_ne!(id, cancelled);
+    table.cluster.coordinator.restart();
+    assert_eq!(submit(&table, "out").ok().line(), id);
+    submit(&table, "elsewhere").fails("the idempotency key belongs to");
+    table.submit("out/inside").fails("in use by a job that has not finished");
+
+    table.cluster.add_worker(|worker| worker);
+    assert_eq!(table.cluster.wait(&id).state, JobState::Succeeded);
+    table.cluster.coordinator.restart();
+    assert_eq!(submit(&table, "out").ok().line(), id);
+    assert_undisturbed(&table.cluster.output("out"));
+}
+
+#[test]
+fn a_job_that_no_worker_can_hold_fails_in_the_set_time() {
+    let table = Table::on(Cluster::builder().config("no_capacity_timeout = '300ms'").start());
+    table
+        .submit("out")
+        .args(["--memory", "3GiB"])
+        .fails("a worker with 3 GiB of memory: the largest has 2 GiB");
+}
+
+#[test]
+fn old_jobs_go_with_their_logs_and_their_usage_stays() {
+    let mut table = Table::on(Cluster::builder().config("keep_jobs = 1").shared_cache().start());
+    let [old, new] = ["old", "new"]
+        .map(|output| table.submit(output).args(["--label", "team=maps"]).json::<JobStatus>().id);
+    let kept = |table: &Table| {
+        table.cluster.command(["jobs"]).json::<Vec<JobStatus>>().iter().map(|job| job.id).collect::<Vec<_>>()
+    };
+    wait_until("the older job to go", || kept(&table) == [new]);
+    table.cluster.coordinator.restart();
+    assert_eq!(kept(&table), [new]);
+    table.cluster.command(["status", &old.to_string()]).fails("no job");
+    let logs = files_under(table.cluster.coordinator.data_dir().join("logs"));
+    assert!(!logs.is_empty() && logs.iter().all(|name| name.starts_with(&new.to_string())), "{logs:?}");
+
+    let usage = table.cluster.command(["usage"]).json::<Vec<UsageRecord>>();
+    assert_eq!(usage.iter().map(|record| record.job).collect::<Vec<_>>(), [old, new]);
+    assert!(
+        usage.iter().all(|it| it.labels["team"] == "maps" && it.core_seconds > 0.0 && it.output_bytes > 0)
+    );
+}
+
+#[test]
+fn a_restored_backup_goes_on_with_its_jobs_and_tenants() {
+    let mut table = Table::new(0);
+    let token = table.cluster.add_tenant("alice");
+    let id = table.submit("out").arg("--detach").ok().line();
+    let (data_dir, [file, homes]) = (
+        table.cluster.coordinator.data_dir().to_owned(),
+        ["backup", "homes"].map(|name| table.cluster.scratch.join(name)),
+    );
+    let coordinator =
+        |action| shufflebox(["coordinator", action]).arg(&file).arg("--data-dir").arg(&data_dir);
+    coordinator("backup").fails("another coordinator is using");
+    table.cluster.coordinator.kill();
+    coordinator("backup").ok();
+
+    fs::rename(data_dir.join("homes"), &homes).unwrap();
+    fs::remove_dir_all(&data_dir).unwrap();
+    coordinator("restore").ok();
+    fs::rename(&homes, data_dir.join("homes")).unwrap();
+    table.cluster.coordinator.restart();
+    table.cluster.add_worker(|worker| worker);
+    assert_eq!(table.cluster.wait(&id).state, JobState::Succeeded);
+    assert_undisturbed(&table.cluster.output("out"));
+    table.cluster.command_as(&token, ["jobs"]).ok();
+}
