@@ -210,7 +210,7 @@ impl Request for Account {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
         out.show(&client.account().await?, |account| {
             let mut rows = facts(&account.tenant);
-            rows.push(["stored".into(), Size(account.stored_bytes).to_string()]);
+            rows.extend(account.stored_bytes.map(|bytes| ["stored".into(), Size(bytes).to_string()]));
             rows.push(["admin".into(), if account.admin { "yes" } else { "no" }.into()]);
             table(rows)
         })
