@@ -64,8 +64,10 @@ fn the_reference_has_every_command_and_flag() {
         for flag in words.filter(|word| word.starts_with("--") && *word != "--version") {
             assert!(page.contains(flag), "{command} {flag}");
         }
-        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-        let names = listed.filter_map(|line| line[2..].split(' ').next()).filter(|name| !["", "help"].contains(name));
+        let listed =
+            help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let names =
+            listed.filter_map(|line| line[2..].split(' ').next()).filter(|name| !["", "help"].contains(name));
         commands.extend(names.map(|name| format!("{command} {name}")));
     }
 }

@@ -57,7 +57,8 @@ fn a_missing_compiler_is_named_with_the_command_that_installs_it() {
     let findings: Vec<Value> = bare.clone().arg("doctor").json();
     for language in ["rust", "python", "js", "c"] {
         bare.clone().args(["new", language, "--lang", language]).ok();
-        let missing = findings.iter().find(|finding| finding["language"] == language && finding["found"].is_null());
+        let missing =
+            findings.iter().find(|finding| finding["language"] == language && finding["found"].is_null());
         bare.clone().args(["build", language]).fails(missing.unwrap()["install"].as_str().unwrap());
         bare.clone().args(["doctor", "--lang", language]).outcome().exited_with(1);
     }
@@ -82,7 +83,8 @@ fn the_wheel_works_with_python_alone() {
     let bin = scratch.join("venv/bin");
     Cmd::program(bin.join("pip")).args(["install", "--no-index"]).arg(wheel).ok();
     Cmd::program(bin.join("python")).args(["-c", "import shufflebox.testing"]).dir(scratch.path()).ok();
-    let command = Cmd::program("shufflebox").env("PATH", &bin).env("SHUFFLEBOX_CACHE_DIR", scratch.join("cache"));
+    let command =
+        Cmd::program("shufflebox").env("PATH", &bin).env("SHUFFLEBOX_CACHE_DIR", scratch.join("cache"));
     counts_words(&command, job("wordcount"), &scratch);
     new_then_run(&command, "python", &scratch);
 }
@@ -92,7 +94,14 @@ fn the_wheel_works_with_python_alone() {
 fn cargo_install_works() {
     let scratch = Scratch::new();
     Cmd::program("cargo")
-        .args(["install", "--locked", "--git", &format!("file://{}", root().display()), "shufflebox-cli", "--root"])
+        .args([
+            "install",
+            "--locked",
+            "--git",
+            &format!("file://{}", root().display()),
+            "shufflebox-cli",
+            "--root",
+        ])
         .arg(scratch.path())
         .env("CARGO_TARGET_DIR", target_dir().join("install"))
         .dir(scratch.path())

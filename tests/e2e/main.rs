@@ -3,10 +3,13 @@
 mod api;
 mod browser;
 mod cases;
+mod commands;
+mod install;
 mod languages;
 mod recovery;
 mod replay;
 mod sandbox;
+mod sizes;
 mod streaming;
 mod tenants;
 mod tls;

@@ -14,10 +14,10 @@ use shufflebox_worker::{
 };
 use url::Url;
 
-use crate::project::tools::cache_dir;
 use crate::connection::{Credentials, http_url};
 use crate::job_args::set;
 use crate::process::{self, SERVER_LOG, ServerArgs, Signals, Stop, socket_address};
+use crate::project::tools::cache_dir;
 use crate::{WrongUsage, terminal};
 
 #[derive(clap::Args)]

@@ -23,7 +23,8 @@ fn the_readmes_curl_example_works() {
     let cluster = with_books(1);
     cluster.scratch.write("target/jobs/wordcount.wasm", fs::read(job("wordcount")).unwrap());
     let shell = Cmd::program("bash").args(["-ec", example]).dir(cluster.scratch.path()).env("no_proxy", "*");
-    let answer = shell.env("SHUFFLEBOX_URL", cluster.url()).env("SHUFFLEBOX_TOKEN", &cluster.admin_token).ok();
+    let answer =
+        shell.env("SHUFFLEBOX_URL", cluster.url()).env("SHUFFLEBOX_TOKEN", &cluster.admin_token).ok();
     cluster.wait(&answer.json::<JobStatus>().id.to_string());
     assert_eq!(cluster.output("counts").text(), COUNTS);
 }
@@ -50,9 +51,15 @@ fn a_server_that_cannot_listen_says_where() {
 fn ctrl_c_detaches_and_says_how_to_go_on() {
     let cluster = with_books(0);
     let mut submit = cluster.submit(job("wordcount"), "books", "out").spawn();
-    let id = wait_for("an id", || Some(submit.stderr().split_once('\n')?.0.strip_prefix("Submitted ")?.to_owned()));
+    let id = wait_for("an id", || {
+        Some(submit.stderr().split_once('\n')?.0.strip_prefix("Submitted ")?.to_owned())
+    });
     submit.signal(Signal::INT);
-    submit.wait().exited_with(1).saying(&format!("shufflebox wait {id}")).saying(&format!("shufflebox cancel {id}"));
+    submit
+        .wait()
+        .exited_with(1)
+        .saying(&format!("shufflebox wait {id}"))
+        .saying(&format!("shufflebox cancel {id}"));
     assert!(cluster.command(["status", &id]).ok().stdout.contains("waiting for"));
     assert_eq!(cluster.command(["cancel", &id]).json::<JobStatus>().state, JobState::Cancelled);
     cluster.command(["wait", &id]).fails("cancelled");
@@ -62,7 +69,8 @@ fn ctrl_c_detaches_and_says_how_to_go_on() {
 fn every_report_comes_as_text_and_as_json() {
     let cluster = Cluster::start(1);
     cluster.write("input", HOSTILE);
-    let submit = cluster.submit(job("talker"), "input", "out").args(["--name", HOSTILE, "--label", "team=search"]);
+    let submit =
+        cluster.submit(job("talker"), "input", "out").args(["--name", HOSTILE, "--label", "team=search"]);
     let id = submit.arg("--detach").ok().line();
     cluster.wait(&id);
     let worker = cluster.workers[0].url();
@@ -145,7 +153,10 @@ fn an_admin_manages_tenants_stores_and_grants() {
     admin("tenant grant ada lake/logs").ok();
     assert_eq!(read(&token).ok().stdout, "shared");
     let Tenant { settings, .. } = admin("tenant set ada --max-share 0.5 --no-max-stored-bytes").json();
-    assert_eq!((settings.policy.weight, settings.policy.max_share, settings.max_stored_bytes), (2.0, 0.5, None));
+    assert_eq!(
+        (settings.policy.weight, settings.policy.max_share, settings.max_stored_bytes),
+        (2.0, 0.5, None)
+    );
     assert_eq!(Vec::from_iter(settings.grants.iter().map(|grant| grant.access)), [Access::Read]);
     assert!(admin("tenant show ada").ok().stdout.contains("lake/logs"));
 
@@ -168,7 +179,8 @@ fn a_backup_restores_tokens_tenants_and_usage() {
     let token = cluster.add_tenant("ada");
     cluster.submit(job("wordcount"), "books", "out").ok();
     let chore = |line: &str| shufflebox(["coordinator"]).args(line.split(' ')).dir(cluster.scratch.path());
-    let (backup, restore) = (chore("backup --data-dir coordinator saved"), chore("restore --data-dir restored saved"));
+    let (backup, restore) =
+        (chore("backup --data-dir coordinator saved"), chore("restore --data-dir restored saved"));
     backup.outcome().exited_with(1);
     cluster.coordinator.terminate();
     cluster.coordinator.wait_for_exit().exited_with(0);

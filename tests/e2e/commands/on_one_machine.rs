@@ -76,7 +76,8 @@ fn a_plan_shows_stages_splits_and_reducers_and_runs_nothing() {
     let scratch = with_input();
     let plan = scratch.run(job("flow-rank"), "out").args(["--plan", "--split-size", "10", "--reducers", "3"]);
     let text = plan.ok().stdout;
-    for line in ["s0-map-0  input/a.txt:0+10", "s0-map-1  input/a.txt:10+9", "range partitioner, 3 reducers"] {
+    for line in ["s0-map-0  input/a.txt:0+10", "s0-map-1  input/a.txt:10+9", "range partitioner, 3 reducers"]
+    {
         assert!(text.contains(line), "{text}");
     }
     assert_eq!(plan.json::<Value>()["splits"].as_array().unwrap().len(), 2);
@@ -156,7 +157,12 @@ fn the_web_interface_stays_until_ctrl_c() {
     let scratch = with_input();
     let mut running = scratch.run(job("wordcount"), "out").arg("--ui").spawn();
     wait_until("the job to end", || running.stderr().contains("Ctrl-C"));
-    let url = running.stderr().split_whitespace().find(|word| word.starts_with("http://127.0.0.1")).unwrap().to_owned();
+    let url = running
+        .stderr()
+        .split_whitespace()
+        .find(|word| word.starts_with("http://127.0.0.1"))
+        .unwrap()
+        .to_owned();
     let page = shufflebox_tests::Cmd::program("curl").args(["--noproxy", "*", "--fail", &url]).ok().stdout;
     assert!(page.contains("Shufflebox"), "{page}");
     running.signal(Signal::INT);
