@@ -15,5 +15,7 @@ pub mod splits;
 
 mod pairs;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use store::{ByteStream, Entry, EntryKind, Store, Stores};

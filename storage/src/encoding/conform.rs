@@ -117,7 +117,7 @@ fn parse(text: &str, kind: &ColumnType, out: &mut Vec<u8>) -> Checked<()> {
         ColumnType::Int => word.parse().ok().map(Token::Int),
         ColumnType::Float => word.parse().ok().map(Token::Float),
         ColumnType::Timestamp | ColumnType::LocalTimestamp => scalar::parse_timestamp(word),
-        ColumnType::Date => scalar::parse_date(word).map(Token::Date),
+        ColumnType::Date => scalar::parse_day(word).map(Token::Date),
         &ColumnType::Decimal { precision, scale } => {
             let fits = |number: &i128| number.unsigned_abs() < 10u128.pow(precision.into());
             scalar::parse_scaled(word, scale).filter(fits).map(|number| {

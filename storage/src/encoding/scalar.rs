@@ -39,12 +39,22 @@ fn date(days: i32) -> Checked<String> {
 }
 
 /// Only year first, since no other order can be told from its opposite.
-pub fn parse_date(text: &str) -> Option<i32> {
+fn parse_date(text: &str) -> Option<i32> {
     let year = text.trim_start_matches(['+', '-']).split('-').next()?;
     NaiveDate::parse_from_str(text, "%Y-%m-%d")
         .ok()
         .filter(|_| year.len() >= 4)
         .map(|date| date.to_epoch_days())
+}
+
+/// A date, or the midnight that spreadsheets and data frames write for one.
+pub fn parse_day(text: &str) -> Option<i32> {
+    match text.split_once(['T', ' ']) {
+        None => parse_date(text),
+        Some((date, time)) => {
+            time.trim_end_matches('Z').chars().all(|c| "0:.".contains(c)).then(|| parse_date(date))?
+        }
+    }
 }
 
 /// ISO 8601, with `T` or a space. A time with no offset is in UTC, and a date alone is its midnight.

@@ -9,7 +9,7 @@ use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::store::StagedFile;
 
 use super::names;
-use crate::Store;
+use crate::{Store, path};
 
 pub const NAME: &str = "_SUCCESS";
 const VERSION: u32 = 1;
@@ -48,9 +48,13 @@ impl Manifest {
     /// None if the file is missing or is another program's, as Hadoop's empty one is.
     pub async fn read(store: &Store, path: &str) -> Fallible<Option<Self>> {
         let json = store.read_small(path, MAX_BYTES).await?;
-        Ok(json
-            .and_then(|json| serde_json::from_slice::<Self>(&json).ok())
-            .filter(|it| it.version == VERSION))
+        Ok(json.and_then(|json| serde_json::from_slice::<Self>(&json).ok()).filter(Self::is_sound))
+    }
+
+    /// Anyone who can write to the folder can write a manifest.
+    fn is_sound(&self) -> bool {
+        self.version == VERSION
+            && self.files.iter().all(|it| !it.name.is_empty() && path::check(&it.name).is_ok())
     }
 
     pub fn to_json(&self) -> Vec<u8> {

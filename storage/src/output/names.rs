@@ -10,6 +10,7 @@ use crate::path;
 
 pub const SKIPPED: &str = "_skipped";
 
+const PART: &str = "part-";
 const MAX_OUTPUT_NAME: usize = 64;
 /// S3's keys are at most 1024 bytes, the output folder's own included.
 const MAX_FOLDER_BYTES: usize = 700;
@@ -20,15 +21,15 @@ const ESCAPED: &str = r##""#%'*/:=?\[]^{"##;
 /// Only the last stage's files go without its number.
 pub fn part(task: TaskId, is_last_stage: bool) -> String {
     let stage = if is_last_stage { String::new() } else { format!("s{}-", task.stage) };
-    format!("part-{stage}{}-{:05}", if task.phase == Phase::Reduce { 'r' } else { 'm' }, task.index)
+    format!("{PART}{stage}{}-{:05}", if task.phase == Phase::Reduce { 'r' } else { 'm' }, task.index)
 }
 
 pub fn check_output(name: &str) -> Checked<()> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
-    if is_plain && name.len() <= MAX_OUTPUT_NAME && !path::is_hidden(name) {
+    if is_plain && name.len() <= MAX_OUTPUT_NAME && !path::is_hidden(name) && !name.starts_with(PART) {
         return Ok(());
     }
-    let rule = format!("up to {MAX_OUTPUT_NAME} letters, digits, - and _, not starting with _");
+    let rule = format!("up to {MAX_OUTPUT_NAME} letters, digits, - and _, not starting with _ or {PART}");
     Err(format!("{:?} cannot name an output: use {rule}", format!("{name:.100}")))
 }
 

@@ -1,0 +1,248 @@
+//! Tests on real files. Those that need a server or a job are among the end-to-end tests.
+
+mod confinement;
+mod fuzz;
+mod listing;
+mod publishing;
+mod reading;
+mod splitting;
+mod tables;
+mod vectors;
+mod writing;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING};
+use shufflebox_protocol::counters::Counters;
+use shufflebox_protocol::description::Partitioner;
+use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::ids::{AttemptId, JobId, Phase, TaskId};
+use shufflebox_protocol::plan::{InputPlan, JobPlan, OutputPlan, Split, StagePlan};
+use shufflebox_protocol::spec::JobSpec;
+use shufflebox_protocol::store::{InputFile, Location, StagedFile, StoreConfig};
+use shufflebox_protocol::units::Size;
+use tokio::runtime::Runtime;
+
+use crate::encoding::value::Token;
+use crate::encoding::{json, show_value};
+use crate::input::{Read, ReadLimits, RecordKind, Records, SplitReader};
+use crate::listing::{Given, list_input};
+use crate::output::{JobOutput, TaskOutput, Written};
+use crate::{Stores, batch, splits};
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+const LIMITS: ReadLimits = ReadLimits { record_bytes: 1 << 20, buffer_bytes: 1 << 20 };
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(future)
+}
+
+/// A confined store in a folder of its own.
+struct Home {
+    dir: tempfile::TempDir,
+    stores: Stores,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Record {
+    offset: u64,
+    key: Vec<u8>,
+    /// A row is shown as JSON, and a bad record as `bad: MESSAGE`.
+    value: Vec<u8>,
+}
+
+impl Home {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let stores =
+            Stores::open(&[("home".into(), StoreConfig::Folder { root: dir.path().join("home") })].into());
+        Self { dir, stores: stores.unwrap() }
+    }
+
+    fn with(files: &[&str]) -> Self {
+        let home = Self::new();
+        files.iter().for_each(|name| drop(home.write(name, "x\n")));
+        home
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join("home").join(name)
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> InputFile {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+        self.list(name).unwrap().remove(0)
+    }
+
+    fn text(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn files_under(&self, folder: &str) -> Vec<String> {
+        let entries = block_on(self.stores.get("home").unwrap().walk(folder, |_| true)).unwrap();
+        entries.iter().map(|entry| crate::path::relative(&entry.path, folder).unwrap().into()).collect()
+    }
+
+    fn list(&self, path: &str) -> Fallible<Vec<InputFile>> {
+        block_on(list_input(&self.stores, &[given(path)]))
+    }
+
+    fn read_splits(&self, plan: &InputPlan, splits: Vec<Split>, limits: ReadLimits) -> Fallible<Vec<Record>> {
+        let (mut all, mut batch) = (Vec::new(), Records::default());
+        for split in splits {
+            let (bytes, inputs) = (split.bytes(), [("main".into(), plan.clone())].into());
+            let mut reader = SplitReader::new(self.stores.clone(), &inputs, split.into(), limits);
+            loop {
+                match reader.next(&mut batch)? {
+                    Read::End => break assert_eq!(reader.bytes_read(), bytes),
+                    Read::Bad(bad) => all.push(Record {
+                        offset: bad.offset,
+                        key: vec![],
+                        value: format!("bad: {}", bad.message).into(),
+                    }),
+                    Read::Records => {
+                        all.extend(batch.offsets.iter().enumerate().map(|(index, &offset)| Record {
+                            offset,
+                            key: batch.keys.iter().nth(index).unwrap_or_default().into(),
+                            value: match reader.source().kind {
+                                RecordKind::Rows => show_value(batch.values.get(index)).into(),
+                                _ => batch.values.get(index).into(),
+                            },
+                        }))
+                    }
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    fn read(
+        &self,
+        plan: &InputPlan,
+        file: &InputFile,
+        split_size: u64,
+        limits: ReadLimits,
+    ) -> Fallible<Vec<Record>> {
+        let spec = JobSpec { split_size: Some(Size(split_size)), ..JobSpec::default() };
+        let input = splits::Input { name: "main", plan, files: std::slice::from_ref(file) };
+        self.read_splits(plan, splits::plan(&[input], &spec, usize::MAX)?, limits)
+    }
+
+    /// The values of a whole file as text, or the failure.
+    fn values(&self, plan: &InputPlan, name: &str, content: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
+        let records =
+            self.read(plan, &self.write(name, content), 1 << 40, LIMITS).map_err(|it| it.to_string())?;
+        Ok(records.iter().map(|record| String::from_utf8_lossy(&record.value).into()).collect())
+    }
+
+    /// A job of one stage that writes to `out`.
+    fn job(&self, format: &str, declared: &str) -> Job<'_> {
+        let stage = StagePlan {
+            name: None,
+            inputs: Vec::new(),
+            reducers: 1,
+            combine: false,
+            partitioner: Partitioner::Hash,
+            secondary_sort: false,
+            columns: columns(declared),
+        };
+        let plan = JobPlan {
+            job: JobId::random(),
+            tenant: Default::default(),
+            spec: JobSpec::default(),
+            start_time: Default::default(),
+            shuffle_token: "".into(),
+            stores: BTreeMap::new(),
+            side_files: BTreeMap::new(),
+            inputs: BTreeMap::new(),
+            output: OutputPlan {
+                folder: given("out").location,
+                format: format.parse().unwrap(),
+                named: BTreeMap::new(),
+            },
+            stages: vec![stage],
+        };
+        Job { home: self, output: JobOutput::new(&self.stores, given("out"), plan.job).unwrap(), plan }
+    }
+}
+
+struct Job<'a> {
+    home: &'a Home,
+    plan: JobPlan,
+    output: JobOutput,
+}
+
+impl Job<'_> {
+    fn start(&self, index: u32) -> Fallible<TaskOutput> {
+        let task = TaskId { stage: 0, phase: Phase::Reduce, index };
+        let (attempt, scratch) =
+            (AttemptId { boot: 1, serial: fastrand::u64(..) }, self.home.dir.path().join("scratch"));
+        TaskOutput::new(self.home.stores.clone(), Arc::new(self.plan.clone()), task, attempt, scratch)
+    }
+
+    fn task(&self, index: u32, write: impl FnOnce(&mut TaskOutput) -> Fallible<()>) -> Fallible<Written> {
+        block_on(self.output.prepare(true, &[]))?;
+        let mut output = self.start(index)?;
+        write(&mut output)?;
+        output.finish()
+    }
+
+    fn publish(&self, files: &[StagedFile]) -> Fallible<()> {
+        block_on(self.output.publish(files, &Counters::default()))
+    }
+
+    /// Writes and publishes one part.
+    fn run(&self, pairs: &[(Vec<u8>, Vec<u8>)]) -> Fallible<InputFile> {
+        let written = self.task(0, |output| write(output, pairs));
+        self.publish(&written.inspect_err(|_| block_on(self.output.discard()).unwrap())?.files)?;
+        Ok(self.home.list("out")?.remove(0))
+    }
+}
+
+fn write(output: &mut TaskOutput, pairs: &[(Vec<u8>, Vec<u8>)]) -> Fallible<()> {
+    let keys: batch::Column = pairs.iter().map(|(key, _)| key).collect();
+    output.write(keys.as_ref(), pairs.iter().map(|(_, value)| value).collect::<batch::Column>().as_ref())
+}
+
+fn given(path: &str) -> Given {
+    Given { location: Location { store: "home".into(), path: path.into() }, shown: path.into() }
+}
+
+/// From `name:type,name:type`.
+fn columns(declared: &str) -> Vec<Column> {
+    if let Ok(ColumnType::Struct(columns)) = format!("struct<{declared}>").parse() {
+        columns
+    } else {
+        Vec::new()
+    }
+}
+
+fn input(format: &str, declared: &str) -> InputPlan {
+    InputPlan { format: format.parse().unwrap(), encoding: None, columns: columns(declared) }
+}
+
+/// A tuple of texts.
+fn key(texts: &[&str]) -> Vec<u8> {
+    texts.iter().flat_map(|text| [&[2], text.replace('\0', "").as_bytes(), &[0]].concat()).collect()
+}
+
+fn value(json: &str) -> Vec<u8> {
+    let mut value = Vec::new();
+    json::read(json, &ColumnType::Any, MAX_NESTING, &mut value).unwrap();
+    value
+}
+
+fn encoded(token: Token) -> Vec<u8> {
+    let mut value = Vec::new();
+    token.write(&mut value);
+    value
+}
+
+#[track_caller]
+fn assert_says<T: std::fmt::Debug>(result: Result<T, impl ToString>, text: &str) {
+    let message = result.map_err(|error| error.to_string()).unwrap_err();
+    assert!(message.contains(text), "{message:?} does not say {text:?}");
+}
