@@ -1,6 +1,7 @@
 //! Weighted dominant resource fairness: who gets the next container.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use shufflebox_protocol::api::Policy;
 use shufflebox_protocol::ids::JobId;
@@ -56,17 +57,26 @@ impl Scheduler {
     /// The jobs that want a container and may have one, the most deserving first. Ties go to
     /// whoever has waited longest, so that nobody waits for ever.
     pub(super) fn claims(&self) -> Vec<JobId> {
-        let mut claims: Vec<_> = (self.jobs.values().filter(|job| job.pending_containers() > 0))
-            .map(|job| (job, &self.tenants[job.tenant()]))
-            .filter(|(job, tenant)| self.may_grow(job, tenant.used))
-            .map(|(job, tenant)| {
-                let between_tenants = (tenant.rank(self.share(tenant.used)), tenant.last_served);
-                let share = self.share(job.container()) * job.running.len() as f64;
-                let priority = Reverse(job.submission.spec.priority);
-                ((between_tenants, priority, share, job.last_served, job.submitted_at), job.id)
-            })
-            .collect();
+        let mut claims: Vec<_> =
+            (self.jobs.values().filter(|job| job.pending_containers() > 0 && self.could_hold(job)))
+                .map(|job| (job, &self.tenants[job.tenant()]))
+                .map(|(job, tenant)| {
+                    let between_tenants = (tenant.rank(self.share(tenant.used)), tenant.last_served);
+                    let share = self.share(job.container()) * job.running.len() as f64;
+                    let priority = Reverse(job.submission.spec.priority);
+                    ((between_tenants, priority, share, job.last_served, job.submitted_at), job.id)
+                })
+                .collect();
         claims.sort_by(|a, b| a.partial_cmp(b).expect("ranks are numbers"));
+        // A job that waits for room within its tenant's maximum is not passed by smaller ones.
+        let mut at_maximum = BTreeSet::new();
+        claims.retain(|(_, job)| {
+            let job = &self.jobs[job];
+            if !self.may_grow(job, self.tenants[job.tenant()].used) {
+                at_maximum.insert(job.tenant());
+            }
+            !at_maximum.contains(job.tenant())
+        });
         claims.into_iter().map(|(_, job)| job).collect()
     }
 }

@@ -58,7 +58,7 @@ impl Scheduler {
                  for {time} (keep_failed_data), and while the workers that have it stay"
             ));
         }
-        self.pool.large_enough(job.container()).next().map(drop).ok_or("no worker can hold the task".into())
+        if self.could_hold(job) { Ok(()) } else { Err("no worker can hold the task".into()) }
     }
 
     pub(super) fn pack_ended(&mut self, attempt: Attempt, ending: Ending) {

@@ -99,10 +99,15 @@ impl Scheduler {
         }
     }
 
-    /// What the job waits for, if it has tasks that no worker could hold even when idle.
+    /// Whether any worker could hold the job's container, if it were idle.
+    pub(super) fn could_hold(&self, job: &Job) -> bool {
+        self.pool.large_enough(job.container()).next().is_some()
+    }
+
+    /// What the job waits for, if it has tasks that no worker could hold.
     pub(super) fn lack_of_capacity(&self, job: &Job) -> Option<String> {
         let container = job.container();
-        if job.pending_containers() == 0 || self.pool.large_enough(container).next().is_some() {
+        if job.pending_containers() == 0 || self.could_hold(job) {
             return None;
         }
         Some(match self.pool.largest() {

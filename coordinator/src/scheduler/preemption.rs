@@ -34,8 +34,7 @@ impl Scheduler {
         }
         let mut promised = Promised::default();
         for job in claims {
-            let taker = &self.jobs[&job];
-            if overdue.contains(taker.tenant()) && self.lack_of_capacity(taker).is_none() {
+            if overdue.contains(self.jobs[&job].tenant()) {
                 self.make_room(job, &mut promised);
             }
         }

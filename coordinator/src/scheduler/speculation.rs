@@ -10,12 +10,7 @@ use super::job::Job;
 
 impl Scheduler {
     pub(super) fn speculate(&mut self) {
-        if self.pool.with_free_core().next().is_none() {
-            return;
-        }
-        // Room that a waiting job could use one day is reserved for it.
-        let is_placeable = |job: &Job| self.lack_of_capacity(job).is_none();
-        if self.claims().iter().any(|job| is_placeable(&self.jobs[job])) {
+        if self.pool.with_free_core().next().is_none() || !self.claims().is_empty() {
             return;
         }
         let stragglers: Vec<_> = self.jobs.values().flat_map(|job| self.stragglers(job)).collect();

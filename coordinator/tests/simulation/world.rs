@@ -204,7 +204,7 @@ impl World {
     pub fn run_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) -> Millis {
         let start = self.now;
         while !is_done(self) {
-            assert!(self.now < start + PATIENCE, "it hangs: still waiting until {what}");
+            assert!(self.now < start + PATIENCE, "it hangs until {what}: {:#?}", self.unfinished());
             self.step();
         }
         self.now - start
@@ -214,6 +214,10 @@ impl World {
     pub fn finish(&mut self, job: JobId) -> JobStatus {
         self.run_until("the job finishes", |world| world.scheduler().job(job).unwrap().finished_at.is_some());
         self.status(job)
+    }
+
+    fn unfinished(&self) -> Vec<JobStatus> {
+        self.scheduler().unfinished_jobs().map(|job| self.scheduler().status(job)).collect()
     }
 
     pub fn scheduler(&self) -> &Scheduler {
