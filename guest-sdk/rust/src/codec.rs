@@ -185,6 +185,10 @@ pub trait Reader {
     fn token(&mut self) -> Result<Token<'_>>;
     /// Takes the next token if it is a null.
     fn null(&mut self) -> Result<bool>;
+    /// Enters a descending wrapper, if one is next.
+    fn descending(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// Whether this is the start of a key, whose outermost tuple has no marks of its own.
     fn bare_tuple(&mut self) -> bool {
         false

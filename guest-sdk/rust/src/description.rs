@@ -96,7 +96,7 @@ pub fn pair_columns<K: DeserializeOwned, V: DeserializeOwned>(names: &[&str]) ->
     if types.len() != names.len() {
         let (named, found) = (names.len(), types.len());
         return Err(
-            format!("{named} columns are named, but the key and the value have {found} fields").into()
+            format!("the key and the value have {found} fields, but there are names for {named}").into()
         );
     }
     let columns = names.iter().zip(types);

@@ -96,7 +96,8 @@ pub fn is_space(byte: u8) -> bool {
 #[inline(always)]
 fn bits(bytes: &[u8], at: usize, test: impl Fn(Block) -> u32) -> u32 {
     let Some(last) = bytes.len().checked_sub(BLOCK) else {
-        return test(padded(bytes)).unbounded_shr(at as u32) & low_bits(bytes.len().saturating_sub(at)) as u32;
+        return test(padded(bytes)).unbounded_shr(at as u32)
+            & low_bits(bytes.len().saturating_sub(at)) as u32;
     };
     let start = at.min(last);
     // SAFETY: `start` is at most `last`, from where 16 bytes remain.

@@ -6,7 +6,7 @@
 
 mod engine;
 pub(crate) mod host;
-mod show;
+pub(crate) mod show;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -104,9 +104,9 @@ impl Run {
         let main = catch_unwind(AssertUnwindSafe(|| engine::run(self)));
         let host = HOST.take();
         let main = main.map_err(|panic| host.explain(panic))??;
-        let Host { mut outputs, counters, log, skipped, .. } = host;
+        let Host { mut outputs, counters, combined, log, skipped, .. } = host;
         outputs.entry(String::new()).or_default().extend(main);
-        Ok(Finished { outputs, counters, log, skipped })
+        Ok(Finished { outputs, counters, combined, log, skipped })
     }
 }
 
@@ -122,6 +122,8 @@ pub struct Finished {
     /// By folder.
     outputs: BTreeMap<String, Vec<Emitted>>,
     counters: BTreeMap<String, i64>,
+    /// How many pairs went into the mappers' combining tables, and how many came out.
+    pub combined: (u64, u64),
     /// What the tasks logged.
     pub log: String,
     /// For each skipped record, `FILE:OFFSET: message`.

@@ -113,8 +113,7 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
     #[inline]
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value> {
         if name == super::DESCENDING {
-            // What it wraps is one element, even if that is a tuple.
-            self.0.bare_tuple();
+            self.0.descending()?;
         }
         visitor.visit_newtype_struct(self)
     }

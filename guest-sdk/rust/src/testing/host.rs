@@ -35,6 +35,7 @@ pub(super) struct Host {
     pub emitted: Vec<Emitted>,
     pub outputs: BTreeMap<String, Vec<Emitted>>,
     pub counters: BTreeMap<String, i64>,
+    pub combined: (u64, u64),
     pub log: String,
     pub skipped: Vec<String>,
 }
@@ -101,8 +102,7 @@ pub fn emit_to(output: &str, folders: &Column, keys: &Column, values: &Column) {
 }
 
 pub fn combined(inputs: u64, outputs: u64) {
-    count("shufflebox.combine_inputs", inputs as i64);
-    count("shufflebox.combine_outputs", outputs as i64);
+    HOST.with_borrow_mut(|host| host.combined = (host.combined.0 + inputs, host.combined.1 + outputs));
 }
 
 pub fn count(name: &str, amount: i64) {

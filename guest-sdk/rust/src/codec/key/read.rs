@@ -54,11 +54,14 @@ impl<'a> KeyReader<'a> {
     fn start_element(&mut self) -> Result<()> {
         self.started = true;
         while self.peek(0) == Some(DESCENDING) {
-            self.rest = &self.rest[1..];
-            self.enter(true)?;
-            self.flip = !self.flip;
+            self.descend()?;
         }
         Ok(())
+    }
+
+    fn descend(&mut self) -> Result<()> {
+        (self.rest, self.flip) = (&self.rest[1..], !self.flip);
+        self.enter(true)
     }
 
     /// Leaves the descending wrappers that end here.
@@ -179,8 +182,13 @@ impl Reader for KeyReader<'_> {
     }
 
     fn null(&mut self) -> Result<bool> {
-        self.start_element()?;
+        self.started = true;
         if self.peek(0) == Some(NULL) { self.token().map(|_| true) } else { Ok(false) }
+    }
+
+    fn descending(&mut self) -> Result<()> {
+        self.started = true;
+        if self.peek(0) == Some(DESCENDING) { self.descend() } else { Ok(()) }
     }
 
     #[inline]
