@@ -1,5 +1,6 @@
 //! A job's source folder: making one, and building it into a component.
 
+mod c;
 mod embedded;
 mod js;
 mod python;
@@ -15,7 +16,7 @@ use sha2::{Digest, Sha256};
 pub use self::embedded::{Embedded, write_if_changed};
 use self::tools::Check;
 
-pub static LANGUAGES: &[&Language] = &[&rust::RUST, &python::PYTHON, &js::JS];
+pub static LANGUAGES: &[&Language] = &[&rust::RUST, &python::PYTHON, &js::JS, &c::C];
 
 /// What differs from one language to the next.
 pub struct Language {

@@ -64,3 +64,8 @@ pub mod internal {
     pub use crate::export::{Component, Definition, log, plan};
     pub use crate::host::bindings;
 }
+
+/// Has `cargo test` compile and run the guide's code.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/writing-jobs.md")]
+struct Guide;

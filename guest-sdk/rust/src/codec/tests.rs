@@ -135,7 +135,7 @@ fn keys_sort_as_their_values_do_and_read_back() {
     keeps_order(|r| (Descending(maybe(r, text)), Descending(integer(r)), text(r)));
     keeps_order(|r| (Descending(list(r, |r| maybe(r, text))), r.bool()));
     keeps_order(|r| Descending((Descending(text(r)), maybe(r, |r| Descending(integer(r))))));
-    keeps_order(|r| list(r, |r| maybe(r, |r| Descending(maybe(r, text)))));
+    keeps_order(|r| list(r, |r| (Descending(maybe(r, text)), maybe(r, |r| Descending(text(r))))));
     keeps_order(|r| Decimal::<3>::from_units(integer(r) / 1000));
     keeps_order(|r| Descending(Timestamp::from_nanos(integer(r) % 10i128.pow(21)).unwrap()));
     keeps_order(|r| Date::from_days(integer(r) % 10_000_000).unwrap());

@@ -1,0 +1,104 @@
+// Write Shufflebox jobs in C. Define `sb_main`; docs/c.md is the guide.
+
+#ifndef SHUFFLEBOX_H
+#define SHUFFLEBOX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Bytes that need not end in a zero.
+typedef struct {
+    const char *data;
+    size_t length;
+} sb_slice;
+
+typedef enum {
+    SB_NULL,
+    SB_BOOL,       // integer
+    SB_INT,        // integer
+    SB_WIDE,       // wide: an integer beyond 64 bits
+    SB_FLOAT,      // real
+    SB_BYTES,      // slice
+    SB_TEXT,       // slice, in UTF-8
+    SB_TUPLE,      // items, count
+    SB_MAP,        // items, count: names and values in turn. Not in keys.
+    SB_DESCENDING, // items: the one that sorts from the largest to the smallest
+    SB_TIMESTAMP,  // wide: nanoseconds since 1970, UTC
+    SB_DATE,       // integer: days since 1970
+    SB_DECIMAL,    // wide, scale: 12.50 is 1250 and 2
+} sb_type;
+
+// A key or a value. It owns nothing: emitting copies it, and one that you are given lasts until you return.
+typedef struct sb_item {
+    sb_type type;
+    uint8_t scale;
+    union {
+        int64_t integer;
+        __int128 wide;
+        double real;
+        sb_slice slice;
+        struct {
+            const struct sb_item *items;
+            size_t count;
+        };
+    };
+} sb_item;
+
+#define sb_null() ((sb_item){.type = SB_NULL})
+#define sb_int(number) ((sb_item){.type = SB_INT, .integer = (number)})
+#define sb_float(number) ((sb_item){.type = SB_FLOAT, .real = (number)})
+#define sb_bytes(data, length) ((sb_item){.type = SB_BYTES, .slice = {(data), (length)}})
+#define sb_text(data, length) ((sb_item){.type = SB_TEXT, .slice = {(data), (length)}})
+#define sb_descending(item) ((sb_item){.type = SB_DESCENDING, .items = (sb_item[]){item}, .count = 1})
+#define sb_tuple(...)                                                                                   \
+    ((sb_item){.type = SB_TUPLE,                                                                        \
+               .items = (sb_item[]){__VA_ARGS__},                                                       \
+               .count = sizeof((sb_item[]){__VA_ARGS__}) / sizeof(sb_item)})
+
+typedef struct {
+    const char *name;
+    const char *type;
+} sb_column;
+
+// A job of one stage. Only `map` is required.
+typedef struct {
+    // Gets each line, without its terminator.
+    void (*map)(sb_slice line);
+    // Merges two values of one key. It must be associative and commutative.
+    sb_item (*combine)(sb_item a, sb_item b);
+    // Picks a key's reducer, in place of a hash.
+    uint32_t (*partition)(sb_item key, uint32_t reducers);
+    // Gets each key, in order, and reads its values with `sb_next`. Without it, the job is map-only.
+    void (*reduce)(sb_item key);
+    // Runs at the start of each task.
+    void (*set_up)(void);
+    // Fixes the number of reducers, whatever `--reducers` says.
+    uint32_t reducers;
+    // Gives each reducer a range of keys, in place of a hash.
+    bool total_order;
+    // The output's columns, for tables. The list ends with an empty one.
+    const sb_column *columns;
+} sb_job;
+
+extern const sb_job sb_main;
+
+// Emits a pair. A null key or value is left out of the output.
+void sb_emit(sb_item key, sb_item value);
+
+// In `reduce`: takes the key's next value, which lasts until the next call. False if there are no more.
+bool sb_next(sb_item *value);
+
+// The value of `--param NAME=VALUE`, or NULL.
+const char *sb_param(const char *name);
+
+// In `map`: the path of the line's file, relative to the input.
+const char *sb_file(void);
+
+// Adds to one of the job's own counters.
+void sb_count(const char *name, int64_t amount);
+
+// Fails the task at the line or key in hand, with a message made as by `printf`.
+__attribute__((noreturn, format(printf, 1, 2))) void sb_fail(const char *format, ...);
+
+#endif

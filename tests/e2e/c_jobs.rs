@@ -1,0 +1,136 @@
+//! The C SDK.
+
+use std::fs;
+
+use serde_json::Value;
+use shufflebox_tests::*;
+use xtask::shell::root;
+
+#[test]
+fn word_count_gives_the_bytes_of_its_rust_twin() {
+    let scratch = Scratch::new();
+    let lines = (0..60_000).map(|n| format!("w{} a\0b\tcommon\n", n * 7 % 20_000));
+    scratch.write("input/a.txt", lines.collect::<String>());
+    for name in ["wordcount", "wordcount-c"] {
+        scratch.run(job(name), name).args(["--reducers", "2", "--split-size", "256KiB"]).ok();
+    }
+    let output = scratch.output("wordcount-c");
+    output.assert_same_as(&scratch.output("wordcount"));
+    assert_counters_add_up(&output.counters);
+}
+
+#[test]
+fn tuples_are_partitioned_combined_and_counted() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "a\nbb\nccc\nab\nb\nzz\n".repeat(20_000));
+    let flags = ["--param", "name=C", "--logs", "--sort-buffer", "1MiB"];
+    scratch.run(job("modes-c"), "out").args(flags).ok().saying("set up for C");
+    let output = scratch.output("out");
+    assert_eq!(output.files["part-r-00000"], b"2\tletters\t60000\tzz\n");
+    assert_eq!(output.files["part-r-00001"], b"3\tletters\t20000\tccc\n1\tletters\t40000\tb\n");
+    assert_eq!(output.counters.user["words"], 120_000);
+    assert!(output.counters.combine_input_records > 0);
+    assert_counters_add_up(&output.counters);
+}
+
+#[test]
+fn a_failure_names_its_line_which_can_be_skipped() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "ok\nfail\ntrap\n");
+    scratch.run(job("modes-c"), "out").fails("a.txt:3").saying("as asked in a.txt");
+    scratch.run(job("modes-c"), "out").args(["--skip-bad-records", "2"]).ok();
+    let output = scratch.output("out");
+    assert_eq!((output.text().as_str(), output.counters.user["words"]), ("2\tletters\t1\tok\n", 1));
+}
+
+fn c_bytes(bytes: &[u8]) -> String {
+    let escaped: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
+    format!("{{\"{escaped}\", {}}}", bytes.len())
+}
+
+fn c_hex(hex: &Value) -> String {
+    c_bytes(&hex::decode(hex.as_str().unwrap()).unwrap())
+}
+
+/// The initializer of an `sb_item`, from the notation of the vectors.
+fn c_item(item: &Value) -> String {
+    let wide = |number: i128| {
+        format!(".wide = (__int128)((sb_u128){}u << 64 | {}u)", (number >> 64) as u64, number as u64)
+    };
+    let list = |items: Vec<&Value>| {
+        let all: String = items.iter().map(|item| c_item(item) + ", ").collect();
+        format!(".items = (sb_item[]){{{all}{{0}}}}, .count = {}", items.len())
+    };
+    let (kind, content) = match item {
+        Value::Null => return "{0}".into(),
+        Value::String(_) => ("text", item),
+        Value::Array(_) => ("tuple", item),
+        _ => item.as_object().unwrap().iter().next().map(|(kind, content)| (kind.as_str(), content)).unwrap(),
+    };
+    let (text, items) = (|| content.as_str().unwrap(), || content.as_array().unwrap().iter());
+    let members = match kind {
+        "int" if text().parse::<i64>().is_err() => {
+            return format!("{{SB_WIDE, {}}}", wide(text().parse().unwrap()));
+        }
+        "int" => format!(".integer = (int64_t){}u", text().parse::<i64>().unwrap() as u64),
+        "float" => format!(".integer = (int64_t){}u", text().parse::<f64>().unwrap().to_bits()),
+        "bool" | "date" => format!(".integer = {content}"),
+        "text" => format!(".slice = {}", c_bytes(text().as_bytes())),
+        "bytes" => format!(".slice = {}", c_hex(content)),
+        "tuple" => list(items().collect()),
+        "map" => list(items().flat_map(|pair| [&pair[0], &pair[1]]).collect()),
+        "descending" => list(vec![content]),
+        "timestamp" => {
+            wide(items().fold(0, |sum, part| sum * 1_000_000_000 + i128::from(part.as_i64().unwrap())))
+        }
+        "decimal" => {
+            let scale = text().split_once('.').map_or(0, |(_, decimals)| decimals.len());
+            format!(".scale = {scale}, {}", wide(text().replace('.', "").parse().unwrap()))
+        }
+        other => panic!("no such kind: {other}"),
+    };
+    format!("{{SB_{}, {members}}}", kind.to_uppercase())
+}
+
+/// It emits each vector's number if the item, and what is read from the bytes, both encode to those bytes.
+const VECTORS_JOB: &str = r#"
+#include <string.h>
+#include "codec.h"
+
+static const struct { bool key; sb_item item; sb_slice bytes; } vectors[] = { VECTORS };
+
+static void map(sb_slice line) {
+    (void)line;
+    for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++) {
+        sb_pool pool = NULL;
+        sb_slice bytes = vectors[i].bytes;
+        sb_item both[] = {vectors[i].item, (vectors[i].key ? sb_read_key : sb_read_value)(bytes, &pool)};
+        for (int read = 0; read < 2; read++) {
+            sb_buffer to = {0};
+            (vectors[i].key ? sb_write_key : sb_write_value)(&to, &both[read]);
+            if (to.length != bytes.length || memcmp(to.data, bytes.data, to.length)) sb_fail("vector %zu", i);
+        }
+        sb_emit(sb_int((int64_t)i), sb_null());
+    }
+}
+
+const sb_job sb_main = {.map = map};
+"#;
+
+#[test]
+fn the_sdk_passes_the_vectors() {
+    xtask::examples::c_toolchain().unwrap();
+    let vectors: Value =
+        serde_json::from_slice(&fs::read(root().join("guest-sdk/vectors.json")).unwrap()).unwrap();
+    let mut rows = Vec::new();
+    for name in ["key", "value"] {
+        for vector in vectors[format!("{name}s")].as_array().unwrap() {
+            rows.push(format!("{{{}, {}, {}}}", name == "key", c_item(&vector[name]), c_hex(&vector["hex"])));
+        }
+    }
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "go");
+    scratch.write("vectors/job.c", VECTORS_JOB.replace("VECTORS", &rows.join(",\n")));
+    scratch.run("vectors", "out").ok();
+    assert_eq!(scratch.output("out").sorted_lines().len(), rows.len());
+}
