@@ -15,6 +15,7 @@ use url::Url;
 
 pub use self::jobs::Submission;
 use crate::api::{MAX_PAGE, Page, Problem};
+use crate::ids::TenantName;
 use crate::secret::Secret;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +52,7 @@ pub struct Client {
     http: reqwest::Client,
     url: Url,
     token: Secret,
+    files_of: Option<TenantName>,
 }
 
 impl Client {
@@ -67,7 +69,7 @@ impl Client {
             None if url.scheme() == "http" => builder.tls_certs_only([]),
             None => builder,
         };
-        Ok(Self { http: builder.build().map_err(tls)?, url, token })
+        Ok(Self { http: builder.build().map_err(tls)?, url, token, files_of: None })
     }
 
     /// The same connections, under another token.

@@ -69,6 +69,21 @@ fn a_job_can_be_followed_by_its_events_and_leaves_metrics_charts_and_usage() {
 }
 
 #[test]
+fn the_admin_replays_a_tenants_task_for_as_long_as_its_component_is_kept() {
+    let cluster = Cluster::start(1);
+    let ann = cluster.add_tenant("ann");
+    put(&cluster, &ann, "in", "a\n");
+    let submit =
+        cluster.command_as(&ann, ["submit", "--input", "in", "--output", "out"]).arg(job("wordcount"));
+    let replay = cluster.command(["replay", &submit.json::<JobStatus>().id.to_string(), "s0-map-0"]);
+    replay.ok().saying("succeeded");
+
+    let client = cluster.client_as(&ann);
+    block_on(client.remove_component(block_on(client.components()).unwrap()[0].digest)).unwrap();
+    replay.fails("was deleted");
+}
+
+#[test]
 fn lists_come_in_pages_that_miss_and_repeat_nothing() {
     let cluster = Cluster::start(0);
     let token = &cluster.admin_token;

@@ -62,6 +62,7 @@ fn chromium_signs_in_submits_watches_and_shows_a_jobs_markup_as_text() {
     browser.sees(".notice.queued", "worker");
     cluster.add_worker(|command| command);
     browser.sees("main .badge", "succeeded");
+    browser.sees("h1", "wordcount");
     browser.sees("#output pre", "be\t2\nnot\t1\nor\t1\nto\t2");
     browser.sees("#partition-sizes", "Stage 0");
     browser.click("#output tr:last-child td:last-child button");

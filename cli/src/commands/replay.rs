@@ -55,6 +55,7 @@ impl Args {
     }
 
     async fn replay(&self, client: &Client, scratch: &Path, profile: Option<Profile>) -> Result<Replayed> {
+        let client = &client.for_files_of(client.status(self.id).await?.tenant);
         say(format_args!("A worker is packing task {}.", self.task));
         let (remote, pack) = (client.pack(self.id, self.task).await?, scratch.join("pack"));
         let fetched = download(client, &remote, &pack).await;

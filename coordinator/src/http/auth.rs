@@ -108,10 +108,15 @@ impl Caller {
 }
 
 /// The job in the route's path, if the caller may see it.
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
 pub struct OwnJob {
     pub id: JobId,
+    pub owner: TenantName,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct JobPath {
+    id: JobId,
 }
 
 impl FromRequestParts<Arc<App>> for OwnJob {
@@ -119,10 +124,11 @@ impl FromRequestParts<Arc<App>> for OwnJob {
 
     async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Result<Self> {
         let caller = Caller::from_request_parts(request, app).await?;
-        let Path(job) = Path::<Self>::from_request_parts(request, app).await.map_err(Refusal::malformed)?;
-        match app.engine.owner(job.id) {
-            Some(owner) if caller.admin || owner == caller.tenant.name => Ok(job),
-            _ => Err(Refusal::missing(format_args!("job {}", job.id))),
+        let Path(JobPath { id }) =
+            Path::from_request_parts(request, app).await.map_err(Refusal::malformed)?;
+        match app.engine.owner(id) {
+            Some(owner) if caller.admin || owner == caller.tenant.name => Ok(Self { id, owner }),
+            _ => Err(Refusal::missing(format_args!("job {id}"))),
         }
     }
 }

@@ -11,7 +11,7 @@ use shufflebox_protocol::ids::{TaskId, WorkerId};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::auth::OwnJob;
+use super::auth::{JobPath, OwnJob};
 use super::{Routes, Shared};
 use crate::error::Result;
 
@@ -74,7 +74,7 @@ struct Bar {
 /// Get a job's timeline and partition sizes
 ///
 /// The size of the answer is bounded, however many tasks the job has.
-#[utoipa::path(get, path = "/v1/jobs/{id}/charts", tag = "jobs", params(OwnJob),
+#[utoipa::path(get, path = "/v1/jobs/{id}/charts", tag = "jobs", params(JobPath),
     responses((status = 200, description = "What the job's page draws", body = Charts)))]
 async fn get_charts(job: OwnJob, State(app): Shared) -> Result<Json<Charts>> {
     let status = app.engine.status(job.id).await?;

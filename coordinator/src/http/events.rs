@@ -9,7 +9,7 @@ use shufflebox_protocol::api::JobStatus;
 use shufflebox_protocol::ids::JobId;
 use utoipa_axum::routes;
 
-use super::auth::OwnJob;
+use super::auth::{JobPath, OwnJob};
 use super::{Routes, Shared};
 use crate::engine::Engine;
 
@@ -24,7 +24,7 @@ pub fn routes() -> Routes {
 ///
 /// Each `status` event holds the whole `JobStatus`, so none that is missed matters. The first comes at once, and
 /// the stream ends with the one in which the job has finished.
-#[utoipa::path(get, path = "/v1/jobs/{id}/events", tag = "jobs", params(OwnJob),
+#[utoipa::path(get, path = "/v1/jobs/{id}/events", tag = "jobs", params(JobPath),
     responses((status = 200, description = "Server-sent events", content_type = "text/event-stream")))]
 async fn follow_job(job: OwnJob, State(app): Shared) -> Sse<impl Stream<Item = Result<Event, axum::Error>>> {
     let events = stream::unfold((app, None), move |(app, last)| async move {

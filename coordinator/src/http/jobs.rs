@@ -13,10 +13,10 @@ use shufflebox_protocol::units::Span;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::auth::{Caller, OwnJob, Whose};
+use super::auth::{Caller, JobPath, OwnJob, Whose};
 use super::paging::{self, Paged, Paging};
 use super::{Routes, Shared};
-use crate::error::Result;
+use crate::error::{Refusal, Result};
 
 /// Less than proxies usually allow a silent request.
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -65,7 +65,7 @@ struct Wait {
 }
 
 /// Get a job's status, or wait for its end
-#[utoipa::path(get, path = "/v1/jobs/{id}", tag = "jobs", params(OwnJob, Wait),
+#[utoipa::path(get, path = "/v1/jobs/{id}", tag = "jobs", params(JobPath, Wait),
     responses((status = 200, description = "The job", body = JobStatus)))]
 async fn get_job(
     job: OwnJob,
@@ -81,7 +81,7 @@ async fn get_job(
 }
 
 /// Get a job's spec
-#[utoipa::path(get, path = "/v1/jobs/{id}/spec", tag = "jobs", params(OwnJob),
+#[utoipa::path(get, path = "/v1/jobs/{id}/spec", tag = "jobs", params(JobPath),
     responses((status = 200, description = "The spec, with its defaults and digests", body = JobSpec)))]
 async fn get_spec(job: OwnJob, State(app): Shared) -> Result<Json<Arc<JobSpec>>> {
     Ok(Json(app.engine.spec(job.id).await?))
@@ -90,7 +90,7 @@ async fn get_spec(job: OwnJob, State(app): Shared) -> Result<Json<Arc<JobSpec>>>
 /// Cancel a job
 ///
 /// Refused with 409 once it has begun to commit. Its state turns `cancelled` when it has been cleaned up.
-#[utoipa::path(post, path = "/v1/jobs/{id}/cancel", tag = "jobs", params(OwnJob),
+#[utoipa::path(post, path = "/v1/jobs/{id}/cancel", tag = "jobs", params(JobPath),
     responses((status = 200, description = "The job", body = JobStatus)))]
 async fn cancel_job(job: OwnJob, State(app): Shared) -> Result<Json<JobStatus>> {
     app.engine.cancel(job.id).await?;
@@ -98,7 +98,7 @@ async fn cancel_job(job: OwnJob, State(app): Shared) -> Result<Json<JobStatus>> 
 }
 
 /// List a job's attempts
-#[utoipa::path(get, path = "/v1/jobs/{id}/attempts", tag = "jobs", params(OwnJob, Paging),
+#[utoipa::path(get, path = "/v1/jobs/{id}/attempts", tag = "jobs", params(JobPath, Paging),
     responses((status = 200, description = "Those that ended, in that order, then those that run", body = Page<AttemptStatus>)))]
 async fn list_attempts(
     job: OwnJob,
@@ -116,7 +116,7 @@ struct OfTask {
 }
 
 /// List a job's logs
-#[utoipa::path(get, path = "/v1/jobs/{id}/logs", tag = "jobs", params(OwnJob, OfTask, Paging),
+#[utoipa::path(get, path = "/v1/jobs/{id}/logs", tag = "jobs", params(JobPath, OfTask, Paging),
     responses((status = 200, description = "Of the ended attempts that logged something", body = Page<AttemptLog>)))]
 async fn list_logs(
     job: OwnJob,
@@ -129,7 +129,7 @@ async fn list_logs(
 }
 
 /// List what each map task reads
-#[utoipa::path(get, path = "/v1/jobs/{id}/splits", tag = "jobs", params(OwnJob, Paging),
+#[utoipa::path(get, path = "/v1/jobs/{id}/splits", tag = "jobs", params(JobPath, Paging),
     responses((status = 200, description = "For the stages that are planned", body = Page<SplitStatus>)))]
 async fn list_splits(job: OwnJob, State(app): Shared, Query(paging): Query<Paging>) -> Paged<SplitStatus> {
     paging::from_engine(app.engine.splits(job.id, paging.cursor()?, paging.limit()?).await?)
@@ -137,11 +137,18 @@ async fn list_splits(job: OwnJob, State(app): Shared, Query(paging): Query<Pagin
 
 /// Pack a task for replay
 ///
-/// Answers when a worker has written the task and its input to one file in the home of the job's tenant.
+/// For a job that has finished. Answers when a worker has written the task and its input to one file in the home of the job's tenant.
 #[utoipa::path(post, path = "/v1/jobs/{id}/tasks/{task}/pack", tag = "jobs",
-    params(OwnJob, ("task" = TaskId, Path)),
+    params(JobPath, ("task" = TaskId, Path)),
     responses((status = 200, description = "Where the pack is", body = Pack)))]
 async fn pack_task(job: OwnJob, State(app): Shared, path: Path<(JobId, TaskId)>) -> Result<Json<Pack>> {
     let Path((_, task)) = path;
+    for digest in app.engine.spec(job.id).await?.components().into_iter().flatten() {
+        if app.components.find(&job.owner, digest).await?.is_none() {
+            return Err(Refusal::conflict(format_args!(
+                "the job's component {digest} was deleted: upload it again"
+            )));
+        }
+    }
     Ok(Json(Pack { path: app.engine.pack(job.id, task).await? }))
 }

@@ -14,6 +14,8 @@ use url::Url;
 
 /// How long requests may take to finish once the coordinator stops.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long a new connection may go without a request.
+const SILENCE: Duration = Duration::from_secs(60);
 
 /// Bound before the journal is read, so that a wrong address or certificate is reported at once.
 pub struct Socket {
@@ -50,7 +52,8 @@ impl Socket {
         let (handle, service) = (Handle::new(), router.into_make_service());
         // Nagle's algorithm would add tens of milliseconds to each step of a job.
         let plain = NoDelayAcceptor::new();
-        let server = axum_server::from_tcp(self.listener)?.handle(handle.clone());
+        let server =
+            axum_server::from_tcp(self.listener)?.handle(handle.clone()).first_request_timeout(SILENCE);
         let task = match self.tls {
             Some(tls) => {
                 tokio::spawn(server.acceptor(RustlsAcceptor::new(tls).acceptor(plain)).serve(service))

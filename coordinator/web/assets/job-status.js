@@ -94,6 +94,6 @@ export function counterCard({ user, ...builtIn }) {
       "Built in",
       ours.map(([name, amount]) => [name.replaceAll("_", " "), (name.endsWith("_bytes") ? size : count)(amount)]),
     ),
-    ours.length === 0 && empty("No task has finished."),
+    ours.length === 0 && empty("Only tasks that succeed are counted."),
   );
 }

@@ -9,7 +9,7 @@ import { counterCard, failureCard, figures, notices, stageCard } from "./job-sta
 /** @param {JobStatus} job @param {Element} errors */
 function heading(job, errors) {
   const cancel = async () => confirm("Cancel this job?") && call(`jobs/${job.id}/cancel`, { method: "POST" });
-  const title = h("div", "row", h("h1", "", job.name ?? job.id), badge(job.state));
+  const title = h("div", "row", h("h1", "", job.name || "Unnamed job"), badge(job.state));
   const about = h("p", "faint", `${job.id} · ${job.tenant} · submitted ${moment(job.submitted_at)}`);
   const button =
     !job.finished_at && h("button", { className: "danger", onclick: reporting(errors, cancel) }, "Cancel job");

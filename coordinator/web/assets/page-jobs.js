@@ -17,7 +17,7 @@ function progress({ stages }) {
 function jobTable(jobs, admin) {
   /** @param {JobStatus} job */
   const title = (job) => [
-    h("a", { href: `#/job/${job.id}` }, job.name ?? job.id),
+    h("a", { href: `#/job/${job.id}` }, job.name || "Unnamed job"),
     h("small", "", admin && `${job.tenant} · `, job.id),
   ];
   return table(jobs, [

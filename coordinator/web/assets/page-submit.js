@@ -15,18 +15,27 @@ function parameter(line) {
   return [line.slice(0, at), line.slice(at + 1)];
 }
 
+/** @param {string} text @returns {object} */
+function furtherFields(text) {
+  try {
+    return JSON.parse(text || "{}");
+  } catch (cause) {
+    throw new Error(`The field More is not JSON: ${cause}`, { cause });
+  }
+}
+
 /** @param {FormData} form */
 function specOf(form) {
   /** @param {string} name */
   const text = (name) => String(form.get(name)).trim();
   return {
-    name: text("name") || undefined,
+    name: text("name") || /** @type {File} */ (form.get("component")).name.replace(/\.wasm$/, ""),
     input: lines(text("input")),
     output: text("output"),
     params: Object.fromEntries(lines(text("params")).map(parameter)),
     reducers: text("reducers") ? Number(text("reducers")) : undefined,
     memory: text("memory") || undefined,
-    ...JSON.parse(text("more") || "{}"),
+    ...furtherFields(text("more")),
   };
 }
 
@@ -36,7 +45,10 @@ async function submit(form) {
   const uploads = /** @type {File[]} */ (form.getAll("uploads")).filter((file) => file.name);
   const folder = `uploads/${new Date().toISOString().replaceAll(":", "")}`;
   for (const file of uploads) {
-    await call("files/content", { method: "PUT", query: { path: `${folder}/${file.name}` }, body: file });
+    const path = `${folder}/${file.name}`;
+    await call("files/content", { method: "PUT", query: { path }, body: file });
+    // Reading the folder passes over such names.
+    if (/^[_.]/.test(file.name)) spec.input.push(path);
   }
   if (uploads.length) spec.input.push(folder);
   const body = new FormData();
@@ -60,7 +72,7 @@ export function submitPage() {
           h("input", { type: "file", name: "component", accept: ".wasm", required: true }),
           "A .wasm file, as shufflebox build makes it.",
         ),
-        field("Name", h("input", { name: "name" }), "By default, the job names itself."),
+        field("Name", h("input", { name: "name" }), "By default, the file's."),
       ]),
     ),
     card(

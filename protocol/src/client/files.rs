@@ -5,9 +5,14 @@ use reqwest::{Body, Method, RequestBuilder, Response};
 
 use super::{Client, ClientError};
 use crate::api::{ComponentInfo, FileEntry};
-use crate::ids::Digest;
+use crate::ids::{Digest, TenantName};
 
 impl Client {
+    /// A client whose paths are that tenant's. Only the admin may name another than its own.
+    pub fn for_files_of(&self, tenant: TenantName) -> Self {
+        Self { files_of: Some(tenant), ..self.clone() }
+    }
+
     /// A folder's entries in name order, or the file itself. A recursive list has files only.
     pub async fn list_files(&self, path: &str, recursive: bool) -> Result<Vec<FileEntry>, ClientError> {
         let request = || self.file(Method::GET, &["files"], path).query(&[("recursive", recursive)]);
@@ -48,6 +53,6 @@ impl Client {
     }
 
     fn file(&self, method: Method, segments: &[&str], path: &str) -> RequestBuilder {
-        self.v1(method, segments).query(&[("path", path)])
+        self.v1(method, segments).query(&[("path", path)]).query(&[("tenant", &self.files_of)])
     }
 }
