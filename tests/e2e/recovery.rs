@@ -12,11 +12,12 @@ use std::sync::LazyLock;
 
 use shufflebox_protocol::api::{AttemptStatus, JobStatus};
 use shufflebox_protocol::client::Client;
+use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::ids::JobId;
 use shufflebox_tests::*;
 
 const INPUT_FILES: usize = 4;
-const CONFIG: &str = "worker_timeout = '1s'";
+const CONFIG: &str = "scheduling.worker_timeout = '1s'";
 
 fn input() -> Scratch {
     let scratch = Scratch::new();
@@ -48,7 +49,9 @@ fn assert_undisturbed(output: &Output) {
     });
     output.assert_same_as(&UNDISTURBED);
     assert!(!output.bytes().is_empty() && !output.bytes_in("lucky/").is_empty());
-    assert_eq!(output.counters, UNDISTURBED.counters);
+    // Map output is compressed only between machines.
+    let shuffle_bytes = UNDISTURBED.counters.shuffle_bytes;
+    assert_eq!(Counters { shuffle_bytes, ..output.counters.clone() }, UNDISTURBED.counters);
 }
 
 /// A cluster that runs the job `dice`, as often as wanted.

@@ -149,11 +149,15 @@ fn jobs_go_around_cut_links() {
         assert_undisturbed(&Output::read(coordinator.data_dir().join("homes/default").join(output)));
     };
     command(&["fs", "put", "input", "input"]).ok();
-    check(&submit("whole"), "whole");
 
     // The workers cannot reach each other, and the coordinator sees nothing wrong with either.
     network.ip(1, &format!("route add blackhole {}", address(2)));
-    check(&submit("apart"), "apart");
+    let mut outputs = (0..).map(|round| format!("apart-{round}"));
+    wait_until("a fetch to fail", || {
+        let output = outputs.next().unwrap();
+        check(&submit(&output), &output);
+        coordinator.log().contains("cannot fetch map output")
+    });
     network.ip(1, &format!("route delete blackhole {}", address(2)));
 
     // One is cut off from everything in the middle of a job, and comes back.

@@ -32,7 +32,7 @@ fn an_idempotency_key_attaches_to_a_job_unless_it_failed() {
 
 #[test]
 fn a_job_that_no_worker_can_hold_fails_in_the_set_time() {
-    let table = Table::on(Cluster::builder().config("no_capacity_timeout = '300ms'").start());
+    let table = Table::on(Cluster::builder().config("scheduling.no_capacity_timeout = '300ms'").start());
     table
         .submit("out")
         .args(["--memory", "3GiB"])
@@ -41,7 +41,7 @@ fn a_job_that_no_worker_can_hold_fails_in_the_set_time() {
 
 #[test]
 fn old_jobs_go_with_their_logs_and_their_usage_stays() {
-    let mut table = Table::on(Cluster::builder().config("keep_jobs = 1").shared_cache().start());
+    let mut table = Table::on(Cluster::builder().config("scheduling.keep_jobs = 1").shared_cache().start());
     let [old, new] = ["old", "new"]
         .map(|output| table.submit(output).args(["--label", "team=maps"]).json::<JobStatus>().id);
     let kept = |table: &Table| {
@@ -85,4 +85,29 @@ fn a_restored_backup_goes_on_with_its_jobs_and_tenants() {
     assert_eq!(table.cluster.wait(&id).state, JobState::Succeeded);
     assert_undisturbed(&table.cluster.output("out"));
     table.cluster.command_as(&token, ["jobs"]).ok();
+}
+
+/// The fixture was written by version 0.1.0, which was killed in the second stage of its last job.
+#[test]
+fn a_journal_of_the_first_version_opens() {
+    let mut cluster = Cluster::start(0);
+    cluster.coordinator.kill();
+    let (fixture, journal) =
+        (root().join("tests/fixtures/journal"), cluster.coordinator.data_dir().join("journal"));
+    fs::remove_dir_all(&journal).unwrap();
+    fs::create_dir(&journal).unwrap();
+    for name in files_under(&fixture) {
+        fs::copy(fixture.join(&name), journal.join(&name)).unwrap();
+    }
+    cluster.coordinator.restart();
+
+    let jobs = cluster.command(["jobs"]).json::<Vec<JobStatus>>();
+    let states: Vec<_> = jobs.iter().map(|job| job.state).collect();
+    assert_eq!(states, [JobState::Running, JobState::Failed, JobState::Succeeded]);
+    assert_eq!(jobs[0].stages[0].counters, jobs[2].stages[0].counters);
+    assert!(jobs[1].failure.as_ref().unwrap().message.contains("spin"));
+    let attempts = block_on(cluster.client().attempts(jobs[2].id)).unwrap();
+    assert_eq!(attempts.last().unwrap().task.stage, 1);
+    assert_eq!(cluster.command(["usage"]).json::<Vec<UsageRecord>>().len(), 2);
+    assert!(cluster.command(["tenant", "list"]).ok().stdout.contains("alice"));
 }

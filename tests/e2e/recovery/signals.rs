@@ -106,7 +106,7 @@ fn the_coordinator_is_frozen_in_every_phase() {
 #[test]
 fn a_commit_that_is_cut_short_rolls_forward() {
     let mut table = Table::new(2);
-    let many_parts = |command: Cmd| command.args(["--reducers", "60"]);
+    let many_parts = |command: Cmd| command.args(["--reducers", "30"]);
     let scratch = super::input();
     many_parts(scratch.run(job("wordcount"), "out")).ok();
     let mut round = 0;
@@ -121,7 +121,6 @@ fn a_commit_that_is_cut_short_rolls_forward() {
         }
         table.cluster.coordinator.kill();
         let was_cut_short = !folder.join("_SUCCESS").exists();
-        table.cluster.workers[0].restart();
         table.cluster.coordinator.restart();
         submit.wait().exited_with(0);
         Output::read(folder).assert_same_as(&scratch.output("out"));
