@@ -4,6 +4,7 @@ mod api;
 mod browser;
 mod cases;
 mod commands;
+mod compatibility;
 mod install;
 mod languages;
 mod recovery;
