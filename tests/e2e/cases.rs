@@ -5,9 +5,16 @@ use shufflebox_tests::{Case, Cluster, job};
 fn check_cases_of(name: &str) {
     let cases: Vec<Case> = Case::all().into_iter().filter(|case| case.job == name).collect();
     assert!(!cases.is_empty());
-    let (job, cluster) = (job(name), Cluster::start(3));
+    // Word count shows that workers need share nothing. The other jobs are spared compiling four times.
+    let builder = Cluster::builder().workers(3);
+    let (job, cluster) =
+        (job(name), if name == "wordcount" { builder } else { builder.shared_cache() }.start());
     for case in cases {
-        if let (Some(local), Some(remote)) = (case.run(&job), case.submit(&job, &cluster)) {
+        if let (Some(mut local), Some(mut remote)) = (case.run(&job), case.submit(&job, &cluster)) {
+            // These name the input by its path, which is another on the cluster.
+            for output in [&mut local, &mut remote] {
+                output.files.retain(|name, _| !name.starts_with("_skipped/"));
+            }
             local.assert_same_as(&remote);
             assert_eq!(local.counters, remote.counters, "{}", case.name);
         }

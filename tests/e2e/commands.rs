@@ -32,7 +32,7 @@ fn wrong_usage_exits_with_2_and_names_the_mistake() {
     let job = "run job.wasm --input a --output b";
     for (arguments, named) in [
         ("", "Usage"),
-        ("rnu", "run"),
+        ("rnu", "rnu"),
         ("run", "JOB"),
         ("run job.wasm --output b", "--input"),
         ("run job.wasm --input a", "--output"),

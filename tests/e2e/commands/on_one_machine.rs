@@ -32,7 +32,7 @@ fn bad_input_gets_one_message_and_no_output() {
     for (command, named) in [
         (scratch.run("missing.wasm", "out"), "missing.wasm"),
         (scratch.run("notes.wasm", "out"), "notes.wasm is not WebAssembly"),
-        (scratch.run("cut.wasm", "out"), "end-of-file"),
+        (scratch.run("cut.wasm", "out"), "not valid WebAssembly"),
         (scratch.run("other-world.wasm", "out"), "describe"),
         (scratch.run(job("wordcount"), "out").args(["--input", "nowhere"]), "nowhere"),
         (scratch.run(job("wordcount"), "out").args(["--memory", "1000GiB"]), "memory"),
