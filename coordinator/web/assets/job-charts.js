@@ -59,5 +59,5 @@ function partitionChart({ stage, median, largest, bars }) {
 
 /** @param {PartitionSizes[]} stages */
 export function partitionCard(stages) {
-  return stages.length > 0 && card("Partition sizes", stages.map(partitionChart));
+  return stages.length > 0 && card("Partition sizes", h("div", "fields", stages.map(partitionChart)));
 }

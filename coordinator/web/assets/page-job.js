@@ -20,8 +20,9 @@ function heading(job, errors) {
 export async function jobPage({ argument, signal }) {
   /** @type {JobStatus} */
   let job = await json(`jobs/${encodeURIComponent(argument)}`, { signal });
-  const [top, errors, failure, summary, stages, charts, counters, output, logs] = Array.from({ length: 9 }, () =>
-    h("div", "stack"),
+  const [top, errors, failure, summary, stages, timeline, counters, partitions, output, logs] = Array.from(
+    { length: 10 },
+    () => h("div", "stack"),
   );
 
   function drawStatus() {
@@ -36,7 +37,10 @@ export async function jobPage({ argument, signal }) {
     const last = Boolean(job.finished_at);
     /** @type {Charts} */
     const data = await json(`jobs/${job.id}/charts`, { signal });
-    if (last === Boolean(job.finished_at)) fill(charts, timelineCard(data), partitionCard(data.partitions));
+    // The job ended meanwhile, and a later answer may have been drawn already.
+    if (last !== Boolean(job.finished_at)) return;
+    fill(timeline, timelineCard(data));
+    fill(partitions, partitionCard(data.partitions));
     return last ? "done" : undefined;
   }
 
@@ -59,7 +63,8 @@ export async function jobPage({ argument, signal }) {
     errors,
     failure,
     summary,
-    h("div", "columns", h("div", "stack", stages, charts), counters),
+    h("div", "columns", h("div", "stack", stages, timeline), counters),
+    partitions,
     output,
     logs,
   ];
