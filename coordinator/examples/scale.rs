@@ -43,7 +43,7 @@ impl Cluster {
             match command {
                 Command::Chore { chore, .. } => {
                     let record = model::answer(JOB, &self.stages, &chore);
-                    self.timed(|scheduler| scheduler.chore_done(Utc::now(), JOB, Ok(record)));
+                    self.chore_done(record);
                 }
                 Command::Record { entry, .. } if matches!(entry.record, Record::Attempted { .. }) => {
                     self.completion = Some(entry);
@@ -52,6 +52,10 @@ impl Cluster {
             }
         }
         result
+    }
+
+    fn chore_done(&mut self, record: Record) {
+        self.timed(|scheduler| scheduler.chore_done(Utc::now(), JOB, Ok(record)));
     }
 
     fn poll(
