@@ -2,11 +2,13 @@
 
 mod api;
 mod browser;
+mod c_jobs;
 mod cases;
 mod commands;
 mod compatibility;
 mod install;
 mod languages;
+mod model;
 mod recovery;
 mod replay;
 mod sandbox;
