@@ -53,7 +53,7 @@ pub fn append_big_endian(to: &mut Vec<u8>, marker: u8, number: u64, length: u8) 
 /// # Safety
 /// `to` must be valid for writes of `from.len()` bytes, and apart from `from`.
 #[inline(always)]
-unsafe fn copy(from: &[u8], to: *mut u8) -> Copied {
+pub unsafe fn copy(from: &[u8], to: *mut u8) -> Copied {
     let (length, from) = (from.len(), from.as_ptr());
     // SAFETY: in each case, every piece lies within the first `length` bytes.
     let has_zero = unsafe {

@@ -13,7 +13,7 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::key::Keys;
+pub use self::key::{Keys, Packed};
 pub use self::trace::{ColumnType, trace};
 pub use self::value::{Maps, Values};
 use crate::decimal::Exact;

@@ -44,7 +44,7 @@ impl Column {
     }
 
     #[inline(always)]
-    fn end_item(&mut self) {
+    pub(crate) fn end_item(&mut self) {
         self.ends.push(self.data.len() as u32);
     }
 

@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeTuple;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Date, Decimal, Line, TextBuf, Timestamp};
 
@@ -22,6 +23,22 @@ pub trait Datum: Serialize {
 
     /// Makes the owned form.
     fn into_owned(self) -> Self::Owned;
+
+    /// As `serialize`, but always in line, so that all that the types decide is settled at compile time.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn write<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.serialize(to)
+    }
+}
+
+pub struct InLine<'a, T>(pub &'a T);
+
+impl<T: Datum> Serialize for InLine<'_, T> {
+    #[inline(always)]
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.0.write(to)
+    }
 }
 
 impl<T: Serialize + ToOwned + ?Sized> Datum for &T {
@@ -30,6 +47,11 @@ impl<T: Serialize + ToOwned + ?Sized> Datum for &T {
     #[inline]
     fn into_owned(self) -> T::Owned {
         T::to_owned(self)
+    }
+
+    #[inline(always)]
+    fn write<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        T::serialize(self, to)
     }
 }
 
@@ -74,14 +96,23 @@ macro_rules! tuples {
         }
     };
     ($first:ident $($type:ident)*) => {
+        #[allow(non_snake_case, reason = "each item is named after its type")]
         impl<$first: Datum, $($type: Datum),*> Datum for ($first, $($type),*) {
             type Owned = ($first::Owned, $($type::Owned),*);
 
             #[inline]
-            #[allow(non_snake_case, reason = "each item is named after its type")]
             fn into_owned(self) -> Self::Owned {
                 let ($first, $($type),*) = self;
                 ($first.into_owned(), $($type.into_owned()),*)
+            }
+
+            #[inline(always)]
+            fn write<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                let ($first, $($type),*) = self;
+                let mut tuple = to.serialize_tuple([stringify!($first), $(stringify!($type)),*].len())?;
+                tuple.serialize_element(&InLine($first))?;
+                $(tuple.serialize_element(&InLine($type))?;)*
+                tuple.end()
             }
         }
 

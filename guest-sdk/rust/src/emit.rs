@@ -7,6 +7,7 @@ mod counters;
 mod outputs;
 mod sink;
 mod table;
+mod waiting;
 
 use std::marker::PhantomData;
 
@@ -16,8 +17,9 @@ use self::outputs::Outputs;
 pub(crate) use self::sink::Partition;
 use self::sink::Sink;
 pub(crate) use self::table::{Combine, Merge, Table};
+use self::waiting::Waiting;
 use crate::codec::{Keys, Values};
-use crate::host::Column;
+use crate::datum::InLine;
 use crate::{Datum, Task, failure};
 
 /// How much is gathered for one call to the host.
@@ -35,9 +37,7 @@ pub struct Emitter<K, V, O = Unordered> {
     table: Option<Box<dyn Combine<V>>>,
     /// Whether pairs go to the table now. It rests where keys don't repeat.
     combining: bool,
-    /// Pairs on their way to the table, which takes many at a time.
-    waiting_keys: Column,
-    waiting_values: Vec<V>,
+    waiting: Waiting<V>,
     outputs: Outputs,
     counters: Counters,
     holding: bool,
@@ -51,14 +51,17 @@ impl<K, V> Emitter<K, V> {
     /// Emits a pair. Use `()` for a key or value that you don't need.
     #[inline(always)]
     pub fn emit(&mut self, key: impl Datum<Owned = K>, value: impl Datum<Owned = V>) {
-        let keys = if self.combining { &mut self.waiting_keys } else { &mut self.sink.keys };
-        keys.encode::<Keys>(&key);
-        if self.combining {
-            self.waiting_values.push(value.into_owned());
+        let full = if self.combining {
+            self.waiting.push(&InLine(&key), value.into_owned());
+            self.waiting.is_full()
         } else {
-            self.sink.values.encode::<Values>(&value);
+            self.sink.keys.encode::<Keys>(&InLine(&key));
+            self.sink.values.encode::<Values>(&InLine(&value));
+            self.sink.is_full()
+        };
+        if full && !self.holding {
+            self.flush();
         }
-        self.flush_if_full();
     }
 }
 
@@ -71,10 +74,12 @@ impl<K, V, O> Emitter<K, V, Ordered<O>> {
         order: impl Datum<Owned = O>,
         value: impl Datum<Owned = V>,
     ) {
-        self.sink.keys.encode::<Keys>(&key);
-        self.sink.orders.encode::<Keys>(&order);
-        self.sink.values.encode::<Values>(&value);
-        self.flush_if_full();
+        self.sink.keys.encode::<Keys>(&InLine(&key));
+        self.sink.orders.encode::<Keys>(&InLine(&order));
+        self.sink.values.encode::<Values>(&InLine(&value));
+        if self.sink.is_full() && !self.holding {
+            self.flush();
+        }
     }
 }
 
@@ -104,8 +109,7 @@ impl<K, V, O> Emitter<K, V, O> {
             sink: Sink::new(partition),
             combining: table.is_some(),
             table,
-            waiting_keys: Column::EMPTY,
-            waiting_values: Vec::new(),
+            waiting: Waiting::new(),
             outputs: Outputs::default(),
             counters: Counters::default(),
             holding: false,
@@ -115,28 +119,12 @@ impl<K, V, O> Emitter<K, V, O> {
         }
     }
 
-    #[inline(always)]
-    fn is_full(&self) -> bool {
-        if self.combining {
-            self.waiting_values.len() >= table::PAIRS_AT_ONCE || self.waiting_keys.data.len() >= BATCH_BYTES
-        } else {
-            self.sink.is_full()
-        }
-    }
-
-    #[inline(always)]
-    fn flush_if_full(&mut self) {
-        if self.is_full() && !self.holding {
-            self.flush();
-        }
-    }
-
     #[inline(never)]
     fn flush(&mut self) {
         failure::blameless(|| {
             let Some(table) = &mut self.table else { return self.sink.flush() };
             if self.combining {
-                table.absorb(&mut self.waiting_keys, &mut self.waiting_values, &mut self.sink);
+                table.absorb(&mut self.waiting, &mut self.sink);
             } else {
                 table.rest(self.sink.keys.len());
                 self.sink.flush();
@@ -152,18 +140,17 @@ impl<K, V, O> Emitter<K, V, O> {
 
     /// Keeps what the record in hand emitted and counted.
     pub(crate) fn keep(&mut self) {
-        if self.is_full() {
+        if self.waiting.is_full() || self.sink.is_full() {
             self.flush();
         }
-        self.kept = if self.combining { self.waiting_values.len() } else { self.sink.keys.len() };
+        self.kept = if self.combining { self.waiting.pairs.len() } else { self.sink.keys.len() };
         self.outputs.keep();
         self.counters.keep();
     }
 
     /// Drops what the record in hand emitted and counted.
     pub(crate) fn discard(&mut self) {
-        self.waiting_keys.truncate(self.kept);
-        self.waiting_values.truncate(self.kept);
+        self.waiting.pairs.truncate(self.kept);
         self.sink.truncate(self.kept);
         self.outputs.discard();
         self.counters.discard();

@@ -13,8 +13,8 @@ use smallvec::SmallVec;
 
 pub use self::parse::FromText;
 pub use self::split::{Fields, Words};
-use crate::Result;
 use crate::scan::is_space;
+use crate::{Result, bytes};
 
 /// A slice of text in any encoding. It is to [`TextBuf`] what `str` is to `String`, and sorts by its bytes.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -147,7 +147,9 @@ impl ToOwned for Text {
 
     #[inline]
     fn to_owned(&self) -> TextBuf {
-        TextBuf(SmallVec::from_slice(&self.0))
+        let mut owned = TextBuf::new();
+        owned.push(self);
+        owned
     }
 }
 
@@ -159,7 +161,7 @@ impl Serialize for Text {
 }
 
 /// Owned [`Text`]. Up to 28 bytes need no allocation.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TextBuf(SmallVec<[u8; 28]>);
 
 impl TextBuf {
@@ -171,7 +173,20 @@ impl TextBuf {
     /// Appends text or bytes.
     #[inline]
     pub fn push(&mut self, more: impl AsRef<[u8]>) {
-        self.0.extend_from_slice(more.as_ref());
+        let (length, more) = (self.0.len(), more.as_ref());
+        self.0.reserve(more.len());
+        // SAFETY: the room was reserved, and `copy` fills all of it.
+        unsafe {
+            bytes::copy(more, self.0.as_mut_ptr().add(length));
+            self.0.set_len(length + more.len());
+        }
+    }
+}
+
+impl Clone for TextBuf {
+    #[inline]
+    fn clone(&self) -> Self {
+        Text::to_owned(self)
     }
 }
 

@@ -1,7 +1,9 @@
 //! Keys: FoundationDB tuples, whose bytes sort as the values do.
 
+mod packed;
 mod read;
 
+pub use self::packed::Packed;
 use self::read::KeyReader;
 use super::{Collection, Encoding, Error, NANOS_PER_SECOND, Result, Special, Writer};
 use crate::bytes::{append_between, append_big_endian};
@@ -34,7 +36,7 @@ impl Encoding for Keys {
 
     #[inline(always)]
     fn writer(to: &mut Vec<u8>) -> KeyWriter<'_> {
-        KeyWriter { to, level: Level::Whole }
+        KeyWriter { to, level: Level::Whole, lone: None }
     }
 
     #[inline]
@@ -54,11 +56,19 @@ pub enum Level {
 pub struct KeyWriter<'a> {
     to: &'a mut Vec<u8>,
     level: Level,
+    /// If given, a key that is one short string goes here instead.
+    lone: Option<&'a mut Option<Packed>>,
 }
 
 impl KeyWriter<'_> {
     #[inline(always)]
     fn string(&mut self, code: u8, content: &[u8]) {
+        if let (Level::Whole, Some(lone)) = (self.level, &mut self.lone) {
+            **lone = Packed::new(code, content);
+            if lone.is_some() {
+                return;
+            }
+        }
         let start = self.to.len();
         if append_between(self.to, code, content, END).has_zero {
             escape(self.to, start + 1, content);

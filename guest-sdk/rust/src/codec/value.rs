@@ -153,9 +153,12 @@ impl<const NAMED: bool> Writer for ValueWriter<'_, NAMED> {
         append_big_endian(self.to, FLOAT_64, value.to_bits(), 8);
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, value: &[u8]) {
-        sized(self.to, BIN_8, value.len() as u64);
+        match u8::try_from(value.len()) {
+            Ok(length) => self.to.extend_from_slice(&[BIN_8, length]),
+            Err(_) => sized(self.to, BIN_8, value.len() as u64),
+        }
         append(self.to, value);
     }
 

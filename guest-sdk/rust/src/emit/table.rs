@@ -5,18 +5,16 @@
 //! What it does depends only on the pairs and the task's memory, so every attempt emits the same.
 
 use std::hint::black_box;
-use std::num::NonZeroU64;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::sink::Sink;
-use crate::bytes::little_endian;
+use super::waiting::{Entry, Key, PAIRS_AT_ONCE, Waiting};
 use crate::codec::{Encoding, Values};
 use crate::failure::{self, OrFail};
 use crate::host::{self, Column, Groups};
 
-pub const PAIRS_AT_ONCE: usize = 256;
 const FIRST_SLOTS: usize = 1 << 10;
 /// A smaller table fits the cache, and is worth its cost whatever the keys.
 const CHEAP_SLOTS: usize = 1 << 16;
@@ -26,7 +24,7 @@ const REST_FACTOR: u64 = 32;
 /// A table, without the type of its combiner.
 pub trait Combine<V> {
     /// Takes all these pairs. If it has to make room, others go to the sink, which it leaves empty.
-    fn absorb(&mut self, keys: &mut Column, values: &mut Vec<V>, sink: &mut Sink);
+    fn absorb(&mut self, waiting: &mut Waiting<V>, sink: &mut Sink);
     /// Whether pairs should go around it for now.
     fn is_resting(&self) -> bool;
     /// Says that so many did.
@@ -39,64 +37,10 @@ pub trait Merge {
     fn merge(&mut self, groups: &Groups) -> Column;
 }
 
-/// Up to 15 bytes and their number plus one, in the top byte. Or else the hash of a longer key, and
-/// [`LONG`] with its index in `long_keys`.
-#[derive(Clone, Copy, PartialEq)]
-struct Key {
-    low: u64,
-    high: NonZeroU64,
-}
-
-const LONG: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
-
-impl Key {
-    /// `padded` starts with the key, and has at least 16 bytes.
-    #[inline(always)]
-    fn new(padded: &[u8], length: usize) -> Self {
-        /// By length: masks for the two halves, and the length's mark.
-        static SHAPES: [(u64, u64, NonZeroU64); 16] = {
-            let (mut shapes, mut length) = ([(0, 0, LONG); 16], 0);
-            while length < 16 {
-                let mask = (1u128 << (8 * length)) - 1;
-                shapes[length] =
-                    (mask as u64, (mask >> 64) as u64, NonZeroU64::new((length as u64 + 1) << 56).unwrap());
-                length += 1;
-            }
-            shapes
-        };
-        let Some(&(low, high, mark)) = SHAPES.get(length) else {
-            return Self { low: hash_long(&padded[..length]), high: LONG };
-        };
-        let bytes = u128::from_le_bytes(*padded.first_chunk().expect("the keys are padded"));
-        Self { low: bytes as u64 & low, high: mark | (bytes >> 64) as u64 & high }
-    }
-
-    #[inline(always)]
-    fn long_index(self) -> Option<usize> {
-        self.high.get().checked_sub(LONG.get()).map(|index| index as usize)
-    }
-
-    /// Its top bits are good, and pick the slot.
-    #[inline(always)]
-    fn hash(self) -> u64 {
-        mix(mix(0, self.low), self.high.min(LONG).get())
-    }
-}
-
-#[inline(always)]
-fn mix(hash: u64, word: u64) -> u64 {
-    (hash.rotate_left(32) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-fn hash_long(key: &[u8]) -> u64 {
-    let (words, rest) = key.as_chunks();
-    mix(words.iter().fold(0, |hash, &word| mix(hash, u64::from_le_bytes(word))), little_endian(rest))
-}
-
 pub struct Table<V, F> {
     combine: F,
     /// A power of two of them, at most five eighths in use.
-    slots: Vec<Option<(Key, V)>>,
+    slots: Vec<Option<Entry<V>>>,
     long_keys: Column,
     keys: usize,
     /// The pairs taken since it was empty.
@@ -108,10 +52,11 @@ pub struct Table<V, F> {
     memory_goal: u64,
     /// The guest's memory when the table was last empty.
     memory_when_empty: u64,
-    run: Vec<(Key, usize)>,
 }
 
 impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
+    const SLOT_BYTES: u64 = size_of::<Option<Entry<V>>>() as u64;
+
     pub fn new(combine: F, memory: u64) -> Self {
         Self {
             combine,
@@ -123,7 +68,6 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
             pairs_to_rest: 0,
             memory_goal: memory / 2,
             memory_when_empty: 0,
-            run: Vec::new(),
         }
     }
 
@@ -132,47 +76,42 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
         (key.hash() >> (64 - slots.trailing_zeros())) as usize
     }
 
-    /// `data` is padded, and the first key starts at `start`.
-    fn absorb_run(&mut self, data: &[u8], start: usize, ends: &[u32], values: impl Iterator<Item = V>) {
-        let (slots, mut at) = (&mut self.slots[..], start);
-        let last = slots.len() - 1;
-        self.run.clear();
-        self.run.extend(ends.iter().map(|&end| {
-            let start = std::mem::replace(&mut at, end as usize);
-            let key = Key::new(&data[start..], end as usize - start);
-            (key, Self::home(last + 1, key))
-        }));
-        black_box(self.run.iter().filter(|&&(_, home)| slots[home & last].is_some()).count());
-        for (index, (&(key, mut at), value)) in self.run.iter().zip(values).enumerate() {
-            let bytes = || {
-                &data
-                    [index.checked_sub(1).map_or(start, |before| ends[before] as usize)..ends[index] as usize]
-            };
+    /// Brings these slots into the cache. The fewer instructions it takes, the more misses overlap. Reading the
+    /// start of the next slot too covers one that spans two cache lines.
+    #[inline(never)]
+    fn touch(slots: &[Option<Entry<V>>], homes: &[usize; PAIRS_AT_ONCE]) {
+        let word =
+            |at: usize| slots[at & (slots.len() - 1)].as_ref().map_or(0, |entry| entry.key.first_word());
+        let four = |homes: &[usize; 4]| homes.iter().fold(0, |all, &home| all ^ word(home) ^ word(home + 1));
+        black_box(homes.as_chunks().0.iter().fold(0, |all, homes| all ^ four(homes)));
+    }
+
+    /// Takes the pairs from `start` on, which are at most a run.
+    #[inline(never)]
+    fn absorb_run(&mut self, Waiting { pairs, long_keys }: &mut Waiting<V>, start: usize) {
+        let (slots, mut homes) = (&mut self.slots[..], [0; PAIRS_AT_ONCE]);
+        for (home, pair) in homes.iter_mut().zip(&pairs[start..]) {
+            *home = Self::home(slots.len(), pair.key);
+        }
+        if slots.len() >= CHEAP_SLOTS {
+            Self::touch(slots, &homes);
+        }
+        self.pairs += (pairs.len() - start) as u64;
+        for (Entry { key, value }, &home) in pairs.drain(start..).zip(&homes) {
+            let mut at = home;
             loop {
-                match &mut slots[at & last] {
-                    Some((other, total))
-                        if other.low == key.low
-                            && match other.long_index() {
-                                None => other.high == key.high,
-                                Some(long) => self.long_keys.get(long) == bytes(),
-                            } =>
-                    {
-                        break (self.combine)(total, value);
+                match &mut slots[at & (slots.len() - 1)] {
+                    Some(other) if key.is(long_keys, other.key, &self.long_keys) => {
+                        break (self.combine)(&mut other.value, value);
                     }
                     Some(_) => at += 1,
                     empty => {
-                        let mut key = key;
-                        if key.high == LONG {
-                            key.high |= self.long_keys.len() as u64;
-                            self.long_keys.push(bytes());
-                        }
                         self.keys += 1;
-                        break *empty = Some((key, value));
+                        break *empty = Some(Entry { key: key.moved(long_keys, &mut self.long_keys), value });
                     }
                 }
             }
         }
-        self.pairs += ends.len() as u64;
     }
 
     /// Makes sure that a run fits.
@@ -195,8 +134,6 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
         }
     }
 
-    const SLOT_BYTES: u64 = size_of::<Option<(Key, V)>>() as u64;
-
     /// Whether keys repeat, or are few enough that they will once the table has met them all.
     fn is_worthwhile(&self) -> bool {
         let (keys, pairs) = ((self.keys - self.at_growth.0) as u64, self.pairs - self.at_growth.1);
@@ -207,23 +144,19 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
     }
 
     fn grow(&mut self, slots: usize) {
-        for (key, value) in std::mem::replace(&mut self.slots, empty_slots(slots)).into_iter().flatten() {
-            let mut at = Self::home(slots, key);
+        for entry in std::mem::replace(&mut self.slots, empty_slots(slots)).into_iter().flatten() {
+            let mut at = Self::home(slots, entry.key);
             while self.slots[at].is_some() {
                 at = (at + 1) & (slots - 1);
             }
-            self.slots[at] = Some((key, value));
+            self.slots[at] = Some(entry);
         }
         self.at_growth = (self.keys, self.pairs);
     }
 
     fn drain(&mut self, sink: &mut Sink) {
-        for (key, value) in self.slots.iter_mut().filter_map(Option::take) {
-            let short = (u128::from(key.high.get()) << 64 | u128::from(key.low)).to_le_bytes();
-            sink.keys.push(match key.long_index() {
-                Some(long) => self.long_keys.get(long),
-                None => &short[..usize::from(short[15]) - 1],
-            });
+        for Entry { key, value } in self.slots.iter_mut().filter_map(Option::take) {
+            key.write(&self.long_keys, &mut sink.keys);
             sink.values.encode::<Values>(&value);
             if sink.is_full() {
                 sink.flush();
@@ -242,15 +175,13 @@ fn empty_slots<T>(count: usize) -> Vec<Option<T>> {
 }
 
 impl<V: Serialize + DeserializeOwned + 'static, F: FnMut(&mut V, V) + 'static> Combine<V> for Table<V, F> {
-    fn absorb(&mut self, keys: &mut Column, values: &mut Vec<V>, sink: &mut Sink) {
-        keys.data.extend([0; 16]);
-        let (mut values, mut start) = (values.drain(..), 0);
-        for ends in keys.ends.chunks(PAIRS_AT_ONCE) {
+    fn absorb(&mut self, waiting: &mut Waiting<V>, sink: &mut Sink) {
+        // More than one run waits only after a record was held back.
+        while !waiting.pairs.is_empty() {
             self.make_room(sink);
-            self.absorb_run(&keys.data, start, ends, &mut values);
-            start = ends[ends.len() - 1] as usize;
+            self.absorb_run(waiting, waiting.pairs.len().saturating_sub(PAIRS_AT_ONCE));
         }
-        keys.clear();
+        waiting.long_keys.clear();
     }
 
     fn is_resting(&self) -> bool {
