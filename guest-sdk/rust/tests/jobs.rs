@@ -36,7 +36,7 @@ fn words(_: &Params) -> Result<Plan> {
 /// Counts so many words, drawn evenly from so many, checks the answer, and says what went into the table and out.
 fn count(total: usize, distinct: u32, memory: u64) -> (u64, u64) {
     let mut random = fastrand::Rng::with_seed(7);
-    let word = |number: u32| format!("{number}{}", &"\0padding to any length"[..number as usize % 20]);
+    let word = |number: u32| format!("{number}{}", &"\0padding_to_any_length"[..number as usize % 20]);
     let text: Vec<_> = (0..total).map(|_| word(random.u32(..distinct))).collect();
     let mut expected = BTreeMap::new();
     text.iter().for_each(|word| *expected.entry(TextBuf::from(word)).or_insert(0u64) += 1);
