@@ -234,5 +234,5 @@ fn sales_reads_the_columns_that_it_declares() {
     );
     assert_counters_add_up(&output.counters);
     scratch.write("input/sales.csv", csv.replace(",4,", ",,"));
-    scratch.run(job("sales"), "again").fails("sales.csv:52").saying("units");
+    scratch.run(job("sales"), "again").fails("sales.csv:53").saying("units");
 }

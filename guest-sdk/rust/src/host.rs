@@ -10,6 +10,7 @@ pub use self::bindings::shufflebox::job::host::{
 pub use crate::testing::host::*;
 
 #[doc(hidden)]
+#[allow(clippy::too_many_arguments, reason = "the canonical ABI flattens records")]
 pub mod bindings {
     wit_bindgen::generate!({
         path: "../../wit",
