@@ -4,9 +4,9 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::languages;
 use crate::shell::{Run, host_cargo, root};
 use crate::tools::{self, guest_cargo};
+use crate::{examples, languages};
 
 pub const GUEST_WORKSPACES: [&str; 3] = ["guest-sdk/rust", "examples", "tests/jobs"];
 const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
@@ -21,7 +21,20 @@ pub fn all() -> Result<()> {
     clippy.arg("--all-targets").args(DENY_WARNINGS);
     with_component(clippy, "clippy")?.run()?;
     GUEST_WORKSPACES.into_iter().try_for_each(guest_clippy)?;
+    c_warnings()?;
     languages::lint()
+}
+
+fn c_warnings() -> Result<()> {
+    examples::c_toolchain()?;
+    let mut clang = Command::new("clang-19");
+    clang.current_dir(root()).args(["--target=wasm32-wasi", "-fsyntax-only", "-Iguest-sdk/c"]);
+    clang.args(["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]);
+    clang.args(["codec", "emit", "key", "task", "value"].map(|name| format!("guest-sdk/c/{name}.c")));
+    clang.args(
+        ["cli/templates/c", "examples/wordcount-c", "tests/jobs/modes-c"].map(|job| format!("{job}/job.c")),
+    );
+    clang.run()
 }
 
 /// Guest code differs between WebAssembly and the native build that its unit tests use, so both are checked.
