@@ -23,7 +23,11 @@ const SUITES: &[Suite] = &[
     Suite { name: "JavaScript jobs", filters: &["javascript"], install: || build_jobs(Some("js")) },
     Suite { name: "C jobs", filters: &["c_job"], install: || build_jobs(Some("c")) },
     Suite { name: "The web interface", filters: &["browser::"], install: || tools::chromium().map(drop) },
-    Suite { name: "The API's schema", filters: &["api::schema"], install: || tools::schemathesis().map(drop) },
+    Suite {
+        name: "The API's schema",
+        filters: &["api::schema"],
+        install: || tools::schemathesis().map(drop),
+    },
     Suite { name: "Go commands", filters: &["streaming::go_"], install: || build_jobs(Some("go")) },
     Suite { name: "Namespaces", filters: &["recovery::namespaces"], install: namespaces },
 ];
