@@ -24,6 +24,13 @@ pub(crate) fn nested(depth_left: usize) -> Checked<usize> {
         .ok_or_else(|| format!("it is nested more than {limit} deep, which is the limit"))
 }
 
+/// Stops a small record from filling the memory, as it could by a long separator or field name for each of its items.
+#[inline]
+pub(crate) fn check_growth(out: &[u8]) -> Checked<()> {
+    const MAX_MIB: usize = 320;
+    if out.len() >> 20 < MAX_MIB { Ok(()) } else { Err(format!("it grows past {MAX_MIB} MiB, which is the limit")) }
+}
+
 /// The start of some bytes, for a message.
 pub fn excerpt(bytes: &[u8], max_bytes: usize) -> String {
     let ellipsis = if bytes.len() > max_bytes { "…" } else { "" };

@@ -8,6 +8,7 @@ pub mod handmade;
 mod http;
 mod output;
 mod server;
+mod stores;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -23,6 +24,7 @@ pub use http::{Ask, Reply};
 pub use output::{Output, assert_counters_add_up, files_under};
 pub use rustix::process::Signal;
 pub use server::Server;
+pub use stores::{HdfsServer, S3Server, java};
 pub use xtask::shell::root;
 
 /// Only a hang takes this long, even on a machine that is busy with other things.

@@ -6,6 +6,7 @@ pub mod examples;
 pub mod languages;
 pub mod lint;
 pub mod peers;
+pub mod servers;
 pub mod shell;
 pub mod suites;
 pub mod tools;

@@ -5,10 +5,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::examples;
 use crate::lint::GUEST_WORKSPACES;
 use crate::shell::{Run, host_cargo};
 use crate::tools::{self, guest_cargo};
+use crate::{examples, peers, servers};
 
 /// Tests that need more than Rust.
 struct Suite {
@@ -30,6 +30,14 @@ const SUITES: &[Suite] = &[
     },
     Suite { name: "Go commands", filters: &["streaming::go_"], install: || build_jobs(Some("go")) },
     Suite { name: "Namespaces", filters: &["recovery::namespaces"], install: namespaces },
+    Suite { name: "S3", filters: &["stores::s3"], install: || servers::weed().map(drop) },
+    Suite { name: "HDFS", filters: &["stores::hdfs"], install: || servers::hdfs_class_path().map(drop) },
+    Suite {
+        name: "Hadoop's input formats",
+        filters: &["hadoop::"],
+        install: || servers::hadoop_class_path().map(drop),
+    },
+    Suite { name: "DuckDB's tables", filters: &["formats::duckdb"], install: || peers::peers().map(drop) },
 ];
 
 fn namespaces() -> Result<()> {

@@ -8,7 +8,7 @@ use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING};
 
 use super::json::{self, member_name, utf8};
 use super::value::{NIL, Token, Tokens};
-use super::{Checked, excerpt, scalar};
+use super::{Checked, check_growth, excerpt, scalar};
 
 const SECONDS_PER_DAY: i64 = 86_400;
 /// Beyond this, a float no longer tells neighbouring integers apart.
@@ -70,6 +70,7 @@ fn conform_struct(tokens: &mut Tokens, fields: &[Column], out: &mut Vec<u8>) -> 
 
 /// Appends a column's name and then its value.
 pub fn conform_field(tokens: &mut Tokens, column: &Column, out: &mut Vec<u8>) -> Checked<()> {
+    check_growth(out)?;
     Token::Text(column.name.as_bytes()).write(out);
     conform(tokens, &column.kind, out).map_err(|fault| in_column(column, &fault))
 }

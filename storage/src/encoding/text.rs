@@ -4,7 +4,7 @@ use shufflebox_protocol::column::{ColumnType, MAX_NESTING};
 
 use super::key::{KeyReader, as_plain_string};
 use super::value::{NIL, Token, Tokens};
-use super::{Checked, excerpt, json, nested, scalar};
+use super::{Checked, check_growth, excerpt, json, nested, scalar};
 
 /// A key for people to read.
 pub fn show_key(key: &[u8]) -> String {
@@ -64,6 +64,7 @@ struct Line<'a> {
 
 impl Line<'_> {
     fn flatten(&mut self, tokens: &mut Tokens, depth_left: usize) -> Checked<()> {
+        check_growth(self.out)?;
         let start = *tokens;
         match tokens.next()? {
             Token::Array(length) => {

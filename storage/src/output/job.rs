@@ -76,6 +76,10 @@ impl JobOutput {
             };
             let json = serde_json::to_vec(&claim).expect("a claim has only plain data");
             self.store.write(&path::join(&self.staging, CLAIM), once(json)).await?;
+            // Of two jobs that claim at once, at least one sees the other now.
+            if let Err(failure) = self.abandoned().await {
+                return self.store.remove_all(&self.staging).await.and(Err(failure));
+            }
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use chrono::DateTime;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use hdfs_native::client::FileStatus;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
@@ -104,29 +104,26 @@ impl Hdfs {
         self.ask("remove", path, delete).await.map(drop)
     }
 
-    /// None if the path is missing.
-    async fn ask<T>(
+    /// None if the path is missing. The client's futures are boxed, since a few of them together overflow a stack.
+    fn ask<T>(
         &self,
         doing: &str,
         path: &str,
         request: impl Future<Output = hdfs_native::Result<T>>,
-    ) -> Fallible<Option<T>> {
-        let answer = tokio::time::timeout(PATIENCE, request).await;
-        match answer.unwrap_or_else(|elapsed| Err(HdfsError::IOError(elapsed.into()))) {
-            Ok(value) => Ok(Some(value)),
-            Err(HdfsError::FileNotFound(_)) => Ok(None),
-            Err(error) if is(&error, "FileNotFoundException") => Ok(None),
-            Err(error) => Err(self.failure(doing, path, &error)),
-        }
+    ) -> impl Future<Output = Fallible<Option<T>>> {
+        tokio::time::timeout(PATIENCE, Box::pin(request)).map(move |answer| {
+            match answer.unwrap_or_else(|elapsed| Err(HdfsError::IOError(elapsed.into()))) {
+                Ok(value) => Ok(Some(value)),
+                Err(HdfsError::FileNotFound(_)) => Ok(None),
+                Err(error) if is(&error, "FileNotFoundException") => Ok(None),
+                Err(error) => Err(self.failure(doing, path, &error)),
+            }
+        })
     }
 
-    async fn insist<T>(
-        &self,
-        path: &str,
-        request: impl Future<Output = hdfs_native::Result<T>>,
-    ) -> Fallible<T> {
-        let answer = self.ask("write", path, request).await?;
-        answer.ok_or_else(|| self.failure("write", path, &HdfsError::FileNotFound(absolute(path))))
+    fn insist<T>(&self, path: &str, request: impl Future<Output = hdfs_native::Result<T>>) -> impl Future<Output = Fallible<T>> {
+        let missing = || self.failure("write", path, &HdfsError::FileNotFound(absolute(path)));
+        self.ask("write", path, request).map(move |answer| answer?.ok_or_else(missing))
     }
 
     fn failure(&self, doing: &str, path: &str, error: &HdfsError) -> Box<Failure> {

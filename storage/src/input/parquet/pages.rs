@@ -76,9 +76,7 @@ impl Pages {
                 let share = (self.reading.limits.buffer_bytes / state.columns.max(1)).min(MAX_WINDOW_BYTES);
                 let chunk_end = state.chunk_ends.get(state.chunk_ends.partition_point(|&it| it < end));
                 let window_end = chunk_end.map_or(end, |&it| it.min(end + share as u64).min(self.len()));
-                let fetched =
-                    self.fetch(start, length, window_end).map_err(|failure| state.failure = Some(failure));
-                (start, fetched.map_err(|()| io::ErrorKind::Other)?)
+                (start, self.fetch(start, length, window_end).map_err(|failure| state.fail(failure))?)
             }
         };
         if state.windows.len() > state.columns {
@@ -89,17 +87,38 @@ impl Pages {
     }
 
     fn fetch(&self, start: u64, needed: usize, end: u64) -> Fallible<Bytes> {
-        if needed > self.reading.limits.record_bytes.saturating_mul(8) {
-            let file = &self.reading.piece.file.shown;
-            return Err(Limit::Memory
-                .exceeded(format_args!("{file} has a page of {needed} bytes, which is too large")));
-        }
+        self.check_size(needed as u64)?;
         let mut bytes = vec![0; (end - start) as usize];
         self.reading
             .bytes(start..end)?
             .read_exact(&mut bytes)
             .map_err(|error| self.reading.io_failure(error))?;
         Ok(bytes.into())
+    }
+
+    fn check_size(&self, bytes: u64) -> Fallible<()> {
+        if bytes / 8 <= self.reading.limits.record_bytes as u64 {
+            return Ok(());
+        }
+        let file = &self.reading.piece.file.shown;
+        Err(Limit::Memory.exceeded(format_args!("{file} has a page of {bytes} bytes, which is too large")))
+    }
+
+    /// The decoder would allocate whatever a page's header says that the page unpacks to.
+    fn check_header(&self, start: u64) -> io::Result<()> {
+        let header = self.at(start, self.len().saturating_sub(start).min(8) as usize)?;
+        // In Thrift's compact form, the page's type and then that size, which is a zigzag varint.
+        let [0x15, 0..0x80, 0x15, size @ ..] = &header[..] else { return Err(io::Error::other("a page has no header")) };
+        let length = size.iter().take_while(|byte| **byte >= 0x80).count() + 1;
+        let zigzag = size.iter().take(length).rev().fold(0u64, |sum, byte| sum.saturating_mul(128).saturating_add((byte & 0x7f).into()));
+        self.check_size(zigzag / 2).map_err(|failure| self.state.lock().fail(failure))
+    }
+}
+
+impl State {
+    fn fail(&mut self, failure: Box<Failure>) -> io::Error {
+        self.failure = Some(failure);
+        io::ErrorKind::Other.into()
     }
 }
 
@@ -113,7 +132,8 @@ impl ChunkReader for Pages {
     type T = Cursor;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Cursor> {
-        Ok(Cursor { pages: self.clone(), position: start })
+        // Once the footer has been read, the decoder streams nothing but page headers.
+        Ok(Cursor { pages: self.clone(), position: start, is_at_header: self.state.lock().columns > 0 })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
@@ -124,10 +144,14 @@ impl ChunkReader for Pages {
 pub struct Cursor {
     pages: Pages,
     position: u64,
+    is_at_header: bool,
 }
 
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if std::mem::take(&mut self.is_at_header) {
+            self.pages.check_header(self.position)?;
+        }
         let length = (buffer.len() as u64).min(self.pages.len().saturating_sub(self.position)) as usize;
         buffer[..length].copy_from_slice(&self.pages.at(self.position, length)?[..length]);
         self.position += length as u64;

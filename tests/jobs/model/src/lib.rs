@@ -3,6 +3,7 @@
 mod faults;
 mod inputs;
 mod shuffles;
+mod tables;
 
 use shufflebox::IntoPlan;
 
@@ -18,5 +19,6 @@ shufflebox::job!(|params| match params.require::<String>("mode")?.as_str() {
     "one-key" => shuffles::one_key().into_plan(),
     "sets" => shuffles::sets().into_plan(),
     "faults" => faults::faults().into_plan(),
+    "table" => tables::copy().into_plan(),
     other => Err(format!("there is no mode {other}").into()),
 });

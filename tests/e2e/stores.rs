@@ -1,0 +1,203 @@
+//! Jobs on real S3 and HDFS servers. A server is slow to start, so each has one test, made of several checks.
+
+mod proxy;
+
+use std::fmt::Write;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::multipart::MultipartStore;
+use shufflebox_protocol::api::JobState;
+use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::store::{Location, StoreConfig};
+use shufflebox_storage::listing::{Given, list_input};
+use shufflebox_storage::{Store, Stores, fs};
+use shufflebox_tests::*;
+
+/// Enough tasks in both stages for a kill to land among them.
+const FLAGS: [&str; 4] = ["--reducers", "12", "--split-size", "16KiB"];
+
+#[test]
+fn s3() {
+    let mut server = S3Server::start();
+    let place = Place::new(&format!("s3://{}", S3Server::BUCKET), server.config());
+    let reach = |command| server.reached_by(command);
+    place.check_run(reach);
+    // As a worker that died would have left it.
+    block_on(server.client.create_multipart(&"cluster/out/part-r-00003".into())).unwrap();
+    place.check_cluster(reach);
+    assert_eq!(server.open_uploads(), 0);
+    place.check_large_file(|command| {
+        reach(command).env("AWS_ENDPOINT_URL", proxy::cutting(&server.endpoint, 3 << 20))
+    });
+    place.check_long_listing();
+
+    let wrong = place.run("run/input", "refused", reach).env("AWS_SECRET_ACCESS_KEY", "wrong-secret");
+    let said = wrong.fails("the credentials are wrong").stderr;
+    assert!(!said.contains("wrong-secret") && !said.contains(S3Server::KEY_ID), "{said}");
+    place.run("run/input", "refused", reach).env("AWS_SKIP_SIGNATURE", "true").fails("access is denied");
+    reach(run(job("wordcount"), "s3://pond/input", place.scratch.join("out")))
+        .fails("the bucket does not exist");
+    let down = place.run("run/input", "refused", reach);
+    server.kill();
+    down.fails("s3://lake/").saying("the store does not answer");
+}
+
+#[test]
+fn hdfs() {
+    let mut server = HdfsServer::start();
+    let place = Place::new(&server.url, server.config());
+    place.check_run(|command| command);
+    place.check_cluster(|command| command);
+    let maps = place.check_large_file(|command| command);
+    assert_eq!(maps, 10, "one for each block");
+    place.check_long_listing();
+
+    let site = format!(
+        "<configuration><property><name>fs.defaultFS</name><value>{}</value></property></configuration>",
+        server.url
+    );
+    let settings = place.scratch.write("conf/core-site.xml", site);
+    let by_default = run(job("flow-rank"), "hdfs:///run/input", place.scratch.join("fetched")).args(FLAGS);
+    by_default.env("HADOOP_CONF_DIR", settings.parent().unwrap()).ok();
+    place.scratch.output("fetched").assert_same_as(&place.expected);
+
+    let as_stranger =
+        place.run("run/input", "refused", |command| command.env("HADOOP_USER_NAME", "stranger"));
+    as_stranger.fails("Permission denied");
+    server.kill();
+    place.run("run/input", "refused", |command| command).fails(&server.url).saying("onnection refused");
+}
+
+#[test]
+fn a_shared_mount() {
+    let mount = Scratch::new();
+    Place::new(
+        &format!("file://{}", mount.path().display()),
+        StoreConfig::Folder { root: mount.path().into() },
+    )
+    .check_cluster(|command| command);
+}
+
+/// A store, a traffic log, and what `flow-rank` makes of it on a local disk.
+struct Place {
+    url: String,
+    stores: Stores,
+    scratch: Scratch,
+    log: String,
+    expected: Output,
+}
+
+impl Place {
+    fn new(url: &str, config: StoreConfig) -> Self {
+        let (scratch, mut log, mut random) = (Scratch::new(), String::new(), fastrand::Rng::with_seed(1));
+        for line in 0..6000 {
+            writeln!(
+                log,
+                "{line}\t13{:09}\thost\t{}\t{}\t200",
+                random.u32(..2000),
+                random.u16(..),
+                random.u16(..)
+            )
+            .unwrap();
+        }
+        scratch.write("input/log", &log);
+        scratch.run(job("flow-rank"), "local").args(FLAGS).ok();
+        let stores = Stores::open(&[(url.into(), config)].into()).unwrap();
+        Self { url: url.into(), stores, expected: scratch.output("local"), scratch, log }
+    }
+
+    fn store(&self) -> &Store {
+        self.stores.get(&self.url).unwrap()
+    }
+
+    async fn put(&self, path: &str, content: String) {
+        fs::put(self.store(), path, stream::iter([Ok(content.into())]).boxed()).await.unwrap();
+    }
+
+    fn run(&self, input: &str, output: &str, reach: impl Fn(Cmd) -> Cmd) -> Cmd {
+        reach(
+            run(job("flow-rank"), format!("{}/{input}", self.url), format!("{}/{output}", self.url))
+                .args(FLAGS),
+        )
+    }
+
+    /// Asserts that the folder holds nothing that is hidden from this copy, as a staged file would be.
+    fn output(&self, folder: &str) -> Output {
+        let (copy, mut size) = (Scratch::new(), 0);
+        for entry in block_on(fs::list(self.store(), folder, true)).unwrap().unwrap() {
+            let content = self.store().read(&entry.to_input(&self.url, &entry.path), 0..entry.size);
+            copy.write(&entry.path, block_on(content.try_collect::<Vec<_>>()).unwrap().concat());
+            size += entry.size;
+        }
+        wait_until("the staged files to go", || block_on(fs::usage(self.store(), folder)).unwrap() == size);
+        copy.output(folder)
+    }
+
+    fn check_run(&self, reach: impl Fn(Cmd) -> Cmd + Copy) {
+        block_on(self.put("run/input/día 1/a%20b+c#d", self.log.clone()));
+        self.run("run/input", "run/out", reach).args(["--reducers", "14"]).ok();
+        self.run("run/input", "run/out", reach).fails("--overwrite");
+        self.run("run/in*/*/a*", "run/out", reach).arg("--overwrite").ok();
+        self.output("run/out").assert_same_as(&self.expected);
+
+        self.run("run/missing", "run/failed", reach).fails("run/missing does not exist");
+        block_on(self.put("run/bad", format!("{}malformed\n", self.log)));
+        self.run("run/bad", "run/failed", reach).fails(&format!("run/bad:{}", self.log.len()));
+        assert_eq!(block_on(fs::usage(self.store(), "run/failed")).unwrap(), 0);
+    }
+
+    /// A tenant's home is in the store. A worker is killed in the first stage, and the coordinator in the second.
+    fn check_cluster(&self, reach: impl Fn(Cmd) -> Cmd) {
+        let mut cluster =
+            Cluster::builder().workers(2).shared_cache().config("scheduling.worker_timeout = '3s'").start();
+        reach(cluster.command(["store", "add", "lake", &self.url])).ok();
+        let token = cluster.command(["tenant", "add", "team", "--home", "lake/cluster"]).ok().line();
+        cluster.command_as(&token, ["fs", "put"]).arg(self.scratch.join("input")).arg("input").ok();
+        let submit =
+            cluster.command_as(&token, ["submit", "--input", "input", "--output", "out", "--detach"]);
+        let id = submit.arg(job("flow-rank")).args(FLAGS).ok().line();
+        let has_reduced = |cluster: &Cluster, stage: usize| {
+            let status = cluster.status(&id);
+            let mut phases = status.stages.get(stage).into_iter().flat_map(|stage| &stage.phases);
+            status.state.is_finished() || phases.any(|phase| phase.phase == Phase::Reduce && phase.done > 0)
+        };
+        wait_until("the first stage's reducers", || has_reduced(&cluster, 0));
+        cluster.workers[0].kill();
+        wait_until("the second stage's reducers", || has_reduced(&cluster, 1));
+        cluster.coordinator.kill();
+        cluster.coordinator.restart();
+        let status = cluster.wait(&id);
+        assert_eq!(status.state, JobState::Succeeded, "{:?}", status.failure);
+        self.output("cluster/out").assert_same_as(&self.expected);
+        let fetched = cluster.command_as(&token, ["fs", "cat", "out"]).ok();
+        assert_eq!(fetched.stdout, self.expected.text());
+    }
+
+    /// Copies a file of several S3 parts and HDFS blocks, and returns how many tasks read it.
+    fn check_large_file(&self, reach: impl Fn(Cmd) -> Cmd) -> usize {
+        let content: String = (0..10 << 10).map(|line| format!("{line:01023}\n")).collect();
+        block_on(self.put("large/in", content.clone()));
+        let copy = run(job("grep"), format!("{}/large/in", self.url), format!("{}/large/out", self.url));
+        let whole_parts =
+            if self.url.starts_with("s3") { "--split-size=16MiB" } else { "--min-split-size=1" };
+        reach(copy).args(["--param", "pattern=^", whole_parts]).ok();
+        let output = self.output("large/out");
+        assert!(output.text() == content);
+        output.files.len()
+    }
+
+    fn check_long_listing(&self) {
+        let names: Vec<_> = (0..5000).map(|number| format!("{number:04}")).collect();
+        let puts = stream::iter(&names)
+            .for_each_concurrent(16, async |name| self.put(&format!("many/{name}"), String::new()).await);
+        block_on(puts);
+        for path in ["many", "many/*"] {
+            let given = Given {
+                location: Location { store: self.url.clone(), path: path.into() },
+                shown: path.into(),
+            };
+            let files = block_on(list_input(&self.stores, &[given])).unwrap();
+            assert!(files.iter().map(|file| &file.name).eq(&names), "{path} has {} files", files.len());
+        }
+    }
+}
