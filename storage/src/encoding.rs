@@ -28,7 +28,11 @@ pub(crate) fn nested(depth_left: usize) -> Checked<usize> {
 #[inline]
 pub(crate) fn check_growth(out: &[u8]) -> Checked<()> {
     const MAX_MIB: usize = 320;
-    if out.len() >> 20 < MAX_MIB { Ok(()) } else { Err(format!("it grows past {MAX_MIB} MiB, which is the limit")) }
+    if out.len() >> 20 < MAX_MIB {
+        Ok(())
+    } else {
+        Err(format!("it grows past {MAX_MIB} MiB, which is the limit"))
+    }
 }
 
 /// The start of some bytes, for a message.

@@ -121,7 +121,11 @@ impl Hdfs {
         })
     }
 
-    fn insist<T>(&self, path: &str, request: impl Future<Output = hdfs_native::Result<T>>) -> impl Future<Output = Fallible<T>> {
+    fn insist<T>(
+        &self,
+        path: &str,
+        request: impl Future<Output = hdfs_native::Result<T>>,
+    ) -> impl Future<Output = Fallible<T>> {
         let missing = || self.failure("write", path, &HdfsError::FileNotFound(absolute(path)));
         self.ask("write", path, request).map(move |answer| answer?.ok_or_else(missing))
     }

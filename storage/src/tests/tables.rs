@@ -173,6 +173,9 @@ fn parquet_is_split_by_row_group_and_gives_the_chosen_columns() {
         r#"its columns are "Name", "n""#,
     );
     let cramped = ReadLimits { record_bytes: 8 << 10, buffer_bytes: 100 };
-    assert_says(home.read(&input("parquet", ""), &file, 1 << 30, cramped), "too large; raise it with --memory");
+    assert_says(
+        home.read(&input("parquet", ""), &file, 1 << 30, cramped),
+        "too large; raise it with --memory",
+    );
     assert_says(home.values(&plan, "a", "n\n1\n2\n3\n4\n"), "cannot read a: it is not Parquet");
 }

@@ -108,9 +108,15 @@ impl Pages {
     fn check_header(&self, start: u64) -> io::Result<()> {
         let header = self.at(start, self.len().saturating_sub(start).min(8) as usize)?;
         // In Thrift's compact form, the page's type and then that size, which is a zigzag varint.
-        let [0x15, 0..0x80, 0x15, size @ ..] = &header[..] else { return Err(io::Error::other("a page has no header")) };
+        let [0x15, 0..0x80, 0x15, size @ ..] = &header[..] else {
+            return Err(io::Error::other("a page has no header"));
+        };
         let length = size.iter().take_while(|byte| **byte >= 0x80).count() + 1;
-        let zigzag = size.iter().take(length).rev().fold(0u64, |sum, byte| sum.saturating_mul(128).saturating_add((byte & 0x7f).into()));
+        let zigzag = size
+            .iter()
+            .take(length)
+            .rev()
+            .fold(0u64, |sum, byte| sum.saturating_mul(128).saturating_add((byte & 0x7f).into()));
         self.check_size(zigzag / 2).map_err(|failure| self.state.lock().fail(failure))
     }
 }
