@@ -111,7 +111,7 @@ impl Place {
     }
 
     async fn put(&self, path: &str, content: String) {
-        fs::put(self.store(), path, stream::iter([Ok(content.into())]).boxed()).await.unwrap();
+        self.store().write(path, stream::iter([Ok(content.into())]).boxed()).await.unwrap();
     }
 
     fn run(&self, input: &str, output: &str, reach: impl Fn(Cmd) -> Cmd) -> Cmd {

@@ -115,7 +115,8 @@ fn parse(text: &str, kind: &ColumnType, out: &mut Vec<u8>) -> Checked<()> {
         _ if word.is_empty() => Some(Token::Null),
         ColumnType::Bool if word == "1" || word.eq_ignore_ascii_case("true") => Some(Token::Bool(true)),
         ColumnType::Bool => (word == "0" || word.eq_ignore_ascii_case("false")).then_some(Token::Bool(false)),
-        ColumnType::Int => word.parse().ok().map(Token::Int),
+        // Data frames write 2.0 in a column that has nulls. More zeros could be a thousands separator's.
+        ColumnType::Int => word.strip_suffix(".0").unwrap_or(word).parse().ok().map(Token::Int),
         ColumnType::Float => word.parse().ok().map(Token::Float),
         ColumnType::Timestamp | ColumnType::LocalTimestamp => scalar::parse_timestamp(word),
         ColumnType::Date => scalar::parse_day(word).map(Token::Date),

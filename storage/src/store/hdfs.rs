@@ -22,7 +22,12 @@ pub struct Hdfs {
 
 impl Hdfs {
     pub fn open(url: &str, settings: &BTreeMap<String, String>) -> Fallible<Self> {
-        let builder = ClientBuilder::new().with_config(settings.clone());
+        let mut settings = settings.clone();
+        // A URL with a port names one NameNode. With none to fail over to, minutes of trying would only hide the cause.
+        if url::Url::parse(url).is_ok_and(|url| url.port().is_some()) {
+            settings.entry("dfs.client.failover.max.attempts".into()).or_insert_with(|| "1".into());
+        }
+        let builder = ClientBuilder::new().with_config(settings);
         // With no host, the URL means `fs.defaultFS`.
         let builder = if url == "hdfs://" { builder } else { builder.with_url(url) };
         let client = builder

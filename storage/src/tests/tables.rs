@@ -93,6 +93,7 @@ fn text_is_converted_only_where_nothing_is_lost_or_guessed() {
         ("decimal(4,2)", "-.5", Some("-0.50")),
         ("decimal(4,2)", "1.005", None),
         ("decimal(4,2)", "100", None),
+        ("int", "2.0", Some("2")),
         ("float", "1,5", None),
         ("bool", "TRUE", Some("true")),
         ("list<int>", "[1, null]", Some("[1,null]")),
