@@ -27,6 +27,10 @@ pub static JS: Language = Language {
             "guest-sdk/js/component/build.js",
             include_bytes!("../../../guest-sdk/js/component/build.js"),
         ),
+        Embedded::File(
+            "guest-sdk/js/component/free-arguments.js",
+            include_bytes!("../../../guest-sdk/js/component/free-arguments.js"),
+        ),
     ],
     sources: &[".js", ".cjs", ".mjs", ".ts", ".cts", ".mts", ".json"],
     checks,

@@ -54,6 +54,6 @@ fn build(project: &Project) -> Result<Vec<u8>> {
     let work_dir = project.work_dir();
     let (script, built) = (work_dir.join("guest-sdk/python/component/build.py"), work_dir.join("built"));
     let mut python = Command::new(environment.join("bin/python"));
-    tools::run(python.arg("-I").args([&script, &project.dir, &work_dir, &built]))?;
+    tools::run(python.args(["-E", "-B"]).args([&script, &project.dir, &work_dir, &built]))?;
     tools::take(&built)
 }

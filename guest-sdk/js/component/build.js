@@ -9,6 +9,8 @@ import { fileURLToPath } from "node:url";
 import { componentize } from "@bytecodealliance/componentize-js";
 import * as esbuild from "esbuild";
 
+import "./free-arguments.js";
+
 const HOST = "shufflebox:job/host@1.0.0";
 const BUNDLE = "bundle.js";
 const SDK = fileURLToPath(new URL("../src", import.meta.url));

@@ -8,6 +8,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+from lend_bytes import lend_bytes
+
 _GUEST_PYTHON = "3.14"
 
 
@@ -32,7 +34,7 @@ def install(requirements: list[str], folder: Path) -> None:
     stamp.write_text(recipe)
 
 
-def main(project: Path, work: Path, output: Path) -> int:
+def main(project: Path, work: Path, output: Path) -> None:
     here = Path(__file__).parent
     try:
         install(dependencies(project), work / "packages")
@@ -43,8 +45,10 @@ def main(project: Path, work: Path, output: Path) -> int:
     tool: list[str | Path]
     tool = [Path(sys.executable).with_name("componentize-py"), "--quiet", "--wit-path", work / "wit"]
     tool += ["--world=job", "componentize", *path, "--output", output, "shufflebox_entry"]
-    return subprocess.call(tool, env={**os.environ, "VIRTUAL_ENV": sys.prefix, "RUST_BACKTRACE": "0"})
+    if subprocess.call(tool, env={**os.environ, "VIRTUAL_ENV": sys.prefix, "RUST_BACKTRACE": "0"}):
+        sys.exit(1)
+    output.write_bytes(lend_bytes(output.read_bytes()))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(Path, sys.argv[1:])))
+    main(*map(Path, sys.argv[1:]))

@@ -7,6 +7,7 @@ import shufflebox_preload
 from wit_world.imports import host
 
 from shufflebox._guest import Guest
+from shufflebox._host import Column, Groups
 
 _module = importlib.import_module("job")
 if not hasattr(_module, "job"):
@@ -14,8 +15,18 @@ if not hasattr(_module, "job"):
 
 
 class WitWorld(Guest):
+    """Holds each result, which the host reads in place after the call has returned."""
+
     def __init__(self) -> None:
         super().__init__(_module.job, host)
+
+    def describe(self, params: bytes) -> bytes:
+        self._description = super().describe(params)
+        return self._description
+
+    def combine(self, groups: Groups) -> Column:
+        self._combined = super().combine(groups)
+        return self._combined
 
 
 shufflebox_preload.everything()
