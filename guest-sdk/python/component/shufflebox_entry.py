@@ -13,20 +13,28 @@ _module = importlib.import_module("job")
 if not hasattr(_module, "job"):
     raise ImportError("job.py must define `job`: a Job, or a function from the parameters to one")
 
+_guest = Guest(_module.job, host)
 
-class WitWorld(Guest):
-    """Holds each result, which the host reads in place after the call has returned."""
 
-    def __init__(self) -> None:
-        super().__init__(_module.job, host)
+class WitWorld:
+    """The runtime makes an instance for each call, so nothing is kept in one."""
+
+    result: object = None
+    """The latest, which the host reads in place after the call has returned."""
 
     def describe(self, params: bytes) -> bytes:
-        self._description = super().describe(params)
-        return self._description
+        WitWorld.result = description = _guest.describe(params)
+        return description
+
+    def map(self, context: bytes) -> None:
+        _guest.map(context)
 
     def combine(self, groups: Groups) -> Column:
-        self._combined = super().combine(groups)
-        return self._combined
+        WitWorld.result = values = _guest.combine(groups)
+        return values
+
+    def reduce(self, context: bytes) -> None:
+        _guest.reduce(context)
 
 
 shufflebox_preload.everything()
