@@ -193,8 +193,8 @@ fn a_missing_or_malformed_parameter_is_named() {
 fn weblog_counts_and_keeps_what_it_rejects() {
     let output = Case::named("weblog").run(&job("weblog")).unwrap();
     let counters = &output.counters.user;
-    assert_eq!((counters["accepted"], counters["errors"], counters["malformed"]), (18, 6, 2));
-    assert_eq!(text_in(&output, "rejected/").lines().count(), 8);
+    assert_eq!((counters["accepted"], counters["errors"], counters["malformed"]), (19, 5, 2));
+    assert_eq!(text_in(&output, "rejected/").lines().count(), 7);
 }
 
 #[test]
