@@ -1,5 +1,6 @@
 //! Jobs on real S3 and HDFS servers. A server is slow to start, so each has one test, made of several checks.
 
+mod commit;
 mod proxy;
 
 use std::fmt::Write;
@@ -22,6 +23,7 @@ fn s3() {
     let place = Place::new(&format!("s3://{}", S3Server::BUCKET), server.config());
     let reach = |command| server.reached_by(command);
     place.check_run(reach);
+    place.check_resumed_commit();
     // As a worker that died would have left it.
     block_on(server.client.create_multipart(&"cluster/out/part-r-00003".into())).unwrap();
     place.check_cluster(reach);
@@ -47,6 +49,7 @@ fn hdfs() {
     let mut server = HdfsServer::start();
     let place = Place::new(&server.url, server.config());
     place.check_run(|command| command);
+    place.check_resumed_commit();
     place.check_cluster(|command| command);
     let maps = place.check_large_file(|command| command);
     assert_eq!(maps, 10, "one for each block");
@@ -108,6 +111,10 @@ impl Place {
 
     fn store(&self) -> &Store {
         self.stores.get(&self.url).unwrap()
+    }
+
+    fn given(&self, path: &str) -> Given {
+        Given { location: Location { store: self.url.clone(), path: path.into() }, shown: path.into() }
     }
 
     async fn put(&self, path: &str, content: String) {
@@ -192,11 +199,7 @@ impl Place {
             .for_each_concurrent(16, async |name| self.put(&format!("many/{name}"), String::new()).await);
         block_on(puts);
         for path in ["many", "many/*"] {
-            let given = Given {
-                location: Location { store: self.url.clone(), path: path.into() },
-                shown: path.into(),
-            };
-            let files = block_on(list_input(&self.stores, &[given])).unwrap();
+            let files = block_on(list_input(&self.stores, &[self.given(path)])).unwrap();
             assert!(files.iter().map(|file| &file.name).eq(&names), "{path} has {} files", files.len());
         }
     }
