@@ -10,7 +10,7 @@ use shufflebox_protocol::client::ClientError;
 use shufflebox_protocol::ids::AttemptId;
 use shufflebox_protocol::work::{Assignment, Orders, Poll, Report, Resources, Running};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -21,6 +21,8 @@ use crate::watch::Status;
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// How long a draining worker waits for a coordinator that is away, as it is when the whole cluster stops.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
 /// For attempts to notice that they were stopped, and again for the last poll.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -32,6 +34,7 @@ pub struct Agent {
     draining: bool,
     /// Before the next poll. It is zero while the coordinator answers.
     pause: Duration,
+    heard_at: Instant,
     running: BTreeMap<AttemptId, (Resources, Arc<Status>)>,
     attempts: JoinSet<Ended>,
     awaiting_verdict: BTreeMap<AttemptId, (Report, Option<Staged>)>,
@@ -47,6 +50,7 @@ impl Agent {
             sequence: 0,
             draining: false,
             pause: Duration::ZERO,
+            heard_at: Instant::now(),
             running,
             attempts,
             awaiting_verdict,
@@ -69,7 +73,7 @@ impl Agent {
             let mut answer = self.poll();
             tokio::select! {
                 biased;
-                Ok(answer) = &mut answer => self.hear(answer)?,
+                Ok(answer) = &mut answer => answer.map_or(Ok(()), |answer| self.hear(answer))?,
                 Some(Ok(ended)) = self.attempts.join_next() => self.note(ended),
                 () = drain.cancelled(), if !self.draining => self.draining = true,
             }
@@ -84,7 +88,9 @@ impl Agent {
     }
 
     fn is_needed_by_nobody(&self) -> bool {
-        self.running.is_empty() && self.awaiting_verdict.is_empty() && self.site.outputs.stages().is_empty()
+        let is_empty =
+            self.running.is_empty() && self.awaiting_verdict.is_empty() && self.site.outputs.stages().is_empty();
+        is_empty || self.heard_at.elapsed() > DRAIN_PATIENCE
     }
 
     fn state(&mut self) -> Poll {
@@ -108,11 +114,10 @@ impl Agent {
         }
     }
 
-    fn poll(&mut self) -> JoinHandle<Result<Orders, ClientError>> {
+    /// It gives None if no answer comes in time.
+    fn poll(&mut self) -> JoinHandle<Option<Result<Orders, ClientError>>> {
         let (state, coordinator) = (self.state(), self.site.coordinator.clone());
-        tokio::spawn(async move {
-            timeout(POLL_TIMEOUT, coordinator.poll(&state)).await.unwrap_or(Ok(Orders::default()))
-        })
+        tokio::spawn(async move { timeout(POLL_TIMEOUT, coordinator.poll(&state)).await.ok() })
     }
 
     fn hear(&mut self, answer: Result<Orders, ClientError>) -> Result<(), Problem> {
@@ -121,6 +126,7 @@ impl Agent {
                 if !std::mem::take(&mut self.pause).is_zero() {
                     tracing::info!("the coordinator answers again");
                 }
+                self.heard_at = Instant::now();
                 self.carry_out(orders);
             }
             Err(ClientError::Refused(problem)) if problem.status < 500 && problem.status != 429 => {
