@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from operator import add
 
-from shufflebox import Job, Stage
+from shufflebox import Each, Job, Stage
 
 
-def words(line: bytes) -> Iterator[tuple[bytes, int]]:
-    for word in line.split():
-        yield word, 1
+def words(line: bytes) -> Iterator[tuple[Each, int]]:
+    yield Each(line.split()), 1
 
 
 def total(word: bytes, counts: Iterator[int]) -> Iterator[tuple[bytes, int]]:

@@ -17,8 +17,10 @@ export function fromUtf8(bytes: Uint8Array): string {
   return decoder.decode(bytes);
 }
 
+/** Not a `subarray`: the bindings' arrays are of another realm, where `instanceof Uint8Array` fails. */
 export function itemOf({ data, ends }: Column, index: number): Uint8Array {
-  return data.subarray(index ? ends[index - 1] : 0, ends[index]);
+  const start = index ? ends[index - 1] : 0;
+  return new Uint8Array(data.buffer, data.byteOffset + start, (ends[index] ?? start) - start);
 }
 
 /** Builds a column: write an item's bytes, then `end` it. */

@@ -45,7 +45,7 @@ export class RawFile implements IterableIterator<Uint8Array> {
       this.#ended = !this.#batch || this.#batch.source !== undefined;
     }
     if (this.#ended || !this.#batch) return { done: true, value: undefined };
-    const value = this.#batch.values.data;
+    const value = new Uint8Array(this.#batch.values.data);
     this.#batch = undefined;
     return { done: false, value };
   }

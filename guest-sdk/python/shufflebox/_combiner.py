@@ -1,18 +1,20 @@
 """Applies a stage's combiner in a bounded table, before pairs leave the guest."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, count, islice
 from operator import add
-from typing import Any
+from typing import Any, cast
 
 from ._host import Column, Host, pack
 from ._keys import decode_key, encode_key
-from ._outbox import Outbox, misshapen
+from ._outbox import Each, Outbox, misshapen
 from ._values import decode_value, encode_value
 
 _ENTRY_BYTES = 96
 _CHUNK_PAIRS = 4096
 _NUMBERS = frozenset({int, float})
+_WORDS = frozenset({str, bytes})
 
 
 class Combiner:
@@ -28,6 +30,7 @@ class Combiner:
         # Only text and bytes stand for themselves. Python holds 1, 1.0 and True equal; as keys they differ.
         self._by_key: dict[Any, Any] = {}
         self._by_encoding: dict[bytes, Any] = {}
+        self._uncounted: list[str | bytes] = []
 
     def add(self, pairs: Iterable[Any]) -> None:
         """The hottest loop of most jobs, so an integer under a word takes no call but the combiner's."""
@@ -39,7 +42,7 @@ class Combiner:
         for pair in pairs:
             try:
                 key, value = pair
-                old = lookup(key)
+                old = None if type(key) is Each else lookup(key)
             except (TypeError, ValueError):
                 old = value = None
             if type(value) is int:
@@ -53,16 +56,46 @@ class Combiner:
                     continue
             self._merged += merged
             merged = 0
-            self._add_any(pair)
+            if type(value) is int and type(key) is Each and value == 1 and combine is add:
+                self._add_ones(key)
+            else:
+                self._add_any(pair)
         self._merged += merged
+        self._count()
+
+    def _add_ones(self, keys: Each) -> None:
+        if not _WORDS.issuperset(map(type, keys)):
+            return self._add_any((keys, 1))
+        self._uncounted += keys
+        if len(self._uncounted) > _CHUNK_PAIRS:
+            self._count()
+
+    def _count(self) -> None:
+        """Adds one for each waiting word, with no Python code per word."""
+        table, words = self._by_key, self._uncounted
+        before = len(table)
+        # `Counter`'s loop is in C and takes any dict, while a real `Counter` would slow down `add`.
+        Counter.update(cast(Counter[Any], table), words)
+        new = len(table) - before
+        self._merged += len(words) - new
+        self._room -= sum(map(len, islice(reversed(table), new))) + new * _ENTRY_BYTES
+        words.clear()
+        self._make_room()
+
+    def _make_room(self) -> None:
+        if self._room <= 0:
+            self._pays = 4 * self._merged > len(self._by_key) + len(self._by_encoding)
+            self.flush()
 
     def _add_any(self, pair: Any) -> None:
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise misshapen(pair)
-        if self._room <= 0:
-            self._pays = 4 * self._merged > len(self._by_key) + len(self._by_encoding)
-            self.flush()
         key, value = pair
+        if type(key) is Each:
+            for each in key:
+                self._add_any((each, value))
+            return
+        self._make_room()
         table = self._by_key
         if type(key) is not str and type(key) is not bytes:
             table, key = self._by_encoding, encode_key(key)

@@ -16,6 +16,12 @@ _BATCH_BYTES = 256 << 10
 _PAIR_OVERHEAD_BYTES = 32
 
 
+class Each(list[Any]):
+    """Several keys that get the same value: `yield Each(words), 1` is one pair for each word."""
+
+    __slots__ = ()
+
+
 def misshapen(pair: Any, shape: str = "key, value") -> TypeError:
     return TypeError(f"expected `yield {shape}`, but got {reprlib.repr(pair)}")
 
@@ -46,6 +52,9 @@ class Outbox:
         for pair in pairs:
             if not isinstance(pair, (tuple, list)) or len(pair) != 2 + ordered:
                 raise misshapen(pair, "key, order, value") if ordered else misshapen(pair)
+            if type(pair[0]) is Each:
+                self.add((key, *pair[1:]) for key in pair[0])
+                continue
             key, value = encode_key(pair[0]), encode_value(pair[-1])
             if ordered:
                 self._orders.append(encode_key(pair[1]))

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from shufflebox import Descending, Input, Job, Stage, task
+from shufflebox import Descending, Each, Input, Job, Stage, task
 from shufflebox._failure import problem
 from shufflebox.testing import run
 
@@ -138,6 +138,20 @@ def test_counts_are_right_when_the_table_overflows(monkeypatch, distinct):
     files = {f"f{file}": [f"é{random.randrange(distinct)}" for _ in range(500)] for file in range(6)}
     expected = Counter(word for lines in files.values() for word in lines)
     assert run(Job(Stage(map=words, combine=add)), files).pairs == sorted(expected.items())
+
+
+@pytest.mark.parametrize("combine", [None, add, max])
+@pytest.mark.parametrize("value", [1, 1.0, 2])
+@pytest.mark.parametrize("kind", [str, int])
+def test_each_is_one_pair_for_each_key(monkeypatch, combine, value, kind):
+    monkeypatch.setattr("shufflebox.testing._MEMORY_BYTES", 20_000)
+    lines = [" ".join(str(n * line % 90) for n in range(line % 200)) for line in range(0, 400, 7)]
+
+    def result(mapper):
+        return repr(run(Job(Stage(map=mapper, combine=combine)), lines).pairs)
+
+    one_by_one = result(lambda line: [(kind(word), value) for word in line.split()])
+    assert result(lambda line: [(Each(map(kind, line.split())), value)]) == one_by_one
 
 
 def test_a_traceback_shows_the_authors_frames_only():
