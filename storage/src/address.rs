@@ -8,6 +8,10 @@ use shufflebox_protocol::store::{Location, S3Credentials, StoreConfig};
 
 use crate::path;
 
+/// The first that is set counts.
+pub const ENDPOINT_VARIABLES: [&str; 2] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"];
+pub const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
+
 /// The name under which [`resolve`] gives the caller's own file system.
 pub(crate) const CALLER: &str = "file";
 
@@ -71,8 +75,8 @@ fn s3(bucket: &str, variable: impl Fn(&str) -> Option<String>) -> Fallible<Store
     };
     Ok(StoreConfig::S3 {
         bucket: bucket.into(),
-        endpoint: ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"].into_iter().find_map(&variable),
-        region: ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(&variable),
+        endpoint: ENDPOINT_VARIABLES.into_iter().find_map(&variable),
+        region: REGION_VARIABLES.into_iter().find_map(&variable),
         credentials,
     })
 }

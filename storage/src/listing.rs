@@ -19,12 +19,13 @@ pub struct Given {
 
 /// The files of one input: path by path, each in name order, and none twice.
 pub async fn list_input(stores: &Stores, paths: &[Given]) -> Fallible<Vec<InputFile>> {
-    let mut files = Vec::new();
+    let (mut files, mut listed, mut seen) = (Vec::new(), HashSet::new(), HashSet::new());
     for given in paths {
-        files.extend(list_path(stores.get(&given.location.store)?, given).await?);
+        if listed.insert(&given.location) {
+            let found = list_path(stores.get(&given.location.store)?, given).await?;
+            files.extend(found.into_iter().filter(|file| seen.insert(file.location.clone())));
+        }
     }
-    let mut seen = HashSet::new();
-    files.retain(|file| seen.insert(file.location.clone()));
     Ok(files)
 }
 
@@ -111,9 +112,11 @@ async fn expand(store: &Store, given: &Given) -> Fallible<(String, Vec<Entry>)> 
     }
     let mut matches: Vec<_> = crate::fs::stat(store, &base).await?.into_iter().collect();
     for pattern in names {
-        let mut next = Vec::new();
+        // Each `**` reaches a folder in several ways, and those would multiply.
+        let (mut next, mut seen) = (Vec::new(), HashSet::new());
         for folder in matches.iter().filter(|entry| entry.kind == EntryKind::Folder) {
-            next.extend(matching(store, folder, pattern).await?);
+            let found = matching(store, folder, pattern).await?;
+            next.extend(found.into_iter().filter(|entry| seen.insert(entry.path.clone())));
         }
         matches = next;
     }

@@ -13,6 +13,7 @@ mod sink;
 mod table;
 mod task;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use shufflebox_protocol::column::Column;
@@ -23,12 +24,10 @@ use shufflebox_protocol::store::Location;
 pub use self::job::JobOutput;
 pub use self::task::{TaskOutput, Written};
 use crate::Stores;
-use crate::encoding::conform::same_name;
 
 /// Refuses a format that cannot be written with these columns.
 pub fn check(format: &OutputFormat, columns: &[Column]) -> Fallible<()> {
-    let is_repeated =
-        |index: &usize| columns[..*index].iter().any(|it| same_name(&it.name, &columns[*index].name));
+    let mut names = HashSet::new();
     let fault: String = match format {
         OutputFormat::Text { .. } | OutputFormat::Raw | OutputFormat::Pairs => return Ok(()),
         OutputFormat::Csv { header: true, .. } if columns.is_empty() => {
@@ -37,8 +36,8 @@ pub fn check(format: &OutputFormat, columns: &[Column]) -> Fallible<()> {
         OutputFormat::Parquet if columns.is_empty() => {
             "Parquet needs the job to declare its output's columns".into()
         }
-        _ => match (0..columns.len()).find(is_repeated) {
-            Some(index) => format!("the output has more than one column {:?}", columns[index].name),
+        _ => match columns.iter().find(|column| !names.insert(column.name.trim().to_lowercase())) {
+            Some(column) => format!("the output has more than one column {:?}", column.name),
             None => return Ok(()),
         },
     };

@@ -56,7 +56,7 @@ pub fn plan(inputs: &[Input], spec: &JobSpec, max_splits: usize) -> Fallible<Vec
                 _ if is_full => {
                     return Err(FailureKind::Spec.because(format_args!(
                         "the input makes more than {max_splits} splits, which is the limit: \
-                         raise --split-size, and let small files be packed"
+                         raise --split-size, let small files be packed, or have the operator raise scheduling.max_splits"
                     )));
                 }
                 _ => {

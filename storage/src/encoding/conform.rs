@@ -1,6 +1,7 @@
 //! Bringing a value to a column's type. Every table format goes through here, so a row is the same in all of them.
 //!
-//! A conversion loses nothing, or it fails. In what comes out, a struct is a map of all its fields, in order.
+//! A conversion loses nothing or fails, except that a float column rounds. In what comes out, a struct is a map of
+//! all its fields, in order.
 
 use std::borrow::Cow;
 

@@ -42,7 +42,7 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Fallible<Box<dyn Parser>> {
     let owned: Vec<_> = owned.collect();
     let before = &groups[..owned.first().copied().unwrap_or(0)];
     let next_row = before.iter().fold(0u64, |rows, group| rows.saturating_add_signed(group.num_rows()));
-    let widest_row = groups.iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+    let widest_row = groups.iter().map(|group| decoded_bytes(group) / group.num_rows().max(1)).max();
     let rows_at_once = (BATCH_BYTES as i64 / widest_row.unwrap_or(0).max(1)).clamp(1, MAX_DECODED_ROWS);
     let batches = decode(&pages, || {
         let wanted = ProjectionMask::roots(footer.parquet_schema(), roots.iter().copied());
@@ -58,6 +58,12 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Fallible<Box<dyn Parser>> {
     let columns = roots.iter().map(|root| decoded.partition_point(|it| it < root)).zip(columns).collect();
     let batch = RecordBatch::new_empty(batches.schema());
     Ok(Box::new(Parquet { pages, batches, columns, batch, taken: 0, next_row, value: Vec::new() }))
+}
+
+/// A dictionary can make a group far smaller than its rows. Most writers say how large those are.
+fn decoded_bytes(group: &RowGroupMetaData) -> i64 {
+    let strings = group.columns().iter().filter_map(|column| column.unencoded_byte_array_data_bytes());
+    strings.fold(0, i64::saturating_add).max(group.total_byte_size())
 }
 
 fn start_of(group: &RowGroupMetaData) -> u64 {

@@ -110,15 +110,28 @@ impl JobOutput {
             let files = worth_publishing(files);
             self.check_staged(&files, present.is_none()).await?;
             self.remove_earlier(present).await?;
-            let moves =
-                files.iter().map(|file| async { self.store.publish(file, &self.path(&file.name)).await });
-            all(moves.collect()).await?;
-            for folder in folders_of(files.iter().map(|file| &file.name)) {
-                self.store.sync_folder(&self.path(folder)).await?;
+            if let Err(failure) = self.move_into_place(&files, counters).await {
+                if !is_passing(&failure) {
+                    // The job will fail, so as far as the store allows, it leaves no part behind.
+                    for name in [manifest::NAME].into_iter().chain(files.iter().map(|file| &*file.name)) {
+                        let _ = self.store.remove(&self.path(name)).await;
+                    }
+                }
+                return Err(failure);
             }
-            self.store.write(&success, once(Manifest::new(self.job, &files, counters).to_json())).await?;
         }
-        self.discard().await
+        // The output is whole, so a store that refuses to tidy up must not fail the job.
+        self.discard().await.or_else(|failure| if is_passing(&failure) { Err(failure) } else { Ok(()) })
+    }
+
+    async fn move_into_place(&self, files: &[&StagedFile], counters: &Counters) -> Fallible<()> {
+        let moves = files.iter().map(|file| async { self.store.publish(file, &self.path(&file.name)).await });
+        all(moves.collect()).await?;
+        for folder in folders_of(files.iter().map(|file| &file.name)) {
+            self.store.sync_folder(&self.path(folder)).await?;
+        }
+        let manifest = Manifest::new(self.job, files, counters).to_json();
+        self.store.write(&self.path(manifest::NAME), once(manifest)).await.map(drop)
     }
 
     /// Gives the folder up to other jobs, and drops the open uploads. Handovers can still be read.
@@ -258,6 +271,11 @@ impl JobOutput {
     fn refuse(&self, fault: &str) -> Box<Failure> {
         FailureKind::Output.because(format_args!("the output folder {} {fault}", self.folder.shown))
     }
+}
+
+/// Whether publishing is tried again after this.
+fn is_passing(failure: &Failure) -> bool {
+    matches!(failure.kind, FailureKind::StoreUnavailable | FailureKind::Disk)
 }
 
 /// In name order. Where the main output lies in `name=value` folders, Hive's readers would trip on empty parts above them.

@@ -169,9 +169,9 @@ impl Line for CsvLine {
             }
             index += 1;
         }
-        if out.len() == start {
-            // Readers pass over a blank line.
-            out.extend(b"\"\"");
+        if out[start..].iter().all(|&byte| byte == self.delimiter) {
+            // Readers pass over a row with nothing in it.
+            out.splice(start..start, *b"\"\"");
         }
         Ok(())
     }

@@ -105,7 +105,8 @@ impl S3 {
         let listing = self.client.list(Some(&key(folder)?)).map_ok(entry).try_collect::<Vec<_>>().await;
         let mut files = listing.map_err(|error| self.failure("list", folder, &error))?;
         // Consoles and Hadoop stand an empty object in for a folder.
-        let folders: HashSet<_> = files.iter().map(|file| path::parent(&file.path).to_owned()).collect();
+        let folders: HashSet<_> =
+            files.iter().flat_map(|file| path::ancestors(&file.path)).map(str::to_owned).collect();
         files.retain(|file| file.path != folder && (file.size > 0 || !folders.contains(&file.path)));
         Ok(files)
     }

@@ -69,3 +69,9 @@ fn the_callers_links_are_followed_but_not_in_circles() {
     std::os::unix::fs::symlink("../in", home.path("elsewhere/back")).unwrap();
     assert_says(list(), "in/link/back cannot be read");
 }
+
+#[test]
+fn many_double_stars_do_not_multiply_the_matches() {
+    let deep = format!("{}a.log", "d/".repeat(12));
+    assert_eq!(names(&Home::with(&[&deep]), &format!("{}*.log", "**/".repeat(30))), [deep]);
+}

@@ -100,3 +100,13 @@ fn a_released_folder_is_free_and_keeps_its_staged_files() {
     block_on(failed.output.discard()).unwrap();
     assert_eq!(home.files_under("out"), ["_SUCCESS", "part-r-00000", "part-r-00001"]);
 }
+
+#[test]
+fn a_commit_that_is_refused_half_way_leaves_no_part() {
+    let home = Home::new();
+    let job = home.job("text", "");
+    let files = staged(&job, "word");
+    home.write("out/part-r-00001/in-the-way", "");
+    assert_says(job.publish(&files), "part-r-00001");
+    assert!(!home.path("out/part-r-00000").exists() && !home.path("out/_SUCCESS").exists());
+}

@@ -180,3 +180,11 @@ fn parquet_is_split_by_row_group_and_gives_the_chosen_columns() {
     );
     assert_says(home.values(&plan, "a", "n\n1\n2\n3\n4\n"), "cannot read a: it is not Parquet");
 }
+
+#[test]
+fn a_csv_row_of_nulls_is_read_back() {
+    let (home, declared) = (Home::new(), "a:int,b:int");
+    let file = home.job("csv", declared).run(&[(key(&[]), value("[null,null]"))]).unwrap();
+    let rows = home.values(&input("csv", declared), "again", home.text(&file.location.path));
+    assert_eq!(rows.unwrap(), [r#"{"a":null,"b":null}"#]);
+}
