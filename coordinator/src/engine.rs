@@ -1,7 +1,7 @@
 //! Gives the [`Scheduler`] a clock, a journal, stores and workers to talk to.
 //!
 //! Every event is one short call under one lock. The commands that come out are queued for the
-//! journal in that order, and nothing that depends on them leaves the process until they are on disk.
+//! journal in that order, and verdicts and chores wait until they are on disk.
 
 mod archive;
 mod boundaries;

@@ -1,4 +1,4 @@
-//! Questions about jobs and the cluster. An answer about a job never shows what a crash could undo.
+//! Questions about jobs and the cluster. A job's status never shows what a crash could undo.
 
 use std::sync::Arc;
 

@@ -79,7 +79,9 @@ impl Scheduler {
         let (stage, index) = (task.stage as usize, task.index as usize);
         match task.phase {
             Phase::Describe => {
-                Work::Describe { tenant: job.tenant().clone(), spec: job.submission.spec.clone() }
+                let mut spec = job.submission.spec.clone();
+                Arc::make_mut(&mut spec).start_time.get_or_insert(job.submitted_at);
+                Work::Describe { tenant: job.tenant().clone(), spec }
             }
             Phase::Sample => Work::Sample(job.stages[stage].sample_splits[index].clone()),
             Phase::Map => Work::Map(job.stages[stage].map_splits[index].clone()),
