@@ -94,6 +94,7 @@ impl JobArgs {
         let mut submission = Submission { spec, ..Submission::default() };
         if let Some(job) = &self.job {
             (submission.spec.component, submission.component) = load(job)?;
+            submission.spec.streaming = None;
         }
         self.streaming.apply(&mut submission)?;
         let Submission { spec, component, .. } = &submission;
@@ -106,6 +107,7 @@ impl JobArgs {
 impl StreamingFlags {
     fn apply(self, submission: &mut Submission) -> Result<()> {
         let Some(mapper) = &self.mapper else { return Ok(()) };
+        submission.spec.component = None;
         let streaming = submission.spec.streaming.get_or_insert_default();
         submission.mapper = set_command(&mut streaming.mapper, mapper, self.mapper_arg)?;
         if let Some(path) = &self.combiner {

@@ -118,7 +118,15 @@ impl Project {
             .into_iter()
             .filter_entry(wanted)
         {
-            let entry = entry?;
+            let entry = match entry {
+                // A link that leads nowhere, as editors make to lock a file.
+                Err(error)
+                    if error.io_error().is_some_and(|it| it.kind() == std::io::ErrorKind::NotFound) =>
+                {
+                    continue;
+                }
+                entry => entry?,
+            };
             let name = entry.file_name().to_string_lossy();
             if entry.file_type().is_file()
                 && self.language.sources.iter().any(|ending| name.ends_with(ending))

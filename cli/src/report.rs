@@ -68,8 +68,12 @@ pub fn finish(status: &JobStatus, out: Out, quiet: bool) -> Result<ExitCode> {
         _ => {}
     }
     remarks(status).for_each(say);
-    out.show_json(status)?;
-    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    exit_code(succeeded, out.show_json(status))
+}
+
+/// A reader that has stopped reading must not turn a failure into a success.
+pub fn exit_code(succeeded: bool, shown: Result<()>) -> Result<ExitCode> {
+    if succeeded { shown.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::FAILURE) }
 }
 
 fn summary(status: &JobStatus) -> String {
@@ -78,9 +82,9 @@ fn summary(status: &JobStatus) -> String {
     let tasks = |wanted| {
         phases().filter(|phase| phase.phase == wanted).map(|phase| u64::from(phase.tasks)).sum::<u64>()
     };
-    let first_records = status.stages.first().map_or(0, |stage| stage.counters.map_input_records);
+    let first = status.stages.first().map_or(counters, |stage| &stage.counters);
     let mut lines = vec![
-        format!("read     {}, {}", counted(first_records, "record"), Size(counters.input_bytes)),
+        format!("read     {}, {}", counted(first.map_input_records, "record"), Size(first.input_bytes)),
         format!(
             "ran      {}, {}",
             counted(tasks(Phase::Map), "map"),

@@ -119,6 +119,16 @@ fn misbehaving_jobs_are_contained_beside_another_tenants_job() {
 }
 
 #[test]
+fn a_memory_that_cannot_grow_is_not_charged_for_trying() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "a line\n");
+    let job =
+        Handmade::mapping("(drop (memory.grow 1 (i32.const 60000))) (call $emit_one)").with("(memory 0 1)");
+    scratch.run(job.save(&scratch, "job"), "out").ok();
+    assert_eq!(scratch.output("out").text(), "k\t1\n");
+}
+
+#[test]
 fn a_job_that_keeps_making_progress_still_meets_its_cpu_time() {
     let scratch = Scratch::new();
     scratch.write("input/a.txt", "a line\n");

@@ -17,7 +17,7 @@ use url::Url;
 use crate::attempt::{self, Ended, Site, Staged};
 use crate::watch::Status;
 
-/// Well above how long the coordinator holds a poll by default. Past it, the worker simply polls again.
+/// Well above how long the coordinator holds a poll. Past it, the worker simply polls again.
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -88,8 +88,9 @@ impl Agent {
     }
 
     fn is_needed_by_nobody(&self) -> bool {
-        let is_empty =
-            self.running.is_empty() && self.awaiting_verdict.is_empty() && self.site.outputs.stages().is_empty();
+        let is_empty = self.running.is_empty()
+            && self.awaiting_verdict.is_empty()
+            && self.site.outputs.stages().is_empty();
         is_empty || self.heard_at.elapsed() > DRAIN_PATIENCE
     }
 

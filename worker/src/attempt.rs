@@ -178,7 +178,7 @@ impl Attempt {
             stage.partitioner == Partitioner::Range && stage.reducers > 1
         };
         let boundaries =
-            needs_boundaries.then(|| self.watch.wait_for(self.job.boundaries(&self.client, id.stage)));
+            needs_boundaries.then(|| self.watch.wait_patiently(self.job.boundaries(&self.client, id.stage)));
         Ok(Arc::new(Task {
             plan: plan.clone(),
             id,
@@ -207,7 +207,7 @@ impl Attempt {
     }
 
     fn component(&self, digest: Digest) -> Fallible<Bytes> {
-        self.watch.patiently(|| self.watch.wait_for(ask(|| self.client.job_component(digest))))
+        self.watch.wait_patiently(ask(|| self.client.job_component(digest)))
     }
 
     fn side_files(&self, plan: &JobPlan, stores: &Stores) -> Fallible<BTreeMap<String, Pinned>> {
@@ -218,8 +218,7 @@ impl Attempt {
         let pinned = plan.side_files.iter().map(|(name, file)| {
             let (store, Location { path, .. }) = (plan.stores.get(&file.location.store), &file.location);
             let key = Digest::of(format!("{:?}", (self.client.url(), store, path, file.size, &file.version)));
-            let download =
-                |to: &_| self.watch.patiently(|| self.watch.wait_for(input::download(stores, file, to)));
+            let download = |to: &_| self.watch.wait_patiently(input::download(stores, file, to));
             Ok((name.clone(), self.site.side_files.get(&plan.tenant, key, &self.watch, download)?))
         });
         pinned.collect()
@@ -243,7 +242,8 @@ impl Attempt {
     }
 
     fn pack(&self, task: &Task, work: &Work, store: &StoreConfig, path: &str) -> Fallible<()> {
-        let components = Programs::digests(&task.plan.spec).map(|digest| self.component(digest));
+        let components =
+            task.plan.spec.components().into_iter().flatten().map(|digest| self.component(digest));
         let writer = PackWriter { task, components: components.collect::<Fallible<_>>()? };
         let pack = match work {
             Work::Sample(split) | Work::Map(split) => writer.with_records(split, open(task, split))?,
@@ -252,7 +252,7 @@ impl Attempt {
         };
         let home = Stores::open(&[("home".into(), store.clone())].into())?.with_client(self.client.clone());
         let location = Location { store: "home".into(), path: path.into() };
-        self.watch.patiently(|| self.watch.wait_for(upload(&home, &location, pack.path())))
+        self.watch.wait_patiently(upload(&home, &location, pack.path()))
     }
 }
 

@@ -19,7 +19,7 @@ mod watch;
 mod worker;
 
 pub use replay::{Replayed, replay};
-pub use sandbox::{COMPILE_ARGUMENT, Profile, compile_in_child, into_component};
+pub use sandbox::{COMPILE_ARGUMENT, Compiler, Profile, compile_in_child, into_component};
 pub use worker::{
     DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Settings, Worker, machine_resources,
 };

@@ -26,13 +26,12 @@ use shufflebox_storage::listing::Given;
 use shufflebox_storage::output::JobOutput;
 
 use self::recording::Playback;
-use crate::cache::{Cache, Pinned};
+use crate::cache::Pinned;
 use crate::sandbox::{Compiler, Log, Profile};
 use crate::scratch::{Scratch, ScratchFile, disk_failure};
 use crate::sort::{Run, Stored, block};
 use crate::task::{Programs, RecordSource, Task, largest_pair};
 use crate::watch::Watch;
-use crate::{DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME};
 
 /// The number is the format's version.
 const MAGIC: &[u8] = b"shufflebox pack 1\n";
@@ -57,7 +56,7 @@ pub struct Replayed {
 pub async fn replay(
     pack: &Path,
     folder: &Path,
-    cache_dir: PathBuf,
+    compiler: Compiler,
     profile: Option<Profile>,
 ) -> anyhow::Result<Replayed> {
     let (header, rest) =
@@ -68,11 +67,7 @@ pub async fn replay(
         pack: pack.into(),
         rest,
         scratch: Scratch::new(folder.into(), limits.scratch_bytes, watch.clone()),
-        compiler: Compiler {
-            cache: Cache::new(cache_dir, DEFAULT_CACHE_BYTES),
-            cpu_time: DEFAULT_COMPILE_TIME,
-            memory: DEFAULT_COMPILE_MEMORY,
-        },
+        compiler,
         log: log.clone(),
         profile,
     };

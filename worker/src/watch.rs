@@ -112,6 +112,10 @@ impl Watch {
         outcome
     }
 
+    pub fn wait_patiently<T>(&self, work: impl Future<Output = Fallible<T>>) -> Fallible<T> {
+        self.patiently(|| self.wait_for(work))
+    }
+
     pub fn charge_child(&self, cpu: Duration) {
         self.child_cpu_nanos.fetch_add(cpu.as_nanos() as u64, Relaxed);
     }

@@ -34,16 +34,13 @@ pub struct Settings {
     /// With the join token.
     pub coordinator: Client,
     pub data_dir: PathBuf,
-    /// For compiled code. Workers of one user may share it.
-    pub cache_dir: PathBuf,
     pub listen: Listen,
     /// Where other workers reach this one, if not at the address that it listens on.
     pub advertise: Option<Url>,
     pub capacity: Resources,
-    /// For compiled code, and as much again for side files.
-    pub cache_bytes: Size,
-    pub compile_time: Span,
-    pub compile_memory: Size,
+    pub compiler: Compiler,
+    /// How large the cache of side files may grow.
+    pub side_file_bytes: Size,
     pub profile: Option<Profile>,
 }
 
@@ -66,7 +63,7 @@ pub struct Worker {
 
 impl Worker {
     pub async fn start(settings: Settings) -> anyhow::Result<Self> {
-        let Settings { coordinator, data_dir, listen, capacity, cache_bytes, .. } = settings;
+        let Settings { coordinator, data_dir, listen, capacity, .. } = settings;
         listen.check()?;
         let lock =
             claim(&data_dir).with_context(|| format!("cannot use the data folder {}", data_dir.display()))?;
@@ -84,12 +81,8 @@ impl Worker {
         let site = Arc::new(Site {
             id: WorkerId::random(),
             coordinator,
-            compiler: Compiler {
-                cache: Cache::new(settings.cache_dir, cache_bytes),
-                cpu_time: settings.compile_time,
-                memory: settings.compile_memory,
-            },
-            side_files: Cache::new(data_dir.join("side-files"), cache_bytes),
+            compiler: settings.compiler,
+            side_files: Cache::new(data_dir.join("side-files"), settings.side_file_bytes),
             scratch_folder,
             map_output_folder,
             // Within one machine, copying is cheaper than compressing.

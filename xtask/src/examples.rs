@@ -66,7 +66,7 @@ pub fn build(name: &str) -> Result<PathBuf> {
     }
     let mut build = Command::new(binary());
     build.env("CARGO_TARGET_DIR", tools::guest_target_dir());
-    build.arg("build").arg(project).arg("--out").arg(&wasm).read()?;
+    build.arg("build").arg(project).arg("--output").arg(&wasm).read()?;
     Ok(wasm)
 }
 

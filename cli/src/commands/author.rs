@@ -43,7 +43,7 @@ pub struct Build {
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// Copy the component to this file
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long = "output", short, value_name = "FILE")]
     out: Option<PathBuf>,
 }
 

@@ -48,10 +48,9 @@ impl Args {
             Ok(_) => say(format_args!("Task {} succeeded.", self.task)),
             Err(failure) => terminal::error(report::failure_in_full(failure)),
         }
-        out.show_json(
-            &json!({ "counters": outcome.as_ref().ok(), "failure": outcome.as_ref().err(), "log": log }),
-        )?;
-        Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        let result =
+            json!({ "counters": outcome.as_ref().ok(), "failure": outcome.as_ref().err(), "log": log });
+        report::exit_code(outcome.is_ok(), out.show_json(&result))
     }
 
     async fn replay(&self, client: &Client, scratch: &Path, profile: Option<Profile>) -> Result<Replayed> {
@@ -64,6 +63,12 @@ impl Args {
         if let Err(error) = removed {
             say(format_args!("warning: cannot remove {remote} from the cluster: {error}"));
         }
-        shufflebox_worker::replay(&pack, scratch, self.compiling.user_cache(scratch), profile).await
+        shufflebox_worker::replay(
+            &pack,
+            scratch,
+            self.compiling.compiler(&self.compiling.user_cache(scratch)),
+            profile,
+        )
+        .await
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use shufflebox_protocol::api::StoreInfo;
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::store::{S3Credentials, StoreConfig};
+use shufflebox_storage::address::{ENDPOINT_VARIABLES, REGION_VARIABLES};
 use url::Url;
 
 use crate::WrongUsage;
@@ -20,9 +21,8 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Add a store, or replace the one of that name
-    #[command(visible_alias = "set")]
     #[command(
-        after_help = "S3 keys come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN."
+        after_help = "S3 keys, and by default the endpoint and region, come from the usual AWS_* variables."
     )]
     Add(Box<Definition>),
     /// List the stores, without their credentials
@@ -38,10 +38,10 @@ struct Definition {
     #[arg(value_name = "ROOT")]
     root: Url,
     /// For an S3 server other than Amazon's
-    #[arg(long, value_name = "URL", env = "AWS_ENDPOINT_URL")]
+    #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
     /// The bucket's region
-    #[arg(long, env = "AWS_REGION")]
+    #[arg(long)]
     region: Option<String>,
     /// Use S3 with no credentials
     #[arg(long, conflicts_with = "instance_role")]
@@ -67,6 +67,10 @@ impl Request for Args {
     }
 }
 
+fn first_set(variables: [&str; 2]) -> Option<String> {
+    variables.into_iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+}
+
 impl Definition {
     fn config(&self) -> Result<StoreConfig> {
         let wrong_root = WrongUsage("a store is s3://BUCKET, hdfs://HOST:PORT or file:///FOLDER");
@@ -81,8 +85,8 @@ impl Definition {
         match (self.root.scheme(), self.root.host_str()) {
             ("s3", Some(bucket)) => Ok(StoreConfig::S3 {
                 bucket: bucket.into(),
-                endpoint: self.endpoint.clone(),
-                region: self.region.clone(),
+                endpoint: self.endpoint.clone().or_else(|| first_set(ENDPOINT_VARIABLES)),
+                region: self.region.clone().or_else(|| first_set(REGION_VARIABLES)),
                 credentials: self.credentials()?,
             }),
             ("hdfs", Some(_)) => Ok(StoreConfig::Hdfs {

@@ -32,7 +32,6 @@ enum Action {
     /// Show a tenant's share, quotas and grants
     Show { name: TenantName },
     /// Change a tenant's share, quotas or home
-    #[command(alias = "change")]
     Set {
         name: TenantName,
         #[command(flatten)]

@@ -10,7 +10,7 @@ use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::Resources;
 use shufflebox_worker::{
-    DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Settings, Worker,
+    Compiler, DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Settings, Worker,
 };
 use url::Url;
 
@@ -76,6 +76,11 @@ impl CompilingArgs {
         })
     }
 
+    pub fn compiler(&self, default_cache: &Path) -> Compiler {
+        let cache_dir = self.cache_dir.clone().unwrap_or_else(|| default_cache.into());
+        Compiler::new(cache_dir, self.cache_size, self.compile_time, self.compile_memory)
+    }
+
     /// For a worker on loopback.
     pub fn settings(
         &self,
@@ -87,13 +92,11 @@ impl CompilingArgs {
         Settings {
             coordinator,
             data_dir,
-            cache_dir: self.cache_dir.clone().unwrap_or_else(|| default_cache.into()),
             listen: Listen::loopback(),
             advertise: None,
             capacity,
-            cache_bytes: self.cache_size,
-            compile_time: self.compile_time,
-            compile_memory: self.compile_memory,
+            compiler: self.compiler(default_cache),
+            side_file_bytes: self.cache_size,
             profile: None,
         }
     }

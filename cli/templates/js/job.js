@@ -8,6 +8,7 @@ const count = stage({
     for (const word of line.match(/\S+/g) ?? []) yield [word, 1];
   },
   combine: (a, b) => a + b,
+  columns: { word: "text", count: "int" },
 });
 
 export default job({ stages: [count] });

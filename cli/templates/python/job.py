@@ -13,4 +13,4 @@ def total(word: str, counts: Iterator[int]) -> Iterator[tuple[str, int]]:
     yield word, sum(counts)
 
 
-job = Job(Stage(map=words, combine=add, reduce=total))
+job = Job(Stage(map=words, combine=add, reduce=total, columns={"word": "text", "count": "int"}))

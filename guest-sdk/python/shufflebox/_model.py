@@ -61,7 +61,7 @@ class Stage:
     @property
     def shuffles(self) -> bool:
         grouping = (self.reduce, self.combine, self.partition, self.total_order, self.secondary_sort)
-        return any(grouping) or self.reducers is not None
+        return any(grouping) or bool(self.reducers)
 
 
 class Job:

@@ -42,9 +42,9 @@ pub enum Compiled {
 }
 
 pub struct Compiler {
-    pub cache: Cache,
-    pub cpu_time: Span,
-    pub memory: Size,
+    cache: Cache,
+    cpu_time: Span,
+    memory: Size,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,8 +60,13 @@ struct Request {
 type Answer = (Fallible<()>, Duration);
 
 impl Compiler {
+    /// Processes of one user may share `cache_dir`. The time and the memory are for one component.
+    pub fn new(cache_dir: PathBuf, cache_bytes: Size, cpu_time: Span, memory: Size) -> Self {
+        Self { cache: Cache::new(cache_dir, cache_bytes), cpu_time, memory }
+    }
+
     /// Calls `fetch` only if the code is not in the cache.
-    pub fn load(
+    pub(crate) fn load(
         &self,
         tenant: &TenantName,
         digest: Digest,
@@ -80,7 +85,7 @@ impl Compiler {
             std::fs::write(file, wasm).map_err(disk_failure)?;
             let Self { cpu_time, memory, .. } = *self;
             let request = Request { file: file.into(), role, cpu_time, memory, parent: std::process::id() };
-            let (outcome, cpu) = watch.patiently(|| watch.wait_for(ask_child(&request)))?;
+            let (outcome, cpu) = watch.wait_patiently(ask_child(&request))?;
             watch.charge_child(cpu);
             outcome
         })?;

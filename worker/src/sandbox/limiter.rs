@@ -15,8 +15,17 @@ impl Limiter {
     }
 
     /// Ends the task, so that the cause is named and not whatever the guest's allocator makes of a refusal.
-    fn grow(&mut self, bytes: usize) -> Result<bool> {
-        self.used = self.used.saturating_add(bytes);
+    fn grow(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+        unit_bytes: usize,
+    ) -> Result<bool> {
+        if maximum.is_some_and(|maximum| desired > maximum) {
+            return Ok(false);
+        }
+        self.used = self.used.saturating_add(desired.saturating_sub(current).saturating_mul(unit_bytes));
         if self.used > self.budget.bytes() {
             let what = format!(
                 "the job's code wants more than {} of memory, its half of the container",
@@ -29,12 +38,12 @@ impl Limiter {
 }
 
 impl ResourceLimiter for Limiter {
-    fn memory_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
-        self.grow(desired.saturating_sub(current))
+    fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
+        self.grow(current, desired, maximum, 1)
     }
 
-    fn table_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
-        self.grow(desired.saturating_sub(current).saturating_mul(size_of::<usize>()))
+    fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
+        self.grow(current, desired, maximum, size_of::<usize>())
     }
 
     /// A Python component has dozens.

@@ -49,12 +49,4 @@ impl Programs {
             reducer: streaming.reducer.as_ref().map(|given| program("reducer", given)).transpose()?,
         })))
     }
-
-    /// The components that `load` asks for.
-    pub fn digests(spec: &JobSpec) -> impl Iterator<Item = Digest> {
-        let commands = spec.streaming.iter().flat_map(|streaming| {
-            [&streaming.mapper].into_iter().chain(&streaming.combiner).chain(&streaming.reducer)
-        });
-        commands.filter_map(|command| command.component).chain(spec.component)
-    }
 }
