@@ -85,10 +85,12 @@ pub fn second_tenant(bench: &mut Bench) -> Result<()> {
     let as_tenant = |args: &[&str]| cluster.command_as(&token, args);
     as_tenant(&["fs", "put"]).arg(bench.input(TINY.data)?).arg("input").ok();
     as_tenant(&["submit", &wasm, "--input", "input", "--output", "warm-up"]).ok();
-    let endless = ["--param", "rounds=1000000000000", "--split-size", "100", "--no-pack", "--detach"];
+    let endless = ["--param", "rounds=4000000000", "--split-size", "100", "--no-pack", "--detach"];
     let hog = cluster.submit(job(MAP_LOOP)?, "input", "never").args(endless).ok().line();
     wait_until("long tasks to fill the cluster", || {
-        let phases = cluster.status(&hog).stages.into_iter().flat_map(|stage| stage.phases);
+        let status = cluster.status(&hog);
+        assert!(!status.state.is_finished(), "the long job ended: {:?}", status.failure);
+        let phases = status.stages.into_iter().flat_map(|stage| stage.phases);
         phases.map(|phase| phase.running).sum::<u32>() == 2
     });
     let status: JobStatus = as_tenant(&["submit", &wasm, "--input", "input", "--output", "output"]).json();
