@@ -1,7 +1,7 @@
 //! Runs the tests, after installing what they need.
 
-use std::env;
 use std::process::Command;
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 
@@ -53,20 +53,23 @@ pub fn test(filters: &[String]) -> Result<()> {
             guest_cargo(workspace)?.args(["test", "--quiet", "--workspace", "--locked"]).run()?;
         }
     }
-    host_tests(filters, &[])
+    // End-to-end tests drive the optimised binary. Unit tests would spend minutes optimising the same code again.
+    let unoptimised = ["storage", "worker", "coordinator"]
+        .map(|name| format!("--config=profile.release.package.shufflebox-{name}.opt-level=0"));
+    host_tests(filters, &unoptimised, &[])
 }
 
 /// One at a time, since each may take the whole machine.
 pub fn stress(filters: &[String]) -> Result<()> {
-    host_tests(filters, &["--ignored", "--test-threads=1"])
+    host_tests(filters, &["--test=*".into()], &["--ignored", "--test-threads=1"])
 }
 
-fn host_tests(filters: &[String], flags: &[&str]) -> Result<()> {
+fn host_tests(filters: &[String], cargo_flags: &[String], flags: &[&str]) -> Result<()> {
     examples::build_host()?;
     // A few chosen tests install and build what they need as they go.
     let skipped = if filters.is_empty() { prepare()? } else { Vec::new() };
     let mut test = host_cargo("test");
-    test.args(["--no-fail-fast", "--"]).args(flags).args(filters);
+    test.args(cargo_flags).args(["--no-fail-fast", "--"]).args(flags).args(filters);
     test.args(skipped.iter().flat_map(|(suite, _)| suite.filters).flat_map(|filter| ["--skip", filter]));
     let result = test.run();
     for (suite, error) in skipped {
@@ -77,10 +80,17 @@ fn host_tests(filters: &[String], flags: &[&str]) -> Result<()> {
 
 /// Returns the suites that cannot run here, and why. In CI all must.
 fn prepare() -> Result<Vec<(&'static Suite, anyhow::Error)>> {
-    build_jobs(None)?;
+    // Most of these steps use one core, or wait for a download.
+    let installed = thread::scope(|threads| {
+        let installing: Vec<_> = SUITES.iter().map(|suite| threads.spawn(suite.install)).collect();
+        build_jobs(None)?;
+        anyhow::Ok(Vec::from_iter(
+            installing.into_iter().map(|it| it.join().expect("an installer does not panic")),
+        ))
+    })?;
     let mut skipped = Vec::new();
-    for suite in SUITES {
-        match (suite.install)() {
+    for (suite, installed) in SUITES.iter().zip(installed) {
+        match installed {
             Err(error) if env::var_os("CI").is_none() => skipped.push((suite, error)),
             result => result.with_context(|| format!("cannot set up the tests of {}", suite.name))?,
         }
