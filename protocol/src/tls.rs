@@ -1,13 +1,10 @@
-//! How a server is secured, and whom a client trusts.
+//! How a server is secured.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-
 /// PEM files.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub cert: PathBuf,
     pub key: PathBuf,
