@@ -11,12 +11,11 @@ mod config;
 mod error;
 mod http;
 mod places;
+mod private_folder;
 mod quota;
 mod registry;
 mod tokens;
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -131,8 +130,7 @@ impl App {
     async fn open(mode: Mode, settings: Settings) -> anyhow::Result<Self> {
         let Settings { data_dir, config, admin_token, join_token, .. } = settings;
         let unusable = || format!("cannot use the data folder {}", data_dir.display());
-        // The journal holds the credentials of stores.
-        DirBuilder::new().recursive(true).mode(0o700).create(&data_dir).with_context(unusable)?;
+        private_folder::create(&data_dir).with_context(unusable)?;
         let data_dir = data_dir.canonicalize().with_context(unusable)?;
         // This locks the folder, so it comes before all else that writes there.
         let journal = if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&data_dir)? };

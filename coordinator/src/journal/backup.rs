@@ -3,9 +3,9 @@
 //! The file is one zstd frame with a checksum. Inside is a header line, then MessagePack items: each
 //! entry of the journal, each other file that is worth keeping, and a mark at the end.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{BufReader, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -16,6 +16,7 @@ use walkdir::WalkDir;
 
 use super::Batch;
 use super::disk::{self, Disk};
+use crate::private_folder;
 
 const HEADER: &[u8] = b"shufflebox backup 1\n";
 /// Tenants' files can be of any size, and are backed up like any other data.
@@ -67,7 +68,7 @@ pub fn restore(from: &Path, data_dir: &Path) -> anyhow::Result<()> {
     let unreadable = || format!("{} is not a whole backup", from.display());
     let file = File::open(from).with_context(|| format!("cannot read {}", from.display()))?;
     read_items(file, |_| Ok(())).with_context(unreadable)?;
-    DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
+    private_folder::create(data_dir)?;
     ensure!(fs::read_dir(data_dir)?.next().is_none(), "{} is not empty", data_dir.display());
 
     let disk = Disk::open(data_dir)?;

@@ -1,10 +1,10 @@
 //! The journal's store. Nothing else knows that it is sled.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File, TryLockError};
 use std::path::Path;
 
 use super::{Batch, JournalError};
+use crate::private_folder;
 
 pub const FOLDER: &str = "journal";
 
@@ -27,7 +27,7 @@ impl Disk {
         let folder = data_dir.join(FOLDER);
         let failed = |error: std::io::Error| JournalError::Disk(format!("{}: {error}", folder.display()));
         // It holds the stores' credentials, and the data folder may have been made for all to read.
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(failed)?;
+        private_folder::create(&folder).map_err(failed)?;
         let lock = File::create(folder.join("lock")).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => JournalError::InUse(data_dir.display().to_string()),
