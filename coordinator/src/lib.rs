@@ -1,13 +1,13 @@
-//! The coordinator: the HTTP API in front, the [`engine`] behind it, and the [`journal`] under both.
+//! The coordinator: the HTTP API in front, the `engine` behind it, and the [`journal`] under both.
 //!
 //! It never compiles or runs a guest, and carries no shuffle data.
 
-pub mod engine;
 pub mod journal;
 pub mod scheduler;
 
 mod components;
 mod config;
+mod engine;
 mod error;
 mod http;
 mod places;
@@ -29,7 +29,6 @@ pub use crate::config::Config;
 use crate::engine::{Engine, Places};
 use crate::http::{Server, Socket};
 use crate::journal::Journal;
-pub use crate::journal::{backup, restore};
 use crate::places::{CallerPlaces, OpenStores, TenantPlaces};
 use crate::quota::{Rates, StoredBytes};
 use crate::registry::Registry;

@@ -62,10 +62,6 @@ impl Client {
         self.json(self.job(Method::GET, job, &[]).query(&[("wait", at_most)])).await
     }
 
-    pub async fn spec(&self, job: JobId) -> Result<JobSpec, ClientError> {
-        self.json(self.job(Method::GET, job, &["spec"])).await
-    }
-
     /// The job may still be cleaning up when this returns.
     pub async fn cancel(&self, job: JobId) -> Result<JobStatus, ClientError> {
         self.json(self.job(Method::POST, job, &["cancel"])).await
