@@ -8,6 +8,7 @@ mod process;
 mod project;
 mod report;
 mod terminal;
+mod user_cache;
 
 use std::io;
 use std::process::ExitCode;

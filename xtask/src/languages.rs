@@ -9,6 +9,7 @@ use anyhow::Result;
 use crate::examples;
 use crate::shell::{Run, root};
 use crate::tools::{self, python_env};
+use crate::user_cache::cache_dir;
 
 const PYTHON_SDK: &str = "guest-sdk/python";
 const CHECKS: &str = "xtask/js";
@@ -62,7 +63,7 @@ fn npm_install(folder: &str) -> Result<PathBuf> {
     let folder = root().join(folder);
     let modules = folder.join("node_modules");
     let (stamp, wanted) = (modules.join(".installed"), fs::read(folder.join("package-lock.json"))?);
-    let _lock = tools::lock(&tools::cache_dir().join("npm.lock"))?;
+    let _lock = tools::lock(&cache_dir()?.join("npm.lock"))?;
     if fs::read(&stamp).ok().as_ref() != Some(&wanted) {
         eprintln!("Installing {}", modules.display());
         let quietly = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];

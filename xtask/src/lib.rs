@@ -10,3 +10,7 @@ pub mod servers;
 pub mod shell;
 pub mod suites;
 pub mod tools;
+
+// The `shufflebox` command must find what is installed here, and depending on it would make every chore build it.
+#[path = "../../cli/src/user_cache.rs"]
+mod user_cache;

@@ -1,26 +1,18 @@
 //! Installers. Each says what it installs, does so once, and may be called from several processes at a time.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, forget_own_package, on_path, root, target_dir};
+use crate::user_cache::cache_dir;
 
 pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
 /// conda-forge has no WebAssembly target for the version that the host builds with.
 const CONDA_RUST: &str = "1.96.0";
-
-/// The same folder as the `shufflebox` command's, so that it finds what is installed here.
-pub fn cache_dir() -> PathBuf {
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    set("SHUFFLEBOX_CACHE_DIR").unwrap_or_else(|| {
-        let home = || env::home_dir().unwrap_or_else(target_dir).join(".cache");
-        set("XDG_CACHE_HOME").unwrap_or_else(home).join("shufflebox")
-    })
-}
 
 /// Waits until no other thread or process holds the lock at this path.
 pub fn lock(path: &Path) -> io::Result<File> {
@@ -33,8 +25,8 @@ pub fn lock(path: &Path) -> io::Result<File> {
 /// The cache's folder `name`, which `install` fills unless it last did so from the same `recipe`.
 /// The folder may be missing, or hold what an earlier or interrupted call left.
 pub fn install_once(name: &str, recipe: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let folder = cache_dir().join(name);
-    let _lock = lock(&cache_dir().join(format!("{name}.lock")))?;
+    let folder = cache_dir()?.join(name);
+    let _lock = lock(&cache_dir()?.join(format!("{name}.lock")))?;
     let stamp = folder.join(".installed");
     if fs::read_to_string(&stamp).ok().as_deref() != Some(recipe) {
         eprintln!("Installing {name} into {}", folder.display());
@@ -95,7 +87,7 @@ pub fn debian(packages: &[&str]) -> Result<()> {
             Command::new("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]).output();
         query.is_ok_and(|query| query.stdout == b"installed")
     };
-    let _lock = lock(&cache_dir().join("debian.lock"))?;
+    let _lock = lock(&cache_dir()?.join("debian.lock"))?;
     let missing: Vec<&str> = packages.iter().copied().filter(|package| !installed(package)).collect();
     if missing.is_empty() {
         return Ok(());

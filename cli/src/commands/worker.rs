@@ -17,7 +17,7 @@ use url::Url;
 use crate::connection::{Credentials, http_url};
 use crate::job_args::set;
 use crate::process::{self, SERVER_LOG, ServerArgs, Signals, Stop, socket_address};
-use crate::project::tools::cache_dir;
+use crate::user_cache::cache_dir;
 use crate::{WrongUsage, terminal};
 
 #[derive(clap::Args)]

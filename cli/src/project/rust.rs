@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use include_dir::include_dir;
 use serde::Deserialize;
 
-use super::tools::{Check, cache_dir, first_line};
+use super::tools::{Check, first_line};
 use super::{Embedded, Language, Project};
+use crate::user_cache::cache_dir;
 
 pub static RUST: Language = Language {
     name: "rust",

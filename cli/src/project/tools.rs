@@ -8,6 +8,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
+use crate::user_cache::cache_dir;
+
 /// Whether something that a build needs is on this machine.
 #[derive(Serialize)]
 pub struct Check {
@@ -44,14 +46,6 @@ pub fn run(command: &mut Command) -> Result<()> {
     let status = status.with_context(|| format!("cannot start {program}"))?;
     ensure!(status.success(), "{program} failed ({status})");
     Ok(())
-}
-
-/// Holds build tools, and what `run` has compiled.
-pub fn cache_dir() -> Result<PathBuf> {
-    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let user_cache = || set("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let folder = set("SHUFFLEBOX_CACHE_DIR").or_else(|| Some(user_cache()?.join("shufflebox")));
-    Ok(std::path::absolute(folder.context("there is no home folder: set SHUFFLEBOX_CACHE_DIR")?)?)
 }
 
 /// The cache's folder `name`, which `install` fills the first time, from empty. A name includes its tool's version.
