@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
@@ -24,6 +25,9 @@ use shufflebox_protocol::tls::Identity;
 use crate::attempt::Site;
 use crate::shuffle;
 
+/// How long a new connection may go without a request.
+const SILENCE: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Metrics {
     pub containers: Gauge,
@@ -44,13 +48,14 @@ pub async fn serve(
         .into_make_service();
     listener.set_nonblocking(true)?;
     let handle = Handle::new();
-    let server = axum_server::from_tcp(listener)?.handle(handle.clone());
+    let server = axum_server::from_tcp(listener)?.handle(handle.clone()).first_request_timeout(SILENCE);
     match tls {
         None => tokio::spawn(server.acceptor(NoDelayAcceptor).serve(routes)),
         Some(Identity { cert, key }) => {
             let config = RustlsConfig::from_pem_file(&cert, &key).await;
-            let config =
-                config.with_context(|| format!("cannot load {} and {}", cert.display(), key.display()))?;
+            let config = config.with_context(|| {
+                format!("cannot use the certificate {} with the key {}", cert.display(), key.display())
+            })?;
             tokio::spawn(server.acceptor(RustlsAcceptor::new(config).acceptor(NoDelayAcceptor)).serve(routes))
         }
     };
