@@ -20,6 +20,20 @@ fn word_count_gives_the_bytes_of_its_rust_twin() {
 }
 
 #[test]
+fn a_new_project_builds_runs_and_reports_its_mistakes() {
+    xtask::examples::c_toolchain().unwrap();
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "b a b\n");
+    let command = |args: &[&str]| shufflebox(args).dir(scratch.path());
+    command(&["new", "my job", "--lang", "c"]).ok();
+    let component = command(&["build", "my job"]).ok().line();
+    scratch.run(component, "out").ok();
+    assert_eq!(scratch.output("out").text(), "a\t1\nb\t2\n");
+    scratch.write("my job/job.c", "broken(");
+    command(&["build", "my job"]).fails("job.c:1");
+}
+
+#[test]
 fn tuples_are_partitioned_combined_and_counted() {
     let scratch = Scratch::new();
     scratch.write("input/a.txt", "a\nbb\nccc\nab\nb\nzz\n".repeat(20_000));
