@@ -91,7 +91,9 @@ impl JobArgs {
         ensure!(has_input, WrongUsage("the job has no input: give --input"));
         ensure!(!spec.output.is_empty(), WrongUsage("the job has no output folder: give --output"));
 
-        let mut submission = Submission { spec, ..Submission::default() };
+        let code = self.job.as_deref().or(self.streaming.mapper.as_deref());
+        let file_name = code.and_then(file_name).unwrap_or_default();
+        let mut submission = Submission { spec, file_name, ..Submission::default() };
         if let Some(job) = &self.job {
             (submission.spec.component, submission.component) = load(job)?;
             submission.spec.streaming = None;
@@ -130,6 +132,12 @@ fn set_command(command: &mut Command, path: &Path, args: Vec<String>) -> Result<
         command.args = args;
     }
     Ok(upload)
+}
+
+/// A project may be given as `.` or `..`, which name nothing.
+fn file_name(job: &Path) -> Option<String> {
+    let path = if job.is_dir() { job.canonicalize().ok()? } else { job.into() };
+    Some(path.file_name()?.to_string_lossy().into_owned())
 }
 
 /// Either the hash of a stored component, or the bytes of a new one.

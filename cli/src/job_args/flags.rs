@@ -132,7 +132,7 @@ pub struct RunningFlags {
     /// What the job's clock reads, such as 2026-01-02T03:04:05Z [default: now]
     #[arg(long, value_name = "TIME")]
     start_time: Option<DateTime<Utc>>,
-    /// Shown in lists [default: the job's own]
+    /// Shown in lists [default: the job's own, or else its file's or its project's]
     #[arg(long)]
     name: Option<String>,
     /// Copied to the job's usage record. Repeat it for more

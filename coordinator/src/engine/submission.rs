@@ -27,6 +27,7 @@ impl Engine {
         &self,
         tenant: TenantName,
         spec: JobSpec,
+        upload_name: Option<String>,
         idempotency_key: Option<String>,
     ) -> Result<Submitted> {
         check(&spec, &self.0.settings)?;
@@ -37,7 +38,8 @@ impl Engine {
         };
         let mut job = self.step(|state, _| earlier(state))?;
         if job.is_none() {
-            let submission = self.examine(id, tenant.clone(), spec, idempotency_key.clone()).await;
+            let submission =
+                self.examine(id, tenant.clone(), spec, upload_name, idempotency_key.clone()).await;
             // The same request may have been accepted meanwhile, and be the very cause of a refusal.
             job = self.step(|state, now| match earlier(state)? {
                 Some(job) => Result::Ok(Some(job)),
@@ -52,6 +54,7 @@ impl Engine {
         id: JobId,
         tenant: TenantName,
         spec: JobSpec,
+        upload_name: Option<String>,
         idempotency_key: Option<String>,
     ) -> Result<Submission> {
         let given = |path: &String, access| -> Fallible<Given> {
@@ -88,7 +91,16 @@ impl Engine {
         JobOutput::new(&stores, output.clone(), id)?.check(spec.overwrite, &read).await?;
 
         let (spec, shuffle_token, output) = (Arc::new(spec), Secret::random(), output.location);
-        Ok(Submission { tenant, spec, idempotency_key, shuffle_token, output, inputs, side_files })
+        Ok(Submission {
+            tenant,
+            spec,
+            upload_name,
+            idempotency_key,
+            shuffle_token,
+            output,
+            inputs,
+            side_files,
+        })
     }
 }
 

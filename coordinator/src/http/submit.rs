@@ -39,6 +39,7 @@ pub fn routes() -> Routes {
 ///
 /// Upload a `component`, or for streaming mode a `mapper` and perhaps a `combiner` and a `reducer`. Any of them
 /// may be left out if the spec names a stored component by its digest. The job is durable when this answers.
+/// If neither the spec nor the job gives a name, it takes the file name of its `component` or `mapper`, less `.wasm`.
 #[utoipa::path(post, path = "/v1/jobs", tag = "jobs",
     params(("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Finds the running or succeeded job that was submitted with it")),
     request_body(content = SubmissionForm, content_type = "multipart/form-data"),
@@ -47,12 +48,12 @@ pub fn routes() -> Routes {
         (status = 200, description = "The job that has this idempotency key", body = JobStatus)))]
 async fn submit_job(caller: Caller, State(app): Shared, request: Request) -> Result<impl IntoResponse> {
     let key = idempotency_key(request.headers())?;
-    let (mut spec, uploads) = read_form(&app, request).await?;
+    let Form { mut spec, uploads, upload_name } = read_form(&app, request).await?;
     check_texts(&spec)?;
     app.config.apply_ceilings(&mut spec).map_err(Refusal::invalid)?;
     fit_output_to_quota(&app, &caller.tenant, &mut spec).await?;
     attach_components(&app, &caller.tenant, &mut spec, uploads).await?;
-    let submitted = app.engine.submit(caller.tenant.name, spec, key).await?;
+    let submitted = app.engine.submit(caller.tenant.name, spec, upload_name, key).await?;
     let status = if submitted.attached { StatusCode::OK } else { StatusCode::CREATED };
     Ok((status, [(LOCATION, format!("/v1/jobs/{}", submitted.status.id))], Json(submitted.status)))
 }
@@ -80,7 +81,13 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
     }
 }
 
-async fn read_form(app: &App, mut request: Request) -> Result<(JobSpec, BTreeMap<&'static str, Received>)> {
+struct Form {
+    spec: JobSpec,
+    uploads: BTreeMap<&'static str, Received>,
+    upload_name: Option<String>,
+}
+
+async fn read_form(app: &App, mut request: Request) -> Result<Form> {
     let limits = &app.config.uploads;
     // Each part has its own limit. This one bounds whatever lies between them.
     let all_parts = limits
@@ -95,7 +102,7 @@ async fn read_form(app: &App, mut request: Request) -> Result<(JobSpec, BTreeMap
             "a submission is multipart/form-data, with the parts spec and component",
         )
     })?;
-    let (mut spec, mut uploads) = (None, BTreeMap::new());
+    let (mut spec, mut uploads, mut upload_name) = (None, BTreeMap::new(), None);
     while let Some(part) = form.next_field().await.map_err(broken)? {
         let name = part.name().unwrap_or_default();
         if name == "spec" && spec.is_none() {
@@ -103,6 +110,9 @@ async fn read_form(app: &App, mut request: Request) -> Result<(JobSpec, BTreeMap
         } else if let Some(name) =
             COMPONENT_PARTS.into_iter().find(|known| *known == name && !uploads.contains_key(name))
         {
+            if matches!(name, "component" | "mapper") {
+                upload_name = part.file_name().and_then(job_name);
+            }
             uploads.insert(name, app.components.receive(part.map_err(broken), limits.component_bytes).await?);
         } else {
             let known = COMPONENT_PARTS.join(", ");
@@ -111,7 +121,14 @@ async fn read_form(app: &App, mut request: Request) -> Result<(JobSpec, BTreeMap
             )));
         }
     }
-    Ok((spec.ok_or_else(|| Refusal::malformed("the part spec is missing"))?, uploads))
+    let spec = spec.ok_or_else(|| Refusal::malformed("the part spec is missing"))?;
+    Ok(Form { spec, uploads, upload_name })
+}
+
+/// Nobody asked for this name, so one that does not fit is dropped and not refused.
+fn job_name(file_name: &str) -> Option<String> {
+    let stem = file_name.strip_suffix(".wasm").unwrap_or(file_name);
+    (1..=MAX_TEXT_BYTES).contains(&stem.len()).then(|| stem.into())
 }
 
 fn broken(error: MultipartError) -> Refusal {

@@ -60,6 +60,8 @@ pub enum Decision {
 pub struct Submission {
     pub tenant: TenantName,
     pub spec: Arc<JobSpec>,
+    /// From the uploaded file. The spec's name and the job's own both beat it.
+    pub upload_name: Option<String>,
     pub idempotency_key: Option<String>,
     pub shuffle_token: Secret,
     pub output: Location,

@@ -166,7 +166,8 @@ impl Job {
     }
 
     fn name(&self) -> Option<String> {
-        self.submission.spec.name.clone().or_else(|| self.outline.as_ref()?.name.clone())
+        let own = self.outline.as_ref().and_then(|outline| outline.name.as_ref());
+        self.submission.spec.name.as_ref().or(own).or(self.submission.upload_name.as_ref()).cloned()
     }
 
     pub fn attempt_count(&self) -> usize {

@@ -34,6 +34,7 @@ pub fn submission(job: JobId, tenant: &str, spec: JobSpec) -> Submission {
     Submission {
         tenant: tenant.parse().unwrap(),
         spec: Arc::new(spec),
+        upload_name: None,
         idempotency_key: None,
         shuffle_token: "token".into(),
         output: location(job.to_string()),

@@ -29,7 +29,7 @@ function specOf(form) {
   /** @param {string} name */
   const text = (name) => String(form.get(name)).trim();
   return {
-    name: text("name") || /** @type {File} */ (form.get("component")).name.replace(/\.wasm$/, ""),
+    name: text("name") || undefined,
     input: lines(text("input")),
     output: text("output"),
     params: Object.fromEntries(lines(text("params")).map(parameter)),
@@ -72,7 +72,7 @@ export function submitPage() {
           h("input", { type: "file", name: "component", accept: ".wasm", required: true }),
           "A .wasm file, as shufflebox build makes it.",
         ),
-        field("Name", h("input", { name: "name" }), "By default, the file's."),
+        field("Name", h("input", { name: "name" }), "By default, the job's own, or else the file's."),
       ]),
     ),
     card(

@@ -18,20 +18,26 @@ pub struct Submission {
     pub mapper: Option<Bytes>,
     pub combiner: Option<Bytes>,
     pub reducer: Option<Bytes>,
+    /// What the uploads are sent as. Unless it is empty, it names a job that has no other name.
+    pub file_name: String,
     /// Makes it safe to submit again.
     pub idempotency_key: Option<String>,
 }
 
 impl Client {
     pub async fn submit(&self, submission: &Submission) -> Result<JobStatus, ClientError> {
-        let Submission { spec, component, mapper, combiner, reducer, idempotency_key } = submission;
+        let Submission { spec, component, mapper, combiner, reducer, file_name, idempotency_key } =
+            submission;
         let spec = serde_json::to_string(spec).expect("a spec has only plain data");
+        // It travels in a header.
+        let file_name = file_name.replace(char::is_control, " ");
         let mut form = Form::new().text("spec", spec);
         let parts =
             [("component", component), ("mapper", mapper), ("combiner", combiner), ("reducer", reducer)];
         for (name, bytes) in parts {
             if let Some(bytes) = bytes {
-                form = form.part(name, Part::stream_with_length(bytes.clone(), bytes.len() as u64));
+                let part = Part::stream_with_length(bytes.clone(), bytes.len() as u64);
+                form = form.part(name, part.file_name(file_name.clone()));
             }
         }
         let mut request = self.v1(Method::POST, &["jobs"]).multipart(form);

@@ -66,6 +66,18 @@ fn ctrl_c_detaches_and_says_how_to_go_on() {
 }
 
 #[test]
+fn a_job_with_no_name_takes_its_files() {
+    let cluster = with_books(0);
+    let name = |file: &str, output: &str, flags: &[&str]| {
+        let component = cluster.scratch.write(file, fs::read(job("wordcount")).unwrap());
+        cluster.submit(component, "books", output).arg("--detach").args(flags).json::<JobStatus>().name
+    };
+    assert_eq!(name("words.wasm", "a", &[]).unwrap(), "words");
+    assert_eq!(name("words.wasm", "b", &["--name", "chosen"]).unwrap(), "chosen");
+    assert_eq!(name("two\n\"é\".wasm", "c", &[]).unwrap(), "two \"é\"");
+}
+
+#[test]
 fn every_report_comes_as_text_and_as_json() {
     let cluster = Cluster::start(1);
     cluster.write("input", HOSTILE);

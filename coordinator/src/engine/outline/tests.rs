@@ -16,6 +16,7 @@ fn plan(spec: Value, inputs: &[(&str, u64)], mut description: Value) -> Fallible
     let submission = Submission {
         tenant: Default::default(),
         spec: Arc::new(serde_json::from_value::<JobSpec>(spec).unwrap()),
+        upload_name: None,
         idempotency_key: None,
         shuffle_token: "".into(),
         output: location.clone(),
