@@ -22,7 +22,7 @@ use crate::{WrongUsage, report};
 
 #[derive(clap::Args)]
 pub struct JobArgs {
-    /// A .wasm file, a project folder to build, or the hash of a component on the cluster
+    /// A .wasm file, a project folder to build, or the digest of a component on the cluster
     #[arg(required_unless_present_any = ["mapper", "spec"])]
     job: Option<PathBuf>,
     /// Read the job's settings from a TOML file. Flags beat it
@@ -140,7 +140,7 @@ fn file_name(job: &Path) -> Option<String> {
     Some(path.file_name()?.to_string_lossy().into_owned())
 }
 
-/// Either the hash of a stored component, or the bytes of a new one.
+/// Either the digest of a stored component, or the bytes of a new one.
 fn load(job: &Path) -> Result<(Option<Digest>, Option<Bytes>)> {
     match job.to_string_lossy().parse() {
         Ok(digest) if !job.exists() => Ok((Some(digest), None)),

@@ -43,14 +43,14 @@ pub struct Build {
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// Copy the component to this file
-    #[arg(long = "output", short, value_name = "FILE")]
-    out: Option<PathBuf>,
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
 }
 
 impl Build {
     pub fn run(self, out: Out) -> Result<()> {
         let mut component = Project::open(&self.dir)?.build()?;
-        if let Some(copy) = self.out {
+        if let Some(copy) = self.output {
             write_if_changed(&copy, &std::fs::read(component)?)?;
             component = copy;
         }

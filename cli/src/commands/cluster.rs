@@ -28,8 +28,16 @@ pub struct Shares {}
 
 impl Request for Shares {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
-        let header =
-            ["TENANT", "SHARE", "WEIGHT", "CORES", "MEMORY", "RUNNING JOBS", "QUEUED JOBS", "PENDING TASKS"];
+        let header = [
+            "TENANT",
+            "SHARE",
+            "WEIGHT",
+            "CORES",
+            "MEMORY",
+            "RUNNING JOBS",
+            "QUEUED JOBS",
+            "PENDING CONTAINERS",
+        ];
         out.list(&client.shares().await?, header, |tenant| {
             [
                 tenant.tenant.to_string(),

@@ -20,7 +20,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Upload a component, and print the hash by which `submit` and specs can name it
+    /// Upload a component, and print the digest by which `submit` and specs can name it
     Add {
         /// A .wasm file, or a project folder to build
         job: PathBuf,
@@ -28,7 +28,7 @@ enum Action {
     /// List your components, those of submitted jobs included
     List,
     /// Delete a component that no unfinished job uses
-    Remove { hash: Digest },
+    Remove { digest: Digest },
 }
 
 impl Request for Args {
@@ -38,7 +38,7 @@ impl Request for Args {
                 out.show(&client.upload_component(read_component(&job)?).await?, |added| added.digest)
             }
             Action::List => {
-                out.list(&client.components().await?, ["HASH", "SIZE", "UPLOADED"], |component| {
+                out.list(&client.components().await?, ["DIGEST", "SIZE", "UPLOADED"], |component| {
                     [
                         component.digest.to_string(),
                         Size(component.size).to_string(),
@@ -46,7 +46,7 @@ impl Request for Args {
                     ]
                 })
             }
-            Action::Remove { hash } => Ok(client.remove_component(hash).await?),
+            Action::Remove { digest } => Ok(client.remove_component(digest).await?),
         }
     }
 }

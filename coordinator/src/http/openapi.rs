@@ -24,7 +24,7 @@ use super::edges::PROBLEM_TYPE;
     tags(
         (name = "jobs", description = "Another tenant's jobs look as if they did not exist."),
         (name = "files", description = "The home, and the stores that are granted."),
-        (name = "components", description = "Stored by hash, for each tenant."),
+        (name = "components", description = "Stored by digest, for each tenant."),
         (name = "cluster", description = "For any tenant."),
         (name = "admin", description = "These take the admin token."),
         (name = "work", description = "For workers of the same release. Not a stable interface."),

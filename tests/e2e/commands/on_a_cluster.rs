@@ -139,14 +139,14 @@ fn files_and_folders_go_up_and_come_back() {
 }
 
 #[test]
-fn a_stored_component_runs_by_its_hash() {
+fn a_stored_component_runs_by_its_digest() {
     let cluster = with_books(1);
-    let hash = cluster.command(["component", "add"]).arg(job("wordcount")).ok().line();
-    assert!(cluster.command(["component", "list"]).ok().stdout.contains(&hash));
-    cluster.submit(&hash, "books", "out").ok();
+    let digest = cluster.command(["component", "add"]).arg(job("wordcount")).ok().line();
+    assert!(cluster.command(["component", "list"]).ok().stdout.contains(&digest));
+    cluster.submit(&digest, "books", "out").ok();
     assert_eq!(cluster.command(["fs", "cat", "out"]).ok().stdout, COUNTS);
-    cluster.command(["component", "remove", &hash]).ok();
-    cluster.submit(&hash, "books", "again").fails(&hash);
+    cluster.command(["component", "remove", &digest]).ok();
+    cluster.submit(&digest, "books", "again").fails(&digest);
 }
 
 #[test]
