@@ -73,7 +73,7 @@ impl Request for Args {
                 out.list(&entries, ["SIZE", "MODIFIED", "PATH"], |entry| {
                     let (size, slash) =
                         if entry.is_folder { ("-".into(), "/") } else { (entry.size.to_string(), "") };
-                    [size, entry.modified.map(time).unwrap_or_default(), format!("{}{slash}", entry.path)]
+                    [size, entry.modified_at.map(time).unwrap_or_default(), format!("{}{slash}", entry.path)]
                 })
             }
             Action::Cat { remote } => each(&remote, 1, |path| cat(client, path)).await,

@@ -66,8 +66,8 @@ impl Target {
         let path = path::join(&self.path, name);
         let is_folder = entry.kind == EntryKind::Folder;
         // Object stores keep no time for a folder.
-        let modified = (!is_folder).then_some(entry.modified);
-        FileEntry { path, name: name.into(), is_folder, size: entry.size, modified }
+        let modified_at = (!is_folder).then_some(entry.modified);
+        FileEntry { path, name: name.into(), is_folder, size: entry.size, modified_at }
     }
 }
 

@@ -14,7 +14,7 @@ pub struct FileEntry {
     pub name: String,
     pub is_folder: bool,
     pub size: u64,
-    pub modified: Option<DateTime<Utc>>,
+    pub modified_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
