@@ -31,7 +31,6 @@ use tokio_util::task::TaskTracker;
 use self::archive::Archive;
 use self::logs::Logs;
 pub use self::queries::Page;
-pub use self::submission::Submitted;
 pub use self::work::AttemptGrant;
 use crate::journal::{Batch, Journal, JournalError};
 use crate::scheduler::{Command, Record, Refusal, Scheduler, Time};
