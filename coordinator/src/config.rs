@@ -84,7 +84,7 @@ impl Config {
     /// There is nobody to protect from the one user, no worker to wait for, and no replay.
     pub(crate) fn local() -> Self {
         let scheduling = engine::Settings {
-            keep_failed_data: Span::seconds(0),
+            keep_failed_data_for: Span::seconds(0),
             no_capacity_timeout: Span::seconds(5),
             ..Default::default()
         };

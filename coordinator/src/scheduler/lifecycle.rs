@@ -231,7 +231,7 @@ impl Scheduler {
 
     fn closing_chore(&self, job: &Job, decision: &Decision, decided_at: Time) -> Option<Chore> {
         let keep_for =
-            job.phase_kept_for_replay().map_or(Duration::ZERO, |_| self.settings.keep_failed_data.0);
+            job.phase_kept_for_replay().map_or(Duration::ZERO, |_| self.settings.keep_failed_data_for.0);
         let is_quiet = job.stopping.is_empty() || self.since(decided_at) > self.settings.worker_timeout.0;
         if let Some(finished_at) = job.finished_at {
             let is_packing = !job.running.is_empty() || !job.pending_packs.is_empty();

@@ -52,10 +52,10 @@ impl Scheduler {
             }
         };
         if !is_there {
-            let time = self.settings.keep_failed_data;
+            let time = self.settings.keep_failed_data_for;
             return Err(format!(
                 "the input of {task} is gone. It is kept only for the phase in which a job failed, \
-                 for {time} (keep_failed_data), and while the workers that have it stay"
+                 for {time} (keep_failed_data_for), and while the workers that have it stay"
             ));
         }
         if self.could_hold(job) { Ok(()) } else { Err("no worker can hold the task".into()) }

@@ -21,7 +21,7 @@ pub struct Settings {
     /// How long planning and clean-up go on trying a store that is down.
     pub store_timeout: Span,
     /// How long the input of a failed job's last tasks is kept, for replay.
-    pub keep_failed_data: Span,
+    pub keep_failed_data_for: Span,
     /// How long a finished job's status and logs are kept.
     pub keep_jobs_for: Span,
     /// How many finished jobs are kept for each tenant.
@@ -42,7 +42,7 @@ impl Default for Settings {
             speculate_after: Span(Duration::from_millis(500)),
             set_aside_time: Span::seconds(60),
             store_timeout: Span::seconds(600),
-            keep_failed_data: Span::seconds(3600),
+            keep_failed_data_for: Span::seconds(3600),
             keep_jobs_for: Span::seconds(7 * 86_400),
             keep_jobs: 10_000,
             max_stages: 1000,

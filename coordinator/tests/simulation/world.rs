@@ -106,7 +106,7 @@ impl World {
         let settings = Settings {
             worker_timeout: Span(Duration::from_millis(WORKER_TIMEOUT)),
             set_aside_time: Span::seconds(5),
-            keep_failed_data: Span::seconds(3),
+            keep_failed_data_for: Span::seconds(3),
             no_capacity_timeout: Span::seconds(100),
             ..Settings::default()
         };
@@ -259,7 +259,7 @@ impl World {
         self.run_until("no container is granted", |world| {
             world.scheduler().workers().iter().all(|worker| worker.used == Resources::default())
         });
-        self.run_for(self.settings.keep_failed_data.0.as_millis() as Millis + 2 * WORKER_TIMEOUT);
+        self.run_for(self.settings.keep_failed_data_for.0.as_millis() as Millis + 2 * WORKER_TIMEOUT);
         assert!(self.scheduler().shares().iter().all(|tenant| tenant.used == Resources::default()));
 
         // As a restart would find them.
