@@ -20,6 +20,7 @@ use tokio::sync::watch;
 
 pub use self::backup::{backup, restore};
 use self::disk::Disk;
+pub(crate) use self::disk::MARKS;
 
 /// Of the layout of keys and of every value. A field with a default can be added without raising it.
 const VERSION: u32 = 1;

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::tls::Listen;
+use shufflebox_storage::data_folder;
 use url::Url;
 
 use crate::components::Components;
@@ -33,6 +34,9 @@ use crate::places::{CallerPlaces, OpenStores, TenantPlaces};
 use crate::quota::{Rates, StoredBytes};
 use crate::registry::Registry;
 use crate::tokens::OperatorTokens;
+
+/// In the data folder. An operator may copy it there before anything else.
+const HOMES: &str = "homes";
 
 #[derive(Debug)]
 pub struct Settings {
@@ -131,11 +135,13 @@ impl App {
         let unusable = || format!("cannot use the data folder {}", data_dir.display());
         private_folder::create(&data_dir).with_context(unusable)?;
         let data_dir = data_dir.canonicalize().with_context(unusable)?;
+        data_folder::check(&data_dir, "coordinator", &journal::MARKS, &[HOMES, "admin.token", "join.token"])
+            .with_context(unusable)?;
         // This locks the folder, so it comes before all else that writes there.
         let journal = if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&data_dir)? };
         let tokens = OperatorTokens::open(&data_dir, admin_token, join_token)?;
         let components = Components::open(&data_dir, mode).context("cannot open the folder of components")?;
-        let registry = Arc::new(Registry::open(journal.clone(), data_dir.join("homes"))?);
+        let registry = Arc::new(Registry::open(journal.clone(), data_dir.join(HOMES))?);
         let places: Arc<dyn Places> = match mode {
             Mode::Cluster => Arc::new(TenantPlaces(registry.clone())),
             Mode::Local => Arc::new(CallerPlaces::default()),

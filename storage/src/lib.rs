@@ -5,6 +5,7 @@
 
 pub mod address;
 pub mod batch;
+pub mod data_folder;
 pub mod encoding;
 pub mod fs;
 pub mod input;

@@ -14,6 +14,7 @@ use shufflebox_protocol::ids::WorkerId;
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::Resources;
+use shufflebox_storage::data_folder;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -29,6 +30,8 @@ pub const DEFAULT_COMPILE_MEMORY: Size = Size::gib(2);
 
 /// The folders in the data folder whose files mean nothing to a later worker.
 const TRANSIENT: [&str; 2] = ["scratch", "shuffle"];
+/// It is made first and never removed, so it also marks the folder as a worker's.
+const LOCK: &str = "worker.lock";
 
 pub struct Settings {
     /// With the join token.
@@ -130,7 +133,8 @@ impl Worker {
 /// Locks the data folder, and clears what a crash left in it.
 fn claim(data_dir: &Path) -> anyhow::Result<File> {
     create_private_folder(data_dir)?;
-    let lock = File::create(data_dir.join("worker.lock"))?;
+    data_folder::check(data_dir, "worker", &[LOCK], &[])?;
+    let lock = File::create(data_dir.join(LOCK))?;
     lock.try_lock().context("another worker is using it")?;
     remove_transient(data_dir)?;
     TRANSIENT.iter().try_for_each(|name| create_private_folder(&data_dir.join(name)))?;

@@ -11,16 +11,17 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use shufflebox_storage::data_folder;
 use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
 use super::Batch;
 use super::disk::{self, Disk};
-use crate::private_folder;
+use crate::{HOMES, private_folder};
 
 const HEADER: &[u8] = b"shufflebox backup 1\n";
 /// Tenants' files can be of any size, and are backed up like any other data.
-const LEFT_OUT: [&str; 4] = [disk::FOLDER, "logs", "homes", "tmp"];
+const LEFT_OUT: [&str; 4] = [disk::FOLDER, "logs", HOMES, "tmp"];
 const ENTRIES_PER_WRITE: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
@@ -63,13 +64,15 @@ pub fn backup(data_dir: &Path, to: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Makes `data_dir`, which must be missing or empty. A damaged backup leaves nothing in it.
+/// Makes `data_dir`, which must be missing, or empty but for the homes. A damaged backup leaves nothing in it.
 pub fn restore(from: &Path, data_dir: &Path) -> anyhow::Result<()> {
     let unreadable = || format!("{} is not a whole backup", from.display());
     let file = File::open(from).with_context(|| format!("cannot read {}", from.display()))?;
     read_items(file, |_| Ok(())).with_context(unreadable)?;
     private_folder::create(data_dir)?;
-    ensure!(fs::read_dir(data_dir)?.next().is_none(), "{} is not empty", data_dir.display());
+    if let Some(name) = data_folder::stranger_in(data_dir, &[HOMES])? {
+        bail!("{} is not empty: it holds {name:?}", data_dir.display());
+    }
 
     let disk = Disk::open(data_dir)?;
     let mut batch = Batch::default();

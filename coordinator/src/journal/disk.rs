@@ -7,6 +7,8 @@ use super::{Batch, JournalError};
 use crate::private_folder;
 
 pub const FOLDER: &str = "journal";
+/// Either shows that a data folder has a journal. The lock is made first, but a copy may lack it.
+pub const MARKS: [&str; 2] = ["journal/lock", "journal/db"];
 
 /// sled moves a page of more than 128 KiB to a file that it never syncs. A page has up to 16
 /// entries, so values are stored in chunks that keep it well below that.

@@ -48,6 +48,25 @@ fn a_server_that_cannot_listen_says_where() {
 }
 
 #[test]
+fn a_server_refuses_a_folder_of_other_files_and_takes_a_new_volume() {
+    let (cluster, scratch) = (Cluster::start(0), Scratch::new());
+    let coordinator = shufflebox(["coordinator", "--listen", "127.0.0.1:0"]);
+    let worker = shufflebox(["worker", "--coordinator", cluster.url()]);
+    let worker = worker.env("SHUFFLEBOX_JOIN_TOKEN", &cluster.join_token);
+    for (name, server, file) in [("coordinator", coordinator, "tmp/keep"), ("worker", worker, "scratch/keep")] {
+        let (folder, kept) = (scratch.join(name), scratch.write(format!("{name}/{file}"), "mine"));
+        server.clone().arg("--data-dir").arg(&folder).fails(&format!("is not a {name}'s"));
+        assert_eq!(files_under(&folder), [file]);
+
+        fs::remove_file(kept).unwrap();
+        scratch.write(format!("{name}/lost+found/1"), "");
+        // As a first start leaves it, if it crashes at once.
+        fs::create_dir(folder.join("journal")).unwrap();
+        Server::start(server, folder).restart();
+    }
+}
+
+#[test]
 fn ctrl_c_detaches_and_says_how_to_go_on() {
     let cluster = with_books(0);
     let mut submit = cluster.submit(job("wordcount"), "books", "out").spawn();

@@ -78,8 +78,9 @@ fn a_restored_backup_goes_on_with_its_jobs_and_tenants() {
 
     fs::rename(data_dir.join("homes"), &homes).unwrap();
     fs::remove_dir_all(&data_dir).unwrap();
-    coordinator("restore").ok();
+    fs::create_dir_all(data_dir.join("lost+found")).unwrap();
     fs::rename(&homes, data_dir.join("homes")).unwrap();
+    coordinator("restore").ok();
     table.cluster.coordinator.restart();
     table.cluster.add_worker(|worker| worker);
     assert_eq!(table.cluster.wait(&id).state, JobState::Succeeded);
