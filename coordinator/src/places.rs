@@ -131,7 +131,8 @@ mod tests {
     use crate::journal::Journal;
 
     fn locate(path: &str, access: Access) -> Result<String, String> {
-        let registry = Registry::open(Journal::in_memory(), "/homes".into()).unwrap();
+        let homes = tempfile::tempdir().unwrap();
+        let registry = Registry::open(Journal::in_memory(), homes.path().into()).unwrap();
         registry.set_store("lake", StoreConfig::Folder { root: "/mnt/lake/".into() }).unwrap();
         let grant = |prefix: &str, access| Grant { store: "lake".into(), prefix: prefix.into(), access };
         let settings = TenantSettings {

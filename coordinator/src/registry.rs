@@ -6,7 +6,9 @@ mod checks;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::{fs, io};
 
+use anyhow::Context;
 use chrono::{DateTime, Utc};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -95,6 +97,10 @@ impl Registry {
         }
         let is_new = records.tenants.is_empty();
         let registry = Self { journal, homes, records: records.into() };
+        // A backup leaves the homes out.
+        for Tenant { name, .. } in registry.tenants() {
+            registry.make_home_folder(&name).with_context(|| format!("cannot make the home of {name}"))?;
+        }
         if is_new {
             registry.add_tenant(&TenantName::default(), TenantSettings::default())?;
         }
@@ -104,6 +110,10 @@ impl Registry {
     /// Where a tenant's home is, unless its settings put it in a store.
     pub fn home_folder(&self, tenant: &TenantName) -> PathBuf {
         self.homes.join(tenant.as_str())
+    }
+
+    fn make_home_folder(&self, tenant: &TenantName) -> io::Result<()> {
+        fs::create_dir_all(self.home_folder(tenant))
     }
 
     pub fn tenant(&self, name: &TenantName) -> Result<Tenant> {
@@ -127,6 +137,7 @@ impl Registry {
             return Err(Refusal::conflict(format_args!("there is a tenant {name} already")));
         }
         let settings = checks::settings(&records, name, settings)?;
+        self.make_home_folder(name)?;
         self.save(&mut records, name, TenantRecord::new(settings));
         Ok(())
     }

@@ -11,7 +11,7 @@ pub async fn stat(store: &Store, path: &str) -> Fallible<Option<Entry>> {
 /// A folder's entries or a file's own, in name order. A recursive listing leaves the folders out.
 pub async fn list(store: &Store, path: &str, recursive: bool) -> Fallible<Option<Vec<Entry>>> {
     let mut entries = match stat(store, path).await? {
-        // A home's folder is made by its first file.
+        // An object store has no folder until it has a file.
         None => return Ok(path.is_empty().then(Vec::new)),
         Some(entry) if entry.kind != EntryKind::Folder => vec![entry],
         Some(_) if recursive => store.walk(path, |name| !path::is_staged(name)).await?,

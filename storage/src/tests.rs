@@ -56,6 +56,7 @@ struct Record {
 impl Home {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir(dir.path().join("home")).unwrap();
         let stores =
             Stores::open(&[("home".into(), StoreConfig::Folder { root: dir.path().join("home") })].into());
         Self { dir, stores: stores.unwrap() }

@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 use super::auth::Admin;
 use super::paging::{Paged, Paging};
 use super::{Routes, Shared};
-use crate::error::Result;
+use crate::error::{Refusal, Result};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_stores)).routes(routes!(set_store, remove_store))
@@ -26,6 +26,7 @@ async fn list_stores(_: Admin, State(app): Shared, Query(paging): Query<Paging>)
 /// Add or change a store
 ///
 /// Its type is `s3`, `hdfs`, or `folder` for a mount that the coordinator and all workers share.
+/// A folder's `root` must exist.
 #[utoipa::path(put, path = "/v1/stores/{name}", tag = "admin", params(("name" = String, Path)),
     request_body = StoreConfig, responses((status = 200, description = "The store", body = StoreInfo)))]
 async fn set_store(
@@ -34,6 +35,14 @@ async fn set_store(
     Path(name): Path<String>,
     Json(config): Json<StoreConfig>,
 ) -> Result<Json<StoreInfo>> {
+    if let StoreConfig::Folder { root } = &config
+        && root.is_absolute()
+        && !tokio::fs::metadata(root).await.is_ok_and(|metadata| metadata.is_dir())
+    {
+        return Err(Refusal::invalid(format_args!(
+            "the coordinator sees no folder {root:?}: make it or mount it, there and on every worker"
+        )));
+    }
     let store = app.registry.set_store(&name, config)?;
     app.journal.synced().await?;
     tracing::info!(store = name, "set a store");

@@ -141,9 +141,7 @@ impl Local {
     fn make_parents(&self, path: &str) -> Fallible<()> {
         let made = match self {
             Self::Caller => std::fs::create_dir_all(Path::new("/").join(path::parent(path))),
-            Self::Confined(root) => {
-                std::fs::create_dir_all(root).and_then(|()| descend(root, path, true).map(drop))
-            }
+            Self::Confined(root) => descend(root, path, true).map(drop),
         };
         made.map_err(|error| self.failure("write", path, error))
     }
@@ -220,11 +218,18 @@ async fn fill(
 
 /// Opens the folder that holds `path`.
 fn descend(root: &Path, path: &str, make: bool) -> io::Result<OwnedFd> {
-    path::segments(path::parent(path)).try_fold(fs::open(root, FOLDER, Mode::empty())?, |folder, name| {
+    path::segments(path::parent(path)).try_fold(open_root(root)?, |folder, name| {
         if make {
             make_folder(folder.as_fd(), name.as_ref())?;
         }
         Ok(fs::openat(folder, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?)
+    })
+}
+
+/// A missing root must not pass for a missing file: it is this machine's fault, and another may fare better.
+fn open_root(root: &Path) -> io::Result<OwnedFd> {
+    if_present(fs::open(root, FOLDER, Mode::empty()).map_err(Into::into))?.ok_or_else(|| {
+        io::Error::other(format!("the store's folder {} is missing: is it mounted?", root.display()))
     })
 }
 

@@ -74,6 +74,16 @@ fn a_forged_manifest_removes_nothing_outside_its_folder() {
 }
 
 #[test]
+fn a_missing_root_is_neither_empty_nor_made() {
+    let home = Home::new();
+    let store = home.stores.get("home").unwrap();
+    std::fs::remove_dir(home.path("")).unwrap();
+    assert_says(block_on(fs::list(store, "", false)), "is it mounted?");
+    assert_says(block_on(store.write("a/b", once("x"))), "is it mounted?");
+    assert!(!home.path("").exists());
+}
+
+#[test]
 fn paths_are_cleaned_or_refused() {
     assert_eq!(path::clean("/a//b/./").unwrap(), "a/b");
     for bad in ["a/../b", "a\0b", "a\nb", &"a".repeat(256), &"a/".repeat(3000)] {

@@ -177,6 +177,7 @@ fn an_admin_manages_tenants_stores_and_grants() {
     let read = |token: &str| cluster.command_as(token, ["fs", "cat", &format!("{store}/logs/a")]);
 
     let token = admin("tenant add ada --weight 2 --max-stored-bytes 1GiB").ok().line();
+    admin("store add lake").arg(format!("{store}/missing")).fails("sees no folder");
     admin("store add lake").arg(&store).ok();
     assert!(admin("store list").ok().stdout.contains(&store));
     read(&token).outcome().exited_with(1);
