@@ -126,7 +126,7 @@ impl Cluster {
                 "2GiB",
             ]))
             .env("SHUFFLEBOX_JOIN_TOKEN", &self.join_token)
-            .env("SHUFFLEBOX_WORKER_CACHE", cache);
+            .env("SHUFFLEBOX_WORKER_CACHE_DIR", cache);
         let worker = Server::start(change((self.settings.worker)(command)), data_dir);
         wait_until("a worker to join", || {
             self.worker_statuses().iter().any(|status| status.url.trim_end_matches('/') == worker.url())

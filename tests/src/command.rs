@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use crate::PATIENCE;
 
 pub fn shufflebox(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Cmd {
-    Cmd::program(xtask::examples::binary()).env("SHUFFLEBOX_WORKER_CACHE", shared_cache()).args(args)
+    Cmd::program(xtask::examples::binary()).env("SHUFFLEBOX_WORKER_CACHE_DIR", shared_cache()).args(args)
 }
 
 /// `shufflebox run JOB --input INPUT --output OUTPUT`

@@ -54,7 +54,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct CompilingArgs {
     /// Keeps compiled jobs. Nobody else may be able to write to it
-    #[arg(long, value_name = "DIR", env = "SHUFFLEBOX_WORKER_CACHE")]
+    #[arg(long, value_name = "DIR", env = "SHUFFLEBOX_WORKER_CACHE_DIR")]
     cache_dir: Option<PathBuf>,
     /// How large that cache may grow, and the cache of side files too
     #[arg(long, value_name = "SIZE", default_value_t = DEFAULT_CACHE_BYTES)]
