@@ -25,7 +25,7 @@ pub fn served_home(tenant: &TenantName) -> String {
 /// The root of a tenant's home.
 pub fn home(tenant: &Tenant) -> Location {
     match tenant.settings.home.clone() {
-        Some(home) => Location { store: home.store, path: home.prefix },
+        Some(home) => Location { store: home.store, path: home.folder },
         None => Location { store: served_home(&tenant.name), path: String::new() },
     }
 }
@@ -48,7 +48,7 @@ impl TenantPlaces {
             let store = self.0.store(&grant.store)?;
             let rest = url.strip_prefix(store.url.strip_suffix('/').unwrap_or(&store.url))?;
             let path = path::clean(rest).ok().filter(|_| rest.is_empty() || rest.starts_with('/'))?;
-            path::is_within(&path, &grant.prefix).then(|| Location { store: grant.store.clone(), path })
+            path::is_within(&path, &grant.folder).then(|| Location { store: grant.store.clone(), path })
         };
         tenant.settings.grants.iter().filter(|grant| grant.access >= access).find_map(covering).ok_or_else(
             || {
@@ -134,9 +134,9 @@ mod tests {
         let homes = tempfile::tempdir().unwrap();
         let registry = Registry::open(Journal::in_memory(), homes.path().into()).unwrap();
         registry.set_store("lake", StoreConfig::Folder { root: "/mnt/lake/".into() }).unwrap();
-        let grant = |prefix: &str, access| Grant { store: "lake".into(), prefix: prefix.into(), access };
+        let grant = |folder: &str, access| Grant { store: "lake".into(), folder: folder.into(), access };
         let settings = TenantSettings {
-            home: Some(Home { store: "lake".into(), prefix: "/homes/ann/".into() }),
+            home: Some(Home { store: "lake".into(), folder: "/homes/ann/".into() }),
             grants: vec![grant("logs", Access::Read), grant("out", Access::Write)],
             ..Default::default()
         };

@@ -188,8 +188,8 @@ fn grants_and_homes_in_a_shared_mount_take_effect_without_a_restart() {
     count(&url("books"), "out").fails("no grant to read");
 
     let settings = json!({
-        "home": {"store": "lake", "prefix": "homes/ann"},
-        "grants": [{"store": "lake", "prefix": "books", "access": "read"}],
+        "home": {"store": "lake", "folder": "homes/ann"},
+        "grants": [{"store": "lake", "folder": "books", "access": "read"}],
     });
     admin(&cluster, "PUT /v1/tenants/ann/settings").json(&settings).ask().refused(422, "no store");
     admin(&cluster, "PUT /v1/stores/lake")
@@ -204,7 +204,7 @@ fn grants_and_homes_in_a_shared_mount_take_effect_without_a_restart() {
     count(&url("payroll"), "out2").fails("no grant to read");
     count("out", &url("books/counts")).fails("no grant to write");
 
-    let nested = json!({"name": "bob", "settings": {"home": {"store": "lake", "prefix": "homes"}}});
+    let nested = json!({"name": "bob", "settings": {"home": {"store": "lake", "folder": "homes"}}});
     admin(&cluster, "POST /v1/tenants").json(&nested).ask().refused(409, "overlaps the home of ann");
     admin(&cluster, "DELETE /v1/stores/lake").ask().refused(409, "ann");
     admin(&cluster, "PUT /v1/tenants/ann/settings").json(&json!({})).ask().json();

@@ -65,7 +65,7 @@ impl Request for Status {
                 attempt.worker.to_string(),
                 time(attempt.started_at),
                 attempt.input_records.to_string(),
-                attempt.failure.clone().unwrap_or_default(),
+                attempt.failure_message.clone().unwrap_or_default(),
             ]
         })
     }

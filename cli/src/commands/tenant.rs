@@ -105,7 +105,7 @@ impl SettingsFlags {
         set(&mut settings.max_requests_per_second, self.max_requests_per_second);
         set(
             &mut settings.home,
-            self.home.as_deref().map(store_and_prefix).map(|(store, prefix)| Home { store, prefix }),
+            self.home.as_deref().map(store_and_folder).map(|(store, folder)| Home { store, folder }),
         );
         settings.max_stored_bytes.take_if(|_| self.no_max_stored_bytes);
         settings.home.take_if(|_| self.local_home);
@@ -148,21 +148,21 @@ impl Request for Args {
 }
 
 /// Replaces the grant of exactly this folder, or removes it.
-fn regrant(mut settings: TenantSettings, folder: &str, access: Option<Access>) -> Result<TenantSettings> {
-    let (store, prefix) = store_and_prefix(folder);
-    let same = |grant: &mut Grant| grant.store == store && grant.prefix.trim_matches('/') == prefix;
+fn regrant(mut settings: TenantSettings, place: &str, access: Option<Access>) -> Result<TenantSettings> {
+    let (store, folder) = store_and_folder(place);
+    let same = |grant: &mut Grant| grant.store == store && grant.folder.trim_matches('/') == folder;
     let removed = settings.grants.extract_if(.., same).count();
     ensure!(
         access.is_some() || removed > 0,
-        "the tenant has no grant of {folder}: `tenant show` lists its grants"
+        "the tenant has no grant of {place}: `tenant show` lists its grants"
     );
-    settings.grants.extend(access.map(|access| Grant { store, prefix, access }));
+    settings.grants.extend(access.map(|access| Grant { store, folder, access }));
     Ok(settings)
 }
 
-fn store_and_prefix(folder: &str) -> (String, String) {
-    let (store, prefix) = folder.split_once('/').unwrap_or((folder, ""));
-    (store.into(), prefix.trim_matches('/').into())
+fn store_and_folder(place: &str) -> (String, String) {
+    let (store, folder) = place.split_once('/').unwrap_or((place, ""));
+    (store.into(), folder.trim_matches('/').into())
 }
 
 /// JSON has no other numbers.
@@ -193,12 +193,12 @@ fn facts(Tenant { name, settings, .. }: &Tenant) -> Vec<[String; 2]> {
         (
             "home",
             home.as_ref()
-                .map_or("on the coordinator".into(), |home| format!("{}/{}", home.store, home.prefix)),
+                .map_or("on the coordinator".into(), |home| format!("{}/{}", home.store, home.folder)),
         ),
     ];
     let grants = grants
         .iter()
-        .map(|grant| [format!("may {}", word(grant.access)), format!("{}/{}", grant.store, grant.prefix)]);
+        .map(|grant| [format!("may {}", word(grant.access)), format!("{}/{}", grant.store, grant.folder)]);
     facts.into_iter().map(|(name, value)| [name.into(), value]).chain(grants).collect()
 }
 

@@ -161,7 +161,7 @@ mod tests {
             finished_at: Some(at(serial / 100 + 1)),
             input_bytes: 0,
             input_records: 0,
-            failure: None,
+            failure_message: None,
         });
         let charts = timeline(attempts.collect(), at(5000));
         let stretches: Vec<_> =

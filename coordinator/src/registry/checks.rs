@@ -8,13 +8,13 @@ use shufflebox_storage::{Store, path};
 use super::{Records, StoreRecord};
 use crate::error::{Refusal, Result};
 
-/// The store and prefix of the home, if it is in one, and of each grant.
+/// The store and folder of the home, if it is in one, and of each grant.
 pub fn folders(settings: &TenantSettings) -> impl Iterator<Item = (&String, &String)> {
-    let home = settings.home.iter().map(|home| (&home.store, &home.prefix));
-    home.chain(settings.grants.iter().map(|grant| (&grant.store, &grant.prefix)))
+    let home = settings.home.iter().map(|home| (&home.store, &home.folder));
+    home.chain(settings.grants.iter().map(|grant| (&grant.store, &grant.folder)))
 }
 
-/// Gives them back with clean prefixes.
+/// Gives them back with clean folders.
 pub fn settings(
     records: &Records,
     name: &TenantName,
@@ -24,17 +24,17 @@ pub fn settings(
     if settings.max_requests_per_second == 0 {
         return Err(Refusal::invalid("max_requests_per_second must be at least 1"));
     }
-    let home = settings.home.iter_mut().map(|home| &mut home.prefix);
-    for prefix in home.chain(settings.grants.iter_mut().map(|grant| &mut grant.prefix)) {
-        *prefix = path::clean(prefix)?;
+    let home = settings.home.iter_mut().map(|home| &mut home.folder);
+    for folder in home.chain(settings.grants.iter_mut().map(|grant| &mut grant.folder)) {
+        *folder = path::clean(folder)?;
     }
-    for (store, prefix) in folders(&settings) {
+    for (store, folder) in folders(&settings) {
         if !records.stores.contains_key(store) {
             return Err(Refusal::invalid(format_args!("there is no store {store:?}")));
         }
-        // In an input, such a prefix would be read as a glob and match its neighbours.
-        if prefix.contains(['*', '?', '[', ']', '{', '}', '\\']) {
-            return Err(Refusal::invalid(format_args!("the prefix {prefix:?} must be a folder, not a glob")));
+        // In an input, such a folder would be read as a glob and match its neighbours.
+        if folder.contains(['*', '?', '[', ']', '{', '}', '\\']) {
+            return Err(Refusal::invalid(format_args!("{folder:?} must be a folder, not a glob")));
         }
     }
     let others = records.tenants.iter().filter(|(other, _)| *other != name);
@@ -48,8 +48,8 @@ pub fn settings(
         records.tenants.iter().filter_map(|(other, record)| Some((other, record.settings.home.as_ref()?)));
     for (other, theirs) in homes.filter(|(other, _)| *other != name) {
         if let Some(ours) = settings.home.as_ref().filter(|ours| ours.store == theirs.store)
-            && (path::is_within(&ours.prefix, &theirs.prefix)
-                || path::is_within(&theirs.prefix, &ours.prefix))
+            && (path::is_within(&ours.folder, &theirs.folder)
+                || path::is_within(&theirs.folder, &ours.folder))
         {
             return Err(Refusal::conflict(format_args!("that home overlaps the home of {other}")));
         }

@@ -58,7 +58,7 @@ impl Attempt {
             finished_at: None,
             input_bytes: 0,
             input_records: 0,
-            failure: None,
+            failure_message: None,
         }
     }
 
@@ -67,7 +67,7 @@ impl Attempt {
         let (state, cpu_time, result) = match ending {
             Ending::Won(done, cpu_time) => (AttemptState::Won, cpu_time, Some(done)),
             Ending::Failed(failure, cpu_time) => {
-                status.failure = Some(failure.message);
+                status.failure_message = Some(failure.message);
                 (AttemptState::Failed, cpu_time, None)
             }
             Ending::Stopped => (AttemptState::Stopped, Duration::ZERO, None),

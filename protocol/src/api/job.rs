@@ -97,8 +97,7 @@ pub struct AttemptStatus {
     /// A map's input or a reducer's share of the shuffle, once it has won.
     pub input_bytes: u64,
     pub input_records: u64,
-    /// The message of its failure.
-    pub failure: Option<String>,
+    pub failure_message: Option<String>,
 }
 
 /// The log of one attempt. The text is the guest's, so whoever shows it must escape it.

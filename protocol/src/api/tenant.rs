@@ -58,7 +58,7 @@ impl Default for TenantSettings {
 #[serde(deny_unknown_fields)]
 pub struct Home {
     pub store: String,
-    pub prefix: String,
+    pub folder: String,
 }
 
 /// Leave to use a folder of a store, by the store's URL.
@@ -68,7 +68,7 @@ pub struct Grant {
     pub store: String,
     /// Whole segments: `logs` covers `logs/a`, but not `logs2`. Empty for the whole store.
     #[serde(default)]
-    pub prefix: String,
+    pub folder: String,
     pub access: Access,
 }
 

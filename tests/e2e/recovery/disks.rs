@@ -20,7 +20,7 @@ fn a_flipped_byte_in_map_output_makes_that_map_run_again() {
         table
             .attempts(&throw)
             .iter()
-            .any(|attempt| attempt.failure.as_ref().is_some_and(|it| it.contains("damaged")))
+            .any(|attempt| attempt.failure_message.as_ref().is_some_and(|it| it.contains("damaged")))
     });
     table.check_workers_are_clean();
 }

@@ -94,7 +94,7 @@ fn a_journal_of_the_first_version_opens() {
     let mut cluster = Cluster::start(0);
     cluster.coordinator.kill();
     let (fixture, journal) =
-        (root().join("tests/fixtures/journal"), cluster.coordinator.data_dir().join("journal"));
+        (root().join("tests/fixtures/0.1.0/journal"), cluster.coordinator.data_dir().join("journal"));
     fs::remove_dir_all(&journal).unwrap();
     fs::create_dir(&journal).unwrap();
     for name in files_under(&fixture) {
@@ -110,5 +110,8 @@ fn a_journal_of_the_first_version_opens() {
     let attempts = block_on(cluster.client().attempts(jobs[2].id)).unwrap();
     assert_eq!(attempts.last().unwrap().task.stage, 1);
     assert_eq!(cluster.command(["usage"]).json::<Vec<UsageRecord>>().len(), 2);
-    assert!(cluster.command(["tenant", "list"]).ok().stdout.contains("alice"));
+    let attempts = block_on(cluster.client().attempts(jobs[1].id)).unwrap();
+    assert!(attempts[0].failure_message.as_ref().unwrap().contains("spin"));
+    let alice = cluster.command(["tenant", "show", "alice"]).ok().stdout;
+    assert!(alice.contains("lake/homes/alice") && alice.contains("lake/logs"), "{alice}");
 }
