@@ -3,14 +3,14 @@
 import { encoded, itemOf, toUtf8, Writer } from "./bytes.ts";
 import type { Column, Groups, Host, Kind, Problem, Records } from "./host.ts";
 import { decodeKey, writeKey } from "./keys.ts";
-import type { Table } from "./model.ts";
+import type { Input } from "./model.ts";
 import type { Key, Value } from "./scalars.ts";
 import { decodeValue, writeValue } from "./values.ts";
 
 /** A file: its text, or an array of its records, which are lines, rows (objects) or pairs (arrays). */
 export type Content = string | Uint8Array | readonly unknown[];
 
-export interface Result {
+export interface Finished {
   /** The main output, reducer after reducer. */
   pairs: [Key, Value][];
   /** What went to subfolders, by path: `rejected`, `dt=2026-01-02` or `rejected/dt=2026-01-02`. */
@@ -33,7 +33,7 @@ export interface Emitted extends Pair {
 const NOTHING = new Uint8Array();
 
 export class FakeHost implements Host {
-  readonly result: Result = { pairs: [], outputs: {}, counters: {}, skipped: [] };
+  readonly result: Finished = { pairs: [], outputs: {}, counters: {}, skipped: [] };
   readonly emitted: Emitted[] = [];
   batches: Records[] = [];
   groups: Groups[] = [];
@@ -92,7 +92,7 @@ export class FakeHost implements Host {
   }
 
   openSideRecords(name: string, description: Uint8Array): number {
-    const { format } = decodeValue(description) as Table;
+    const { format } = decodeValue(description) as Input;
     return this.#readers.push([this.read(name, name, this.sideFiles[name], format)]) - 1;
   }
 

@@ -13,9 +13,17 @@ export type Params = Readonly<Record<string, string | undefined>>;
 /** From a column's name to its type, such as `text`, `int` or `decimal(9,2)`. */
 export type Columns = Readonly<Record<string, string>>;
 
-/** How to read an input or write an output. */
-export interface Table {
+/** How to read an input. */
+export interface Input {
   format?: string;
+  /** Picks the columns of a table. */
+  columns?: Columns;
+}
+
+/** How to write a named output. */
+export interface Output {
+  format?: string;
+  /** The key's fields, then the value's. */
   columns?: Columns;
 }
 
@@ -74,9 +82,9 @@ export interface Stage extends Common<unknown> {
 export interface Job {
   name?: string;
   stages: readonly Stage[];
-  inputs?: Readonly<Record<string, Table>>;
+  inputs?: Readonly<Record<string, Input>>;
   outputFormat?: string;
-  outputs?: Readonly<Record<string, Table>>;
+  outputs?: Readonly<Record<string, Output>>;
   /** The side files that the job cannot run without. */
   sideFiles?: readonly string[];
 }
@@ -114,7 +122,7 @@ export function describeJob(job: Job): object {
   };
 }
 
-export function describeTable(table: Table): object {
+export function describeTable(table: Input | Output): object {
   refuseUnknown("an input or output", table, ["format", "columns"]);
   return { format: table.format ?? null, columns: describeColumns(table.columns) };
 }

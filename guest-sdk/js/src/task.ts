@@ -2,7 +2,7 @@
 
 import { encoded } from "./bytes.ts";
 import type { Context, Host, Kind, Source } from "./host.ts";
-import { describeTable, type Params, type Table } from "./model.ts";
+import { describeTable, type Input, type Params } from "./model.ts";
 import type { Outbox } from "./outbox.ts";
 import { recordAt } from "./records.ts";
 import type { Key, Value } from "./scalars.ts";
@@ -59,7 +59,7 @@ export class SideFile {
   }
 
   /** The records, as a mapper would get them. Those with keys come as pairs. */
-  *records<T = string>({ binary, ...table }: Table & { binary?: boolean } = {}): Generator<T> {
+  *records<T = string>({ binary, ...table }: Input & { binary?: boolean } = {}): Generator<T> {
     const description = encoded(writeValue, describeTable({ format: "lines", ...table }));
     const reader = this.host.openSideRecords(this.name, description);
     let kind: Kind = "bytes";

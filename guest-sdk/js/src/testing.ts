@@ -1,14 +1,14 @@
 /** Runs a job natively, for unit tests. Keys and values go through their real encodings. */
 
 import { encoded } from "./bytes.ts";
-import { batchOf, type Content, type Emitted, FakeHost, groupsOf, type Result } from "./fake-host.ts";
+import { batchOf, type Content, type Emitted, FakeHost, type Finished, groupsOf } from "./fake-host.ts";
 import { Guest } from "./guest.ts";
 import { decodeKey } from "./keys.ts";
 import { CONTRACT_VERSION, type Definition, type Params, PREVIOUS } from "./model.ts";
 import { current } from "./task.ts";
 import { decodeValue, writeValue } from "./values.ts";
 
-export type { Content, Result };
+export type { Content, Finished };
 
 /** One file, or several by their paths. */
 export type Files = Content | Readonly<Record<string, Content>>;
@@ -30,7 +30,7 @@ interface Description {
 }
 
 /** What the job throws is thrown here. */
-export function run(job: Definition, input: Files = [], options: Options = {}): Result {
+export function run(job: Definition, input: Files = [], options: Options = {}): Finished {
   const { params = {}, reducers = 1, skipBadRecords: skipping = false, memory = 256 << 20 } = options;
   const host = new FakeHost(options.sideFiles ?? {});
   const guest = new Guest(job, host);

@@ -19,11 +19,9 @@ Content: TypeAlias = str | bytes | Sequence[Any]
 Files: TypeAlias = Content | Mapping[str, Content]
 """One file, or several by their paths."""
 
-_MEMORY_BYTES = 256 << 20
-
 
 @dataclass
-class Result:
+class Finished:
     pairs: list[tuple[Any, Any]] = field(default_factory=list)
     """The main output, reducer after reducer."""
     outputs: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
@@ -42,14 +40,18 @@ def run(
     side_files: Mapping[str, Content] | None = None,
     reducers: int = 1,
     skip_bad_records: bool = False,
-) -> Result:
-    """Only a job's own partitioner spreads keys over reducers. What the job raises is raised here."""
+    memory: int = 256 << 20,
+) -> Finished:
+    """Only a job's own partitioner spreads keys over reducers. What the job raises is raised here.
+
+    `memory` is in bytes. The table of a combiner takes a part of it.
+    """
     host = _Host(side_files or {})
     guest = Guest(job, host)
     description = decode_value(guest.describe(encode_value(dict(params or {}))))
     named = {"main": input, **(inputs or {})}
     claimed = {name for stage in description["stages"] for name in stage["inputs"] or ()}
-    context = {"version": CONTRACT_VERSION, "params": dict(params or {}), "seed": 0, "memory": _MEMORY_BYTES}
+    context = {"version": CONTRACT_VERSION, "params": dict(params or {}), "seed": 0, "memory": memory}
     pairs: list[_Pair] = []
     try:
         for index, stage in enumerate(description["stages"]):
@@ -129,7 +131,7 @@ def _batch(name: str, path: str, kind: str, records: list[tuple[bytes, bytes]]) 
 
 class _Host:
     def __init__(self, side_files: Mapping[str, Content]) -> None:
-        self.result = Result()
+        self.result = Finished()
         self.batches: list[Records] = []
         self.groups: list[Groups] = []
         self.emitted: list[_Pair] = []

@@ -132,23 +132,21 @@ def test_the_combiner_sees_a_copy_with_the_types_of_the_shuffle():
 
 
 @pytest.mark.parametrize("distinct", [50, 500, 50_000])
-def test_counts_are_right_when_the_table_overflows(monkeypatch, distinct):
-    monkeypatch.setattr("shufflebox.testing._MEMORY_BYTES", 100_000)
+def test_counts_are_right_when_the_table_overflows(distinct):
     random = Random(distinct)
     files = {f"f{file}": [f"é{random.randrange(distinct)}" for _ in range(500)] for file in range(6)}
     expected = Counter(word for lines in files.values() for word in lines)
-    assert run(Job(Stage(map=words, combine=add)), files).pairs == sorted(expected.items())
+    assert run(Job(Stage(map=words, combine=add)), files, memory=100_000).pairs == sorted(expected.items())
 
 
 @pytest.mark.parametrize("combine", [None, add, max])
 @pytest.mark.parametrize("value", [1, 1.0, 2])
 @pytest.mark.parametrize("kind", [str, int])
-def test_each_is_one_pair_for_each_key(monkeypatch, combine, value, kind):
-    monkeypatch.setattr("shufflebox.testing._MEMORY_BYTES", 20_000)
+def test_each_is_one_pair_for_each_key(combine, value, kind):
     lines = [" ".join(str(n * line % 90) for n in range(line % 200)) for line in range(0, 400, 7)]
 
     def result(mapper):
-        return repr(run(Job(Stage(map=mapper, combine=combine)), lines).pairs)
+        return repr(run(Job(Stage(map=mapper, combine=combine)), lines, memory=20_000).pairs)
 
     one_by_one = result(lambda line: [(kind(word), value) for word in line.split()])
     assert result(lambda line: [(Each(map(kind, line.split())), value)]) == one_by_one
