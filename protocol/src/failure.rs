@@ -82,6 +82,19 @@ pub enum Place {
 }
 
 impl FailureKind {
+    /// Its `type` in the API.
+    pub fn name(&self) -> String {
+        serde_json::json!(self)["type"].as_str().unwrap_or_default().into()
+    }
+
+    /// The worker whose map output could not be had.
+    pub fn source(&self) -> Option<WorkerId> {
+        match self {
+            Self::SourceUnreachable { worker } | Self::MapCorrupt { worker, .. } => Some(*worker),
+            _ => None,
+        }
+    }
+
     pub fn because(self, message: impl fmt::Display) -> Box<Failure> {
         let message = message.to_string();
         Box::new(Failure { kind: self, message, task: None, place: None, record: None, stack: None })

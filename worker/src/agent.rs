@@ -177,7 +177,9 @@ impl Agent {
             Ok(_) => tracing::debug!(attempt = %report.attempt, "an attempt succeeded"),
             // The message may hold a tenant's data, and belongs in the job's status.
             Err(failure) => {
-                tracing::info!(attempt = %report.attempt, kind = ?failure.kind, "an attempt failed")
+                let (kind, source) =
+                    (failure.kind.name(), failure.kind.source().map(tracing::field::display));
+                tracing::info!(attempt = %report.attempt, %kind, source, "an attempt failed")
             }
         }
         let outcome = if report.outcome.is_ok() { "succeeded" } else { "failed" };

@@ -89,7 +89,7 @@ impl Archive {
                 });
             }
             (Record::Finished, Some(job), Some(summary)) => {
-                tracing::info!(job = %id, state = ?job.state(), "a job has finished");
+                tracing::info!(job = %id, state = %job.state().name(), "a job has finished");
                 summary.status = Some(scheduler.status(job));
                 if let Some(usage) = job.usage() {
                     batch.put(USAGE, &usage_key(self.next_position(entry.at)), &usage);

@@ -23,6 +23,16 @@ pub enum JobState {
 }
 
 impl JobState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
     pub fn is_finished(self) -> bool {
         !matches!(self, Self::Queued | Self::Running)
     }

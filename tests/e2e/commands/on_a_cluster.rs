@@ -129,6 +129,16 @@ fn every_report_comes_as_text_and_as_json() {
 }
 
 #[test]
+fn logs_spell_states_and_kinds_as_the_api_does() {
+    let as_json = |server: Cmd| server.args(["--log-format", "json"]);
+    let cluster = Cluster::builder().coordinator(as_json).worker(as_json).start();
+    cluster.write("input", "a line\n");
+    cluster.submit(job("talker"), "input", "out").args(["--param", "then=panic"]).fails("input:0");
+    assert!(cluster.coordinator.log().contains(r#""state":"failed""#));
+    assert!(cluster.workers[0].log().contains(r#""kind":"guest""#));
+}
+
+#[test]
 fn files_and_folders_go_up_and_come_back() {
     let (cluster, local) = (Cluster::start(0), Scratch::new());
     let names = [".hidden", "a b/50% é#1?.txt", "empty", "z"];
