@@ -123,6 +123,7 @@ fn a_removed_tenant_leaves_its_usage_to_the_admin_and_nothing_to_its_namesake() 
     assert_eq!(items(&cluster, &old, "/v1/usage").len(), 1);
     assert_eq!(admin(&cluster, "DELETE /v1/tenants/ann").ask().status, 204);
     admin(&cluster, "DELETE /v1/tenants/ann").ask().refused(404, "ann");
+    assert_eq!(items(&cluster, &cluster.admin_token, "/v1/usage?tenant=ann")[0]["job"], id);
     admin(&cluster, "DELETE /v1/tenants/default").ask().refused(409, "admin's own");
 
     let new = cluster.add_tenant("ann");

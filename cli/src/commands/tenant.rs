@@ -8,6 +8,7 @@ use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::units::Size;
 
 use super::cluster::percent;
+use crate::WrongUsage;
 use crate::connection::Request;
 use crate::job_args::set;
 use crate::report::{time, word};
@@ -60,7 +61,7 @@ enum Action {
     Remove { name: TenantName },
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 struct SettingsFlags {
     /// Busy tenants get shares in proportion to their weights
     #[arg(long, value_name = "N", value_parser = finite)]
@@ -132,6 +133,10 @@ impl Request for Args {
             Action::List => list(&client.tenants().await?, out),
             Action::Show { name } => out.show(&client.tenant(&name).await?, |tenant| table(facts(tenant))),
             Action::Set { name, flags } => {
+                ensure!(
+                    flags != SettingsFlags::default(),
+                    WrongUsage("there is nothing to set: `tenant set --help` lists the settings")
+                );
                 change(&name, Box::new(|settings| Ok(flags.apply(settings)))).await
             }
             Action::Grant { name, folder, write } => {

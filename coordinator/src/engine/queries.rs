@@ -140,6 +140,11 @@ impl Engine {
         limit: usize,
     ) -> Result<Page<AttemptLog>> {
         self.owner(job).ok_or_else(|| no_such_job(job))?;
+        if let Some(task) = task
+            && !self.details(job, |_, job| job.has_task(task)).await?
+        {
+            return Err(EngineError::NotFound(format!("{job} has not come to a task {task}")));
+        }
         let logs = self.0.logs.clone();
         let page = blocking(move || logs.read(job, task, cursor.unwrap_or(0), limit)).await;
         page.map_err(|error| EngineError::Unavailable(format!("cannot read the logs of {job}: {error}")))

@@ -48,6 +48,8 @@ struct Since {
 }
 
 /// List what finished jobs used
+///
+/// The admin may name a removed tenant. A name with neither a tenant nor a record is refused with 404.
 #[utoipa::path(get, path = "/v1/usage", tag = "cluster", params(Whose, Since, Paging),
     responses((status = 200, description = "The caller's, or for the admin everyone's, the oldest first", body = Page<UsageRecord>)))]
 async fn list_usage(
@@ -59,8 +61,11 @@ async fn list_usage(
 ) -> Paged<UsageRecord> {
     // Records outlast their tenant, and are not for a later one of the same name.
     let since = since.max((!caller.admin).then_some(caller.tenant.created_at));
-    let mut page =
-        app.engine.usage(caller.may_list(whose)?.as_ref(), paging.cursor()?, paging.limit()?).await?;
+    let (tenant, cursor) = (caller.may_list(whose)?, paging.cursor()?);
+    let mut page = app.engine.usage(tenant.as_ref(), cursor, paging.limit()?).await?;
+    if let Some(name) = tenant.filter(|_| cursor.is_none() && page.items.is_empty()) {
+        app.registry.tenant(&name)?;
+    }
     page.items.retain(|record| Some(record.finished_at) >= since);
     paging::from_engine(page)
 }

@@ -53,6 +53,9 @@ async fn list_jobs(
     Query(paging): Query<Paging>,
 ) -> Paged<JobStatus> {
     let (tenant, limit) = (caller.may_list(whose)?, paging.limit()?.min(MAX_LARGE_ITEMS));
+    if let Some(name) = &tenant {
+        app.registry.tenant(name)?;
+    }
     paging::from_engine(app.engine.jobs(tenant.as_ref(), state, paging.cursor()?, limit).await?)
 }
 
@@ -111,6 +114,7 @@ async fn list_attempts(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct OfTask {
+    /// Only this task's. Refused with 404 unless the job has come to it.
     #[param(nullable = false)]
     task: Option<TaskId>,
 }

@@ -181,6 +181,11 @@ impl Job {
         &self.submission.tenant
     }
 
+    /// False too while the task's stage has not begun.
+    pub fn has_task(&self, task: TaskId) -> bool {
+        self.tasks(task.stage, task.phase).is_some_and(|tasks| task.index < tasks.count())
+    }
+
     pub fn boundaries(&self, stage: u32) -> Option<Arc<Boundaries>> {
         self.stages.get(stage as usize)?.boundaries.clone()
     }

@@ -35,7 +35,7 @@ impl Scheduler {
         if job.finished_at.is_none() {
             return Err("the job has not finished".into());
         }
-        if job.tasks(task.stage, task.phase).and_then(|tasks| tasks.get(task.index)).is_none() {
+        if !job.has_task(task) {
             return Err(format!("the job has not come to a task {task}"));
         }
         let kept = job.phase_kept_for_replay().filter(|_| task.stage == job.stage_index());

@@ -121,6 +121,10 @@ fn every_report_comes_as_text_and_as_json() {
         assert!(command.ok().stdout.contains(shows), "{command:?}");
         assert!(command.clone().json::<Value>().to_string().contains(shows), "{command:?}");
     }
+    cluster.command(["logs", &id, "s0-map-9"]).fails("a task s0-map-9");
+    for list in ["jobs", "usage"] {
+        cluster.command([list, "--tenant", "nobody"]).fails("no tenant nobody");
+    }
     for command in [&["jobs"][..], &["status", &id], &["logs", &id]] {
         assert_spelled_out(&cluster.command(command).ok().stdout);
     }
@@ -194,6 +198,8 @@ fn an_admin_manages_tenants_stores_and_grants() {
     admin("tenant grant ada lake/logs/ --write").ok();
     admin("tenant grant ada lake/logs").ok();
     assert_eq!(read(&token).ok().stdout, "shared");
+    admin("tenant set ada").outcome().exited_with(2).saying("nothing to set");
+    admin("usage --tenant ada").ok();
     let Tenant { settings, .. } = admin("tenant set ada --max-share 0.5 --no-max-stored-bytes").json();
     assert_eq!(
         (settings.policy.weight, settings.policy.max_share, settings.max_stored_bytes),
