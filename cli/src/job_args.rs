@@ -15,7 +15,7 @@ use shufflebox_protocol::ids::Digest;
 use shufflebox_protocol::spec::{Command, JobSpec};
 
 use self::flags::{InputFlags, OutputFlags, RunningFlags};
-pub use self::flags::{name_and_value, set};
+pub use self::flags::{moment, name_and_value, set};
 use crate::project::Project;
 use crate::terminal::Out;
 use crate::{WrongUsage, report};

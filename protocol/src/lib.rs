@@ -9,6 +9,7 @@ pub mod failure;
 pub mod format;
 pub mod ids;
 pub mod plan;
+pub mod rfc3339;
 pub mod secret;
 pub mod spec;
 pub mod store;

@@ -62,6 +62,7 @@ pub struct JobSpec {
     /// Seeds the guest's random bytes and the sampling for total order.
     pub seed: u64,
     /// What the guest's clock reads. By default, the time of submission.
+    #[serde(deserialize_with = "crate::rfc3339::optional")]
     pub start_time: Option<DateTime<Utc>>,
     /// Copied to the job's usage record.
     pub labels: BTreeMap<String, String>,

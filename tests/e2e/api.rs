@@ -234,6 +234,8 @@ fn a_body_past_its_limit_is_refused_by_name_and_leaves_nothing() {
     cluster.request(token, "POST /v1/tenants").json(&" ".repeat(2 << 20)).ask().refused(413, "1 MiB");
     submit(&cluster, token, json!({"input": vec!["in"; 1000]})).refused(413, "uploads.spec_bytes");
     submit(&cluster, token, json!({"name": "n".repeat(257)})).refused(422, "256 bytes");
+    submit(&cluster, token, json!({"start_time": "2026-01-01"})).refused(422, "RFC 3339");
+    cluster.request(token, "GET /v1/usage?since=2026-01-01").ask().refused(400, "RFC 3339");
     submit(&cluster, token, json!({"memory": "2GiB"})).refused(422, "ceilings.memory");
     for folder in ["homes", "tmp", "components"].map(|name| cluster.coordinator.data_dir().join(name)) {
         assert!(walkdir::WalkDir::new(folder).into_iter().flatten().all(|entry| entry.file_type().is_dir()));

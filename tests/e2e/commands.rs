@@ -41,6 +41,7 @@ fn wrong_usage_exits_with_2_and_names_the_mistake() {
         (&format!("{job} --limit patience=3"), "no limit \"patience\""),
         (&format!("{job} --limit cpu_time=3"), "not a length of time"),
         (&format!("{job} --input-format xml"), "not an input format"),
+        (&format!("{job} --start-time noon"), "such as 2026-01-01"),
         (&format!("{job} --workers 0"), "--workers"),
         (&format!("{job} --reducer 3"), "--reducer"),
         ("status 12", "not a job id"),

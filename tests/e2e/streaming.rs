@@ -97,7 +97,7 @@ fn go_commands_see_their_file_arguments_and_parameters_and_a_repeatable_world() 
             "--param",
             "my.param=x",
             "--start-time",
-            "2020-01-01T00:00:00Z",
+            "2020-01-01",
             "--logs",
         ];
         stream(&scratch, &job("probe-go"), output)

@@ -1,12 +1,13 @@
 //! `workers`, `shares` and `usage`
 
 use anyhow::Result;
-use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+use chrono::{DateTime, Utc};
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::units::Size;
 
 use crate::connection::Request;
+use crate::job_args::moment;
 use crate::report::{time, word};
 use crate::terminal::Out;
 
@@ -87,8 +88,4 @@ impl Request for Usage {
             ]
         })
     }
-}
-
-fn moment(text: &str) -> Result<DateTime<Utc>, chrono::ParseError> {
-    text.parse().or_else(|_| Ok(text.parse::<NaiveDate>()?.and_time(NaiveTime::MIN).and_utc()))
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use shufflebox_protocol::format::{Compression, InputFormat, OutputFormat};
 use shufflebox_protocol::spec::{JobSpec, Limits};
 use shufflebox_protocol::units::Size;
@@ -129,8 +129,8 @@ pub struct RunningFlags {
     /// Seeds the job's random bytes, and the sampling for total order [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// What the job's clock reads, such as 2026-01-02T03:04:05Z [default: now]
-    #[arg(long, value_name = "TIME")]
+    /// What the job's clock reads, such as 2026-01-02 (UTC) or 2026-01-02T03:04:05Z [default: now]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     start_time: Option<DateTime<Utc>>,
     /// Shown in lists [default: the job's own, or else its file's or its project's]
     #[arg(long)]
@@ -176,6 +176,12 @@ pub fn name_and_value<T: FromStr<Err: ToString>>(text: &str) -> Result<(String, 
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
     Ok((name.into(), value.parse().map_err(|error: T::Err| error.to_string())?))
+}
+
+/// A date stands for its start, in UTC.
+pub fn moment(text: &str) -> Result<DateTime<Utc>, &'static str> {
+    let midnight = |_| text.parse().map(|date: NaiveDate| date.and_time(NaiveTime::MIN).and_utc());
+    text.parse::<DateTime<Utc>>().or_else(midnight).map_err(|_| "expected a time such as 2026-01-01 or 2026-01-01T08:00:00Z")
 }
 
 fn limit(text: &str) -> Result<(String, String)> {

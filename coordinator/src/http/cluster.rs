@@ -44,6 +44,7 @@ async fn get_account(Caller { tenant, admin }: Caller, State(app): Shared) -> Js
 #[into_params(parameter_in = Query)]
 struct Since {
     /// Leave out jobs that finished earlier.
+    #[serde(default, deserialize_with = "shufflebox_protocol::rfc3339::optional")]
     since: Option<DateTime<Utc>>,
 }
 
