@@ -17,6 +17,7 @@ pub use self::jobs::Submission;
 use crate::api::{MAX_PAGE, Page, Problem};
 use crate::ids::TenantName;
 use crate::secret::Secret;
+use crate::tls;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -41,10 +42,11 @@ impl ClientError {
     }
 }
 
-/// The innermost cause, which is the one that says "connection refused" or "unknown issuer".
+/// The innermost cause, which is the one that says "connection refused" or "unknown issuer", with any advice.
 pub fn root_cause(error: &reqwest::Error) -> String {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+    let cause = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
+    tls::advice(&cause).map(|advice| format!("{cause}; {advice}")).unwrap_or(cause)
 }
 
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! How a server is secured.
+//! How a server is secured, and what to do when a client disagrees with it.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -38,5 +38,24 @@ impl Listen {
 
     pub fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "https" } else { "http" }
+    }
+}
+
+/// What to do about a failed connection. It goes by the text, since reqwest does not export these causes' types.
+pub(crate) fn advice(cause: &str) -> Option<&'static str> {
+    let says = |sign| cause.contains(sign);
+    if says("UnknownIssuer") || says("BadSignature") {
+        Some("give the certificate of the authority that signed it with --ca or SHUFFLEBOX_CA")
+    } else if says("CaUsedAsEndEntity") {
+        Some(
+            "the server shows an authority's own certificate: have the authority sign one with CA:FALSE \
+             for the server's --tls-cert, and give the authority's with --ca",
+        )
+    } else if says("invalid HTTP version") {
+        Some("if that port serves TLS, start its URL with https://")
+    } else if says("InvalidContentType") {
+        Some("if that port does not serve TLS, start its URL with http://")
+    } else {
+        None
     }
 }

@@ -39,11 +39,29 @@ fn a_job_runs_with_every_link_encrypted_and_a_stranger_is_not_trusted() {
     cluster.submit(job("wordcount"), "in", "out").args(["--split-size", "12", "--reducers", "4"]).ok();
     assert_eq!(cluster.output("out").sorted_lines(), ["a\t80", "b\t40"]);
 
-    cluster.command(["jobs"]).env("SHUFFLEBOX_CA", authority(&theirs).0).fails("certificate");
+    cluster.command(["jobs"]).env("SHUFFLEBOX_CA", authority(&theirs).0).fails("certificate").saying("--ca");
+    cluster
+        .command(["jobs"])
+        .env("SHUFFLEBOX_CA", theirs.join("cert.pem"))
+        .fails("UnknownIssuer")
+        .saying("--ca");
     cluster
         .command(["jobs"])
         .env("SHUFFLEBOX_URL", cluster.url().replace("https", "http"))
-        .fails("cannot reach");
+        .fails("start its URL with https://");
+}
+
+#[test]
+fn a_certificate_that_is_its_own_authority_is_explained() {
+    let scratch = Scratch::new();
+    let (_, flags) = authority(&scratch);
+    let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let key = KeyPair::generate().unwrap();
+    let cert = scratch.write("cert.pem", params.self_signed(&key).unwrap().pem());
+    scratch.write("key.pem", key.serialize_pem());
+    let cluster = Cluster::builder().workers(0).ca(cert).coordinator(move |it| it.args(&flags)).start();
+    cluster.command(["jobs"]).fails("CA:FALSE");
 }
 
 #[test]
