@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
+use shufflebox_storage::output::SUCCESS_FILE;
 
 pub use self::embedded::{Embedded, write_if_changed};
 use self::tools::Check;
@@ -109,7 +110,7 @@ impl Project {
             let name = entry.file_name().to_string_lossy();
             let passed_over = name.starts_with('.') || ["node_modules", "target", "venv"].contains(&&*name);
             // A job's output is not its source, wherever it was put.
-            entry.depth() == 0 || !(passed_over || entry.path().join("_SUCCESS").exists())
+            entry.depth() == 0 || !(passed_over || entry.path().join(SUCCESS_FILE).exists())
         };
         let mut sources = Vec::new();
         for entry in walkdir::WalkDir::new(&self.dir)

@@ -62,9 +62,7 @@ impl TenantPlaces {
 
 impl Places for TenantPlaces {
     fn locate(&self, tenant: &TenantName, path: &str, access: Access) -> Fallible<Location> {
-        if path::is_staged(path) {
-            return Err(FailureKind::Spec.because("names that start with _staging- are reserved"));
-        }
+        path::check_not_staged(path)?;
         let tenant = self.0.tenant(tenant).map_err(|refusal| FailureKind::Spec.because(refusal))?;
         if path.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
             return self.granted(&tenant, path, access);

@@ -23,10 +23,7 @@ pub async fn list(store: &Store, path: &str, recursive: bool) -> Fallible<Option
 
 /// Makes or replaces a file, and returns its size.
 pub async fn put(store: &Store, path: &str, content: ByteStream) -> Fallible<u64> {
-    if path::is_staged(path) {
-        let prefix = path::STAGING_PREFIX;
-        return Err(FailureKind::Spec.because(format_args!("names that start with {prefix} are reserved")));
-    }
+    path::check_not_staged(path)?;
     if store.stat(path).await?.is_some_and(|entry| entry.kind == EntryKind::Folder) {
         return Err(FailureKind::Output.because(format_args!("{path:?} is a folder")));
     }

@@ -22,6 +22,7 @@ use shufflebox_protocol::format::OutputFormat;
 use shufflebox_protocol::store::Location;
 
 pub use self::job::JobOutput;
+pub use self::manifest::NAME as SUCCESS_FILE;
 pub use self::task::{TaskOutput, Written};
 use crate::Stores;
 

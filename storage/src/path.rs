@@ -55,6 +55,16 @@ pub fn is_staged(path: &str) -> bool {
     segments(path).any(|name| name.starts_with(STAGING_PREFIX))
 }
 
+/// Refuses a user's path that would pass for a staged one.
+pub fn check_not_staged(path: &str) -> Fallible<()> {
+    if is_staged(path) {
+        return Err(
+            FailureKind::Spec.because(format_args!("names that start with {STAGING_PREFIX} are reserved"))
+        );
+    }
+    Ok(())
+}
+
 /// All that an attempt may write to.
 pub fn attempt_folder(output_folder: &str, job: JobId, attempt: AttemptId) -> String {
     format!("{}/{attempt}", staging_folder(output_folder, job))

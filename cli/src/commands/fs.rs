@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::api::FileEntry;
 use shufflebox_protocol::client::{Client, ClientError};
+use shufflebox_storage::output::SUCCESS_FILE;
 use walkdir::WalkDir;
 
 use crate::connection::Request;
@@ -17,8 +18,6 @@ use crate::terminal::{Out, harmless};
 
 /// How many files are copied at a time.
 const AT_ONCE: usize = 8;
-/// Says that a job's output is whole, so it is copied last.
-const SUCCESS: &str = "_SUCCESS";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -92,12 +91,12 @@ async fn each<'a, T, F: Future<Output = Result<()>>>(
     stream::iter(items).map(act).buffer_unordered(at_once).try_collect().await
 }
 
-/// Copies pairs of a local and a remote path, in either direction.
+/// Copies pairs of a local and a remote path, in either direction. What says that an output is whole goes last.
 async fn copy_all(
     files: Vec<(PathBuf, String)>,
     copy: impl AsyncFn(&Path, &str) -> Result<()>,
 ) -> Result<()> {
-    let (last, first): (Vec<_>, Vec<_>) = files.into_iter().partition(|(local, _)| local.ends_with(SUCCESS));
+    let (last, first): (Vec<_>, Vec<_>) = files.into_iter().partition(|(local, _)| local.ends_with(SUCCESS_FILE));
     for files in [first, last] {
         each(&files, AT_ONCE, |(local, remote)| within_rate(|| copy(local, remote))).await?;
     }
