@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::api::FileEntry;
 use shufflebox_protocol::client::{Client, ClientError};
+use shufflebox_protocol::ids::TenantName;
 use shufflebox_storage::output::SUCCESS_FILE;
 use walkdir::WalkDir;
 
@@ -23,6 +24,9 @@ const AT_ONCE: usize = 8;
 pub struct Args {
     #[command(subcommand)]
     action: Action,
+    /// Act on this tenant's files (admin)
+    #[arg(long, global = true, value_name = "NAME")]
+    tenant: Option<TenantName>,
 }
 
 #[derive(clap::Subcommand)]
@@ -64,6 +68,7 @@ enum Action {
 
 impl Request for Args {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
+        let client = &self.tenant.map_or_else(|| client.clone(), |tenant| client.for_files_of(tenant));
         match self.action {
             Action::Put { local, remote } => put(client, &local, &remote).await,
             Action::Get { remote, local } => get(client, &remote, &local).await,
@@ -96,7 +101,8 @@ async fn copy_all(
     files: Vec<(PathBuf, String)>,
     copy: impl AsyncFn(&Path, &str) -> Result<()>,
 ) -> Result<()> {
-    let (last, first): (Vec<_>, Vec<_>) = files.into_iter().partition(|(local, _)| local.ends_with(SUCCESS_FILE));
+    let (last, first): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|(local, _)| local.ends_with(SUCCESS_FILE));
     for files in [first, last] {
         each(&files, AT_ONCE, |(local, remote)| within_rate(|| copy(local, remote))).await?;
     }

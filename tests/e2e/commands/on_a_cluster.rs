@@ -191,6 +191,9 @@ fn an_admin_manages_tenants_stores_and_grants() {
     let read = |token: &str| cluster.command_as(token, ["fs", "cat", &format!("{store}/logs/a")]);
 
     let token = admin("tenant add ada --weight 2 --max-stored-bytes 1GiB").ok().line();
+    admin("fs put --tenant ada").arg(mount.join("logs/a")).arg("hers").ok();
+    assert_eq!(cluster.command_as(&token, ["fs", "cat", "hers"]).ok().stdout, "shared");
+    admin("fs --tenant nobody ls").fails("no tenant nobody");
     admin("store add lake").arg(format!("{store}/missing")).fails("sees no folder");
     admin("store add lake").arg(&store).ok();
     assert!(admin("store list").ok().stdout.contains(&store));
