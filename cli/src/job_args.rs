@@ -22,7 +22,7 @@ use crate::{WrongUsage, report};
 
 #[derive(clap::Args)]
 pub struct JobArgs {
-    /// A .wasm file, a project folder to build, or the digest of a component on the cluster
+    /// A .wasm file, or a project folder to build
     #[arg(required_unless_present_any = ["mapper", "spec"])]
     job: Option<PathBuf>,
     /// Read the job's settings from a TOML file. Flags beat it

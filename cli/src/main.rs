@@ -47,6 +47,7 @@ enum Command {
     /// Run a job on this machine
     Run(Box<run::Args>),
     /// Run a job on a cluster
+    #[command(after_help = "JOB may also be the digest of a component on the cluster.")]
     Submit(Box<Remote<submit::Args>>),
     /// List jobs, the newest first
     Jobs(Remote<jobs::List>),

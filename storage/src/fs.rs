@@ -40,7 +40,8 @@ pub async fn remove(store: &Store, path: &str, recursive: bool) -> Fallible<bool
             store.remove_all(path).await?
         }
         Some(EntryKind::Folder) => {
-            let advice = "is a folder that is not empty: remove it recursively";
+            let advice =
+                "is a folder that is not empty: remove it with -r, or in the API with recursive=true";
             return Err(FailureKind::Output.because(format_args!("{path:?} {advice}")));
         }
     }

@@ -39,6 +39,7 @@ fn wrong_usage_exits_with_2_and_names_the_mistake() {
         (&format!("{job} --memory lots"), "not a size"),
         (&format!("{job} --param pattern"), "NAME=VALUE"),
         (&format!("{job} --limit patience=3"), "no limit \"patience\""),
+        (&format!("{job} --limit memory=1GiB"), "give --memory 1GiB"),
         (&format!("{job} --limit cpu_time=3"), "not a length of time"),
         (&format!("{job} --input-format xml"), "not an input format"),
         (&format!("{job} --start-time noon"), "such as 2026-01-01"),
@@ -71,6 +72,12 @@ fn the_reference_has_every_command_and_flag() {
             listed.filter_map(|line| line[2..].split(' ').next()).filter(|name| !["", "help"].contains(name));
         commands.extend(names.map(|name| format!("{command} {name}")));
     }
+}
+
+#[test]
+fn only_submit_offers_a_digest_as_its_job() {
+    let offers = |command| shufflebox([command, "--help"]).ok().stdout.contains("digest");
+    assert!(offers("submit") && !offers("run"));
 }
 
 #[test]

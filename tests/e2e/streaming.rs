@@ -58,7 +58,9 @@ fn what_a_command_cannot_do_is_refused_by_name() {
     let scratch = Scratch::new();
     scratch.write("input/a.jsonl", "{}\n");
     let [cat, _] = cats(&scratch);
-    stream(&scratch, &job("wordcount"), "out").fails("the mapper: the file is not a WASI command");
+    stream(&scratch, &job("wordcount"), "out")
+        .fails("the mapper: the file is a Shufflebox job")
+        .saying("as JOB");
     stream(&scratch, &cat, "out").args(["--input-format", "jsonl"]).fails("a streaming mapper reads text");
     stream(&scratch, &cat, "out").args(["--file", "x=input/a.jsonl"]).fails("cannot read side files");
     scratch.run(&cat, "out").fails("run it with --mapper");
@@ -91,15 +93,8 @@ fn go_commands_see_their_file_arguments_and_parameters_and_a_repeatable_world() 
     scratch.write("input/a.txt", "one\n");
     scratch.write("input/deep/b.txt", "two\nthree");
     let probe = |output, seed| {
-        let flags = [
-            "--mapper-arg",
-            "report",
-            "--param",
-            "my.param=x",
-            "--start-time",
-            "2020-01-01",
-            "--logs",
-        ];
+        let flags =
+            ["--mapper-arg", "report", "--param", "my.param=x", "--start-time", "2020-01-01", "--logs"];
         stream(&scratch, &job("probe-go"), output)
             .args(flags)
             .args(["--seed", seed])

@@ -181,7 +181,9 @@ pub fn name_and_value<T: FromStr<Err: ToString>>(text: &str) -> Result<(String, 
 /// A date stands for its start, in UTC.
 pub fn moment(text: &str) -> Result<DateTime<Utc>, &'static str> {
     let midnight = |_| text.parse().map(|date: NaiveDate| date.and_time(NaiveTime::MIN).and_utc());
-    text.parse::<DateTime<Utc>>().or_else(midnight).map_err(|_| "expected a time such as 2026-01-01 or 2026-01-01T08:00:00Z")
+    text.parse::<DateTime<Utc>>()
+        .or_else(midnight)
+        .map_err(|_| "expected a time such as 2026-01-01 or 2026-01-01T08:00:00Z")
 }
 
 fn limit(text: &str) -> Result<(String, String)> {
@@ -192,6 +194,7 @@ fn limit(text: &str) -> Result<(String, String)> {
 
 /// Goes through the limits' serialized form, so that their names and units are written down once.
 fn with_limit(limits: Limits, name: &str, value: &str) -> Result<Limits> {
+    ensure!(name != "memory", "memory has a flag of its own: give --memory {value}");
     let mut fields = serde_json::to_value(limits)?;
     let field = &mut fields[name.replace('-', "_")];
     ensure!(!field.is_null(), "there is no limit {name:?}");

@@ -53,7 +53,8 @@ fn a_server_refuses_a_folder_of_other_files_and_takes_a_new_volume() {
     let coordinator = shufflebox(["coordinator", "--listen", "127.0.0.1:0"]);
     let worker = shufflebox(["worker", "--coordinator", cluster.url()]);
     let worker = worker.env("SHUFFLEBOX_JOIN_TOKEN", &cluster.join_token);
-    for (name, server, file) in [("coordinator", coordinator, "tmp/keep"), ("worker", worker, "scratch/keep")] {
+    for (name, server, file) in [("coordinator", coordinator, "tmp/keep"), ("worker", worker, "scratch/keep")]
+    {
         let (folder, kept) = (scratch.join(name), scratch.write(format!("{name}/{file}"), "mine"));
         server.clone().arg("--data-dir").arg(&folder).fails(&format!("is not a {name}'s"));
         assert_eq!(files_under(&folder), [file]);
@@ -165,7 +166,7 @@ fn files_and_folders_go_up_and_come_back() {
 
     fs(&["put", "nothing", "there"]).fails("nothing");
     fs(&["get", "nothing", "here"]).fails("nothing");
-    fs(&["rm", "there"]).fails("folder");
+    fs(&["rm", "there"]).fails("with -r");
     fs(&["rm", "--recursive", "there", "new"]).ok();
     let left: Vec<FileEntry> = fs(&["ls"]).json();
     assert_eq!(Vec::from_iter(left.iter().map(|entry| &entry.path)), ["renamed"]);

@@ -1,6 +1,6 @@
 //! A plain WASI command, of preview 1 or 0.2.
 
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::{FailureKind, Fallible};
 use wasmtime::{InstancePre, Linker, Result};
 use wasmtime_wasi::p2::bindings::sync::CommandPre;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
@@ -15,7 +15,7 @@ pub enum Command {
 
 impl Command {
     pub fn link(compiled: Compiled) -> Fallible<Self> {
-        let imports: Vec<_> = match &compiled {
+        let imports: Vec<String> = match &compiled {
             Compiled::Module(module) => {
                 module.imports().map(|import| format!("{}.{}", import.module(), import.name())).collect()
             }
@@ -23,6 +23,11 @@ impl Command {
                 component.component_type().imports(&ENGINE).map(|(name, _)| name.into()).collect()
             }
         };
+        if imports.iter().any(|name| name.starts_with("shufflebox:job/")) {
+            return Err(FailureKind::Component.because(
+                "the file is a Shufflebox job, not a WASI command: pass it as JOB, without --mapper",
+            ));
+        }
         check_imports(imports.into_iter()).map_err(not_runnable)?;
         Self::try_link(compiled)
             .map_err(|error| not_runnable(error.context("the file is not a WASI command")))
