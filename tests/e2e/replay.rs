@@ -75,3 +75,13 @@ fn a_profile_names_the_function_that_is_busy() {
         std::fs::remove_file(scratch.join("profile")).unwrap();
     }
 }
+
+#[test]
+fn a_profile_with_no_sample_says_so() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "a line\n");
+    let said = scratch.run(job("wordcount"), "out").args(["--profile", "profile"]).ok().stderr;
+    // Even this job is sampled now and then.
+    let is_empty = std::fs::read(scratch.join("profile")).unwrap().is_empty();
+    assert_eq!(said.contains("the profile is empty"), is_empty, "{said}");
+}

@@ -10,6 +10,7 @@ use shufflebox_protocol::ids::{JobId, TaskId};
 use shufflebox_worker::{Profile, Replayed};
 
 use super::fs::download;
+use super::run::save_profile;
 use super::run::scratch::Scratch;
 use super::worker::CompilingArgs;
 use crate::process::Signals;
@@ -39,7 +40,7 @@ impl Args {
         let Replayed { outcome, log } =
             Signals::catch()?.unless_stopped(replaying).await.context("interrupted")??;
         if let Some((profile, path)) = profile.zip(self.profile) {
-            profile.save(&path).with_context(|| format!("cannot write {}", path.display()))?;
+            save_profile(&profile, &path)?;
         }
         if !log.is_empty() {
             say(log.trim_end());

@@ -149,7 +149,7 @@ impl LocalCluster {
             say("The job logged something: --logs shows it.");
         }
         if let Some((profile, path)) = self.profile.as_ref().zip(machine.profile.as_ref()) {
-            profile.save(path).with_context(|| format!("cannot write {}", path.display()))?;
+            save_profile(profile, path)?;
         }
         if machine.ui {
             say("Press Ctrl-C to close the web interface.");
@@ -182,4 +182,13 @@ impl LocalCluster {
         join_all(self.workers.into_iter().map(Worker::stop)).await;
         self.coordinator.stop().await;
     }
+}
+
+pub fn save_profile(profile: &Profile, path: &Path) -> Result<()> {
+    if profile.is_empty() {
+        say(
+            "warning: the profile is empty: the job's code ran too briefly to be sampled, so give it more input",
+        );
+    }
+    profile.save(path).with_context(|| format!("cannot write {}", path.display()))
 }

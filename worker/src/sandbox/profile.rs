@@ -26,6 +26,10 @@ impl Profile {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.samples.lock().is_empty()
+    }
+
     /// As folded stacks, which speedscope and the flame graph tools open.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let samples = self.samples.lock();
