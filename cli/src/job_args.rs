@@ -95,10 +95,10 @@ impl JobArgs {
         let file_name = code.and_then(file_name).unwrap_or_default();
         let mut submission = Submission { spec, file_name, ..Submission::default() };
         if let Some(job) = &self.job {
-            (submission.spec.component, submission.component) = load(job)?;
+            (submission.spec.component, submission.component) = load(job, self.quiet)?;
             submission.spec.streaming = None;
         }
-        self.streaming.apply(&mut submission)?;
+        self.streaming.apply(&mut submission, self.quiet)?;
         let Submission { spec, component, .. } = &submission;
         let has_code = component.is_some() || spec.component.is_some() || spec.streaming.is_some();
         ensure!(has_code, WrongUsage("there is no job: give a .wasm file, a project folder or --mapper"));
@@ -107,26 +107,26 @@ impl JobArgs {
 }
 
 impl StreamingFlags {
-    fn apply(self, submission: &mut Submission) -> Result<()> {
+    fn apply(self, submission: &mut Submission, quiet: bool) -> Result<()> {
         let Some(mapper) = &self.mapper else { return Ok(()) };
         submission.spec.component = None;
         let streaming = submission.spec.streaming.get_or_insert_default();
-        submission.mapper = set_command(&mut streaming.mapper, mapper, self.mapper_arg)?;
+        submission.mapper = set_command(&mut streaming.mapper, mapper, self.mapper_arg, quiet)?;
         if let Some(path) = &self.combiner {
             submission.combiner =
-                set_command(streaming.combiner.get_or_insert_default(), path, self.combiner_arg)?;
+                set_command(streaming.combiner.get_or_insert_default(), path, self.combiner_arg, quiet)?;
         }
         if let Some(path) = &self.reducer {
             submission.reducer =
-                set_command(streaming.reducer.get_or_insert_default(), path, self.reducer_arg)?;
+                set_command(streaming.reducer.get_or_insert_default(), path, self.reducer_arg, quiet)?;
         }
         Ok(())
     }
 }
 
 /// Returns what must be uploaded for it.
-fn set_command(command: &mut Command, path: &Path, args: Vec<String>) -> Result<Option<Bytes>> {
-    let (digest, upload) = load(path)?;
+fn set_command(command: &mut Command, path: &Path, args: Vec<String>, quiet: bool) -> Result<Option<Bytes>> {
+    let (digest, upload) = load(path, quiet)?;
     command.component = digest;
     if !args.is_empty() {
         command.args = args;
@@ -141,16 +141,16 @@ fn file_name(job: &Path) -> Option<String> {
 }
 
 /// Either the digest of a stored component, or the bytes of a new one.
-fn load(job: &Path) -> Result<(Option<Digest>, Option<Bytes>)> {
+fn load(job: &Path, quiet: bool) -> Result<(Option<Digest>, Option<Bytes>)> {
     match job.to_string_lossy().parse() {
         Ok(digest) if !job.exists() => Ok((Some(digest), None)),
-        _ => Ok((None, Some(read_component(job)?))),
+        _ => Ok((None, Some(read_component(job, quiet)?))),
     }
 }
 
 /// A .wasm file, or what a project builds into.
-pub fn read_component(job: &Path) -> Result<Bytes> {
-    let path = if job.is_dir() { Project::open(job)?.build()? } else { job.into() };
+pub fn read_component(job: &Path, quiet: bool) -> Result<Bytes> {
+    let path = if job.is_dir() { Project::open(job)?.build(quiet)? } else { job.into() };
     let unreadable = || format!("cannot read {}", path.display());
     let (mut file, mut bytes) = (File::open(&path).with_context(unreadable)?, Vec::new());
     // The start is enough to refuse a data file that was given by mistake, however large.

@@ -16,6 +16,7 @@ use shufflebox_storage::output::SUCCESS_FILE;
 
 pub use self::embedded::{Embedded, write_if_changed};
 use self::tools::Check;
+use crate::terminal::say;
 
 pub static LANGUAGES: &[&Language] = &[&rust::RUST, &python::PYTHON, &js::JS, &c::C];
 
@@ -79,7 +80,7 @@ impl Project {
     }
 
     /// Brings the component up to date, and returns its path.
-    pub fn build(&self) -> Result<PathBuf> {
+    pub fn build(&self, quiet: bool) -> Result<PathBuf> {
         let work_dir = self.work_dir();
         fs::create_dir_all(&work_dir).with_context(|| format!("cannot make {}", work_dir.display()))?;
         let lock = File::create(work_dir.join("lock"))?;
@@ -90,6 +91,10 @@ impl Project {
             return Ok(component);
         }
         (self.language.checks)().into_iter().try_for_each(Check::require)?;
+        // Off a terminal, the tools show no progress.
+        if !quiet && !component.is_file() {
+            say(format_args!("Building {} for the first time, which may take a while.", self.name));
+        }
         self.unpack_sdk()?;
         let wasm =
             (self.language.build)(self).with_context(|| format!("cannot build {}", self.dir.display()))?;

@@ -38,6 +38,8 @@ fn a_new_rust_project_builds_runs_and_reports_its_mistakes() {
 
     let build = command.clone().args(["build", "my job"]);
     let component = build.ok().line();
+    fs::remove_file(&component).unwrap();
+    build.ok().saying("Building my job");
     let modified = || fs::metadata(&component).unwrap().modified().unwrap();
     let first = modified();
     build.ok();

@@ -49,7 +49,7 @@ pub struct Build {
 
 impl Build {
     pub fn run(self, out: Out) -> Result<()> {
-        let mut component = Project::open(&self.dir)?.build()?;
+        let mut component = Project::open(&self.dir)?.build(false)?;
         if let Some(copy) = self.output {
             write_if_changed(&copy, &std::fs::read(component)?)?;
             component = copy;

@@ -35,7 +35,7 @@ impl Request for Args {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
         match self.action {
             Action::Add { job } => {
-                out.show(&client.upload_component(read_component(&job)?).await?, |added| added.digest)
+                out.show(&client.upload_component(read_component(&job, false)?).await?, |added| added.digest)
             }
             Action::List => {
                 out.list(&client.components().await?, ["DIGEST", "SIZE", "UPLOADED"], |component| {
