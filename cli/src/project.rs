@@ -33,6 +33,8 @@ pub struct Language {
     /// How the names of source files end. While those files and the SDK stay the same, nothing is built.
     /// Empty if the language's own tool knows better.
     pub sources: &'static [&'static str],
+    /// Whether the job's code runs during the build, and so may read any other file of the project.
+    pub reads_data_files: bool,
     /// The programs that a build needs and does not install itself. `doctor` lists them.
     pub checks: fn() -> Vec<Check>,
     /// Returns a component, or a core module that carries the world's type section.
@@ -109,15 +111,26 @@ impl Project {
         files.try_for_each(|(path, content)| write_if_changed(&self.work_dir().join(path), content))
     }
 
-    /// The source files, in name order. Hidden folders and those of packages and builds are passed over.
+    /// In name order.
     pub fn sources(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.files()?.into_iter().filter(|path| self.is_source(path)).collect())
+    }
+
+    fn is_source(&self, path: &Path) -> bool {
+        self.language.sources.iter().any(|ending| path.to_string_lossy().ends_with(ending))
+    }
+
+    /// In name order. What is hidden, packages, and what builds make are passed over.
+    fn files(&self) -> Result<Vec<PathBuf>> {
         let wanted = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
-            let passed_over = name.starts_with('.') || ["node_modules", "target", "venv"].contains(&&*name);
+            let passed_over = name.starts_with('.')
+                || name.ends_with(".wasm")
+                || ["__pycache__", "node_modules", "target", "venv"].contains(&&*name);
             // A job's output is not its source, wherever it was put.
             entry.depth() == 0 || !(passed_over || entry.path().join(SUCCESS_FILE).exists())
         };
-        let mut sources = Vec::new();
+        let mut files = Vec::new();
         for entry in walkdir::WalkDir::new(&self.dir)
             .follow_links(true)
             .sort_by_file_name()
@@ -133,14 +146,11 @@ impl Project {
                 }
                 entry => entry?,
             };
-            let name = entry.file_name().to_string_lossy();
-            if entry.file_type().is_file()
-                && self.language.sources.iter().any(|ending| name.ends_with(ending))
-            {
-                sources.push(entry.into_path());
+            if entry.file_type().is_file() {
+                files.push(entry.into_path());
             }
         }
-        Ok(sources)
+        Ok(files)
     }
 
     fn fingerprint(&self) -> Result<Option<String>> {
@@ -155,9 +165,16 @@ impl Project {
         for (path, content) in self.language.sdk.iter().flat_map(Embedded::files) {
             add(&path, content);
         }
-        for path in self.sources()? {
-            let content = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            add(path.strip_prefix(&self.dir)?, &content);
+        for path in self.files()? {
+            let (name, unreadable) =
+                (path.strip_prefix(&self.dir)?, || format!("cannot read {}", path.display()));
+            if self.is_source(&path) {
+                add(name, &fs::read(&path).with_context(unreadable)?);
+            } else if self.language.reads_data_files {
+                // It may be a job's input, and too large to read before each run.
+                let metadata = fs::metadata(&path).with_context(unreadable)?;
+                add(name, format!("{} {:?}", metadata.len(), metadata.modified()?).as_bytes());
+            }
         }
         Ok(Some(hex::encode(hash.finalize())))
     }

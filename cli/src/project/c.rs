@@ -20,6 +20,7 @@ pub static C: Language = Language {
     template: include_dir!("$CARGO_MANIFEST_DIR/templates/c"),
     sdk: &[Embedded::WIT, Embedded::Folder(SDK, include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/c"))],
     sources: &[".c", ".h"],
+    reads_data_files: false,
     checks,
     build,
 };

@@ -27,6 +27,7 @@ pub static PYTHON: Language = Language {
         ),
     ],
     sources: &[".py", "pyproject.toml"],
+    reads_data_files: true,
     checks,
     build,
 };

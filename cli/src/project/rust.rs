@@ -22,6 +22,7 @@ pub static RUST: Language = Language {
         Embedded::Folder("guest-sdk/rust/src", include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/rust/src")),
     ],
     sources: &[],
+    reads_data_files: false,
     checks,
     build,
 };
