@@ -108,7 +108,7 @@ pub struct Source {
     pub file: InputFile,
     pub input: String,
     /// The `name=value` folders on the file's path.
-    pub fields: BTreeMap<String, String>,
+    pub folders: BTreeMap<String, String>,
     pub kind: RecordKind,
 }
 
@@ -223,18 +223,18 @@ impl SplitReader {
             InputFormat::Jsonl => (RecordKind::Rows, jsonl::open(&reading, plan)?),
             InputFormat::Parquet => (RecordKind::Rows, parquet::open(&reading, plan)?),
         };
-        let (file, input, fields) = (piece.file.clone(), piece.input.clone(), path_fields(&piece.file.name));
-        self.source = Some(Source { piece: self.next_piece, file, input, fields, kind });
+        let (file, input, folders) = (piece.file.clone(), piece.input.clone(), path_folders(&piece.file.name));
+        self.source = Some(Source { piece: self.next_piece, file, input, folders, kind });
         self.open = Some((reading, parser));
         self.next_piece += 1;
         Ok(())
     }
 }
 
-fn path_fields(file: &str) -> BTreeMap<String, String> {
+fn path_folders(file: &str) -> BTreeMap<String, String> {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let fields = path::segments(path::parent(file)).filter_map(|folder| folder.split_once('='));
-    fields
+    let folders = path::segments(path::parent(file)).filter_map(|folder| folder.split_once('='));
+    folders
         .map(|(name, value)| (decode(name), decode(if value == path::NO_VALUE { "" } else { value })))
         .collect()
 }

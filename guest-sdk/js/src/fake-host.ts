@@ -158,10 +158,10 @@ function columnOf(items: Uint8Array[]): Column {
 }
 
 export function batchOf(input: string, file: string, kind: Kind, records: Pair[]): Records {
-  const fields = new Map([...file.matchAll(/([^/=]+)=([^/]*)\//g)].map(([, name, value]) => [name, value]));
+  const folders = new Map([...file.matchAll(/([^/=]+)=([^/]*)\//g)].map(([, name, value]) => [name, value]));
   const values = columnOf(records.map(({ value }) => value));
   return {
-    source: encoded(writeValue, { input, file, fields, kind }),
+    source: encoded(writeValue, { input, file, folders, kind }),
     keys: columnOf(records.map(({ key }) => key)),
     values,
     offsets: BigUint64Array.from(records, (_, index) => BigInt((values.ends[index - 1] ?? 0) + index)),

@@ -55,6 +55,6 @@ export type Kind = "bytes" | "key-value" | "pairs" | "rows" | "chunks";
 export interface Source {
   input: string;
   file: string;
-  fields: Record<string, string>;
+  folders: Record<string, string>;
   kind: Kind;
 }

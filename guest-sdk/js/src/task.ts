@@ -110,7 +110,7 @@ export const task = {
 
   /** The `name=value` folders on the path of the record's file. */
   get folders(): Readonly<Record<string, string | undefined>> {
-    return source().fields;
+    return source().folders;
   },
 
   /** Where the record starts in its file. */

@@ -106,7 +106,7 @@ class Task:
     @property
     def folders(self) -> Mapping[str, str]:
         """The `name=value` folders on the path of the record's file."""
-        return dict(self._source("fields"))
+        return dict(self._source("folders"))
 
     @property
     def offset(self) -> int:

@@ -122,8 +122,8 @@ def _bytes(text: str | bytes) -> bytes:
 
 
 def _batch(name: str, path: str, kind: str, records: list[tuple[bytes, bytes]]) -> Records:
-    fields = dict(folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
-    source = encode_value({"input": name, "file": path, "fields": fields, "kind": kind})
+    folders = dict(folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+    source = encode_value({"input": name, "file": path, "folders": folders, "kind": kind})
     keys, values = pack([key for key, _ in records]), pack([value for _, value in records])
     offsets = [start + index for index, start in enumerate([0, *values.ends][:-1])]
     return Records(source, keys, values, offsets)

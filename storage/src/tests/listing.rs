@@ -55,7 +55,7 @@ fn a_record_knows_the_fields_on_its_path() {
         LIMITS,
     );
     reader.next(&mut Records::default()).unwrap();
-    assert_eq!(reader.source().fields, [("t".into(), "1:2".into()), ("none".into(), String::new())].into());
+    assert_eq!(reader.source().folders, [("t".into(), "1:2".into()), ("none".into(), String::new())].into());
 }
 
 #[test]

@@ -62,7 +62,7 @@ impl RecordSource for SplitSource {
         struct SourceMap<'a> {
             input: &'a str,
             file: &'a str,
-            fields: &'a BTreeMap<String, String>,
+            folders: &'a BTreeMap<String, String>,
             kind: RecordKind,
         }
         let read = self.reader.next(into)?;
@@ -72,7 +72,7 @@ impl RecordSource for SplitSource {
         let source = self.reader.source();
         if self.origin.as_ref().is_none_or(|origin| origin.piece != source.piece) {
             let (file, kind) = (&source.file, source.kind);
-            let map = SourceMap { input: &source.input, file: &file.name, fields: &source.fields, kind };
+            let map = SourceMap { input: &source.input, file: &file.name, folders: &source.folders, kind };
             let encoded = rmp_serde::to_vec_named(&map).expect("a source is plain data").into();
             self.origin = Some(Origin {
                 piece: source.piece,

@@ -17,7 +17,7 @@ use crate::host::{self, Records};
 struct Source {
     input: String,
     file: String,
-    fields: BTreeMap<String, String>,
+    folders: BTreeMap<String, String>,
     kind: String,
     #[serde(skip)]
     name_start: usize,
@@ -55,7 +55,7 @@ impl Place {
 
     /// The value of a `name=value` folder on the file's path.
     pub fn folder(&self, name: &str) -> Option<&str> {
-        self.source.fields.get(name).map(String::as_str)
+        self.source.folders.get(name).map(String::as_str)
     }
 }
 

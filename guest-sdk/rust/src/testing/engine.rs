@@ -82,13 +82,13 @@ impl Source {
         struct Described<'a> {
             input: &'a str,
             file: &'a str,
-            fields: BTreeMap<&'a str, &'a str>,
+            folders: BTreeMap<&'a str, &'a str>,
             kind: &'a str,
         }
         let (kind, items) = self.items(format);
-        let fields = self.file.rsplit('/').skip(1).filter_map(|folder| folder.split_once('=')).collect();
+        let folders = self.file.rsplit('/').skip(1).filter_map(|folder| folder.split_once('=')).collect();
         let mut source =
-            Some(encode::<Maps>(&Described { input: &self.input, file: &self.file, fields, kind }));
+            Some(encode::<Maps>(&Described { input: &self.input, file: &self.file, folders, kind }));
         let batch = |items: &[Item<'_>]| Records {
             source: source.take(),
             offsets: items.iter().map(|item| item.0 as u64).collect(),
