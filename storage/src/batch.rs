@@ -1,5 +1,7 @@
 //! Byte strings laid end to end, as they cross into and out of a guest.
 
+use crate::short;
+
 /// Item `i` is `data[ends[i - 1]..ends[i]]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Column {
@@ -8,9 +10,9 @@ pub struct Column {
 }
 
 impl Column {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: &[u8]) {
-        self.data.extend_from_slice(item);
+        short::append(item, &mut self.data);
         self.end_item();
     }
 

@@ -17,6 +17,7 @@ pub use text::{show_key, show_value};
 pub(crate) type Checked<T> = Result<T, String>;
 
 /// The depth that is left inside a tuple, array or map.
+#[inline]
 pub(crate) fn nested(depth_left: usize) -> Checked<usize> {
     let limit = shufflebox_protocol::column::MAX_NESTING;
     depth_left
@@ -25,7 +26,7 @@ pub(crate) fn nested(depth_left: usize) -> Checked<usize> {
 }
 
 /// Stops a small record from filling the memory, as it could by a long separator or field name for each of its items.
-#[inline]
+#[inline(always)]
 pub(crate) fn check_growth(out: &[u8]) -> Checked<()> {
     const MAX_MIB: usize = 320;
     if out.len() >> 20 < MAX_MIB {

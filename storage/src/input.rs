@@ -223,7 +223,8 @@ impl SplitReader {
             InputFormat::Jsonl => (RecordKind::Rows, jsonl::open(&reading, plan)?),
             InputFormat::Parquet => (RecordKind::Rows, parquet::open(&reading, plan)?),
         };
-        let (file, input, folders) = (piece.file.clone(), piece.input.clone(), path_folders(&piece.file.name));
+        let (file, input, folders) =
+            (piece.file.clone(), piece.input.clone(), path_folders(&piece.file.name));
         self.source = Some(Source { piece: self.next_piece, file, input, folders, kind });
         self.open = Some((reading, parser));
         self.next_piece += 1;

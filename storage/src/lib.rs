@@ -12,6 +12,7 @@ pub mod input;
 pub mod listing;
 pub mod output;
 pub mod path;
+pub mod short;
 pub mod splits;
 
 mod pairs;

@@ -2,7 +2,7 @@
 
 use shufflebox_protocol::failure::{FailureKind, Fallible};
 use shufflebox_protocol::format::InputFormat;
-use shufflebox_protocol::plan::{InputPlan, Piece, Split};
+use shufflebox_protocol::plan::{InputPlan, Piece, Split, StagePlan};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::units::Size;
@@ -36,8 +36,8 @@ impl Input<'_> {
 }
 
 /// The splits, in input order.
-pub fn plan(inputs: &[Input], spec: &JobSpec, max_splits: usize) -> Fallible<Vec<Split>> {
-    let default_block = (total_bytes(inputs).div_ceil(SPLITS_WANTED)).clamp(MIN_BLOCK.0, MAX_BLOCK.0);
+pub fn plan(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usize) -> Fallible<Vec<Split>> {
+    let default_block = default_block(total_bytes(inputs), stage, spec);
     let mut splits: Vec<Split> = Vec::new();
     // What the last split has room for, if it is made of whole files.
     let mut room = 0;
@@ -67,6 +67,13 @@ pub fn plan(inputs: &[Input], spec: &JobSpec, max_splits: usize) -> Fallible<Vec
         }
     }
     Ok(splits)
+}
+
+fn default_block(input_bytes: u64, stage: &StagePlan, spec: &JobSpec) -> u64 {
+    let sorts_every_pair = stage.reducers > 0 && !stage.combine;
+    // Short records take twice their size in the sort buffer, and a map that spills writes them all twice.
+    let fitting = if sorts_every_pair { spec.memory_shares().sort.0 / 3 } else { u64::MAX };
+    input_bytes.div_ceil(SPLITS_WANTED).min(fitting).clamp(MIN_BLOCK.0, MAX_BLOCK.0)
 }
 
 /// Hadoop's `max(min, min(max, block))`.

@@ -129,7 +129,7 @@ impl Home {
     ) -> Fallible<Vec<Record>> {
         let spec = JobSpec { split_size: Some(Size(split_size)), ..JobSpec::default() };
         let input = splits::Input { name: "main", plan, files: std::slice::from_ref(file) };
-        self.read_splits(plan, splits::plan(&[input], &spec, usize::MAX)?, limits)
+        self.read_splits(plan, splits::plan(&[input], &StagePlan::default(), &spec, usize::MAX)?, limits)
     }
 
     /// The values of a whole file as text, or the failure.

@@ -62,8 +62,13 @@ impl Trial {
             ..JobSpec::default()
         };
         let plan = InputPlan { format: self.format.parse().unwrap(), ..InputPlan::default() };
-        let splits =
-            splits::plan(&[splits::Input { name: "main", plan: &plan, files: &files }], &spec, 1000).unwrap();
+        let splits = splits::plan(
+            &[splits::Input { name: "main", plan: &plan, files: &files }],
+            &Default::default(),
+            &spec,
+            1000,
+        )
+        .unwrap();
         let pieces = splits.iter().flat_map(|split| &split.pieces);
         pieces.map(|piece| format!("{} {} {}", piece.file.name, piece.start, piece.end)).collect()
     }

@@ -163,7 +163,10 @@ impl Attempt {
                 });
                 Ok((Done::Ran(result.into()), output))
             }
-            Work::Reduce(shuffle) => Ok((Done::Ran(task.reduce(self.fetch(&task, shuffle)?)?.into()), None)),
+            Work::Reduce(shuffle) => {
+                task.sort_memory.release();
+                Ok((Done::Ran(task.reduce(self.fetch(&task, shuffle)?)?.into()), None))
+            }
             Work::Pack { work, store, path } => {
                 self.pack(&task, work, store, path).map(|()| (Done::Packed, None))
             }
@@ -192,6 +195,7 @@ impl Attempt {
                 plan.spec.limits.scratch_bytes,
                 self.watch.clone(),
             ),
+            sort_memory: self.job.sort_memory.clone(),
             map_output_folder: site.map_output_folder.clone(),
             compress_map_output: site.compress_map_output,
             log: self.log.clone(),

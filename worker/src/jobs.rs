@@ -12,6 +12,7 @@ use shufflebox_protocol::plan::{Boundaries, JobPlan};
 use shufflebox_storage::Stores;
 use tokio::sync::OnceCell;
 
+use crate::sort::SortMemory;
 use crate::task::Programs;
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
@@ -41,6 +42,7 @@ impl Jobs {
 
 #[derive(Default)]
 pub struct Job {
+    pub sort_memory: SortMemory,
     plan: OnceCell<(Arc<JobPlan>, Stores)>,
     programs: OnceLock<Arc<Programs>>,
     /// Of the latest stage that needed them.

@@ -116,6 +116,7 @@ impl Replay {
             side_files,
             boundaries: boundaries.into(),
             scratch: self.scratch.clone(),
+            sort_memory: Default::default(),
             map_output_folder: self.scratch.folder().into(),
             compress_map_output: false,
             log: self.log.clone(),

@@ -7,6 +7,8 @@
 pub mod block;
 mod buffer;
 mod collector;
+mod entry;
+mod memory;
 mod merge;
 mod pair;
 mod run;
@@ -14,6 +16,7 @@ mod run;
 mod tests;
 
 pub use collector::Collector;
+pub use memory::SortMemory;
 pub use merge::{Merge, merge_into_one, narrow};
 pub use pair::{Cursor, Pair};
 pub use run::{Run, RunWriter, Sorted, Stored};

@@ -9,6 +9,7 @@ mod guest;
 mod map;
 mod ports;
 mod programs;
+mod ranges;
 mod records;
 mod reduce;
 mod side_files;
@@ -33,6 +34,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::cache::Pinned;
 use crate::sandbox::{Conditions, Log, Profile};
 use crate::scratch::Scratch;
+use crate::sort::SortMemory;
 
 pub struct Task {
     pub plan: Arc<JobPlan>,
@@ -44,6 +46,7 @@ pub struct Task {
     /// Empty, except for a mapper of a stage in total order.
     pub boundaries: Arc<Boundaries>,
     pub scratch: Scratch,
+    pub sort_memory: SortMemory,
     pub map_output_folder: PathBuf,
     pub compress_map_output: bool,
     pub log: Log,

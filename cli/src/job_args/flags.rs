@@ -38,7 +38,7 @@ pub struct InputFlags {
     /// Skip up to this many records that the job fails on, and list them in _skipped/
     #[arg(long, value_name = "N")]
     skip_bad_records: Option<u64>,
-    /// How much input one map reads [default: an eighth of it, from 8MiB to 128MiB]
+    /// How much input one map reads [default: from 8MiB to 128MiB, by the input and --memory]
     #[arg(long, value_name = "SIZE")]
     split_size: Option<Size>,
     /// The least that the split size may be

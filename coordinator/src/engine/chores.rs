@@ -101,7 +101,7 @@ fn split(
     let inputs = (stage > 0).then_some((PREVIOUS_STAGE, handovers)).into_iter().chain(own);
     let inputs: Vec<_> =
         inputs.map(|(name, files)| splits::Input { name, plan: &outline.inputs[name], files }).collect();
-    let maps = splits::plan(&inputs, &submission.spec, limit)?;
+    let maps = splits::plan(&inputs, plan, &submission.spec, limit)?;
     let samples = if plan.partitioner == Partitioner::Range && plan.reducers > 1 {
         splits::sample(&inputs, plan.reducers, submission.spec.seed)
     } else {

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::value::{NANOS_PER_SECOND, Token};
 use super::{Checked, nested};
+use crate::short;
 
 const END: u8 = 0x00;
 const BYTES: u8 = 0x01;
@@ -55,13 +56,17 @@ fn hash_compound(key: &[u8]) -> u64 {
 /// The content of the commonest key: one string, with nothing escaped.
 #[inline]
 pub fn as_plain_string(key: &[u8]) -> Option<&[u8]> {
-    let [BYTES | TEXT, content @ .., END] = key else { return None };
-    let has_zero = if content.len() < 16 {
-        content.iter().fold(false, |any, &it| any | (it == END))
-    } else {
-        memchr(END, content).is_some()
-    };
-    (!has_zero).then_some(content)
+    split_plain_string(key).and_then(|(content, rest)| rest.is_empty().then_some(content))
+}
+
+/// The content of the first element, if that is a string with nothing escaped, and the other elements.
+#[inline(always)]
+pub fn split_plain_string(key: &[u8]) -> Option<(&[u8], &[u8])> {
+    let [BYTES | TEXT, string @ ..] = key else { return None };
+    match string.split_at(short::find_zero(string)?) {
+        (_, [_, ESCAPE, ..]) => None,
+        (content, rest) => Some((content, &rest[1..])),
+    }
 }
 
 pub fn check(key: &[u8]) -> Checked<()> {

@@ -2,9 +2,12 @@
 
 use shufflebox_protocol::column::{ColumnType, MAX_NESTING};
 
-use super::key::{KeyReader, as_plain_string};
+use super::key::{KeyReader, split_plain_string};
 use super::value::{NIL, Token, Tokens};
 use super::{Checked, check_growth, excerpt, json, nested, scalar};
+use crate::short;
+
+const SHORT_LINE_BYTES: usize = 128;
 
 /// A key for people to read.
 pub fn show_key(key: &[u8]) -> String {
@@ -36,12 +39,30 @@ impl Fields {
         Self { separator: separator.into(), keys: KeyReader::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Checked<()> {
+        let start = out.len();
+        if let [separator] = self.separator[..]
+            && key.len() + value.len() <= SHORT_LINE_BYTES
+        {
+            out.extend_from_slice(&[0; SHORT_LINE_BYTES]);
+            let length = join_strings(key, value, separator, &mut out[start..]);
+            out.truncate(start + length.unwrap_or(0));
+            if length.is_some() {
+                return Ok(());
+            }
+        }
+        self.write_any(key, value, out)
+    }
+
+    fn write_any(&mut self, mut key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Checked<()> {
         let mut line = Line { out, separator: &self.separator, started: false };
-        if let Some(content) = as_plain_string(key) {
-            line.field().extend_from_slice(content);
-        } else if !key.is_empty() {
+        while let Some((content, rest)) = split_plain_string(key) {
+            check_growth(line.out)?;
+            short::append(content, line.field());
+            key = rest;
+        }
+        if !key.is_empty() {
             let mut elements = Tokens(self.keys.read(key)?);
             while !elements.0.is_empty() {
                 line.flatten(&mut elements, MAX_NESTING)?;
@@ -54,6 +75,34 @@ impl Fields {
         line.flatten(&mut value, MAX_NESTING)?;
         value.finish()
     }
+}
+
+/// Writes the commonest line, whose fields are all short strings, and returns its length. None for any other.
+/// It is no longer than the pair, since each separator takes the place of a string's header.
+#[inline(always)]
+fn join_strings(mut key: &[u8], value: &[u8], separator: u8, line: &mut [u8]) -> Option<usize> {
+    let (strings, mut value) = match *value {
+        [NIL] => (0, Tokens(&[])),
+        [array @ 0x90..=0x9f, ref items @ ..] => (array & 0x0f, Tokens(items)),
+        _ => (1, Tokens(value)),
+    };
+    let mut end = 0;
+    while !key.is_empty() {
+        let content;
+        (content, key) = split_plain_string(key)?;
+        end = put_field(content, separator, line, end);
+    }
+    for _ in 0..strings {
+        end = put_field(value.short_string()?, separator, line, end);
+    }
+    value.0.is_empty().then_some(end.saturating_sub(1))
+}
+
+#[inline(always)]
+fn put_field(content: &[u8], separator: u8, line: &mut [u8], at: usize) -> usize {
+    short::copy(content, &mut line[at..]);
+    line[at + content.len()] = separator;
+    at + content.len() + 1
 }
 
 struct Line<'a> {
@@ -79,7 +128,7 @@ impl Line<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn field(&mut self) -> &mut Vec<u8> {
         match self.separator {
             _ if !self.started => self.started = true,
@@ -87,5 +136,27 @@ impl Line<'_> {
             separator => self.out.extend_from_slice(separator),
         }
         self.out
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_lines_of_strings_are_written_as_any_other_is() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let key_parts: [&[u8]; 6] = [b"\x01\0", b"\x02key\0", b"\x01a\0\xffb\0", b"\x15\x07", b"\x02", b"\0"];
+        let value_parts: [&[u8]; 8] =
+            [b"\x90", b"\x91", b"\x92", b"\xa0", b"\xa2ab", b"\xc4\x01c", b"\xc0", b"\x05"];
+        for _ in 0..20_000 {
+            let mut draw = |parts: &[&[u8]]| -> Vec<u8> {
+                (0..random.usize(..4)).flat_map(|_| parts[random.usize(..parts.len())].to_vec()).collect()
+            };
+            let (key, value) = (draw(&key_parts), draw(&value_parts));
+            let (mut fields, mut quick, mut plain) = (Fields::new(b"|"), vec![9], vec![9]);
+            assert_eq!(fields.write(&key, &value, &mut quick), fields.write_any(&key, &value, &mut plain));
+            assert_eq!(quick, plain, "{key:?} {value:?}");
+        }
     }
 }

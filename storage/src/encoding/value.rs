@@ -41,9 +41,22 @@ pub enum Token<'a> {
 pub struct Tokens<'a>(pub &'a [u8]);
 
 impl<'a> Tokens<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Checked<Token<'a>> {
         self.decode().ok_or_else(|| "it is not valid MessagePack".into())
+    }
+
+    /// Takes the commonest token, text or bytes that are short, if it is next.
+    #[inline(always)]
+    pub fn short_string(&mut self) -> Option<&'a [u8]> {
+        let (length, rest) = match *self.0 {
+            [0xc4 | 0xd9, length, ref rest @ ..] => (length, rest),
+            [marker @ 0xa0..=0xbf, ref rest @ ..] => (marker & 0x1f, rest),
+            _ => return None,
+        };
+        let content;
+        (content, self.0) = rest.split_at_checked(length.into())?;
+        Some(content)
     }
 
     pub fn peek(mut self) -> Checked<Token<'a>> {
@@ -72,7 +85,7 @@ impl<'a> Tokens<'a> {
         (0..items).try_for_each(|_| self.skip(depth_left))
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(&mut self) -> Option<Token<'a>> {
         let [marker] = self.array()?;
         Some(match marker {
@@ -116,7 +129,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// A big-endian number of `2^log_width` bytes.
-    #[inline]
+    #[inline(always)]
     fn unsigned(&mut self, log_width: u8) -> Option<u64> {
         match log_width {
             0 => self.array().map(u8::from_be_bytes).map(Into::into),

@@ -113,7 +113,9 @@ impl<L: Line> Encoder for Lines<L> {
     fn write(&mut self, keys: ColumnRef, values: ColumnRef) -> Fallible<()> {
         for (key, value) in keys.iter().zip(values.iter()) {
             self.line.write(key, value, &mut self.buffer).map_err(|fault| bad_pair(key, &fault))?;
-            self.buffer.extend(self.end);
+            if let Some(end) = self.end {
+                self.buffer.push(end);
+            }
             if self.buffer.len() >= BUFFER_BYTES {
                 self.out.write_all(&self.buffer).map_err(sink::failure)?;
                 self.buffer.clear();

@@ -1,6 +1,5 @@
 //! One output file on its way to a disk.
 
-use std::fs::File;
 use std::io::{self, Write};
 
 use shufflebox_protocol::failure::{Failure, Fallible};
@@ -9,8 +8,6 @@ use shufflebox_protocol::units::Size;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::store::write_failure;
-
-const WRITEBACK_BYTES: u64 = 8 << 20;
 
 /// How much more an attempt may write, and the limit that says so.
 #[derive(Clone, Copy, Debug)]
@@ -34,34 +31,21 @@ impl Allowance {
 }
 
 pub struct Sink {
-    file: File,
-    /// It is in the store itself, and not a scratch file to be uploaded.
-    is_final: bool,
+    /// In the store itself, or a scratch file to be uploaded.
+    file: Box<dyn Write + Send>,
     pub allowance: Allowance,
     pub size: u64,
-    written_back: u64,
     hasher: Box<Xxh3>,
 }
 
 impl Sink {
-    pub fn new(file: File, is_final: bool, allowance: Allowance) -> Self {
-        Self { file, is_final, allowance, size: 0, written_back: 0, hasher: Box::default() }
+    pub fn new(file: impl Write + Send + 'static, allowance: Allowance) -> Self {
+        Self { file: Box::new(file), allowance, size: 0, hasher: Box::default() }
     }
 
-    /// Makes a final file durable, and returns the checksum.
-    pub fn close(self) -> Fallible<u64> {
-        if self.is_final {
-            self.file.sync_data().map_err(failure)?;
-        }
-        Ok(self.hasher.digest())
-    }
-
-    /// Lets the disk work while the task computes, so that little is left for the final sync.
-    fn start_writeback(&mut self) {
-        // Linux answers this advice by writing dirty pages out without waiting, and keeps them. It may be ignored.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(&self.file, self.written_back, None, rustix::fs::Advice::DontNeed);
-        self.written_back = self.size;
+    /// Makes a file in the store durable, and returns the checksum.
+    pub fn close(mut self) -> Fallible<u64> {
+        self.file.flush().map(|()| self.hasher.digest()).map_err(failure)
     }
 }
 
@@ -71,9 +55,6 @@ impl Write for Sink {
         self.file.write_all(bytes)?;
         self.hasher.update(bytes);
         self.size += bytes.len() as u64;
-        if self.is_final && self.size - self.written_back >= WRITEBACK_BYTES {
-            self.start_writeback();
-        }
         Ok(bytes.len())
     }
 

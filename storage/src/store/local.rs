@@ -3,11 +3,11 @@
 //! A confined store opens a path one name at a time and follows no link, not even one that stays inside it: that could
 //! lead from one tenant's grant into another's. Nothing is checked first and used later, so no swap can outrun it.
 
+mod durable;
 mod pinned;
 
 use std::ffi::CStr;
-use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use futures::TryStreamExt;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
-use tokio::io::AsyncWriteExt;
+use tokio::task::spawn_blocking;
 
+pub use self::durable::DurableFile;
 pub use self::pinned::PinnedFile;
-use super::transfer::CHUNK_BYTES;
 use super::{ByteStream, Entry, EntryKind};
 use crate::path;
 
@@ -53,7 +53,7 @@ impl Local {
         operation: impl FnOnce(&Self, &str) -> Fallible<T> + Send + 'static,
     ) -> Fallible<T> {
         let (local, path) = (self.clone(), path.to_owned());
-        let task = tokio::task::spawn_blocking(move || operation(&local, &path));
+        let task = spawn_blocking(move || operation(&local, &path));
         task.await.map_err(|error| FailureKind::Internal.because(error))?
     }
 
@@ -85,9 +85,10 @@ impl Local {
     }
 
     /// Makes a file in a folder that exists.
-    pub fn create(&self, path: &str) -> Fallible<File> {
+    pub fn create(&self, path: &str) -> Fallible<DurableFile> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        self.open(path, flags).map(File::from).map_err(|error| self.failure("write", path, error))
+        let file = self.open(path, flags).map_err(|error| self.failure("write", path, error))?;
+        Ok(DurableFile::new(file.into()))
     }
 
     pub(super) async fn write(&self, path: &str, content: ByteStream) -> Fallible<u64> {
@@ -201,18 +202,17 @@ impl Drop for Draft {
 }
 
 async fn fill(
-    file: File,
+    mut file: DurableFile,
     mut content: ByteStream,
     failure: impl Fn(io::Error) -> Box<Failure>,
 ) -> Fallible<u64> {
-    let mut writer = tokio::io::BufWriter::with_capacity(4 * CHUNK_BYTES, tokio::fs::File::from(file));
     let mut size = 0;
     while let Some(chunk) = content.try_next().await? {
-        writer.write_all(&chunk).await.map_err(&failure)?;
         size += chunk.len() as u64;
+        let written = spawn_blocking(move || file.write_all(&chunk).map(|()| file));
+        file = written.await.map_err(io::Error::from).flatten().map_err(&failure)?;
     }
-    writer.flush().await.map_err(&failure)?;
-    writer.get_ref().sync_all().await.map_err(&failure)?;
+    spawn_blocking(move || file.flush()).await.map_err(io::Error::from).flatten().map_err(&failure)?;
     Ok(size)
 }
 

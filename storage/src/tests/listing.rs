@@ -46,8 +46,12 @@ fn what_matches_nothing_is_refused_but_an_empty_folder_is_not() {
 fn a_record_knows_the_fields_on_its_path() {
     let home = Home::with(&["in/t=1%3A2/plain/none=__HIVE_DEFAULT_PARTITION__/a=b.txt"]);
     let (files, plan) = (home.list("in").unwrap(), InputPlan::default());
-    let split =
-        splits::plan(&[splits::Input { name: "main", plan: &plan, files: &files }], &JobSpec::default(), 1);
+    let split = splits::plan(
+        &[splits::Input { name: "main", plan: &plan, files: &files }],
+        &StagePlan::default(),
+        &JobSpec::default(),
+        1,
+    );
     let mut reader = SplitReader::new(
         home.stores,
         &[("main".into(), plan)].into(),

@@ -16,7 +16,12 @@ fn file(name: &str, size: u64) -> InputFile {
 }
 
 fn plan(files: &[InputFile], spec: &JobSpec) -> Fallible<Vec<Split>> {
-    splits::plan(&[Input { name: "main", plan: &InputPlan::default(), files }], spec, 1000)
+    splits::plan(
+        &[Input { name: "main", plan: &InputPlan::default(), files }],
+        &StagePlan::default(),
+        spec,
+        1000,
+    )
 }
 
 fn sizes_in_mib(file: InputFile, spec: &JobSpec) -> Vec<u64> {
@@ -44,6 +49,18 @@ fn the_size_is_the_block_between_the_minimum_and_the_maximum() {
     assert_eq!(sizes_in_mib(in_blocks.clone(), &JobSpec::default()), [40; 2]);
     assert_eq!(sizes_in_mib(in_blocks.clone(), &between(0, 20)), [20; 4]);
     assert_eq!(sizes_in_mib(in_blocks, &between(50, 20)), [50, 30]);
+}
+
+#[test]
+fn a_map_that_sorts_every_pair_reads_an_eighth_of_its_memory() {
+    let input = Input { name: "main", plan: &InputPlan::default(), files: &[file("a", 4096 * MIB)] };
+    let size = |reducers, combine, memory| {
+        let stage = StagePlan { reducers, combine, ..StagePlan::default() };
+        let spec = JobSpec { memory: Size::mib(memory), ..JobSpec::default() };
+        splits::plan(&[input], &stage, &spec, 1000).unwrap()[0].bytes() / MIB
+    };
+    assert_eq!([size(1, false, 256), size(1, false, 512), size(1, false, 4096)], [32, 64, 128]);
+    assert_eq!([size(1, true, 256), size(0, false, 256)], [128, 128]);
 }
 
 #[test]

@@ -159,6 +159,7 @@ fn parquet_is_split_by_row_group_and_gives_the_chosen_columns() {
     let spec = JobSpec { split_size: Some(Size(file.size / 10)), ..JobSpec::default() };
     let splits = splits::plan(
         &[splits::Input { name: "main", plan: &plan, files: std::slice::from_ref(&file) }],
+        &StagePlan::default(),
         &spec,
         99,
     );

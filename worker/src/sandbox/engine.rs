@@ -21,6 +21,9 @@ pub static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     config
         .wasm_features(left_out, false)
         .epoch_interruption(true)
+        // Each spares running code a check: at every indirect call, and for where its memory is.
+        .table_lazy_init(false)
+        .memory_may_move(false)
         .max_wasm_stack(WASM_STACK_BYTES)
         .async_stack_size(2 * WASM_STACK_BYTES)
         .cranelift_nan_canonicalization(true)

@@ -4,8 +4,9 @@ use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::Fallible;
 
 use super::buffer::{Buffer, BufferCursor};
+use super::memory::SortMemory;
 use super::merge::{Merge, narrow};
-use super::pair::{Cursor, Pair};
+use super::pair::{Cursor, Layout, Pair};
 use super::run::{RunWriter, Sorted};
 use crate::scratch::Scratch;
 
@@ -14,6 +15,7 @@ const SPILLS_PER_LEVEL: usize = 64;
 
 pub struct Collector {
     buffer: Buffer,
+    memory: SortMemory,
     spills: Spills,
     largest_pair: usize,
     has_order_keys: bool,
@@ -38,13 +40,15 @@ pub enum Collected<'a> {
 impl Collector {
     pub fn new(
         scratch: Scratch,
+        memory: SortMemory,
         budget: usize,
         largest_pair: usize,
         partitions: u32,
         has_order_keys: bool,
     ) -> Fallible<Self> {
         Ok(Self {
-            buffer: Buffer::new(budget, largest_pair, partitions)?,
+            buffer: Buffer::new(&memory, budget, largest_pair, partitions)?,
+            memory,
             spills: Spills { scratch, budget, partitions, files: Vec::new(), count: 0, pairs: 0 },
             largest_pair,
             has_order_keys,
@@ -67,6 +71,7 @@ impl Collector {
             for pairs in self.buffer.sorted(self.has_order_keys) {
                 each(&mut Collected::Buffered(pairs))?;
             }
+            self.memory.hand_on(self.buffer.memory);
             return Ok(Counters::default());
         }
         self.spill()?;
@@ -92,7 +97,8 @@ impl Collector {
         buffer.clear();
         while let Some(first) = spills.full_level() {
             // A new buffer takes no memory until it is filled, which leaves the budget to the merge.
-            *buffer = Buffer::new(spills.budget, self.largest_pair, spills.partitions)?;
+            *buffer =
+                Buffer::new(&SortMemory::default(), spills.budget, self.largest_pair, spills.partitions)?;
             spills.merge_from(first)?;
         }
         Ok(())
@@ -125,15 +131,15 @@ impl Spills {
 }
 
 impl Cursor for Collected<'_> {
-    #[inline]
-    fn current(&self) -> Option<Pair<'_>> {
+    #[inline(always)]
+    fn place(&self) -> Option<(Layout, &[u8])> {
         match self {
-            Self::Buffered(pairs) => pairs.current(),
-            Self::Spilled(pairs) => pairs.current(),
+            Self::Buffered(pairs) => pairs.place(),
+            Self::Spilled(pairs) => pairs.place(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Fallible<()> {
         match self {
             Self::Buffered(pairs) => pairs.advance(),

@@ -1,20 +1,45 @@
 //! Merging runs, with a tree of losers. Pairs that tie come out in the order of their runs.
 
-use shufflebox_protocol::failure::Fallible;
+use std::hint::select_unpredictable;
 
-use super::pair::{Cursor, Pair, prefix};
+use shufflebox_protocol::failure::Fallible;
+use shufflebox_storage::short::prefix;
+
+use super::pair::{Cursor, Layout, Pair};
 use super::run::{Run, RunReader, RunWriter, Sorted};
 use crate::scratch::Scratch;
 
-/// The head of a run that has ended. No key's head is as large.
-const ENDED: u128 = u128::MAX;
-
 pub struct Merge {
     readers: Vec<RunReader>,
-    /// For each run, 15 bytes of its current key and then the key's length, which settle most matches.
-    heads: Vec<u128>,
+    heads: Vec<Head>,
     /// The run that lost at each inner node. The winner is at 0.
     tree: Vec<usize>,
+}
+
+/// The start of a run's current pair, as numbers that settle most matches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Head {
+    /// 15 bytes, and then the length.
+    key: u128,
+    /// 7 bytes, and then the length.
+    order: u64,
+    /// Whether it holds all of both.
+    is_whole: bool,
+}
+
+impl Head {
+    /// No key's head is as large.
+    const ENDED: Self = Self { key: u128::MAX, order: 0, is_whole: true };
+
+    #[inline(always)]
+    fn of(reader: &RunReader) -> Self {
+        let Some(Pair { key, order, .. }) = reader.current() else { return Self::ENDED };
+        Self {
+            key: prefix(key) >> 8 << 8 | key.len().min(16) as u128,
+            order: ((prefix(order) >> 72) as u64) << 8 | order.len().min(8) as u64,
+            is_whole: key.len() < 16 && order.len() < 8,
+        }
+    }
 }
 
 impl Merge {
@@ -23,7 +48,7 @@ impl Merge {
         let readers = runs.map(RunReader::open).collect::<Fallible<Vec<_>>>()?;
         let count = readers.len();
         let mut merge =
-            Self { heads: readers.iter().map(head).collect(), readers, tree: vec![0; count.max(1)] };
+            Self { heads: readers.iter().map(Head::of).collect(), readers, tree: vec![0; count.max(1)] };
         // Leaves follow the inner nodes, as in a heap.
         let mut winners: Vec<usize> = (0..count).chain(0..count).collect();
         for node in (1..count).rev() {
@@ -38,46 +63,45 @@ impl Merge {
         self.readers.iter().map(RunReader::bytes_read).sum()
     }
 
-    #[inline]
+    /// It has no branch on which one wins: that is a coin toss, and would be mispredicted half the time.
+    #[inline(always)]
     fn precedes(&self, a: usize, b: usize) -> bool {
-        if self.heads[a] != self.heads[b] {
-            return self.heads[a] < self.heads[b];
+        let (first, second) = (&self.heads[a], &self.heads[b]);
+        if !(first.is_whole & second.is_whole) && first.key == second.key {
+            return self.precedes_in_full(a, b);
         }
-        let (Some(first), Some(second)) = (self.readers[a].current(), self.readers[b].current()) else {
-            return a < b;
-        };
-        if first.key.len() < 16 && first.order.is_empty() && second.order.is_empty() {
-            return a < b;
-        }
-        (first.key, first.order, a) < (second.key, second.order, b)
+        let rest = |head: &Head, run: usize| u128::from(head.order) << 64 | run as u128;
+        // The sum overflows only for a run that has ended, which still precedes no other.
+        first.key < second.key.saturating_add((rest(first, a) < rest(second, b)).into())
     }
-}
 
-#[inline]
-fn head(reader: &RunReader) -> u128 {
-    reader.current().map_or(ENDED, |pair| prefix(pair.key) >> 8 << 8 | pair.key.len().min(16) as u128)
+    #[inline(never)]
+    fn precedes_in_full(&self, a: usize, b: usize) -> bool {
+        let sorted_by = |run: usize| (self.readers[run].current().map(|pair| (pair.key, pair.order)), run);
+        sorted_by(a) < sorted_by(b)
+    }
 }
 
 impl Cursor for Merge {
-    #[inline]
-    fn current(&self) -> Option<Pair<'_>> {
-        self.readers.get(self.tree[0])?.current()
+    #[inline(always)]
+    fn place(&self) -> Option<(Layout, &[u8])> {
+        self.readers.get(self.tree[0])?.place()
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Fallible<()> {
         let mut winner = self.tree[0];
         self.readers[winner].advance()?;
-        self.heads[winner] = head(&self.readers[winner]);
+        let head = Head::of(&self.readers[winner]);
+        // A pair that ties with the one before it would win the same matches.
+        if std::mem::replace(&mut self.heads[winner], head) == head && head.is_whole {
+            return Ok(());
+        }
         let mut node = (winner + self.readers.len()) / 2;
         while node > 0 {
             let rival = self.tree[node];
-            // Which one wins is a coin toss, so a branch would be mispredicted half the time.
-            (winner, self.tree[node]) = std::hint::select_unpredictable(
-                self.precedes(rival, winner),
-                (rival, winner),
-                (winner, rival),
-            );
+            let rival_wins = self.precedes(rival, winner);
+            (winner, self.tree[node]) = select_unpredictable(rival_wins, (rival, winner), (winner, rival));
             node /= 2;
         }
         self.tree[0] = winner;

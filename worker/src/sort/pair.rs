@@ -1,6 +1,7 @@
 //! A pair, and how it is stored: three lengths as LEB128, then its key, order key and value.
 
 use shufflebox_protocol::failure::Fallible;
+use shufflebox_storage::short;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pair<'a> {
@@ -11,14 +12,20 @@ pub struct Pair<'a> {
 
 /// A walk through sorted pairs.
 pub trait Cursor {
-    /// None at the end.
-    fn current(&self) -> Option<Pair<'_>>;
+    /// Where the current pair is, and in which bytes. None at the end.
+    fn place(&self) -> Option<(Layout, &[u8])>;
     fn advance(&mut self) -> Fallible<()>;
+
+    #[inline(always)]
+    fn current(&self) -> Option<Pair<'_>> {
+        self.place().map(|(layout, bytes)| layout.pair(bytes))
+    }
 }
 
-/// Where a stored pair's parts start and where it ends, in the bytes that hold it.
+/// Where a stored pair and its parts start, and where it ends, in the bytes that hold it.
 #[derive(Clone, Copy, Default)]
 pub struct Layout {
+    pub start: usize,
     key: usize,
     order: usize,
     value: usize,
@@ -27,17 +34,20 @@ pub struct Layout {
 
 impl Layout {
     /// Of the pair that starts at `at`, if `bytes` holds all of it.
-    #[inline]
-    pub fn read(bytes: &[u8], mut at: usize) -> Option<Self> {
-        let key_length = read_length(bytes, &mut at)?;
-        let order_length = read_length(bytes, &mut at)?;
-        let value_length = read_length(bytes, &mut at)?;
+    #[inline(always)]
+    pub fn read(bytes: &[u8], start: usize) -> Option<Self> {
+        let ([key_length, order_length, value_length], at) = match *bytes.get(start..)? {
+            [key, order, value, ..] if key | order | value < 0x80 => {
+                ([key.into(), order.into(), value.into()], start + 3)
+            }
+            _ => read_lengths(bytes, start)?,
+        };
         let (order, value) = (at + key_length, at + key_length + order_length);
         let end = value + value_length;
-        (end <= bytes.len()).then_some(Self { key: at, order, value, end })
+        (end <= bytes.len()).then_some(Self { start, key: at, order, value, end })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pair(self, bytes: &[u8]) -> Pair<'_> {
         Pair {
             key: &bytes[self.key..self.order],
@@ -57,28 +67,39 @@ impl Pair<'_> {
     }
 
     /// Returns where the pair ends. There must be room for it and `MAX_OVERHEAD`.
-    #[inline]
-    pub fn store(self, into: &mut [u8], mut at: usize) -> usize {
-        let parts = [self.key, self.order, self.value];
-        for mut length in parts.map(<[u8]>::len) {
-            while length >= 0x80 {
-                into[at] = length as u8 | 0x80;
-                (at, length) = (at + 1, length >> 7);
-            }
-            into[at] = length as u8;
-            at += 1;
-        }
-        for part in parts {
-            if !part.is_empty() {
-                into[at..at + part.len()].copy_from_slice(part);
-                at += part.len();
-            }
-        }
-        at
+    #[inline(always)]
+    pub fn store(self, into: &mut [u8], start: usize) -> usize {
+        let Self { key, order, value } = self;
+        let at = if key.len() | order.len() | value.len() < 0x80 {
+            into[start..start + 3].copy_from_slice(&[key.len() as u8, order.len() as u8, value.len() as u8]);
+            start + 3
+        } else {
+            write_lengths([key.len(), order.len(), value.len()], into, start)
+        };
+        short::copy(key, &mut into[at..]);
+        short::copy(order, &mut into[at + key.len()..]);
+        short::copy(value, &mut into[at + key.len() + order.len()..]);
+        at + self.size()
     }
 }
 
-#[inline]
+fn write_lengths(lengths: [usize; 3], into: &mut [u8], mut at: usize) -> usize {
+    for mut length in lengths {
+        while length >= 0x80 {
+            into[at] = length as u8 | 0x80;
+            (at, length) = (at + 1, length >> 7);
+        }
+        into[at] = length as u8;
+        at += 1;
+    }
+    at
+}
+
+fn read_lengths(bytes: &[u8], mut at: usize) -> Option<([usize; 3], usize)> {
+    let mut next = || read_length(bytes, &mut at);
+    Some(([next()?, next()?, next()?], at))
+}
+
 fn read_length(bytes: &[u8], at: &mut usize) -> Option<usize> {
     let mut length = 0;
     for shift in [0, 7, 14, 21, 28] {
@@ -90,19 +111,4 @@ fn read_length(bytes: &[u8], at: &mut usize) -> Option<usize> {
         }
     }
     None
-}
-
-/// The first 16 bytes as a big-endian number, padded with zeros. Loads overlap, to avoid a copy.
-#[inline]
-pub fn prefix(bytes: &[u8]) -> u128 {
-    let padding = 8 * (16 - bytes.len().min(16));
-    if let Some(all) = bytes.first_chunk() {
-        u128::from_be_bytes(*all)
-    } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        u128::from(u64::from_be_bytes(*head)) << 64 | u128::from(u64::from_be_bytes(*tail)) << padding
-    } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        u128::from(u32::from_be_bytes(*head)) << 96 | u128::from(u32::from_be_bytes(*tail)) << padding
-    } else {
-        bytes.iter().zip([120, 112, 104]).map(|(&byte, shift)| u128::from(byte) << shift).sum()
-    }
 }

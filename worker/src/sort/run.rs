@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use shufflebox_storage::short;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::block::{Compressor, HEADER_BYTES, Header, TARGET_BYTES};
@@ -52,6 +53,7 @@ impl Run {
         Ok(())
     }
 
+    #[cold]
     fn damaged(&self, how: impl std::fmt::Display) -> Box<Failure> {
         self.if_damaged.clone().because(format_args!("sorted data on the worker's disk is damaged: {how}"))
     }
@@ -108,21 +110,34 @@ impl RunWriter {
 
     #[inline]
     pub fn push(&mut self, pair: Pair) -> Fallible<()> {
-        let needed = self.filled + pair.size() + Pair::MAX_OVERHEAD;
-        if self.block.len() < needed {
-            self.block.resize(needed + 4096, 0);
-        }
+        self.make_room(pair.size() + Pair::MAX_OVERHEAD);
         self.filled = pair.store(&mut self.block, self.filled);
-        self.pairs += 1;
-        if self.filled >= TARGET_BYTES { self.end_block() } else { Ok(()) }
+        self.end_pair()
     }
 
-    pub fn copy(&mut self, pairs: &mut (impl Cursor + ?Sized)) -> Fallible<()> {
-        while let Some(pair) = pairs.current() {
-            self.push(pair)?;
+    pub fn copy(&mut self, pairs: &mut impl Cursor) -> Fallible<()> {
+        while let Some((layout, bytes)) = pairs.place() {
+            let stored = &bytes[layout.start..layout.end];
+            self.make_room(stored.len());
+            short::copy(stored, &mut self.block[self.filled..]);
+            self.filled += stored.len();
+            self.end_pair()?;
             pairs.advance()?;
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, bytes: usize) {
+        if self.block.len() < self.filled + bytes {
+            self.block.resize(self.filled + bytes + 4096, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn end_pair(&mut self) -> Fallible<()> {
+        self.pairs += 1;
+        if self.filled >= TARGET_BYTES { self.end_block() } else { Ok(()) }
     }
 
     pub fn end_run(&mut self) -> Fallible<()> {
@@ -210,7 +225,7 @@ impl RunReader {
         self.move_to(0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn move_to(&mut self, at: usize) -> Fallible<()> {
         self.current = Layout::read(&self.block[..self.pairs_end], at);
         self.current.map(drop).ok_or_else(|| self.run.damaged("a pair runs past its block"))
@@ -218,12 +233,12 @@ impl RunReader {
 }
 
 impl Cursor for RunReader {
-    #[inline]
-    fn current(&self) -> Option<Pair<'_>> {
-        self.current.map(|layout| layout.pair(&self.block))
+    #[inline(always)]
+    fn place(&self) -> Option<(Layout, &[u8])> {
+        self.current.map(|layout| (layout, &self.block[..]))
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Fallible<()> {
         match self.current {
             Some(layout) if layout.end < self.pairs_end => self.move_to(layout.end),

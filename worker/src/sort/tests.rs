@@ -1,3 +1,5 @@
+use std::sync::LazyLock;
+
 use fastrand::Rng;
 use shufflebox_protocol::failure::{FailureKind, Fallible};
 
@@ -5,12 +7,15 @@ use super::block::Header;
 use super::*;
 use crate::scratch::Scratch;
 
+/// Shared, so that buffers start with what other tests left in them.
+static MEMORY: LazyLock<SortMemory> = LazyLock::new(SortMemory::default);
+
 /// Partition, key, order key and value.
 type Owned = (u32, Vec<u8>, Vec<u8>, Vec<u8>);
 
 /// Few letters, zeros and long shared prefixes, so that keys tie at every depth.
 fn awkward_key(rng: &mut Rng) -> Vec<u8> {
-    let mut key = vec![b'p'; rng.choice([0, 0, 0, 7, 9, 10, 11, 14, 15, 21, 200]).unwrap()];
+    let mut key = vec![b'p'; rng.choice([0, 0, 0, 5, 7, 9, 10, 11, 14, 15, 21, 200]).unwrap()];
     key.extend((0..rng.usize(..4)).map(|_| rng.choice([0, 1, 0xff]).unwrap()));
     key
 }
@@ -26,7 +31,8 @@ fn random_pairs(rng: &mut Rng, count: usize, partitions: u32, has_order_keys: bo
 
 fn collect(scratch: &Scratch, pairs: &[Owned], partitions: u32, budget: usize, compress: bool) -> Sorted {
     let has_order_keys = pairs.iter().any(|pair| !pair.2.is_empty());
-    let mut collector = Collector::new(scratch.clone(), budget, 1 << 20, partitions, has_order_keys).unwrap();
+    let mut collector =
+        Collector::new(scratch.clone(), MEMORY.clone(), budget, 1 << 20, partitions, has_order_keys).unwrap();
     for (partition, key, order, value) in pairs {
         collector.push(*partition, Pair { key, order, value }).unwrap();
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use shufflebox_protocol::failure::{Failure, Fallible, Place};
 use shufflebox_storage::batch::Column;
 use shufflebox_storage::encoding::{excerpt, show_key};
+use shufflebox_storage::short::prefix;
 
 use super::wire;
 use crate::sort::{Cursor, Merge, Pair};
@@ -23,13 +24,13 @@ pub struct Groups {
 }
 
 impl Groups {
-    #[inline]
+    #[inline(always)]
     pub fn start_key(&mut self, key: &[u8]) {
         self.keys.push(key);
         self.ends.push(self.values.len() as u32);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_value(&mut self, value: &[u8]) {
         self.values.push(value);
         if let Some(end) = self.ends.last_mut() {
@@ -46,9 +47,13 @@ impl Groups {
     pub fn fill(&mut self, pairs: &mut impl Cursor, with_orders: bool, max_keys: usize) -> Fallible<()> {
         let (mut bytes, mut last_key) = (0, self.keys.data.len()..self.keys.data.len());
         last_key.start -= self.keys.iter().last().map_or(0, <[u8]>::len);
+        let mut last_prefix = prefix(&self.keys.data[last_key.clone()]);
         self.unfinished = false;
         while let Some(Pair { key, order, value }) = pairs.current() {
-            let same_key = !self.keys.is_empty() && self.keys.data[last_key.clone()] == *key;
+            let same_key = std::mem::replace(&mut last_prefix, prefix(key)) == prefix(key)
+                && key.len() == last_key.len()
+                && !self.keys.is_empty()
+                && (key.len() <= size_of::<u128>() || self.keys.data[last_key.clone()] == *key);
             if bytes >= BATCH_BYTES || (!same_key && self.keys.len() == max_keys) {
                 self.unfinished = same_key;
                 break;

@@ -9,6 +9,7 @@ use shufflebox_protocol::work::Sample;
 use shufflebox_storage::batch::ColumnRef;
 use shufflebox_storage::encoding::partition_hash;
 
+use super::ranges::Ranges;
 use super::wire::broken_contract;
 use super::{Task, largest_pair, sort_budget};
 use crate::sort::{Collector, Pair};
@@ -39,6 +40,7 @@ pub struct Emitted<'a> {
     pub partitions: &'a [u32],
 }
 
+#[inline(always)]
 pub fn check_pair_size(size: usize, largest: usize) -> Fallible<()> {
     if size <= largest {
         return Ok(());
@@ -51,6 +53,7 @@ pub fn check_pair_size(size: usize, largest: usize) -> Fallible<()> {
 pub struct Partitioned {
     pub collector: Collector,
     partitions: u32,
+    ranges: Ranges,
 }
 
 impl Partitioned {
@@ -58,12 +61,17 @@ impl Partitioned {
         let (spec, has_order_keys) = (&task.plan.spec, task.stage().secondary_sort);
         let collector = Collector::new(
             task.scratch.clone(),
+            task.sort_memory.clone(),
             sort_budget(spec),
             largest_pair(spec),
             partitions,
             has_order_keys,
         )?;
-        Ok(Sink::Shuffle(Box::new(Self { collector, partitions })))
+        Ok(Sink::Shuffle(Box::new(Self {
+            collector,
+            partitions,
+            ranges: Ranges::new(task.boundaries.clone()),
+        })))
     }
 
     pub fn push(&mut self, task: &Task, batch: Emitted) -> Fallible<()> {
@@ -89,9 +97,7 @@ impl Partitioned {
                 Partitioner::Hash => {
                     ((u128::from(partition_hash(key)) * u128::from(self.partitions)) >> 64) as u32
                 }
-                Partitioner::Range => {
-                    task.boundaries.0.partition_point(|start| start.as_slice() <= key) as u32
-                }
+                Partitioner::Range => self.ranges.of(key),
             };
             if partition >= self.partitions {
                 let last = self.partitions - 1;

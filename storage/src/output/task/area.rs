@@ -54,7 +54,7 @@ impl Area {
             if !had_folder {
                 local.make_folder(&self.attempt_folder)?;
             }
-            return Ok(Sink::new(local.create(&self.next_path())?, true, self.output_allowance));
+            return Ok(Sink::new(local.create(&self.next_path())?, self.output_allowance));
         }
         let spool =
             std::fs::create_dir_all(&self.scratch).and_then(|()| NamedTempFile::new_in(&self.scratch));
@@ -62,7 +62,7 @@ impl Area {
             spool.map_err(|error| FailureKind::Disk.because(sink::failure(error)))?.into_parts();
         self.spool = Some(spool);
         let tighter = std::cmp::min_by_key(self.output_allowance, self.scratch_allowance, |it| it.left);
-        Ok(Sink::new(file, false, tighter))
+        Ok(Sink::new(file, tighter))
     }
 
     /// A file that is not `for_output` will be read where it is staged, and never published.

@@ -1,0 +1,44 @@
+//! The memory of sort buffers. Clearing fresh pages costs as much as filling them, so a job's maps hand theirs on.
+
+use std::sync::Arc;
+
+use memmap2::{MmapMut, UncheckedAdvice};
+use parking_lot::Mutex;
+use shufflebox_protocol::failure::{FailureKind, Fallible};
+
+/// Never more buffers than the job has had maps running here at once.
+#[derive(Clone, Default)]
+pub struct SortMemory {
+    spare: Arc<Mutex<Vec<MmapMut>>>,
+}
+
+impl SortMemory {
+    /// Its content is arbitrary until it is written.
+    pub(super) fn take(&self, bytes: usize) -> Fallible<MmapMut> {
+        let spare = self.spare.lock().pop();
+        spare.filter(|spare| spare.len() == bytes).map_or_else(|| fresh(bytes), Ok)
+    }
+
+    pub(super) fn hand_on(&self, memory: MmapMut) {
+        // No container pays for it now, so the system must be free to take it back.
+        // SAFETY: the pages may turn to zeros until they are written. Nothing borrows them, and whoever
+        // takes them reads only what it has written.
+        if unsafe { memory.unchecked_advise(UncheckedAdvice::Free) }.is_ok() {
+            self.spare.lock().push(memory);
+        }
+    }
+
+    pub fn release(&self) {
+        self.spare.lock().clear();
+    }
+}
+
+fn fresh(bytes: usize) -> Fallible<MmapMut> {
+    let memory = MmapMut::map_anon(bytes).map_err(|error| {
+        FailureKind::Internal.because(format_args!("the worker has no memory for a sort buffer: {error}"))
+    })?;
+    // Pairs are gathered in random order, which small pages make a TLB miss each.
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    Ok(memory)
+}
