@@ -24,8 +24,10 @@ pub fn text(scale: f64) -> Data {
 pub fn map_function(bench: &mut Bench) -> Result<()> {
     let (input, scratch, wasm) = (bench.input(text(bench.scale))?, bench.scratch()?, job(MAP_LOOP)?);
     let sandboxed = further_rounds(|rounds| {
-        let args = [&*wasm, "--split-size", "1TiB", "--overwrite", "--param", &format!("rounds={rounds}")];
-        run_command(&args, &input, &scratch.path().join("output"))
+        // The text must not crowd the combining table out, which natively it cannot.
+        let room = ["--split-size", "1TiB", "--memory", "2GiB"];
+        let args = [&*wasm, "--overwrite", "--param", &format!("rounds={rounds}")];
+        run_command(&[args, room].concat(), &input, &scratch.path().join("output"))
     })?;
     guest_cargo("tests/jobs")?
         .args(["build", "--release", "--package", MAP_LOOP, "--example", "native"])
