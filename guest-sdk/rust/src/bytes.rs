@@ -13,14 +13,22 @@ pub struct Copied {
 
 #[inline(always)]
 pub fn append(to: &mut Vec<u8>, content: &[u8]) {
+    append_after(to, [], content);
+}
+
+#[inline(always)]
+pub fn append_after<const N: usize>(to: &mut Vec<u8>, header: [u8; N], content: &[u8]) {
     if content.len() >= LONG {
+        to.extend_from_slice(&header);
         return to.extend_from_slice(content);
     }
-    to.reserve(content.len());
-    // SAFETY: the room was reserved, and `copy` fills all of it.
+    to.reserve(N + content.len());
+    // SAFETY: room was reserved for the header and the content, and all of it is filled.
     unsafe {
-        copy(content, to.as_mut_ptr().add(to.len()));
-        to.set_len(to.len() + content.len());
+        let (length, start) = (to.len(), to.as_mut_ptr().add(to.len()));
+        start.cast::<[u8; N]>().write(header);
+        copy(content, start.add(N));
+        to.set_len(length + N + content.len());
     }
 }
 

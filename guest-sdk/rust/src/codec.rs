@@ -107,7 +107,7 @@ pub trait Encoding {
         item.serialize(&mut ser::Serializer::new(Self::writer(to)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
         let mut from = de::Deserializer(Self::reader(bytes));
         let item = T::deserialize(&mut from)?;
@@ -183,6 +183,11 @@ pub enum Token<'a> {
 
 pub trait Reader {
     fn token(&mut self) -> Result<Token<'_>>;
+    /// Takes the next token if it is a string that needs no work. The default leaves all to `token`.
+    #[inline(always)]
+    fn plain_string(&mut self) -> Option<&[u8]> {
+        None
+    }
     /// Takes the next token if it is a null.
     fn null(&mut self) -> Result<bool>;
     /// Enters a descending wrapper, if one is next.

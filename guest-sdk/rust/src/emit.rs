@@ -4,6 +4,7 @@
 //! is from records that succeeded, and goes back to that when one fails.
 
 mod counters;
+mod homes;
 mod outputs;
 mod sink;
 mod table;
@@ -52,8 +53,7 @@ impl<K, V> Emitter<K, V> {
     #[inline(always)]
     pub fn emit(&mut self, key: impl Datum<Owned = K>, value: impl Datum<Owned = V>) {
         let full = if self.combining {
-            self.waiting.push(&InLine(&key), value.into_owned());
-            self.waiting.is_full()
+            self.waiting.push(&InLine(&key), value.into_owned())
         } else {
             self.sink.keys.encode::<Keys>(&InLine(&key));
             self.sink.values.encode::<Values>(&InLine(&value));

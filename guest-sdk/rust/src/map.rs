@@ -36,6 +36,8 @@ impl<R: Record, K, V, O> Input<R, K, V, O> {
     }
 }
 
+/// On its own, the loop has the registers to itself.
+#[inline(never)]
 pub(crate) fn map_batch<R: Record, K, V, O, T: Outcome>(
     batch: Batch<'_>,
     out: &mut Emitter<K, V, O>,

@@ -16,6 +16,8 @@ pub use self::split::{Fields, Words};
 use crate::scan::is_space;
 use crate::{Result, bytes};
 
+const INLINE_BYTES: usize = 28;
+
 /// A slice of text in any encoding. It is to [`TextBuf`] what `str` is to `String`, and sorts by its bytes.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
@@ -145,11 +147,15 @@ impl PartialEq<str> for Text {
 impl ToOwned for Text {
     type Owned = TextBuf;
 
-    #[inline]
+    #[inline(always)]
     fn to_owned(&self) -> TextBuf {
-        let mut owned = TextBuf::new();
-        owned.push(self);
-        owned
+        if self.len() > INLINE_BYTES {
+            return TextBuf(SmallVec::from_vec(self.0.to_vec()));
+        }
+        let mut content = [0; INLINE_BYTES];
+        // SAFETY: the text fits, as was just checked.
+        unsafe { bytes::copy(&self.0, content.as_mut_ptr()) };
+        TextBuf(SmallVec::from_buf_and_len(content, self.len()))
     }
 }
 
@@ -162,24 +168,32 @@ impl Serialize for Text {
 
 /// Owned [`Text`]. Up to 28 bytes need no allocation.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TextBuf(SmallVec<[u8; 28]>);
+pub struct TextBuf(SmallVec<[u8; INLINE_BYTES]>);
 
 impl TextBuf {
     /// Empty text.
+    #[inline(always)]
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Appends text or bytes.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, more: impl AsRef<[u8]>) {
         let (length, more) = (self.0.len(), more.as_ref());
-        self.0.reserve(more.len());
-        // SAFETY: the room was reserved, and `copy` fills all of it.
+        if more.len() > self.0.capacity() - length {
+            return self.grow_by(more);
+        }
+        // SAFETY: there is room, and `copy` fills all of it.
         unsafe {
             bytes::copy(more, self.0.as_mut_ptr().add(length));
             self.0.set_len(length + more.len());
         }
+    }
+
+    #[inline(never)]
+    fn grow_by(&mut self, more: &[u8]) {
+        self.0.extend_from_slice(more);
     }
 }
 
@@ -240,10 +254,9 @@ impl Serialize for TextBuf {
 }
 
 impl<'de> Deserialize<'de> for TextBuf {
-    #[inline]
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
-        let mut text = Self::new();
-        from.deserialize_bytes(Fill(&mut text)).map(|()| text)
+        from.deserialize_bytes(WithText(Text::to_owned))
     }
 
     #[inline]
@@ -252,26 +265,25 @@ impl<'de> Deserialize<'de> for TextBuf {
         text: &mut Self,
     ) -> std::result::Result<(), D::Error> {
         text.0.clear();
-        from.deserialize_bytes(Fill(text))
+        from.deserialize_bytes(WithText(|content: &Text| text.push(content)))
     }
 }
 
-struct Fill<'a>(&'a mut TextBuf);
+struct WithText<F>(F);
 
-impl de::Visitor<'_> for Fill<'_> {
-    type Value = ();
+impl<T, F: FnOnce(&Text) -> T> de::Visitor<'_> for WithText<F> {
+    type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("text")
     }
 
-    #[inline]
-    fn visit_bytes<E>(self, bytes: &[u8]) -> std::result::Result<(), E> {
-        self.0.push(bytes);
-        Ok(())
+    #[inline(always)]
+    fn visit_bytes<E>(self, bytes: &[u8]) -> std::result::Result<T, E> {
+        Ok(self.0(Text::new(bytes)))
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> std::result::Result<(), E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> std::result::Result<T, E> {
         self.visit_bytes(text.as_bytes())
     }
 }

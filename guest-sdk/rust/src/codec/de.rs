@@ -1,6 +1,7 @@
 //! From a [`Reader`] to serde's data model.
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use serde::de::{self, DeserializeSeed, Deserializer as _, IntoDeserializer, Visitor};
 
@@ -79,11 +80,15 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
         self.visit(true, visitor)
     }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        self.visit(false, visitor)
+        match self.0.plain_string() {
+            Some(bytes) => visitor.visit_bytes(bytes),
+            None => self.deserialize_byte_buf(visitor),
+        }
     }
 
+    #[inline(never)]
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.visit(false, visitor)
     }
@@ -195,6 +200,11 @@ impl<'de, R: Reader> de::SeqAccess<'de> for Items<'_, R> {
     #[inline(always)]
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
         if self.advance()? { seed.deserialize(&mut *self.from).map(Some) } else { Ok(None) }
+    }
+
+    #[inline(always)]
+    fn next_element<T: de::Deserialize<'de>>(&mut self) -> Result<Option<T>> {
+        self.next_element_seed(PhantomData)
     }
 
     fn size_hint(&self) -> Option<usize> {

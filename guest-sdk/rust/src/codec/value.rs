@@ -6,7 +6,7 @@ use std::io::Write;
 
 use self::read::ValueReader;
 use super::{Collection, Encoding, Error, NANOS_PER_SECOND, Result, Special, Writer};
-use crate::bytes::{append, append_big_endian};
+use crate::bytes::{append, append_after, append_big_endian};
 use crate::decimal::Exact;
 
 const FIX_MAP: u8 = 0x80;
@@ -62,6 +62,12 @@ pub struct ValueWriter<'a, const NAMED: bool> {
 fn sized(to: &mut Vec<u8>, first: u8, number: u64) {
     let step = u8::from(number > 0xff) + u8::from(number > 0xffff) + u8::from(number > 0xffff_ffff);
     append_big_endian(to, first + step, number, 1 << step);
+}
+
+#[inline(never)]
+fn long_string(to: &mut Vec<u8>, first: u8, content: &[u8]) {
+    sized(to, first, content.len() as u64);
+    append(to, content);
 }
 
 #[inline(always)]
@@ -156,19 +162,17 @@ impl<const NAMED: bool> Writer for ValueWriter<'_, NAMED> {
     #[inline(always)]
     fn bytes(&mut self, value: &[u8]) {
         match u8::try_from(value.len()) {
-            Ok(length) => self.to.extend_from_slice(&[BIN_8, length]),
-            Err(_) => sized(self.to, BIN_8, value.len() as u64),
+            Ok(length) => append_after(self.to, [BIN_8, length], value),
+            Err(_) => long_string(self.to, BIN_8, value),
         }
-        append(self.to, value);
     }
 
     #[inline]
     fn text(&mut self, value: &str) {
         match value.len() {
-            length @ 0..32 => self.to.push(FIX_STR + length as u8),
-            length => sized(self.to, STR_8, length as u64),
+            length @ 0..32 => append_after(self.to, [FIX_STR + length as u8], value.as_bytes()),
+            _ => long_string(self.to, STR_8, value.as_bytes()),
         }
-        append(self.to, value.as_bytes());
     }
 
     fn special(&mut self, kind: Special, number: i128) -> Result<()> {

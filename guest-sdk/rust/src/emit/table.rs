@@ -1,14 +1,11 @@
 //! The combining table: open addressing, with short keys in the slots themselves.
 //!
-//! A large table misses the cache on most lookups, and WebAssembly has no prefetch. So pairs come in runs: one
-//! loop hashes them, one touches their slots, where the misses overlap, and only the last one probes.
-//! What it does depends only on the pairs and the task's memory, so every attempt emits the same.
-
-use std::hint::black_box;
+//! Pairs come in runs, whose slots are fetched together. What it does depends only on the pairs and the task's memory, so every attempt emits the same.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::homes::{Homes, in_fours};
 use super::sink::Sink;
 use super::waiting::{Entry, Key, PAIRS_AT_ONCE, Waiting};
 use crate::codec::{Encoding, Values};
@@ -71,44 +68,41 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
         }
     }
 
-    #[inline(always)]
-    fn home(slots: usize, key: Key) -> usize {
-        (key.hash() >> (64 - slots.trailing_zeros())) as usize
-    }
-
-    /// Brings these slots into the cache. The fewer instructions it takes, the more misses overlap. Reading the
-    /// start of the next slot too covers one that spans two cache lines.
-    #[inline(never)]
-    fn touch(slots: &[Option<Entry<V>>], homes: &[usize; PAIRS_AT_ONCE]) {
-        let word =
-            |at: usize| slots[at & (slots.len() - 1)].as_ref().map_or(0, |entry| entry.key.first_word());
-        let four = |homes: &[usize; 4]| homes.iter().fold(0, |all, &home| all ^ word(home) ^ word(home + 1));
-        black_box(homes.as_chunks().0.iter().fold(0, |all, homes| all ^ four(homes)));
-    }
-
     /// Takes the pairs from `start` on, which are at most a run.
     #[inline(never)]
     fn absorb_run(&mut self, Waiting { pairs, long_keys }: &mut Waiting<V>, start: usize) {
-        let (slots, mut homes) = (&mut self.slots[..], [0; PAIRS_AT_ONCE]);
-        for (home, pair) in homes.iter_mut().zip(&pairs[start..]) {
-            *home = Self::home(slots.len(), pair.key);
-        }
-        if slots.len() >= CHEAP_SLOTS {
-            Self::touch(slots, &homes);
-        }
-        self.pairs += (pairs.len() - start) as u64;
-        for (Entry { key, value }, &home) in pairs.drain(start..).zip(&homes) {
-            let mut at = home;
-            loop {
-                match &mut slots[at & (slots.len() - 1)] {
-                    Some(other) if key.is(long_keys, other.key, &self.long_keys) => {
-                        break (self.combine)(&mut other.value, value);
-                    }
-                    Some(_) => at += 1,
-                    empty => {
-                        self.keys += 1;
-                        break *empty = Some(Entry { key: key.moved(long_keys, &mut self.long_keys), value });
-                    }
+        let (homes, count) = (Homes::find(&self.slots, &pairs[start..]), pairs.len() - start);
+        self.pairs += count as u64;
+        // SAFETY: the vector only gives up items. They are moved out below, for half the cost of `drain`.
+        unsafe { pairs.set_len(start) };
+        in_fours(
+            &pairs.spare_capacity_mut()[..count],
+            homes.as_slice(),
+            #[inline(always)]
+            |pair, home| {
+                // SAFETY: each pair is visited once. The home is of these slots, which change only between runs.
+                let (Entry { key, value }, slot) =
+                    unsafe { (pair.assume_init_read(), home.slot(&mut self.slots)) };
+                match slot {
+                    Some(other) if key.is_plainly(other.key) => (self.combine)(&mut other.value, value),
+                    _ => self.probe(key, value, long_keys),
+                }
+            },
+        );
+    }
+
+    #[inline(never)]
+    fn probe(&mut self, key: Key, value: V, long_keys: &Column) {
+        let (mut at, last) = (key.home(self.slots.len()), self.slots.len() - 1);
+        loop {
+            match &mut self.slots[at] {
+                Some(other) if key.is(long_keys, other.key, &self.long_keys) => {
+                    return (self.combine)(&mut other.value, value);
+                }
+                Some(_) => at = (at + 1) & last,
+                empty => {
+                    self.keys += 1;
+                    return *empty = Some(Entry { key: key.moved(long_keys, &mut self.long_keys), value });
                 }
             }
         }
@@ -145,7 +139,7 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
 
     fn grow(&mut self, slots: usize) {
         for entry in std::mem::replace(&mut self.slots, empty_slots(slots)).into_iter().flatten() {
-            let mut at = Self::home(slots, entry.key);
+            let mut at = entry.key.home(slots);
             while self.slots[at].is_some() {
                 at = (at + 1) & (slots - 1);
             }

@@ -12,6 +12,8 @@ use crate::host::Column;
 
 pub const PAIRS_AT_ONCE: usize = 256;
 const LONG: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
+/// Keeps a long key that waits from looking like the one at the same index of the table's column.
+const WAITING: u64 = 1 << 62;
 
 /// A short key. Or, in the same two words, a long key's hash and [`LONG`] with its index in some column.
 #[derive(Clone, Copy)]
@@ -22,7 +24,7 @@ impl Key {
     fn long(column: &Column) -> Self {
         let (words, rest) = column.get(column.len() - 1).as_chunks();
         let hash = words.iter().fold(0, |hash, &word| mix(hash, u64::from_le_bytes(word)));
-        Self(Packed { high: LONG | (column.len() - 1) as u64, low: mix(hash, little_endian(rest)) })
+        Self(Packed { high: LONG | WAITING | (column.len() - 1) as u64, low: mix(hash, little_endian(rest)) })
     }
 
     #[inline(always)]
@@ -30,15 +32,17 @@ impl Key {
         (self.0.high >= LONG).then_some(self.0.high.get() as u32 as usize)
     }
 
+    /// Where the search for it starts, among a power of two of slots.
     #[inline(always)]
-    pub fn first_word(self) -> u64 {
-        self.0.high.get()
+    pub fn home(self, slots: usize) -> usize {
+        let hash = mix(mix(0, self.0.low), self.0.high.get().min(LONG.get()));
+        (hash >> (64 - slots.trailing_zeros())) as usize
     }
 
-    /// Its top bits are the good ones.
+    /// For a key that waits and one in the table: whether both are short, and the same.
     #[inline(always)]
-    pub fn hash(self) -> u64 {
-        mix(mix(0, self.0.low), self.0.high.get().min(LONG.get()))
+    pub fn is_plainly(self, other: Self) -> bool {
+        (self.0.low ^ other.0.low) | (self.0.high.get() ^ other.0.high.get()) == 0
     }
 
     /// Whether two keys, each with its column, are the same.
@@ -102,17 +106,24 @@ impl<V> Waiting<V> {
         Self { pairs: Vec::new(), long_keys: Column::EMPTY }
     }
 
+    /// Returns whether that has filled it.
     #[inline(always)]
-    pub fn push(&mut self, key: &impl Serialize, value: V) {
-        let key = match Packed::pack(key, &mut self.long_keys.data) {
-            Ok(Some(short)) => Key(short),
-            Ok(None) => {
-                self.long_keys.end_item();
-                Key::long(&self.long_keys)
+    pub fn push(&mut self, key: &impl Serialize, value: V) -> bool {
+        match Packed::pack(key, &mut self.long_keys.data) {
+            Ok(Some(short)) => {
+                self.pairs.push(Entry { key: Key(short), value });
+                self.pairs.len() >= PAIRS_AT_ONCE
             }
+            Ok(None) => self.push_long(value),
             Err(error) => failure::fail_task(&error),
-        };
-        self.pairs.push(Entry { key, value });
+        }
+    }
+
+    #[inline(never)]
+    fn push_long(&mut self, value: V) -> bool {
+        self.long_keys.end_item();
+        self.pairs.push(Entry { key: Key::long(&self.long_keys), value });
+        self.is_full()
     }
 
     #[inline(always)]

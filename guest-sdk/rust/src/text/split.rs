@@ -7,41 +7,55 @@ use crate::{Result, scan};
 #[derive(Clone)]
 pub struct Words<'a> {
     text: &'a [u8],
-    /// Where the 64 bytes start that `edges` is about.
-    window: usize,
-    /// A bit for each start and end of a word that is still to come.
-    edges: u64,
-    /// 1 if the window ends in white space.
-    last_is_space: u64,
+    window: Window,
+}
+
+/// The words that start within 64 bytes of a text.
+#[derive(Clone, Copy, Default)]
+struct Window {
+    start: usize,
+    /// Where the next window starts, which is never within a word.
+    end: usize,
+    /// A bit for the first byte of each word that is still to come.
+    word_starts: u64,
+    /// A bit for the byte after each. A word that has none ends where the window does.
+    word_ends: u64,
+}
+
+impl Window {
+    /// The first that has a word, if any has. Kept out of line, so that the caller's loop is small and flat.
+    #[inline(never)]
+    fn from(text: &[u8], mut start: usize) -> Self {
+        let mut spaces = scan::spaces(text, start);
+        while spaces == u64::MAX && start + 64 < text.len() {
+            start += 64;
+            spaces = scan::spaces(text, start);
+        }
+        let after_space = spaces << 1 | 1;
+        let (word_starts, word_ends) = (!spaces & after_space, spaces & !after_space);
+        if word_ends == 0 {
+            return Self { start, end: Self::end_of_word(text, start + 64), word_starts, word_ends };
+        }
+        // A word that is cut off is left to the next window.
+        let length = 64 - spaces.leading_zeros() as usize;
+        Self { start, end: start + length, word_starts: word_starts & scan::low_bits(length), word_ends }
+    }
+
+    #[cold]
+    fn end_of_word(text: &[u8], mut at: usize) -> usize {
+        loop {
+            match scan::spaces(text, at) {
+                0 => at += 64,
+                spaces => return at + spaces.trailing_zeros() as usize,
+            }
+        }
+    }
 }
 
 impl<'a> Words<'a> {
     #[inline(always)]
     pub(super) fn new(text: &'a [u8]) -> Self {
-        let mut words = Self { text, window: 0, edges: 0, last_is_space: 1 };
-        words.look();
-        words
-    }
-
-    #[inline(always)]
-    fn look(&mut self) {
-        let spaces = scan::spaces(self.text, self.window);
-        self.edges = spaces ^ (spaces << 1 | self.last_is_space);
-        self.last_is_space = spaces >> 63;
-    }
-
-    #[inline(always)]
-    fn edge(&mut self) -> Option<usize> {
-        while self.edges == 0 {
-            if self.window + 64 > self.text.len() {
-                return None;
-            }
-            self.window += 64;
-            self.look();
-        }
-        let edge = self.window + self.edges.trailing_zeros() as usize;
-        self.edges &= self.edges - 1;
-        Some(edge)
+        Self { text, window: Window::default() }
     }
 }
 
@@ -50,8 +64,22 @@ impl<'a> Iterator for Words<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<&'a Text> {
-        let (start, end) = (self.edge()?, self.edge()?);
-        Some(Text::new(&self.text[start..end]))
+        if self.window.word_starts == 0 {
+            if self.window.end >= self.text.len() {
+                return None;
+            }
+            self.window = Window::from(self.text, self.window.end);
+            if self.window.word_starts == 0 {
+                return None;
+            }
+        }
+        let Window { start, end, word_starts, word_ends } = &mut self.window;
+        let first = *start + word_starts.trailing_zeros() as usize;
+        let after = if *word_ends == 0 { *end } else { *start + word_ends.trailing_zeros() as usize };
+        *word_starts &= *word_starts - 1;
+        *word_ends &= word_ends.wrapping_sub(1);
+        // SAFETY: all that is past the text counts as white space, so a word starts and ends within it.
+        Some(Text::new(unsafe { self.text.get_unchecked(first..after) }))
     }
 }
 

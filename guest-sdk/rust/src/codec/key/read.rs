@@ -6,6 +6,8 @@ use super::*;
 use crate::codec::{Reader, Token, signed};
 use crate::scan;
 
+const ONE_BYTE: u8 = ZERO + 1;
+
 pub struct KeyReader<'a> {
     rest: &'a [u8],
     started: bool,
@@ -139,6 +141,23 @@ impl<'a> KeyReader<'a> {
         }
     }
 
+    fn any_token(&mut self) -> Result<Token<'_>> {
+        self.start_element()?;
+        match self.byte()? {
+            NESTED => self.enter(false).map(|()| Token::Sequence(None)),
+            code @ (BYTES | TEXT) => {
+                let content = self.string()?;
+                self.end_element()?;
+                let content = content.unwrap_or(&self.unescaped);
+                Ok(if code == TEXT { Token::Text(content) } else { Token::Bytes(content) })
+            }
+            code => {
+                let token = self.scalar(code)?;
+                self.end_element().map(|()| token)
+            }
+        }
+    }
+
     fn scalar(&mut self, code: u8) -> Result<Token<'static>> {
         Ok(match code {
             NULL if self.depth > 0 && self.open & 1 == 0 => self.expect(ESCAPE).map(|()| Token::Null)?,
@@ -163,22 +182,18 @@ impl<'a> KeyReader<'a> {
 }
 
 impl Reader for KeyReader<'_> {
-    #[inline]
+    /// Small numbers, such as the variants of an enum, are decoded in line.
+    #[inline(always)]
     fn token(&mut self) -> Result<Token<'_>> {
-        self.start_element()?;
-        match self.byte()? {
-            NESTED => self.enter(false).map(|()| Token::Sequence(None)),
-            code @ (BYTES | TEXT) => {
-                let content = self.string()?;
-                self.end_element()?;
-                let content = content.unwrap_or(&self.unescaped);
-                Ok(if code == TEXT { Token::Text(content) } else { Token::Bytes(content) })
-            }
-            code => {
-                let token = self.scalar(code)?;
-                self.end_element().map(|()| token)
-            }
-        }
+        self.started = true;
+        let (token, rest) = match *self.rest {
+            _ if self.depth > 0 => return self.any_token(),
+            [ZERO, ref rest @ ..] => (Token::Unsigned(0), rest),
+            [ONE_BYTE, number, ref rest @ ..] => (Token::Unsigned(number.into()), rest),
+            _ => return self.any_token(),
+        };
+        self.rest = rest;
+        Ok(token)
     }
 
     fn null(&mut self) -> Result<bool> {

@@ -115,6 +115,14 @@ impl Reader for ValueReader<'_> {
         }
     }
 
+    #[inline(always)]
+    fn plain_string(&mut self) -> Option<&[u8]> {
+        let [BIN_8, length, ref rest @ ..] = *self.rest else { return None };
+        let content;
+        (content, self.rest) = rest.split_at_checked(length.into())?;
+        Some(content)
+    }
+
     #[inline]
     fn null(&mut self) -> Result<bool> {
         Ok(self.rest.strip_prefix(&[NIL]).map(|rest| self.rest = rest).is_some())
