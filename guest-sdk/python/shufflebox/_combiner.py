@@ -9,10 +9,12 @@ from typing import Any, cast
 from ._host import Column, Host, pack
 from ._keys import decode_key, encode_key
 from ._outbox import Each, Outbox, misshapen
+from ._task import task
 from ._values import decode_value, encode_value
 
 _ENTRY_BYTES = 96
-_CHUNK_PAIRS = 4096
+_CHUNK_PAIRS = 1024
+_ONE_BYTE_ENDS = list(range(1, _CHUNK_PAIRS + 1))
 _NUMBERS = frozenset({int, float})
 _WORDS = frozenset({str, bytes})
 
@@ -30,14 +32,14 @@ class Combiner:
         # Only text and bytes stand for themselves. Python holds 1, 1.0 and True equal; as keys they differ.
         self._by_key: dict[Any, Any] = {}
         self._by_encoding: dict[bytes, Any] = {}
-        self._uncounted: list[str | bytes] = []
+        self._uncounted: list[Any] = []
 
     def add(self, pairs: Iterable[Any]) -> None:
         """The hottest loop of most jobs, so an integer under a word takes no call but the combiner's."""
         if not self._pays:
             return self._outbox.add(pairs)
-        table, combine = self._by_key, self._combine
-        lookup = table.get
+        table, combine, uncounted = self._by_key, self._combine, self._uncounted
+        lookup, is_sum = table.get, combine is add
         merged = 0
         for pair in pairs:
             try:
@@ -50,37 +52,50 @@ class Combiner:
                     table[key] = combine(old, value)
                     merged += 1
                     continue
-                if (type(key) is str or type(key) is bytes) and self._room > 0 and key not in table:
+                if type(key) is Each:
+                    if is_sum and value == 1 and key and type(key[0]) in _WORDS:
+                        uncounted += key
+                        if len(uncounted) > _CHUNK_PAIRS:
+                            self._count()
+                        continue
+                elif (type(key) is str or type(key) is bytes) and self._room > 0 and key not in table:
                     table[key] = value
                     self._room -= len(key) + _ENTRY_BYTES
                     continue
             self._merged += merged
             merged = 0
-            if type(value) is int and type(key) is Each and value == 1 and combine is add:
-                self._add_ones(key)
-            else:
-                self._add_any(pair)
+            self._add_any(pair)
         self._merged += merged
         self._count()
 
-    def _add_ones(self, keys: Each) -> None:
-        if not _WORDS.issuperset(map(type, keys)):
-            return self._add_any((keys, 1))
-        self._uncounted += keys
-        if len(self._uncounted) > _CHUNK_PAIRS:
-            self._count()
-
     def _count(self) -> None:
-        """Adds one for each waiting word, with no Python code per word."""
-        table, words = self._by_key, self._uncounted
-        before = len(table)
-        # `Counter`'s loop is in C and takes any dict, while a real `Counter` would slow down `add`.
-        Counter.update(cast(Counter[Any], table), words)
-        new = len(table) - before
-        self._merged += len(words) - new
-        self._room -= sum(map(len, islice(reversed(table), new))) + new * _ENTRY_BYTES
-        words.clear()
+        """Adds one for each waiting key, with no Python code per key. Any but a word shows among the new."""
+        table, keys = self._by_key, self._uncounted
+        known = len(table)
+        try:
+            # `Counter`'s loop is in C and takes any dict, while a real `Counter` would slow down `add`.
+            Counter.update(cast(Counter[Any], table), keys)
+            new = list(islice(reversed(table), len(table) - known))
+            others = [] if _WORDS.issuperset(map(type, new)) else self._take_back(new)
+            self._merged += len(keys) - len(others) - len(new)
+            self._room -= sum(map(len, new)) + len(new) * _ENTRY_BYTES
+            for key in others:
+                self._add_any((key, 1))
+        except Exception:
+            # The keys are from many records, so the one in hand is not at fault.
+            if task.attempt:
+                task.attempt.cursor = None
+            raise
+        keys.clear()
         self._make_room()
+
+    def _take_back(self, new: list[Any]) -> list[Any]:
+        """Leaves only words in `new` and in the table, and returns the waiting keys that this uncounts."""
+        strays = {key for key in new if type(key) not in _WORDS}
+        new[:] = [key for key in new if type(key) in _WORDS]
+        for key in strays:
+            del self._by_key[key]
+        return [key for key in self._uncounted if key in strays]
 
     def _make_room(self) -> None:
         if self._room <= 0:
@@ -129,8 +144,15 @@ class Combiner:
         column = _pack_words(keys) if set(map(type, values)) == {int} and not self._outbox.partition else None
         if column is None:
             return self._outbox.add(zip(keys, values, strict=True))
-        encodings = {number: encode_value(number) for number in set(values)}
-        self._host.emit(column, pack(()), pack(list(map(encodings.__getitem__, values))), [])
+        self._host.emit(column, pack(()), _pack_integers(values), [])
+
+
+def _pack_integers(numbers: list[int]) -> Column:
+    distinct = set(numbers)
+    if all(0 <= number < 0x80 for number in distinct):
+        return Column(bytes(numbers), _ONE_BYTE_ENDS[: len(numbers)])
+    encodings = {number: encode_value(number) for number in distinct}
+    return pack(list(map(encodings.__getitem__, numbers)))
 
 
 def _pack_words(keys: Sequence[Any]) -> Column | None:

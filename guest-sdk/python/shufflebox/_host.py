@@ -56,5 +56,5 @@ def pack(items: Sequence[bytes]) -> Column:
 
 
 def unpack(column: Column) -> list[bytes]:
-    data, ends = column.data, column.ends
-    return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    data, start = column.data, 0
+    return [data[start : (start := end)] for end in column.ends]

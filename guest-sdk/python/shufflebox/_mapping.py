@@ -61,7 +61,9 @@ class MapTask:
             attempt.host.emit(batch.keys, pack(()), batch.values, [])
             return attempt.host.read_records()
         attempt.offsets, attempt.cursor = batch.offsets, Cursor(undecoded(batch, kind))
-        records = map(decoder(kind, stage.binary), attempt.cursor.items)
+        records = attempt.cursor.items
+        if not (kind == "bytes" and stage.binary):
+            records = map(decoder(kind, stage.binary), records)
         mapper = mapper or _PASS_ON[kind]
         results = starmap(mapper, records) if has_keys(kind) else map(mapper, records)
         if self._skipping:

@@ -50,7 +50,7 @@ class Outbox:
     def add(self, pairs: Iterable[Any]) -> None:
         keys, values, ordered, partition = self._keys, self._values, self._ordered, self.partition
         for pair in pairs:
-            if not isinstance(pair, (tuple, list)) or len(pair) != 2 + ordered:
+            if not (type(pair) is tuple or isinstance(pair, (tuple, list))) or len(pair) != 2 + ordered:
                 raise misshapen(pair, "key, order, value") if ordered else misshapen(pair)
             if type(pair[0]) is Each:
                 self.add((key, *pair[1:]) for key in pair[0])

@@ -11,7 +11,7 @@ from ._model import Stage
 from ._records import Cursor
 from ._step import Generator, start
 from ._task import Attempt
-from ._values import decode_value, encode_value
+from ._values import decode_value, decode_values, encode_value
 
 
 def combine_groups(combine: Callable[[Any, Any], Any], groups: Groups) -> Column:
@@ -26,22 +26,11 @@ def combine_groups(combine: Callable[[Any, Any], Any], groups: Groups) -> Column
     )
 
 
-class _Decoded(dict[bytes, Any]):
-    """Decodes values, and remembers the tiny ones, of which counting jobs see little else."""
-
-    def __missing__(self, data: bytes) -> Any:
-        value = decode_value(data)
-        if len(data) <= 2 and type(value) is int:
-            self[data] = value
-        return value
-
-
 class ReduceTask:
     def __init__(self, stage: Stage, attempt: Attempt) -> None:
         self._stage = stage
         self._attempt = attempt
-        self._decode = _Decoded().__getitem__
-        self._groups: Iterator[tuple[bytes, int, int]] = iter(())
+        self._groups: Iterator[tuple[int, int, Any]] = iter(())
         self._values: list[Any] = []
         self._unfinished = False
 
@@ -58,27 +47,24 @@ class ReduceTask:
                 yield key, value[1] if self._stage.secondary_sort else value
 
     def _results(self, reducer: Generator) -> Iterator[Iterator[Any]]:
-        while True:
-            group = next(self._groups, None)
-            if group is None:
-                if not self._read_batch():
-                    return
-                continue
-            key, first, end = group
-            if self._unfinished and end == len(self._values):
-                runs = self._runs(first)
-                yield reducer(decode_key(key), chain.from_iterable(runs))
-                for _unread in runs:
-                    pass
-            else:
-                yield reducer(decode_key(key), iter(self._values[first:end]))
+        while self._read_batch():
+            # Reading a key's further values replaces the groups.
+            while group := next(self._groups, None):
+                first, end, key = group
+                if self._unfinished and end == len(self._values):
+                    runs = self._runs(first)
+                    yield reducer(key, chain.from_iterable(runs))
+                    for _unread in runs:
+                        pass
+                else:
+                    yield reducer(key, iter(self._values[first:end]))
 
     def _runs(self, first: int) -> Iterator[list[Any]]:
         """The values of a key that goes on past this batch."""
         end = len(self._values)
         yield self._values[first:]
         while self._unfinished and end == len(self._values) and self._read_batch():
-            _, _, end = next(self._groups)
+            _, end, _ = next(self._groups)
             yield self._values[:end]
 
     def _read_batch(self) -> bool:
@@ -86,10 +72,10 @@ class ReduceTask:
         batch = self._attempt.host.read_groups()
         if batch is None:
             return False
-        self._values = list(map(self._decode, unpack(batch.values)))
+        self._values = decode_values(batch.values.data)
         if self._stage.secondary_sort:
             self._values = list(zip(map(decode_key, unpack(batch.orders)), self._values, strict=True))
         self._unfinished = batch.unfinished
-        cursor = Cursor(list(zip(unpack(batch.keys), [0, *batch.ends], batch.ends, strict=False)))
-        self._attempt.cursor, self._groups = cursor, cursor.items
+        cursor = self._attempt.cursor = Cursor([0, *batch.ends[:-1]])
+        self._groups = zip(cursor.items, batch.ends, map(decode_key, unpack(batch.keys)), strict=True)
         return True

@@ -1,5 +1,6 @@
 """Values as MessagePack, always in the shortest form. `docs/contract.md` lists the extensions."""
 
+import re
 import struct
 from collections.abc import Callable
 from datetime import date, datetime
@@ -15,10 +16,13 @@ _FIXED_EXTENSIONS = {1: b"\xd4", 2: b"\xd5", 4: b"\xd6", 8: b"\xd7", 16: b"\xd8"
 
 
 def encode_value(value: Any, depth: int = 0) -> bytes:
-    if type(value) in _ENCODERS:
-        return _ENCODERS[type(value)](value)
+    kind = type(value)
+    if kind is int and 0 <= value < 0x80:
+        return _BYTE[value]
+    if kind in _ENCODERS:
+        return _ENCODERS[kind](value)
     if isinstance(value, _SCALARS):
-        return next(encode for kind, encode in _ENCODERS.items() if isinstance(value, kind))(value)
+        return next(encode for base, encode in _ENCODERS.items() if isinstance(value, base))(value)
     if isinstance(value, Descending):
         return encode_value(value.value, depth)
     if isinstance(value, dict):
@@ -91,12 +95,27 @@ _ENCODERS: dict[type, Callable[[Any], bytes]] = {
 }
 _SCALARS = tuple(_ENCODERS)
 
+_SMALL_COUNTS = re.compile(rb"[\0-\x7f]+")
 _CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
 _NUMBERS = {0xCA + index: struct.Struct(">" + letter) for index, letter in enumerate("fdBHIQbhiq")}
 
 
 def decode_value(data: bytes) -> Any:
     return _read(data, 0)[0]
+
+
+def decode_values(data: bytes) -> list[Any]:
+    """Values that lie end to end. Small counts are their own bytes, so a run of them takes one step."""
+    values: list[Any] = []
+    at = 0
+    while at < len(data):
+        if data[at] < 0x80 and (run := _SMALL_COUNTS.match(data, at)):
+            values += run[0]
+            at = run.end()
+        else:
+            value, at = _read(data, at)
+            values.append(value)
+    return values
 
 
 def _read(data: bytes, at: int) -> tuple[Any, int]:

@@ -152,6 +152,17 @@ def test_each_is_one_pair_for_each_key(combine, value, kind):
     assert result(lambda line: [(Each(map(kind, line.split())), value)]) == one_by_one
 
 
+def test_each_may_mix_words_with_keys_that_python_holds_equal():
+    keys = ["a", 1, 1.0, True, None, "a", 1, (1, "a")]
+    counts = run(Job(Stage(map=lambda _: [(Each(keys), 1)], combine=add)), "x\ny").pairs
+    assert repr(counts) == repr([(None, 2), ("a", 4), (1, 4), ((1, "a"), 2), (1.0, 2), (True, 2)])
+
+
+def test_a_reducer_gets_small_counts_among_other_values():
+    values = [0, 127, 128, 1, 2, -1, "\0\1", (3, 4), 5, None, 6]
+    assert run(Job(Stage(reduce=listed)), [("k", value) for value in values]).pairs == [("k", tuple(values))]
+
+
 def test_a_traceback_shows_the_authors_frames_only():
     def broken(line):
         yield line, 1 / 0
