@@ -11,10 +11,9 @@ use xtask::examples;
 
 use crate::answer::Answer;
 use crate::data::Data;
-use crate::measure::{self, Measured, measure};
+use crate::measure::{self, Measured, measure, median};
 use crate::peers::{Assignment, Peer};
 use crate::report::Report;
-use crate::rows::TINY;
 
 /// A Rust example and its input. Its twins in other engines and languages must agree with it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -64,52 +63,45 @@ impl Bench {
     pub fn run(&mut self, work: Work, args: &[&str]) -> Result<Measured> {
         let (input, warm_up) = (self.input(work.data)?, self.scratch()?);
         measure(&mut run_command(args, warm_up.path(), &warm_up.path().join("output")))?;
-        self.median(work, |bench| {
-            let scratch = bench.scratch()?;
+        median(self.runs, || {
+            let scratch = self.scratch()?;
             let output = scratch.path().join("output");
             let measured = measure(&mut run_command(args, &input, &output))?;
-            bench.check(work, &output, "Shufflebox's output")?;
+            self.check(work, &output, "Shufflebox's output")?;
             Ok(measured)
         })
     }
 
     /// `shufflebox submit ARGS`, of an input that the cluster holds already as `input`.
     pub fn submit(&mut self, cluster: &Cluster, work: Work, args: &[&str]) -> Result<Measured> {
-        self.median(work, |bench| {
+        median(self.runs, || {
             let mut submit = Command::new(examples::binary());
             submit.env("SHUFFLEBOX_URL", cluster.url()).env("SHUFFLEBOX_TOKEN", &cluster.admin_token);
             let output = format!("output-{}", fastrand::u64(..));
             let measured =
                 measure(submit.args(["submit", "--input", "input", "--output", &output]).args(args))?;
-            let scratch = bench.scratch()?;
+            let scratch = self.scratch()?;
             let local = scratch.path().join("output");
             cluster.command(["fs", "get", &output]).arg(&local).ok();
-            bench.check(work, &local, "The cluster's output")?;
+            cluster.command(["fs", "rm", "-r", &output]).ok();
+            self.check(work, &local, "The cluster's output")?;
             let servers = cluster.workers.iter().chain([&cluster.coordinator]);
             Ok(Measured { peak_bytes: Some(servers.map(|server| server.peak_memory()).sum()), ..measured })
         })
     }
 
-    fn median(
-        &mut self,
-        work: Work,
-        mut once: impl FnMut(&mut Self) -> Result<Measured>,
-    ) -> Result<Measured> {
-        let runs = if work == TINY { self.runs.max(9) } else { self.runs };
-        let mut all = (0..runs).map(|_| once(self)).collect::<Result<Vec<_>>>()?;
-        all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        Ok(all.swap_remove(runs / 2))
-    }
-
     /// None if the peer is left out.
     pub fn peer(&mut self, peer: Peer, work: Work) -> Result<Option<Measured>> {
         if !self.left_out.contains(&peer) && !self.measured.contains_key(&(work, Some(peer))) {
-            let (input, scratch) = (self.input(work.data)?, self.scratch()?);
-            let output = scratch.path().join("output");
-            let assignment =
-                Assignment { job: work.job, input: &input, output: &output, scratch: scratch.path() };
-            let measured = measure(&mut peer.command(assignment)?)?;
-            self.check(work, &output, &format!("{peer:?}'s output"))?;
+            let input = self.input(work.data)?;
+            let measured = median(self.runs, || {
+                let scratch = self.scratch()?;
+                let output = scratch.path().join("output");
+                let assignment =
+                    Assignment { job: work.job, input: &input, output: &output, scratch: scratch.path() };
+                let measured = measure(&mut peer.command(assignment)?)?;
+                self.check(work, &output, &format!("{peer:?}'s output")).map(|()| measured)
+            })?;
             self.measured.insert((work, Some(peer)), measured);
         }
         Ok(self.measured.get(&(work, Some(peer))).cloned())

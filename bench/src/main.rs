@@ -38,7 +38,7 @@ struct Args {
     /// Multiplies the size of the data. The targets are for 1
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// Report the median of this many runs of Shufflebox. A peer runs once
+    /// Report the median of at least this many runs. Those under 20 seconds are made three times anyway
     #[arg(long, default_value = "1")]
     runs: NonZeroUsize,
     /// Only make the rows' data, and print its folders

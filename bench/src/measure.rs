@@ -33,6 +33,21 @@ pub fn measure(command: &mut Command) -> Result<Measured> {
     })
 }
 
+/// The middle of at least so many runs. A short run is noisier, and cheap to repeat.
+pub fn median(fewest_runs: usize, mut once: impl FnMut() -> Result<Measured>) -> Result<Measured> {
+    let mut all = vec![once()?];
+    let runs = fewest_runs.max(match all[0].seconds {
+        ..1.0 => 9,
+        1.0..20.0 => 3,
+        _ => 1,
+    });
+    while all.len() < runs {
+        all.push(once()?);
+    }
+    all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Ok(all.swap_remove(runs / 2))
+}
+
 fn wait_with_usage(pid: u32) -> Result<(i32, libc::rusage)> {
     let (pid, mut status) = (pid.try_into()?, 0);
     // SAFETY: `rusage` is made of integers, so zeros are a valid one.

@@ -9,7 +9,7 @@ use xtask::tools::{guest_cargo, guest_target_dir};
 use super::megabytes;
 use crate::bench::{Bench, job, run_command};
 use crate::data::Data;
-use crate::measure::measure;
+use crate::measure::{measure, median};
 use crate::report::{Figure, Target};
 
 /// It maps the text, which it holds in memory, as often as its parameter `rounds` says.
@@ -45,8 +45,8 @@ pub fn map_function(bench: &mut Bench) -> Result<()> {
 
 /// The time that `ROUNDS` more rounds add, which leaves out reading, shuffling and writing.
 fn further_rounds(command: impl Fn(u64) -> Command) -> Result<Figure> {
-    let seconds = |rounds| measure(&mut command(rounds)).map(|measured| measured.seconds);
+    let seconds = |rounds| median(1, || measure(&mut command(rounds))).map(|measured| measured.seconds);
     // The very first run also compiles.
-    seconds(0)?;
+    measure(&mut command(0))?;
     Ok(Figure::Seconds(seconds(1 + ROUNDS)? - seconds(1)?))
 }

@@ -26,7 +26,11 @@ fn a_thousand_seeds() {
 #[test]
 #[ignore = "stress: 100,000 seeds"]
 fn a_hundred_thousand_seeds() {
-    run_seeds(0..100_000);
+    std::thread::scope(|threads| {
+        for tenth in 0..10 {
+            threads.spawn(move || run_seeds(tenth * 10_000..(tenth + 1) * 10_000));
+        }
+    });
 }
 
 #[test]
