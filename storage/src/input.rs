@@ -30,7 +30,8 @@ use crate::batch::Column;
 use crate::store::{Local, write_failure};
 use crate::{Stores, address, encoding, pairs, path};
 
-const BATCH_BYTES: usize = 128 << 10;
+/// A batch is copied on its way to the guest, and must leave most of a core's cache to the job.
+const BATCH_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {

@@ -7,7 +7,7 @@ use shufflebox_protocol::failure::Fallible;
 use super::Reading;
 
 /// Small enough to stay in a core's cache between the read and the scan.
-const WINDOW_BYTES: usize = 256 << 10;
+const WINDOW_BYTES: usize = 128 << 10;
 
 pub struct Window {
     pub reading: Reading,

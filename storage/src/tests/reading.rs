@@ -139,7 +139,7 @@ fn the_plain_formats_cut_as_hadoop_does() {
     assert_eq!(fixed, ["a\n", "bc", "bad: the last record has 1 bytes, not 2"]);
     assert_eq!(home.values(&input("raw", ""), "a", "").unwrap(), [""]);
     let chunks = home.values(&input("raw", ""), "a", vec![b'x'; 256 << 10]).unwrap();
-    assert_eq!(Vec::from_iter(chunks.iter().map(String::len)), [128 << 10; 2]);
+    assert_eq!(Vec::from_iter(chunks.iter().map(String::len)), [64 << 10; 4]);
 }
 
 #[test]
