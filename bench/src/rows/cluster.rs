@@ -1,8 +1,8 @@
 //! A coordinator and workers as processes of their own, on this machine.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
@@ -21,15 +21,29 @@ use crate::report::Target::Times;
 
 const TIME_SLICE: Duration = Duration::from_millis(10);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Home {
+    /// The default: all input and output passes through the coordinator.
+    Served,
+    /// In a folder that every worker sees.
+    Mounted,
+}
+
 pub fn data(scale: f64) -> Vec<Data> {
     classic::ALL.map(|classic| classic.work(scale).data).into()
 }
 
 /// Workers of this many cores each, who have compiled the job, with the data at `input`.
-fn prepared(bench: &Bench, workers: usize, cores: usize, work: Work) -> Result<Cluster> {
+fn prepared(bench: &Bench, workers: usize, cores: usize, home: Home, work: Work) -> Result<Cluster> {
     let size = ["--cores".into(), cores.to_string(), "--total-memory".into(), format!("{}GiB", 2 * cores)];
     let builder = Cluster::builder().workers(workers).shared_cache();
     let cluster = builder.worker(move |worker| worker.args(&size)).start();
+    if home == Home::Mounted {
+        let mount = cluster.scratch.join("mount");
+        fs::create_dir(&mount)?;
+        cluster.command(["store", "add", "mount", &format!("file://{}", mount.display())]).ok();
+        cluster.command(["tenant", "set", "default", "--home", "mount/home"]).ok();
+    }
     cluster.put(bench.input(work.data)?, "input");
     cluster.write("empty", "");
     cluster.submit(job(work.job)?, "empty", "warm-up").ok();
@@ -40,17 +54,21 @@ pub fn classics(bench: &mut Bench) -> Result<()> {
     let cores = thread::available_parallelism()?.get().div_ceil(2);
     for classic in classic::ALL {
         let work = classic.work(bench.scale);
-        let (local, cluster) = (bench.ours(work)?, prepared(bench, 2, cores, work)?);
-        let submitted = bench.submit(&cluster, work, &[&job(work.job)?])?;
-        let title = format!("{}, on two workers", classic.title(bench.scale));
-        bench.report.compare(&title, &submitted, "`run`", &local, Times(1.35));
+        // Measured anew, since a machine's speed drifts.
+        let local = bench.run(work, &[&job(work.job)?])?;
+        for (home, how) in [(Home::Served, "served home"), (Home::Mounted, "shared folder")] {
+            let cluster = prepared(bench, 2, cores, home, work)?;
+            let submitted = bench.submit(&cluster, work, &[&job(work.job)?])?;
+            let title = format!("{}, on two workers, {how}", classic.title(bench.scale));
+            bench.report.compare(&title, &submitted, "`run`", &local, Times(1.35));
+        }
     }
     Ok(())
 }
 
 pub fn straggler(bench: &mut Bench) -> Result<()> {
     let work = WORDCOUNT.work(bench.scale);
-    let (mut cluster, wasm) = (prepared(bench, 3, 1, work)?, job(work.job)?);
+    let (mut cluster, wasm) = (prepared(bench, 3, 1, Home::Served, work)?, job(work.job)?);
     let healthy = bench.submit(&cluster, work, &[&wasm])?;
     let fourth = cluster.add_worker(|worker| worker).pid();
     let hindered = while_slowed(fourth, || bench.submit(&cluster, work, &[&wasm]))?;
@@ -80,7 +98,7 @@ fn while_slowed(pid: u32, work: impl FnOnce() -> Result<Measured>) -> Result<Mea
 
 /// From a small job's submission to the start of its first map, while another tenant holds every core.
 pub fn second_tenant(bench: &mut Bench) -> Result<()> {
-    let cluster = prepared(bench, 2, 1, TINY)?;
+    let cluster = prepared(bench, 2, 1, Home::Served, TINY)?;
     let (token, wasm) = (cluster.add_tenant("second"), job(TINY.job)?);
     let as_tenant = |args: &[&str]| cluster.command_as(&token, args);
     as_tenant(&["fs", "put"]).arg(bench.input(TINY.data)?).arg("input").ok();
