@@ -16,13 +16,12 @@ _FIXED_EXTENSIONS = {1: b"\xd4", 2: b"\xd5", 4: b"\xd6", 8: b"\xd7", 16: b"\xd8"
 
 
 def encode_value(value: Any, depth: int = 0) -> bytes:
-    kind = type(value)
-    if kind is int and 0 <= value < 0x80:
+    if type(value) is int and 0 <= value < 0x80:
         return _BYTE[value]
-    if kind in _ENCODERS:
-        return _ENCODERS[kind](value)
+    if type(value) in _ENCODERS:
+        return _ENCODERS[type(value)](value)
     if isinstance(value, _SCALARS):
-        return next(encode for base, encode in _ENCODERS.items() if isinstance(value, base))(value)
+        return next(encode for kind, encode in _ENCODERS.items() if isinstance(value, kind))(value)
     if isinstance(value, Descending):
         return encode_value(value.value, depth)
     if isinstance(value, dict):
