@@ -54,6 +54,86 @@ fn lines_are_sorted_by_what_precedes_the_first_tab() {
 }
 
 #[test]
+fn a_shuffle_leaves_carriage_returns_as_the_mapper_left_them() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "a\r\r\n");
+    let [cat, _] = cats(&scratch);
+    for reducers in ["0", "1"] {
+        stream(&scratch, &cat, reducers).args(["--input-format", "raw", "--reducers", reducers]).ok();
+        assert_eq!(scratch.output(reducers).bytes(), b"a\r\n");
+    }
+}
+
+/// One write of WASI 0.2, far past its permit, of as many empty lines as a container of 256 MiB lets through.
+const FLOOD: &str = r#"(component
+    (import "wasi:io/error@0.2.0" (instance $errors (export "error" (type (sub resource)))))
+    (alias export $errors "error" (type $error))
+    (import "wasi:io/streams@0.2.0" (instance $streams
+        (export "error" (type $cause (eq $error)))
+        (export "output-stream" (type $stream (sub resource)))
+        (type $faults (variant (case "last-operation-failed" (own $cause)) (case "closed")))
+        (export "stream-error" (type $fault (eq $faults)))
+        (export "[method]output-stream.write"
+            (func (param "self" (borrow $stream)) (param "contents" (list u8)) (result (result (error $fault)))))))
+    (alias export $streams "output-stream" (type $output))
+    (import "wasi:cli/stdout@0.2.0" (instance $stdout
+        (export "output-stream" (type $stream (eq $output)))
+        (export "get-stdout" (func (result (own $stream))))))
+    (core module $Memory (memory (export "memory") 481))
+    (core instance $memory (instantiate $Memory))
+    (alias core export $memory "memory" (core memory $bytes))
+    (core func $get (canon lower (func $stdout "get-stdout")))
+    (core func $write (canon lower (func $streams "[method]output-stream.write") (memory $bytes)))
+    (core module $Main
+        (import "host" "memory" (memory 1))
+        (import "host" "get" (func $get (result i32)))
+        (import "host" "write" (func $write (param i32 i32 i32 i32)))
+        (func (export "run") (result i32)
+            (memory.fill (i32.const 16) (i32.const 10) (i32.const 30_000_000))
+            (call $write (call $get) (i32.const 16) (i32.const 30_000_000) (i32.const 0))
+            (i32.const 0)))
+    (core instance $main (instantiate $Main (with "host"
+        (instance (export "memory" (memory $bytes)) (export "get" (func $get)) (export "write" (func $write))))))
+    (func $run (result (result)) (canon lift (core func $main "run")))
+    (instance $command (export "run" (func $run)))
+    (export "wasi:cli/run@0.2.0" (instance $command)))"#;
+
+#[test]
+fn a_flood_of_short_lines_stays_within_the_container() {
+    let cluster = Cluster::start(1);
+    cluster.write("input", "\n");
+    let flood = cluster.scratch.write("flood.wasm", wat::parse_str(FLOOD).unwrap());
+    let flags = ["submit", "--input", "input", "--output", "out", "--memory", "256MiB", "--mapper"];
+    cluster.command(flags).arg(flood).ok();
+    assert_eq!(cluster.output("out").counters.output_records, 30_000_000);
+    assert!(cluster.workers[0].peak_memory() < 256 << 20);
+}
+
+#[test]
+fn a_long_key_with_many_values_stays_within_the_container() {
+    let cluster = Cluster::start(1);
+    cluster.write("input", "\n");
+    let repeat = wat::parse_str(
+        r#"(module
+        (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+        (memory (export "memory") 1)
+        (func (export "_start") (local $lines i32)
+            (memory.fill (i32.const 16) (i32.const 97) (i32.const 59_999))
+            (i32.store8 (i32.const 60_015) (i32.const 10))
+            (i32.store (i32.const 0) (i32.const 16))
+            (i32.store (i32.const 4) (i32.const 60_000))
+            (loop
+                (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+                (local.tee $lines (i32.add (local.get $lines) (i32.const 1)))
+                (br_if 0 (i32.lt_u (i32.const 3000))))))"#,
+    );
+    let mapper = cluster.scratch.write("repeat.wasm", repeat.unwrap());
+    let flags = ["submit", "--input", "input", "--output", "out", "--memory", "64MiB", "--reducers", "1"];
+    cluster.command(flags).args(["--compress", "zstd", "--mapper"]).arg(mapper).ok();
+    assert!(cluster.workers[0].peak_memory() < 160 << 20);
+}
+
+#[test]
 fn what_a_command_cannot_do_is_refused_by_name() {
     let scratch = Scratch::new();
     scratch.write("input/a.jsonl", "{}\n");
@@ -112,6 +192,8 @@ fn go_commands_see_their_file_arguments_and_parameters_and_a_repeatable_world() 
             "deep/b.txt\t\"two\\nthree\\n\" [\"mapper\" \"report\"] x 2020-01-01T01:00:00Z files=false",
         ]
     );
+    let random = |line: usize| first.sorted_lines()[line].rsplit_once(' ').unwrap().1.to_owned();
+    assert_ne!(random(0), random(1));
     assert_eq!(first.counters.user["probe.runs"], 2);
     probe("again", "1").assert_same_as(&first);
     assert_ne!(probe("reseeded", "2").text(), first.text());

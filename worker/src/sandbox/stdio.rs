@@ -31,7 +31,11 @@ impl InputStream for Stdin {
 
 impl OutputStream for Stdout {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        self.0(&bytes).map_err(|failure| StreamError::Trap(failure.into()))
+        // Nothing holds a guest to its permit, and a piece may take many times its size in the function's hands.
+        bytes
+            .chunks(WRITE_PERMIT_BYTES)
+            .try_for_each(&*self.0)
+            .map_err(|failure| StreamError::Trap(failure.into()))
     }
 
     fn flush(&mut self) -> StreamResult<()> {

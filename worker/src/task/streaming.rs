@@ -12,6 +12,7 @@ use shufflebox_protocol::ids::Phase;
 use shufflebox_storage::encoding::excerpt;
 use tokio::task::block_in_place;
 use wasmtime_wasi::WasiCtxBuilder;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::pipes::Pipes;
 use super::Task;
@@ -71,6 +72,10 @@ pub fn reduce(reducer: Option<&Program>, ports: Ports) -> Fallible<Ports> {
 
 fn run(program: &Program, pipes: Pipes, file: Option<&str>) -> Fallible<Pipes> {
     let task = pipes.ports.task.clone();
+    let mut conditions = task.conditions();
+    // A task's runs must not all draw the same random bytes.
+    let ordinal = pipes.piece().map_or(u64::MAX, |piece| piece as u64);
+    conditions.seed = xxh3_64_with_seed(&ordinal.to_le_bytes(), conditions.seed);
     let shared = Arc::new(Mutex::new(pipes));
     let [stdin, stdout, stderr] = [(); 3].map(|()| shared.clone());
     let mut wasi = WasiCtxBuilder::new();
@@ -80,7 +85,7 @@ fn run(program: &Program, pipes: Pipes, file: Option<&str>) -> Fallible<Pipes> {
         .stderr(Stdout(Arc::new(move |bytes| stderr.lock().write_stderr(bytes))))
         .args(&program.argv)
         .envs(&environment(&task, file));
-    let outcome = program.command.run(task.conditions(), &mut wasi);
+    let outcome = program.command.run(conditions, &mut wasi);
     drop(wasi);
     let mut pipes = Arc::into_inner(shared).expect("the command's streams ended with it").into_inner();
     pipes.end_stderr()?;

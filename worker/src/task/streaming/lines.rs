@@ -58,7 +58,7 @@ pub fn encode(line: &[u8], as_text: bool, keys: &mut Column, values: &mut Column
         keys.data.extend(part.ends_with(&[0]).then_some(0xff));
     }
     keys.data.push(0);
-    keys.ends.push(keys.data.len() as u32);
+    keys.end_item();
 
     let written = match value {
         None => rmp::encode::write_nil(&mut values.data).is_ok(),
@@ -67,7 +67,7 @@ pub fn encode(line: &[u8], as_text: bool, keys: &mut Column, values: &mut Column
     };
     debug_assert!(written, "a vector takes every write");
     values.data.extend(value.unwrap_or_default());
-    values.ends.push(values.data.len() as u32);
+    values.end_item();
 }
 
 /// Undoes `encode`. As in Hadoop, a reducer finds a tab after every key: that is `always_tab`.

@@ -1,11 +1,14 @@
 //! A command's three streams, joined to a task's ports.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use shufflebox_protocol::failure::{FailureKind, Fallible};
-use shufflebox_storage::batch::Column;
+use shufflebox_storage::batch::{Column, ColumnRef};
 use shufflebox_storage::input::RecordKind;
 
 use super::lines::{LineCutter, decode, encode};
+use crate::task::groups::GroupFeed;
 use crate::task::ports::{Feed, Ports};
 use crate::task::records::Origin;
 use crate::task::sink::{Emitted, Sink};
@@ -13,6 +16,8 @@ use crate::task::{largest_pair, wire};
 
 /// No longer line of stderr is a report, so none is held back from the log.
 const LONGEST_REPORT: usize = 4 << 10;
+/// Each line repeats its key, so a batch of groups can make far more lines than fit in memory.
+const SORTED_LINES_BYTES: usize = 128 << 10;
 
 pub struct Pipes {
     pub ports: Ports,
@@ -20,6 +25,8 @@ pub struct Pipes {
     /// The first batch of the next file, which is for the next run of the mapper.
     held_back: Option<wire::Records>,
     file: Option<Origin>,
+    /// The values in the latest batch of groups that have not been made into lines.
+    unwritten: Range<usize>,
     stdout: LineCutter,
     stderr: LineCutter,
     keys: Column,
@@ -28,8 +35,18 @@ pub struct Pipes {
 
 impl Pipes {
     pub fn new(ports: Ports) -> Self {
-        let (stdout, stderr, keys, values) = Default::default();
-        Self { ports, unread: Bytes::new(), held_back: None, file: None, stdout, stderr, keys, values }
+        let (unwritten, stdout, stderr, keys, values) = Default::default();
+        Self {
+            ports,
+            unread: Bytes::new(),
+            held_back: None,
+            file: None,
+            unwritten,
+            stdout,
+            stderr,
+            keys,
+            values,
+        }
     }
 
     /// Passes over what the mapper left unread, and returns the next file's name.
@@ -41,6 +58,11 @@ impl Pipes {
         let file = self.file.insert(feed.source.origin().clone());
         self.unread = record_lines(&batch, file.kind)?.into();
         Ok(Some(file.name.clone()))
+    }
+
+    /// Which of the split's pieces a mapper is reading.
+    pub fn piece(&self) -> Option<usize> {
+        self.file.as_ref().map(|file| file.piece)
     }
 
     pub fn file_shown(&self) -> Option<&str> {
@@ -55,13 +77,21 @@ impl Pipes {
         Ok(self.held_back.take_if(|batch| batch.source.is_none()))
     }
 
-    fn next_groups(&mut self, always_tab: bool) -> Fallible<Option<Vec<u8>>> {
-        let (Some(_), Feed::Groups(feed)) = (self.ports.read_groups()?, &self.ports.feed) else {
+    fn next_sorted_lines(&mut self, always_tab: bool) -> Fallible<Option<Column>> {
+        if self.unwritten.is_empty() && self.ports.read_groups()?.is_none() {
             return Ok(None);
-        };
-        let mut lines = Vec::new();
-        for (key, values) in feed.batch.iter() {
-            values.for_each(|index| decode(key, feed.batch.values.get(index), always_tab, &mut lines));
+        }
+        let Feed::Groups(GroupFeed { batch, .. }) = &self.ports.feed else { return Ok(None) };
+        if self.unwritten.is_empty() {
+            self.unwritten = 0..batch.values.len();
+        }
+        let mut lines = Column::default();
+        while lines.data.len() < SORTED_LINES_BYTES
+            && let Some(index) = self.unwritten.next()
+        {
+            let key = batch.keys.get(batch.ends.partition_point(|&end| end as usize <= index));
+            decode(key, batch.values.get(index), always_tab, &mut lines.data);
+            lines.end_item();
         }
         Ok(Some(lines))
     }
@@ -70,7 +100,7 @@ impl Pipes {
         while self.unread.is_empty() {
             let lines = match self.file.as_ref().map(|file| file.kind) {
                 Some(kind) => self.next_records()?.map(|batch| record_lines(&batch, kind)).transpose()?,
-                None => self.next_groups(true)?,
+                None => self.next_sorted_lines(true)?.map(|lines| lines.data),
             };
             let Some(lines) = lines else { break };
             self.unread = lines.into();
@@ -85,13 +115,13 @@ impl Pipes {
             encode(line, as_text, keys, values);
             Ok(())
         })?;
-        let none = Column::default();
-        ports.emit(Emitted {
-            keys: keys.as_ref(),
-            orders: none.as_ref(),
-            values: values.as_ref(),
-            partitions: &[],
-        })?;
+        self.emit()
+    }
+
+    fn emit(&mut self) -> Fallible<()> {
+        let Self { ports, keys, values, .. } = self;
+        let orders = ColumnRef::default();
+        ports.emit(Emitted { keys: keys.as_ref(), orders, values: values.as_ref(), partitions: &[] })?;
         keys.clear();
         values.clear();
         Ok(())
@@ -102,8 +132,11 @@ impl Pipes {
     }
 
     pub fn pass_through(mut self) -> Fallible<Ports> {
-        while let Some(lines) = self.next_groups(false)? {
-            self.write(&lines)?;
+        while let Some(lines) = self.next_sorted_lines(false)? {
+            for line in lines.iter() {
+                encode(&line[..line.len() - 1], true, &mut self.keys, &mut self.values);
+            }
+            self.emit()?;
         }
         Ok(self.ports)
     }
