@@ -82,9 +82,7 @@ class Combiner:
             for key in others:
                 self._add_any((key, 1))
         except Exception:
-            # The keys are from many records, so the one in hand is not at fault.
-            if task.attempt:
-                task.attempt.cursor = None
+            _blame_no_record()
             raise
         keys.clear()
         self._make_room()
@@ -129,6 +127,13 @@ class Combiner:
             self._room -= len(key) + _ENTRY_BYTES
 
     def flush(self) -> None:
+        try:
+            self._drain()
+        except Exception:
+            _blame_no_record()
+            raise
+
+    def _drain(self) -> None:
         outputs = len(self._by_key) + len(self._by_encoding)
         keys, values = iter(self._by_key), iter(self._by_key.values())
         while chunk := list(islice(keys, _CHUNK_PAIRS)):
@@ -145,6 +150,12 @@ class Combiner:
         if column is None:
             return self._outbox.add(zip(keys, values, strict=True))
         self._host.emit(column, pack(()), _pack_integers(values), [])
+
+
+def _blame_no_record() -> None:
+    """For a fault in the keys of many records, where the one in hand is no more likely than another."""
+    if task.attempt:
+        task.attempt.cursor = None
 
 
 def _pack_integers(numbers: list[int]) -> Column:

@@ -73,6 +73,8 @@ class ReduceTask:
         if batch is None:
             return False
         self._values = decode_values(batch.values.data)
+        if len(self._values) != len(batch.values.ends):
+            raise ValueError("a value is not exactly one item of MessagePack")
         if self._stage.secondary_sort:
             self._values = list(zip(map(decode_key, unpack(batch.orders)), self._values, strict=True))
         self._unfinished = batch.unfinished

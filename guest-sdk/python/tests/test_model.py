@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import accumulate
 from operator import add
 from random import Random
 
@@ -6,6 +7,7 @@ import pytest
 
 from shufflebox import Descending, Each, Input, Job, Stage, task
 from shufflebox._failure import problem
+from shufflebox._host import Groups, pack
 from shufflebox.testing import run
 
 
@@ -161,6 +163,33 @@ def test_each_may_mix_words_with_keys_that_python_holds_equal():
 def test_a_reducer_gets_small_counts_among_other_values():
     values = [0, 127, 128, 1, 2, -1, "\0\1", (3, 4), 5, None, 6]
     assert run(Job(Stage(reduce=listed)), [("k", value) for value in values]).pairs == [("k", tuple(values))]
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 100])
+def test_a_reducer_gets_whole_groups_wherever_batches_end(monkeypatch, size):
+    def batches(pairs):
+        for start in range(0, len(pairs), size):
+            batch, following = pairs[start : start + size], pairs[start + size : start + size + 1]
+            counts = Counter(key for _, key, _, _ in batch)
+            unfinished = [key for _, key, _, _ in following] == [batch[-1][1]]
+            values = pack([value for *_, value in batch])
+            yield Groups(pack(list(counts)), list(accumulate(counts.values())), pack([]), values, unfinished)
+
+    monkeypatch.setattr("shufflebox.testing._groups", lambda pairs: list(batches(pairs)))
+    groups = [(key, tuple(range(125, 125 + length))) for key, length in enumerate([1, 4, 1, 1, 7, 2])]
+    pairs = [(key, value) for key, values in groups for value in values]
+    assert run(Job(Stage(reduce=listed)), pairs).pairs == groups
+    assert run(Job(Stage(reduce=lambda key, _: [(key, 0)])), pairs).pairs == [(key, 0) for key, _ in groups]
+
+
+@pytest.mark.parametrize(("first", "blamed"), [("\ud800", None), (Each(["a", []]), None), (object(), 0)])
+def test_a_record_is_blamed_only_for_its_own_key(monkeypatch, first, blamed):
+    items = []
+    monkeypatch.setattr("shufflebox.testing._Host.fail", lambda _, problem: items.append(problem.item))
+    job = Job(Stage(map=lambda line: [(first if line == "0" else line, 1)], combine=add))
+    with pytest.raises((TypeError, UnicodeEncodeError)):
+        run(job, [str(number) for number in range(200)], memory=20_000)
+    assert items == [blamed]
 
 
 def test_a_traceback_shows_the_authors_frames_only():
