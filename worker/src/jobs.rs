@@ -16,6 +16,7 @@ use crate::sort::SortMemory;
 use crate::task::Programs;
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
+const SORT_MEMORY_IDLE_TIME: Duration = Duration::from_secs(3);
 const MAX_IDLE_JOBS: usize = 16;
 
 #[derive(Default)]
@@ -35,7 +36,13 @@ impl Jobs {
         let mut jobs = self.last_used.lock();
         let crowded = jobs.len() > MAX_IDLE_JOBS;
         jobs.retain(|_, (last_used, job)| {
-            Arc::strong_count(job) > 1 || (!crowded && last_used.elapsed() < IDLE_TIME)
+            let is_in_use = Arc::strong_count(job) > 1;
+            if is_in_use {
+                *last_used = Instant::now();
+            } else if last_used.elapsed() > SORT_MEMORY_IDLE_TIME {
+                job.sort_memory.release();
+            }
+            is_in_use || (!crowded && last_used.elapsed() < IDLE_TIME)
         });
     }
 }

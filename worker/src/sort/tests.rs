@@ -78,6 +78,16 @@ fn collecting_and_merging_is_a_stable_sort() {
 }
 
 #[test]
+fn partitions_may_take_three_bytes() {
+    let folder = tempfile::tempdir().unwrap();
+    let pairs = random_pairs(&mut Rng::with_seed(3), 1000, 70_000, true);
+    let sorted = collect(&Scratch::for_test(&folder), &pairs, 70_000, 1 << 20, false);
+    let partitions =
+        [0, 35_000, 69_999].map(|partition| read(partition, vec![sorted.run(partition as usize)]).unwrap());
+    assert!(partitions.concat() == stably_sorted(pairs));
+}
+
+#[test]
 fn a_pair_may_be_larger_than_the_buffer_and_a_block() {
     let folder = tempfile::tempdir().unwrap();
     let pairs: Vec<Owned> = [3, 1, 2].map(|byte| (0, vec![byte; 300_000], vec![], vec![byte; 200])).into();
