@@ -25,9 +25,9 @@ pub struct Work {
 pub struct Bench {
     pub report: Report,
     pub scale: f64,
+    pub runs: usize,
     folder: PathBuf,
     left_out: Vec<Peer>,
-    runs: usize,
     answers: HashMap<Work, Answer>,
     /// Several rows compare with the same run, which is then made once.
     measured: HashMap<(Work, Option<Peer>), Measured>,

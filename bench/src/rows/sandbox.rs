@@ -23,7 +23,7 @@ pub fn text(scale: f64) -> Data {
 
 pub fn map_function(bench: &mut Bench) -> Result<()> {
     let (input, scratch, wasm) = (bench.input(text(bench.scale))?, bench.scratch()?, job(MAP_LOOP)?);
-    let sandboxed = further_rounds(|rounds| {
+    let sandboxed = further_rounds(bench.runs, |rounds| {
         // The text must not crowd the combining table out, which natively it cannot.
         let room = ["--split-size", "1TiB", "--memory", "2GiB"];
         let args = [&*wasm, "--overwrite", "--param", &format!("rounds={rounds}")];
@@ -32,7 +32,7 @@ pub fn map_function(bench: &mut Bench) -> Result<()> {
     guest_cargo("tests/jobs")?
         .args(["build", "--release", "--package", MAP_LOOP, "--example", "native"])
         .run_aside()?;
-    let native = further_rounds(|rounds| {
+    let native = further_rounds(bench.runs, |rounds| {
         let mut program = Command::new(guest_target_dir().join("release/examples/native"));
         program.arg(input.join("text.txt")).arg(rounds.to_string());
         program
@@ -44,8 +44,8 @@ pub fn map_function(bench: &mut Bench) -> Result<()> {
 }
 
 /// The time that `ROUNDS` more rounds add, which leaves out reading, shuffling and writing.
-fn further_rounds(command: impl Fn(u64) -> Command) -> Result<Figure> {
-    let seconds = |rounds| median(1, || measure(&mut command(rounds))).map(|measured| measured.seconds);
+fn further_rounds(runs: usize, command: impl Fn(u64) -> Command) -> Result<Figure> {
+    let seconds = |rounds| median(runs, || measure(&mut command(rounds))).map(|measured| measured.seconds);
     // The very first run also compiles.
     measure(&mut command(0))?;
     Ok(Figure::Seconds(seconds(1 + ROUNDS)? - seconds(1)?))

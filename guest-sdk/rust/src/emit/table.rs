@@ -1,6 +1,7 @@
 //! The combining table: open addressing, with short keys in the slots themselves.
 //!
-//! Pairs come in runs, whose slots are fetched together. What it does depends only on the pairs and the task's memory, so every attempt emits the same.
+//! Pairs come in runs, whose slots are fetched together.
+//! What it does depends only on the pairs and the task's memory, so every attempt emits the same.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
