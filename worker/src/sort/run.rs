@@ -209,6 +209,8 @@ impl RunReader {
         let start = self.position + HEADER_BYTES as u64;
         self.position = start + header.stored_bytes as u64;
         let following = if self.position < run.bytes() { HEADER_BYTES } else { 0 };
+        // Blocks differ a little in size, and a vector would double for that, in each of hundreds of readers.
+        block.reserve_exact((header.stored_bytes + following).saturating_sub(block.len()));
         block.resize(header.stored_bytes + following, 0);
         run.read_at(start, block)?;
         let (stored, next_header) = block.split_at(header.stored_bytes);
