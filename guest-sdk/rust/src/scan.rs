@@ -128,6 +128,13 @@ pub fn spaces(bytes: &[u8], at: usize) -> u64 {
     quarter(0) | quarter(16) | quarter(32) | quarter(48) | past_end
 }
 
+/// A bit for each of the first 64 bytes that is `byte`.
+#[inline(always)]
+pub fn places(bytes: &[u8], byte: u8) -> u64 {
+    let quarter = |at| u64::from(bits(bytes, at, |block| block.equal(byte))) << at;
+    if bytes.len() < BLOCK { quarter(0) } else { quarter(0) | quarter(16) | quarter(32) | quarter(48) }
+}
+
 /// The first `byte` at or after `from`.
 #[inline(always)]
 pub fn find(bytes: &[u8], mut from: usize, byte: u8) -> Option<usize> {

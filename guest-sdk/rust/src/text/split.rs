@@ -107,7 +107,23 @@ impl<'a> Fields<'a> {
     /// # shufflebox::Result::Ok(())
     /// ```
     #[inline]
-    pub fn exactly<const N: usize>(mut self) -> Result<[&'a Text; N]> {
+    pub fn exactly<const N: usize>(self) -> Result<[&'a Text; N]> {
+        // In a short line, one scan finds every separator, and no branch depends on where they are.
+        if let Some(text) = self.text.get(self.start..self.limit.wrapping_sub(1)).filter(|it| it.len() < 64) {
+            let (mut ends, mut start) = (scan::places(text, self.separator) | 1 << text.len(), 0);
+            if ends.count_ones() as usize == N {
+                return Ok(std::array::from_fn(|_| {
+                    let end = ends.trailing_zeros() as usize;
+                    ends &= ends - 1;
+                    Text::new(&text[std::mem::replace(&mut start, end + 1)..end])
+                }));
+            }
+        }
+        self.exactly_in_turn()
+    }
+
+    #[inline]
+    fn exactly_in_turn<const N: usize>(mut self) -> Result<[&'a Text; N]> {
         let mut fields = [Text::new(""); N];
         for (found, field) in fields.iter_mut().enumerate() {
             *field = self.next().ok_or_else(|| wrong_count(N, found))?;
@@ -191,6 +207,20 @@ mod tests {
                     break;
                 }
             }
+        }
+    }
+
+    #[test]
+    fn an_exact_number_of_fields_is_what_is_left_of_a_plain_split() {
+        for (text, separator) in samples().zip([b'\t', 0, b' '].into_iter().cycle()) {
+            let plain: Vec<_> = text.split(|&byte| byte == separator).map(Text::new).collect();
+            let mut ours = Text::new(&text).split(separator);
+            assert_eq!(ours.clone().exactly::<2>().ok(), plain[..].try_into().ok());
+            ours.next_back();
+            assert_eq!(ours.clone().exactly::<1>().ok(), plain[..plain.len() - 1].try_into().ok());
+            ours.next();
+            let middle = plain.get(1..plain.len() - 1).unwrap_or_default();
+            assert_eq!(ours.exactly::<1>().ok(), middle.try_into().ok());
         }
     }
 
