@@ -8,7 +8,7 @@ use shufflebox_protocol::api::AttemptStatus;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Description;
 use shufflebox_protocol::failure::Failure;
-use shufflebox_protocol::ids::{AttemptId, JobId, Phase, TaskId, TenantName};
+use shufflebox_protocol::ids::{AttemptId, JobId, Phase, TaskId, TenantName, WorkerId};
 use shufflebox_protocol::plan::Boundaries;
 use shufflebox_protocol::store::StagedFile;
 use shufflebox_protocol::work::{Done, Resources, Shuffle, TaskResult, Work};
@@ -196,6 +196,10 @@ impl Job {
 
     pub(super) fn stage_index(&self) -> u32 {
         self.stages.len().saturating_sub(1) as u32
+    }
+
+    pub(super) fn shuns(&self, worker: WorkerId) -> bool {
+        self.stages.last().is_some_and(|stage| stage.shunned.contains(&worker))
     }
 
     pub(super) fn tasks(&self, stage: u32, phase: Phase) -> Option<&Tasks> {

@@ -61,9 +61,7 @@ impl Scheduler {
         job: &'a Job,
         task: &'a Task,
     ) -> impl Fn(WorkerId) -> bool + use<'a> {
-        let objection = move |worker| {
-            (job.stages.last().is_some_and(|stage| stage.shunned.contains(&worker)), task.avoids(worker))
-        };
+        let objection = move |worker| (job.shuns(worker), task.avoids(worker));
         let mut mildest = (true, true);
         for worker in self.pool.large_enough(job.container()) {
             mildest = mildest.min(objection(worker));

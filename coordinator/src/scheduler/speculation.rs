@@ -47,10 +47,9 @@ impl Scheduler {
     fn room_for_twin(&self, original: &Attempt) -> Option<WorkerId> {
         let job = &self.jobs[&original.job];
         let task = job.tasks(original.task.stage, original.task.phase)?.get(original.task.index)?;
-        let is_shunned = |worker| job.stages.last().is_some_and(|stage| stage.shunned.contains(&worker));
         let mut rooms = self.pool.with_room(original.container);
         let room =
-            rooms.find(|&worker| worker != original.worker && !task.avoids(worker) && !is_shunned(worker));
+            rooms.find(|&worker| worker != original.worker && !task.avoids(worker) && !job.shuns(worker));
         room.filter(|_| self.may_grow(job, self.tenants[job.tenant()].used))
     }
 }
