@@ -23,7 +23,7 @@ use crate::{WrongUsage, report};
 #[derive(clap::Args)]
 pub struct JobArgs {
     /// A .wasm file, or a project folder to build
-    #[arg(required_unless_present_any = ["mapper", "spec"])]
+    #[arg(required_unless_present_any = ["mapper", "spec", "input"])]
     job: Option<PathBuf>,
     /// Read the job's settings from a TOML file. Flags beat it
     #[arg(long, value_name = "FILE")]
@@ -101,7 +101,9 @@ impl JobArgs {
         self.streaming.apply(&mut submission, self.quiet)?;
         let Submission { spec, component, .. } = &submission;
         let has_code = component.is_some() || spec.component.is_some() || spec.streaming.is_some();
-        ensure!(has_code, WrongUsage("there is no job: give a .wasm file, a project folder or --mapper"));
+        let no_job =
+            "there is no job: give a .wasm file or a project folder before --input, or give --mapper";
+        ensure!(has_code, WrongUsage(no_job));
         Ok(submission)
     }
 }
