@@ -21,7 +21,7 @@ use wasmtime::{Engine, Module, Precompiled};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::engine::ENGINE;
-use super::wrap::{ensure_wasm, into_component, not_runnable};
+use super::wrap::{into_component, not_runnable};
 use crate::cache::Cache;
 use crate::scratch::disk_failure;
 use crate::watch::{Watch, cpu_time};
@@ -154,7 +154,6 @@ pub fn compile_in_child() -> ExitCode {
 
 fn compile(request: &Request) -> Fallible<()> {
     let wasm = std::fs::read(&request.file).map_err(disk_failure)?;
-    ensure_wasm(&wasm).map_err(not_runnable)?;
     let code = match request.role {
         Role::Command if wasmparser::Parser::is_core_wasm(&wasm) => ENGINE.precompile_module(&wasm),
         _ => ENGINE.precompile_component(&into_component(&wasm).map_err(not_runnable)?),

@@ -15,20 +15,15 @@ pub fn not_runnable(cause: impl std::fmt::Display) -> Box<Failure> {
     FailureKind::Component.because(cause)
 }
 
-pub fn ensure_wasm(bytes: &[u8]) -> anyhow::Result<()> {
-    ensure!(
-        Parser::is_component(bytes) || Parser::is_core_wasm(bytes),
-        "the file is not WebAssembly: it does not start as a component or a module does"
-    );
-    Ok(())
-}
-
 /// Wraps a core module that carries the job world's types. A component is returned as it is.
 pub fn into_component(wasm: &[u8]) -> anyhow::Result<Vec<u8>> {
-    ensure_wasm(wasm)?;
     if Parser::is_component(wasm) {
         return Ok(wasm.into());
     }
+    ensure!(
+        Parser::is_core_wasm(wasm),
+        "the file is not WebAssembly: it does not start as a component or a module does"
+    );
     let (mut has_world, mut imports) = (false, Vec::new());
     for payload in Parser::new(0).parse_all(wasm) {
         match payload.context("the file is not valid WebAssembly")? {
