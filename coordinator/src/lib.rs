@@ -11,7 +11,6 @@ mod engine;
 mod error;
 mod http;
 mod places;
-mod private_folder;
 mod quota;
 mod registry;
 mod tokens;
@@ -133,7 +132,7 @@ impl App {
     async fn open(mode: Mode, settings: Settings) -> anyhow::Result<Self> {
         let Settings { data_dir, config, admin_token, join_token, .. } = settings;
         let unusable = || format!("cannot use the data folder {}", data_dir.display());
-        private_folder::create(&data_dir).with_context(unusable)?;
+        data_folder::create(&data_dir).with_context(unusable)?;
         let data_dir = data_dir.canonicalize().with_context(unusable)?;
         data_folder::check(&data_dir, "coordinator", &journal::MARKS, &[HOMES, "admin.token", "join.token"])
             .with_context(unusable)?;

@@ -1,12 +1,18 @@
-//! Keeps a server out of a folder that holds someone else's files, since it deletes some of what it finds.
+//! A server's own folder. It holds secrets or native code, and the server deletes some of what it finds there.
 
 use std::ffi::OsString;
-use std::fs::{self, DirEntry};
+use std::fs::{self, DirBuilder, DirEntry};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 /// Lies at the top of many a new volume, and often only root can read it.
 const LOST_AND_FOUND: &str = "lost+found";
+
+/// Makes a folder that only this user can open. One that is there already keeps its mode.
+pub fn create(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
 
 /// Refuses a folder with files in it, unless one of the `marks` is there: files that only `owner` makes.
 /// What is `expected` may have been put there beforehand.

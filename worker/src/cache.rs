@@ -3,15 +3,15 @@
 //! Several processes may share a folder. A file in use is pinned by a shared lock, and one that is
 //! being made has a lock file, so it is made once however many tasks want it.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use shufflebox_protocol::failure::Fallible;
 use shufflebox_protocol::ids::{Digest, TenantName};
 use shufflebox_protocol::units::Size;
+use shufflebox_storage::data_folder;
 use tempfile::NamedTempFile;
 
 use crate::scratch::disk_failure;
@@ -26,11 +26,6 @@ pub struct Cache {
 pub struct Pinned {
     pub path: PathBuf,
     pub file: File,
-}
-
-/// Only for this user: what is in the code cache runs as native code.
-pub fn create_private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 impl Cache {
@@ -51,7 +46,7 @@ impl Cache {
         if let Some(pinned) = Pinned::open(&path).map_err(disk_failure)? {
             return Ok(pinned);
         }
-        create_private_folder(&folder).map_err(disk_failure)?;
+        data_folder::create(&folder).map_err(disk_failure)?;
         let _turn = Turn::take(path.with_extension("lock"), watch)?;
         if let Some(pinned) = Pinned::open(&path).map_err(disk_failure)? {
             return Ok(pinned);

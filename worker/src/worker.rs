@@ -20,7 +20,7 @@ use url::Url;
 
 use crate::agent::Agent;
 use crate::attempt::Site;
-use crate::cache::{Cache, create_private_folder};
+use crate::cache::Cache;
 use crate::sandbox::{Compiler, Profile};
 use crate::server::{self, Metrics};
 
@@ -132,12 +132,12 @@ impl Worker {
 
 /// Locks the data folder, and clears what a crash left in it.
 fn claim(data_dir: &Path) -> anyhow::Result<File> {
-    create_private_folder(data_dir)?;
+    data_folder::create(data_dir)?;
     data_folder::check(data_dir, "worker", &[LOCK], &[])?;
     let lock = File::create(data_dir.join(LOCK))?;
     lock.try_lock().context("another worker is using it")?;
     remove_transient(data_dir)?;
-    TRANSIENT.iter().try_for_each(|name| create_private_folder(&data_dir.join(name)))?;
+    TRANSIENT.iter().try_for_each(|name| data_folder::create(&data_dir.join(name)))?;
     Ok(lock)
 }
 

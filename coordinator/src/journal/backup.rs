@@ -17,7 +17,7 @@ use walkdir::WalkDir;
 
 use super::Batch;
 use super::disk::{self, Disk};
-use crate::{HOMES, private_folder};
+use crate::HOMES;
 
 const HEADER: &[u8] = b"shufflebox backup 1\n";
 /// Tenants' files can be of any size, and are backed up like any other data.
@@ -69,7 +69,7 @@ pub fn restore(from: &Path, data_dir: &Path) -> anyhow::Result<()> {
     let unreadable = || format!("{} is not a whole backup", from.display());
     let file = File::open(from).with_context(|| format!("cannot read {}", from.display()))?;
     read_items(file, |_| Ok(())).with_context(unreadable)?;
-    private_folder::create(data_dir)?;
+    data_folder::create(data_dir)?;
     if let Some(name) = data_folder::stranger_in(data_dir, &[HOMES])? {
         bail!("{} is not empty: it holds {name:?}", data_dir.display());
     }

@@ -3,8 +3,9 @@
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
 
+use shufflebox_storage::data_folder;
+
 use super::{Batch, JournalError};
-use crate::private_folder;
 
 pub const FOLDER: &str = "journal";
 /// Either shows that a data folder has a journal. The lock is made first, but a copy may lack it.
@@ -29,7 +30,7 @@ impl Disk {
         let folder = data_dir.join(FOLDER);
         let failed = |error: std::io::Error| JournalError::Disk(format!("{}: {error}", folder.display()));
         // It holds the stores' credentials, and the data folder may have been made for all to read.
-        private_folder::create(&folder).map_err(failed)?;
+        data_folder::create(&folder).map_err(failed)?;
         let lock = File::create(folder.join("lock")).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => JournalError::InUse(data_dir.display().to_string()),
