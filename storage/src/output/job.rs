@@ -75,11 +75,12 @@ impl JobOutput {
                 made_folder: abandoned.is_none(),
             };
             let json = serde_json::to_vec(&claim).expect("a claim has only plain data");
-            self.store.write(&path::join(&self.staging, CLAIM), once(json)).await?;
-            // Of two jobs that claim at once, at least one sees the other now.
+            let claimed = self.store.write(&path::join(&self.staging, CLAIM), once(json)).await;
+            // Of two jobs that claim at once, at least one sees the other now, which may be why its claim failed.
             if let Err(failure) = self.abandoned().await {
                 return self.store.remove_all(&self.staging).await.and(Err(failure));
             }
+            claimed?;
         }
         Ok(())
     }
