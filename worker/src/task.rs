@@ -12,6 +12,7 @@ mod programs;
 mod ranges;
 mod records;
 mod reduce;
+mod reservoir;
 mod side_files;
 mod sink;
 mod streaming;

@@ -13,7 +13,8 @@ use super::combine::Combiner;
 use super::guest::Guest;
 use super::ports::{Feed, Ports};
 use super::records::{RecordFeed, RecordSource, Rerun};
-use super::sink::{Partitioned, Reservoir, Sink};
+use super::reservoir::Reservoir;
+use super::sink::{Partitioned, Sink};
 use super::{Programs, Task, largest_pair, streaming};
 use crate::scratch::Scratch;
 use crate::sort::{RunWriter, Sorted};
@@ -68,7 +69,7 @@ impl Task {
             return Err(halt.failure);
         }
         match guest.into_ports().sink {
-            Sink::Sample(reservoir) => Ok(reservoir.sample),
+            Sink::Sample(reservoir) => Ok(reservoir.finish()),
             _ => Ok(Sample::default()),
         }
     }

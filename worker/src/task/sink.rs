@@ -1,15 +1,14 @@
 //! Where the pairs that a task emits go.
 
-use serde_bytes::ByteBuf;
 use shufflebox_protocol::description::Partitioner;
 use shufflebox_protocol::failure::{FailureKind, Fallible};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
-use shufflebox_protocol::work::Sample;
 use shufflebox_storage::batch::ColumnRef;
 use shufflebox_storage::encoding::partition_hash;
 
 use super::ranges::Ranges;
+use super::reservoir::Reservoir;
 use super::wire::broken_contract;
 use super::{Task, largest_pair, sort_budget};
 use crate::sort::{Collector, Pair};
@@ -108,48 +107,5 @@ impl Partitioned {
             self.collector.push(partition, pair)?;
         }
         Ok(())
-    }
-}
-
-/// Keeps an even sample of keys.
-pub struct Reservoir {
-    pub sample: Sample,
-    capacity: usize,
-    pairs_seen: u64,
-    random: fastrand::Rng,
-}
-
-impl Reservoir {
-    /// Keys are cut to fit. The start of a key divides the others as well as the whole does.
-    const MAX_BYTES: usize = 4 << 20;
-    /// A sample task keeps nothing on disk, so no other limit would end one that emits for ever.
-    const ENOUGH_PAIRS: u64 = 1 << 24;
-
-    pub fn new(reducers: u32, seed: u64) -> Self {
-        let capacity = (50 * reducers as usize).clamp(1000, 20_000);
-        Self { sample: Sample::default(), capacity, pairs_seen: 0, random: fastrand::Rng::with_seed(seed) }
-    }
-
-    pub fn push(&mut self, keys: ColumnRef) -> Fallible<()> {
-        let Sample { keys: kept, emitted } = &mut self.sample;
-        for key in keys.iter() {
-            let start = || ByteBuf::from(&key[..key.len().min(Self::MAX_BYTES / self.capacity)]);
-            *emitted += 1;
-            if kept.len() < self.capacity {
-                kept.push(start());
-            } else if let Some(slot) = kept.get_mut(self.random.u64(..*emitted) as usize) {
-                *slot = start();
-            }
-        }
-        self.note(keys.len() as u64)
-    }
-
-    fn note(&mut self, pairs: u64) -> Fallible<()> {
-        self.pairs_seen += pairs;
-        if self.pairs_seen > Self::ENOUGH_PAIRS {
-            Err(FailureKind::Guest.because("the sample is complete"))
-        } else {
-            Ok(())
-        }
     }
 }
