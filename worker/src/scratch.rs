@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufWriter, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -69,6 +70,17 @@ impl ScratchFile {
 
     pub fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
         File::open(&self.path)?.read_exact_at(into, offset)
+    }
+
+    /// Only a hint: the read that follows reports any trouble.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub fn read_ahead(&self, range: Range<u64>) {
+        #[cfg(target_os = "linux")]
+        if let Some(length) = std::num::NonZero::new(range.end.saturating_sub(range.start))
+            && let Ok(file) = File::open(&self.path)
+        {
+            let _ = rustix::fs::fadvise(file, range.start, Some(length), rustix::fs::Advice::WillNeed);
+        }
     }
 }
 

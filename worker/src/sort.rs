@@ -11,6 +11,7 @@ mod entry;
 mod memory;
 mod merge;
 mod pair;
+mod prefetch;
 mod run;
 #[cfg(test)]
 mod tests;

@@ -113,7 +113,7 @@ impl Fetch<'_> {
         }
         let body =
             StreamReader::new(response.bytes_stream().map_err(|error| io::Error::other(root_cause(&error))));
-        let mut download = Download { fetch: self, source, body, block: Vec::new(), file: None };
+        let mut download = Download { fetch: self, source, body, file: None };
         let mut runs = Vec::new();
         for offer in download.offers().await? {
             runs.push((offer, download.run(offer).await?));
@@ -139,76 +139,75 @@ struct Download<'a, R> {
     fetch: &'a Fetch<'a>,
     source: &'a Source,
     body: R,
-    /// The latest block, with its header.
-    block: Vec<u8>,
+    /// For the runs that do not fit in memory.
     file: Option<ScratchWriter>,
 }
 
 impl<R: AsyncRead + Unpin> Download<'_, R> {
     async fn offers(&mut self) -> Fallible<Vec<Offer>> {
-        let max_bytes = (self.fetch.shuffle.maps as usize + 1) * MAX_OFFER_BYTES;
-        let intact = self.next_block(max_bytes, u64::MAX).await?;
-        let offers = intact.and_then(|_| rmp_serde::from_slice(&self.block[HEADER_BYTES..]).ok());
+        let (max_bytes, mut block) = ((self.fetch.shuffle.maps as usize + 1) * MAX_OFFER_BYTES, Vec::new());
+        let intact = self.append_block(&mut block, max_bytes, u64::MAX).await?;
+        let offers = intact.and_then(|_| rmp_serde::from_slice(&block[HEADER_BYTES..]).ok());
         offers.ok_or_else(|| unreachable(self.source, "its list of maps is garbled"))
     }
 
     async fn run(&mut self, offer: Offer) -> Fallible<Run> {
         let Fetch { memory_left, scratch, max_block_bytes, .. } = self.fetch;
-        let mut memory = memory_left.get().checked_sub(offer.bytes).map(|left| {
-            memory_left.set(left);
-            Vec::with_capacity(offer.bytes as usize)
-        });
-        if memory.is_none() && self.file.is_none() {
+        let fits = memory_left.get().checked_sub(offer.bytes).map(|left| memory_left.set(left)).is_some();
+        if !fits && self.file.is_none() {
             self.file = Some(scratch.create()?);
         }
+        let mut blocks = Vec::with_capacity(if fits { offer.bytes as usize } else { 0 });
         let (mut left, mut largest_block) = (offer.bytes, 0);
         while left > 0 {
-            let header = self.next_block(*max_block_bytes, left).await?.ok_or_else(|| {
+            let header = self.append_block(&mut blocks, *max_block_bytes, left).await?.ok_or_else(|| {
                 let message = format!("the output of map {} on {} is damaged", offer.map, self.source.url);
                 offer.corrupt(self.source.worker).because(message)
             })?;
-            left -= self.block.len() as u64;
+            left -= (HEADER_BYTES + header.stored_bytes) as u64;
             largest_block = largest_block.max(header.raw_bytes);
-            if let Some(memory) = &mut memory {
-                memory.extend_from_slice(&self.block);
-            } else if let Some(file) = &mut self.file {
-                file.write(&self.block)?;
+            if !fits && let Some(file) = &mut self.file {
+                file.write(&blocks)?;
+                blocks.clear();
             }
         }
-        let stored = match (memory, self.file.as_ref().map(ScratchWriter::file)) {
-            (None, Some(file)) => Stored::File(file.clone(), file.size() - offer.bytes..file.size()),
-            (memory, _) => Stored::Memory(memory.unwrap_or_default().into()),
+        let stored = match self.file.as_ref().map(ScratchWriter::file) {
+            Some(file) if !fits => Stored::File(file.clone(), file.size() - offer.bytes..file.size()),
+            _ => Stored::Memory(blocks.into()),
         };
         Ok(Run { stored, largest_block, if_damaged: FailureKind::Disk })
     }
 
     /// None if the block is damaged. With its header, it must fit in `bytes_left`.
-    async fn next_block(&mut self, max_raw_bytes: usize, bytes_left: u64) -> Fallible<Option<Header>> {
+    async fn append_block(
+        &mut self,
+        to: &mut Vec<u8>,
+        max_raw_bytes: usize,
+        bytes_left: u64,
+    ) -> Fallible<Option<Header>> {
         if bytes_left < HEADER_BYTES as u64 {
             return Ok(None);
         }
-        self.block.clear();
-        self.read(HEADER_BYTES).await?;
-        let header = self.block.first_chunk().and_then(|bytes| Header::parse(*bytes, max_raw_bytes));
+        let header = self.append(to, HEADER_BYTES).await?.first_chunk();
+        let header = header.and_then(|bytes| Header::parse(*bytes, max_raw_bytes));
         let Some(header) = header.filter(|header| (HEADER_BYTES + header.stored_bytes) as u64 <= bytes_left)
         else {
             return Ok(None);
         };
-        self.read(header.stored_bytes).await?;
-        Ok(header.matches(&self.block[HEADER_BYTES..]).then_some(header))
+        Ok(header.matches(self.append(to, header.stored_bytes).await?).then_some(header))
     }
 
-    async fn read(&mut self, length: usize) -> Fallible<()> {
-        self.block.reserve(length);
+    async fn append<'a>(&mut self, to: &'a mut Vec<u8>, length: usize) -> Fallible<&'a [u8]> {
+        to.reserve(length);
         let mut wanted = (&mut self.body).take(length as u64);
         while wanted.limit() > 0 {
-            match timeout(self.fetch.shuffle.timeout.0, wanted.read_buf(&mut self.block)).await {
+            match timeout(self.fetch.shuffle.timeout.0, wanted.read_buf(to)).await {
                 Ok(Ok(1..)) => {}
                 Ok(Ok(0)) => return Err(unreachable(self.source, "its answer was cut short")),
                 Ok(Err(error)) => return Err(unreachable(self.source, error)),
                 Err(_) => return Err(unreachable(self.source, "it fell silent")),
             }
         }
-        self.fetch.scratch.watch.advance()
+        self.fetch.scratch.watch.advance().map(|()| &to[to.len() - length..])
     }
 }

@@ -4,7 +4,7 @@ use memmap2::MmapMut;
 use shufflebox_protocol::failure::Fallible;
 use shufflebox_storage::short::prefix;
 
-use super::entry::{Entry, Ties, WINDOW, entry, number, offset, prefetch};
+use super::entry::{Entry, Ties, WINDOW, entry, look_ahead, number, offset};
 use super::memory::SortMemory;
 use super::pair::{Cursor, Layout, Pair};
 
@@ -105,7 +105,7 @@ impl Cursor for BufferCursor<'_> {
 
     #[inline(always)]
     fn advance(&mut self) -> Fallible<()> {
-        prefetch(self.pairs, self.entries);
+        look_ahead(self.pairs, self.entries);
         self.entries.split_off_first_mut();
         self.settled -= 1;
         self.arrive();

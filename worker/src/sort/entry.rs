@@ -9,6 +9,7 @@ use std::ops::Range;
 use shufflebox_storage::short::prefix;
 
 use super::pair::Layout;
+use super::prefetch::prefetch;
 
 pub type Entry = [u8; 16];
 
@@ -42,15 +43,9 @@ fn tie(a: &Entry, b: &Entry) -> bool {
 
 /// Asks for the pair of an entry that is some way into `entries`.
 #[inline]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub fn prefetch(pairs: &[u8], entries: &[Entry]) {
-    #[cfg(target_arch = "x86_64")]
+pub fn look_ahead(pairs: &[u8], entries: &[Entry]) {
     if let Some(entry) = entries.get(24) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        for line in [0, 64] {
-            // SAFETY: a prefetch is a hint that faults on no address, and every x86-64 has SSE.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(pairs.as_ptr().wrapping_add(offset(entry) + line).cast()) };
-        }
+        prefetch(pairs, offset(entry));
     }
 }
 
@@ -111,7 +106,7 @@ impl<'a> Ties<'a> {
         };
         let mut longest = 0;
         for index in 0..entries.len() {
-            prefetch(self.pairs, &entries[index..]);
+            look_ahead(self.pairs, &entries[index..]);
             let at = offset(&entries[index]);
             let pair = Layout::read(self.pairs, at).expect("an entry points at a pair").pair(self.pairs);
             let rest = &if on_order_key { pair.order } else { pair.key }[depth..];

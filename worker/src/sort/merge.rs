@@ -44,8 +44,9 @@ impl Head {
 
 impl Merge {
     pub fn new(runs: impl IntoIterator<Item = Run>) -> Fallible<Self> {
-        let runs = runs.into_iter().filter(|run| run.bytes() > 0);
-        let readers = runs.map(RunReader::open).collect::<Fallible<Vec<_>>>()?;
+        let runs: Vec<_> = runs.into_iter().filter(|run| run.bytes() > 0).collect();
+        runs.iter().for_each(|run| run.read_ahead(0));
+        let readers = runs.into_iter().map(RunReader::open).collect::<Fallible<Vec<_>>>()?;
         let count = readers.len();
         let mut merge =
             Self { heads: readers.iter().map(Head::of).collect(), readers, tree: vec![0; count.max(1)] };

@@ -10,7 +10,11 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::block::{Compressor, HEADER_BYTES, Header, TARGET_BYTES};
 use super::pair::{Cursor, Layout, Pair};
+use super::prefetch::prefetch;
 use crate::scratch::{Scratch, ScratchFile, ScratchWriter};
+
+/// The step in which a run is asked of the disk. The system cannot tell that hundreds of them are each read in order.
+const READ_AHEAD_BYTES: u64 = 512 << 10;
 
 #[derive(Clone)]
 pub enum Stored {
@@ -51,6 +55,16 @@ impl Run {
             }
         }
         Ok(())
+    }
+
+    /// Has the disk start on the step that holds `at`.
+    pub fn read_ahead(&self, at: u64) {
+        if let Stored::File(file, range) = &self.stored
+            && self.bytes() > TARGET_BYTES as u64
+        {
+            let start = range.start + at / READ_AHEAD_BYTES * READ_AHEAD_BYTES;
+            file.read_ahead(start..range.end.min(start + READ_AHEAD_BYTES));
+        }
     }
 
     #[cold]
@@ -208,6 +222,10 @@ impl RunReader {
         let header = header.ok_or_else(|| run.damaged("a block has an impossible length"))?;
         let start = self.position + HEADER_BYTES as u64;
         self.position = start + header.stored_bytes as u64;
+        let [before, ahead] = [start, self.position].map(|at| at + READ_AHEAD_BYTES / 2);
+        if before / READ_AHEAD_BYTES < ahead / READ_AHEAD_BYTES {
+            run.read_ahead(ahead);
+        }
         let following = if self.position < run.bytes() { HEADER_BYTES } else { 0 };
         // Blocks differ a little in size, and a vector would double for that, in each of hundreds of readers.
         block.reserve_exact((header.stored_bytes + following).saturating_sub(block.len()));
@@ -230,7 +248,10 @@ impl RunReader {
     #[inline(always)]
     fn move_to(&mut self, at: usize) -> Fallible<()> {
         self.current = Layout::read(&self.block[..self.pairs_end], at);
-        self.current.map(drop).ok_or_else(|| self.run.damaged("a pair runs past its block"))
+        let pair = self.current.ok_or_else(|| self.run.damaged("a pair runs past its block"))?;
+        // By the time that this run wins again, the others have pushed its block out of the cache.
+        prefetch(&self.block, pair.end);
+        Ok(())
     }
 }
 
