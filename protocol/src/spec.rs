@@ -129,6 +129,11 @@ impl JobSpec {
     pub fn max_record_bytes(&self) -> Size {
         self.limits.record_bytes.min(Size(self.memory.0 / 32))
     }
+
+    /// What one record may grow to as it is converted to or from a file's format.
+    pub fn max_converted_bytes(&self) -> Size {
+        Size(self.memory.0 / 4).min(Size::gib(1))
+    }
 }
 
 /// How a container's memory is divided.

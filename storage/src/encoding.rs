@@ -11,6 +11,7 @@ pub(crate) mod text;
 pub(crate) mod value;
 
 pub use key::partition_hash;
+use shufflebox_protocol::units::Size;
 pub use text::{show_key, show_value};
 
 /// The error says what is wrong with the data. The caller knows whose fault that is, and where.
@@ -26,13 +27,17 @@ pub(crate) fn nested(depth_left: usize) -> Checked<usize> {
 }
 
 /// Stops a small record from filling the memory, as it could by a long separator or field name for each of its items.
-#[inline(always)]
-pub(crate) fn check_growth(out: &[u8]) -> Checked<()> {
-    const MAX_MIB: usize = 320;
-    if out.len() >> 20 < MAX_MIB {
-        Ok(())
-    } else {
-        Err(format!("it grows past {MAX_MIB} MiB, which is the limit"))
+#[derive(Clone, Copy, Debug)]
+pub struct Room(pub Size);
+
+impl Room {
+    #[inline(always)]
+    pub(crate) fn check(self, out: &[u8]) -> Checked<()> {
+        if out.len() < self.0.bytes() {
+            Ok(())
+        } else {
+            Err(format!("it grows past {}, which is the limit; raise that with --memory", self.0))
+        }
     }
 }
 

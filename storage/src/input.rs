@@ -27,7 +27,8 @@ use tokio::io::AsyncWriteExt;
 pub(crate) use self::file::{FileBytes, Reading};
 pub(crate) use self::text::is_splittable;
 use crate::batch::Column;
-use crate::store::{Local, write_failure};
+use crate::encoding::Room;
+use crate::store::{Local, file_failure};
 use crate::{Stores, address, encoding, pairs, path};
 
 /// A batch is copied on its way to the guest, and must leave most of a core's cache to the job.
@@ -36,6 +37,7 @@ const BATCH_BYTES: usize = 64 << 10;
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {
     pub record_bytes: usize,
+    pub room: Room,
     /// How far reading may run ahead.
     pub buffer_bytes: usize,
 }
@@ -249,7 +251,7 @@ pub fn check(plan: &InputPlan) -> Fallible<()> {
 /// Copies a file to this machine, as it is stored.
 pub async fn download(stores: &Stores, file: &InputFile, to: &Path) -> Fallible<()> {
     let failure =
-        |error| FailureKind::Disk.because(write_failure(&format!("keep a copy of {}", file.shown), error));
+        |error| FailureKind::Disk.because(file_failure(&format!("keep a copy of {}", file.shown), error));
     let mut content = stores.get(&file.location.store)?.read(file, 0..file.size);
     let mut copy = tokio::fs::File::create(to).await.map_err(failure)?;
     while let Some(chunk) = content.try_next().await? {

@@ -17,9 +17,9 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
 use shufflebox_protocol::store::{InputFile, Location, StoreConfig};
 
 use self::hdfs::Hdfs;
-pub(crate) use self::local::{Local, PinnedFile, write_failure};
+pub(crate) use self::local::{Local, PinnedFile, file_failure};
 use self::s3::S3;
-use self::served::Served;
+pub(crate) use self::served::{Served, SlicedFile};
 pub(crate) use self::transfer::once;
 use crate::path;
 
@@ -115,6 +115,10 @@ impl Store {
     /// Where reads and writes need no network, tasks do them on their own thread.
     pub(crate) fn as_local(&self) -> Option<&Local> {
         if let Backend::Local(local) = &self.0 { Some(local) } else { None }
+    }
+
+    pub(crate) fn as_served(&self) -> Option<&Served> {
+        if let Backend::Served(served) = &self.0 { Some(served) } else { None }
     }
 
     pub async fn stat(&self, path: &str) -> Fallible<Option<Entry>> {

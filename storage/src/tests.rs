@@ -26,14 +26,15 @@ use shufflebox_protocol::units::Size;
 use tokio::runtime::Runtime;
 
 use crate::encoding::value::Token;
-use crate::encoding::{json, show_value};
+use crate::encoding::{Room, json, show_value};
 use crate::input::{Read, ReadLimits, RecordKind, Records, SplitReader};
 use crate::listing::{Given, list_input};
 use crate::output::{JobOutput, TaskOutput, Written};
 use crate::{Stores, batch, splits};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-const LIMITS: ReadLimits = ReadLimits { record_bytes: 1 << 20, buffer_bytes: 1 << 20 };
+const LIMITS: ReadLimits =
+    ReadLimits { record_bytes: 1 << 20, room: Room(Size::mib(8)), buffer_bytes: 1 << 20 };
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     RUNTIME.block_on(future)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shufflebox_protocol::api::JobStatus;
 use shufflebox_protocol::ids::Phase;
-use shufflebox_tests::{Cmd, Scratch, assert_counters_add_up, job};
+use shufflebox_tests::{Cluster, Cmd, Scratch, assert_counters_add_up, job};
 
 fn with_open_files(command: Cmd, limit: u32) -> Cmd {
     let wrapper = ["sh", "-c", &format!("ulimit -n {limit} && exec \"$@\""), "sh"];
@@ -68,6 +68,15 @@ fn more_reducers_than_open_files() {
 #[ignore = "stress: writes 2,000 part files"]
 fn two_thousand_reducers_with_256_open_files() {
     assert_eq!(sort(200_000, 256, &["--reducers", "2000", "--split-size", "1MiB"]).1, 2000);
+}
+
+#[test]
+fn parts_of_several_slices_reach_a_served_home_whole() {
+    let (cluster, mut lines) = (Cluster::start(2), random_lines(200_000));
+    cluster.write("lines", lines.concat());
+    cluster.submit(job("sort"), "lines", "out").args(["--reducers", "2"]).ok();
+    lines.sort();
+    assert!(cluster.output("out").text() == lines.concat());
 }
 
 const ONE_MAP_THAT_SPILLS: [&str; 6] = ["--sort-buffer", "64KiB", "--split-size", "1GiB", "--reducers", "3"];

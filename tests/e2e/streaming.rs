@@ -64,6 +64,18 @@ fn a_shuffle_leaves_carriage_returns_as_the_mapper_left_them() {
     }
 }
 
+#[test]
+fn a_command_waits_for_a_served_home_to_take_its_output() {
+    let (cluster, scratch) = (Cluster::start(1), Scratch::new());
+    let lines: String = (0..30_000).map(|number| format!("{number:099}\n")).collect();
+    cluster.write("lines", &lines);
+    for (cat, output) in cats(&scratch).iter().zip(["module", "component"]) {
+        let submit = cluster.command(["submit", "--input", "lines", "--output", output]);
+        submit.args(["--memory", "64MiB", "--mapper"]).arg(cat).ok();
+        assert!(cluster.output(output).text() == lines);
+    }
+}
+
 /// One write of WASI 0.2, far past its permit, of as many empty lines as a container of 256 MiB lets through.
 const FLOOD: &str = r#"(component
     (import "wasi:io/error@0.2.0" (instance $errors (export "error" (type (sub resource)))))

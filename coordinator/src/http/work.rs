@@ -109,13 +109,21 @@ async fn read_home(
     transfer::download(&store, &entry.to_input(&name, &path), &headers)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Slice {
+    /// Where in the file the body goes. The slice at 0 makes the file. Without this, the body is the whole file.
+    offset: Option<u64>,
+}
+
 /// Write to the attempt's staging folder, or its pack
-#[utoipa::path(put, path = "/v1/work/home", tag = "work", params(InHome),
+#[utoipa::path(put, path = "/v1/work/home", tag = "work", params(InHome, Slice),
     responses((status = 204, description = "It is written and synced")))]
 async fn write_home(
     Attempt(grant): Attempt,
     State(app): Shared,
     Query(target): Query<InHome>,
+    Query(Slice { offset }): Query<Slice>,
     request: Request,
 ) -> Result<StatusCode> {
     let location = target.locate(&grant)?;
@@ -131,6 +139,10 @@ async fn write_home(
         Size(u64::MAX),
         app.allowance(&app.registry.tenant(&grant.tenant)?).await?,
     )?;
-    app.open_store(&location.store)?.write(&location.path, content).await?;
+    let store = app.open_store(&location.store)?;
+    match offset {
+        Some(offset) => store.write_slice(&location.path, offset, content).await?,
+        None => store.write(&location.path, content).await.map(drop)?,
+    }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -46,9 +46,15 @@ impl Client {
         self.send(request.header(RANGE, range).header(IF_MATCH, format!("\"{version}\""))).await
     }
 
-    /// Writes and syncs a file in the attempt's own staging folder.
-    pub async fn write_home(&self, path: &str, content: Body) -> Result<(), ClientError> {
-        self.done(self.work(Method::PUT, &["home"]).query(&[("path", path)]).body(content)).await
+    /// Writes and syncs a file in the attempt's own staging folder, or the slice of it at `offset`.
+    pub async fn write_home(
+        &self,
+        path: &str,
+        offset: Option<u64>,
+        content: Body,
+    ) -> Result<(), ClientError> {
+        let request = self.work(Method::PUT, &["home"]).query(&[("path", path)]).query(&[("offset", offset)]);
+        self.done(request.body(content)).await
     }
 
     fn work(&self, method: Method, segments: &[&str]) -> RequestBuilder {

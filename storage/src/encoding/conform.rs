@@ -9,26 +9,28 @@ use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING};
 
 use super::json::{self, member_name, utf8};
 use super::value::{NIL, Token, Tokens};
-use super::{Checked, check_growth, excerpt, scalar};
+use super::{Checked, Room, excerpt, scalar};
 
 const SECONDS_PER_DAY: i64 = 86_400;
 /// Beyond this, a float no longer tells neighbouring integers apart.
 const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
 
 /// Appends the next value, as a `kind`.
-pub fn conform(tokens: &mut Tokens, kind: &ColumnType, out: &mut Vec<u8>) -> Checked<()> {
+pub fn conform(tokens: &mut Tokens, kind: &ColumnType, room: Room, out: &mut Vec<u8>) -> Checked<()> {
     match (tokens.peek()?, kind) {
         (_, ColumnType::Any) => out.extend(tokens.item()?.0),
-        (Token::Array(_) | Token::Map(_), ColumnType::Struct(fields)) => conform_struct(tokens, fields, out)?,
+        (Token::Array(_) | Token::Map(_), ColumnType::Struct(fields)) => {
+            conform_struct(tokens, fields, room, out)?
+        }
         (Token::Array(length), ColumnType::List(item)) => {
             tokens.next()?.write(out);
-            (0..length).try_for_each(|_| conform(tokens, item, out))?;
+            (0..length).try_for_each(|_| conform(tokens, item, room, out))?;
         }
         (Token::Map(length), ColumnType::Map(value)) => {
             tokens.next()?.write(out);
             for _ in 0..length {
                 Token::Text(member_name(tokens.next()?)?.as_bytes()).write(out);
-                conform(tokens, value, out)?;
+                conform(tokens, value, room, out)?;
             }
         }
         (Token::Array(_) | Token::Map(_), ColumnType::Text) => {
@@ -38,13 +40,13 @@ pub fn conform(tokens: &mut Tokens, kind: &ColumnType, out: &mut Vec<u8>) -> Che
         }
         (Token::Array(_), _) => return Err(format!("a list is not of type {kind}")),
         (Token::Map(_), _) => return Err(format!("a map is not of type {kind}")),
-        _ => conform_scalar(tokens.next()?, kind, out)?,
+        _ => conform_scalar(tokens.next()?, kind, room, out)?,
     }
     Ok(())
 }
 
 /// An array gives the fields by position. A map gives them by name, and those that it lacks are null.
-fn conform_struct(tokens: &mut Tokens, fields: &[Column], out: &mut Vec<u8>) -> Checked<()> {
+fn conform_struct(tokens: &mut Tokens, fields: &[Column], room: Room, out: &mut Vec<u8>) -> Checked<()> {
     Token::Map(fields.len() as u32).write(out);
     match tokens.next()? {
         Token::Map(length) => {
@@ -60,30 +62,30 @@ fn conform_struct(tokens: &mut Tokens, fields: &[Column], out: &mut Vec<u8>) -> 
             fields
                 .iter()
                 .zip(found)
-                .try_for_each(|(field, (mut value, _))| conform_field(&mut value, field, out))
+                .try_for_each(|(field, (mut value, _))| conform_field(&mut value, field, room, out))
         }
         Token::Array(length) if length as usize == fields.len() => {
-            fields.iter().try_for_each(|field| conform_field(tokens, field, out))
+            fields.iter().try_for_each(|field| conform_field(tokens, field, room, out))
         }
         _ => Err(format!("it does not have the {} fields {}", fields.len(), list_names(fields))),
     }
 }
 
 /// Appends a column's name and then its value.
-pub fn conform_field(tokens: &mut Tokens, column: &Column, out: &mut Vec<u8>) -> Checked<()> {
-    check_growth(out)?;
+pub fn conform_field(tokens: &mut Tokens, column: &Column, room: Room, out: &mut Vec<u8>) -> Checked<()> {
+    room.check(out)?;
     Token::Text(column.name.as_bytes()).write(out);
-    conform(tokens, &column.kind, out).map_err(|fault| in_column(column, &fault))
+    conform(tokens, &column.kind, room, out).map_err(|fault| in_column(column, &fault))
 }
 
 pub fn in_column(column: &Column, fault: &str) -> String {
     format!("in the column {:?}, {fault}", column.name)
 }
 
-pub fn conform_scalar(token: Token, kind: &ColumnType, out: &mut Vec<u8>) -> Checked<()> {
+pub fn conform_scalar(token: Token, kind: &ColumnType, room: Room, out: &mut Vec<u8>) -> Checked<()> {
     match (token, kind) {
         (Token::Text(bytes) | Token::Bytes(bytes), ColumnType::Bytes) => Token::Bytes(bytes),
-        (Token::Text(text) | Token::Bytes(text), _) => return parse(utf8(text)?, kind, out),
+        (Token::Text(text) | Token::Bytes(text), _) => return parse(utf8(text)?, kind, room, out),
         (Token::Null, _)
         | (_, ColumnType::Any)
         | (Token::Bool(_), ColumnType::Bool)
@@ -102,13 +104,13 @@ pub fn conform_scalar(token: Token, kind: &ColumnType, out: &mut Vec<u8>) -> Che
         {
             Token::Date(days)
         }
-        _ => return parse(&member_name(token)?, kind, out),
+        _ => return parse(&member_name(token)?, kind, room, out),
     }
     .write(out);
     Ok(())
 }
 
-fn parse(text: &str, kind: &ColumnType, out: &mut Vec<u8>) -> Checked<()> {
+fn parse(text: &str, kind: &ColumnType, room: Room, out: &mut Vec<u8>) -> Checked<()> {
     let (word, decimal) = (text.trim(), &mut String::new());
     let token = match kind {
         ColumnType::Text | ColumnType::Any => Some(Token::Text(text.as_bytes())),
@@ -131,7 +133,7 @@ fn parse(text: &str, kind: &ColumnType, out: &mut Vec<u8>) -> Checked<()> {
         ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_) if word.starts_with(['[', '{']) => {
             let mut value = Vec::new();
             json::read(word, kind, MAX_NESTING, &mut value)?;
-            return conform(&mut Tokens(&value), kind, out);
+            return conform(&mut Tokens(&value), kind, room, out);
         }
         ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_) => None,
     };

@@ -1,10 +1,11 @@
 //! A pair as the fields of a line.
 
 use shufflebox_protocol::column::{ColumnType, MAX_NESTING};
+use shufflebox_protocol::units::Size;
 
 use super::key::{KeyReader, split_plain_string};
 use super::value::{NIL, Token, Tokens};
-use super::{Checked, check_growth, excerpt, json, nested, scalar};
+use super::{Checked, Room, excerpt, json, nested, scalar};
 use crate::short;
 
 const SHORT_LINE_BYTES: usize = 128;
@@ -21,7 +22,7 @@ pub fn show_value(value: &[u8]) -> String {
 
 fn show(key: &[u8], value: &[u8], encoded: &[u8], max_bytes: usize) -> String {
     let mut line = Vec::new();
-    match Fields::new(b", ").write(key, value, &mut line) {
+    match Fields::new(b", ", Room(Size::gib(1))).write(key, value, &mut line) {
         Ok(()) if key.is_empty() && value == [NIL] => "()".into(),
         Ok(()) => excerpt(&line, max_bytes),
         Err(_) => format!("0x{}", hex::encode(&encoded[..encoded.len().min(max_bytes / 2)])),
@@ -32,11 +33,12 @@ fn show(key: &[u8], value: &[u8], encoded: &[u8], max_bytes: usize) -> String {
 pub struct Fields {
     separator: Vec<u8>,
     keys: KeyReader,
+    room: Room,
 }
 
 impl Fields {
-    pub fn new(separator: &[u8]) -> Self {
-        Self { separator: separator.into(), keys: KeyReader::default() }
+    pub fn new(separator: &[u8], room: Room) -> Self {
+        Self { separator: separator.into(), keys: KeyReader::default(), room }
     }
 
     #[inline(always)]
@@ -56,9 +58,9 @@ impl Fields {
     }
 
     fn write_any(&mut self, mut key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Checked<()> {
-        let mut line = Line { out, separator: &self.separator, started: false };
+        let mut line = Line { out, separator: &self.separator, room: self.room, started: false };
         while let Some((content, rest)) = split_plain_string(key) {
-            check_growth(line.out)?;
+            line.room.check(line.out)?;
             short::append(content, line.field());
             key = rest;
         }
@@ -108,12 +110,13 @@ fn put_field(content: &[u8], separator: u8, line: &mut [u8], at: usize) -> usize
 struct Line<'a> {
     out: &'a mut Vec<u8>,
     separator: &'a [u8],
+    room: Room,
     started: bool,
 }
 
 impl Line<'_> {
     fn flatten(&mut self, tokens: &mut Tokens, depth_left: usize) -> Checked<()> {
-        check_growth(self.out)?;
+        self.room.check(self.out)?;
         let start = *tokens;
         match tokens.next()? {
             Token::Array(length) => {
@@ -154,9 +157,20 @@ mod tests {
                 (0..random.usize(..4)).flat_map(|_| parts[random.usize(..parts.len())].to_vec()).collect()
             };
             let (key, value) = (draw(&key_parts), draw(&value_parts));
-            let (mut fields, mut quick, mut plain) = (Fields::new(b"|"), vec![9], vec![9]);
+            let (mut fields, mut quick, mut plain) =
+                (Fields::new(b"|", Room(Size::mib(1))), vec![9], vec![9]);
             assert_eq!(fields.write(&key, &value, &mut quick), fields.write_any(&key, &value, &mut plain));
             assert_eq!(quick, plain, "{key:?} {value:?}");
+        }
+    }
+
+    #[test]
+    fn lines_on_either_side_of_the_short_length_are_whole() {
+        for length in SHORT_LINE_BYTES - 12..SHORT_LINE_BYTES + 4 {
+            let (word, mut line) = (vec![b'w'; length], Vec::new());
+            let key = [b"\x02", &word[..], b"\0"].concat();
+            Fields::new(b"|", Room(Size::mib(1))).write(&key, b"\xa2ab", &mut line).unwrap();
+            assert_eq!(line, [&word[..], b"|ab"].concat());
         }
     }
 }

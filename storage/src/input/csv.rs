@@ -8,9 +8,9 @@ use shufflebox_protocol::plan::InputPlan;
 use super::cutter::Cutter;
 use super::{Parser, Read, Reading, Records};
 use crate::batch;
-use crate::encoding::Checked;
 use crate::encoding::conform::{conform_scalar, find_column, in_column};
 use crate::encoding::value::Token;
+use crate::encoding::{Checked, Room};
 
 /// How far below a wrong header the right one is looked for, to name it in the error.
 const TITLE_ROWS: u32 = 20;
@@ -46,6 +46,7 @@ struct Csv {
 
 impl Parser for Csv {
     fn fill(&mut self, records: &mut Records) -> Fallible<Read> {
+        let room = self.cutter.reading().limits.room;
         while !records.is_full() {
             let Some((offset, row)) = self.cutter.next()? else { return Ok(Read::End) };
             if offset < self.first_offset || self.fields.is_blank(row) {
@@ -59,7 +60,8 @@ impl Parser for Csv {
                 let reading = self.cutter.reading();
                 return Err(reading.at(offset, reading.failure(fault)));
             }
-            if let Err(fault) = split.and_then(|()| self.layout.write(&self.fields, &mut records.values.data))
+            if let Err(fault) =
+                split.and_then(|()| self.layout.write(&self.fields, room, &mut records.values.data))
             {
                 records.values.truncate(records.offsets.len());
                 return Ok(Read::bad(offset, fault, row));
@@ -114,7 +116,7 @@ impl Layout {
         }
     }
 
-    fn write(&self, fields: &Fields, out: &mut Vec<u8>) -> Checked<()> {
+    fn write(&self, fields: &Fields, room: Room, out: &mut Vec<u8>) -> Checked<()> {
         const ADVICE: &str = "if a title is above the header, pass over it with csv:skip=1";
         if fields.texts.len() != self.width {
             let advice = if self.width == 1 { format!("; {ADVICE}") } else { String::new() };
@@ -129,7 +131,7 @@ impl Layout {
             let token =
                 if text.is_empty() && !fields.quoted[*index] { Token::Null } else { Token::Text(text) };
             Token::Text(column.name.as_bytes()).write(out);
-            conform_scalar(token, &column.kind, out)
+            conform_scalar(token, &column.kind, room, out)
                 .map_err(|fault| with_encoding(in_column(column, &fault)))?;
         }
         Ok(())

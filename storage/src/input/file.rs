@@ -131,7 +131,7 @@ struct ReadAhead {
 
 impl ReadAhead {
     fn start(reading: &Reading, range: Range<u64>) -> Self {
-        let (sender, chunks) = mpsc::channel((reading.limits.buffer_bytes / CHUNK_BYTES).clamp(1, 32));
+        let (sender, chunks) = mpsc::channel((reading.limits.buffer_bytes / CHUNK_BYTES).clamp(1, 8));
         let (end, mut content) = (range.end, reading.store.read(&reading.piece.file, range));
         let task = tokio::spawn(async move {
             while let Some(chunk) = content.next().await

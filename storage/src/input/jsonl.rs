@@ -10,7 +10,7 @@ use super::cutter::Cutter;
 use super::{Parser, Read, Reading, Records};
 use crate::encoding::conform::{conform, find_column, same_name};
 use crate::encoding::value::Tokens;
-use crate::encoding::{Checked, json};
+use crate::encoding::{Checked, Room, json};
 
 /// A row may leave out a null, so a column is missing only if it is in none of this many.
 const ROWS_TO_FIND_COLUMNS: usize = 20_000;
@@ -20,9 +20,10 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Fallible<Box<dyn Parser>> {
     if reading.piece.start == 0 && !plan.columns.is_empty() {
         find_columns(Cutter::from_top(reading, plan)?, &plan.columns)?;
     }
-    let row =
+    let kind =
         if plan.columns.is_empty() { ColumnType::Any } else { ColumnType::Struct(plan.columns.clone()) };
-    Ok(Box::new(Jsonl { cutter: Cutter::open(reading, plan)?, row: Row { kind: row, value: Vec::new() } }))
+    let row = Row { kind, room: reading.limits.room, value: Vec::new() };
+    Ok(Box::new(Jsonl { cutter: Cutter::open(reading, plan)?, row }))
 }
 
 /// Without this, a misspelt column would be read as all nulls.
@@ -78,6 +79,7 @@ impl Parser for Jsonl {
 
 struct Row {
     kind: ColumnType,
+    room: Room,
     /// The row as its JSON has it.
     value: Vec<u8>,
 }
@@ -90,6 +92,6 @@ impl Row {
         }
         self.value.clear();
         json::read(text, &self.kind, MAX_NESTING, &mut self.value)?;
-        conform(&mut Tokens(&self.value), &self.kind, out)
+        conform(&mut Tokens(&self.value), &self.kind, self.room, out)
     }
 }

@@ -128,7 +128,7 @@ impl Parquet {
             self.value.clear();
             values::write(self.batch.column(*index), self.taken, &mut self.value)
                 .map_err(|it| in_column(column, &it))?;
-            conform_field(&mut Tokens(&self.value), column, out)?;
+            conform_field(&mut Tokens(&self.value), column, self.pages.reading().limits.room, out)?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::table::{CsvLine, JsonLine};
 use crate::batch::ColumnRef;
 use crate::encoding::text::Fields;
 use crate::encoding::value::Tokens;
-use crate::encoding::{Checked, key, show_key};
+use crate::encoding::{Checked, Room, key, show_key};
 use crate::pairs;
 
 /// Small enough to stay in a core's cache until it is hashed and written.
@@ -30,6 +30,7 @@ pub struct Layout {
     pub format: OutputFormat,
     pub columns: Vec<Column>,
     pub compression: Compression,
+    pub room: Room,
 }
 
 impl Layout {
@@ -53,21 +54,21 @@ impl Layout {
         super::check(&self.format, &self.columns)?;
         match &self.format {
             OutputFormat::Text { separator } => {
-                self.lines(sink, Fields::new(separator), Some(b'\n'), Vec::new())
+                self.lines(sink, Fields::new(separator, self.room), Some(b'\n'), Vec::new())
             }
-            OutputFormat::Raw => self.lines(sink, Fields::new(b""), None, Vec::new()),
+            OutputFormat::Raw => self.lines(sink, Fields::new(b"", self.room), None, Vec::new()),
             &OutputFormat::Csv { delimiter, header } => {
-                let line = CsvLine::new(&self.columns, delimiter);
+                let line = CsvLine::new(&self.columns, delimiter, self.room);
                 let header = if header { line.header() } else { Vec::new() };
                 self.lines(sink, line, Some(b'\n'), header)
             }
-            OutputFormat::Jsonl => self.lines(sink, JsonLine::new(&self.columns), Some(b'\n'), Vec::new()),
+            OutputFormat::Jsonl => {
+                self.lines(sink, JsonLine::new(&self.columns, self.room), Some(b'\n'), Vec::new())
+            }
             OutputFormat::Pairs => Ok(Box::new(
                 pairs::Writer::new(sink, &self.columns, self.compression).map_err(sink::failure)?,
             )),
-            OutputFormat::Parquet => {
-                Ok(Box::new(Parquet::new(sink, &self.columns, self.compression, buffer_bytes)?))
-            }
+            OutputFormat::Parquet => Ok(Box::new(Parquet::new(sink, self, buffer_bytes)?)),
         }
     }
 

@@ -12,11 +12,10 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
-use shufflebox_protocol::column::Column;
 use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
 use shufflebox_protocol::format::Compression;
 
-use super::encoder::{Encoder, bad_pair};
+use super::encoder::{Encoder, Layout, bad_pair};
 use super::sink::{self, Sink};
 use super::table::Rows;
 use crate::batch::{self, ColumnRef};
@@ -35,12 +34,8 @@ pub struct Parquet {
 }
 
 impl Parquet {
-    pub fn new(
-        sink: Sink,
-        columns: &[Column],
-        compression: Compression,
-        buffer_bytes: usize,
-    ) -> Fallible<Self> {
+    pub fn new(sink: Sink, layout: &Layout, buffer_bytes: usize) -> Fallible<Self> {
+        let Layout { columns, compression, room, .. } = layout;
         let codec = match compression {
             // What readers expect of Parquet by default, and nearly free.
             Compression::None => basic::Compression::SNAPPY,
@@ -54,7 +49,7 @@ impl Parquet {
         Ok(Self {
             writer,
             schema,
-            rows: Rows::new(columns),
+            rows: Rows::new(columns, *room),
             gathered: batch::Column::default(),
             buffer_bytes,
         })

@@ -7,7 +7,7 @@ use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::store::write_failure;
+use crate::store::file_failure;
 
 /// How much more an attempt may write, and the limit that says so.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ impl Write for Sink {
     }
 }
 
-/// A limit's failure comes through encoders unchanged. Any other error is the disk's.
+/// A limit's or a store's failure comes through encoders unchanged. Any other error is the disk's.
 pub fn failure(error: io::Error) -> Box<Failure> {
-    error.downcast::<Failure>().map_or_else(|error| write_failure("write the task's output", error), Box::new)
+    error.downcast::<Failure>().map_or_else(|error| file_failure("write the task's output", error), Box::new)
 }

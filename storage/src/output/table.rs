@@ -6,24 +6,26 @@ use super::encoder::Line;
 use crate::encoding::conform::{conform, conform_field, list_names, print_as};
 use crate::encoding::key::KeyReader;
 use crate::encoding::value::{NIL, Token, Tokens};
-use crate::encoding::{Checked, json, nested};
+use crate::encoding::{Checked, Room, json, nested};
 
 /// Deals the key's fields and then the value's out to the columns.
 pub struct Rows {
     pub columns: Vec<Column>,
     keys: KeyReader,
+    room: Room,
     row: Vec<u8>,
 }
 
 impl Rows {
-    pub fn new(columns: &[Column]) -> Self {
-        Self { columns: columns.into(), keys: KeyReader::default(), row: Vec::new() }
+    pub fn new(columns: &[Column], room: Room) -> Self {
+        Self { columns: columns.into(), keys: KeyReader::default(), room, row: Vec::new() }
     }
 
     /// Each column's name and then its value, which is of its type. With no columns, each field has a null for a name.
     pub fn row(&mut self, key: &[u8], value: &[u8]) -> Checked<(&[Column], Tokens<'_>)> {
         self.row.clear();
-        let mut dealer = Dealer { all: &self.columns, left: &self.columns, out: &mut self.row };
+        let mut dealer =
+            Dealer { all: &self.columns, left: &self.columns, room: self.room, out: &mut self.row };
         let mut elements = Tokens(self.keys.read(key)?);
         while !elements.0.is_empty() {
             dealer.deal(&mut elements, MAX_NESTING)?;
@@ -41,6 +43,7 @@ impl Rows {
 struct Dealer<'a> {
     all: &'a [Column],
     left: &'a [Column],
+    room: Room,
     out: &'a mut Vec<u8>,
 }
 
@@ -68,11 +71,11 @@ impl Dealer<'_> {
             }
             (_, [column, rest @ ..]) => {
                 self.left = rest;
-                conform_field(tokens, column, self.out)
+                conform_field(tokens, column, self.room, self.out)
             }
             (_, []) if self.all.is_empty() => {
                 self.out.push(NIL);
-                conform(tokens, &ColumnType::Any, self.out)
+                conform(tokens, &ColumnType::Any, self.room, self.out)
             }
             (_, []) => Err(self.mismatch("more")),
         }
@@ -99,7 +102,7 @@ impl Dealer<'_> {
         columns
             .iter()
             .zip(values)
-            .try_for_each(|(column, mut value)| conform_field(&mut value, column, self.out))
+            .try_for_each(|(column, mut value)| conform_field(&mut value, column, self.room, self.out))
     }
 
     fn mismatch(&self, how: &str) -> String {
@@ -134,9 +137,9 @@ pub struct CsvLine {
 }
 
 impl CsvLine {
-    pub fn new(columns: &[Column], delimiter: u8) -> Self {
+    pub fn new(columns: &[Column], delimiter: u8, room: Room) -> Self {
         let quoting = csv_core::WriterBuilder::new().delimiter(delimiter).build();
-        Self { rows: Rows::new(columns), quoting, delimiter, text: Vec::new() }
+        Self { rows: Rows::new(columns, room), quoting, delimiter, text: Vec::new() }
     }
 
     pub fn header(&self) -> Vec<u8> {
@@ -191,8 +194,8 @@ fn write_field(quoting: &csv_core::Writer, text: &[u8], out: &mut Vec<u8>) {
 pub struct JsonLine(Rows);
 
 impl JsonLine {
-    pub fn new(columns: &[Column]) -> Self {
-        Self(Rows::new(columns))
+    pub fn new(columns: &[Column], room: Room) -> Self {
+        Self(Rows::new(columns, room))
     }
 }
 

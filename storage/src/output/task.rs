@@ -19,6 +19,7 @@ use super::encoder::{Encoder, Layout};
 use super::names;
 use super::sink::Allowance;
 use crate::batch::ColumnRef;
+use crate::encoding::Room;
 use crate::encoding::key::KeyReader;
 use crate::encoding::value::Token;
 use crate::pairs::block::Block;
@@ -191,26 +192,27 @@ impl TaskOutput {
     }
 
     fn main_layout(&self) -> Layout {
-        if self.is_last_stage { self.layout(None) } else { plain(OutputFormat::Pairs) }
+        if self.is_last_stage { self.layout(None) } else { self.plain(OutputFormat::Pairs) }
     }
 
     fn layout(&self, output: Option<&str>) -> Layout {
         let JobPlan { output: outputs, stages, spec, .. } = &*self.plan;
         let (format, columns) = match output.map(|name| (name, outputs.named.get(name))) {
-            Some((names::SKIPPED, _)) => return plain(OutputFormat::Jsonl),
+            Some((names::SKIPPED, _)) => return self.plain(OutputFormat::Jsonl),
             Some((_, Some(named))) => (&named.format, named.columns.clone()),
             Some((_, None)) => (&outputs.format, Vec::new()),
             None => (&outputs.format, stages.last().map(|stage| stage.columns.clone()).unwrap_or_default()),
         };
-        Layout { format: format.clone(), columns, compression: spec.compress }
+        Layout { columns, compression: spec.compress, ..self.plain(format.clone()) }
+    }
+
+    fn plain(&self, format: OutputFormat) -> Layout {
+        let room = Room(self.plan.spec.max_converted_bytes());
+        Layout { format, columns: Vec::new(), compression: Compression::None, room }
     }
 }
 
-fn plain(format: OutputFormat) -> Layout {
-    Layout { format, columns: Vec::new(), compression: Compression::None }
-}
-
-/// The open file and the deferred pairs each get this. The rest of the share is for input and uploads.
+/// The open file, its upload and the deferred pairs each get this. The rest of the share is for input.
 fn buffer_bytes(plan: &JobPlan) -> usize {
     (plan.spec.memory_shares().io.bytes() / 4).min(256 << 20)
 }

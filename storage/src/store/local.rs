@@ -7,7 +7,8 @@ mod durable;
 mod pinned;
 
 use std::ffi::CStr;
-use std::io::{self, ErrorKind, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -103,6 +104,21 @@ impl Local {
         .await
     }
 
+    pub(super) async fn write_slice(&self, path: &str, offset: u64, content: ByteStream) -> Fallible<()> {
+        let file = self.spawn(path, move |local, path| {
+            let mut flags = OFlags::WRONLY | OFlags::CLOEXEC;
+            if offset == 0 {
+                local.make_parents(path)?;
+                flags |= OFlags::CREATE;
+            }
+            let file = local.open(path, flags).map(File::from);
+            file.and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| DurableFile::new(file)))
+                .map_err(|error| local.failure("write", path, error))
+        });
+        fill(file.await?, content, |error| self.failure("write", path, error)).await?;
+        if offset == 0 { self.spawn(path::parent(path), Self::sync_folder).await } else { Ok(()) }
+    }
+
     /// Returns whether `from` was there.
     pub(super) fn rename(&self, from: &str, to: &str) -> Fallible<bool> {
         self.make_parents(to)?;
@@ -175,12 +191,12 @@ impl Local {
 
     fn failure(&self, doing: &str, path: &str, error: io::Error) -> Box<Failure> {
         let root = if matches!(self, Self::Caller) { "/" } else { "" };
-        write_failure(&format!("{doing} {root}{path}"), error)
+        file_failure(&format!("{doing} {root}{path}"), error)
     }
 }
 
 /// Sorts a file system's error by whether another attempt could fare better.
-pub fn write_failure(doing: &str, error: io::Error) -> Box<Failure> {
+pub fn file_failure(doing: &str, error: io::Error) -> Box<Failure> {
     let kind = match error.kind() {
         ErrorKind::AlreadyExists | ErrorKind::IsADirectory | ErrorKind::NotADirectory => FailureKind::Output,
         ErrorKind::NotFound | ErrorKind::InvalidFilename => FailureKind::Output,

@@ -1,5 +1,7 @@
 //! A home on the coordinator's disk, as a worker reaches it.
 
+mod slices;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use shufflebox_protocol::client::{Client, ClientError};
 use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
 use shufflebox_protocol::store::InputFile;
 
+pub use self::slices::SlicedFile;
 use super::transfer::PATIENCE;
 use super::{ByteStream, changed, vanished};
 
@@ -32,8 +35,9 @@ impl Served {
         }
     }
 
-    pub async fn write(&self, path: &str, size: u64, content: ByteStream) -> Fallible<()> {
-        let upload = self.client()?.write_home(path, Body::wrap_stream(content));
+    /// The whole file, or the slice of it at `offset`.
+    pub async fn write(&self, path: &str, offset: Option<u64>, size: u64, content: Body) -> Fallible<()> {
+        let upload = self.client()?.write_home(path, offset, content);
         match tokio::time::timeout(PATIENCE + Duration::from_secs(size / MIN_BYTES_PER_SECOND), upload).await
         {
             Ok(result) => result.map_err(|error| failure("write output", error)),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::Body;
 use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
 use shufflebox_protocol::store::{InputFile, StagedFile, Staging};
 use tokio_util::io::ReaderStream;
@@ -14,7 +15,7 @@ use tokio_util::io::ReaderStream;
 use super::{Backend, ByteStream, EntryKind, Store, served};
 use crate::path;
 
-pub(super) const CHUNK_BYTES: usize = 256 << 10;
+pub(super) const CHUNK_BYTES: usize = 512 << 10;
 /// How long a store may stay silent.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -52,13 +53,22 @@ impl Store {
         }
     }
 
+    /// Writes part of a local file, durably. Only the slice at 0 makes the file, so one that was removed on the way
+    /// does not come back with holes.
+    pub async fn write_slice(&self, path: &str, offset: u64, content: ByteStream) -> Fallible<()> {
+        match self.at(path)? {
+            Backend::Local(local) => local.write_slice(path, offset, content).await,
+            _ => Err(FailureKind::Internal.because("only a local file is written in slices")),
+        }
+    }
+
     /// Like [`Self::write`], but able to start again.
     pub(crate) async fn upload(&self, path: &str, from: &Path) -> Fallible<()> {
         let mut patience = Backoff::default();
         loop {
             let (size, content) = open(from).await?;
             let result = match self.at(path)? {
-                Backend::Served(served) => served.write(path, size, content).await,
+                Backend::Served(served) => served.write(path, None, size, Body::wrap_stream(content)).await,
                 _ => self.write(path, content).await.map(drop),
             };
             match result {
@@ -127,7 +137,7 @@ async fn open(path: &Path) -> Fallible<(u64, ByteStream)> {
     let failure = |error| FailureKind::Disk.because(format_args!("cannot read a scratch file: {error}"));
     let file = tokio::fs::File::open(path).await.map_err(failure)?;
     let size = file.metadata().await.map_err(failure)?.len();
-    Ok((size, ReaderStream::with_capacity(file, 4 * CHUNK_BYTES).map_err(failure).boxed()))
+    Ok((size, ReaderStream::with_capacity(file, 2 * CHUNK_BYTES).map_err(failure).boxed()))
 }
 
 struct Reading {
@@ -179,12 +189,12 @@ impl Reading {
 
 /// Rides out a short outage. A longer one is for the scheduler to handle.
 #[derive(Default)]
-struct Backoff {
+pub(super) struct Backoff {
     failures: u32,
 }
 
 impl Backoff {
-    async fn wait_after(&mut self, failure: Box<Failure>) -> Fallible<()> {
+    pub async fn wait_after(&mut self, failure: Box<Failure>) -> Fallible<()> {
         if failure.kind != FailureKind::StoreUnavailable || self.failures == 3 {
             return Err(failure);
         }

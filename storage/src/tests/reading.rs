@@ -168,7 +168,7 @@ fn an_encoding_that_does_not_fit_is_named() {
 
 #[test]
 fn a_record_past_the_limit_is_refused_with_its_place() {
-    let (home, limits) = (Home::new(), ReadLimits { record_bytes: 10, buffer_bytes: 4 });
+    let (home, limits) = (Home::new(), ReadLimits { record_bytes: 10, buffer_bytes: 4, ..LIMITS });
     home.read(&input("lines", ""), &home.write("a", "0123456789\r\n"), 99, limits).unwrap();
     for tail in ["", "\n", &"x".repeat(10_000)] {
         let file = home.write("a", format!("a\n0123456789x{tail}"));

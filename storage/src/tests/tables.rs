@@ -174,7 +174,7 @@ fn parquet_is_split_by_row_group_and_gives_the_chosen_columns() {
         home.read(&input("parquet", "m:int"), &file, 1 << 30, LIMITS),
         r#"its columns are "Name", "n""#,
     );
-    let cramped = ReadLimits { record_bytes: 8 << 10, buffer_bytes: 100 };
+    let cramped = ReadLimits { record_bytes: 8 << 10, buffer_bytes: 100, ..LIMITS };
     assert_says(
         home.read(&input("parquet", ""), &file, 1 << 30, cramped),
         "too large; raise it with --memory",
@@ -188,4 +188,21 @@ fn a_csv_row_of_nulls_is_read_back() {
     let file = home.job("csv", declared).run(&[(key(&[]), value("[null,null]"))]).unwrap();
     let rows = home.values(&input("csv", declared), "again", home.text(&file.location.path));
     assert_eq!(rows.unwrap(), [r#"{"a":null,"b":null}"#]);
+}
+
+#[test]
+fn a_record_may_grow_only_as_far_as_the_memory_allows() {
+    let home = Home::new();
+    let declared = format!("items:list<struct<{}:int>>", "n".repeat(1000));
+    let items = format!("[{}[1]]", "[1],".repeat(20_000));
+    let read = home.values(&input("jsonl", &declared), "a", format!("{{\"items\":{items}}}"));
+    assert_says(read, "grows past 8");
+
+    for (format, declared) in
+        [(format!("text:separator={}", "-".repeat(1000)), ""), ("jsonl".into(), &declared)]
+    {
+        let mut job = home.job(&format, declared);
+        job.plan.spec.memory = Size::mib(64);
+        assert_says(job.run(&[(Vec::new(), value(&items))]), "raise that with --memory");
+    }
 }

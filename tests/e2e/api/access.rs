@@ -162,6 +162,15 @@ fn an_attempts_token_opens_its_own_job_and_dies_with_it() {
     assert_eq!(ask("GET /v1/work/home?path=in").text, "a b a\n");
     assert_eq!(ask(&format!("GET /v1/work/components/{}", Digest::of(EMPTY_MODULE))).status, 200);
     assert_eq!(ask(&format!("PUT /v1/work/home?path=out/_staging-{id}/{attempt}/part")).status, 204);
+    let slice = |offset: u32, content: &'static str| {
+        let route = format!("PUT /v1/work/home?path=out/_staging-{id}/{attempt}/sliced&offset={offset}");
+        cluster.request(token.expose(), &route).header(VERSION_HEADER, VERSION).body(content).ask()
+    };
+    slice(3, "def").refused(409, "No such file");
+    for (offset, content) in [(0, "abc"), (6, "g"), (3, "def"), (0, "abc")] {
+        assert_eq!(slice(offset, content).status, 204);
+    }
+    assert_eq!(ask(&format!("GET /v1/work/home?path=out/_staging-{id}/{attempt}/sliced")).text, "abcdefg");
     ask(&format!("GET /v1/work/components/{}", other["digest"].as_str().unwrap()))
         .refused(404, "in this job");
     ask("GET /v1/work/home?path=secret").refused(404, "secret");

@@ -10,6 +10,7 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Fallible, Place};
 use shufflebox_protocol::plan::{InputPlan, Split};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_storage::Stores;
+use shufflebox_storage::encoding::Room;
 use shufflebox_storage::encoding::{excerpt, show_key, show_value};
 use shufflebox_storage::input::{Read, ReadLimits, RecordKind, Records, SplitReader};
 
@@ -50,6 +51,7 @@ impl SplitSource {
     ) -> Self {
         let limits = ReadLimits {
             record_bytes: largest_pair(spec),
+            room: Room(spec.max_converted_bytes()),
             buffer_bytes: spec.memory_shares().io.bytes() / 4,
         };
         Self { reader: SplitReader::new(stores, inputs, split, limits), origin: None }

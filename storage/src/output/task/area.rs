@@ -6,27 +6,28 @@ use shufflebox_protocol::failure::{FailureKind, Fallible};
 use shufflebox_protocol::ids::AttemptId;
 use shufflebox_protocol::plan::JobPlan;
 use shufflebox_protocol::spec::Limit;
-use shufflebox_protocol::store::{StagedFile, Staging, StoreConfig};
+use shufflebox_protocol::store::{StagedFile, Staging};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::runtime::Handle;
 
 use crate::output::job::CLAIM;
 use crate::output::sink::{self, Allowance, Sink};
+use crate::store::SlicedFile;
 use crate::{Store, Stores, path};
 
 pub struct Area {
     store: Store,
     output_folder: String,
     attempt_folder: String,
-    /// A served home refuses an attempt that has ended. Other stores take whatever it sends.
-    is_guarded: bool,
+    buffer_bytes: usize,
     scratch: PathBuf,
-    /// The open file, if the store is remote. It is uploaded once it is whole, which can be tried again.
+    /// The open file, if the store is S3 or HDFS. It is uploaded once it is whole, which can be tried again.
     spool: Option<TempPath>,
     output_allowance: Allowance,
     scratch_allowance: Allowance,
     /// To be dropped unless the attempt succeeds, each with the path that it is meant for.
     staged: Vec<(Staging, String)>,
+    /// Whether there is a folder for the attempt to sync or remove.
     has_folder: bool,
 }
 
@@ -37,7 +38,7 @@ impl Area {
             store: stores.get(&folder.store)?.clone(),
             output_folder: folder.path.clone(),
             attempt_folder: path::attempt_folder(&folder.path, plan.job, attempt),
-            is_guarded: plan.stores.get(&folder.store) == Some(&StoreConfig::Served),
+            buffer_bytes: super::buffer_bytes(plan),
             scratch,
             spool: None,
             output_allowance: Allowance::new(Limit::OutputBytes, plan.spec.limits.output_bytes),
@@ -48,6 +49,11 @@ impl Area {
     }
 
     pub fn open(&mut self) -> Fallible<Sink> {
+        if let Some(home) = self.store.as_served() {
+            // It refuses an attempt that has ended, so none can leave files behind, and none has to tidy up.
+            let file = SlicedFile::new(home.clone(), self.next_path(), self.buffer_bytes);
+            return Ok(Sink::new(file, self.output_allowance));
+        }
         let had_folder = std::mem::replace(&mut self.has_folder, true);
         if let Some(local) = self.store.as_local() {
             // This fails once the job's staging folder is gone, so an attempt that outlives its job leaves nothing.
@@ -89,7 +95,7 @@ impl Area {
     /// Leaves the files for the coordinator to publish or remove.
     pub fn keep(mut self) -> Fallible<()> {
         match self.store.as_local() {
-            _ if self.is_guarded || !self.has_folder => {}
+            _ if !self.has_folder => {}
             Some(local) => local.sync_folder(&self.attempt_folder)?,
             None => {
                 // The coordinator sweeps after it removes the claim, so whatever was staged by now will be swept.
@@ -119,7 +125,7 @@ impl Area {
 impl Drop for Area {
     fn drop(&mut self) {
         let removed = match self.store.as_local() {
-            _ if self.is_guarded || !self.has_folder => Ok(()),
+            _ if !self.has_folder => Ok(()),
             Some(local) => local.remove_all(&self.attempt_folder),
             None if self.staged.is_empty() => Ok(()),
             None => Handle::current().block_on(self.remove_remote()),
