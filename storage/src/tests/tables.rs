@@ -196,7 +196,8 @@ fn a_record_may_grow_only_as_far_as_the_memory_allows() {
     let declared = format!("items:list<struct<{}:int>>", "n".repeat(1000));
     let items = format!("[{}[1]]", "[1],".repeat(20_000));
     let read = home.values(&input("jsonl", &declared), "a", format!("{{\"items\":{items}}}"));
-    assert_says(read, "grows past 8");
+    let refusal = "it grows past 8 MiB, which is the limit; raise that with --memory";
+    assert_eq!(read.unwrap(), [format!("bad: in the column \"items\", {refusal}")]);
 
     for (format, declared) in
         [(format!("text:separator={}", "-".repeat(1000)), ""), ("jsonl".into(), &declared)]
