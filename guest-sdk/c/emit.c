@@ -51,12 +51,15 @@ static void end_pair(size_t start, const sb_item *value) {
 }
 
 static void drain(void) {
+    // The table's keys are from many records, so a failure here is not the fault of the one in hand.
+    size_t in_hand = sb_blame(NO_ITEM);
     for (slot *at = table.slots; at < table.slots + table.size; at++) {
         if (at->type == SB_NULL) continue;
         sb_put_bytes(&keys.data, table.keys.data + at->start, at->length);
         end_pair(keys.data.length - at->length, &(sb_item){.type = at->type, .integer = at->number});
     }
     host_combined(table.pairs, table.used);
+    sb_blame(in_hand);
 }
 
 static void empty_table(size_t size) {

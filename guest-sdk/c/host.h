@@ -61,6 +61,10 @@ static inline void sb_put_number(sb_buffer *to, size_t number) {
 
 static inline void sb_end_item(sb_growing_column *column) { sb_put_number(&column->ends, column->data.length); }
 
+#define NO_ITEM SIZE_MAX
+// Sets which line or key a failure names, as an index into the latest batch, and returns the one before.
+size_t sb_blame(size_t index);
+
 // In a mapper of a stage that shuffles, turns on the job's combiner and partitioner.
 void sb_start_shuffling(uint32_t reducers, uint64_t memory);
 void sb_finish_emitting(void);

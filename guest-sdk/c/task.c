@@ -8,7 +8,6 @@
 #include "host.h"
 
 #define CONTRACT_VERSION 1
-#define NO_ITEM SIZE_MAX
 #define TEXT(string) sb_text(string, strlen(string))
 
 // The line or key in hand, as an index into the latest batch.
@@ -18,6 +17,12 @@ static sb_pool task_pool;
 // Names and values in turn, and then NULL.
 static const char **params;
 static const char *file = "";
+
+size_t sb_blame(size_t index) {
+    size_t before = item;
+    item = index;
+    return before;
+}
 static sb_pool file_pool;
 
 static host_groups groups;

@@ -27,6 +27,7 @@ fn a_new_project_builds_runs_and_reports_its_mistakes() {
     let command = |args: &[&str]| shufflebox(args).dir(scratch.path());
     command(&["new", "my job", "--lang", "c"]).ok();
     let component = command(&["build", "my job"]).ok().line();
+    command(&["build", "my job", "--output", "my job"]).fails("something other than a file");
     scratch.run(component, "out").ok();
     assert_eq!(scratch.output("out").text(), "a\t1\nb\t2\n");
     scratch.write("my job/job.c", "broken(");
@@ -55,6 +56,28 @@ fn a_failure_names_its_line_which_can_be_skipped() {
     scratch.run(job("modes-c"), "out").args(["--skip-bad-records", "2"]).ok();
     let output = scratch.output("out");
     assert_eq!((output.text().as_str(), output.counters.user["words"]), ("2\tletters\t1\tok\n", 1));
+}
+
+#[test]
+fn a_key_that_fails_as_the_table_drains_is_not_blamed_on_a_later_line() {
+    xtask::examples::c_toolchain().unwrap();
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", (0..300_000).map(|n| format!("{n}\n")).collect::<String>());
+    shufflebox(["new", "job", "--lang", "c"]).dir(scratch.path()).ok();
+    let source = r#"
+        #include <shufflebox.h>
+        static void map(sb_slice line) { sb_emit(sb_bytes(line.data, line.length), sb_int(1)); }
+        static sb_item combine(sb_item a, sb_item b) { return sb_int(a.integer + b.integer); }
+        static uint32_t partition(sb_item key, uint32_t reducers) {
+            if (key.slice.length == 1) sb_fail("too short for %u", reducers);
+            return 0;
+        }
+        static void reduce(sb_item key) { sb_emit(key, sb_int(0)); }
+        const sb_job sb_main = {.map = map, .combine = combine, .partition = partition, .reduce = reduce};
+    "#;
+    scratch.write("job/job.c", source);
+    let failed = scratch.run("job", "out").fails("too short");
+    assert!(!failed.stderr.contains("a.txt:"), "{}", failed.stderr);
 }
 
 fn c_bytes(bytes: &[u8]) -> String {

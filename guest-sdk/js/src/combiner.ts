@@ -1,10 +1,10 @@
 /** Applies a stage's combiner in a bounded table, before pairs leave the guest. */
 
 import { encoded, fromUtf8, toUtf8 } from "./bytes.ts";
-import type { Host } from "./host.ts";
-import { decodeKey, writeKey } from "./keys.ts";
-import { checkShape, type Outbox } from "./outbox.ts";
+import { writeKey } from "./keys.ts";
+import { checkShape } from "./outbox.ts";
 import type { Pairs } from "./step.ts";
+import type { Attempt } from "./task.ts";
 import { decodeValue, writeValue } from "./values.ts";
 
 const ENTRY_BYTES = 128;
@@ -19,14 +19,13 @@ export class Combiner {
 
   constructor(
     private readonly combine: (a: unknown, b: unknown) => unknown,
-    private readonly host: Host,
-    private readonly outbox: Outbox,
+    private readonly attempt: Attempt,
     private readonly budget: number,
   ) {}
 
   /** The hottest loop of most jobs, so a number under a word takes no call but the combiner's. */
   add(pairs: Pairs): void {
-    if (!this.#pays) return this.outbox.add(pairs);
+    if (!this.#pays) return this.attempt.outbox.add(pairs);
     const table = this.#byText;
     for (const pair of (pairs ?? []) as Iterable<[string, unknown] | undefined>) {
       const old = pair?.length === 2 && typeof pair[1] === "number" ? table.get(pair[0]) : undefined;
@@ -82,15 +81,19 @@ export class Combiner {
   }
 
   flush(): void {
+    const { host, outbox, item } = this.attempt;
+    // The table's keys are from many records, so a failure here is not the fault of the one in hand.
+    this.attempt.item = undefined;
     const outputs = this.#byText.size + this.#byEncoding.size;
-    this.outbox.add(this.#byText);
+    outbox.add(this.#byText);
     for (const { key, value } of this.#byEncoding.values()) {
-      this.outbox.addEncoded(decodeKey(key), key, encoded(writeValue, value));
+      outbox.addEncoded(key, encoded(writeValue, value));
     }
-    this.outbox.flush();
-    this.host.combined(BigInt(outputs + this.#merged), BigInt(outputs));
+    outbox.flush();
+    host.combined(BigInt(outputs + this.#merged), BigInt(outputs));
     this.#byText.clear();
     this.#byEncoding.clear();
     this.#used = this.#merged = 0;
+    this.attempt.item = item;
   }
 }

@@ -42,6 +42,9 @@ export class FakeHost implements Host {
   constructor(private readonly sideFiles: Readonly<Record<string, Content>>) {}
 
   read(input: string, path: string, content: Content, format?: string | null): Records {
+    if (!Array.isArray(content) && !["lines", "key-value", "raw"].includes(format ?? "lines")) {
+      throw new Error(`the test helper cannot read text as ${format}: give it an array of the records`);
+    }
     return batchOf(input, path, ...recordsOf(content, format?.split(":")[0]));
   }
 

@@ -1,5 +1,6 @@
 /** Runs a map task. */
 
+import { itemOf } from "./bytes.ts";
 import { Combiner } from "./combiner.ts";
 import type { Kind, Records, Source } from "./host.ts";
 import type { Stage } from "./model.ts";
@@ -18,10 +19,10 @@ export class MapTask {
     private readonly attempt: Attempt,
     private readonly skip: (error: unknown) => void,
   ) {
-    const { host, context, outbox } = attempt;
+    const { context, outbox } = attempt;
     // A merge cannot be taken back, so while records may be skipped, only the host combines.
     const combine = context.skipping ? undefined : stage.combine;
-    this.#sink = combine ? new Combiner(combine, host, outbox, context.memory / 8) : outbox;
+    this.#sink = combine ? new Combiner(combine, attempt, context.memory / 8) : outbox;
     this.#mappers =
       typeof stage.map === "function"
         ? new Map([[undefined, start(stage.map, "map")]])
@@ -52,7 +53,8 @@ export class MapTask {
 
   #mapBatch(batch: Records, kind: Kind, mapper?: Started["each"]): Records | undefined {
     const { attempt, stage } = this;
-    if (kind === "pairs" && !(mapper ?? stage.partition ?? stage.secondarySort)) {
+    const staysEncoded = kind === "pairs" && !(mapper ?? stage.secondarySort);
+    if (staysEncoded && !stage.partition) {
       attempt.outbox.flush();
       const none = { data: new Uint8Array(), ends: new Uint32Array() };
       attempt.host.emit(batch.keys, none, batch.values, none.ends);
@@ -62,7 +64,9 @@ export class MapTask {
     attempt.offsets = batch.offsets;
     for (let index = 0; index < batch.offsets.length; index++) {
       attempt.item = index;
-      const work = () => this.#sink.add(each(...recordAt(batch, index, kind, stage.binary)));
+      const work = staysEncoded
+        ? () => attempt.outbox.addEncoded(itemOf(batch.keys, index), itemOf(batch.values, index))
+        : () => this.#sink.add(each(...recordAt(batch, index, kind, stage.binary)));
       if (attempt.context.skipping) this.#runOrSkip(work);
       else work();
     }

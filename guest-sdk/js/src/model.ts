@@ -11,7 +11,7 @@ export const PREVIOUS = "";
 export type Params = Readonly<Record<string, string | undefined>>;
 
 /** From a column's name to its type, such as `text`, `int` or `decimal(9,2)`. */
-export type Columns = Readonly<Record<string, string>>;
+export type Columns = Readonly<Record<string, string>> | [name: string, type: string][];
 
 /** How to read an input. */
 export interface Input {
@@ -128,7 +128,13 @@ export function describeTable(table: Input | Output): object {
 }
 
 function describeColumns(columns: Columns = {}): object[] {
-  return Object.entries(columns).map(([name, type]) => ({ name, type }));
+  if (Array.isArray(columns)) return columns.map(([name, type]) => ({ name, type }));
+  const entries = Object.entries(columns);
+  const moved = entries.find(([name]) => /^(0|[1-9]\d*)$/.test(name));
+  if (moved && entries.length > 1) {
+    throw new TypeError(`an object forgets the place of the column ${moved[0]}: use [[name, type], ...]`);
+  }
+  return entries.map(([name, type]) => ({ name, type }));
 }
 
 function describeStage(stage: Stage): object {

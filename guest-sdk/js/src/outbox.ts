@@ -2,7 +2,7 @@
 
 import { Writer } from "./bytes.ts";
 import type { Host } from "./host.ts";
-import { writeKey } from "./keys.ts";
+import { decodeKey, writeKey } from "./keys.ts";
 import type { Pairs } from "./step.ts";
 import { writeValue } from "./values.ts";
 
@@ -52,19 +52,21 @@ export class Outbox {
         writeKey(this.#orders, pair[1]);
         this.#orders.end();
       }
-      this.#endPair(pair[0]);
+      this.#endPair();
     }
   }
 
-  /** `key` is for the partitioner. Bytes keep what decoding would lose: that a whole number is a float. */
-  addEncoded(key: unknown, keyBytes: Uint8Array, valueBytes: Uint8Array): void {
+  /** Bytes keep what decoding would lose: that a whole number is a float. */
+  addEncoded(keyBytes: Uint8Array, valueBytes: Uint8Array): void {
     this.#keys.bytes(keyBytes);
     this.#values.bytes(valueBytes);
-    this.#endPair(key);
+    this.#endPair();
   }
 
-  #endPair(key: unknown): void {
+  #endPair(): void {
     if (this.shuffle.partition) {
+      // Decoded, so that keys which are equal to the shuffle look alike here too.
+      const key = decodeKey(this.#keys.data.slice(this.#keys.ends.at(-1) ?? 0, this.#keys.length));
       const partition = this.shuffle.partition(key, this.reducers);
       if (!Number.isInteger(partition) || partition < 0 || partition >= this.reducers) {
         throw new RangeError(`the partitioner chose ${partition}, but there are ${this.reducers} reducers`);
@@ -77,7 +79,7 @@ export class Outbox {
   }
 
   addNamed(output: string, path: unknown[], key: unknown, value: unknown): void {
-    const [, folders, keys, values] = this.#namedBatch(output, path.length > 0);
+    const [, folders, keys, values] = this.#namedBatch(output);
     const items = keys.ends.length;
     try {
       writeKey(folders, path);
@@ -85,20 +87,18 @@ export class Outbox {
       writeValue(values, value);
     } catch (error) {
       // The job may catch this and go on.
-      for (const writer of [folders, keys, values]) writer.truncate(writer.ends.length && items);
+      for (const writer of [folders, keys, values]) writer.truncate(items);
       throw error;
     }
-    if (path.length) folders.end();
+    folders.end();
     keys.end();
     values.end();
     this.#flushIfFull(keys, folders, values);
   }
 
-  /** In one call to the host either every pair has folders or none has. */
-  #namedBatch(output: string, hasFolders: boolean): Named {
-    const id = `${hasFolders} ${output}`;
-    let batch = this.#named.get(id);
-    if (!batch) this.#named.set(id, (batch = [output, new Writer(), new Writer(), new Writer()]));
+  #namedBatch(output: string): Named {
+    let batch = this.#named.get(output);
+    if (!batch) this.#named.set(output, (batch = [output, new Writer(), new Writer(), new Writer()]));
     return batch;
   }
 

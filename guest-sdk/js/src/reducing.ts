@@ -53,10 +53,10 @@ export class ReduceTask {
       const values = this.#values();
       let total = values.next().value as unknown;
       for (const value of values) total = combine(total, value);
-      return this.attempt.outbox.addEncoded(null, key, encoded(writeValue, total));
+      return this.attempt.outbox.addEncoded(key, encoded(writeValue, total));
     }
     for (let batch; (batch = this.#batchWithValue());) {
-      this.attempt.outbox.addEncoded(null, key, itemOf(batch.values, this.#next++));
+      this.attempt.outbox.addEncoded(key, itemOf(batch.values, this.#next++));
     }
   }
 

@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Descending, job, task } from "../src/index.ts";
+import { Descending, Float, job, task } from "../src/index.ts";
+import { describeTable } from "../src/model.ts";
 import { locate } from "../src/stack.ts";
+import { current } from "../src/task.ts";
 import { run } from "../src/testing.ts";
 
 const words = (line) => line.split(" ").map((word) => [word, 1]);
@@ -129,4 +131,34 @@ test("counts are right when the combiner's table overflows", () => {
 test("a stack shows the author's frames only", () => {
   const stack = "parse@bundle.js:2:9\nnext@self-hosted:2:1\nadd@bundle.js:1:3\n";
   assert.equal(locate(stack, "bundle.js", "\nlib/parse.ts:7"), "    at parse (lib/parse.ts:7)\n");
+});
+
+test("a partitioner sees keys as a reducer does, and whole floats pass it as floats", () => {
+  const floats = { map: (line) => [[new Float(Number(line)), 0]] };
+  const partition = (key, reducers) => Math.floor(key) % reducers;
+  for (const stages of [[{ ...floats, partition }], [floats, { partition }]]) {
+    expectPairs(run(job({ stages }), "2.5\n2\n1.5"), "[1.5,0] [2,0] [2.5,0]");
+  }
+});
+
+test("no record is in hand while the combining table drains", () => {
+  const inHand = new Set();
+  const partition = () => (inHand.add(current.attempt.item), 0);
+  const lines = Array.from({ length: 200 }, (_, index) => `${index} ${index} ${index}`);
+  run(only({ map: words, combine: add, partition }), lines, { memory: 16 << 10 });
+  assert.deepEqual([...inHand], [undefined]);
+});
+
+test("columns that are named by numbers keep their order, or are refused", () => {
+  const columns = [
+    ["region", "text"],
+    ["2025", "int"],
+  ];
+  assert.deepEqual(describeTable({ columns }).columns.map(Object.values), columns);
+  assert.throws(() => describeTable({ columns: Object.fromEntries(columns) }), /place of the column 2025/);
+});
+
+test("the helper refuses text that it cannot read as the host would", () => {
+  const inputs = { main: { format: "key-value:separator=;" } };
+  assert.throws(() => run(only({}, { inputs }), "k;v"), /cannot read text as key-value:separator=;/);
 });

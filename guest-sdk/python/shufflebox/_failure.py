@@ -15,7 +15,8 @@ _PROJECT_MOUNT = 'File "/0/'
 def problem(error: BaseException) -> Problem:
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if dirname(frame.filename) != dirname(__file__)]
-    message = traceback.format_exception_only(error)[-1].strip()
+    # A syntax error's place comes first, indented, and notes come last.
+    message = next(line for line in report.format_exception_only() if not line.startswith(" ")).strip()
     if isinstance(error, UnicodeDecodeError) and not report.stack:
         message = "the record is not UTF-8: name its encoding with --encoding, or give the stage binary=True"
     stack = "".join(report.format()).replace(_PROJECT_MOUNT, 'File "')

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from ._host import Host, pack
-from ._keys import encode_key
+from ._keys import decode_key, encode_key
 from ._values import encode_value
 
 _BATCH_BYTES = 256 << 10
@@ -60,7 +60,8 @@ class Outbox:
                 self._orders.append(encode_key(pair[1]))
                 self._size += len(self._orders[-1])
             if partition:
-                self._partitions.append(self._checked(partition(pair[0], self._reducers)))
+                # Decoded, so that keys which are equal to the shuffle look alike here too.
+                self._partitions.append(self._checked(partition(decode_key(key), self._reducers)))
             keys.append(key)
             values.append(value)
             self._size += len(key) + len(value) + _PAIR_OVERHEAD_BYTES
@@ -115,14 +116,13 @@ class Outbox:
         self._size = 0
 
     def _flush_named(self) -> None:
-        # In one call either every pair has folders or none has.
         batches = defaultdict(list)
         for output, *row in self._named:
-            batches[output, bool(row[0])].append(row)
+            batches[output].append(row)
         self._named.clear()
-        for (output, has_folders), rows in batches.items():
+        for output, rows in batches.items():
             folders, keys, values = zip(*rows, strict=True)
-            self._host.emit_to(output, pack(folders if has_folders else ()), pack(keys), pack(values))
+            self._host.emit_to(output, pack(folders), pack(keys), pack(values))
 
     def _flush_counts(self) -> None:
         totals: defaultdict[str, int] = defaultdict(int)

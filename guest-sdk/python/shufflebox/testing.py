@@ -96,13 +96,16 @@ def _groups(pairs: list[_Pair]) -> list[Groups]:
 
 
 def _batches(name: str, files: Files, description: Mapping[str, Any]) -> list[Records]:
-    format = (description.get("format") or "lines").partition(":")[0]
+    format = description.get("format") or "lines"
     by_path = files if isinstance(files, Mapping) else {"input": files}
     return [_batch(name, path, *_encode(content, format)) for path, content in by_path.items()]
 
 
 def _encode(file: Content, format: str) -> tuple[str, list[tuple[bytes, bytes]]]:
     """A file's kind, and its records as keys and values."""
+    if isinstance(file, str | bytes) and format not in ("lines", "key-value", "raw"):
+        raise ValueError(f"the test helper cannot read text as {format}: give it a list of the records")
+    format = format.partition(":")[0]
     if isinstance(file, str | bytes) and format == "raw":
         return "chunks", [(b"", _bytes(file))]
     content: Sequence[Any] = _bytes(file).splitlines() if isinstance(file, str | bytes) else file

@@ -1,4 +1,5 @@
 from collections import Counter
+from decimal import Decimal
 from itertools import accumulate
 from operator import add
 from random import Random
@@ -201,3 +202,29 @@ def test_a_traceback_shows_the_authors_frames_only():
     report = problem(caught.value)
     assert report.message == "ZeroDivisionError: division by zero"
     assert "yield line, 1 / 0" in report.stack and "_mapping.py" not in report.stack
+
+
+def test_a_partitioner_sees_equal_keys_alike():
+    seen = set()
+
+    def partition(key, _reducers):
+        seen.add(repr(key))
+        return 0
+
+    def spellings(_line):
+        yield ["a", Decimal("1.5")], 1
+        yield ("a", Decimal("1.50")), 1
+
+    run(Job(Stage(map=spellings, partition=partition)), "x")
+    assert seen == {"('a', Decimal('1.5'))"}
+
+
+def test_a_note_does_not_replace_its_error():
+    error = ValueError("bad price")
+    error.add_note("a note")
+    assert problem(error).message == "ValueError: bad price"
+
+
+def test_the_helper_refuses_text_that_it_cannot_read_as_the_host_would():
+    with pytest.raises(ValueError, match="cannot read text as key-value:separator=;"):
+        run(Job(Stage(), inputs={"main": Input(format="key-value:separator=;")}), "k;v")

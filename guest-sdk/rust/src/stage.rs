@@ -119,8 +119,15 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
 
     /// Gives each reducer a range of keys, so that the part files are in order from the first to the last.
     pub fn total_order(mut self) -> Self {
-        (self.description.partitioner, self.partition) = (Partitioner::Range, None);
+        self.choose(Partitioner::Range);
         self
+    }
+
+    fn choose(&mut self, partitioner: Partitioner) {
+        if ![Partitioner::Hash, partitioner].contains(&self.description.partitioner) {
+            self.plan.refuse("a stage can't have both partition and total_order".into());
+        }
+        self.description.partitioner = partitioner;
     }
 
     /// Picks each key's reducer. The function gets the key and the number of reducers.
@@ -128,7 +135,7 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
     where
         K: DeserializeOwned,
     {
-        self.description.partitioner = Partitioner::Own;
+        self.choose(Partitioner::Own);
         self.partition = Some(Box::new(|task| {
             let (mut key, reducers) = (None, task.reducers);
             Box::new(move |bytes| partition(Keys::read_into(bytes, &mut key).or_fail(), reducers))

@@ -176,4 +176,10 @@ fn mistakes_say_what_to_do() {
     let unnamed =
         |_: &Params| Stage::map(|line: &Line, out| out.emit(line, 1u8)).map_only().columns(["a"]).into_plan();
     assert_eq!(error(Run::new(unnamed)), "the key and the value have 2 fields, but there are names for 1");
+
+    let torn = |_: &Params| {
+        let numbers = Stage::map(|line: &Line, out| out.emit(line.len(), 1u8));
+        numbers.total_order().partition(|_, _| 0).reduce(|length, _, out| out.emit(length, 1u8)).into_plan()
+    };
+    assert_eq!(error(Run::new(torn)), "a stage can't have both partition and total_order");
 }

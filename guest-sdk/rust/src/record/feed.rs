@@ -48,7 +48,7 @@ impl Place {
         &self.source.file[self.source.name_start..]
     }
 
-    /// Where in the file the record starts, in bytes.
+    /// Where in the file the record starts, in bytes, or its number in `pairs` and `parquet`.
     pub fn offset(&self) -> u64 {
         self.offset
     }
