@@ -110,9 +110,4 @@ impl<'a> ColumnRef<'a> {
     pub fn data(self) -> &'a [u8] {
         self.data
     }
-
-    #[inline]
-    pub fn ends(self) -> &'a [u32] {
-        self.ends
-    }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 /// Lies at the top of many a new volume, and often only root can read it.
-const LOST_AND_FOUND: &str = "lost+found";
+pub const LOST_AND_FOUND: &str = "lost+found";
 
 /// Makes a folder that only this user can open. One that is there already keeps its mode.
 pub fn create(folder: &Path) -> io::Result<()> {

@@ -10,9 +10,10 @@ pub(crate) mod scalar;
 pub(crate) mod text;
 pub(crate) mod value;
 
-pub use key::partition_hash;
+pub use key::{partition_hash, write_string_key};
 use shufflebox_protocol::units::Size;
 pub use text::{show_key, show_value};
+pub use value::Token;
 
 /// The error says what is wrong with the data. The caller knows whose fault that is, and where.
 pub(crate) type Checked<T> = Result<T, String>;

@@ -5,6 +5,7 @@ use shufflebox_protocol::ids::{AttemptId, JobId};
 
 /// Starts the name of whatever is written but not yet published.
 pub(crate) const STAGING_PREFIX: &str = "_staging-";
+pub(crate) const PART_PREFIX: &str = "part-";
 
 /// What Hive writes in a `name=value` folder for a null or empty value.
 pub(crate) const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -43,6 +44,11 @@ pub fn join(folder: &str, rest: &str) -> String {
 /// Whether `path` is `folder` or lies under it.
 pub fn is_within(path: &str, folder: &str) -> bool {
     relative(path, folder).is_some()
+}
+
+/// Whether either is the other, or lies under it.
+pub fn overlap(one: &str, other: &str) -> bool {
+    is_within(one, other) || is_within(other, one)
 }
 
 /// What is left of `path` below `folder`.

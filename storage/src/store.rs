@@ -20,7 +20,7 @@ use self::hdfs::Hdfs;
 pub(crate) use self::local::{Local, PinnedFile, file_failure};
 use self::s3::S3;
 pub(crate) use self::served::{Served, SlicedFile};
-pub(crate) use self::transfer::once;
+pub(crate) use self::transfer::{CHUNK_BYTES, once};
 use crate::path;
 
 pub type ByteStream = BoxStream<'static, Fallible<Bytes>>;

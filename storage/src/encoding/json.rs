@@ -113,9 +113,14 @@ pub fn read(text: &str, kind: &ColumnType, depth_left: usize, out: &mut Vec<u8>)
         }
         Some(b'[') => {
             let (items, depth_left) = (parse::<Vec<&RawValue>>(text)?, nested(depth_left)?);
-            let kind = inner(kind, "").unwrap_or(&ColumnType::Any);
             Token::Array(items.len() as u32).write(out);
-            items.iter().try_for_each(|item| read(item.get(), kind, depth_left, out))?;
+            for (index, item) in items.iter().enumerate() {
+                let kind = match kind {
+                    ColumnType::Struct(fields) => fields.get(index).map(|field| &field.kind),
+                    _ => inner(kind, ""),
+                };
+                read(item.get(), kind.unwrap_or(&ColumnType::Any), depth_left, out)?;
+            }
         }
         Some(b'"') if *kind == ColumnType::Bytes => {
             let Name(text) = parse(text)?;
@@ -132,6 +137,10 @@ pub fn read(text: &str, kind: &ColumnType, depth_left: usize, out: &mut Vec<u8>)
 fn number<'a>(text: &'a str, kind: &ColumnType) -> Token<'a> {
     match kind {
         ColumnType::Decimal { .. } | ColumnType::Text => Token::Text(text.as_bytes()),
+        // Through a float, 9007199254740993.0 would become its neighbour.
+        ColumnType::Int if text.contains(['.', 'e', 'E']) => {
+            scalar::parse_scaled(text, 0).map_or(Token::Text(text.as_bytes()), Token::Int)
+        }
         _ if text.contains(['.', 'e', 'E']) => {
             text.parse().map_or(Token::Text(text.as_bytes()), Token::Float)
         }

@@ -26,6 +26,17 @@ const DECIMAL: u8 = 0x43;
 const ESCAPE: u8 = 0xff;
 const DECIMAL_UNIT: u128 = 10u128.pow(38);
 
+/// Appends a key that is one text, or one string of bytes.
+#[inline]
+pub fn write_string_key(content: &[u8], is_text: bool, out: &mut Vec<u8>) {
+    out.push(if is_text { TEXT } else { BYTES });
+    for part in content.split_inclusive(|&byte| byte == END) {
+        out.extend(part);
+        out.extend(part.ends_with(&[END]).then_some(ESCAPE));
+    }
+    out.push(END);
+}
+
 /// The hash that picks a key's reducer. Text and bytes of equal content hash alike.
 #[inline]
 pub fn partition_hash(key: &[u8]) -> u64 {

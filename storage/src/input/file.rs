@@ -16,12 +16,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::ReadLimits;
 use crate::Store;
-use crate::store::PinnedFile;
+use crate::store::{CHUNK_BYTES, PinnedFile};
 
 /// The least that is fetched past a range's end, where its last record usually ends.
 const OVERRUN: u64 = 16 << 10;
-/// About the most that a store delivers at once.
-const CHUNK_BYTES: usize = 512 << 10;
 
 /// One piece, and what it takes to read it.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 
-use encoding_rs::{Decoder, DecoderResult, Encoding};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_16BE, UTF_16LE};
 use shufflebox_protocol::failure::{FailureKind, Fallible};
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::InputPlan;
@@ -107,7 +107,14 @@ pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Fall
     if let Decoding::Stream(encoding) = decoding {
         let source = BufReader::with_capacity(BUFFER_BYTES, stream);
         let decoder = Some(encoding.new_decoder());
-        stream = Box::new(Decoded { source, decoder, consumed: 0, text: Vec::new(), delivered: 0 });
+        stream = Box::new(Decoded {
+            source,
+            asked: encoding,
+            decoder,
+            consumed: 0,
+            text: Vec::new(),
+            delivered: 0,
+        });
     }
     Ok(Window::new(reading, stream, offset, if codec.is_some() { length.saturating_mul(8) } else { length }))
 }
@@ -118,18 +125,20 @@ pub fn skip_mark(window: &mut Window, decoding: Decoding) -> Fallible<()> {
     let Some((marked, length)) = Encoding::for_bom(window.bytes()) else { return Ok(()) };
     let assumed = if let Decoding::EachRecord(encoding) = decoding { encoding } else { encoding_rs::UTF_8 };
     if marked != assumed {
-        let (name, label) = (marked.name(), marked.name().to_lowercase());
-        return Err(window
-            .reading
-            .failure(format_args!("it starts with a {name} mark: give --encoding {label}")));
+        return Err(window.reading.failure(contradiction(marked)));
     }
     window.take(length);
     Ok(())
 }
 
+fn contradiction(marked: &'static Encoding) -> String {
+    format!("it starts with a {} mark: give --encoding {}", marked.name(), marked.name().to_lowercase())
+}
+
 /// A stream as UTF-8. Bytes that are not valid fail it, where the usual adapters would replace them.
 struct Decoded<R> {
     source: R,
+    asked: &'static Encoding,
     /// None once it has seen the end.
     decoder: Option<Decoder>,
     consumed: usize,
@@ -149,6 +158,12 @@ impl<R: BufRead> Read for Decoded<R> {
                 decoder.decode_to_utf8_without_replacement(stored, &mut self.text, is_last);
             self.source.consume(read);
             self.consumed += read;
+            // The decoder follows a mark, which may only settle UTF-16's byte order.
+            let found = decoder.encoding();
+            if found != self.asked && ![found, self.asked].iter().all(|it| [UTF_16LE, UTF_16BE].contains(it))
+            {
+                return Err(io::Error::other(contradiction(found)));
+            }
             if let DecoderResult::Malformed(..) = result {
                 let (name, at) = (decoder.encoding().name(), self.consumed);
                 return Err(io::Error::other(format!(

@@ -66,7 +66,7 @@ impl Deferred {
         self.held_bytes += 8 + key.len() + value.len();
         if self.held_bytes >= self.buffer_bytes {
             self.allowance.spend(std::mem::take(&mut self.held_bytes) as u64)?;
-            self.spill().map_err(sink::failure)?;
+            self.spill().map_err(sink::scratch_failure)?;
         }
         Ok(())
     }
@@ -76,9 +76,9 @@ impl Deferred {
         let Queue { held, last_spilled, records } = &mut self.queues[queue];
         if let Some(spills) = &mut self.spills {
             let mut block = Block::default();
-            for offset in chain(spills, *last_spilled).map_err(sink::failure)? {
+            for offset in chain(spills, *last_spilled).map_err(sink::scratch_failure)? {
                 let read = spills.seek(SeekFrom::Start(offset)).and_then(|_| block.read(spills, usize::MAX));
-                read.map_err(sink::failure)?;
+                read.map_err(sink::scratch_failure)?;
                 encoder.write(block.keys.as_ref(), block.values.as_ref())?;
             }
         }

@@ -6,11 +6,10 @@ use shufflebox_protocol::ids::{Phase, TaskId};
 use crate::encoding::key::KeyReader;
 use crate::encoding::value::Tokens;
 use crate::encoding::{Checked, json};
-use crate::path;
+use crate::path::{self, PART_PREFIX};
 
 pub const SKIPPED: &str = "_skipped";
 
-const PART: &str = "part-";
 const MAX_OUTPUT_NAME: usize = 64;
 /// S3's keys are at most 1024 bytes, the output folder's own included.
 const MAX_FOLDER_BYTES: usize = 700;
@@ -21,15 +20,16 @@ const ESCAPED: &str = r##""#%'*/:=?\[]^{"##;
 /// Only the last stage's files go without its number.
 pub fn part(task: TaskId, is_last_stage: bool) -> String {
     let stage = if is_last_stage { String::new() } else { format!("s{}-", task.stage) };
-    format!("{PART}{stage}{}-{:05}", if task.phase == Phase::Reduce { 'r' } else { 'm' }, task.index)
+    format!("{PART_PREFIX}{stage}{}-{:05}", if task.phase == Phase::Reduce { 'r' } else { 'm' }, task.index)
 }
 
 pub fn check_output(name: &str) -> Checked<()> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
-    if is_plain && name.len() <= MAX_OUTPUT_NAME && !path::is_hidden(name) && !name.starts_with(PART) {
+    if is_plain && name.len() <= MAX_OUTPUT_NAME && !path::is_hidden(name) && !name.starts_with(PART_PREFIX) {
         return Ok(());
     }
-    let rule = format!("up to {MAX_OUTPUT_NAME} letters, digits, - and _, not starting with _ or {PART}");
+    let rule =
+        format!("up to {MAX_OUTPUT_NAME} letters, digits, - and _, not starting with _ or {PART_PREFIX}");
     Err(format!("{:?} cannot name an output: use {rule}", format!("{name:.100}")))
 }
 

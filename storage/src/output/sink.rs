@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use shufflebox_protocol::failure::{Failure, Fallible};
+use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 use xxhash_rust::xxh3::Xxh3;
@@ -63,7 +63,12 @@ impl Write for Sink {
     }
 }
 
-/// A limit's or a store's failure comes through encoders unchanged. Any other error is the disk's.
+/// A limit's or a store's failure comes through encoders unchanged.
 pub fn failure(error: io::Error) -> Box<Failure> {
     error.downcast::<Failure>().map_or_else(|error| file_failure("write the task's output", error), Box::new)
+}
+
+/// Whatever is wrong with this worker's own disk, another worker may fare better.
+pub fn scratch_failure(error: io::Error) -> Box<Failure> {
+    FailureKind::Disk.because(format_args!("cannot use a scratch file: {error}"))
 }

@@ -166,6 +166,9 @@ impl TaskOutput {
         let limit = self.plan.spec.limits.named_outputs;
         if !output.is_empty() && !self.named.contains(output) {
             names::check_output(output).map_err(|fault| FailureKind::Guest.because(fault))?;
+            let Layout { format, columns, .. } = self.layout(Some(output));
+            super::check(&format, &columns)
+                .map_err(|it| it.kind.because(format_args!("the named output {output:?}: {}", it.message)))?;
             self.named.insert(output.into());
         }
         if self.named.len() > limit as usize {

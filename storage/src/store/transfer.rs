@@ -15,7 +15,8 @@ use tokio_util::io::ReaderStream;
 use super::{Backend, ByteStream, EntryKind, Store, served};
 use crate::path;
 
-pub(super) const CHUNK_BYTES: usize = 512 << 10;
+/// About the most that a store delivers at once.
+pub(crate) const CHUNK_BYTES: usize = 512 << 10;
 /// How long a store may stay silent.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -118,7 +119,7 @@ impl Store {
         let Backend::S3(s3) = self.at(folder)? else { return Ok(Vec::new()) };
         let uploads =
             s3.uploads_under(folder).await?.into_iter().map(|upload| (upload.key, upload.upload_id));
-        Ok(uploads.filter(|(path, _)| path::name(path).starts_with("part-")).collect())
+        Ok(uploads.filter(|(path, _)| path::name(path).starts_with(path::PART_PREFIX)).collect())
     }
 
     pub(crate) async fn abort_uploads(&self, folder: &str) -> Fallible<()> {

@@ -161,7 +161,9 @@ fn an_encoding_that_does_not_fit_is_named() {
         home.values(&input("lines", ""), "a", utf16("\u{feff}a")),
         "UTF-16LE mark: give --encoding utf-16le",
     );
-    assert_says(home.values(&encoded_as("gbk", "lines"), "a", "\u{feff}a"), "UTF-8 mark");
+    for (encoding, format) in [("gbk", "lines"), ("gbk", "csv"), ("utf-16", "lines")] {
+        assert_says(home.values(&encoded_as(encoding, format), "a", "\u{feff}a"), "UTF-8 mark");
+    }
     assert_says(home.values(&encoded_as("utf-16", "lines"), "a", b"a\0b"), "not valid UTF-16LE");
     assert_says(crate::input::check(&encoded_as("klingon", "lines")), "not an encoding");
 }

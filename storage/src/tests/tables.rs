@@ -207,3 +207,24 @@ fn a_record_may_grow_only_as_far_as_the_memory_allows() {
         assert_says(job.run(&[(Vec::new(), value(&items))]), "raise that with --memory");
     }
 }
+
+#[test]
+fn json_numbers_are_never_rounded() {
+    let home = Home::new();
+    let read = |declared, line| home.values(&input("jsonl", declared), "a", line).unwrap().concat();
+    let by_position = read("s:struct<p:decimal(20,2)>", r#"{"s":[12345678901234567.8]}"#);
+    assert!(by_position.contains("12345678901234567.8"), "{by_position}");
+    assert_eq!(read("n:int", r#"{"n":9007199254740993.0}"#), r#"{"n":9007199254740993}"#);
+    assert_eq!(read("n:int", r#"{"n":-2.5e3}"#), r#"{"n":-2500}"#);
+    assert!(read("n:int", r#"{"n":1.00000000000000000001}"#).starts_with("bad: "));
+}
+
+#[test]
+fn an_undeclared_output_that_needs_columns_is_named() {
+    let home = Home::new();
+    let none = crate::batch::Column::default();
+    let written = home
+        .job("parquet", "n:int")
+        .task(0, |output| output.write_to("extra", none.as_ref(), none.as_ref(), none.as_ref()));
+    assert_says(written.map(drop), r#"the named output "extra": Parquet needs"#);
+}

@@ -105,7 +105,6 @@ pub struct RunWriter {
     ends: Vec<u64>,
     largest_block: usize,
     digest: u64,
-    pub pairs: u64,
 }
 
 impl RunWriter {
@@ -118,7 +117,6 @@ impl RunWriter {
             ends: Vec::new(),
             largest_block: 0,
             digest: 0,
-            pairs: 0,
         })
     }
 
@@ -150,7 +148,6 @@ impl RunWriter {
 
     #[inline(always)]
     fn end_pair(&mut self) -> Fallible<()> {
-        self.pairs += 1;
         if self.filled >= TARGET_BYTES { self.end_block() } else { Ok(()) }
     }
 

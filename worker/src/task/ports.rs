@@ -108,8 +108,7 @@ impl Ports {
                 }
                 output.write(batch.keys, batch.values)
             }
-            (Sink::Closed, _) => Err(broken_contract("`combine` returns its values, and may not emit")),
-            (Sink::Output | Sink::Discard, _) => Ok(()),
+            (Sink::Output | Sink::Discard | Sink::Closed, _) => Ok(()),
         }
     }
 
@@ -131,6 +130,9 @@ impl Ports {
     }
 
     fn accept(&self, keys: ColumnRef, values: ColumnRef) -> Fallible<u64> {
+        if matches!(self.sink, Sink::Closed) {
+            return Err(broken_contract("`combine` returns its values, and may not emit"));
+        }
         if keys.len() != values.len() {
             return Err(broken_contract(format_args!(
                 "a malformed batch has {} keys and {} values",

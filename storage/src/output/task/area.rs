@@ -64,8 +64,7 @@ impl Area {
         }
         let spool =
             std::fs::create_dir_all(&self.scratch).and_then(|()| NamedTempFile::new_in(&self.scratch));
-        let (file, spool) =
-            spool.map_err(|error| FailureKind::Disk.because(sink::failure(error)))?.into_parts();
+        let (file, spool) = spool.map_err(sink::scratch_failure)?.into_parts();
         self.spool = Some(spool);
         let tighter = std::cmp::min_by_key(self.output_allowance, self.scratch_allowance, |it| it.left);
         Ok(Sink::new(file, tighter))

@@ -2,11 +2,9 @@
 
 use shufflebox_protocol::failure::Fallible;
 use shufflebox_storage::batch::Column;
+use shufflebox_storage::encoding::{Token, write_string_key};
 
 use crate::task::sink::check_pair_size;
-
-const BYTES_CODE: u8 = 0x01;
-const TEXT_CODE: u8 = 0x02;
 
 /// Cuts a stream into lines, however it is written.
 #[derive(Default)]
@@ -52,21 +50,10 @@ pub fn encode(line: &[u8], as_text: bool, keys: &mut Column, values: &mut Column
     let (key, value) =
         memchr::memchr(b'\t', line).map_or((line, None), |tab| (&line[..tab], Some(&line[tab + 1..])));
     let as_text = as_text && str::from_utf8(line).is_ok();
-    keys.data.push(if as_text { TEXT_CODE } else { BYTES_CODE });
-    for part in key.split_inclusive(|&byte| byte == 0) {
-        keys.data.extend(part);
-        keys.data.extend(part.ends_with(&[0]).then_some(0xff));
-    }
-    keys.data.push(0);
+    let string = |content| if as_text { Token::Text(content) } else { Token::Bytes(content) };
+    write_string_key(key, as_text, &mut keys.data);
     keys.end_item();
-
-    let written = match value {
-        None => rmp::encode::write_nil(&mut values.data).is_ok(),
-        Some(value) if as_text => rmp::encode::write_str_len(&mut values.data, value.len() as u32).is_ok(),
-        Some(value) => rmp::encode::write_bin_len(&mut values.data, value.len() as u32).is_ok(),
-    };
-    debug_assert!(written, "a vector takes every write");
-    values.data.extend(value.unwrap_or_default());
+    value.map_or(Token::Null, string).write(&mut values.data);
     values.end_item();
 }
 
