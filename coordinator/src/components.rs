@@ -1,6 +1,6 @@
 //! Tenants' components, as files named by hash in a folder for each tenant.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 
@@ -15,7 +15,7 @@ use tokio::fs::{self, File};
 use tokio::io::{AsyncWriteExt, BufWriter};
 
 use crate::Mode;
-use crate::error::{Refusal, Result};
+use crate::error::{Refusal, Result, unless_missing};
 
 const WASM_MAGIC: &[u8] = b"\0asm";
 
@@ -127,11 +127,4 @@ impl Components {
 
 fn missing(digest: Digest) -> Refusal {
     Refusal::missing(format_args!("component {digest}"))
-}
-
-pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
 }

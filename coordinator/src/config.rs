@@ -15,7 +15,7 @@ use crate::engine;
 pub struct Config {
     pub(crate) scheduling: engine::Settings,
     pub(crate) uploads: Uploads,
-    /// Only a local coordinator has none.
+    /// Ignores the ceilings. Only a local coordinator does.
     #[serde(skip)]
     unbounded: bool,
     ceilings: Ceilings,

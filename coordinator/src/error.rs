@@ -91,3 +91,10 @@ impl From<io::Error> for Refusal {
         Self::new(StatusCode::INSUFFICIENT_STORAGE, format_args!("the coordinator's disk failed: {error}"))
     }
 }
+
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -6,7 +6,7 @@ type Counters = Record<string, number> & { user: Record<string, number> };
 interface Page<T> { items: T[]; next: string | null }
 interface Account { admin: boolean; tenant: { name: string } }
 interface Resources { cores: number; memory: number }
-interface FileEntry { path: string; name: string; is_folder: boolean; size: number }
+interface FileEntry { path: string; name: string; size: number }
 interface AttemptLog { attempt: string; task: string; text: string }
 interface WorkerStatus { id: string; url: string; state: string; capacity: Resources; used: Resources }
 interface PhaseStatus { phase: string; tasks: number; running: number; done: number; progress: number }

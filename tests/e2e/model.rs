@@ -94,6 +94,9 @@ fn tasks_set_up_clean_up_count_and_log() {
     let output = scratch.output("out");
     assert_eq!(output.text(), "start\t60\nlines\t3\n");
     assert_eq!(output.counters.user, BTreeMap::from([("lines".into(), 3), ("reducers".into(), 1)]));
+    for unreadable in ["1969-12-31", "2263-01-01"] {
+        model(&scratch, "tasks").args(["--start-time", unreadable]).fails("from 1970 to April 2262");
+    }
 }
 
 #[test]

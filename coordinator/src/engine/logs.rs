@@ -1,12 +1,13 @@
 //! Attempts' logs, as the files `logs/JOB/ATTEMPT.TASK`. They are not synced: losing one harms no job.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use shufflebox_protocol::api::AttemptLog;
 use shufflebox_protocol::ids::{AttemptId, JobId, TaskId};
 
 use super::Page;
+use crate::error::unless_missing;
 
 #[derive(Clone)]
 pub struct Logs(PathBuf);
@@ -52,7 +53,10 @@ impl Logs {
         let mut logs: Vec<_> = names(&folder)?.iter().filter_map(parse).collect();
         logs.retain(|(_, task)| only.is_none_or(|only| only == *task));
         logs.sort_unstable();
-        let page = Page::of((0..).zip(logs).skip(from as usize), limit);
+        // Logs arrive as attempts end, so a place in the list would shift between pages.
+        let cursor = |attempt: AttemptId| u64::from(attempt.boot) << 40 | attempt.serial;
+        let numbered = logs.into_iter().map(|log| (cursor(log.0), log));
+        let page = Page::of(numbered.filter(|(cursor, _)| *cursor >= from), limit);
         let read = |(attempt, task)| {
             let bytes = std::fs::read(folder.join(format!("{attempt}.{task}")))?;
             Ok(AttemptLog { attempt, task, text: String::from_utf8_lossy(&bytes).into() })
@@ -61,18 +65,32 @@ impl Logs {
     }
 
     pub async fn remove(&self, job: JobId) {
-        match tokio::fs::remove_dir_all(self.folder(job)).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                tracing::warn!(%job, "cannot remove logs: {error}")
-            }
-            _ => {}
+        if let Err(error) = unless_missing(tokio::fs::remove_dir_all(self.folder(job)).await) {
+            tracing::warn!(%job, "cannot remove logs: {error}");
         }
     }
 }
 
 fn names(folder: &Path) -> io::Result<Vec<String>> {
-    match std::fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect(),
+    let entries = unless_missing(std::fs::read_dir(folder))?.into_iter().flatten();
+    entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_log_that_arrives_between_pages_repeats_no_other() {
+        let data_dir = tempfile::tempdir().unwrap();
+        let (logs, job) = (Logs::open(data_dir.path(), |_| true).unwrap(), JobId::random());
+        let task = TaskId { stage: 0, phase: shufflebox_protocol::ids::Phase::Map, index: 0 };
+        let write = |serial: u64| logs.write(job, task, AttemptId { boot: 1, serial }, serial.to_string());
+        write(2).await;
+        write(3).await;
+        let first = logs.read(job, None, 0, 1).unwrap();
+        write(1).await;
+        let second = logs.read(job, None, first.next.unwrap(), 1).unwrap();
+        assert_eq!([&first.items[0].text, &second.items[0].text], ["2", "3"]);
     }
 }

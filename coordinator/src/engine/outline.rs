@@ -60,7 +60,9 @@ fn check_description(description: &Description, settings: &Settings) -> Fallible
         "the job has no stages".into()
     } else if stages.len() > settings.max_stages as usize {
         let (count, limit) = (stages.len(), settings.max_stages);
-        format!("the job has {count} stages, and the limit is {limit}; the operator can raise max_stages")
+        format!(
+            "the job has {count} stages, and the limit is {limit}; the operator can raise scheduling.max_stages"
+        )
     } else if names.any(|name| name.len() > MAX_NAME_BYTES) {
         format!("the name of the job or of a stage is longer than {MAX_NAME_BYTES} bytes")
     } else if let Some(index) = stages.iter().position(|stage| stage.combine && stage.secondary_sort) {
@@ -118,7 +120,7 @@ fn reducers(
 pub fn too_many_reducers(count: u32, settings: &Settings) -> String {
     let limit = settings.max_reducers;
     format!(
-        "the job asks for {count} reducers, and the limit is {limit}; the operator can raise max_reducers"
+        "the job asks for {count} reducers, and the limit is {limit}; the operator can raise scheduling.max_reducers"
     )
 }
 

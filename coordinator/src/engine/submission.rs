@@ -31,6 +31,8 @@ impl Engine {
         idempotency_key: Option<String>,
     ) -> Result<Submitted> {
         check(&spec, &self.0.settings)?;
+        // A plan writes nothing, so it must not stand in for the job.
+        let idempotency_key = idempotency_key.filter(|_| !spec.plan_only);
         let (id, output) = (JobId::random(), spec.output.clone());
         let earlier = |state: &State| match &idempotency_key {
             Some(key) => state.job_to_attach_to(&tenant, key, &output),
@@ -142,6 +144,8 @@ fn check(spec: &JobSpec, settings: &Settings) -> Fallible<()> {
         format!("--memory is {}, and must be at least {}", spec.memory, JobSpec::MIN_MEMORY)
     } else if sizes.iter().flatten().any(|size| size.0 == 0) {
         "--split-size, --max-split-size and --sort-buffer must be above 0".into()
+    } else if spec.start_time.is_some_and(|time| time.timestamp_nanos_opt().is_none_or(i64::is_negative)) {
+        "--start-time must be from 1970 to April 2262, which is what a job's clock can read".into()
     } else if let Some(reducers) = spec.reducers.filter(|reducers| *reducers > settings.max_reducers) {
         super::outline::too_many_reducers(reducers, settings)
     } else {

@@ -12,8 +12,7 @@ use super::auth::Admin;
 use super::paging::{Paged, Paging};
 use super::{Routes, Shared};
 use crate::App;
-use crate::components::unless_missing;
-use crate::error::{Refusal, Result};
+use crate::error::{Refusal, Result, unless_missing};
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -21,7 +21,7 @@ use crate::HOMES;
 
 const HEADER: &[u8] = b"shufflebox backup 1\n";
 /// Tenants' files can be of any size, and are backed up like any other data.
-const LEFT_OUT: [&str; 4] = [disk::FOLDER, "logs", HOMES, "tmp"];
+const LEFT_OUT: [&str; 5] = [disk::FOLDER, "logs", HOMES, "tmp", data_folder::LOST_AND_FOUND];
 const ENTRIES_PER_WRITE: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]

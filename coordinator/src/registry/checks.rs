@@ -48,8 +48,7 @@ pub fn settings(
         records.tenants.iter().filter_map(|(other, record)| Some((other, record.settings.home.as_ref()?)));
     for (other, theirs) in homes.filter(|(other, _)| *other != name) {
         if let Some(ours) = settings.home.as_ref().filter(|ours| ours.store == theirs.store)
-            && (path::is_within(&ours.folder, &theirs.folder)
-                || path::is_within(&theirs.folder, &ours.folder))
+            && path::overlap(&ours.folder, &theirs.folder)
         {
             return Err(Refusal::conflict(format_args!("that home overlaps the home of {other}")));
         }

@@ -15,7 +15,7 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
 use shufflebox_protocol::ids::{JobId, Phase, TaskId, TenantName};
 use shufflebox_protocol::store::{Location, StagedFile};
 use shufflebox_protocol::work::Sample;
-use shufflebox_storage::path::is_within;
+use shufflebox_storage::path::overlap;
 
 use super::job::{Errand, Job, StoreTrouble};
 use super::{Command, Decision, Entry, Outline, Record, Scheduler, Submission, Time};
@@ -118,10 +118,7 @@ impl Scheduler {
 
     /// The unfinished job whose output holds this path, or lies under it.
     pub fn claimant(&self, at: &Location) -> Option<JobId> {
-        let overlaps = |output: &Location| {
-            output.store == at.store
-                && (is_within(&at.path, &output.path) || is_within(&output.path, &at.path))
-        };
+        let overlaps = |output: &Location| output.store == at.store && overlap(&at.path, &output.path);
         let mut writers = self.unfinished_jobs().filter(|job| !job.submission.spec.plan_only);
         writers.find(|job| overlaps(&job.submission.output)).map(|job| job.id)
     }

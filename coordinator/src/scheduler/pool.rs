@@ -100,11 +100,10 @@ impl Pool {
         self.workers.insert(id, worker);
     }
 
-    pub fn remove(&mut self, id: WorkerId) -> Option<Worker> {
-        let worker = self.workers.remove(&id)?;
+    pub fn remove(&mut self, id: WorkerId) {
+        let Some(worker) = self.workers.remove(&id) else { return };
         self.capacity = self.capacity - worker.capacity;
         self.reindex(id, worker.keys(), [None; 2]);
-        Some(worker)
     }
 
     /// The only way to change a worker, so that the indexes follow.

@@ -52,15 +52,18 @@ export async function jobPage({ argument, signal }) {
     return drawCharts();
   }
 
+  // Each poll clears its own errors, and must leave those of the button.
+  const chartErrors = h("div", "stack");
   drawStatus();
   keepDrawing(errors, signal, follow);
   if (!job.finished_at) {
     logs.append(logCard(job.id, signal));
-    keepDrawing(errors, signal, drawCharts);
+    keepDrawing(chartErrors, signal, drawCharts);
   }
   return [
     top,
     errors,
+    chartErrors,
     failure,
     summary,
     h("div", "columns", h("div", "stack", stages, timeline), counters),

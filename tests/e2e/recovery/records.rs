@@ -28,6 +28,11 @@ fn an_idempotency_key_attaches_to_a_job_unless_it_failed() {
     table.cluster.coordinator.restart();
     assert_eq!(submit(&table, "out").ok().line(), id);
     assert_undisturbed(&table.cluster.output("out"));
+
+    let weekly = || table.submit("weekly").args(["--idempotency-key", "weekly"]);
+    weekly().arg("--plan").ok();
+    weekly().ok();
+    assert_undisturbed(&table.cluster.output("weekly"));
 }
 
 #[test]
@@ -74,6 +79,8 @@ fn a_restored_backup_goes_on_with_its_jobs_and_tenants() {
         |action| shufflebox(["coordinator", action]).arg(&file).arg("--data-dir").arg(&data_dir);
     coordinator("backup").fails("another coordinator is using");
     table.cluster.coordinator.kill();
+    fs::create_dir(data_dir.join("lost+found")).unwrap();
+    fs::write(data_dir.join("lost+found/orphan"), "").unwrap();
     coordinator("backup").ok();
 
     fs::rename(data_dir.join("homes"), &homes).unwrap();
@@ -81,6 +88,7 @@ fn a_restored_backup_goes_on_with_its_jobs_and_tenants() {
     fs::create_dir_all(data_dir.join("lost+found")).unwrap();
     fs::rename(&homes, data_dir.join("homes")).unwrap();
     coordinator("restore").ok();
+    assert!(!data_dir.join("lost+found/orphan").exists());
     table.cluster.coordinator.restart();
     table.cluster.add_worker(|worker| worker);
     assert_eq!(table.cluster.wait(&id).state, JobState::Succeeded);
