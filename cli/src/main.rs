@@ -7,6 +7,7 @@ mod job_args;
 mod process;
 mod project;
 mod report;
+mod scratch;
 mod terminal;
 mod user_cache;
 

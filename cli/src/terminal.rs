@@ -1,4 +1,4 @@
-//! All that we print passes through here, because much of it was written by guests or other tenants.
+//! All the text that we print passes through here, because much of it was written by guests or other tenants.
 
 use std::fmt::Display;
 use std::io::{self, Write};

@@ -73,6 +73,8 @@ fn a_coordinator_does_not_start_unprotected_or_with_a_bad_certificate() {
         coordinator().args(["--listen", "0.0.0.0:0"]).under(["unshare", "--net", "--map-root-user"]);
     let refused = everywhere.outcome().saying("--insecure");
     assert_ne!(refused.code, Some(0));
+    let local = scratch.run(job("wordcount"), "out").args(["--ui", "--listen", "0.0.0.0:0"]);
+    local.under(["unshare", "--net", "--map-root-user"]).outcome().exited_with(2).saying("on loopback");
 
     let (_, flags) = authority(&scratch);
     scratch.write("key.pem", "not a key");

@@ -11,10 +11,10 @@ use shufflebox_worker::{Profile, Replayed};
 
 use super::fs::download;
 use super::run::save_profile;
-use super::run::scratch::Scratch;
 use super::worker::CompilingArgs;
 use crate::process::Signals;
 use crate::report;
+use crate::scratch::Scratch;
 use crate::terminal::{self, Out, say};
 
 #[derive(clap::Args)]

@@ -1,14 +1,12 @@
 //! `run`: a coordinator and its workers inside this process, for one job.
 
-pub mod scratch;
-
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, select_all, try_join_all};
 use shufflebox_coordinator::Coordinator;
 use shufflebox_protocol::api::JobStatus;
@@ -18,11 +16,12 @@ use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::Resources;
 use shufflebox_worker::{Profile, Settings, Worker};
 
-use self::scratch::Scratch;
 use super::worker::CompilingArgs;
+use crate::WrongUsage;
 use crate::follow::Follower;
 use crate::job_args::{JobArgs, conclude};
 use crate::process::{self, LogFormat, Signals, socket_address};
+use crate::scratch::Scratch;
 use crate::terminal::{Out, say};
 
 #[derive(clap::Args)]
@@ -107,6 +106,7 @@ impl LocalCluster {
     async fn start(machine: &Machine, scratch: &Path, container: Size) -> Result<Self> {
         let mut listen = Listen::loopback();
         listen.address = machine.listen.unwrap_or(listen.address);
+        ensure!(listen.address.ip().is_loopback(), WrongUsage("--listen takes an address on loopback"));
         let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen).await?;
         let client = Client::new(coordinator.url().clone(), coordinator.admin_token().clone(), None)?;
         let profile = machine.profile.is_some().then(Profile::default);

@@ -74,6 +74,16 @@ fn first_set(variables: [&str; 2]) -> Option<String> {
 impl Definition {
     fn config(&self) -> Result<StoreConfig> {
         let wrong_root = WrongUsage("a store is s3://BUCKET, hdfs://HOST:PORT or file:///FOLDER");
+        let has_s3_flag =
+            self.endpoint.is_some() || self.region.is_some() || self.anonymous || self.instance_role;
+        ensure!(
+            self.root.scheme() == "s3" || !has_s3_flag,
+            WrongUsage("--endpoint, --region, --anonymous and --instance-role are for an s3:// store")
+        );
+        ensure!(
+            self.root.scheme() == "hdfs" || self.setting.is_empty(),
+            WrongUsage("--setting is for an hdfs:// store")
+        );
         if self.root.scheme() == "file" {
             return Ok(StoreConfig::Folder { root: self.root.to_file_path().map_err(|()| wrong_root)? });
         }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, DirEntry, File};
 
 /// Something to unpack, with its path in the project's work folder.
@@ -50,6 +50,8 @@ pub fn instantiate(template: &'static Dir<'static>, to: &Path, name: &str) -> Re
 
 /// Build tools go by modification times, so an unchanged file is left alone. No reader sees half a file.
 pub fn write_if_changed(path: &Path, content: &[u8]) -> Result<()> {
+    let is_replaceable = fs::metadata(path).map_or(true, |there| there.is_file());
+    ensure!(is_replaceable, "cannot write {}: something other than a file is there", path.display());
     if fs::read(path).is_ok_and(|old| old == content) {
         return Ok(());
     }

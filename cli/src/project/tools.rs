@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
+use crate::terminal::say;
 use crate::user_cache::cache_dir;
 
 /// Whether something that a build needs is on this machine.
@@ -57,7 +58,7 @@ pub fn install_once(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Re
     lock.lock()?;
     let stamp = folder.join(".installed");
     if !stamp.exists() {
-        eprintln!("Installing {name} into {}", folder.display());
+        say(format_args!("Installing {name} into {}", folder.display()));
         fs::remove_dir_all(&folder).and_then(|()| fs::create_dir(&folder))?;
         install(&folder).with_context(|| format!("cannot install {name}"))?;
         File::create(stamp)?;

@@ -223,6 +223,8 @@ fn an_admin_manages_tenants_stores_and_grants() {
     admin("tenant remove ada").ok();
     admin("store remove lake").ok();
     admin("store add lake s3://bucket").outcome().exited_with(2).saying("AWS_ACCESS_KEY_ID");
+    admin("store add lake --anonymous").arg(&store).outcome().exited_with(2).saying("for an s3:// store");
+    admin("store add lake --setting a=b").arg(&store).outcome().exited_with(2).saying("for an hdfs:// store");
 }
 
 #[test]
