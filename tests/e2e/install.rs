@@ -74,6 +74,7 @@ fn the_archive_works() {
     let command = with_rust(Cmd::program(scratch.join("shufflebox")));
     counts_words(&command, "jobs/wordcount.wasm", &scratch);
     counts_words(&command, "jobs/wordcount-js.wasm", &scratch);
+    assert!(scratch.join("wit/job.wit").is_file() && scratch.join("examples/wordcount-js/job.js").is_file());
     new_then_run(&command, "rust", &scratch);
 }
 

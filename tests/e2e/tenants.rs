@@ -78,7 +78,7 @@ fn knowing_another_tenants_ids_and_hashes_reveals_nothing() {
 
 #[test]
 fn no_path_glob_or_link_leads_out_of_a_home() {
-    let cluster = Cluster::start(0);
+    let cluster = Cluster::start(1);
     let [ann, bob] = ["ann", "bob"].map(|name| cluster.add_tenant(name));
     put(&cluster, &ann, "secret", "hers");
     put(&cluster, &bob, "in", "his");
@@ -106,7 +106,8 @@ fn no_path_glob_or_link_leads_out_of_a_home() {
     }
     for path in ["../ann/new", "link/new"] {
         assert!(put(&cluster, &bob, path, "x").status >= 400, "{path}");
-        submit(&cluster, &bob, json!({"input": ["in"], "output": path}));
+        let write = cluster.command_as(&bob, ["submit", "--input", "in", "--output", path]);
+        write.arg(job("wordcount")).fails(path);
     }
     cluster.request(&bob, "DELETE /v1/files?path=link/secret").ask().refused(404, "");
     assert_eq!(fs::read_dir(homes.join("ann")).unwrap().count(), 1);

@@ -17,7 +17,7 @@ import org.apache.hadoop.mapreduce.task.TaskAttemptContextImpl;
 
 /**
  * Reads FOLDER/input with Hadoop's own input formats, for each FOLDER,FORMAT,BLOCK,MIN,MAX in its arguments. It lists the
- * splits in FOLDER/splits, and writes the records of the Nth to FOLDER/records-N, as the test job `places` would.
+ * splits in FOLDER/splits, and writes the records of the Nth to FOLDER/records-N, as the test job `model` would with `mode=places`.
  */
 class Records {
     public static void main(String[] args) throws Exception {

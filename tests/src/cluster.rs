@@ -59,7 +59,7 @@ impl ClusterBuilder {
         let scratch = Scratch::new();
         let (admin_token, join_token) = (Secret::random(), Secret::random());
         // On an address of its own, no other socket takes the port while the coordinator restarts.
-        let address = format!("127.{}.{}.{}:0", fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+        let address = format!("{}:0", crate::own_loopback_ip());
         let mut command = shufflebox(["coordinator", "--listen", &address])
             .env("SHUFFLEBOX_ADMIN_TOKEN", admin_token.expose())
             .env("SHUFFLEBOX_JOIN_TOKEN", join_token.expose());

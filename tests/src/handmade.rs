@@ -11,7 +11,7 @@ use crate::{Scratch, root};
 /// Bodies of functions in the WebAssembly text format. Each has a local `$i`, and may use:
 ///
 /// - the imports `$emit`, `$count`, `$log` and `$fail`, and `$clock`, `$random` and `$poll` of preview 1;
-/// - `$read_all` and `$read_all_groups`, and `$emit_one`, which emits `("k", 1)`;
+/// - `$read_all`, and `$emit_one`, which emits `("k", 1)`;
 /// - that pair's key at 256 with its end at 260, and its value at 264 with its end at 268;
 /// - the bytes from 512 to 4096, as it likes.
 #[derive(Clone, Default)]
@@ -84,7 +84,6 @@ impl Handmade {
                 (global.get $heap)
                 (global.set $heap (i32.and (i32.add (global.get $heap) (i32.add (local.get 3) (i32.const 15))) (i32.const -16))))
             (func $read_all (loop (call $read_records (i32.const 64)) (br_if 0 (i32.load8_u (i32.const 64)))))
-            (func $read_all_groups (loop (call $read_groups (i32.const 64)) (br_if 0 (i32.load8_u (i32.const 64)))))
             (func $emit_one {emit_one})
             (func (export "describe") (param i32 i32) (result i32)
                 (i32.store (i32.const 8) (i32.const 4096)) (i32.store (i32.const 12) (i32.const {length})) (i32.const 8))

@@ -38,6 +38,10 @@ pub fn job(name: &str) -> PathBuf {
     built.entry(name.into()).or_insert_with(build).clone()
 }
 
+fn own_loopback_ip() -> String {
+    format!("127.{}.{}.{}", fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255))
+}
+
 /// Asks until there is an answer.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {

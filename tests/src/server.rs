@@ -55,8 +55,7 @@ impl Server {
 
     /// `kill -9`, and waits until it is gone.
     pub fn kill(&mut self) {
-        self.process.signal(Signal::KILL);
-        self.process.wait();
+        self.process.kill();
     }
 
     /// Sends SIGTERM, and does not wait.

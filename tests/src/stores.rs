@@ -30,7 +30,7 @@ pub struct S3Server {
 impl S3Server {
     pub const BUCKET: &str = "lake";
     pub const KEY_ID: &str = "test-key-id";
-    pub const SECRET: &str = "test-secret-key";
+    const SECRET: &str = "test-secret-key";
 
     pub fn start() -> Self {
         let data = Scratch::new();
@@ -41,7 +41,7 @@ impl S3Server {
         });
         data.write("keys.json", serde_json::json!({"identities": [identity]}).to_string());
         // On an address of its own its ports are free. They differ from run to run because they name its Unix sockets.
-        let ip = format!("127.{}.{}.{}", fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+        let ip = crate::own_loopback_ip();
         let port = fastrand::u16(10_000..20_000);
         let ports = ["s3", "master", "volume", "filer"].into_iter().zip(port..);
         let process = Cmd::program(xtask::servers::weed().unwrap())
@@ -98,8 +98,7 @@ impl S3Server {
     }
 
     pub fn kill(&mut self) {
-        self.process.signal(crate::Signal::KILL);
-        self.process.wait();
+        self.process.kill();
     }
 
     fn ask_bucket(&self, method: Method, query: &[(&str, &str)]) -> Option<String> {
@@ -144,7 +143,6 @@ impl HdfsServer {
     }
 
     pub fn kill(&mut self) {
-        self.process.signal(crate::Signal::KILL);
-        self.process.wait();
+        self.process.kill();
     }
 }

@@ -31,6 +31,10 @@ pub fn archive() -> Result<PathBuf> {
     let mut copy = Command::new("cp");
     copy.current_dir(root()).args(["-R", "README.md", "LICENSE", "docs", "deploy"]);
     copy.arg(examples::binary()).arg(&folder).run()?;
+    // The manual links to these. Git knows which of their files are sources.
+    let sources =
+        Command::new("git").current_dir(root()).args(["ls-files", "examples", "guest-sdk", "wit"]).read()?;
+    Command::new("cp").current_dir(root()).arg("--parents").args(sources.lines()).arg(&folder).run()?;
 
     let archive = format!("{name}.tar.gz");
     let dist = target_dir().join("dist");

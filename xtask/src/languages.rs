@@ -44,11 +44,11 @@ fn mypy(paths: &[&str]) -> Result<()> {
 }
 
 /// Runs at the top of the checkout, like `js_tool`.
-pub fn python_tool(name: &str) -> Result<Command> {
+fn python_tool(name: &str) -> Result<Command> {
     Ok(at_root(&python_env()?.join(name)))
 }
 
-pub fn js_tool(name: &str) -> Result<Command> {
+fn js_tool(name: &str) -> Result<Command> {
     Ok(at_root(&npm_install(CHECKS)?.join(".bin").join(name)))
 }
 

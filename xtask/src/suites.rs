@@ -29,7 +29,11 @@ const SUITES: &[Suite] = &[
         install: || tools::schemathesis().map(drop),
     },
     Suite { name: "Go commands", filters: &["streaming::go_"], install: || build_jobs(Some("go")) },
-    Suite { name: "Namespaces", filters: &["recovery::namespaces"], install: namespaces },
+    Suite {
+        name: "Namespaces",
+        filters: &["recovery::namespaces", "tls::a_coordinator_does_not_start_unprotected"],
+        install: namespaces,
+    },
     Suite { name: "S3", filters: &["stores::s3"], install: || servers::weed().map(drop) },
     Suite { name: "HDFS", filters: &["stores::hdfs"], install: || servers::hdfs_class_path().map(drop) },
     Suite {
