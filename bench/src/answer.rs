@@ -4,13 +4,17 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use xtask::shell::Run;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::peers::duckdb_tables;
+
+/// A fingerprint of a job's output, by which engines' results are compared.
 #[derive(Clone, Copy, Debug)]
 pub struct Answer {
     pub bytes: u64,
-    /// Of the lines' hashes, so their order does not matter.
+    /// The sum of the lines' hashes, so their order does not matter.
     sum: u64,
     sorted: bool,
 }
@@ -21,6 +25,9 @@ impl Answer {
         let mut names =
             fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
         names.retain(|name| !name.to_string_lossy().starts_with(['_', '.']));
+        if names.iter().any(|name| name.to_string_lossy().ends_with(".parquet")) {
+            return Self::of_parquet(folder);
+        }
         names.sort();
         let mut answer = Self { bytes: 0, sum: 0, sorted: true };
         let (mut line, mut previous) = (Vec::new(), Vec::new());
@@ -35,6 +42,13 @@ impl Answer {
             }
         }
         Ok(answer)
+    }
+
+    /// Each row counts as a line of text. Their order is not checked.
+    fn of_parquet(folder: &Path) -> Result<Self> {
+        let fingerprint = duckdb_tables("fingerprint")?.arg(folder).read()?;
+        let (bytes, sum) = fingerprint.trim().split_once(' ').context("a fingerprint has two numbers")?;
+        Ok(Self { bytes: bytes.parse()?, sum: sum.parse()?, sorted: false })
     }
 
     pub fn check(&self, other: &Self, in_order: bool, whose: &str) -> Result<()> {

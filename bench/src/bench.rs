@@ -20,8 +20,26 @@ use crate::report::Report;
 pub struct Work {
     pub job: &'static str,
     pub data: Data,
+    /// The name of the same job in `bench/peers/`.
+    pub twin: &'static str,
+    /// What `shufflebox run` needs besides the job, the input and the output.
+    pub flags: &'static [&'static str],
+    /// The data's subfolders that the job reads as named inputs. With none, all of it is `--input`.
+    pub tables: &'static [&'static str],
 }
 
+impl Work {
+    /// A job that needs no flags, and whose twins have its name.
+    pub const fn new(job: &'static str, data: Data) -> Self {
+        Self { job, data, twin: job, flags: &[], tables: &[] }
+    }
+
+    fn command(&self, args: &[&str], input: &Path, output: &Path) -> Command {
+        run_command(&[args, self.flags].concat(), self.tables, input, output)
+    }
+}
+
+/// One run of the benchmarks: its settings, and what it has measured so far.
 pub struct Bench {
     pub report: Report,
     pub scale: f64,
@@ -62,11 +80,12 @@ impl Bench {
     /// `shufflebox run ARGS`, with the job compiled beforehand.
     pub fn run(&mut self, work: Work, args: &[&str]) -> Result<Measured> {
         let (input, warm_up) = (self.input(work.data)?, self.scratch()?);
-        measure(&mut run_command(args, warm_up.path(), &warm_up.path().join("output")))?;
+        work.tables.iter().try_for_each(|table| std::fs::create_dir(warm_up.path().join(table)))?;
+        measure(&mut work.command(args, warm_up.path(), &warm_up.path().join("output")))?;
         median(self.runs, || {
             let scratch = self.scratch()?;
             let output = scratch.path().join("output");
-            let measured = measure(&mut run_command(args, &input, &output))?;
+            let measured = measure(&mut work.command(args, &input, &output))?;
             self.check(work, &output, "Shufflebox's output")?;
             Ok(measured)
         })
@@ -90,15 +109,19 @@ impl Bench {
         })
     }
 
+    pub fn includes(&self, peer: Peer) -> bool {
+        !self.left_out.contains(&peer)
+    }
+
     /// None if the peer is left out.
     pub fn peer(&mut self, peer: Peer, work: Work) -> Result<Option<Measured>> {
-        if !self.left_out.contains(&peer) && !self.measured.contains_key(&(work, Some(peer))) {
+        if self.includes(peer) && !self.measured.contains_key(&(work, Some(peer))) {
             let input = self.input(work.data)?;
             let measured = median(self.runs, || {
                 let scratch = self.scratch()?;
                 let output = scratch.path().join("output");
                 let assignment =
-                    Assignment { job: work.job, input: &input, output: &output, scratch: scratch.path() };
+                    Assignment { job: work.twin, input: &input, output: &output, scratch: scratch.path() };
                 let measured = measure(&mut peer.command(assignment)?)?;
                 self.check(work, &output, &format!("{peer:?}'s output")).map(|()| measured)
             })?;
@@ -124,9 +147,13 @@ impl Bench {
     }
 }
 
-pub fn run_command(args: &[&str], input: &Path, output: &Path) -> Command {
+pub fn run_command(args: &[&str], tables: &[&str], input: &Path, output: &Path) -> Command {
     let mut run = Command::new(examples::binary());
-    run.arg("run").args(args).arg("--input").arg(input).arg("--output").arg(output);
+    run.arg("run").args(args).arg("--output").arg(output);
+    if tables.is_empty() {
+        run.arg("--input").arg(input);
+    }
+    run.args(tables.iter().map(|name| format!("--named-input={name}={}", input.join(name).display())));
     run
 }
 

@@ -7,6 +7,7 @@ const LABEL_WIDTH: usize = 96;
 const LONGEST_BAR: f64 = 550.0;
 const LINE_HEIGHT: usize = 20;
 
+/// Groups of bars, one group for each job.
 #[derive(Default)]
 pub struct Chart {
     groups: Vec<(String, Vec<(String, f64)>)>,

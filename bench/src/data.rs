@@ -7,6 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fastrand::Rng;
+use xtask::peers::{tpch_tables, write_tpch};
+use xtask::shell::Run;
+
+use crate::peers::duckdb_tables;
 
 /// Part of each folder's name. Raise it when a generator changes.
 const VERSION: u32 = 1;
@@ -14,7 +18,9 @@ const WORDS: usize = 500_000;
 const PHONES: u64 = 2_000_000;
 const ORDER_BYTES_PER_PRODUCT: u64 = 1000;
 const SMALL_FILE_BYTES: u64 = 4000;
+const LINE_ITEMS_AT_SCALE_1: f64 = 6e6;
 
+/// A seeded input, with its size, which is in bytes unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Data {
     /// This many bytes of words with Zipf's frequencies.
@@ -27,6 +33,20 @@ pub enum Data {
     Orders(u64),
     /// This many small files of text.
     Files(u64),
+    /// About this many rows of TPC-H's `lineitem`, in one Parquet file.
+    LineItem(u64),
+    /// The tables that the TPC-H queries read, with about this many line items.
+    Tpch(u64),
+    /// Documents in JSON Lines, a fifth of them copies or near copies. Each names the `original` that it stems from.
+    Documents(u64),
+    /// About this many line items as sales, in one CSV file.
+    SalesCsv(u64),
+    /// The same in JSON Lines.
+    SalesJsonl(u64),
+    /// The same over 100 days, in Parquet, with a `day=` folder for each.
+    SalesByDay(u64),
+    /// The same in one Parquet file, sorted by day.
+    SortedSales(u64),
 }
 
 impl Data {
@@ -60,8 +80,22 @@ impl Data {
             Self::Lines(bytes) => fill(&folder.join("lines.txt"), bytes, |line| random_line(line, random)),
             Self::Flows(bytes) => fill(&folder.join("flows.tsv"), bytes, |line| flow(line, random)),
             Self::Orders(bytes) => orders_and_products(folder, bytes, random),
+            Self::LineItem(rows) => write_tpch(&["lineitem"], rows as f64 / LINE_ITEMS_AT_SCALE_1, folder),
+            Self::Tpch(rows) => write_tpch(tpch_tables(5), rows as f64 / LINE_ITEMS_AT_SCALE_1, folder),
+            Self::Documents(bytes) => documents(folder, bytes, random),
+            Self::SalesCsv(rows) => sales("csv", folder, rows),
+            Self::SalesJsonl(rows) => sales("jsonl", folder, rows),
+            Self::SalesByDay(rows) => sales("by-day", folder, rows),
+            Self::SortedSales(rows) => sales("sorted", folder, rows),
         }
     }
+}
+
+fn sales(layout: &str, folder: &Path, rows: u64) -> Result<()> {
+    let source = tempfile::tempdir()?;
+    write_tpch(&["lineitem"], rows as f64 / LINE_ITEMS_AT_SCALE_1, source.path())?;
+    let lineitem = source.path().join("lineitem/lineitem.parquet");
+    duckdb_tables("sales")?.arg(layout).arg(lineitem).arg(folder).run_aside()
 }
 
 /// Writes lines until the file has at least this many bytes.
@@ -103,6 +137,40 @@ fn text_line(line: &mut Vec<u8>, words: &[Word], random: &mut Rng) -> Result<()>
     }
     line.pop();
     Ok(())
+}
+
+/// Eight files. A tenth of the documents repeat a recent one, and a tenth do so with one line in 40 written anew.
+fn documents(folder: &Path, bytes: u64, random: &mut Rng) -> Result<()> {
+    const RECENT: usize = 1000;
+    let (words, mut id) = (vocabulary(random), 0);
+    let mut originals: Vec<(u64, Vec<Vec<u8>>)> = Vec::new();
+    let new_line = |random: &mut Rng| {
+        let mut line = Vec::new();
+        text_line(&mut line, &words, random).map(|()| line)
+    };
+    (0..8).try_for_each(|file| {
+        fill(&folder.join(format!("{file}.jsonl")), bytes / 8, |document| {
+            id += 1;
+            let (original, lines) = match (random.u8(..10), random.choice(&originals).cloned()) {
+                (0, Some(copy)) => copy,
+                (1, Some((original, mut lines))) => {
+                    for _ in 0..lines.len().div_ceil(40) {
+                        *random.choice(&mut lines).expect("a document has lines") = new_line(random)?;
+                    }
+                    (original, lines)
+                }
+                _ => {
+                    let lines: Vec<_> =
+                        (0..random.u32(20..80)).map(|_| new_line(random)).collect::<Result<_>>()?;
+                    originals.drain(..usize::from(originals.len() == RECENT));
+                    originals.push((id, lines.clone()));
+                    (id, lines)
+                }
+            };
+            let text = String::from_utf8(lines.join(&b".\\n"[..]))?;
+            Ok(write!(document, r#"{{"id":{id},"text":"{text}.","original":{original}}}"#)?)
+        })
+    })
 }
 
 fn random_line(line: &mut Vec<u8>, random: &mut Rng) -> Result<()> {

@@ -75,9 +75,10 @@ fn main() -> Result<()> {
         {
             failed.push(row.name);
         }
-        fs::write(folder.join("results.md"), &bench.report.markdown)?;
+        fs::write(folder.join("results.md"), bench.report.markdown())?;
         fs::write(folder.join("results.svg"), bench.report.chart.svg())?;
     }
+    print!("{}", bench.report.markdown());
     eprintln!("Wrote results.md and results.svg in {}", folder.display());
     ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
     Ok(())

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+/// The time and peak memory of one job on one engine.
 #[derive(Clone, Debug, Default)]
 pub struct Measured {
     pub seconds: f64,
@@ -63,12 +64,17 @@ fn content(mut file: File) -> Result<String> {
     Ok(io::read_to_string(file)?)
 }
 
-/// Reads a folder's files, which also brings them into the page cache.
+/// Reads all the files below a folder, which also brings them into the page cache.
 pub fn read_all(folder: &Path) -> Result<()> {
     let mut buffer = vec![0; 1 << 20];
     for entry in fs::read_dir(folder)? {
-        let mut file = File::open(entry?.path())?;
-        while file.read(&mut buffer)? > 0 {}
+        let path = entry?.path();
+        if path.is_dir() {
+            read_all(&path)?;
+        } else {
+            let mut file = File::open(path)?;
+            while file.read(&mut buffer)? > 0 {}
+        }
     }
     Ok(())
 }

@@ -6,24 +6,27 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use xtask::peers::{hadoop_jars, peers};
+use xtask::peers::{datatrove, hadoop_jars, peers};
 use xtask::shell::{Run, root};
 use xtask::tools::install_once;
 
 const JVM_HEAP: &str = "4g";
 
+/// An engine that Shufflebox is compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 #[value(rename_all = "lower")]
 pub enum Peer {
     Hadoop,
     Spark,
     PySpark,
+    SparkSql,
     DuckDB,
+    Datatrove,
 }
 
 /// What a peer is asked to do.
 pub struct Assignment<'a> {
-    /// The name of the example whose twin it runs.
+    /// The name of its job in `bench/peers/`.
     pub job: &'a str,
     pub input: &'a Path,
     pub output: &'a Path,
@@ -51,6 +54,16 @@ impl Peer {
                 submit.args(["--class", "SparkJobs"]).arg(java_jobs()?).arg(job);
                 submit
             }
+            Self::SparkSql => {
+                let mut submit = spark_submit(&cores, scratch)?;
+                submit.arg(source("spark_tpch.py")).arg(job);
+                submit
+            }
+            Self::Datatrove => {
+                let mut python = Command::new(datatrove()?.join("python"));
+                python.arg(source("datatrove_minhash.py"));
+                python
+            }
             Self::PySpark => {
                 let mut submit = spark_submit(&cores, scratch)?;
                 submit.arg(source("pyspark_wordcount.py"));
@@ -60,6 +73,13 @@ impl Peer {
         command.current_dir(scratch).args([input, output]).arg(cores).arg(scratch);
         Ok(command)
     }
+}
+
+/// A task of `duckdb_tables.py`, which makes and reads tables for the benchmarks.
+pub fn duckdb_tables(task: &str) -> Result<Command> {
+    let mut python = Command::new(peers()?.join("python"));
+    python.arg(source("duckdb_tables.py")).arg(task);
+    Ok(python)
 }
 
 fn source(name: &str) -> PathBuf {

@@ -1,4 +1,4 @@
-//! The results, as a Markdown table that is printed while it grows.
+//! The results, as a Markdown table with a row for each work and a column for each peer.
 
 use std::fmt;
 
@@ -6,8 +6,11 @@ use crate::chart::Chart;
 use crate::measure::Measured;
 
 const HEADER: &str =
-    "| Work | Shufflebox | Beside | Its figure | Ratio | Target | Met |\n|---|--:|---|--:|--:|--:|---|";
+    "| Work | Shufflebox | DuckDB | Spark | Hadoop | Also beside |\n|---|--:|--:|--:|--:|---|";
+/// The peers that have a column, in the order of the header.
+const COLUMNS: [&[&str]; 3] = [&["DuckDB"], &["Spark", "PySpark", "Spark SQL"], &["Hadoop"]];
 
+/// The most that Shufflebox's figure may be, as a ratio to another.
 #[derive(Clone, Copy)]
 pub enum Target {
     None,
@@ -17,6 +20,7 @@ pub enum Target {
     OneIn(u32),
 }
 
+/// A measurement, as the table shows it.
 #[derive(Clone, Copy)]
 pub enum Figure {
     Seconds(f64),
@@ -58,13 +62,33 @@ impl fmt::Display for Figure {
     }
 }
 
+/// All that a run has measured so far.
 #[derive(Default)]
 pub struct Report {
     pub chart: Chart,
-    pub markdown: String,
+    lines: Vec<Line>,
+    /// Paragraphs that follow the table.
+    notes: String,
+}
+
+/// One work's row of the table.
+struct Line {
+    work: String,
+    ours: Figure,
+    peers: [String; COLUMNS.len()],
+    others: Vec<String>,
 }
 
 impl Report {
+    /// Starts a work's row with our figure, unless it is the latest row already.
+    pub fn add(&mut self, work: &str, ours: impl Into<Figure>) {
+        if self.lines.last().is_none_or(|line| line.work != work) {
+            let (work, ours) = (work.into(), ours.into());
+            self.lines.push(Line { work, ours, peers: Default::default(), others: Vec::new() });
+        }
+    }
+
+    /// Sets our figure for a work beside another's, and tells of it on stderr.
     pub fn compare(
         &mut self,
         work: &str,
@@ -73,24 +97,44 @@ impl Report {
         theirs: impl Into<Figure>,
         target: Target,
     ) {
-        if self.markdown.is_empty() {
-            self.print(HEADER);
-        }
         let (ours, theirs) = (ours.into(), theirs.into());
-        let ratio = ours.amount() / theirs.amount();
-        let verdict = |most: f64| if ratio <= most { "yes" } else { "**no**" };
-        let (target, met) = match target {
-            Target::None => (String::new(), ""),
-            Target::Times(most) => (format!("≤ {most}"), verdict(most)),
-            Target::OneIn(parts) => (format!("≤ 1/{parts}"), verdict(1.0 / f64::from(parts))),
-        };
-        let ratio = if ratio < 0.4 { format!("1/{:.1}", 1.0 / ratio) } else { format!("{ratio:.2}") };
-        self.print(&format!("| {work} | {ours} | {beside} | {theirs} | {ratio} | {target} | {met} |"));
+        let cell = format!("{theirs}: {}", target.judge(ours.amount() / theirs.amount()));
+        eprintln!("{work}: {ours}, beside {beside}, {cell}");
+        self.add(work, ours);
+        let line = self.lines.last_mut().expect("there is a line by now");
+        match COLUMNS.iter().position(|peers| peers.contains(&beside)) {
+            Some(column) => line.peers[column] = cell,
+            None => line.others.push(format!("{beside}, {cell}")),
+        }
     }
 
-    pub fn print(&mut self, lines: &str) {
-        println!("{lines}");
-        self.markdown += &format!("{lines}\n");
+    /// Adds a paragraph after the table.
+    pub fn note(&mut self, paragraph: &str) {
+        self.notes += &format!("\n{paragraph}\n");
+    }
+
+    pub fn markdown(&self) -> String {
+        let lines = self.lines.iter().map(|Line { work, ours, peers, others }| {
+            format!("| {work} | {ours} | {} | {} |\n", peers.join(" | "), others.join("<br>"))
+        });
+        format!("{HEADER}\n{}{}", lines.collect::<String>(), self.notes)
+    }
+}
+
+impl Target {
+    /// The ratio and its target, in bold if it is missed.
+    fn judge(self, ratio: f64) -> String {
+        let shown = if ratio < 0.4 { format!("1/{:.1}", 1.0 / ratio) } else { format!("{ratio:.2}") };
+        let (most, target) = match self {
+            Self::None => return shown,
+            Self::Times(most) => (most, most.to_string()),
+            Self::OneIn(parts) => (1.0 / f64::from(parts), format!("1/{parts}")),
+        };
+        if ratio <= most {
+            format!("{shown} (≤ {target})")
+        } else {
+            format!("**{shown} (misses {target})**")
+        }
     }
 }
 
@@ -99,12 +143,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ratio_is_judged_against_its_target() {
-        let mut report = Report::default();
-        report.compare("a", Figure::Process(2.0, 5_000_000), "b", Figure::Seconds(30.0), Target::OneIn(10));
-        report.compare("a", Figure::Seconds(0.7), "c", Figure::Seconds(1.0), Target::Times(0.6));
-        let rows: Vec<_> = report.markdown.lines().skip(2).collect();
-        assert_eq!(rows[0], "| a | 2.00 s, 5 MB | b | 30.0 s | 1/15.0 | ≤ 1/10 | yes |");
-        assert_eq!(rows[1], "| a | 700 ms | c | 1.00 s | 0.70 | ≤ 0.6 | **no** |");
+    fn a_work_has_one_row_with_each_ratio_judged_against_its_target() {
+        let (mut report, ours) = (Report::default(), Figure::Process(2.0, 5_000_000));
+        report.compare("a", ours, "Hadoop", Figure::Seconds(30.0), Target::OneIn(10));
+        report.compare("a", ours, "DuckDB", Figure::Seconds(2.5), Target::Times(0.6));
+        report.compare("a", ours, "Copying", Figure::Seconds(1.0), Target::None);
+        assert_eq!(
+            report.markdown().lines().skip(2).collect::<Vec<_>>(),
+            [
+                "| a | 2.00 s, 5 MB | 2.50 s: **0.80 (misses 0.6)** |  | 30.0 s: 1/15.0 (≤ 1/10) | Copying, 1.00 s: 2.00 |"
+            ]
+        );
     }
 }

@@ -2,18 +2,22 @@
 
 mod classic;
 mod cluster;
+mod dedup;
 mod growth;
 mod languages;
 mod sandbox;
+mod tables;
 
 use anyhow::Result;
 
 use self::classic::{FLOW_SUM, JOIN, SORT, WORDCOUNT};
+use self::tables::{PARQUET_COPY, SALES_CSV, SALES_JSONL, TPCH_Q1, TPCH_Q3, TPCH_Q5, TPCH_Q6, TPCH_Q18};
 use crate::bench::{Bench, Work};
 use crate::data::Data;
 
-pub const TINY: Work = Work { job: "wordcount", data: Data::Text(1000) };
+pub const TINY: Work = Work::new("wordcount", Data::Text(1000));
 
+/// A benchmark that can be named on the command line.
 pub struct Row {
     pub name: &'static str,
     /// What it reads, at a scale.
@@ -30,6 +34,24 @@ pub const ROWS: &[Row] = &[
     Row { name: "sort", data: |scale| vec![SORT.work(scale).data], run: |bench| SORT.run(bench) },
     Row { name: "flow-sum", data: |scale| vec![FLOW_SUM.work(scale).data], run: |bench| FLOW_SUM.run(bench) },
     Row { name: "join", data: |scale| vec![JOIN.work(scale).data], run: |bench| JOIN.run(bench) },
+    Row { name: "tpch-q1", data: |scale| TPCH_Q1.data(scale), run: |bench| TPCH_Q1.run(bench) },
+    Row { name: "tpch-q6", data: |scale| TPCH_Q6.data(scale), run: |bench| TPCH_Q6.run(bench) },
+    Row { name: "tpch-q3", data: |scale| TPCH_Q3.data(scale), run: |bench| TPCH_Q3.run(bench) },
+    Row { name: "tpch-q5", data: |scale| TPCH_Q5.data(scale), run: |bench| TPCH_Q5.run(bench) },
+    Row { name: "tpch-q18", data: |scale| TPCH_Q18.data(scale), run: |bench| TPCH_Q18.run(bench) },
+    Row { name: "sales-csv", data: |scale| SALES_CSV.data(scale), run: |bench| SALES_CSV.run(bench) },
+    Row { name: "sales-jsonl", data: |scale| SALES_JSONL.data(scale), run: |bench| SALES_JSONL.run(bench) },
+    Row {
+        name: "parquet-copy",
+        data: |scale| PARQUET_COPY.data(scale),
+        run: |bench| PARQUET_COPY.run(bench),
+    },
+    Row {
+        name: "one-day",
+        data: |scale| tables::days(scale).map(|(_, data)| data).into(),
+        run: tables::one_day,
+    },
+    Row { name: "dedup", data: |scale| dedup::data(scale).into(), run: dedup::run },
     Row { name: "tiny", data: |_| vec![TINY.data], run: languages::tiny },
     Row { name: "sandbox", data: |scale| vec![sandbox::text(scale)], run: sandbox::map_function },
     Row { name: "python", data: |scale| vec![languages::text(scale)], run: languages::python },
@@ -44,7 +66,6 @@ pub const ROWS: &[Row] = &[
         data: |scale| [1, 10].map(|n| growth::lines(n, scale)).into(),
         run: growth::large_sort,
     },
-    // Last, because its figures follow the table.
     Row { name: "scheduler", data: |_| Vec::new(), run: growth::scheduler },
 ];
 

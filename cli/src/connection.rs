@@ -30,6 +30,7 @@ impl<A: Request> Remote<A> {
     }
 }
 
+// The flags that name a cluster and give a token for it.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Connection {

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use shufflebox_protocol::api::{JobStatus, PhaseStatus};
 use shufflebox_protocol::client::{Client, ClientError};
-use shufflebox_protocol::ids::Phase;
 use shufflebox_protocol::units::Span;
 
 use crate::report;
@@ -14,6 +13,7 @@ use crate::terminal::{one_line, say};
 /// A coordinator that is frozen or cut off leaves a request hanging, so one is given up after this long.
 const SILENCE: Duration = Duration::from_secs(30);
 
+/// Waits for one job on behalf of a command, and shows its progress.
 pub struct Follower<'a> {
     client: &'a Client,
     /// How long the coordinator may be away.
@@ -36,7 +36,7 @@ impl<'a> Follower<'a> {
         let mut told = None;
         while !status.state.is_finished() {
             let wait = || answered(self.client, self.client.wait(status.id, interval));
-            status = self.persist(ClientError::is_passing, wait).await?;
+            status = self.persist(ClientError::is_transient, wait).await?;
             self.display.set_message(picture(&status));
             if self.display.is_hidden()
                 && !self.quiet
@@ -53,16 +53,16 @@ impl<'a> Follower<'a> {
     /// Repeats a request while it fails in a way that may pass.
     pub async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
         &self,
-        may_pass: fn(&ClientError) -> bool,
+        is_transient: fn(&ClientError) -> bool,
         request: impl Fn() -> F,
     ) -> Result<T, ClientError> {
         let mut failing_since = None;
         loop {
             let error = match request().await {
-                Err(error) if may_pass(&error) => error,
+                Err(error) if is_transient(&error) => error,
                 result => return result,
             };
-            if failing_since.is_none() && !self.quiet && matches!(error, ClientError::Unreachable { .. }) {
+            if failing_since.is_none() && !self.quiet && error.is_unanswered() {
                 self.display
                     .suspend(|| say(format_args!("{error}; trying again for {}", Span(self.patience))));
             }
@@ -91,16 +91,21 @@ pub async fn answered<T>(
     tokio::time::timeout(SILENCE, request).await.map_err(silent)?
 }
 
-/// The job's state, and a bar for each phase of the stage that it has reached.
+/// The job's state, and a bar for each phase of the stages that are running.
 fn picture(status: &JobStatus) -> String {
+    const MOST_STAGES: usize = 4;
+    let started = || status.stages.iter().enumerate().filter(|(_, stage)| !stage.phases.is_empty());
+    let running = started().filter(|(_, stage)| stage.phases.iter().any(|phase| phase.done < phase.tasks));
+    let mut shown: Vec<_> = running.take(MOST_STAGES).collect();
+    if shown.is_empty() {
+        shown.extend(started().next_back());
+    }
     let mut text = one_line(report::headline(status));
-    if let Some((index, stage)) =
-        status.stages.iter().enumerate().rfind(|(_, stage)| !stage.phases.is_empty())
-    {
+    for (index, stage) in shown {
         if status.stages.len() > 1 {
-            text += &format!(", {} of {}", one_line(report::stage_title(index, stage)), status.stages.len());
+            text += &format!("\n {} of {}", one_line(report::stage_title(index, stage)), status.stages.len());
         }
-        text.extend(stage.phases.iter().filter(|phase| phase.phase != Phase::Describe).map(bar));
+        text.extend(stage.phases.iter().map(bar));
     }
     text
 }

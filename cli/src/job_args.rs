@@ -10,9 +10,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use shufflebox_protocol::api::{JobState, JobStatus};
-use shufflebox_protocol::client::{Client, Submission};
+use shufflebox_protocol::client::{Client, SubmitRequest};
 use shufflebox_protocol::ids::Digest;
-use shufflebox_protocol::spec::{Command, JobSpec};
+use shufflebox_protocol::spec::{JobSpec, StreamingCommand};
 
 use self::flags::{InputFlags, OutputFlags, RunningFlags};
 pub use self::flags::{moment, name_and_value, set};
@@ -20,6 +20,7 @@ use crate::project::Project;
 use crate::terminal::Out;
 use crate::{WrongUsage, report};
 
+// The job to run, and all the flags that make its spec.
 #[derive(clap::Args)]
 pub struct JobArgs {
     /// A .wasm file, or a project folder to build
@@ -28,7 +29,7 @@ pub struct JobArgs {
     /// Read the job's settings from a TOML file. Flags beat it
     #[arg(long, value_name = "FILE")]
     spec: Option<PathBuf>,
-    /// Print the stages, splits and reducers, and run nothing
+    /// Print the stages, splits and reducers, check the inputs' columns, and run nothing. It needs no --output
     #[arg(long)]
     plan: bool,
     /// Show no progress and no summary
@@ -44,6 +45,7 @@ pub struct JobArgs {
     streaming: StreamingFlags,
 }
 
+// The commands of a job in streaming mode.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Streaming mode")]
 struct StreamingFlags {
@@ -81,7 +83,7 @@ struct StreamingFlags {
 
 impl JobArgs {
     /// Builds the job if it is a project.
-    pub fn submission(self) -> Result<Submission> {
+    pub fn submission(self) -> Result<SubmitRequest> {
         let mut spec = self.spec.as_deref().map(read_spec).transpose()?.unwrap_or_default();
         self.input.apply(&mut spec);
         self.output.apply(&mut spec);
@@ -89,17 +91,18 @@ impl JobArgs {
         spec.plan_only |= self.plan;
         let has_input = !(spec.input.is_empty() && spec.named_inputs.is_empty());
         ensure!(has_input, WrongUsage("the job has no input: give --input"));
-        ensure!(!spec.output.is_empty(), WrongUsage("the job has no output folder: give --output"));
+        let needs_output = spec.output.is_empty() && !spec.plan_only;
+        ensure!(!needs_output, WrongUsage("the job has no output folder: give --output"));
 
         let code = self.job.as_deref().or(self.streaming.mapper.as_deref());
         let file_name = code.and_then(file_name).unwrap_or_default();
-        let mut submission = Submission { spec, file_name, ..Submission::default() };
+        let mut submission = SubmitRequest { spec, file_name, ..SubmitRequest::default() };
         if let Some(job) = &self.job {
             (submission.spec.component, submission.component) = load(job, self.quiet)?;
             submission.spec.streaming = None;
         }
         self.streaming.apply(&mut submission, self.quiet)?;
-        let Submission { spec, component, .. } = &submission;
+        let SubmitRequest { spec, component, .. } = &submission;
         let has_code = component.is_some() || spec.component.is_some() || spec.streaming.is_some();
         let no_job =
             "there is no job: give a .wasm file or a project folder before --input, or give --mapper";
@@ -109,7 +112,7 @@ impl JobArgs {
 }
 
 impl StreamingFlags {
-    fn apply(self, submission: &mut Submission, quiet: bool) -> Result<()> {
+    fn apply(self, submission: &mut SubmitRequest, quiet: bool) -> Result<()> {
         let Some(mapper) = &self.mapper else { return Ok(()) };
         submission.spec.component = None;
         let streaming = submission.spec.streaming.get_or_insert_default();
@@ -127,7 +130,12 @@ impl StreamingFlags {
 }
 
 /// Returns what must be uploaded for it.
-fn set_command(command: &mut Command, path: &Path, args: Vec<String>, quiet: bool) -> Result<Option<Bytes>> {
+fn set_command(
+    command: &mut StreamingCommand,
+    path: &Path,
+    args: Vec<String>,
+    quiet: bool,
+) -> Result<Option<Bytes>> {
     let (digest, upload) = load(path, quiet)?;
     command.component = digest;
     if !args.is_empty() {

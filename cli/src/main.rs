@@ -31,14 +31,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(after_help = "SHUFFLEBOX_URL and SHUFFLEBOX_TOKEN name the cluster.")]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 900)]
     json: bool,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Make a job's project
     New(author::New),
     /// Build a project into a component, and print its path
@@ -109,28 +109,28 @@ fn main() -> ExitCode {
 async fn dispatch(Cli { command, json }: Cli) -> Result<ExitCode> {
     let out = terminal::Out { json };
     match command {
-        Command::Run(args) => return args.run(out).await,
-        Command::Submit(remote) => return remote.args.run(&remote.connection.client()?, out).await,
-        Command::Wait(Remote { args, connection }) => return args.run(&connection.client()?, out).await,
-        Command::Replay(Remote { args, connection }) => return args.run(&connection.client()?, out).await,
-        Command::Doctor(args) => return args.run(out),
-        Command::New(args) => args.run(out),
-        Command::Build(args) => args.run(out),
-        Command::Coordinator(args) => args.run().await,
-        Command::Worker(args) => args.run().await,
-        Command::Jobs(remote) => remote.run(out).await,
-        Command::Status(remote) => remote.run(out).await,
-        Command::Logs(remote) => remote.run(out).await,
-        Command::Cancel(remote) => remote.run(out).await,
-        Command::Fs(remote) => remote.run(out).await,
-        Command::Component(remote) => remote.run(out).await,
-        Command::Account(remote) => remote.run(out).await,
-        Command::Usage(remote) => remote.run(out).await,
-        Command::Workers(remote) => remote.run(out).await,
-        Command::Shares(remote) => remote.run(out).await,
-        Command::Tenant(remote) => remote.run(out).await,
-        Command::Store(remote) => remote.run(out).await,
-        Command::Completions { shell } => completions(shell),
+        CliCommand::Run(args) => return args.run(out).await,
+        CliCommand::Submit(remote) => return remote.args.run(&remote.connection.client()?, out).await,
+        CliCommand::Wait(Remote { args, connection }) => return args.run(&connection.client()?, out).await,
+        CliCommand::Replay(Remote { args, connection }) => return args.run(&connection.client()?, out).await,
+        CliCommand::Doctor(args) => return args.run(out),
+        CliCommand::New(args) => args.run(out),
+        CliCommand::Build(args) => args.run(out),
+        CliCommand::Coordinator(args) => args.run().await,
+        CliCommand::Worker(args) => args.run().await,
+        CliCommand::Jobs(remote) => remote.run(out).await,
+        CliCommand::Status(remote) => remote.run(out).await,
+        CliCommand::Logs(remote) => remote.run(out).await,
+        CliCommand::Cancel(remote) => remote.run(out).await,
+        CliCommand::Fs(remote) => remote.run(out).await,
+        CliCommand::Component(remote) => remote.run(out).await,
+        CliCommand::Account(remote) => remote.run(out).await,
+        CliCommand::Usage(remote) => remote.run(out).await,
+        CliCommand::Workers(remote) => remote.run(out).await,
+        CliCommand::Shares(remote) => remote.run(out).await,
+        CliCommand::Tenant(remote) => remote.run(out).await,
+        CliCommand::Store(remote) => remote.run(out).await,
+        CliCommand::Completions { shell } => completions(shell),
     }
     .map(|()| ExitCode::SUCCESS)
 }

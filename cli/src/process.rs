@@ -4,6 +4,7 @@ use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
+use futures::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shufflebox_protocol::tls::{Identity, Listen};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -11,6 +12,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::terminal::LogWriter;
 
+// The flags that `coordinator` and `worker` share.
 #[derive(clap::Args)]
 pub struct ServerArgs {
     /// Serve TLS with this certificate chain, in PEM
@@ -45,6 +47,21 @@ pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     first.ok_or("expected a host and a port, such as 127.0.0.1:7070")
 }
 
+/// Has freed memory go back to the system soon, in small pages. A coordinator keeps only a little of each large
+/// listing, and would otherwise hold the rest of several at a time.
+pub fn release_memory_promptly() {
+    /// `mi_option_purge_delay` in `mimalloc.h`, which the bindings do not name.
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    /// Long enough for the buffers of a file that is being served to be used again.
+    const MILLISECONDS: libc::c_long = 10;
+    let [on, unused]: [libc::c_ulong; 2] = [1, 0];
+    // SAFETY: both calls take only numbers. A thread that allocates meanwhile sees the old delay or the new one.
+    unsafe {
+        libmimalloc_sys::mi_option_set(PURGE_DELAY, MILLISECONDS);
+        libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused);
+    }
+}
+
 /// Libraries tell of each retry and request, which drowns what an operator needs.
 pub const SERVER_LOG: &str = "warn,shufflebox=info";
 
@@ -61,12 +78,17 @@ pub fn prepare(format: LogFormat, default_filter: &str) {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-/// While this lives, SIGINT and SIGTERM are kept for `next`, and don't end the process.
+/// The signals that ask the process to stop.
+///
+/// While this lives, SIGINT, SIGHUP and SIGTERM are kept for `next`, and don't end the process.
 pub struct Signals {
+    /// None under `nohup`, and after the first one: a terminal that closes may send several.
+    hangup: Option<Signal>,
     interrupt: Signal,
     terminate: Signal,
 }
 
+/// How the process was asked to stop. A worker drains on `Terminate`, and stops at once on `Interrupt`.
 #[derive(PartialEq)]
 pub enum Stop {
     Interrupt,
@@ -75,11 +97,20 @@ pub enum Stop {
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+        let hangup = (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?;
+        Ok(Self {
+            hangup,
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
     pub async fn next(&mut self) -> Stop {
         tokio::select! {
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => {
+                self.hangup = None;
+                Stop::Interrupt
+            }
             _ = self.interrupt.recv() => Stop::Interrupt,
             _ = self.terminate.recv() => Stop::Terminate,
         }
@@ -91,5 +122,15 @@ impl Signals {
             result = work => Some(result),
             _ = self.next() => None,
         }
+    }
+}
+
+/// Whether the process was started with SIGHUP ignored, as `nohup` does.
+fn ignores_hangup() -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action, the call only writes the present one into `action`, for which zeros are valid too.
+    unsafe {
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }

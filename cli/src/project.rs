@@ -22,7 +22,7 @@ pub static LANGUAGES: &[&Language] = &[&rust::RUST, &python::PYTHON, &js::JS, &c
 
 /// What differs from one language to the next.
 pub struct Language {
-    /// As `--lang` takes it.
+    /// The name that `--lang` takes.
     pub name: &'static str,
     /// Whether a folder is a project in this language.
     pub recognises: fn(&Path) -> bool,
@@ -34,15 +34,16 @@ pub struct Language {
     /// Empty if the language's own tool knows better.
     pub sources: &'static [&'static str],
     /// Whether the job's code runs during the build, and so may read any other file of the project.
-    pub reads_data_files: bool,
+    pub build_reads_data_files: bool,
     /// The programs that a build needs and does not install itself. `doctor` lists them.
     pub checks: fn() -> Vec<Check>,
     /// Returns a component, or a core module that carries the world's type section.
     pub build: fn(&Project) -> Result<Vec<u8>>,
 }
 
+/// A folder with a job's source in one of the languages.
 pub struct Project {
-    /// Absolute.
+    /// The absolute path of the folder.
     pub dir: PathBuf,
     /// The folder's name.
     pub name: String,
@@ -170,7 +171,7 @@ impl Project {
                 (path.strip_prefix(&self.dir)?, || format!("cannot read {}", path.display()));
             if self.is_source(&path) {
                 add(name, &fs::read(&path).with_context(unreadable)?);
-            } else if self.language.reads_data_files {
+            } else if self.language.build_reads_data_files {
                 // It may be a job's input, and too large to read before each run.
                 let metadata = fs::metadata(&path).with_context(unreadable)?;
                 add(name, format!("{} {:?}", metadata.len(), metadata.modified()?).as_bytes());

@@ -82,9 +82,8 @@ fn summary(status: &JobStatus) -> String {
     let tasks = |wanted| {
         phases().filter(|phase| phase.phase == wanted).map(|phase| u64::from(phase.tasks)).sum::<u64>()
     };
-    let first = status.stages.first().map_or(counters, |stage| &stage.counters);
     let mut lines = vec![
-        format!("read     {}, {}", counted(first.map_input_records, "record"), Size(first.input_bytes)),
+        format!("read     {}, {}", counted(counters.input_records(), "record"), Size(counters.input_bytes)),
         format!(
             "ran      {}, {}",
             counted(tasks(Phase::Map), "map"),
@@ -97,6 +96,7 @@ fn summary(status: &JobStatus) -> String {
             one_line(&status.output)
         ),
     ];
+    lines.splice(1..1, filter_line(counters));
     if counters.skipped_records > 0 {
         lines.push(format!(
             "skipped  {}, listed in _skipped/",
@@ -110,6 +110,19 @@ fn summary(status: &JobStatus) -> String {
         lines.push(format!("counted  {more} more, listed in _SUCCESS"));
     }
     lines.join("\n")
+}
+
+/// What filters kept from the job, if anything.
+fn filter_line(counters: &Counters) -> Option<String> {
+    let counts = [
+        (counters.skipped_folders, "folder"),
+        (counters.skipped_row_groups, "row group"),
+        (counters.skipped_pages, "page"),
+        (counters.filtered_records, "row"),
+    ];
+    let parts: Vec<_> =
+        counts.into_iter().filter(|it| it.0 > 0).map(|(count, noun)| counted(count, noun)).collect();
+    (!parts.is_empty()).then(|| format!("left out {}", parts.join(", ")))
 }
 
 fn failure(failure: &Failure, status: &JobStatus) -> String {
@@ -168,29 +181,41 @@ fn counter_table(counters: &Counters) -> String {
     )
 }
 
+/// A stage's place in the job's graph, and what it does.
 fn stage_line(index: usize, stage: &StageStatus) -> String {
-    let inputs = stage.inputs.iter().map(|name| format!("input {}", one_line(name)));
-    let sources: Vec<_> =
-        index.checked_sub(1).map(|before| format!("stage {before}")).into_iter().chain(inputs).collect();
-    let combine = if stage.combine { ", combine" } else { "" };
-    let reduce = match stage.reducers {
-        0 => " only".into(),
-        reducers => format!(", {} partitioner, {}", word(stage.partitioner), counted(reducers, "reducer")),
+    let stages = |indexes: &[u32]| Vec::from_iter(indexes.iter().map(|index| format!("stage {index}")));
+    let inputs = stage.inputs.iter().map(|name| format!("input {}", one_line(name))).collect();
+    let mut line = format!(
+        "{}: reads {}",
+        stage_title(index, stage),
+        [stages(&stage.reads), inputs].concat().join(" and ")
+    );
+    if !stage.broadcasts.is_empty() {
+        line += &format!(", with {} broadcast", stages(&stage.broadcasts).join(" and "));
+    }
+    line += if stage.combine { "; map, combine" } else { "; map" };
+    line += &match (stage.reducers, word(stage.partitioner)) {
+        (0, _) => " only".into(),
+        (_, by) if stage.reducers_follow_size => format!(", {by} partitioner, reducers by size"),
+        (reducers, by) => format!(", {by} partitioner, {}", counted(reducers, "reducer")),
     };
-    format!("{}: reads {}; map{combine}{reduce}", stage_title(index, stage), sources.join(" and "))
+    if let Some(name) = stage.output.as_ref().filter(|name| !name.is_empty()) {
+        line += &format!("; writes {}/", one_line(name));
+    }
+    if stage.provisional { line + "; may change with earlier stages' sizes" } else { line }
 }
 
 /// Prints what a job that was only planned would do.
 pub async fn plan(client: &Client, status: JobStatus, out: Out) -> Result<ExitCode> {
     #[derive(Serialize)]
-    struct Plan {
+    struct PlanReport {
         #[serde(flatten)]
         status: JobStatus,
         splits: Vec<SplitStatus>,
     }
     remarks(&status).for_each(say);
-    let plan = Plan { splits: client.splits(status.id).await?, status };
-    out.show(&plan, |Plan { status, splits }| {
+    let plan = PlanReport { splits: client.splits(status.id).await?, status };
+    out.show(&plan, |PlanReport { status, splits }| {
         let mut lines = Vec::new();
         for (index, stage) in status.stages.iter().enumerate() {
             lines.push(stage_line(index, stage));

@@ -12,6 +12,7 @@ const PREFIX: &str = "shufflebox-run-";
 /// Locked for as long as the run lives.
 const LOCK: &str = "lock";
 
+/// A run's temporary folder, which is removed when this is dropped.
 pub struct Scratch {
     folder: TempDir,
     _lock: File,

@@ -13,25 +13,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use chrono::Utc;
 use shufflebox_coordinator::journal::{Journal, Table};
-use shufflebox_coordinator::scheduler::{Command, Entry, Record, Scheduler, Settings};
+use shufflebox_coordinator::scheduler::{Effect, JournalEntry, Record, Scheduler, SchedulerConfig};
 use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::ids::{JobId, WorkerId};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::{Assignment, Poll, Report, Resources, Running};
 
-use self::model::Shape;
+use self::model::StageShape;
 
 const JOB: JobId = JobId(1);
-const RECORDS: Table<Entry> = Table::new("records");
+const RECORDS: Table<JournalEntry> = Table::new("records");
 const JOURNAL_COMPLETIONS: usize = 100_000;
 
 struct Cluster {
     scheduler: Scheduler,
-    stages: [Shape; 1],
+    stages: [StageShape; 1],
     scheduler_time: Duration,
     order_bytes: usize,
-    completion: Option<Entry>,
+    completion: Option<JournalEntry>,
 }
 
 impl Cluster {
@@ -39,13 +39,13 @@ impl Cluster {
         let start = Instant::now();
         let result = event(&mut self.scheduler);
         self.scheduler_time += start.elapsed();
-        for command in self.scheduler.take_commands() {
-            match command {
-                Command::Chore { chore, .. } => {
-                    let record = model::answer(JOB, &self.stages, &chore);
-                    self.chore_done(record);
+        for effect in self.scheduler.take_effects() {
+            match effect {
+                Effect::Operation { operation, .. } => {
+                    let record = model::answer(JOB, &self.stages, &operation);
+                    self.operation_done(record);
                 }
-                Command::Record { entry, .. } if matches!(entry.record, Record::Attempted { .. }) => {
+                Effect::Record { entry, .. } if matches!(entry.record, Record::AttemptEnded { .. }) => {
                     self.completion = Some(entry);
                 }
                 _ => {}
@@ -54,8 +54,8 @@ impl Cluster {
         result
     }
 
-    fn chore_done(&mut self, record: Record) {
-        self.timed(|scheduler| scheduler.chore_done(Utc::now(), JOB, Ok(record)));
+    fn operation_done(&mut self, record: Record) {
+        self.timed(|scheduler| scheduler.operation_done(Utc::now(), JOB, Ok(record)));
     }
 
     fn poll(
@@ -75,6 +75,7 @@ impl Cluster {
             container: it.container,
             progress: 0.5,
             fetching: false,
+            written_bytes: 0,
         };
         let poll = Poll {
             worker,
@@ -86,6 +87,7 @@ impl Cluster {
             finished: running.pop_front().map(report).into_iter().collect(),
             running: running.iter().map(state).collect(),
             holding: Vec::new(),
+            evicted: Vec::new(),
         };
         let orders = self.timed(|scheduler| {
             scheduler.poll(Utc::now(), poll);
@@ -104,7 +106,7 @@ async fn main() -> anyhow::Result<()> {
         [] => [2000, 200_000, 5000],
         _ => sizes[..].try_into().context("usage: scale [WORKERS MAPS REDUCERS]")?,
     };
-    let cluster = run_job(workers, Shape { samples: 0, maps, reducers })?;
+    let cluster = run_job(workers, StageShape::new(0, maps, reducers))?;
     let peak_memory_bytes = peak_memory_bytes()?;
     let seconds = cluster.scheduler_time.as_secs_f64();
     let completion = cluster.completion.context("no task was completed")?;
@@ -122,12 +124,12 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn run_job(workers: u32, shape: Shape) -> anyhow::Result<Cluster> {
+fn run_job(workers: u32, shape: StageShape) -> anyhow::Result<Cluster> {
     // How long the simulated workers take is no part of the measurement.
-    let settings = Settings {
+    let settings = SchedulerConfig {
         worker_timeout: Span::seconds(3600),
         speculate_after: Span::seconds(3600),
-        ..Settings::default()
+        ..SchedulerConfig::default()
     };
     let scheduler = Scheduler::new(settings, 1, "secret".into(), Utc::now());
     let mut cluster = Cluster {
@@ -155,7 +157,7 @@ fn run_job(workers: u32, shape: Shape) -> anyhow::Result<Cluster> {
     Ok(cluster)
 }
 
-async fn journal_rate(completion: &Entry, callers: usize, tasks: usize) -> anyhow::Result<f64> {
+async fn journal_rate(completion: &JournalEntry, callers: usize, tasks: usize) -> anyhow::Result<f64> {
     let folder = tempfile::tempdir()?;
     let journal = &Journal::open(folder.path())?;
     let rounds = tasks.min(JOURNAL_COMPLETIONS).div_ceil(callers);

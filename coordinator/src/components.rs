@@ -1,4 +1,7 @@
-//! Tenants' components, as files named by hash in a folder for each tenant.
+//! The store of tenants' components: `components/TENANT/DIGEST` in the data folder.
+//!
+//! An upload is received into `tmp/`, and renamed once it is whole and accepted. Tenants share no files, so that a
+//! digest tells one nothing about another.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,24 +18,28 @@ use tokio::fs::{self, File};
 use tokio::io::{AsyncWriteExt, BufWriter};
 
 use crate::Mode;
-use crate::error::{Refusal, Result, unless_missing};
+use crate::error::{ApiError, Result, unless_missing};
 
 const WASM_MAGIC: &[u8] = b"\0asm";
 
+/// The components of all tenants, on the coordinator's disk.
 pub struct Components {
     folder: PathBuf,
+    /// Holds the uploads that are being received.
     incoming: PathBuf,
+    /// Whether a component must survive a loss of power. A local coordinator's need not.
     syncs: bool,
 }
 
-/// A whole upload, which vanishes unless it is kept.
-pub struct Received {
+/// A component that has been uploaded whole. Its file is deleted unless [`Components::keep`] takes it.
+pub struct IncomingComponent {
     path: TempPath,
     pub digest: Digest,
     pub size: u64,
 }
 
 impl Components {
+    /// Opens the store, and deletes the uploads that a crash left unfinished.
     pub fn open(data_dir: &Path, mode: Mode) -> io::Result<Self> {
         let (folder, incoming) = (data_dir.join("components"), data_dir.join("tmp"));
         unless_missing(std::fs::remove_dir_all(&incoming))?;
@@ -41,13 +48,18 @@ impl Components {
         Ok(Self { folder, incoming, syncs: mode == Mode::Cluster })
     }
 
-    /// Looks only at the first bytes. Whether it is a job is for a worker to find out.
-    pub async fn receive(&self, content: impl Stream<Item = Result<Bytes>>, limit: Size) -> Result<Received> {
+    /// Writes an upload to a temporary file, and hashes it. Only its first bytes are checked: whether it is a job is
+    /// for a worker to find out.
+    pub async fn receive(
+        &self,
+        content: impl Stream<Item = Result<Bytes>>,
+        limit: Size,
+    ) -> Result<IncomingComponent> {
         let (file, path) = NamedTempFile::new_in(&self.incoming)?.into_parts();
         let mut file = BufWriter::with_capacity(1 << 20, File::from_std(file));
         let (mut content, mut hash, mut size) = (pin!(content), Sha256::new(), 0);
         let not_wasm = || {
-            Refusal::invalid(
+            ApiError::invalid(
                 "the upload is not WebAssembly: a job is a .wasm file, as shufflebox build makes it",
             )
         };
@@ -57,7 +69,7 @@ impl Components {
             }
             size += chunk.len();
             if size > limit.bytes() {
-                return Err(Refusal::too_large(format_args!(
+                return Err(ApiError::too_large(format_args!(
                     "a component may have {limit}; the operator raises that with uploads.component_bytes"
                 )));
             }
@@ -68,10 +80,11 @@ impl Components {
             return Err(not_wasm());
         }
         file.flush().await?;
-        Ok(Received { path, digest: Digest(hash.finalize().into()), size: size as u64 })
+        Ok(IncomingComponent { path, digest: Digest(hash.finalize().into()), size: size as u64 })
     }
 
-    pub async fn keep(&self, tenant: &TenantName, received: Received) -> Result<ComponentInfo> {
+    /// Makes an upload one of the tenant's components, durably.
+    pub async fn keep(&self, tenant: &TenantName, received: IncomingComponent) -> Result<ComponentInfo> {
         let folder = self.folder_of(tenant);
         fs::create_dir_all(&folder).await?;
         self.sync(&received.path).await?;
@@ -85,6 +98,7 @@ impl Components {
         if self.syncs { File::open(path).await?.sync_all().await } else { Ok(()) }
     }
 
+    /// Describes a component, if the tenant has it.
     pub async fn find(&self, tenant: &TenantName, digest: Digest) -> Result<Option<ComponentInfo>> {
         let Some(metadata) = unless_missing(fs::metadata(self.path(tenant, digest)).await)? else {
             return Ok(None);
@@ -92,14 +106,17 @@ impl Components {
         Ok(Some(ComponentInfo { digest, size: metadata.len(), uploaded_at: metadata.modified()?.into() }))
     }
 
+    /// Like [`Self::find`], but a missing component is an error.
     pub async fn get(&self, tenant: &TenantName, digest: Digest) -> Result<ComponentInfo> {
         self.find(tenant, digest).await?.ok_or_else(|| missing(digest))
     }
 
+    /// Opens a component's file.
     pub async fn read(&self, tenant: &TenantName, digest: Digest) -> Result<File> {
         unless_missing(File::open(self.path(tenant, digest)).await)?.ok_or_else(|| missing(digest))
     }
 
+    /// All of a tenant's components, in no order.
     pub async fn list(&self, tenant: &TenantName) -> Result<Vec<ComponentInfo>> {
         let mut components = Vec::new();
         if let Some(mut entries) = unless_missing(fs::read_dir(self.folder_of(tenant)).await)? {
@@ -116,6 +133,12 @@ impl Components {
         unless_missing(fs::remove_file(self.path(tenant, digest)).await)?.ok_or_else(|| missing(digest))
     }
 
+    /// The folder of the uploads that are being received.
+    pub fn incoming_folder(&self) -> &Path {
+        &self.incoming
+    }
+
+    /// The folder of a tenant's components, which may not exist yet.
     pub fn folder_of(&self, tenant: &TenantName) -> PathBuf {
         self.folder.join(tenant.as_str())
     }
@@ -125,6 +148,6 @@ impl Components {
     }
 }
 
-fn missing(digest: Digest) -> Refusal {
-    Refusal::missing(format_args!("component {digest}"))
+fn missing(digest: Digest) -> ApiError {
+    ApiError::missing(format_args!("component {digest}"))
 }

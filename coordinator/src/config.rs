@@ -10,27 +10,28 @@ use shufflebox_protocol::units::{Size, Span};
 
 use crate::engine;
 
+/// The coordinator's settings, as `docs/configuration.md` lists them. Every key has a default.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    pub(crate) scheduling: engine::Settings,
-    pub(crate) uploads: Uploads,
-    /// Ignores the ceilings. Only a local coordinator does.
+    pub(crate) scheduling: engine::SchedulerConfig,
+    pub(crate) uploads: UploadLimits,
+    /// Whether this is the coordinator of `shufflebox run`, which has no ceilings and keeps no disk reserve.
     #[serde(skip)]
-    unbounded: bool,
+    is_local: bool,
     ceilings: Ceilings,
 }
 
 /// How large the parts of a request may be.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Uploads {
+pub(crate) struct UploadLimits {
     pub spec_bytes: Size,
     pub component_bytes: Size,
     pub file_bytes: Size,
 }
 
-impl Default for Uploads {
+impl Default for UploadLimits {
     fn default() -> Self {
         Self { spec_bytes: Size::mib(4), component_bytes: Size::mib(256), file_bytes: Size::gib(1024) }
     }
@@ -50,6 +51,7 @@ struct Ceilings {
     counters: u32,
     named_outputs: u32,
     output_folders: u32,
+    output_files: u32,
 }
 
 impl Default for Ceilings {
@@ -65,11 +67,13 @@ impl Default for Ceilings {
             counters: 10_000,
             named_outputs: 1000,
             output_folders: 100_000,
+            output_files: 1_000_000,
         }
     }
 }
 
 impl Config {
+    /// Reads and checks a TOML file.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let read = || Self::parse(&std::fs::read_to_string(path)?);
         read().with_context(|| format!("cannot use the configuration in {}", path.display()))
@@ -81,21 +85,30 @@ impl Config {
         Ok(config)
     }
 
-    /// There is nobody to protect from the one user, no worker to wait for, and no replay.
+    /// The settings for `shufflebox run`. Its one user needs no protection from others, no further worker will join,
+    /// and nothing is kept for replay.
     pub(crate) fn local() -> Self {
-        let scheduling = engine::Settings {
+        let scheduling = engine::SchedulerConfig {
             keep_failed_data_for: Span::seconds(0),
             no_capacity_timeout: Span::seconds(5),
+            publish_timeout: Some(Span::seconds(30)),
+            resumes_jobs: false,
             ..Default::default()
         };
         let any = Size::gib(1024);
-        let uploads = Uploads { spec_bytes: any, component_bytes: any, file_bytes: any };
-        Self { scheduling, uploads, unbounded: true, ceilings: Ceilings::default() }
+        let uploads = UploadLimits { spec_bytes: any, component_bytes: any, file_bytes: any };
+        Self { scheduling, uploads, is_local: true, ceilings: Ceilings::default() }
+    }
+
+    /// Whether uploads must leave the disk's reserve alone. A local coordinator stores next to nothing, and should
+    /// work on a disk that is nearly full.
+    pub(crate) fn keeps_disk_reserve(&self) -> bool {
+        !self.is_local
     }
 
     /// Lowers the spec's defaults to the ceilings, and refuses a choice above one.
     pub(crate) fn apply_ceilings(&self, spec: &mut JobSpec) -> Result<(), String> {
-        if self.unbounded {
+        if self.is_local {
             return Ok(());
         }
         let default = JobSpec::default();
@@ -105,11 +118,12 @@ impl Config {
             };
         }
         cap_limits!(cpu_time, stall_time, scratch_bytes, output_bytes, record_bytes, log_bytes);
-        cap_limits!(counters, named_outputs, output_folders);
+        cap_limits!(counters, named_outputs, output_folders, output_files);
         cap("memory", &mut spec.memory, default.memory, self.ceilings.memory)
     }
 }
 
+/// Holds one value to its ceiling. A value that equals the default was not chosen, so it is lowered and not refused.
 fn cap<T: Copy + Ord + Display>(name: &str, value: &mut T, default: T, ceiling: T) -> Result<(), String> {
     if *value > ceiling && *value != default {
         return Err(format!(

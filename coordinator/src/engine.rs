@@ -1,14 +1,19 @@
 //! Gives the [`Scheduler`] a clock, a journal, stores and workers to talk to.
 //!
-//! Every event is one short call under one lock. The commands that come out are queued for the
-//! journal in that order, and verdicts and chores wait until they are on disk.
+//! Every event is one short call under one lock. The effects that come out are queued for the
+//! journal in that order, and verdicts and operations wait until they are on disk.
 
-mod archive;
 mod boundaries;
-mod chores;
+mod grants;
+mod idempotency;
+mod job_index;
 mod logs;
-mod outline;
+mod operations;
+mod planning;
 mod queries;
+pub mod restore;
+mod skipped_folders;
+mod stage_start;
 mod submission;
 mod work;
 
@@ -18,53 +23,67 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use parking_lot::Mutex;
 use shufflebox_protocol::api::{Access, Policy};
-use shufflebox_protocol::failure::{Failure, Fallible};
+use shufflebox_protocol::failure::{self, Failure};
 use shufflebox_protocol::ids::{JobId, TaskId, TenantName, WorkerId};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::store::{Location, StoreConfig};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::archive::Archive;
+use self::job_index::JobIndex;
 use self::logs::Logs;
-pub use self::queries::Page;
+pub use self::queries::CursorPage;
+pub use self::submission::JobRequest;
+use self::submission::ListingQueues;
 pub use self::work::AttemptGrant;
-use crate::journal::{Batch, Journal, JournalError};
-use crate::scheduler::{Command, Record, Refusal, Scheduler, Time};
-pub use crate::scheduler::{Settings, Totals};
+use crate::journal::{Batch, HaltingMutex, Journal, JournalError};
+use crate::scheduler::{Effect, Record, Rejection, Scheduler, Time};
+pub use crate::scheduler::{SchedulerConfig, Totals};
 
+/// How often the scheduler is told that time has passed.
 const TICK: Duration = Duration::from_millis(100);
+/// How often finished jobs are checked against `keep_jobs` and `keep_jobs_for`.
 const RETENTION_CHECK: Duration = Duration::from_secs(1);
 
-/// Where tenants' paths lead.
-pub trait Places: Send + Sync + 'static {
-    /// Refuses a path that the tenant may not use in this way.
-    fn locate(&self, tenant: &TenantName, path: &str, access: Access) -> Fallible<Location>;
+/// Resolves the paths that tenants give to locations in stores, and checks their right to use them.
+pub trait PathResolver: Send + Sync + 'static {
+    /// Finds where a path leads. Refuses one that the tenant may not use in this way.
+    fn locate(&self, tenant: &TenantName, path: &str, access: Access) -> failure::Result<Location>;
 
-    /// Takes a [`Location::store`], which means the same files for every tenant.
-    fn store(&self, name: &str) -> Fallible<StoreViews>;
+    /// Refuses places that were located earlier, if the tenant may no longer use one of them in this way.
+    fn check_access(&self, tenant: &TenantName, places: &[Location], access: Access) -> failure::Result<()>;
+
+    /// How to reach the store that a [`Location::store`] names. That name means the same files for every tenant.
+    fn store(&self, name: &str) -> failure::Result<StoreViews>;
 }
 
 /// One store, as each side reaches it.
 #[derive(Clone, Debug)]
 pub struct StoreViews {
+    /// How the coordinator reaches it.
     pub coordinator: StoreConfig,
+    /// How workers reach it. For a home on the coordinator's disk, that is through the coordinator.
     pub workers: StoreConfig,
 }
 
+/// Why the engine turned a request down. Each kind has its own HTTP status.
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
+    /// There is no such job, task or plan.
     #[error("{0}")]
     NotFound(String),
+    /// The request is at fault, or a store failed it.
     #[error(transparent)]
     Refused(#[from] Box<Failure>),
+    /// The request does not fit the state of a job.
     #[error("{0}")]
     Conflict(String),
+    /// The tenant has as many jobs queued as it may.
     #[error("{0}")]
     QueueFull(String),
+    /// The journal or the logs cannot be used, or the coordinator is stopping.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -75,11 +94,11 @@ impl From<JournalError> for EngineError {
     }
 }
 
-impl From<Refusal> for EngineError {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::QueueFull(_) => Self::QueueFull(refusal.to_string()),
-            _ => Self::Conflict(refusal.to_string()),
+impl From<Rejection> for EngineError {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::QueueFull(_) => Self::QueueFull(rejection.to_string()),
+            _ => Self::Conflict(rejection.to_string()),
         }
     }
 }
@@ -90,80 +109,107 @@ fn no_such_job(job: JobId) -> EngineError {
     EngineError::NotFound(format!("there is no job {job}"))
 }
 
+/// A handle on the running scheduler, through which the HTTP routes submit, poll and ask. Clones share it.
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
+/// What the clones of an [`Engine`] share.
 struct Shared {
-    settings: Settings,
+    settings: SchedulerConfig,
     journal: Journal,
-    places: Arc<dyn Places>,
+    places: Arc<dyn PathResolver>,
     logs: Logs,
-    /// The wall's time at one instant. From there on, setting the system's clock changes nothing.
+    /// The wall clock's time at one instant. The time is counted from it, so setting the system's clock changes
+    /// nothing.
     origin: (Time, Instant),
-    state: Mutex<State>,
+    state: HaltingMutex<State>,
+    listing_queues: ListingQueues,
+    /// Cutting splits holds a stage's files uncompressed, so only a few jobs do it at once.
+    splitting: Semaphore,
+    /// The timers, and the operations that are under way.
     tasks: TaskTracker,
+    /// Cancelled when the coordinator stops, which ends those tasks and every wait.
     stopping: CancellationToken,
 }
 
+/// What the engine's one lock guards.
 struct State {
     scheduler: Scheduler,
-    archive: Archive,
-    /// Each is used once, to wake the poll that is held for the worker.
+    job_index: JobIndex,
+    /// The polls that wait for news. Dropping a sender wakes its poll.
     held_polls: HashMap<WorkerId, oneshot::Sender<()>>,
+    /// For each job that somebody waits for, a token that is cancelled when it finishes.
     awaited_ends: HashMap<JobId, CancellationToken>,
-    awaited_packs: HashMap<(JobId, TaskId), Vec<oneshot::Sender<Fallible<()>>>>,
+    /// The requests that wait for each replay pack.
+    awaited_packs: HashMap<(JobId, TaskId), Vec<oneshot::Sender<failure::Result<()>>>>,
 }
 
 impl Engine {
-    /// Takes up the jobs in the journal.
+    /// Restores the jobs in the journal that have work left, and starts the timers.
     pub async fn start(
-        settings: Settings,
+        settings: SchedulerConfig,
         journal: Journal,
         data_dir: &Path,
-        places: Arc<dyn Places>,
+        places: Arc<dyn PathResolver>,
         policies: BTreeMap<TenantName, Policy>,
     ) -> anyhow::Result<Self> {
         settings.check().map_err(anyhow::Error::msg)?;
-        let (archive, boot) = Archive::open(&journal)?;
-        let open_jobs = archive.unswept().map(|job| archive::replay(&journal, job));
+        let (job_index, boot) = JobIndex::open(&journal)?;
+        let open_jobs = job_index.not_cleaned_up().map(|job| job_index::replay(&journal, job));
         let open_jobs = open_jobs.collect::<Result<Vec<_>>>()?;
-        let logs = Logs::open(data_dir, |job| archive.get(job).is_some())?;
+        let logs = Logs::open(data_dir, |job| job_index.get(job).is_some())?;
         journal.synced().await?;
 
         let origin = (Utc::now(), Instant::now());
-        let state = Mutex::new(State {
+        let state = State {
             scheduler: Scheduler::new(settings.clone(), boot, Secret::random(), origin.0),
-            archive,
+            job_index,
             held_polls: HashMap::new(),
             awaited_ends: HashMap::new(),
             awaited_packs: HashMap::new(),
-        });
+        };
+        let state = HaltingMutex::new(&journal, state);
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
-        let engine =
-            Self(Arc::new(Shared { settings, journal, places, logs, origin, state, tasks, stopping }));
+        let (listing_queues, splitting) = (ListingQueues::default(), Semaphore::new(2));
+        let engine = Self(Arc::new(Shared {
+            listing_queues,
+            splitting,
+            settings,
+            journal,
+            places,
+            logs,
+            origin,
+            state,
+            tasks,
+            stopping,
+        }));
+        let tenants: Vec<_> = policies.keys().cloned().collect();
         engine.step(|state, now| {
             for (tenant, policy) in policies {
                 state.scheduler.set_policy(now, tenant, policy);
             }
             state.scheduler.restore(now, open_jobs);
         });
+        // A crash may have come between the loss of a grant and the failure of the jobs that used it.
+        tenants.iter().for_each(|tenant| engine.enforce_grants(tenant));
         engine.repeat(TICK, |engine| async move { engine.step(|state, now| state.scheduler.tick(now)) });
         engine.repeat(RETENTION_CHECK, |engine| async move { engine.drop_old_jobs().await });
         Ok(engine)
     }
 
-    /// Ends its tasks, and answers everyone who waits. A restart goes on with unfinished jobs.
+    /// Ends the timers and operations, and answers everyone who waits. A restart goes on with unfinished jobs.
     pub async fn stop(&self) {
         self.0.stopping.cancel();
         self.0.tasks.close();
         self.0.tasks.wait().await;
     }
 
+    /// Sets a tenant's weight, guarantee and limits. They apply at once.
     pub fn set_policy(&self, tenant: &TenantName, policy: Policy) {
         self.step(|state, now| state.scheduler.set_policy(now, tenant.clone(), policy));
     }
 
-    /// Returns once the job is sure not to commit. Its state changes when it has cleaned up.
+    /// Cancels a job, and returns once it is sure not to commit. It shows as cancelled when its staged output has gone.
     pub async fn cancel(&self, job: JobId) -> Result<()> {
         self.load(job).await?;
         let outcome = self.step(|state, now| state.scheduler.cancel(now, job));
@@ -181,7 +227,7 @@ impl Engine {
                 )));
             }
             state.scheduler.forget_tenant(tenant);
-            self.0.journal.write(state.archive.disown(tenant));
+            self.0.journal.write(state.job_index.disown(tenant));
             Ok(())
         })?;
         self.drop_old_jobs().await;
@@ -190,7 +236,7 @@ impl Engine {
 
     async fn drop_old_jobs(&self) {
         let dropped = self.step(|state, now| {
-            let (jobs, batch) = state.archive.drop_old(now, &self.0.settings);
+            let (jobs, batch) = state.job_index.drop_old(now, &self.0.settings);
             self.0.journal.write(batch);
             jobs
         });
@@ -199,25 +245,27 @@ impl Engine {
         }
     }
 
-    /// Applies an event, and carries out what the scheduler makes of it.
+    /// Applies an event under the lock, and carries out the scheduler's effects.
     fn step<T>(&self, event: impl FnOnce(&mut State, Time) -> T) -> T {
         let state = &mut *self.0.state.lock();
         let (wall, instant) = self.0.origin;
         let result = event(state, wall + instant.elapsed());
-        let (mut batch, mut chores) = (Batch::default(), Vec::new());
-        for command in state.scheduler.take_commands() {
-            match command {
-                Command::Record { job, number, entry } => {
-                    state.archive.add(&state.scheduler, job, number, &entry, &mut batch);
+        let (mut batch, mut operations) = (Batch::default(), Vec::new());
+        for effect in state.scheduler.take_effects() {
+            match effect {
+                Effect::Record { job, number, entry } => {
+                    state.job_index.add(&state.scheduler, job, number, &entry, &mut batch);
                     if let Record::Finished = entry.record
                         && let Some(end) = state.awaited_ends.remove(&job)
                     {
                         end.cancel();
                     }
                 }
-                Command::Wake(worker) => drop(state.held_polls.remove(&worker)),
-                Command::Chore { job, submission, chore } => chores.push((job, submission, chore)),
-                Command::Packed { job, task, outcome } => {
+                Effect::Wake(worker) => drop(state.held_polls.remove(&worker)),
+                Effect::Operation { job, submission, operation } => {
+                    operations.push((job, submission, operation))
+                }
+                Effect::Packed { job, task, outcome } => {
                     for asker in state.awaited_packs.remove(&(job, task)).unwrap_or_default() {
                         let _ = asker.send(outcome.clone());
                     }
@@ -225,16 +273,19 @@ impl Engine {
             }
         }
         self.0.journal.write(batch);
-        for (job, submission, chore) in chores {
-            self.spawn(self.clone().do_chore(job, submission, chore));
+        for (job, submission, operation) in operations {
+            self.spawn(self.clone().run_operation(job, submission, operation));
         }
         result
     }
 
+    /// Runs a task until the coordinator stops. A panic in it ends the process.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.0.journal.halt_on_panic(task);
         self.0.tasks.spawn(self.0.stopping.clone().run_until_cancelled_owned(task));
     }
 
+    /// Runs a task over and over, with a pause before each run.
     fn repeat<F: Future<Output = ()> + Send>(
         &self,
         pause: Duration,
@@ -263,3 +314,6 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
         Err(Err(_)) => std::future::pending().await,
     }
 }
+
+#[cfg(test)]
+mod tests;

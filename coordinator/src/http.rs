@@ -5,33 +5,37 @@ mod auth;
 mod charts;
 mod cluster;
 mod components;
-mod edges;
 mod events;
 mod files;
 mod jobs;
 mod metrics;
+mod middleware;
 mod openapi;
 mod paging;
-mod server;
+mod reply;
 mod stores;
 mod submit;
 mod tenants;
 mod transfer;
+mod uploads;
 mod web;
 mod work;
 
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::{Extension, Router, middleware};
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::{Extension, Router};
 use utoipa_axum::router::OpenApiRouter;
 
-pub use self::server::{Server, Socket};
 use crate::App;
 
+/// The extractor by which a handler gets the coordinator's state.
 type Shared = State<Arc<App>>;
+/// A group of routes, with their part of the OpenAPI document.
 type Routes = OpenApiRouter<Arc<App>>;
 
+/// All the coordinator's routes. A request passes the layers from the last to the first.
 pub fn router(app: Arc<App>) -> Router {
     let groups = [
         submit::routes,
@@ -40,6 +44,7 @@ pub fn router(app: Arc<App>) -> Router {
         charts::routes,
         files::routes,
         components::routes,
+        uploads::routes,
         tenants::routes,
         stores::routes,
         cluster::routes,
@@ -52,7 +57,9 @@ pub fn router(app: Arc<App>) -> Router {
     let (router, document) = routes.split_for_parts();
     router
         .layer(Extension(Arc::new(openapi::complete(document))))
-        .layer(DefaultBodyLimit::max(edges::MAX_JSON_BODY.bytes()))
-        .layer(middleware::from_fn(edges::around_every_route))
+        .layer(DefaultBodyLimit::max(middleware::MAX_JSON_BODY.bytes()))
+        .layer(from_fn_with_state(app.clone(), uploads::start_if_asked))
+        .layer(Extension(Arc::new(uploads::Uploads::default())))
+        .layer(from_fn(middleware::around_every_route))
         .with_state(app)
 }

@@ -1,127 +1,168 @@
-//! What the coordinator must not forget: tables of MessagePack values, written in order.
+//! The coordinator's durable state: tables of MessagePack values, written in order.
 //!
 //! A write is queued and returns at once. One thread takes everything that is queued, stores it
-//! atomically and syncs once, so the rate of writes is not bound by the rate of syncs. After a crash
-//! the journal holds a prefix of the batches, which includes all that [`Journal::synced`] vouched for.
+//! atomically and syncs once, so the rate of writes is not bound by the rate of syncs.
+//!
+//! After a crash the journal holds a prefix of the batches, which includes every batch that
+//! [`Journal::synced`] acknowledged. A journal that damage has left with less does not open.
+//!
+//! ```text
+//! journal/lock                held by the coordinator for as long as it runs
+//!         db, conf, snap.*    sled's files                                   database.rs
+//!         checkpoint          the number of the last acknowledged write      checkpoint.rs
+//!         write.lock          held during each write, or by a backup         snapshot.rs
+//!         compacting/         a smaller copy of `db` that is being made      compaction.rs
+//!         reserve             room for the next start on a full disk         reserve.rs
+//! ```
 
-mod backup;
+mod checkpoint;
+mod compaction;
+mod database;
 mod disk;
+mod halt;
+mod reserve;
+mod snapshot;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-pub use self::backup::{backup, restore};
-use self::disk::Disk;
-pub(crate) use self::disk::MARKS;
+use self::disk::{Disk, SharedDatabase};
+pub(crate) use self::disk::{FOLDER, MARKS};
+pub(crate) use self::halt::HaltingMutex;
+pub(crate) use self::snapshot::Import;
+use self::writer::Writer;
 
-/// Of the layout of keys and of every value. A field with a default can be added without raising it.
-const VERSION: u32 = 1;
+/// The version of the layout of keys and values. A field with a default can be added without raising it.
+///
+/// Version 2 added the seal and the checkpoint. Its types also read version 1's values, so the first
+/// write after an upgrade, which stores this number, completes the migration.
+const VERSION: u32 = 2;
 const FORMAT: Table<u32> = Table::new("format");
+const VERSION_KEY: &str = "version";
 
+/// Why the journal cannot be opened, read or written.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum JournalError {
+    /// Another process holds the lock on this data folder.
     #[error("another coordinator is using {0}")]
     InUse(String),
-    #[error("the journal has version {0}, and this program reads version {VERSION}: use a newer one")]
+    /// A later release wrote the journal, in this version of the format.
+    #[error("the journal has version {0}, and this program reads up to version {VERSION}: use a newer one")]
     Version(u32),
-    #[error("the journal's entry {key} cannot be read: {cause}")]
-    Damaged { key: String, cause: String },
+    /// What is on disk is not what was written.
+    #[error(
+        "the journal is damaged: {0}. Restore the latest backup into a new folder, with \
+         `shufflebox coordinator restore --data-dir NEW FILE`, move homes/ there, and start on that folder"
+    )]
+    Damaged(String),
+    /// The file system gave an error, for instance because it is full.
     #[error("the journal's disk failed: {0}")]
     Disk(String),
+    /// [`Journal::close`] has been called.
     #[error("the coordinator is stopping")]
     Closed,
+    /// A panic has halted the journal.
+    #[error("the coordinator panicked, and cannot go on: see its log, and start it again")]
+    Panicked,
 }
 
+impl From<std::io::Error> for JournalError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Disk(error.to_string())
+    }
+}
+
+/// A named set of entries, with text keys and values of type `T`.
 pub struct Table<T> {
     name: &'static str,
     values: PhantomData<fn() -> T>,
 }
 
 impl<T> Table<T> {
+    /// The name is stored in front of each key, so it is part of the format.
     pub const fn new(name: &'static str) -> Self {
         Self { name, values: PhantomData }
     }
 
-    fn key(&self, key: &str) -> String {
+    fn full_key(&self, key: &str) -> String {
         format!("{}/{key}", self.name)
     }
 }
 
-/// Writes that survive a crash together or not at all.
+/// A set of writes that survive a crash together or not at all.
 #[derive(Default)]
 pub struct Batch(BTreeMap<String, Option<Vec<u8>>>);
 
 impl Batch {
+    /// Adds an entry, or replaces the one with this key.
     pub fn put<T: Serialize>(&mut self, table: Table<T>, key: &str, value: &T) -> &mut Self {
         let value = rmp_serde::to_vec_named(value).expect("a journal's values are plain data");
-        self.0.insert(table.key(key), Some(value));
+        self.0.insert(table.full_key(key), Some(value));
         self
     }
 
+    /// Removes the entry with this key, if there is one.
     pub fn remove<T>(&mut self, table: Table<T>, key: &str) -> &mut Self {
-        self.0.insert(table.key(key), None);
+        self.0.insert(table.full_key(key), None);
         self
     }
 }
 
+/// A handle to the journal. Its clones share one queue of writes.
 #[derive(Clone)]
-pub struct Journal(Arc<Backend>);
+pub struct Journal {
+    backend: Arc<Backend>,
+    halted: CancellationToken,
+}
 
+/// Where a journal's entries are kept.
 enum Backend {
     Memory(RwLock<BTreeMap<String, Vec<u8>>>),
-    Disk { disk: Arc<RwLock<Option<Disk>>>, queue: Mutex<Queue>, synced: watch::Receiver<Synced> },
+    Disk { database: SharedDatabase, writer: Writer },
 }
-
-struct Queue {
-    sender: Option<mpsc::Sender<Batch>>,
-    batches: u64,
-}
-
-/// How many batches are on disk.
-type Synced = Result<u64, JournalError>;
 
 impl Journal {
-    /// Opens or makes the journal in a coordinator's data folder, and locks it.
+    /// Opens or makes the journal in a coordinator's data folder, checks that it is whole, and locks it.
     pub fn open(data_dir: &Path) -> Result<Self, JournalError> {
-        let disk = Arc::new(RwLock::new(Some(Disk::open(data_dir)?)));
-        let (sender, batches) = mpsc::channel();
-        let (progress, synced) = watch::channel(Ok(0));
-        let writer = disk.clone();
-        std::thread::spawn(move || write_batches(&writer, &batches, &progress));
-        let queue = Mutex::new(Queue { sender: Some(sender), batches: 0 });
-        let journal = Self(Arc::new(Backend::Disk { disk, queue, synced }));
-        match journal.get(FORMAT, "version")? {
-            Some(VERSION) => {}
-            Some(other) => return Err(JournalError::Version(other)),
-            None => journal.put(FORMAT, "version", &VERSION),
-        }
+        let journal = Self::on_disk(Disk::open(data_dir)?.with_upkeep());
+        journal.put(FORMAT, VERSION_KEY, &VERSION);
         Ok(journal)
     }
 
-    /// For a coordinator that will never restart.
+    /// Makes a journal for a coordinator that will never restart.
     pub fn in_memory() -> Self {
-        Self(Arc::new(Backend::Memory(RwLock::default())))
+        Self { backend: Arc::new(Backend::Memory(RwLock::default())), halted: CancellationToken::new() }
     }
 
+    fn on_disk(disk: Disk) -> Self {
+        let (database, halted) = (disk.database(), CancellationToken::new());
+        let writer = Writer::start(disk, halted.clone());
+        Self { backend: Arc::new(Backend::Disk { database, writer }), halted }
+    }
+
+    /// Queues a batch that puts one entry.
     pub fn put<T: Serialize>(&self, table: Table<T>, key: &str, value: &T) {
         self.write(std::mem::take(Batch::default().put(table, key, value)));
     }
 
+    /// Queues a batch that removes one entry.
     pub fn remove<T>(&self, table: Table<T>, key: &str) {
         self.write(std::mem::take(Batch::default().remove(table, key)));
     }
 
+    /// Queues a batch. [`Self::synced`] tells whether it was stored.
     pub fn write(&self, batch: Batch) {
-        match &*self.0 {
-            _ if batch.0.is_empty() => {}
+        match &*self.backend {
+            _ if batch.0.is_empty() || self.halted.is_cancelled() => {}
             Backend::Memory(entries) => {
                 let mut entries = entries.write();
                 for (key, value) in batch.0 {
@@ -131,42 +172,38 @@ impl Journal {
                     };
                 }
             }
-            Backend::Disk { queue, .. } => {
-                let mut queue = queue.lock();
-                queue.batches += 1;
-                // If the writer has gone, `synced` says so.
-                let _ = queue.sender.as_ref().map(|sender| sender.send(batch));
-            }
+            Backend::Disk { writer, .. } => writer.queue(batch),
         }
     }
 
     /// Waits until every write so far is on disk, and can be read.
     pub async fn synced(&self) -> Result<(), JournalError> {
-        let Backend::Disk { queue, synced, .. } = &*self.0 else { return Ok(()) };
-        let queued = queue.lock().batches;
-        let mut synced = synced.clone();
-        let settled = synced.wait_for(|synced| !synced.as_ref().is_ok_and(|count| *count < queued)).await;
-        settled.map_err(|_| JournalError::Closed)?.clone().map(drop)
+        match &*self.backend {
+            _ if self.halted.is_cancelled() => Err(JournalError::Panicked),
+            Backend::Memory(_) => Ok(()),
+            Backend::Disk { writer, .. } => writer.synced().await,
+        }
     }
 
-    /// Waits for a write to fail. None succeeds after that, because the disk's state is unknown.
+    /// Waits for a panic to halt the journal, or for a write to fail. No write succeeds after either.
     pub async fn failed(&self) -> JournalError {
-        if let Backend::Disk { synced, .. } = &*self.0
-            && let Ok(Err(error)) = synced.clone().wait_for(Result::is_err).await.as_deref()
-        {
-            return error.clone();
-        }
-        std::future::pending().await
+        let disk_failure = async {
+            match &*self.backend {
+                Backend::Memory(_) => std::future::pending().await,
+                Backend::Disk { writer, .. } => writer.failed().await,
+            }
+        };
+        self.halted.run_until_cancelled(disk_failure).await.unwrap_or(JournalError::Panicked)
     }
 
-    /// Finishes the queued writes and frees the folder.
+    /// Finishes the queued writes and unlocks the folder.
     pub async fn close(&self) {
-        if let Backend::Disk { queue, synced, .. } = &*self.0 {
-            queue.lock().sender = None;
-            let _ = synced.clone().wait_for(|_| false).await;
+        if let Backend::Disk { writer, .. } = &*self.backend {
+            writer.close().await;
         }
     }
 
+    /// Reads one entry. Like all reads, it may not see writes that are still queued.
     pub fn get<T: DeserializeOwned>(&self, table: Table<T>, key: &str) -> Result<Option<T>, JournalError> {
         let mut found = None;
         self.scan(table, key, |first, value| {
@@ -176,6 +213,7 @@ impl Journal {
         Ok(found)
     }
 
+    /// Reads a whole table, in the order of its keys.
     pub fn load<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<(String, T)>, JournalError> {
         let mut entries = Vec::new();
         self.scan(table, "", |key, value| {
@@ -192,24 +230,30 @@ impl Journal {
         first: &str,
         mut visit: impl FnMut(&str, T) -> ControlFlow<()>,
     ) -> Result<(), JournalError> {
-        let (prefix, first) = (table.key(""), table.key(first));
-        let mut visit = |key: &str, value: &[u8]| {
-            let Some(own_key) = key.strip_prefix(&prefix) else { return Ok(ControlFlow::Break(())) };
-            match rmp_serde::from_slice(value) {
-                Ok(value) => Ok(visit(own_key, value)),
-                Err(cause) => Err(JournalError::Damaged { key: key.into(), cause: cause.to_string() }),
-            }
-        };
-        match &*self.0 {
+        let prefix = table.full_key("");
+        self.scan_encoded(&table.full_key(first), &mut |full_key, value| match full_key.strip_prefix(&prefix)
+        {
+            Some(key) => Ok(visit(key, decode(full_key, value)?)),
+            None => Ok(ControlFlow::Break(())),
+        })
+    }
+
+    /// Visits the entries of all tables as they are stored, from the full key `first` on.
+    pub(crate) fn scan_encoded<E: From<JournalError>>(
+        &self,
+        first: &str,
+        visit: &mut EncodedVisitor<E>,
+    ) -> Result<(), E> {
+        match &*self.backend {
             Backend::Memory(entries) => {
-                for (key, value) in entries.read().range(first..) {
+                for (key, value) in entries.read().range(first.to_owned()..) {
                     if visit(key, value)?.is_break() {
                         break;
                     }
                 }
             }
-            Backend::Disk { disk, .. } => {
-                for entry in disk.read().as_ref().ok_or(JournalError::Closed)?.entries_from(&first) {
+            Backend::Disk { database, .. } => {
+                for entry in database.read()?.entries_from(first) {
                     let (key, value) = entry?;
                     if visit(&key, &value)?.is_break() {
                         break;
@@ -221,26 +265,12 @@ impl Journal {
     }
 }
 
-fn write_batches(
-    disk: &RwLock<Option<Disk>>,
-    batches: &mpsc::Receiver<Batch>,
-    synced: &watch::Sender<Synced>,
-) {
-    let mut count = 0;
-    while let Ok(mut group) = batches.recv() {
-        count += 1;
-        for batch in batches.try_iter() {
-            group.0.extend(batch.0);
-            count += 1;
-        }
-        let written = disk.read().as_ref().map_or(Err(JournalError::Closed), |disk| disk.write(&group));
-        let failed = written.is_err();
-        synced.send_modify(|synced| *synced = written.map(|()| count));
-        if failed {
-            break;
-        }
-    }
-    disk.write().take();
+/// A function of an entry's full key and encoded value, which says whether a scan goes on.
+type EncodedVisitor<'a, E> = dyn FnMut(&str, &[u8]) -> Result<ControlFlow<()>, E> + 'a;
+
+fn decode<T: DeserializeOwned>(full_key: &str, value: &[u8]) -> Result<T, JournalError> {
+    rmp_serde::from_slice(value)
+        .map_err(|cause| JournalError::Damaged(format!("its entry {full_key} cannot be read ({cause})")))
 }
 
 #[cfg(test)]

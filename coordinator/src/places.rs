@@ -1,20 +1,20 @@
-//! From a path as a user writes it to a place in a store. Homes and grants are enforced here, and only here.
+//! Resolves a path, as a user writes it, to a location in a store. Homes and grants are enforced here, and only here.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use shufflebox_protocol::api::{Access, Grant, Tenant};
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::store::{Location, StoreConfig};
 use shufflebox_storage::{Store, address, path};
 
 use crate::App;
-use crate::engine::{Places, StoreViews};
+use crate::engine::{PathResolver, StoreViews};
 use crate::registry::Registry;
 
-/// No store that the admin names has a colon.
+/// Starts the store name of a home on the coordinator's disk. The admin's names have no colon, so none can clash.
 const HOME_PREFIX: &str = "home:";
 
 /// The name of the store that is a tenant's folder on the coordinator's disk.
@@ -30,15 +30,17 @@ pub fn home(tenant: &Tenant) -> Location {
     }
 }
 
+/// Whether `inner` is `outer` or lies under it.
 pub fn is_within(inner: &Location, outer: &Location) -> bool {
     inner.store == outer.store && path::is_within(&inner.path, &outer.path)
 }
 
-/// On a cluster, a path is in the tenant's home, and a URL must lie under one of its grants.
-pub struct TenantPlaces(pub Arc<Registry>);
+/// The resolver of a cluster: a path is in the tenant's home, and a URL must lie under one of its grants.
+pub struct TenantPaths(pub Arc<Registry>);
 
-impl TenantPlaces {
-    fn granted(&self, tenant: &Tenant, url: &str, access: Access) -> Fallible<Location> {
+impl TenantPaths {
+    /// Resolves a URL through the first grant that covers it.
+    fn granted(&self, tenant: &Tenant, url: &str, access: Access) -> Result<Location> {
         if url.split('/').nth(2).is_some_and(|authority| authority.contains('@')) {
             return Err(
                 FailureKind::Spec.because("a URL cannot carry credentials: the admin sets them on the store")
@@ -50,18 +52,18 @@ impl TenantPlaces {
             let path = path::clean(rest).ok().filter(|_| rest.is_empty() || rest.starts_with('/'))?;
             path::is_within(&path, &grant.folder).then(|| Location { store: grant.store.clone(), path })
         };
-        tenant.settings.grants.iter().filter(|grant| grant.access >= access).find_map(covering).ok_or_else(
-            || {
-                let verb = if access == Access::Write { "write" } else { "read" };
-                FailureKind::Spec
-                    .because(format_args!("the tenant {} has no grant to {verb} {url:?}", tenant.name))
-            },
-        )
+        let mut grants = tenant.settings.grants.iter().filter(|grant| grant.access >= access);
+        grants.find_map(covering).ok_or_else(|| no_grant(tenant, access, url))
     }
 }
 
-impl Places for TenantPlaces {
-    fn locate(&self, tenant: &TenantName, path: &str, access: Access) -> Fallible<Location> {
+fn no_grant(tenant: &Tenant, access: Access, url: &str) -> Box<Failure> {
+    let verb = if access == Access::Write { "write" } else { "read" };
+    FailureKind::Spec.because(format_args!("the tenant {} has no grant to {verb} {url:?}", tenant.name))
+}
+
+impl PathResolver for TenantPaths {
+    fn locate(&self, tenant: &TenantName, path: &str, access: Access) -> Result<Location> {
         path::check_not_staged(path)?;
         let tenant = self.0.tenant(tenant).map_err(|refusal| FailureKind::Spec.because(refusal))?;
         if path.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
@@ -71,7 +73,23 @@ impl Places for TenantPlaces {
         Ok(Location { path: path::join(&home.path, &path::clean(path)?), store: home.store })
     }
 
-    fn store(&self, name: &str) -> Fallible<StoreViews> {
+    fn check_access(&self, tenant: &TenantName, places: &[Location], access: Access) -> Result<()> {
+        let tenant = self.0.tenant(tenant).map_err(|error| FailureKind::Spec.because(error))?;
+        let grants = tenant.settings.grants.iter().filter(|grant| grant.access >= access);
+        let granted = grants.map(|grant| Location { store: grant.store.clone(), path: grant.folder.clone() });
+        // The folder on the coordinator's disk stays the tenant's own when its home moves to a store.
+        let homes = [home(&tenant), Location { store: served_home(&tenant.name), path: String::new() }];
+        let allowed: Vec<_> = granted.chain(homes).collect();
+        match places.iter().find(|place| !allowed.iter().any(|folder| is_within(place, folder))) {
+            Some(Location { store, path }) => {
+                let url = self.0.store(store).map_or(store.clone(), |store| store.url);
+                Err(no_grant(&tenant, access, &path::join(&url, path)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn store(&self, name: &str) -> Result<StoreViews> {
         if let Some(tenant) = name.strip_prefix(HOME_PREFIX).and_then(|tenant| tenant.parse().ok()) {
             let coordinator = StoreConfig::Folder { root: self.0.home_folder(&tenant) };
             return Ok(StoreViews { coordinator, workers: StoreConfig::Served });
@@ -80,28 +98,34 @@ impl Places for TenantPlaces {
     }
 }
 
-/// For `shufflebox run`, paths and URLs are the caller's own. This remembers the stores that they named.
+/// The resolver of `shufflebox run`, where paths and URLs are the caller's own. It remembers the stores that they
+/// named.
 #[derive(Default)]
-pub struct CallerPlaces(Mutex<BTreeMap<String, StoreConfig>>);
+pub struct CallerPaths(Mutex<BTreeMap<String, StoreConfig>>);
 
-impl Places for CallerPlaces {
-    fn locate(&self, _: &TenantName, path: &str, _: Access) -> Fallible<Location> {
+impl PathResolver for CallerPaths {
+    fn locate(&self, _: &TenantName, path: &str, _: Access) -> Result<Location> {
         let (config, location) = address::resolve(path)?;
         self.0.lock().insert(location.store.clone(), config);
         Ok(location)
     }
 
-    fn store(&self, name: &str) -> Fallible<StoreViews> {
+    fn check_access(&self, _: &TenantName, _: &[Location], _: Access) -> Result<()> {
+        Ok(())
+    }
+
+    fn store(&self, name: &str) -> Result<StoreViews> {
         self.0.lock().get(name).cloned().map(seen_alike).ok_or_else(|| unknown_store(name))
     }
 }
 
-/// The stores that routes have used, so that requests share their connections.
+/// A cache of the stores that routes have opened, so that requests share their connections.
 #[derive(Default)]
 pub struct OpenStores(Mutex<BTreeMap<String, (StoreConfig, Store)>>);
 
 impl App {
-    pub fn open_store(&self, name: &str) -> Fallible<Store> {
+    /// A store as the coordinator reaches it. It is opened again if the admin has changed its definition.
+    pub fn open_store(&self, name: &str) -> Result<Store> {
         let config = self.places.store(name)?.coordinator;
         if let Some((_, store)) = self.open_stores.0.lock().get(name).filter(|(opened, _)| *opened == config)
         {
@@ -113,6 +137,7 @@ impl App {
     }
 }
 
+/// The views of a store that the coordinator and workers reach in the same way.
 fn seen_alike(config: StoreConfig) -> StoreViews {
     StoreViews { coordinator: config.clone(), workers: config }
 }
@@ -140,7 +165,7 @@ mod tests {
         };
         let ann = "ann".parse().unwrap();
         registry.add_tenant(&ann, settings).unwrap();
-        let located = TenantPlaces(registry.into()).locate(&ann, path, access);
+        let located = TenantPaths(registry.into()).locate(&ann, path, access);
         located.map(|location| location.path).map_err(|failure| failure.message)
     }
 

@@ -1,4 +1,4 @@
-//! A tenant's request rate and stored bytes. Its numbers of jobs are the engine's to count.
+//! Enforces a tenant's quotas of requests per second and of stored bytes. The scheduler limits its jobs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use shufflebox_protocol::api::Tenant;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{self, FailureKind};
 use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
@@ -20,14 +20,18 @@ use crate::{App, places};
 
 /// A tenant may be this far ahead of its steady rate.
 const BURST: Duration = Duration::from_secs(10);
-/// Measuring walks the whole home, so a run of uploads shares one measurement for this long.
-const MEASUREMENT_LIFE: Duration = Duration::from_secs(5);
+/// Measuring walks the whole home, so a run of uploads shares one measurement for at least this long.
+const MIN_MEASUREMENT_LIFE: Duration = Duration::from_secs(5);
+/// A slow measurement lasts this many times as long as it took, so that walking never takes most of the time.
+const LIFE_PER_WALK: u32 = 10;
 
-/// For each tenant, when it would have made its requests so far, had it kept to its rate.
+/// A rate limiter for each tenant, by the generic cell rate algorithm. It keeps the time at which the tenant's
+/// requests so far would have been made at its steady rate.
 #[derive(Default)]
-pub struct Rates(Mutex<HashMap<TenantName, Instant>>);
+pub struct RateLimiter(Mutex<HashMap<TenantName, Instant>>);
 
-impl Rates {
+impl RateLimiter {
+    /// Counts one request, unless that would put the tenant more than [`BURST`] ahead of its rate.
     pub fn admits(&self, tenant: &TenantName, per_second: u32, now: Instant) -> bool {
         let mut paid_until = self.0.lock();
         let paid_until = paid_until.entry(tenant.clone()).or_insert(now);
@@ -40,38 +44,53 @@ impl Rates {
     }
 }
 
-/// The tallies of tenants that have a quota. Uploads that overlap share one, so together they stay within it.
+/// The stored bytes of the tenants that have a quota. Uploads that overlap share a tally, so that together they stay
+/// within it.
 #[derive(Default)]
-pub struct StoredBytes(Mutex<HashMap<TenantName, Arc<Tally>>>);
+pub struct StoredBytes(Mutex<HashMap<TenantName, Arc<UsageTally>>>);
 
-struct Tally {
-    started: Instant,
-    bytes: OnceCell<AtomicU64>,
+/// One measurement of a tenant's stored bytes, plus what uploads have added since.
+#[derive(Default)]
+struct UsageTally(OnceCell<Measurement>);
+
+/// What a tally holds once the home has been walked.
+struct Measurement {
+    bytes: AtomicU64,
+    expires_at: Instant,
+}
+
+impl Measurement {
+    fn new(bytes: u64, started: Instant, ended: Instant) -> Self {
+        let life = MIN_MEASUREMENT_LIFE.max((ended - started) * LIFE_PER_WALK);
+        Self { bytes: bytes.into(), expires_at: ended + life }
+    }
 }
 
 impl StoredBytes {
-    fn tally(&self, tenant: &TenantName) -> Arc<Tally> {
+    /// The tenant's current tally. A new one replaces it once it is old and no upload uses it.
+    fn tally(&self, tenant: &TenantName, now: Instant) -> Arc<UsageTally> {
         let mut tallies = self.0.lock();
-        tallies.retain(|_, tally| Arc::strong_count(tally) > 1 || tally.started.elapsed() < MEASUREMENT_LIFE);
-        let fresh = || Arc::new(Tally { started: Instant::now(), bytes: OnceCell::new() });
-        tallies.entry(tenant.clone()).or_insert_with(fresh).clone()
+        let is_fresh = |tally: &UsageTally| tally.0.get().is_some_and(|measured| now < measured.expires_at);
+        tallies.retain(|_, tally| Arc::strong_count(tally) > 1 || is_fresh(tally));
+        tallies.entry(tenant.clone()).or_default().clone()
     }
 
-    /// Has the next upload measure again, unless one is under way.
+    /// Has the next upload measure again, unless an upload is still using the tally.
     pub fn may_have_shrunk(&self, tenant: &TenantName) {
         self.0.lock().retain(|name, tally| name != tenant || Arc::strong_count(tally) > 1);
     }
 }
 
-/// Counts one upload against a quota.
+/// Counts one upload against a tenant's quota. The default is for a tenant without one.
 #[derive(Default)]
-pub struct Allowance(Option<(Arc<Tally>, Size)>);
+pub struct QuotaAllowance(Option<(Arc<UsageTally>, Size)>);
 
-impl Allowance {
-    pub fn take(&self, bytes: u64) -> Fallible<()> {
+impl QuotaAllowance {
+    /// Adds `bytes` to the tenant's tally, or fails if they would pass its quota.
+    pub fn take(&self, bytes: u64) -> failure::Result<()> {
         let Some((tally, quota)) = &self.0 else { return Ok(()) };
         let add = |stored: u64| stored.checked_add(bytes).filter(|total| *total <= quota.0);
-        let stored = tally.bytes.get().expect("it was measured before the allowance was given");
+        let stored = &tally.0.get().expect("it was measured before the allowance was given").bytes;
         stored.fetch_update(Relaxed, Relaxed, add).map(drop).map_err(|_| {
             FailureKind::Limit { limit: Limit::OutputBytes }.because(format_args!(
                 "the tenant may store {quota}; remove files or components, or have the admin raise max_stored_bytes"
@@ -85,15 +104,42 @@ impl App {
     pub async fn measure(&self, tenant: &Tenant) -> Result<u64> {
         let home = places::home(tenant);
         let files = fs::usage(&self.open_store(&home.store)?, &home.path).await?;
-        Ok(files
-            + self.components.list(&tenant.name).await?.iter().map(|component| component.size).sum::<u64>())
+        Ok(files + self.component_bytes(tenant).await?)
     }
 
-    pub async fn allowance(&self, tenant: &Tenant) -> Result<Allowance> {
-        let Some(quota) = tenant.settings.max_stored_bytes else { return Ok(Allowance::default()) };
-        let tally = self.stored_bytes.tally(&tenant.name);
-        tally.bytes.get_or_try_init(async || self.measure(tenant).await.map(AtomicU64::new)).await?;
-        Ok(Allowance(Some((tally, quota))))
+    async fn component_bytes(&self, tenant: &Tenant) -> Result<u64> {
+        Ok(self.components.list(&tenant.name).await?.iter().map(|component| component.size).sum())
+    }
+
+    /// What is left of a tenant's quota, if it has one. Staged files are not counted: the scheduler does that.
+    pub async fn quota_left(&self, tenant: &Tenant) -> Result<Option<Size>> {
+        let Some(quota) = tenant.settings.max_stored_bytes else { return Ok(None) };
+        let home = places::home(tenant);
+        let files = fs::list(&self.open_store(&home.store)?, &home.path, true).await?.unwrap_or_default();
+        let stored = files.iter().map(|file| file.size).sum::<u64>() + self.component_bytes(tenant).await?;
+        Ok(Some(Size(quota.0.saturating_sub(stored))))
+    }
+
+    /// Lets the tenant's uploads and unfinished jobs use the room that a removal or a higher quota has made.
+    pub async fn room_may_have_grown(&self, tenant: &Tenant) {
+        self.stored_bytes.may_have_shrunk(&tenant.name);
+        // If the home does not answer, the last measurement stands.
+        if self.engine.has_unfinished_job(&tenant.name)
+            && let Ok(left) = self.quota_left(tenant).await
+        {
+            self.engine.set_quota_left(&tenant.name, left);
+        }
+    }
+
+    /// The allowance for an upload of the tenant's. It measures the home, unless that was just done.
+    pub async fn allowance(&self, tenant: &Tenant) -> Result<QuotaAllowance> {
+        let Some(quota) = tenant.settings.max_stored_bytes else { return Ok(QuotaAllowance::default()) };
+        let started = Instant::now();
+        let tally = self.stored_bytes.tally(&tenant.name, started);
+        let measure =
+            async || self.measure(tenant).await.map(|bytes| Measurement::new(bytes, started, Instant::now()));
+        tally.0.get_or_try_init(measure).await?;
+        Ok(QuotaAllowance(Some((tally, quota))))
     }
 }
 
@@ -102,11 +148,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_slow_measurement_lasts_ten_times_as_long_from_its_end() {
+        let (stored, ann, start) = (StoredBytes::default(), "ann".parse().unwrap(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        assert!(stored.tally(&ann, start).0.set(Measurement::new(1, start, at(6))).is_ok());
+        assert_eq!(
+            [7, 65, 66].map(|seconds| stored.tally(&ann, at(seconds)).0.initialized()),
+            [true, true, false]
+        );
+    }
+
+    #[test]
     fn a_burst_is_ten_seconds_worth_and_comes_back_at_the_rate() {
-        let (rates, start) = (Rates::default(), Instant::now());
+        let (rate_limiter, start) = (RateLimiter::default(), Instant::now());
         let admitted = |name: &str, seconds| {
             let now = start + Duration::from_secs(seconds);
-            (0..100).filter(|_| rates.admits(&name.parse().unwrap(), 2, now)).count()
+            (0..100).filter(|_| rate_limiter.admits(&name.parse().unwrap(), 2, now)).count()
         };
         assert_eq!(
             [admitted("ann", 0), admitted("bob", 0), admitted("ann", 3), admitted("ann", 999)],

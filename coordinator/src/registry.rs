@@ -1,6 +1,6 @@
 //! Tenants, their tokens' hashes, and stores: kept in memory, and written through to the journal.
 //!
-//! A change is durable once the journal has synced, which whoever answers for it must await.
+//! A change is durable once the journal has synced, so a route awaits that before it answers.
 
 mod checks;
 
@@ -17,16 +17,17 @@ use shufflebox_protocol::ids::{Digest, TenantName};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::store::StoreConfig;
 
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::journal::{Journal, Table};
 
 const TENANTS: Table<TenantRecord> = Table::new("tenants");
 const STORES: Table<StoreRecord> = Table::new("stores");
 
+/// A tenant as the journal stores it, under its name.
 #[derive(Clone, Serialize, Deserialize)]
 struct TenantRecord {
     created_at: DateTime<Utc>,
-    /// A token has 256 random bits, so a plain hash protects it.
+    /// None if the tenant has no token. A token has 256 random bits, so a plain hash protects it.
     token_hash: Option<Digest>,
     settings: TenantSettings,
 }
@@ -36,37 +37,40 @@ impl TenantRecord {
         Self { created_at: Utc::now(), token_hash: None, settings }
     }
 
-    fn show(&self, name: &TenantName) -> Tenant {
+    fn to_api(&self, name: &TenantName) -> Tenant {
         let Self { created_at, token_hash, settings } = self.clone();
         Tenant { name: name.clone(), created_at, has_token: token_hash.is_some(), settings }
     }
 }
 
+/// A store as the journal keeps it, with its credentials, under the name that the admin gave it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoreRecord {
-    /// How paths in it start.
+    /// The prefix of the URLs by which tenants name its files, such as `s3://lake`.
     pub url: String,
+    /// How to reach it.
     pub config: StoreConfig,
 }
 
 impl StoreRecord {
-    fn show(&self, name: &str) -> StoreInfo {
+    fn to_api(&self, name: &str) -> StoreInfo {
         let endpoint =
             if let StoreConfig::S3 { endpoint, .. } = &self.config { endpoint.clone() } else { None };
         StoreInfo { name: name.into(), url: self.url.clone(), endpoint }
     }
 }
 
+/// The registry's content. `by_token_hash` has exactly the tenants that have a token.
 #[derive(Default)]
-struct Records {
+struct RegistryState {
     tenants: BTreeMap<TenantName, TenantRecord>,
     by_token_hash: HashMap<Digest, TenantName>,
     stores: BTreeMap<String, StoreRecord>,
 }
 
-impl Records {
+impl RegistryState {
     fn tenant(&self, name: &TenantName) -> Result<&TenantRecord> {
-        self.tenants.get(name).ok_or_else(|| Refusal::missing(format_args!("tenant {name}")))
+        self.tenants.get(name).ok_or_else(|| ApiError::missing(format_args!("tenant {name}")))
     }
 
     fn insert(&mut self, name: &TenantName, record: TenantRecord) {
@@ -82,16 +86,20 @@ impl Records {
     }
 }
 
+/// The cluster's tenants and stores.
+///
+/// Each change is queued for the journal under the write lock, so the journal has changes in the same order.
 pub struct Registry {
     journal: Journal,
     homes: PathBuf,
-    records: RwLock<Records>,
+    records: RwLock<RegistryState>,
 }
 
 impl Registry {
+    /// Loads the registry from the journal. A new cluster gets the tenant `default`.
     pub fn open(journal: Journal, homes: PathBuf) -> anyhow::Result<Self> {
         let mut records =
-            Records { stores: journal.load(STORES)?.into_iter().collect(), ..Default::default() };
+            RegistryState { stores: journal.load(STORES)?.into_iter().collect(), ..Default::default() };
         for (name, record) in journal.load(TENANTS)? {
             records.insert(&name.parse()?, record);
         }
@@ -117,39 +125,43 @@ impl Registry {
     }
 
     pub fn tenant(&self, name: &TenantName) -> Result<Tenant> {
-        self.records.read().tenant(name).map(|record| record.show(name))
+        self.records.read().tenant(name).map(|record| record.to_api(name))
     }
 
+    /// All tenants, in name order.
     pub fn tenants(&self) -> Vec<Tenant> {
-        self.records.read().tenants.iter().map(|(name, record)| record.show(name)).collect()
+        self.records.read().tenants.iter().map(|(name, record)| record.to_api(name)).collect()
     }
 
+    /// Authenticates a tenant's token.
     pub fn tenant_with_token(&self, token: &Secret) -> Option<Tenant> {
         let records = self.records.read();
         let name = records.by_token_hash.get(&Digest::of(token.expose()))?;
-        records.tenants.get(name).map(|record| record.show(name))
+        records.tenants.get(name).map(|record| record.to_api(name))
     }
 
-    /// It has no token yet.
+    /// Adds a tenant with an empty home and no token.
     pub fn add_tenant(&self, name: &TenantName, settings: TenantSettings) -> Result<()> {
         let mut records = self.records.write();
         if records.tenants.contains_key(name) {
-            return Err(Refusal::conflict(format_args!("there is a tenant {name} already")));
+            return Err(ApiError::conflict(format_args!("there is a tenant {name} already")));
         }
-        let settings = checks::settings(&records, name, settings)?;
+        let settings = checks::check_settings(&records, name, settings)?;
         self.make_home_folder(name)?;
         self.save(&mut records, name, TenantRecord::new(settings));
         Ok(())
     }
 
+    /// Replaces all of a tenant's settings.
     pub fn set_settings(&self, name: &TenantName, settings: TenantSettings) -> Result<()> {
         let mut records = self.records.write();
         let old = records.tenant(name)?.clone();
-        let settings = checks::settings(&records, name, settings)?;
+        let settings = checks::check_settings(&records, name, settings)?;
         self.save(&mut records, name, TenantRecord { settings, ..old });
         Ok(())
     }
 
+    /// Replaces a tenant's token, or with none revokes it.
     pub fn set_token(&self, name: &TenantName, token: Option<&Secret>) -> Result<()> {
         let mut records = self.records.write();
         let token_hash = token.map(|token| Digest::of(token.expose()));
@@ -158,13 +170,14 @@ impl Registry {
         Ok(())
     }
 
+    /// Forgets a tenant and its token. Its files and jobs are the caller's to remove.
     pub fn remove_tenant(&self, name: &TenantName) {
         let mut records = self.records.write();
         self.journal.remove(TENANTS, name.as_str());
         records.remove(name);
     }
 
-    fn save(&self, records: &mut Records, name: &TenantName, record: TenantRecord) {
+    fn save(&self, records: &mut RegistryState, name: &TenantName, record: TenantRecord) {
         self.journal.put(TENANTS, name.as_str(), &record);
         records.insert(name, record);
     }
@@ -173,28 +186,31 @@ impl Registry {
         self.records.read().stores.get(name).cloned()
     }
 
+    /// All stores in name order, without their credentials.
     pub fn stores(&self) -> Vec<StoreInfo> {
-        self.records.read().stores.iter().map(|(name, record)| record.show(name)).collect()
+        self.records.read().stores.iter().map(|(name, record)| record.to_api(name)).collect()
     }
 
+    /// Adds a store, or replaces the one with this name.
     pub fn set_store(&self, name: &str, config: StoreConfig) -> Result<StoreInfo> {
-        let record = checks::store(name, config)?;
-        let (mut records, info) = (self.records.write(), record.show(name));
+        let record = checks::check_store(name, config)?;
+        let (mut records, info) = (self.records.write(), record.to_api(name));
         self.journal.put(STORES, name, &record);
         records.stores.insert(name.into(), record);
         Ok(info)
     }
 
+    /// Removes a store, unless a tenant has a grant or its home in it.
     pub fn remove_store(&self, name: &str) -> Result<()> {
         let mut records = self.records.write();
         let uses_it =
-            |record: &TenantRecord| checks::folders(&record.settings).any(|(store, _)| store == name);
+            |record: &TenantRecord| checks::store_folders(&record.settings).any(|(store, _)| store == name);
         if let Some((tenant, _)) = records.tenants.iter().find(|(_, record)| uses_it(record)) {
-            return Err(Refusal::conflict(format_args!(
+            return Err(ApiError::conflict(format_args!(
                 "the tenant {tenant} has a grant or its home in {name}"
             )));
         }
-        records.stores.remove(name).ok_or_else(|| Refusal::missing(format_args!("store {name:?}")))?;
+        records.stores.remove(name).ok_or_else(|| ApiError::missing(format_args!("store {name:?}")))?;
         self.journal.remove(STORES, name);
         Ok(())
     }

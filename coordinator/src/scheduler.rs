@@ -1,32 +1,55 @@
 //! Decides what runs where, and what follows when something fails.
 //!
 //! The scheduler is a synchronous state machine. Each event is a method that takes the time, and
-//! what should happen next comes out as [`Command`]s. It has no sockets, clock, disk or randomness,
+//! what should happen next comes out as [`Effect`]s. It has no sockets, clock, disk or randomness,
 //! so the simulation drives the very code that a cluster runs.
 //!
 //! A job's lasting state changes only by [`Record`]s, which the caller journals, and which
 //! [`Scheduler::restore`] replays. Workers and running attempts are not journalled. After a restart
 //! the polls tell of them, and an attempt from before the restart is stopped unless it had won.
 //!
-//! The work for one event grows with the number of jobs and the size of the cluster, but not with
-//! the number of tasks.
+//! The work for one event grows with the number of jobs and stages and the size of the cluster, but
+//! not with the number of tasks.
+//!
+//! # Invariants
+//!
+//! These hold between events. [`Scheduler::check_invariants`] checks them, and the simulation calls it as it runs.
+//! What is cheap to check is also asserted where an attempt starts and where a record is made.
+//!
+//! 1. **Attempts.** A running attempt is listed by its job, by its worker and, unless it writes a replay pack, by its
+//!    task. A task has at most two, on different workers.
+//! 2. **Tasks.** A task is pending, running or won, and never two of those.
+//! 3. **Containers.** A tenant's use is the sum of its running attempts' containers. A worker's use also counts the
+//!    attempts that are stopping. Its running attempts fit its capacity.
+//! 4. **Map output.** In a stage that shuffles, each map that has won has its output on exactly one worker.
+//! 5. **Jobs.** Tasks run only while their job is admitted and undecided, and only in stages that are not complete. A
+//!    stage starts once all that it reads are complete, and their output stays until it is complete too.
+//!    A job's records follow the order in `lifecycle`.
+//! 6. **Winners.** The scheduler remembers exactly the winning attempts of the jobs that are not cleaned up.
+//! 7. **No idle room.** Each event starts every task that placement finds room for, so none waits for a tick.
 
+mod admission;
 mod advice;
 mod attempts;
+mod compact_list;
+mod config;
 mod fairness;
+mod graph;
+mod invariants;
 mod job;
 mod lifecycle;
-mod packs;
+mod liveness;
 mod placement;
 mod polls;
 mod pool;
 mod preemption;
 mod record;
-mod remedy;
-mod settings;
+mod replay_packs;
+mod retry_policy;
 mod speculation;
 mod stage;
 mod status;
+mod storage_quota;
 mod tasks;
 
 use std::collections::{BTreeMap, HashSet};
@@ -35,56 +58,87 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use shufflebox_protocol::api::Policy;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{AttemptId, JobId, TaskId, TenantName, WorkerId};
 use shufflebox_protocol::secret::Secret;
 
-pub use self::attempts::Attempt;
-use self::fairness::Tenant;
+pub use self::admission::Rejection;
+pub use self::attempts::RunningAttempt;
+pub use self::compact_list::CompactList;
+pub use self::config::SchedulerConfig;
+use self::fairness::TenantAllocation;
 pub use self::job::Job;
-pub use self::lifecycle::{Chore, Refusal};
-use self::pool::Pool;
-pub use self::record::{Decision, Entry, Outline, Record, Submission};
-pub use self::settings::Settings;
+pub use self::lifecycle::Operation;
+use self::pool::WorkerPool;
+pub use self::record::{Decision, Findings, JournalEntry, Plan, Record, StageStart, StoredSplit, Submission};
 pub use self::status::Totals;
 
+/// A moment, as the caller's clock gives it.
 pub type Time = DateTime<Utc>;
 
+/// Something that the scheduler wants done. It does no I/O itself, so its caller must.
 #[derive(Debug)]
-pub enum Command {
-    /// Append this to the job's records. Verdicts and chores must wait until it is on disk.
-    Record { job: JobId, number: u64, entry: Entry },
-    /// Do this, and answer with [`Scheduler::chore_done`].
-    Chore { job: JobId, submission: Arc<Submission>, chore: Chore },
-    /// The worker may have new [`Scheduler::orders`].
+pub enum Effect {
+    /// Append an entry to the job's records. Verdicts and operations must wait until it is on disk.
+    Record {
+        /// The job that the entry belongs to.
+        job: JobId,
+        /// The entry's place among the job's records, counted from 0.
+        number: u64,
+        /// The record and its time.
+        entry: JournalEntry,
+    },
+    /// Carry out an operation, and answer with [`Scheduler::operation_done`].
+    Operation {
+        /// The job that it is for.
+        job: JobId,
+        /// That job's spec, inputs and output folder.
+        submission: Arc<Submission>,
+        /// What to do.
+        operation: Operation,
+    },
+    /// Ask [`Scheduler::orders`] again for this worker's held poll, since there may be news.
     Wake(WorkerId),
-    /// The answer to [`Scheduler::pack`].
-    Packed { job: JobId, task: TaskId, outcome: Fallible<()> },
+    /// Tell those who called [`Scheduler::pack`] that the replay pack is written, or has failed.
+    Packed {
+        /// The job that the task belongs to.
+        job: JobId,
+        /// The task that was to be packed.
+        task: TaskId,
+        /// Whether the pack was written.
+        outcome: Result<()>,
+    },
 }
 
+/// The state of every job, tenant and worker, which events move forward.
 pub struct Scheduler {
-    settings: Settings,
-    /// Makes attempts' tokens.
+    settings: SchedulerConfig,
+    /// The key from which attempts' tokens are derived.
     secret: Secret,
+    /// The id of the attempt that started last.
     last_attempt: AttemptId,
+    /// The time of the event that is being handled.
     now: Time,
     last_tick: Time,
-    /// Since when workers from before a restart have been expected back, until their time is up.
+    /// Since when workers from before a restart have been expected back. None once `worker_timeout` has passed.
     awaiting_rejoin: Option<Time>,
     /// Unfinished jobs, and finished ones that keep data or were asked about lately.
     jobs: BTreeMap<JobId, Job>,
-    tenants: BTreeMap<TenantName, Tenant>,
-    pool: Pool,
-    attempts: BTreeMap<AttemptId, Attempt>,
-    /// A worker deletes a loser's files, so a repeated report must get the same verdict.
+    tenants: BTreeMap<TenantName, TenantAllocation>,
+    pool: WorkerPool,
+    /// The attempts that are running.
+    attempts: BTreeMap<AttemptId, RunningAttempt>,
+    /// The attempts that have won. A worker deletes a loser's files, so a repeated report must get the same verdict.
     winners: HashSet<AttemptId>,
     totals: Totals,
-    commands: Vec<Command>,
+    /// What the caller has yet to take.
+    effects: Vec<Effect>,
 }
 
 impl Scheduler {
-    /// `boot` must be higher than that of any earlier scheduler on the same journal.
-    pub fn new(settings: Settings, boot: u32, secret: Secret, now: Time) -> Self {
+    /// Makes a scheduler with no jobs or workers. `boot` goes into attempts' ids, and must be higher than that of any
+    /// earlier scheduler on the same journal.
+    pub fn new(settings: SchedulerConfig, boot: u32, secret: Secret, now: Time) -> Self {
         Self {
             settings,
             secret,
@@ -94,18 +148,20 @@ impl Scheduler {
             awaiting_rejoin: Some(now),
             jobs: BTreeMap::new(),
             tenants: BTreeMap::new(),
-            pool: Pool::default(),
+            pool: WorkerPool::default(),
             attempts: BTreeMap::new(),
             winners: HashSet::new(),
             totals: Totals::default(),
-            commands: Vec::new(),
+            effects: Vec::new(),
         }
     }
 
-    pub fn take_commands(&mut self) -> Vec<Command> {
-        std::mem::take(&mut self.commands)
+    /// Takes what the events since the last call want done, in order.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
     }
 
+    /// Sets a tenant's weight, guarantee and limits. They apply at once.
     pub fn set_policy(&mut self, now: Time, tenant: TenantName, policy: Policy) {
         self.now = now;
         self.tenants.entry(tenant).or_default().policy = policy;
@@ -113,38 +169,52 @@ impl Scheduler {
         self.place_tasks();
     }
 
-    /// Notices what only time reveals. A job that meets no trouble and no rival never waits for it.
+    /// Handles the passing of time: time-outs, retries, preemption and speculation. A job that meets no failure and no
+    /// competition never waits for a tick.
     pub fn tick(&mut self, now: Time) {
         self.now = now;
-        self.check_on_workers();
+        self.tick_workers();
         self.last_tick = now;
         for job in self.jobs.keys().copied().collect::<Vec<_>>() {
-            self.check_on_job(job);
+            self.tick_job(job);
         }
         self.place_tasks();
         self.preempt();
         self.speculate();
     }
 
+    /// The job, if it is in memory.
     pub fn job(&self, id: JobId) -> Option<&Job> {
         self.jobs.get(&id)
     }
 
+    /// The jobs that users see as queued or running.
     pub fn unfinished_jobs(&self) -> impl Iterator<Item = &Job> {
         self.jobs.values().filter(|job| job.finished_at.is_none())
     }
 
-    /// For ids that the scheduler itself holds: a job stays while anything refers to it.
+    /// The jobs that have not finished, or that are writing or waiting to write a replay pack.
+    pub fn active_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().filter(|job| job.finished_at.is_none() || job.is_packing())
+    }
+
+    /// Looks up an id that the scheduler itself holds. A job stays in memory while anything refers to it.
     fn job_mut(&mut self, id: JobId) -> &mut Job {
         self.jobs.get_mut(&id).expect("the job is known")
     }
 
+    /// Applies a record to its job, and asks for it to be journalled.
     fn record(&mut self, id: JobId, record: Record) {
-        let entry = Entry { at: self.now, record };
+        let entry = JournalEntry { at: self.now, record };
         let job = self.job_mut(id);
-        let number = job.records;
+        let (number, lifecycle) = (job.record_count, job.lifecycle());
+        assert!(
+            lifecycle.allows(&entry.record),
+            "{id} is {lifecycle:?}, so it cannot record {:?}",
+            entry.record
+        );
         job.apply(&entry);
-        self.commands.push(Command::Record { job: id, number, entry });
+        self.effects.push(Effect::Record { job: id, number, entry });
     }
 
     fn since(&self, then: Time) -> Duration {
@@ -152,6 +222,7 @@ impl Scheduler {
     }
 }
 
+/// The time from `earlier` to `later`, or zero if they are the other way round.
 fn between(earlier: Time, later: Time) -> Duration {
     (later - earlier).to_std().unwrap_or_default()
 }

@@ -7,20 +7,27 @@ use anyhow::{Context, ensure};
 use shufflebox_protocol::secret::Secret;
 use tempfile::NamedTempFile;
 
+/// The two tokens that belong to whoever runs the cluster.
 pub struct OperatorTokens {
+    /// Opens the whole API, and acts as the tenant `default`.
     pub admin: Secret,
+    /// Lets a worker join and poll.
     pub join: Secret,
 }
 
 impl OperatorTokens {
+    /// Takes each token that is given, and otherwise the one in the data folder, which the first start makes.
     pub fn open(data_dir: &Path, admin: Option<Secret>, join: Option<Secret>) -> anyhow::Result<Self> {
-        let tokens = Self { admin: choose(data_dir, "admin", admin)?, join: choose(data_dir, "join", join)? };
+        let tokens = Self {
+            admin: given_or_stored(data_dir, "admin", admin)?,
+            join: given_or_stored(data_dir, "join", join)?,
+        };
         ensure!(tokens.admin != tokens.join, "the admin token and the join token must differ");
         Ok(tokens)
     }
 }
 
-fn choose(data_dir: &Path, role: &str, given: Option<Secret>) -> anyhow::Result<Secret> {
+fn given_or_stored(data_dir: &Path, role: &str, given: Option<Secret>) -> anyhow::Result<Secret> {
     let name = format!("{role}.token");
     let token = match given {
         Some(token) => token,

@@ -13,7 +13,13 @@ interface PhaseStatus { phase: string; tasks: number; running: number; done: num
 
 interface StageStatus {
   name: string | null;
+  inputs: string[];
+  reads: number[];
+  broadcasts: number[];
+  output: string | null;
+  provisional: boolean;
   reducers: number;
+  reducers_follow_size: boolean;
   partitioner: string;
   combine: boolean;
   phases: PhaseStatus[];

@@ -60,9 +60,10 @@ spec:
             - name: SHUFFLEBOX_JOIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: shufflebox-tokens, key: join}
-          # Above --total-memory, which leaves room for compiling.
+          # The memory is above --total-memory, which leaves room for compiling. The disk holds map output and spills:
+          # a pod that does not ask for it may be put on a node without it, and is the first to be evicted.
           resources:
-            requests: {cpu: "4", memory: 8Gi}
+            requests: {cpu: "4", memory: 8Gi, ephemeral-storage: 100Gi}
             limits: {memory: 8Gi}
           ports:
             - {name: https, containerPort: 7071}

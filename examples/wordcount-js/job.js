@@ -8,11 +8,6 @@ const count = stage({
     for (const word of line.match(/[^\t-\r ]+/g) ?? []) yield [word, 1];
   },
   combine: (a, b) => a + b,
-  *reduce(word, counts) {
-    let total = 0;
-    for (const count of counts) total += count;
-    yield [word, total];
-  },
   columns: { word: "text", count: "int" },
 });
 

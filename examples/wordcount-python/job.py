@@ -10,8 +10,4 @@ def words(line: bytes) -> Iterator[tuple[Each, int]]:
     yield Each(line.split()), 1
 
 
-def total(word: bytes, counts: Iterator[int]) -> Iterator[tuple[bytes, int]]:
-    yield word, sum(counts)
-
-
-job = Job(Stage(map=words, combine=add, reduce=total, binary=True, columns={"word": "text", "count": "int"}))
+job = Job(Stage(map=words, combine=add, binary=True, columns={"word": "text", "count": "int"}))

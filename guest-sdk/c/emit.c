@@ -1,7 +1,11 @@
 // Pairs on their way to the host: in batches, and by way of a combining table if their value is a number.
 
+#include "emit.h"
+
 #include <string.h>
 
+#include "codec.h"
+#include "failure.h"
 #include "host.h"
 
 #define BATCH_BYTES (128 << 10)
@@ -12,6 +16,7 @@ static sb_buffer partitions;
 // Not zero if the job picks each key's reducer.
 static uint32_t reducers;
 
+// One key of the combining table, with its value. The key's bytes are at `start` in the table's `keys`.
 typedef struct {
     uint32_t hash, start, length;
     // SB_NULL if the slot is empty.
@@ -19,12 +24,13 @@ typedef struct {
     int64_t number;
 } slot;
 
+// The combining table: a hash table with linear probing, at most half full.
 static struct {
     slot *slots;
     size_t size, used;
     uint64_t pairs;
     sb_buffer keys;
-    // For the slots, and again for the keys.
+    // The most bytes that the slots may take. The keys may take as many again.
     uint64_t most_bytes;
 } table;
 
@@ -36,6 +42,12 @@ static void flush(void) {
     keys.data.length = keys.ends.length = values.data.length = values.ends.length = partitions.length = 0;
 }
 
+static void end_encoded_pair(void) {
+    sb_end_item(&keys);
+    sb_end_item(&values);
+    if (keys.data.length + values.data.length >= BATCH_BYTES) flush();
+}
+
 // Ends the pair whose key was written from `start` on.
 static void end_pair(size_t start, const sb_item *value) {
     if (reducers) {
@@ -45,21 +57,21 @@ static void end_pair(size_t start, const sb_item *value) {
         sb_pool_free(&pool);
     }
     sb_write_value(&values.data, value);
-    sb_end_item(&keys);
-    sb_end_item(&values);
-    if (keys.data.length + values.data.length >= BATCH_BYTES) flush();
+    end_encoded_pair();
 }
 
+// Emits every pair of the combining table.
 static void drain(void) {
-    // The table's keys are from many records, so a failure here is not the fault of the one in hand.
-    size_t in_hand = sb_blame(NO_ITEM);
+    // The table's keys are from many records, so a failure here is not the fault of the current one.
+    size_t current = sb_current_item;
+    sb_current_item = SB_NO_ITEM;
     for (slot *at = table.slots; at < table.slots + table.size; at++) {
         if (at->type == SB_NULL) continue;
         sb_put_bytes(&keys.data, table.keys.data + at->start, at->length);
         end_pair(keys.data.length - at->length, &(sb_item){.type = at->type, .integer = at->number});
     }
     host_combined(table.pairs, table.used);
-    sb_blame(in_hand);
+    sb_current_item = current;
 }
 
 static void empty_table(size_t size) {
@@ -70,7 +82,7 @@ static void empty_table(size_t size) {
 
 static bool is_number(const sb_item *item) { return item->type == SB_INT || item->type == SB_FLOAT; }
 
-// False if the pair must go to the host as it is.
+// Merges a pair into the combining table. False if it must go to the host as it is.
 static bool absorb(const sb_item *key, const sb_item *value) {
     if (table.used >= table.size / 2 || table.keys.length > table.most_bytes) {
         drain();
@@ -106,6 +118,12 @@ void sb_emit(sb_item key, sb_item value) {
     size_t start = keys.data.length;
     sb_write_key(&keys.data, &key);
     end_pair(start, &value);
+}
+
+void sb_emit_encoded(sb_slice key, sb_slice value) {
+    sb_put_bytes(&keys.data, key.data, key.length);
+    sb_put_bytes(&values.data, value.data, value.length);
+    end_encoded_pair();
 }
 
 void sb_start_shuffling(uint32_t stage_reducers, uint64_t memory) {

@@ -1,9 +1,11 @@
-// The parts of wit/job.wit that the SDK uses, as the component model's canonical ABI lays them out.
+// The parts of the interfaces in wit/ that the SDK uses, as the component model's canonical ABI lays them out.
 
 #ifndef SHUFFLEBOX_HOST_H
 #define SHUFFLEBOX_HOST_H
 
-#include "codec.h"
+#include <stdlib.h>
+
+#include "shufflebox.h"
 
 #define SB_IMPORT(name) __attribute__((import_module("shufflebox:job/host@1.0.0"), import_name(name)))
 #define SB_EXPORT(name) __attribute__((export_name(name)))
@@ -14,6 +16,7 @@ typedef struct {
     size_t count;
 } host_numbers;
 
+// A `column`: byte strings laid end to end.
 typedef struct {
     sb_slice data;
     host_numbers ends;
@@ -30,6 +33,21 @@ typedef struct {
     const uint64_t *offsets;
     size_t offset_count;
 } host_records;
+
+// An `array`: one column of a batch of rows.
+typedef struct {
+    sb_slice name;
+    uint8_t layout, scale;
+    sb_slice validity;
+    host_column values;
+} host_array;
+
+// An `option<batch>`. The option's tag is that of `records`.
+typedef struct {
+    host_records records;
+    const host_array *arrays;
+    size_t array_count;
+} host_batch;
 
 // An `option<groups>`.
 typedef struct {
@@ -50,23 +68,12 @@ SB_IMPORT("combined") void host_combined(uint64_t inputs, uint64_t outputs);
 SB_IMPORT("count") void host_count(const char *name, size_t, int64_t amount);
 SB_IMPORT("fail") void host_fail(bool has_item, uint32_t item, const char *message, size_t, const char *stack, size_t);
 
-// A column that is being written.
-typedef struct {
-    sb_buffer data, ends;
-} sb_growing_column;
+__attribute__((import_module("shufflebox:tables/columns@1.0.0"), import_name("read-batch")))
+void host_read_batch(bool has_side_reader, uint32_t side_reader, host_batch *batch);
 
-static inline void sb_put_number(sb_buffer *to, size_t number) {
-    *(uint32_t *)(void *)sb_extend(to, sizeof(uint32_t)) = (uint32_t)number;
+static inline void sb_free_column(const host_column *column) {
+    free((void *)column->data.data);
+    free((void *)column->ends.items);
 }
-
-static inline void sb_end_item(sb_growing_column *column) { sb_put_number(&column->ends, column->data.length); }
-
-#define NO_ITEM SIZE_MAX
-// Sets which line or key a failure names, as an index into the latest batch, and returns the one before.
-size_t sb_blame(size_t index);
-
-// In a mapper of a stage that shuffles, turns on the job's combiner and partitioner.
-void sb_start_shuffling(uint32_t reducers, uint64_t memory);
-void sb_finish_emitting(void);
 
 #endif

@@ -69,6 +69,8 @@ static void write_element(sb_buffer *to, const sb_item *item, bool nested) {
     case SB_WIDE: write_integer(to, item->wide); break;
     case SB_FLOAT: {
         uint64_t bits = item->real == item->real ? (uint64_t)item->integer : UINT64_C(0x7ff8) << 48;
+        // Both zeros are one key.
+        if (bits == SIGN) bits = 0;
         sb_put(to, FLOAT);
         sb_put_big_endian(to, bits & SIGN ? ~bits : bits ^ SIGN, 8);
         break;
@@ -81,6 +83,7 @@ static void write_element(sb_buffer *to, const sb_item *item, bool nested) {
         sb_put(to, END);
         break;
     case SB_MAP: sb_fail("a key can't hold a map");
+    case SB_ENCODED: sb_fail("SB_ENCODED is the type of an array, not of an item");
     case SB_DESCENDING: {
         sb_put(to, DESCENDING);
         size_t at = to->length;
@@ -109,6 +112,7 @@ void sb_write_key(sb_buffer *to, const sb_item *key) {
     }
 }
 
+// A position in a key that is being decoded.
 typedef struct {
     const uint8_t *at, *end;
     // Undoes the inversion of the descending elements that are open.

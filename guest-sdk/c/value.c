@@ -114,9 +114,11 @@ void sb_write_value(sb_buffer *to, const sb_item *value) {
         sb_put_big_endian(to, (uint32_t)value->integer, 4);
         break;
     case SB_DECIMAL: write_digits(to, DECIMAL, value->wide, value->scale); break;
+    case SB_ENCODED: sb_fail("SB_ENCODED is the type of an array, not of an item");
     }
 }
 
+// A position in a value that is being decoded.
 typedef struct {
     const uint8_t *at;
     sb_pool *pool;

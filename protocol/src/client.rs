@@ -1,88 +1,94 @@
-//! The coordinator's HTTP API, from the caller's side.
+//! The client of the coordinator's HTTP API, for commands and workers.
+//!
+//! It works through an ordinary reverse proxy. A large body goes as a [chunked upload](crate::api::UPLOAD_HEADER),
+//! and a response that the coordinator did not make is never taken for its success or its refusal.
 
 mod cluster;
+mod error;
 mod files;
 mod jobs;
+mod upload;
 mod work;
 
-use std::error::Error as _;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use reqwest::{Certificate, Method, RequestBuilder, Response};
-use serde::de::DeserializeOwned;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Certificate, Method, Request, RequestBuilder, Response};
 use url::Url;
 
-pub use self::jobs::Submission;
-use crate::api::{MAX_PAGE, Page, Problem};
+pub use self::error::{ClientError, root_cause};
+pub use self::jobs::{SubmitRequest, Submitted};
+pub use self::upload::CHUNKS_IN_FLIGHT;
+use crate::api::{COORDINATOR_HEADER, MAX_CHUNK, MAX_PAGE, Page, Problem};
 use crate::ids::TenantName;
+use crate::message::Message;
 use crate::secret::Secret;
 use crate::tls;
 
-#[derive(Debug, thiserror::Error)]
-pub enum ClientError {
-    #[error("cannot reach the coordinator at {url}: {cause}")]
-    Unreachable { url: Url, cause: String },
-    #[error(transparent)]
-    Refused(Problem),
-    #[error("{url} did not answer as a Shufflebox coordinator does: {cause}")]
-    Garbled { url: Url, cause: String },
-    #[error("cannot set up TLS: {0}")]
-    Tls(String),
-}
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a [retrying](Client::retrying) client repeats a request. It outlasts a proxy's restart.
+const RETRY_TIME: Duration = Duration::from_secs(20);
+const SHORTEST_RETRY_PAUSE: Duration = Duration::from_millis(25);
 
-impl ClientError {
-    /// Whether the same request may succeed later.
-    pub fn is_passing(&self) -> bool {
-        match self {
-            Self::Unreachable { .. } => true,
-            Self::Refused(problem) => matches!(problem.status, 429 | 502..=504),
-            Self::Garbled { .. } | Self::Tls(_) => false,
-        }
-    }
-}
-
-/// The innermost cause, which is the one that says "connection refused" or "unknown issuer", with any advice.
-pub fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let cause = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
-    tls::advice(&cause).map(|advice| format!("{cause}; {advice}")).unwrap_or(cause)
-}
-
+/// A coordinator's URL and a token for it. Clones share one pool of connections.
 #[derive(Clone, Debug)]
 pub struct Client {
     http: reqwest::Client,
     url: Url,
     token: Secret,
+    /// The tenant whose files the admin works on.
     files_of: Option<TenantName>,
+    /// How long an unanswered request is repeated.
+    retry_time: Duration,
+    /// The most that one request carries.
+    chunk_bytes: usize,
 }
 
 impl Client {
-    /// Trusts only the authorities in `ca_pem` if it is given, and else the system's.
+    /// Makes a client without connecting. It trusts only the authorities in `ca_pem` if given, or else the system's.
     pub fn new(url: Url, token: Secret, ca_pem: Option<&[u8]>) -> Result<Self, ClientError> {
+        tls::install_crypto_provider();
         let tls = |error| ClientError::Tls(root_cause(&error));
         let builder = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(5));
+            .connect_timeout(CONNECT_TIMEOUT);
         let builder = match ca_pem {
             Some(pem) => builder.tls_certs_only(Certificate::from_pem_bundle(pem).map_err(tls)?),
             // Loading the system's authorities would take longer than a tiny job does.
             None if url.scheme() == "http" => builder.tls_certs_only([]),
             None => builder,
         };
-        Ok(Self { http: builder.build().map_err(tls)?, url, token, files_of: None })
+        let http = builder.build().map_err(tls)?;
+        Ok(Self {
+            http,
+            url,
+            token,
+            files_of: None,
+            retry_time: Duration::ZERO,
+            chunk_bytes: MAX_CHUNK.bytes(),
+        })
     }
 
-    /// The same connections, under another token.
+    /// A client with the same connections and another token.
     pub fn with_token(&self, token: Secret) -> Self {
         Self { token, ..self.clone() }
     }
 
+    /// A client that repeats unanswered requests for a while. Only for requests that are safe to repeat.
+    fn retrying(&self) -> Self {
+        Self { retry_time: RETRY_TIME, ..self.clone() }
+    }
+
+    /// The bearer token that it sends.
     pub fn token(&self) -> &Secret {
         &self.token
     }
 
+    /// The coordinator's URL, without `/v1`.
     pub fn url(&self) -> &Url {
         &self.url
     }
@@ -90,6 +96,15 @@ impl Client {
     /// The connection pool, which a worker also uses to reach other workers.
     pub fn http(&self) -> &reqwest::Client {
         &self.http
+    }
+
+    /// The error for a request that failed on its way, or a response body that broke off.
+    pub fn unreachable(&self, error: &reqwest::Error) -> ClientError {
+        ClientError::Unreachable { url: self.url.clone(), cause: root_cause(error) }
+    }
+
+    fn intercepted(&self, cause: String) -> ClientError {
+        ClientError::Intercepted { url: self.url.clone(), cause }
     }
 
     fn v1(&self, method: Method, segments: &[&str]) -> RequestBuilder {
@@ -100,44 +115,74 @@ impl Client {
         self.http.request(method, url).bearer_auth(self.token.expose())
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, ClientError> {
-        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
+    /// Sends a request of any size, and returns the response if it is a success.
+    ///
+    /// The future is boxed so that its code is compiled here, and not in each crate that awaits it.
+    fn send(&self, request: RequestBuilder) -> BoxFuture<'_, Result<Response, ClientError>> {
+        async move {
+            let request = request.build().map_err(|error| self.unreachable(&error))?;
+            match request.body().map(|body| body.as_bytes()) {
+                None => self.send_whole(request).await,
+                Some(Some(body)) if body.len() <= self.chunk_bytes => self.send_whole(request).await,
+                Some(_) => self.send_stream(request).await,
+            }
         }
-        // A proxy in between answers in its own way.
-        let problem = response.json().await.unwrap_or_else(|_| Problem {
-            title: status.to_string(),
-            status: status.as_u16(),
-            detail: format!("{} answered {status}", self.url),
-        });
-        Err(ClientError::Refused(problem))
+        .boxed()
     }
 
-    async fn done(&self, request: RequestBuilder) -> Result<(), ClientError> {
+    /// Sends a request whose body is in memory, as one HTTP request.
+    async fn send_whole(&self, request: Request) -> Result<Response, ClientError> {
+        let mut first_failure = None;
+        loop {
+            match self.send_once(request.try_clone().expect("the body is in memory")).await {
+                Err(error) if error.is_unanswered() => {
+                    let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
+                    if failing_for >= self.retry_time {
+                        return Err(error);
+                    }
+                    tokio::time::sleep(SHORTEST_RETRY_PAUSE.max(failing_for / 4)).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn send_once(&self, request: Request) -> Result<Response, ClientError> {
+        let response = self.http.execute(request).await.map_err(|error| self.unreachable(&error))?;
+        let status = response.status();
+        if !response.headers().contains_key(COORDINATOR_HEADER) {
+            Err(self.intercepted(format!("{status} came from a proxy, another server or an older release")))
+        } else if status.is_success() {
+            Ok(response)
+        } else {
+            Err(ClientError::Refused(self.decode::<Problem>(response).await?))
+        }
+    }
+
+    /// Sends a request whose response has nothing to read.
+    async fn execute(&self, request: RequestBuilder) -> Result<(), ClientError> {
         self.send(request).await.map(drop)
     }
 
-    async fn body(&self, request: RequestBuilder) -> Result<Bytes, ClientError> {
-        self.send(request).await?.bytes().await.map_err(|error| self.unreachable(&error))
-    }
-
-    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ClientError> {
-        serde_json::from_slice(&self.body(request).await?).map_err(|error| self.garbled(error))
+    /// Sends a request, and decodes its response.
+    async fn fetch<T: Message>(&self, request: RequestBuilder) -> Result<T, ClientError> {
+        self.decode(self.send(request).await?).await
     }
 
     /// Follows a list to its end, or to `most` items.
-    async fn pages<T: DeserializeOwned>(
+    async fn fetch_pages<T>(
         &self,
         request: impl Fn() -> RequestBuilder,
         most: usize,
-    ) -> Result<Vec<T>, ClientError> {
+    ) -> Result<Vec<T>, ClientError>
+    where
+        Page<T>: Message,
+    {
         let (mut items, mut after) = (Vec::new(), None);
         while items.len() < most {
             let limit = (most - items.len()).min(MAX_PAGE as usize);
             let request = request().query(&[("limit", limit)]).query(&[("after", after)]);
-            let page: Page<T> = self.json(request).await?;
+            let page: Page<T> = self.fetch(request).await?;
             items.extend(page.items);
             after = page.next;
             if after.is_none() {
@@ -147,11 +192,23 @@ impl Client {
         Ok(items)
     }
 
-    pub fn unreachable(&self, error: &reqwest::Error) -> ClientError {
-        ClientError::Unreachable { url: self.url.clone(), cause: root_cause(error) }
+    async fn read_body(&self, response: Response) -> Result<Bytes, ClientError> {
+        response.bytes().await.map_err(|error| self.unreachable(&error))
     }
 
-    fn garbled(&self, cause: impl ToString) -> ClientError {
-        ClientError::Garbled { url: self.url.clone(), cause: cause.to_string() }
+    async fn decode<T: Message>(&self, response: Response) -> Result<T, ClientError> {
+        T::decode(&self.read_body(response).await?)
+            .map_err(|cause| ClientError::Garbled { url: self.url.clone(), cause })
+    }
+}
+
+/// Gives a request its body, as `RequestBuilder::json` does, but through [`Message`].
+trait WithMessage {
+    fn message<T: Message>(self, message: &T) -> Self;
+}
+
+impl WithMessage for RequestBuilder {
+    fn message<T: Message>(self, message: &T) -> Self {
+        self.header(CONTENT_TYPE, T::CONTENT_TYPE).body(message.encode())
     }
 }

@@ -1,46 +1,70 @@
 //! The names and types of a table's columns.
 
+mod report;
+mod stored;
+
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::report::{FileColumns, InputReport, TableReport};
+pub use self::stored::{StoredColumn, StoredType};
 use crate::text_form::text_form;
 
 /// How deep keys, values and column types may nest.
 pub const MAX_NESTING: usize = 64;
+/// The greatest precision of a decimal.
+pub const MAX_DECIMAL_DIGITS: u8 = 38;
 
+/// A column of a table, or a field of a struct.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Column {
+    /// A file's names are matched to it exactly, or failing that in any letter case.
     pub name: String,
+    /// The type that its values are converted to.
     #[serde(rename = "type")]
     pub kind: ColumnType,
 }
 
-/// Any column may also hold nulls.
+/// The type of a column's values. A column of any type may also hold nulls.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ColumnType {
+    /// A string of UTF-8.
     Text,
+    /// A string of any bytes.
     Bytes,
+    /// True or false.
     Bool,
+    /// A whole number. Only Parquet output limits it to 64 bits.
     Int,
+    /// A 64-bit floating-point number.
     Float,
+    /// An instant, to the nanosecond.
     Timestamp,
-    /// A date and time of day in no time zone. Its values are timestamps that read right in UTC.
+    /// A date and time of day in no time zone. It is held as the instant at which clocks in UTC show it.
     LocalTimestamp,
+    /// A day of the Gregorian calendar.
     Date,
+    /// An exact number with a fixed point.
     Decimal {
+        /// How many digits it has in all, from 1 to 38.
         precision: u8,
+        /// How many of them come after the point.
         scale: u8,
     },
+    /// Any number of items of one type.
     List(Box<ColumnType>),
-    /// From text to one type.
+    /// A map from text to values of one type.
     Map(Box<ColumnType>),
+    /// Named fields, each with its own type.
     Struct(Vec<Column>),
+    /// Whatever the file or the job has, unconverted.
     Any,
 }
 
+/// The types that take no parameters, by name.
 const PLAIN: [(&str, ColumnType); 9] = [
     ("text", ColumnType::Text),
     ("bytes", ColumnType::Bytes),
@@ -80,7 +104,7 @@ fn parse(text: &str, depth_left: usize) -> Option<ColumnType> {
     } else if let Some(inner) = between("decimal(", ')') {
         let (precision, scale) = inner.split_once(',')?;
         let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
-        ((1..=38).contains(&precision) && scale <= precision)
+        ((1..=MAX_DECIMAL_DIGITS).contains(&precision) && scale <= precision)
             .then_some(ColumnType::Decimal { precision, scale })
     } else {
         PLAIN.into_iter().find(|(name, _)| *name == text).map(|(_, kind)| kind)

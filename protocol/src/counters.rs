@@ -1,4 +1,4 @@
-//! Hadoop's record and byte counters, and a job's own.
+//! Counters: the built-in ones, which count records and bytes as Hadoop's do, and those that a job keeps itself.
 
 use std::collections::BTreeMap;
 
@@ -7,16 +7,17 @@ use utoipa::ToSchema;
 
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// A job's counters add up its winning attempts only.
+        /// The counters of a task, a stage or a job. Totals add up winning attempts only.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
         #[serde(default)]
         pub struct Counters {
             $($(#[$doc])* pub $name: u64,)*
-            /// The job's own.
+            /// The counters that the job's own code keeps, by name.
             pub user: BTreeMap<String, i64>,
         }
 
         impl Counters {
+            /// Adds each of `other`'s counters to its namesake here.
             pub fn add(&mut self, other: &Self) {
                 $(self.$name = self.$name.saturating_add(other.$name);)*
                 for (name, amount) in &other.user {
@@ -34,24 +35,57 @@ macro_rules! counters {
 }
 
 counters! {
-    /// Bytes of input files, as stored.
+    /// Bytes of the job's input files, as stored. An input that two stages read counts twice.
     input_bytes,
+    /// The `name=value` folders that a filter ruled out. Only those that hold files are counted.
+    skipped_folders,
+    /// The files in those folders. They are not among the input's bytes.
+    skipped_files,
+    /// Row groups of Parquet that a filter ruled out, and that were not read.
+    skipped_row_groups,
+    /// Pages of the wanted columns that were not read, in the other row groups.
+    skipped_pages,
+    /// Rows that were read and did not pass a filter. They are not among the records that mappers read.
+    filtered_records,
+    /// Bytes that stages read from earlier stages as records.
+    intermediate_bytes,
+    /// Records that mappers read, from the job's inputs and from earlier stages.
     map_input_records,
+    /// Those of them that came from earlier stages.
+    intermediate_records,
+    /// Bad records that were skipped, within `skip_bad_records`.
     skipped_records,
+    /// Blank rows of CSV that were passed over. They are not among the records.
+    blank_rows,
     /// Pairs that mappers emitted for the shuffle, before any combining.
     map_output_records,
+    /// The bytes of those pairs.
     map_output_bytes,
+    /// Pairs that combiners took in.
     combine_input_records,
+    /// Pairs that combiners gave out.
     combine_output_records,
     /// How often a full sort buffer went to disk.
     spills,
+    /// Pairs that went to disk in those spills.
     spilled_records,
     /// Map output that reducers read, as stored.
     shuffle_bytes,
+    /// Distinct keys that reducers were given.
     reduce_input_groups,
+    /// Values that reducers were given.
     reduce_input_records,
+    /// Pairs that reducers emitted.
     reduce_output_records,
     /// Records written to the job's outputs, named ones included.
     output_records,
+    /// Bytes of the job's output files, as stored.
     output_bytes,
+}
+
+impl Counters {
+    /// The records that were read from the job's inputs, by any stage.
+    pub fn input_records(&self) -> u64 {
+        self.map_input_records.saturating_sub(self.intermediate_records)
+    }
 }

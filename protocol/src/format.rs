@@ -1,5 +1,7 @@
 //! Input and output formats, written `NAME` or `NAME:OPTION=VALUE,...`.
 
+mod csv_dialect;
+mod csv_input;
 mod options;
 
 use std::fmt;
@@ -8,33 +10,63 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::csv_dialect::CsvDialect;
+pub use self::csv_input::CsvInput;
 use self::options::{Escaped, Options};
 use crate::text_form::text_form;
 
+/// How an input's files are cut into records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum InputFormat {
+    /// Each line is a record, without its line end.
     #[default]
     Lines,
+    /// Each line is a key and a value.
     KeyValue {
+        /// The first of these in a line ends its key.
         separator: Vec<u8>,
     },
+    /// Records of one size, with nothing between them.
     Fixed {
+        /// The size of each record in bytes, above zero.
         length: u32,
     },
+    /// Records that end with a delimiter of the user's choice.
     Delimited {
+        /// The delimiter, which is never empty.
         by: Vec<u8>,
     },
+    /// Each file is one stream of bytes, which the job parses.
     Raw,
+    /// The encoded keys and values that a job wrote with [`OutputFormat::Pairs`].
     Pairs,
-    /// `skip` counts lines above the header. Without `multiline`, no field holds a line break and a file can be split.
-    Csv {
-        delimiter: u8,
-        header: bool,
-        skip: u32,
-        multiline: bool,
-    },
+    /// A table as delimited text.
+    Csv(CsvInput),
+    /// A table with one JSON object on each line.
     Jsonl,
+    /// A table in Apache Parquet.
     Parquet,
+    /// A table in an Avro object container file.
+    Avro,
+    /// The keys and values of a Hadoop SequenceFile.
+    Sequence,
+    /// A web archive (WARC or WET), as a table with a row for each record.
+    Warc,
+}
+
+impl InputFormat {
+    /// Whether its files are text or plain bytes, which may be compressed whole and be in any encoding. The others
+    /// have a structure of their own.
+    pub fn is_plain(&self) -> bool {
+        !matches!(self, Self::Pairs | Self::Parquet | Self::Avro | Self::Sequence | Self::Warc)
+    }
+}
+
+impl InputFormat {
+    /// Whether its records are rows.
+    pub fn is_table(&self) -> bool {
+        matches!(self, Self::Csv(_) | Self::Jsonl | Self::Parquet | Self::Avro | Self::Warc)
+    }
 }
 
 impl FromStr for InputFormat {
@@ -56,16 +88,14 @@ impl FromStr for InputFormat {
             },
             "raw" => Self::Raw,
             "pairs" => Self::Pairs,
-            "csv" => Self::Csv {
-                delimiter: options.byte("delimiter")?.unwrap_or(b','),
-                header: options.parsed("header")?.unwrap_or(true),
-                skip: options.parsed("skip")?.unwrap_or(0),
-                multiline: options.parsed("multiline")?.unwrap_or(true),
-            },
+            "csv" => Self::Csv(CsvInput::parse(&mut options)?),
             "jsonl" => Self::Jsonl,
             "parquet" => Self::Parquet,
+            "avro" => Self::Avro,
+            "sequence" => Self::Sequence,
+            "warc" => Self::Warc,
             _ => {
-                let known = "lines, key-value, fixed, delimited, raw, pairs, csv, jsonl or parquet";
+                let known = "lines, key-value, fixed, delimited, raw, pairs, csv, jsonl, parquet, avro, sequence or warc";
                 return Err(format!("{name:?} is not an input format: use {known}"));
             }
         };
@@ -82,29 +112,48 @@ impl fmt::Display for InputFormat {
             Self::Delimited { by } => write!(f, "delimited:by={}", Escaped(by)),
             Self::Raw => write!(f, "raw"),
             Self::Pairs => write!(f, "pairs"),
-            Self::Csv { delimiter, header, skip, multiline } => {
-                let delimiter = Escaped(&[*delimiter]);
-                write!(f, "csv:delimiter={delimiter},header={header},skip={skip},multiline={multiline}")
-            }
+            Self::Csv(options) => write!(f, "{options}"),
             Self::Jsonl => write!(f, "jsonl"),
             Self::Parquet => write!(f, "parquet"),
+            Self::Avro => write!(f, "avro"),
+            Self::Sequence => write!(f, "sequence"),
+            Self::Warc => write!(f, "warc"),
         }
     }
 }
 
 text_form!(
     InputFormat,
-    "lines, key-value, fixed, delimited, raw, pairs, csv, jsonl or parquet, with any options"
+    "lines, key-value, fixed, delimited, raw, pairs, csv, jsonl, parquet, avro, sequence or warc, with any options"
 );
 
+/// How a job's pairs are written to files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OutputFormat {
-    Text { separator: Vec<u8> },
+    /// A line for each pair: the key's fields and then the value's, with nothing escaped.
+    Text {
+        /// What goes between two fields.
+        separator: Vec<u8>,
+    },
+    /// The fields of every pair, with nothing between or after them.
     Raw,
+    /// Encoded keys and values, kept exactly for another job to read.
     Pairs,
-    Csv { delimiter: u8, header: bool },
+    /// A table as delimited text.
+    Csv {
+        /// How fields are separated and quoted.
+        dialect: CsvDialect,
+        /// Whether each file starts with the names of the columns.
+        header: bool,
+        /// Whether the file is for a spreadsheet, which must not take any text for a formula.
+        spreadsheet: bool,
+    },
+    /// A table with one JSON object on each line.
     Jsonl,
+    /// A table in Apache Parquet.
     Parquet,
+    /// A table in an Avro object container file.
+    Avro,
 }
 
 impl Default for OutputFormat {
@@ -125,14 +174,16 @@ impl FromStr for OutputFormat {
             "raw" => Self::Raw,
             "pairs" => Self::Pairs,
             "csv" => Self::Csv {
-                delimiter: options.byte("delimiter")?.unwrap_or(b','),
+                dialect: CsvDialect::parse(&mut options)?,
                 header: options.parsed("header")?.unwrap_or(true),
+                spreadsheet: options.parsed("spreadsheet")?.unwrap_or(false),
             },
             "jsonl" => Self::Jsonl,
             "parquet" => Self::Parquet,
+            "avro" => Self::Avro,
             _ => {
                 return Err(format!(
-                    "{name:?} is not an output format: use text, raw, pairs, csv, jsonl or parquet"
+                    "{name:?} is not an output format: use text, raw, pairs, csv, jsonl, parquet or avro"
                 ));
             }
         };
@@ -146,24 +197,30 @@ impl fmt::Display for OutputFormat {
             Self::Text { separator } => write!(f, "text:separator={}", Escaped(separator)),
             Self::Raw => write!(f, "raw"),
             Self::Pairs => write!(f, "pairs"),
-            Self::Csv { delimiter, header } => {
-                write!(f, "csv:delimiter={},header={header}", Escaped(&[*delimiter]))
+            Self::Csv { dialect, header, spreadsheet } => {
+                // Output's options are a subset of input's.
+                let (dialect, header, spreadsheet) = (dialect.clone(), *header, *spreadsheet);
+                write!(f, "{}", CsvInput { dialect, header, spreadsheet, ..CsvInput::default() })
             }
             Self::Jsonl => write!(f, "jsonl"),
             Self::Parquet => write!(f, "parquet"),
+            Self::Avro => write!(f, "avro"),
         }
     }
 }
 
-text_form!(OutputFormat, "text, raw, pairs, csv, jsonl or parquet, with any options");
+text_form!(OutputFormat, "text, raw, pairs, csv, jsonl, parquet or avro, with any options");
 
 /// How output files are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Compression {
+    /// None, except that Parquet uses Snappy within the file.
     #[default]
     None,
+    /// gzip, which every tool reads.
     Gzip,
+    /// Zstandard, which is faster.
     Zstd,
 }
 
@@ -193,6 +250,21 @@ mod tests {
         }
         assert_eq!(r"text:separator=\x01".parse(), Ok(OutputFormat::Text { separator: vec![1] }));
         assert_eq!("text:separator=,".parse(), Ok(OutputFormat::Text { separator: vec![b','] }));
+    }
+
+    #[test]
+    fn a_csv_dialect_may_have_empty_options() {
+        let dialect = |text: &str| {
+            let format: InputFormat = text.parse().unwrap();
+            assert_eq!(format.to_string().parse().as_ref(), Ok(&format));
+            let InputFormat::Csv(CsvInput { dialect, .. }) = format else { panic!("{text} is CSV") };
+            (dialect.delimiter, dialect.quote, dialect.escape, dialect.null)
+        };
+        assert_eq!(dialect("csv:delimiter=,,quote="), (b',', None, None, vec![]));
+        assert_eq!(dialect(r"csv:quote=,null=\\N,escape=\\"), (b',', None, Some(b'\\'), br"\N".into()));
+        assert_eq!(dialect("csv:null=,escape=',quote='"), (b',', Some(b'\''), None, vec![]));
+        assert!(r"csv:null=a\,b".parse::<InputFormat>().unwrap_err().contains("the option null"));
+        assert!("csv:quote=;,delimiter=;".parse::<InputFormat>().unwrap_err().contains("must differ"));
     }
 
     #[test]

@@ -1,4 +1,6 @@
-//! Names for things. Each is safe as a file name and as a segment of a URL.
+//! The ids of jobs, workers, tasks, attempts, tenants and components.
+//!
+//! Each is safe as a file name and as a segment of a URL.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,6 +11,7 @@ use utoipa::ToSchema;
 
 use crate::text_form::text_form;
 
+/// The error for text that is not an id of the expected kind.
 #[derive(Debug, thiserror::Error)]
 #[error("{text:?} is not {expected}")]
 pub struct InvalidId {
@@ -27,6 +30,7 @@ macro_rules! random_id {
         pub struct $name(pub u64);
 
         impl $name {
+            /// A new id of 64 random bits.
             pub fn random() -> Self {
                 Self(getrandom::u64().expect("the operating system has random bytes"))
             }
@@ -55,18 +59,20 @@ macro_rules! random_id {
 }
 
 random_id!(
-    /// Random, so that it tells a tenant nothing about the others.
+    /// The id of a job. It is random, so that it tells a tenant nothing about the others.
     JobId, "job-", "a job id, such as job-0123456789abcdef"
 );
 random_id!(
-    /// One life of a worker process. A worker that restarts is a new worker.
+    /// The id of one worker process. A worker that restarts is a new worker.
     WorkerId, "worker-", "a worker id, such as worker-0123456789abcdef"
 );
 
-/// One try at one task. Never reused, because each start of the coordinator has a higher `boot`.
+/// The id of one run of one task. It is never reused, because each start of the coordinator has a higher `boot`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttemptId {
+    /// The start of the coordinator in which the attempt was made.
     pub boot: u32,
+    /// The attempt's number within that boot.
     pub serial: u64,
 }
 
@@ -88,22 +94,32 @@ impl FromStr for AttemptId {
 
 text_form!(AttemptId, "An attempt id, such as 1-42");
 
-/// The steps of a stage, in order. Only the first stage has `Describe`.
+/// The steps of a stage, in order. Each has its own kind of task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
+    /// Asks the component for its stages. The first stage has this step, and so does one that was provisional.
     Describe,
+    /// Looks into the inputs' files, for `--plan` or for an output that takes its input's columns. Only the first stage
+    /// has this step.
+    Inspect,
+    /// Samples keys, to choose the ranges of a total order.
     Sample,
+    /// Runs the mapper, with one task for each split.
     Map,
+    /// Fetches and reduces map output, with one task for each partition.
     Reduce,
 }
 
 impl Phase {
-    pub const ALL: [Self; 4] = [Self::Describe, Self::Sample, Self::Map, Self::Reduce];
+    /// Every phase, in order.
+    pub const ALL: [Self; 5] = [Self::Describe, Self::Inspect, Self::Sample, Self::Map, Self::Reduce];
 
+    /// The phase as task ids and the API write it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Describe => "describe",
+            Self::Inspect => "inspect",
             Self::Sample => "sample",
             Self::Map => "map",
             Self::Reduce => "reduce",
@@ -111,11 +127,14 @@ impl Phase {
     }
 }
 
-/// A task within its job, written `s0-map-12`.
+/// The id of a task within its job, written `s0-map-12`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId {
+    /// The stage's index, from 0.
     pub stage: u32,
+    /// The kind of task.
     pub phase: Phase,
+    /// The number of its split or its partition, from 0.
     pub index: u32,
 }
 
@@ -141,17 +160,21 @@ impl FromStr for TaskId {
 
 text_form!(TaskId, "A task id, such as s0-map-12");
 
-/// A stage of a job: the unit in which workers keep and release map output.
+/// The id of a stage in the cluster. Workers keep and release map output stage by stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StageId {
+    /// The job that it belongs to.
     pub job: JobId,
+    /// Its index in the job, from 0.
     pub stage: u32,
 }
 
+/// A tenant's name: up to 63 of `a-z`, `0-9`, `-` and `_`, starting with a letter or a digit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TenantName(String);
 
 impl TenantName {
+    /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -193,6 +216,7 @@ text_form!(TenantName, "Up to 63 of a-z, 0-9, - and _, starting with a letter or
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
+    /// Hashes `bytes`.
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(bytes).into())
     }

@@ -1,4 +1,7 @@
-//! The words that clients, the coordinator and workers have in common. No logic of any of them lives here.
+//! What clients, the coordinator and workers have in common: ids, the job spec, messages, typed failures, and the
+//! HTTP client and server that carry them.
+//!
+//! It holds no scheduling, storage or sandbox logic, and depends on no other Shufflebox crate.
 
 pub mod api;
 pub mod client;
@@ -6,11 +9,15 @@ pub mod column;
 pub mod counters;
 pub mod description;
 pub mod failure;
+pub mod filter;
 pub mod format;
+pub mod graph;
 pub mod ids;
+pub mod message;
 pub mod plan;
 pub mod rfc3339;
 pub mod secret;
+pub mod server;
 pub mod spec;
 pub mod store;
 pub mod tls;

@@ -1,4 +1,4 @@
-//! Tokens and credentials.
+//! A wrapper that keeps tokens and credentials out of logs and errors.
 
 use std::fmt;
 
@@ -19,6 +19,7 @@ impl Secret {
         Self(hex::encode(bytes))
     }
 
+    /// The text itself, for sending or storing it.
     pub fn expose(&self) -> &str {
         &self.0
     }

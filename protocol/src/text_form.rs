@@ -1,4 +1,4 @@
-//! For types that are written the same way in flags, JSON, TOML and MessagePack.
+//! A macro for types that are written as the same text in flags, JSON, TOML and MessagePack.
 
 /// Serializes a type through `Display` and `FromStr`, and describes it to OpenAPI as a string.
 macro_rules! text_form {

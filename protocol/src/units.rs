@@ -16,18 +16,22 @@ use crate::text_form::text_form;
 pub struct Size(pub u64);
 
 impl Size {
+    /// `count` times 1,024 bytes.
     pub const fn kib(count: u64) -> Self {
         Self(count << 10)
     }
 
+    /// `count` times 1,024 KiB.
     pub const fn mib(count: u64) -> Self {
         Self(count << 20)
     }
 
+    /// `count` times 1,024 MiB.
     pub const fn gib(count: u64) -> Self {
         Self(count << 30)
     }
 
+    /// The number of bytes, as a length in memory.
     pub const fn bytes(self) -> usize {
         self.0 as usize
     }
@@ -81,6 +85,7 @@ impl utoipa::ToSchema for Size {}
 pub struct Span(pub Duration);
 
 impl Span {
+    /// A span of whole seconds.
     pub const fn seconds(count: u64) -> Self {
         Self(Duration::from_secs(count))
     }

@@ -14,28 +14,34 @@ use serde_bytes::ByteBuf;
 use url::Url;
 use utoipa::ToSchema;
 
+use crate::column::{StoredColumn, TableReport};
 use crate::counters::Counters;
 use crate::description::Description;
-use crate::failure::Fallible;
+use crate::failure::{Failure, Result};
+use crate::graph::Sizes;
 use crate::ids::{AttemptId, JobId, StageId, TaskId, TenantName, WorkerId};
 use crate::plan::Split;
 use crate::secret::Secret;
 use crate::spec::JobSpec;
-use crate::store::{StagedFile, StoreConfig};
+use crate::store::{InputFile, StagedFile, StoreConfig};
 use crate::units::{Size, Span};
 
-/// Travels in [`VERSION_HEADER`]. Both sides must have the same.
-pub const VERSION: u32 = 1;
+/// The version of this protocol. A worker and its coordinator must have the same.
+pub const VERSION: u32 = 3;
+/// The header in which a worker sends its [`VERSION`].
 pub const VERSION_HEADER: &str = "shufflebox-worker-protocol";
 
-/// What a worker has, or what a container takes.
+/// Cores and memory: what a worker has, or what a container takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Resources {
+    /// Whole CPU cores.
     pub cores: u32,
+    /// Memory in bytes.
     pub memory: Size,
 }
 
 impl Resources {
+    /// Whether `other` fits within these.
     pub fn holds(self, other: Self) -> bool {
         other.cores <= self.cores && other.memory <= self.memory
     }
@@ -50,7 +56,7 @@ impl Add for Resources {
     }
 }
 
-/// Never goes below zero.
+/// Subtracts each resource, stopping at zero.
 impl Sub for Resources {
     type Output = Self;
 
@@ -60,125 +66,224 @@ impl Sub for Resources {
     }
 }
 
+/// A worker's whole state. It is also the worker's heartbeat, and its request for orders.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Poll {
+    /// The sender. Its first poll joins it to the cluster.
     pub worker: WorkerId,
     /// Rises with each poll, so that a late one can be ignored.
     pub sequence: u64,
     /// Where other workers fetch its map output.
     pub url: Url,
+    /// All that it offers to containers.
     pub capacity: Resources,
-    /// It takes no new work, and leaves once it runs and holds nothing.
+    /// Whether it takes no new work, and leaves once it runs and holds nothing.
     pub draining: bool,
-    /// Its last word: it has stopped, and whatever it had is gone.
+    /// Whether this is its last poll: it has stopped, and whatever it had is gone.
     pub leaving: bool,
     /// Every attempt that still occupies a container, even one that was told to stop.
     pub running: Vec<Running>,
-    /// Repeated until a verdict comes.
+    /// The reports of attempts that have ended. Each is repeated until its [`Verdict`] comes.
     pub finished: Vec<Report>,
     /// The stages whose map output it keeps.
     pub holding: Vec<StageId>,
+    /// The jobs that it has thrown off its disk. Repeated until a poll is answered.
+    #[serde(default)]
+    pub evicted: Vec<Eviction>,
 }
 
+/// A job that took the most of a worker's full disk. The worker has deleted its data, and the job must fail.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Eviction {
+    /// The job, which need not have an attempt running on the worker.
+    pub job: JobId,
+    /// What the job fails with.
+    pub failure: Box<Failure>,
+}
+
+/// The progress of an attempt that occupies a container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Running {
+    /// The attempt's id.
     pub attempt: AttemptId,
+    /// What it takes of the worker's capacity.
     pub container: Resources,
-    /// From 0 to 1.
+    /// The part of its work that is done, from 0 to 1.
     pub progress: f32,
-    /// It is a reducer that still needs other workers.
+    /// Whether it is a reducer that is still fetching map output from other workers.
     pub fetching: bool,
+    /// What it has written for the output folder so far, which counts towards its tenant's quota.
+    pub written_bytes: u64,
 }
 
+/// How an attempt ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
+    /// The attempt's id.
     pub attempt: AttemptId,
-    pub outcome: Fallible<Done>,
+    /// Its result, or why it failed.
+    pub outcome: Result<Done>,
+    /// The CPU time that it used.
     pub cpu_time: Span,
+    /// What the guest logged, within the job's `log_bytes`.
     pub log: String,
 }
 
+/// The result of an attempt that succeeded. The kind matches its [`Work`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Done {
+    /// The component's description of itself.
     Described(Box<Description>),
+    /// The keys that a sample task drew.
     Sampled(Sample),
+    /// What a map or a reduce task wrote.
     Ran(Box<TaskResult>),
+    /// The replay pack is in the tenant's home.
     Packed,
+    /// What an inspect task found in the inputs' files.
+    Inspected(Box<Inspection>),
 }
 
-/// Keys drawn evenly from the `emitted` that a sample task saw.
+/// What an inspect task found. If the files do not fit the job, the task fails instead.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inspection {
+    /// The columns of the input that is passed on, if one is.
+    pub passed_columns: Vec<StoredColumn>,
+    /// What looks wrong, but may not fail the job.
+    pub warnings: Vec<String>,
+}
+
+/// Keys that a sample task drew evenly from its mapper's output.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
+    /// The drawn keys, in the encoding that keeps their order.
     pub keys: Vec<ByteBuf>,
+    /// How many pairs the mapper emitted, which gives each drawn key its weight.
     pub emitted: u64,
 }
 
+/// What a map or a reduce task wrote and counted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskResult {
+    /// The task's own counters.
     pub counters: Counters,
-    /// A hash of a map's output for the shuffle, which every attempt of the task must repeat. Else 0.
+    /// A hash of a map's output for the shuffle, which every attempt of the task must repeat. For other tasks it is
+    /// 0.
     pub digest: u64,
-    /// For the job's output folder.
+    /// The files that it staged for the job's output folder.
     pub files: Vec<StagedFile>,
-    /// For the next stage, in the `pairs` format.
-    pub handover: Option<StagedFile>,
+    /// The file that it staged for later stages, in the `pairs` format.
+    #[serde(rename = "handover")]
+    pub stage_output: Option<StagedFile>,
+    /// What a map found out about the columns of the tables that it read.
+    #[serde(default)]
+    pub tables: TableReport,
 }
 
+/// The answer to a [`Poll`]: what the worker must change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Orders {
-    /// Carried out before `start`.
+    /// The answers to its reports. They are carried out before `start`.
     pub verdicts: Vec<Verdict>,
+    /// The attempts to start.
     pub start: Vec<Assignment>,
+    /// The running attempts to stop.
     pub stop: Vec<AttemptId>,
-    /// Map output that was found damaged. If this is lost, the next reducer to read it says so again.
+    /// The attempts whose map output was found damaged, and is to be deleted. If this order is lost, the next reducer
+    /// to read that output reports it again.
     pub discard: Vec<AttemptId>,
+    /// The stages whose map output is no longer needed.
     pub release: Vec<StageId>,
 }
 
 /// The answer to a report. A worker serves a map's output only once it has won.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
+    /// The attempt that was reported.
     pub attempt: AttemptId,
+    /// Whether its result is the task's. If not, the worker removes what it wrote.
     pub won: bool,
 }
 
+/// An order to start one attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
+    /// The new attempt's id.
     pub attempt: AttemptId,
+    /// The job that it belongs to.
     pub job: JobId,
+    /// The task that it runs.
     pub task: TaskId,
+    /// What it takes of the worker's capacity.
     pub container: Resources,
-    /// Opens the job's plan, components and home, until the attempt ends.
+    /// The token that opens the job's plan, components and home, until the attempt ends.
     pub token: Secret,
+    /// What it is to do.
     pub work: Work,
 }
 
+/// What an attempt is to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
-    /// The job has no plan yet, so this carries what it needs.
+    /// Ask the component for its description. The job may have no plan yet, so this carries what is needed.
     Describe {
+        /// The tenant whose cache of compiled code to use.
         tenant: TenantName,
+        /// The job's spec, which names its components and parameters.
         spec: Arc<JobSpec>,
+        /// What the job may choose its stages by.
+        sizes: Arc<Sizes>,
     },
+    /// Read the columns of these files, and for a job that is only planned, their first rows. No guest runs.
+    Inspect(Arc<Vec<InspectedInput>>),
+    /// Run the mapper on a sample of the input, and draw keys from its output.
     Sample(Arc<Split>),
+    /// Run the mapper on a split.
     Map(Arc<Split>),
-    /// Starts only when every map has won. A reducer never waits for a lost one: it fails, at no cost to its task.
+    /// Fetch one partition of every map's output, and reduce it. It starts only when every map has won. A reducer
+    /// never waits for lost map output: it fails, and that does not count against its task.
     Reduce(Arc<Shuffle>),
-    /// Runs nothing, but writes all that `work` would read to one file, from which it can be replayed.
+    /// Run nothing, but write all that a task would read to one file, from which it can be replayed.
     Pack {
+        /// What the task would do.
         work: Box<Work>,
-        /// The tenant's home.
+        /// The store of the tenant's home.
         store: StoreConfig,
+        /// Where in that store the file goes.
         path: String,
     },
+}
+
+/// The files of one input that an inspect task looks into.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InspectedInput {
+    /// The input's name.
+    pub name: String,
+    /// Its files, or if it has very many, some that are spread evenly over it.
+    pub files: Vec<InputFile>,
+    /// How many files it has in all.
+    pub file_count: usize,
+}
+
+impl InspectedInput {
+    /// The most files of one input that are opened.
+    pub const MAX_FILES: usize = 1000;
+
+    /// The indexes of at most `most` of `count` items, evenly spread from the first to the last.
+    pub fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
+        let chosen = count.min(most);
+        (0..chosen).map(move |index| index * (count - 1) / (chosen - 1).max(1))
+    }
 }
 
 /// Where a stage's map output is. It grows with the number of workers, not of maps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shuffle {
-    pub sources: Vec<Source>,
+    /// The workers that have some of it.
+    pub sources: Vec<ShuffleSource>,
+    /// The number of map tasks. A reducer must find each of them exactly once.
     pub maps: u32,
     /// The wrapping sum of [`Shuffle::digest_term`] over all maps.
     pub digest: u64,
@@ -187,13 +292,17 @@ pub struct Shuffle {
 }
 
 impl Shuffle {
+    /// One map's term of [`Shuffle::digest`]. The odd factor ties a digest to its map, and loses none of its bits.
     pub fn digest_term(map: u32, digest: u64) -> u64 {
         digest.wrapping_mul(2 * u64::from(map) + 1)
     }
 }
 
+/// A worker from which reducers fetch map output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Source {
+pub struct ShuffleSource {
+    /// Its id, which a failed fetch is reported with.
     pub worker: WorkerId,
+    /// Where it serves map output.
     pub url: Url,
 }

@@ -1,34 +1,35 @@
-//! The paths and URLs that `shufflebox run` takes from its caller.
+//! Turns the paths and URLs that `shufflebox run` is given into stores, and locations in them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::{Location, S3Credentials, StoreConfig};
 
 use crate::path;
 
-/// The first that is set counts.
+/// The environment variables that name an S3 endpoint. The first that is set is used.
 pub const ENDPOINT_VARIABLES: [&str; 2] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"];
+/// The environment variables that name a bucket's region. The first that is set is used.
 pub const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
 
-/// The name under which [`resolve`] gives the caller's own file system.
+/// The store name of the caller's own file system.
 pub(crate) const CALLER: &str = "file";
 
-/// The store that `text` lies in, as this process's environment describes it, and its place there.
-pub fn resolve(text: &str) -> Fallible<(StoreConfig, Location)> {
+/// The store that a path or URL points into, with credentials from this process's environment, and its location there.
+pub fn resolve(text: &str) -> Result<(StoreConfig, Location)> {
     resolve_with(text, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }
 
-/// Not by a URL parser, which would take a glob's `?` for a query and a folder's `%3A` for an escape.
-fn resolve_with(text: &str, variable: impl Fn(&str) -> Option<String>) -> Fallible<(StoreConfig, Location)> {
+/// The text is split by hand, because a URL parser would take a glob's `?` for a query and a folder's `%3A` for an escape.
+fn resolve_with(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<(StoreConfig, Location)> {
     let Some((scheme, rest)) = text.split_once("://") else {
         return Ok((StoreConfig::Caller, local(Path::new(text))?));
     };
     let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
     let (store, config) = match scheme {
         "file" if host.is_empty() => return Ok((StoreConfig::Caller, local(Path::new(rest))?)),
-        "s3" | "s3a" if !host.is_empty() => (format!("s3://{host}"), s3(host, variable)?),
+        "s3" | "s3a" if !host.is_empty() => (format!("s3://{host}"), s3_config(host, variable)?),
         "hdfs" => {
             let url = format!("hdfs://{host}");
             (url.clone(), StoreConfig::Hdfs { url, settings: BTreeMap::new() })
@@ -41,9 +42,9 @@ fn resolve_with(text: &str, variable: impl Fn(&str) -> Option<String>) -> Fallib
     Ok((config, Location { store, path: path::clean(path)? }))
 }
 
-/// Folders that exist are named by their real path, so that two ways to one file compare equal. A link to a file
-/// keeps its own name, whose extension matters.
-pub(crate) fn local(given: &Path) -> Fallible<Location> {
+/// The location of a local path. Folders that exist get their canonical path, so that two ways to one file compare
+/// equal. A link to a file keeps its own name, because its extension tells its compression.
+pub(crate) fn local(given: &Path) -> Result<Location> {
     let refuse = |cause: &dyn std::fmt::Display| {
         FailureKind::Spec.because(format_args!("cannot use the path {given:?}: {cause}"))
     };
@@ -55,7 +56,8 @@ pub(crate) fn local(given: &Path) -> Fallible<Location> {
     Ok(Location { store: CALLER.into(), path: path::clean(text)? })
 }
 
-fn s3(bucket: &str, variable: impl Fn(&str) -> Option<String>) -> Fallible<StoreConfig> {
+/// A bucket's configuration, from the `AWS_*` variables.
+fn s3_config(bucket: &str, variable: impl Fn(&str) -> Option<String>) -> Result<StoreConfig> {
     let is_on = |name| variable(name).is_some_and(|value| value == "true" || value == "1");
     let credentials = match (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")) {
         _ if is_on("AWS_SKIP_SIGNATURE") => S3Credentials::Anonymous,

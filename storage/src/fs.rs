@@ -1,15 +1,16 @@
 //! A store as its tenants see it, which is without staged files.
 
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 
 use crate::{ByteStream, Entry, EntryKind, Store, path};
 
-pub async fn stat(store: &Store, path: &str) -> Fallible<Option<Entry>> {
+/// What is at a path, if anything.
+pub async fn stat(store: &Store, path: &str) -> Result<Option<Entry>> {
     if path::is_staged(path) { Ok(None) } else { store.stat(path).await }
 }
 
 /// A folder's entries or a file's own, in name order. A recursive listing leaves the folders out.
-pub async fn list(store: &Store, path: &str, recursive: bool) -> Fallible<Option<Vec<Entry>>> {
+pub async fn list(store: &Store, path: &str, recursive: bool) -> Result<Option<Vec<Entry>>> {
     let mut entries = match stat(store, path).await? {
         // An object store has no folder until it has a file.
         None => return Ok(path.is_empty().then(Vec::new)),
@@ -22,7 +23,7 @@ pub async fn list(store: &Store, path: &str, recursive: bool) -> Fallible<Option
 }
 
 /// Makes or replaces a file, and returns its size.
-pub async fn put(store: &Store, path: &str, content: ByteStream) -> Fallible<u64> {
+pub async fn put(store: &Store, path: &str, content: ByteStream) -> Result<u64> {
     path::check_not_staged(path)?;
     if store.stat(path).await?.is_some_and(|entry| entry.kind == EntryKind::Folder) {
         return Err(FailureKind::Output.because(format_args!("{path:?} is a folder")));
@@ -31,7 +32,7 @@ pub async fn put(store: &Store, path: &str, content: ByteStream) -> Fallible<u64
 }
 
 /// Returns whether there was anything to remove.
-pub async fn remove(store: &Store, path: &str, recursive: bool) -> Fallible<bool> {
+pub async fn remove(store: &Store, path: &str, recursive: bool) -> Result<bool> {
     match stat(store, path).await?.map(|entry| entry.kind) {
         _ if path.is_empty() => return Err(FailureKind::Spec.because("the top folder cannot be removed")),
         None => return Ok(false),
@@ -49,6 +50,6 @@ pub async fn remove(store: &Store, path: &str, recursive: bool) -> Fallible<bool
 }
 
 /// The bytes stored under a folder, staged files included.
-pub async fn usage(store: &Store, folder: &str) -> Fallible<u64> {
+pub async fn usage(store: &Store, folder: &str) -> Result<u64> {
     Ok(store.walk(folder, |_| true).await?.iter().map(|entry| entry.size).sum())
 }

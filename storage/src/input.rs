@@ -1,99 +1,84 @@
-//! From a split to batches of records.
+//! Reading a split as batches of records.
+//!
+//! A [`SplitReader`] opens each piece of its split in turn, with the [`Parser`] of that input's format.
 //!
 //! Where a batch ends depends only on the data, never on how reads arrive, so every attempt sees the same batches.
 
+mod avro;
+mod compression;
 mod csv;
-mod cutter;
 mod file;
+mod filter;
+mod folders;
+mod inspect;
 mod jsonl;
 mod parquet;
 mod plain;
+mod record_splitter;
+mod records;
+mod sequence;
+mod signature;
+mod table;
 mod text;
+mod warc;
 mod window;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::column::{InputReport, StoredColumn, TableReport};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::{InputPlan, Split};
 use shufflebox_protocol::store::{InputFile, StoreConfig};
-use tokio::io::AsyncWriteExt;
 
+pub use self::compression::strip_ending;
 pub(crate) use self::file::{FileBytes, Reading};
+pub use self::filter::{FolderFilter, check_filter, own_columns, with_filter};
+pub use self::folders::{Folder, folders_of};
+pub use self::inspect::FileStart;
+pub use self::records::{BATCH_BYTES, Records};
+pub(crate) use self::signature::not_a;
+pub(crate) use self::table::TypedColumn;
 pub(crate) use self::text::is_splittable;
-use crate::batch::Column;
-use crate::encoding::Room;
-use crate::store::{Local, file_failure};
-use crate::{Stores, address, encoding, pairs, path};
+use crate::encoding::ExpansionLimit;
+use crate::store::Local;
+use crate::{Stores, address, encoding, pairs};
 
-/// A batch is copied on its way to the guest, and must leave most of a core's cache to the job.
-const BATCH_BYTES: usize = 64 << 10;
-
+/// The bounds on the memory that reading a split may take.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {
+    /// The size of the largest record, as its file has it.
     pub record_bytes: usize,
-    pub room: Room,
+    /// How far a record may grow as it is converted.
+    pub room: ExpansionLimit,
     /// How far reading may run ahead.
     pub buffer_bytes: usize,
+    /// The most that a decompressor may hold. See [`SplitReader::borrows_sort_memory`].
+    pub decompressor_bytes: usize,
 }
 
-/// Consecutive records of one file.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Records {
-    /// Empty unless the format has keys.
-    pub keys: Column,
-    pub values: Column,
-    /// In bytes, but for `pairs` and `parquet`, whose records are numbered.
-    pub offsets: Vec<u64>,
-}
-
-impl Records {
-    fn clear(&mut self) {
-        self.keys.clear();
-        self.values.clear();
-        self.offsets.clear();
-    }
-
-    #[inline]
-    fn is_full(&self) -> bool {
-        // Counting what a record costs besides its bytes bounds a batch of empty ones.
-        self.keys.data.len() + self.values.data.len() + 12 * self.offsets.len() >= BATCH_BYTES
-    }
-
-    /// By a hash, so that data with a period of its own is still drawn evenly.
-    fn keep_one_in(&mut self, count: u32, seed: u64) {
-        let draw = |offset: u64| xxhash_rust::xxh3::xxh3_64_with_seed(&offset.to_le_bytes(), seed);
-        let is_kept = |offset: &u64| draw(*offset) % u64::from(count) == 0;
-        for column in [&mut self.keys, &mut self.values] {
-            *column = column
-                .iter()
-                .zip(&self.offsets)
-                .filter(|(_, at)| is_kept(at))
-                .map(|(item, _)| item)
-                .collect();
-        }
-        self.offsets.retain(is_kept);
-    }
-}
-
+/// What one step of reading found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Read {
+    /// A batch of records.
     Records,
     /// A record that the format cannot make sense of. Reading can go on after it.
     Bad(BadRecord),
+    /// There are no more records.
     End,
 }
 
+/// A malformed record, which fails the job or is skipped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadRecord {
+    /// Its place in the file, as in [`Records::offsets`].
     pub offset: u64,
+    /// What is wrong with it.
     pub message: String,
-    /// Its start.
+    /// The start of its text, for people to read.
     pub text: String,
 }
 
@@ -103,49 +88,83 @@ impl Read {
     }
 }
 
-/// Where records came from.
+/// The piece of a file that some records came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     /// An index into the split's pieces.
     pub piece: usize,
+    /// The piece's file.
     pub file: InputFile,
+    /// The name of the input that the file belongs to.
     pub input: String,
-    /// The `name=value` folders on the file's path.
+    /// The file's `name=value` folders, but for those whose value is null.
     pub folders: BTreeMap<String, String>,
+    /// What its records are.
     pub kind: RecordKind,
+    /// The declared columns that the file lacks, and those that it has, in words that follow "it has".
+    pub missing_columns: Option<String>,
 }
 
+/// What the keys and values of a batch hold. It is the `kind` of the contract's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RecordKind {
+    /// Each value is a record's bytes.
     Bytes,
+    /// Each key and value are the bytes before and after a line's separator.
     KeyValue,
+    /// Encoded keys and values.
     Pairs,
+    /// Each record is a row: an encoded map from a column's name to its value, or its place in the batch's columns.
     Rows,
+    /// The values are consecutive parts of the whole file.
     Chunks,
 }
 
 /// Reads the records that one piece owns.
 pub(crate) trait Parser: Send {
     /// Adds records to an empty batch, and says why it stopped: `Read::Records` if there may be more.
-    fn fill(&mut self, records: &mut Records) -> Fallible<Read>;
+    fn fill(&mut self, records: &mut Records) -> Result<Read>;
+
+    /// For a table: adds the piece's missing columns and blank rows, once it has all been read.
+    fn report(&self, _report: &mut InputReport) {}
+
+    /// For a table whose batches are columns: what those are.
+    fn schema(&self) -> Option<&table::Schema> {
+        None
+    }
+
+    /// For a table: see [`Source::missing_columns`].
+    fn missing_columns(&self) -> Option<String> {
+        None
+    }
+
+    /// For a table: the columns that its rows have, unless each row names its own.
+    fn columns(&self) -> Option<Vec<StoredColumn>> {
+        None
+    }
 }
 
-/// It blocks, so it needs a thread of its own that has entered a tokio runtime.
+/// The reader of one split's records. It blocks, so it needs a thread of its own that has entered a tokio runtime.
 pub struct SplitReader {
     stores: Stores,
     inputs: BTreeMap<String, InputPlan>,
     split: Arc<Split>,
     limits: ReadLimits,
+    is_sample: bool,
     next_piece: usize,
     open: Option<(Reading, Box<dyn Parser>)>,
-    /// What ended the latest batch, to be told once the batch has been seen.
+    /// The bad record or end that cut the latest batch short. The next call returns it.
     held: Option<Read>,
     source: Option<Source>,
+    /// The size of the pieces that have been read to their end.
     finished_bytes: u64,
+    table_report: TableReport,
+    on_progress: Box<dyn Fn() -> Result<()> + Send>,
 }
 
 impl SplitReader {
+    /// Opens nothing yet. `inputs` says how to read each input that the split's pieces name.
     pub fn new(
         stores: Stores,
         inputs: &BTreeMap<String, InputPlan>,
@@ -158,60 +177,97 @@ impl SplitReader {
             inputs,
             split,
             limits,
+            is_sample: false,
             next_piece: 0,
             open: None,
             held: None,
             source: None,
             finished_bytes: 0,
+            table_report: TableReport::default(),
+            on_progress: Box::new(|| Ok(())),
         }
+    }
+
+    /// Says whether the records are only a sample. A piece of CSV may then start within a field, to save a long search.
+    pub fn set_sampling(&mut self, is_sample: bool) {
+        self.is_sample = is_sample;
+    }
+
+    /// Has `call` called after each step of reading that gave no records, since a filter may drop rows for a long time.
+    /// If it fails, so does [`Self::next`].
+    pub fn on_progress(&mut self, call: impl Fn() -> Result<()> + Send + 'static) {
+        self.on_progress = Box::new(call);
     }
 
     /// Replaces `records` with the next batch, which is never empty.
-    pub fn next(&mut self, records: &mut Records) -> Fallible<Read> {
+    pub fn next(&mut self, records: &mut Records) -> Result<Read> {
         loop {
-            records.clear();
-            let Some((reading, parser)) = &mut self.open else {
-                if self.next_piece == self.split.pieces.len() {
-                    return Ok(Read::End);
-                }
-                self.open_next()?;
-                continue;
-            };
-            let stop = self.held.take().map_or_else(|| parser.fill(records), Ok)?;
-            if reading.piece.keep_one_in > 1 {
-                records.keep_one_in(reading.piece.keep_one_in, self.next_piece as u64);
-            }
-            match stop {
-                _ if !records.offsets.is_empty() => {
-                    self.held = Some(stop).filter(|stop| *stop != Read::Records);
-                    return Ok(Read::Records);
-                }
-                Read::Records => {}
-                Read::Bad(_) => return Ok(stop),
-                Read::End => {
-                    self.finished_bytes += reading.length();
-                    self.open = None;
-                }
+            match self.step(records)? {
+                Some(read) => return Ok(read),
+                None => (self.on_progress)()?,
             }
         }
     }
 
-    /// Of the latest batch or bad record. Panics before the first.
+    /// Opens a piece, or reads one batch of it. None if that left nothing to hand on.
+    fn step(&mut self, records: &mut Records) -> Result<Option<Read>> {
+        records.clear();
+        let Some((reading, parser)) = &mut self.open else {
+            if self.next_piece == self.split.pieces.len() {
+                return Ok(Some(Read::End));
+            }
+            records.columns.clear();
+            return self.open_next().map(|()| None);
+        };
+        let stop = self.held.take().map_or_else(|| parser.fill(records), Ok)?;
+        if reading.piece.keep_one_in > 1 {
+            records.keep_one_in(reading.piece.keep_one_in, self.next_piece as u64);
+        }
+        Ok(match stop {
+            _ if !records.offsets.is_empty() => {
+                self.held = Some(stop).filter(|stop| *stop != Read::Records);
+                Some(Read::Records)
+            }
+            Read::Records => None,
+            Read::Bad(_) => Some(stop),
+            Read::End => {
+                if self.source.as_ref().is_some_and(|source| source.kind == RecordKind::Rows) {
+                    parser.report(self.table_report.inputs.entry(reading.piece.input.clone()).or_default());
+                }
+                self.finished_bytes += reading.length();
+                self.open = None;
+                None
+            }
+        })
+    }
+
+    /// Where the latest batch or bad record came from. It panics before the first.
     pub fn source(&self) -> &Source {
         self.source.as_ref().expect("a source is asked for after a read")
     }
 
-    /// How much of the split is behind, in bytes as stored.
+    /// How much of the split has been read, in bytes as stored.
     pub fn bytes_read(&self) -> u64 {
         self.finished_bytes + self.open.as_ref().map_or(0, |(reading, _)| reading.progress())
     }
 
-    fn open_next(&mut self) -> Fallible<()> {
+    /// Whether the open file's decompressor needs more than the share for I/O, so that the sort buffer must make room.
+    pub fn borrows_sort_memory(&self) -> bool {
+        self.open.as_ref().is_some_and(|(reading, _)| reading.borrows_sort_memory())
+    }
+
+    /// The missing columns and blank rows of the pieces that have been read to their end.
+    pub fn table_report(&self) -> &TableReport {
+        &self.table_report
+    }
+
+    fn open_next(&mut self) -> Result<()> {
         let piece = &self.split.pieces[self.next_piece];
         let plan = self.inputs.get(&piece.input);
         let plan =
             plan.ok_or_else(|| FailureKind::Internal.because(format_args!("no input {:?}", piece.input)))?;
-        let reading = Reading::new(self.stores.get(&piece.file.location.store)?, piece, self.limits);
+        let mut reading = Reading::new(self.stores.get(&piece.file.location.store)?, piece, self.limits);
+        reading.is_sample = self.is_sample;
         let (kind, parser): (_, Box<dyn Parser>) = match plan.format {
             InputFormat::Lines | InputFormat::Delimited { .. } => {
                 (RecordKind::Bytes, plain::lines(&reading, plan)?)
@@ -220,51 +276,62 @@ impl SplitReader {
             InputFormat::Fixed { length } => (RecordKind::Bytes, plain::fixed(&reading, plan, length)?),
             InputFormat::Raw => (RecordKind::Chunks, plain::raw(&reading, plan)?),
             InputFormat::Pairs => (RecordKind::Pairs, Box::new(pairs::Reader::open(&reading)?)),
-            InputFormat::Csv { delimiter, header, skip, .. } => {
-                (RecordKind::Rows, csv::open(&reading, plan, delimiter, header, skip)?)
-            }
+            InputFormat::Csv(ref options) => (RecordKind::Rows, csv::open(&reading, plan, options)?),
             InputFormat::Jsonl => (RecordKind::Rows, jsonl::open(&reading, plan)?),
             InputFormat::Parquet => (RecordKind::Rows, parquet::open(&reading, plan)?),
+            InputFormat::Avro => (RecordKind::Rows, avro::open(&reading, plan)?),
+            InputFormat::Sequence => (RecordKind::Pairs, sequence::open(&reading)?),
+            InputFormat::Warc => (RecordKind::Rows, warc::open(&reading, plan)?),
         };
-        let (file, input, folders) =
-            (piece.file.clone(), piece.input.clone(), path_folders(&piece.file.name));
-        self.source = Some(Source { piece: self.next_piece, file, input, folders, kind });
+        let parser = filter::apply(&reading, plan, parser)?;
+        check_passed_columns(&reading, plan, &*parser)?;
+        self.source = Some(Source {
+            piece: self.next_piece,
+            file: piece.file.clone(),
+            input: piece.input.clone(),
+            folders: folders_of(&piece.file)
+                .into_iter()
+                .filter_map(|it| Some((it.name, it.value?)))
+                .collect(),
+            kind,
+            missing_columns: parser.missing_columns(),
+        });
         self.open = Some((reading, parser));
         self.next_piece += 1;
         Ok(())
     }
 }
 
-fn path_folders(file: &str) -> BTreeMap<String, String> {
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let folders = path::segments(path::parent(file)).filter_map(|folder| folder.split_once('='));
-    folders
-        .map(|(name, value)| (decode(name), decode(if value == path::NO_VALUE { "" } else { value })))
-        .collect()
+/// Refuses a file whose values the columns that an output took from this input cannot all hold.
+fn check_passed_columns(reading: &Reading, plan: &InputPlan, parser: &dyn Parser) -> Result<()> {
+    let passed = &plan.passed_columns;
+    let Some(own) = (!passed.is_empty()).then(|| parser.columns()).flatten() else { return Ok(()) };
+    let misfit = match StoredColumn::union(passed, &own) {
+        Ok(all) => {
+            all.into_iter().enumerate().find(|(index, it)| passed.get(*index) != Some(it)).map(|it| it.1)
+        }
+        Err([_, column]) => Some(column.clone()),
+    };
+    misfit.map_or(Ok(()), |StoredColumn { name, kind }| {
+        Err(reading.failure(format_args!(
+            "the output takes its columns from some of the input's files, and none of those has this one's column \
+             {name:?} as {kind}: declare the output's columns"
+        )))
+    })
 }
 
 /// Refuses a plan that no file could be read by.
-pub fn check(plan: &InputPlan) -> Fallible<()> {
+pub fn check(plan: &InputPlan) -> Result<()> {
     text::encoding(plan).map(drop)
 }
 
-/// Copies a file to this machine, as it is stored.
-pub async fn download(stores: &Stores, file: &InputFile, to: &Path) -> Fallible<()> {
-    let failure =
-        |error| FailureKind::Disk.because(file_failure(&format!("keep a copy of {}", file.shown), error));
-    let mut content = stores.get(&file.location.store)?.read(file, 0..file.size);
-    let mut copy = tokio::fs::File::create(to).await.map_err(failure)?;
-    while let Some(chunk) = content.try_next().await? {
-        copy.write_all(&chunk).await.map_err(failure)?;
-    }
-    copy.flush().await.map_err(failure)
-}
-
-/// A file on this machine, to be read as if it were called `name`.
-pub fn local_file(path: &Path, name: &str) -> Fallible<(Stores, InputFile)> {
+/// A file on this machine that nothing writes to any more, to be read as if it were called `name`. Its times are not
+/// checked, because a worker's cache sets them whenever a task starts to use the file.
+pub fn local_file(path: &Path, name: &str) -> Result<(Stores, InputFile)> {
     let location = address::local(path)?;
     let entry = Local::Caller.stat(&location.path)?;
     let entry = entry.ok_or_else(|| FailureKind::Input.because(format_args!("{name} does not exist")))?;
-    let file = InputFile { name: name.into(), ..entry.to_input(&location.store, name) };
+    let version = crate::local_version::IMMUTABLE.into();
+    let file = InputFile { name: name.into(), version, ..entry.to_input(&location.store, name) };
     Ok((Stores::open(&[(location.store, StoreConfig::Caller)].into())?, file))
 }

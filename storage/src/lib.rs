@@ -6,18 +6,23 @@
 pub mod address;
 pub mod batch;
 pub mod data_folder;
+pub mod disk_reserve;
 pub mod encoding;
 pub mod fs;
 pub mod input;
 pub mod listing;
+pub mod local_version;
 pub mod output;
 pub mod path;
-pub mod short;
+pub mod scratch_folder;
+pub mod small_bytes;
 pub mod splits;
 
+mod byte_mask;
 mod pairs;
 mod store;
 #[cfg(test)]
 mod tests;
 
+pub use pairs::concatenate_pairs;
 pub use store::{ByteStream, Entry, EntryKind, Store, Stores};

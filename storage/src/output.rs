@@ -3,11 +3,13 @@
 //! An attempt writes under `OUTPUT/_staging-JOB/ATTEMPT/`, or on S3 to uploads that it leaves open. The coordinator
 //! publishes the winners' files without copying them, and writes `_SUCCESS` last.
 
+mod claim;
+mod commit;
 mod deferred;
 mod encoder;
 mod job;
-pub(crate) mod manifest;
-mod names;
+mod manifest;
+pub(crate) mod names;
 mod parquet;
 mod sink;
 mod table;
@@ -17,19 +19,22 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use shufflebox_protocol::column::Column;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::OutputFormat;
 use shufflebox_protocol::store::Location;
 
+pub use self::commit::{Commit, CommitStep};
 pub use self::job::JobOutput;
-pub use self::manifest::NAME as SUCCESS_FILE;
+pub use self::manifest::{Checksum, Manifest, ManifestFile, OutputFacts, SUCCESS_FILE};
+pub use self::names::stage_of_part;
 pub use self::task::{TaskOutput, Written};
 use crate::Stores;
 
 /// Refuses a format that cannot be written with these columns.
-pub fn check(format: &OutputFormat, columns: &[Column]) -> Fallible<()> {
+pub fn check(format: &OutputFormat, columns: &[Column]) -> Result<()> {
     let mut names = HashSet::new();
     let fault: String = match format {
+        OutputFormat::Avro if let Err(fault) = encoder::avro::check(columns) => fault,
         OutputFormat::Text { .. } | OutputFormat::Raw | OutputFormat::Pairs => return Ok(()),
         OutputFormat::Csv { header: true, .. } if columns.is_empty() => {
             "CSV needs the job to declare its output's columns, or else the format csv:header=false".into()
@@ -46,6 +51,6 @@ pub fn check(format: &OutputFormat, columns: &[Column]) -> Fallible<()> {
 }
 
 /// Writes one whole file from this machine, outside any job's output.
-pub async fn upload(stores: &Stores, to: &Location, from: &Path) -> Fallible<()> {
+pub async fn upload(stores: &Stores, to: &Location, from: &Path) -> Result<()> {
     stores.get(&to.store)?.upload(&to.path, from).await
 }

@@ -1,18 +1,26 @@
-//! The `pairs` format: encoded keys and values, kept exactly. `docs/formats.md` gives the layout.
+//! The `pairs` format: encoded keys and values, kept exactly. It is a stored format, which `docs/files.md` promises.
 //!
-//! A file is a header, blocks, an index of the blocks' offsets, and a trailer. An index lets a file be split, where sync
-//! marks would have to be random, or else could turn up in the data.
+//! ```text
+//! file:     | header | block | block | ... | index | trailer |
+//! header:   | "SBXPAIRS" | version (4) | length (4) | the declared columns, as JSON |
+//! index:    | each block's offset (8 each) |
+//! trailer:  | the index's offset (8) | the index's checksum (4) | "SBXPAIRS" |
+//! ```
+//!
+//! A piece finds its blocks in the index. Avro and SequenceFiles use sync marks for that, but those must be random, and
+//! every attempt of a task has to write the same bytes.
 
 pub mod block;
 
 use std::io::{self, BufReader, Read as _, Write};
+use std::ops::Range;
 
 use shufflebox_protocol::column::Column;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::Compression;
 
 use self::block::Block;
-use crate::input::{FileBytes, Parser, Read, Reading, Records};
+use crate::input::{FileBytes, Parser, Read, Reading, Records, SplitReader, not_a};
 
 const MAGIC: [u8; 8] = *b"SBXPAIRS";
 const VERSION: u32 = 1;
@@ -22,11 +30,13 @@ const HEADER_BYTES: u64 = 16;
 const TRAILER_BYTES: u64 = 20;
 const BLOCK_BYTES: usize = 64 << 10;
 
+/// Writes pairs as one file, in blocks of about [`BLOCK_BYTES`].
 pub struct Writer<W> {
     out: W,
     compression: Compression,
     block: Block,
     index: Vec<u8>,
+    /// Where the next block starts.
     offset: u64,
 }
 
@@ -46,6 +56,7 @@ impl<W: Write> Writer<W> {
         if self.block.bytes() >= BLOCK_BYTES { self.end_block() } else { Ok(()) }
     }
 
+    /// Writes the last block, the index and the trailer.
     pub fn finish(mut self) -> io::Result<W> {
         if !self.block.keys.is_empty() {
             self.end_block()?;
@@ -64,6 +75,21 @@ impl<W: Write> Writer<W> {
     }
 }
 
+/// Writes all the pairs that `from` reads as one file.
+pub fn concatenate_pairs(mut from: SplitReader, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    const IN_MEMORY: &str = "writing to memory does not fail";
+    let mut writer = Writer::new(Vec::new(), &[], Compression::None).expect(IN_MEMORY);
+    let mut records = Records::default();
+    while let Read::Records = from.next(&mut records)? {
+        for (key, value) in records.keys.iter().zip(records.values.iter()) {
+            writer.push(key, value).expect(IN_MEMORY);
+        }
+        write(&writer.out)?;
+        writer.out.clear();
+    }
+    write(&writer.finish().expect(IN_MEMORY))
+}
+
 /// Reads the blocks that start within a piece.
 pub struct Reader {
     reading: Reading,
@@ -72,7 +98,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn open(reading: &Reading) -> Fallible<Self> {
+    pub fn open(reading: &Reading) -> Result<Self> {
         let (start, end) = owned_blocks(reading).map_err(|error| reading.io_failure(error))?;
         Ok(Self {
             reading: reading.clone(),
@@ -83,7 +109,7 @@ impl Reader {
 }
 
 impl Parser for Reader {
-    fn fill(&mut self, records: &mut Records) -> Fallible<Read> {
+    fn fill(&mut self, records: &mut Records) -> Result<Read> {
         if self.blocks.limit() == 0 {
             return Ok(Read::End);
         }
@@ -104,38 +130,55 @@ impl Parser for Reader {
     }
 }
 
-/// Where the piece's first block starts, and where its last ends.
+/// Where the piece's first block starts, and where its last ends: the first block at or after each of its edges.
 fn owned_blocks(reading: &Reading) -> io::Result<(u64, u64)> {
-    let open = |range| reading.bytes(range).map(BufReader::new).map_err(|failure| io::Error::other(*failure));
-    let (piece, mut header) = (&reading.piece, open(0..HEADER_BYTES)?);
-    if piece.file.size < HEADER_BYTES + TRAILER_BYTES || array(&mut header)? != MAGIC {
-        return Err(io::Error::other("it is not a pairs file"));
+    check_header(reading)?;
+    let (index, checksum) = read_trailer(reading)?;
+    let (mut entries, mut hasher) = (open(reading, index.clone())?, crc32fast::Hasher::new());
+    // The blocks end where the index starts.
+    let (mut start, mut end) = (index.start, index.start);
+    for _ in index.step_by(8) {
+        let entry = array(&mut entries)?;
+        hasher.update(&entry);
+        let offset = u64::from_le_bytes(entry);
+        if offset >= reading.piece.start {
+            start = start.min(offset);
+        }
+        if offset >= reading.piece.end {
+            end = end.min(offset);
+        }
     }
-    let version = u32::from_le_bytes(array(&mut header)?);
-    if version != VERSION {
-        return Err(io::Error::other(format!(
+    if hasher.finalize() == checksum { Ok((start, end)) } else { Err(damaged()) }
+}
+
+fn check_header(reading: &Reading) -> io::Result<()> {
+    let mut header = open(reading, 0..HEADER_BYTES)?;
+    if reading.piece.file.size < HEADER_BYTES + TRAILER_BYTES || array(&mut header)? != MAGIC {
+        return Err(io::Error::other(*not_a(reading, "a pairs file")));
+    }
+    match u32::from_le_bytes(array(&mut header)?) {
+        VERSION => Ok(()),
+        version => Err(io::Error::other(format!(
             "it is in version {version} of pairs, and this release reads {VERSION}"
-        )));
+        ))),
     }
-    let index_end = piece.file.size - TRAILER_BYTES;
-    let mut trailer = open(index_end..piece.file.size)?;
-    let (index_start, checksum) =
-        (u64::from_le_bytes(array(&mut trailer)?), u32::from_le_bytes(array(&mut trailer)?));
+}
+
+/// Where the index is, and its checksum.
+fn read_trailer(reading: &Reading) -> io::Result<(Range<u64>, u32)> {
+    let index_end = reading.piece.file.size - TRAILER_BYTES;
+    let mut trailer = open(reading, index_end..reading.piece.file.size)?;
+    let index_start = u64::from_le_bytes(array(&mut trailer)?);
+    let checksum = u32::from_le_bytes(array(&mut trailer)?);
     if array(&mut trailer)? != MAGIC {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    let blocks = index_end.checked_sub(index_start).filter(|bytes| bytes % 8 == 0).ok_or_else(damaged)? / 8;
-    let (mut index, mut hasher) = (open(index_start..index_end)?, crc32fast::Hasher::new());
-    let mut owned = [index_start; 2];
-    for _ in 0..blocks {
-        let entry = array(&mut index)?;
-        hasher.update(&entry);
-        let offset = u64::from_le_bytes(entry);
-        for (first_after, edge) in owned.iter_mut().zip([piece.start, piece.end]) {
-            *first_after = if offset >= edge { offset.min(*first_after) } else { *first_after };
-        }
-    }
-    if hasher.finalize() == checksum { Ok(owned.into()) } else { Err(damaged()) }
+    index_end.checked_sub(index_start).filter(|bytes| bytes % 8 == 0).ok_or_else(damaged)?;
+    Ok((index_start..index_end, checksum))
+}
+
+fn open(reading: &Reading, range: Range<u64>) -> io::Result<BufReader<FileBytes>> {
+    reading.bytes(range).map(BufReader::new).map_err(|failure| io::Error::other(*failure))
 }
 
 fn array<const N: usize>(from: &mut impl io::Read) -> io::Result<[u8; N]> {

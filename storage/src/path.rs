@@ -1,6 +1,6 @@
 //! Paths within a store: segments joined by `/`, with none empty, `.` or `..`. The empty path is the root.
 
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{AttemptId, JobId};
 
 /// Starts the name of whatever is written but not yet published.
@@ -14,14 +14,14 @@ const MAX_PATH_BYTES: usize = 4000;
 pub(crate) const MAX_NAME_BYTES: usize = 255;
 
 /// The path that a user means by `text`, in which `/` is the root.
-pub fn clean(text: &str) -> Fallible<String> {
+pub fn clean(text: &str) -> Result<String> {
     let path = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect::<Vec<_>>().join("/");
     check(&path)?;
     Ok(path)
 }
 
 /// Refuses any path that could lead out of a store.
-pub(crate) fn check(path: &str) -> Fallible<()> {
+pub(crate) fn check(path: &str) -> Result<()> {
     let fault = if path.len() > MAX_PATH_BYTES {
         format!("it is longer than {MAX_PATH_BYTES} bytes")
     } else if path.contains(|c: char| c.is_ascii_control()) {
@@ -36,6 +36,7 @@ pub(crate) fn check(path: &str) -> Fallible<()> {
     Err(FailureKind::Spec.because(format_args!("cannot use the path {:?}: {fault}", format!("{path:.300}"))))
 }
 
+/// Puts a slash between the two, unless either is empty.
 pub fn join(folder: &str, rest: &str) -> String {
     let slash = if folder.is_empty() || rest.is_empty() || folder.ends_with('/') { "" } else { "/" };
     format!("{folder}{slash}{rest}")
@@ -57,12 +58,18 @@ pub fn relative<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     if folder.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
 }
 
+/// Whether a path leads to or through something that is not published yet.
 pub fn is_staged(path: &str) -> bool {
     segments(path).any(|name| name.starts_with(STAGING_PREFIX))
 }
 
+/// Whether a name is that of a job's staging folder, and not of a single file that is being written.
+pub(crate) fn is_job_staging(name: &str) -> bool {
+    name.strip_prefix(STAGING_PREFIX).is_some_and(|job| job.parse::<JobId>().is_ok())
+}
+
 /// Refuses a user's path that would pass for a staged one.
-pub fn check_not_staged(path: &str) -> Fallible<()> {
+pub fn check_not_staged(path: &str) -> Result<()> {
     if is_staged(path) {
         return Err(
             FailureKind::Spec.because(format_args!("names that start with {STAGING_PREFIX} are reserved"))
@@ -77,7 +84,7 @@ pub fn attempt_folder(output_folder: &str, job: JobId, attempt: AttemptId) -> St
 }
 
 /// It lies inside the output folder, so that the same grant and the same file system cover both.
-pub(crate) fn staging_folder(output_folder: &str, job: JobId) -> String {
+pub fn staging_folder(output_folder: &str, job: JobId) -> String {
     join(output_folder, &format!("{STAGING_PREFIX}{job}"))
 }
 
@@ -98,9 +105,22 @@ pub(crate) fn name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
-/// Hadoop's rule for what a folder's readers pass over.
+/// How many names a path has.
+pub(crate) fn depth(path: &str) -> usize {
+    segments(path).count()
+}
+
+/// Whether a name is that of a `name=value` folder.
+pub(crate) fn is_partition(name: &str) -> bool {
+    name.contains('=')
+}
+
+/// Whether a folder's readers pass over this name. It is Spark's rule, with the files that stand for folders on S3.
 pub(crate) fn is_hidden(name: &str) -> bool {
-    name.starts_with(['_', '.'])
+    name.starts_with('.')
+        || (name.starts_with('_') && !is_partition(name))
+        || name.ends_with("._COPYING_")
+        || name.ends_with("_$folder$")
 }
 
 /// The folders that hold `path`, from the nearest to the root.

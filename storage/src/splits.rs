@@ -1,8 +1,18 @@
 //! Cutting a stage's input files into the work of its map and sample tasks. Nothing here depends on the cluster.
+//!
+//! A *piece* is a byte range of one file, and a *split* is the pieces that one task reads: a part of a large file, or
+//! several small ones. Cuts fall anywhere. Each format's reader decides which records a piece owns.
+//!
+//! ```text
+//! files    |          a          | b | c |    d.gz    |
+//! splits   |  0   |  1   |   2   |   3   |     4      |
+//! ```
 
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use std::ops::Range;
+
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::InputFormat;
-use shufflebox_protocol::plan::{InputPlan, Piece, Split, StagePlan};
+use shufflebox_protocol::plan::{InputPlan, Piece, SampleWindows, Split, StagePlan};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::units::Size;
@@ -11,6 +21,7 @@ use crate::input::is_splittable;
 
 /// A modest input still makes this many splits, to keep a machine's cores busy.
 const SPLITS_WANTED: u64 = 8;
+/// The bounds of the default split size, for stores that have no block size of their own.
 const MIN_BLOCK: Size = Size::mib(8);
 const MAX_BLOCK: Size = Size::mib(128);
 /// Opening a file costs a task about as much as reading this many bytes.
@@ -18,28 +29,38 @@ const OPENING_COST: u64 = 4 << 10;
 /// Keeps a task's assignment small.
 const MAX_PIECES: usize = 2000;
 
+/// The most tasks that one stage samples with.
 const SAMPLE_TASKS: usize = 16;
+/// How many consecutive bytes are read at each place that is sampled.
 const SAMPLE_WINDOW: u64 = 64 << 10;
+/// Parquet holds several times as many rows in a byte, so its windows are this many times shorter.
+const PARQUET_DENSITY: u64 = 4;
+/// A filter may keep only a small part of a sorted file, so there are this many times more windows, and each is as many
+/// times shorter.
+const FILTER_DENSITY: u64 = 16;
 
 /// One of the inputs that a stage reads.
 #[derive(Clone, Copy, Debug)]
 pub struct Input<'a> {
+    /// The name by which the job knows it.
     pub name: &'a str,
+    /// How its files are read, which decides whether they can be cut.
     pub plan: &'a InputPlan,
+    /// Its files, in the order in which they are read.
     pub files: &'a [InputFile],
 }
 
 impl Input<'_> {
     fn piece(&self, file: &InputFile, start: u64, end: u64) -> Piece {
-        Piece { input: self.name.into(), file: file.clone(), start, end, keep_one_in: 1 }
+        Piece::new(self.name, file, start..end)
     }
 }
 
-/// The splits, in input order.
-pub fn plan(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usize) -> Fallible<Vec<Split>> {
+/// The splits of a stage's map tasks, in input order. It fails as soon as there would be more than `max_splits`.
+pub fn plan(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usize) -> Result<Vec<Split>> {
     let default_block = default_block(total_bytes(inputs), stage, spec);
     let mut splits: Vec<Split> = Vec::new();
-    // What the last split has room for, if it is made of whole files.
+    // How many more bytes can be packed into the last split. It is 0 unless that is made of whole files.
     let mut room = 0;
     for (input, file) in files(inputs) {
         let size = split_size(spec, file.block_size.unwrap_or(default_block));
@@ -69,6 +90,7 @@ pub fn plan(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usi
     Ok(splits)
 }
 
+/// The split size when nothing sets one: enough splits to use every core, each small enough to be sorted in memory.
 fn default_block(input_bytes: u64, stage: &StagePlan, spec: &JobSpec) -> u64 {
     let sorts_every_pair = stage.reducers > 0 && !stage.combine;
     // Short records take twice their size in the sort buffer, and a map that spills writes them all twice.
@@ -94,37 +116,72 @@ fn cut(length: u64, size: u64) -> impl Iterator<Item = (u64, u64)> {
 /// Splits in which every record of the input is equally likely to be.
 ///
 /// The files are laid end to end and cut into equal strides, and one window is drawn from each, so that sorted input
-/// is covered evenly. A file that cannot be read in windows is read whole and thinned.
+/// is covered evenly. Parquet's reader turns the windows into runs of rows, and skips the row groups and pages between
+/// them. A file that cannot be read in windows is read whole, and one record in `keep_one_in` is kept.
 pub fn sample(inputs: &[Input], reducers: u32, seed: u64) -> Vec<Split> {
-    let windows = (16 * u64::from(reducers)).clamp(128, 4096);
-    let stride = total_bytes(inputs).div_ceil(windows).max(SAMPLE_WINDOW);
-    let keep_one_in = u32::try_from((stride + SAMPLE_WINDOW / 2) / SAMPLE_WINDOW).unwrap_or(u32::MAX);
-    let window = |index: u64| {
-        let draw = xxhash_rust::xxh3::xxh3_64_with_seed(&index.to_le_bytes(), seed);
-        let start = index * stride + draw % (stride - SAMPLE_WINDOW + 1);
-        (start, start + SAMPLE_WINDOW)
-    };
-    let (mut pieces, mut end, mut raw_files) = (Vec::new(), 0, 0);
+    let (mut windows, total) = (sample_windows(inputs, reducers, seed), total_bytes(inputs));
+    let SampleWindows { stride, length, .. } = windows;
+    let keep_one_in = u32::try_from((stride + length / 2) / length).unwrap_or(u32::MAX);
+    let (mut pieces, mut raw_files) = (Vec::new(), 0);
     for (input, file) in files(inputs).filter(|(_, file)| file.size > 0) {
-        let start = end;
-        end += file.size;
         if input.plan.format == InputFormat::Raw {
             // Only the job knows where its records lie, so whole files are drawn.
             pieces.extend((raw_files % keep_one_in == 0).then(|| input.piece(file, 0, file.size)));
             raw_files += 1;
-        } else if is_splittable(input.plan, file) && input.plan.format != InputFormat::Parquet {
-            let drawn = (start / stride..end.div_ceil(stride)).map(window);
-            let within =
-                drawn.map(|(from, to)| (from.max(start), to.min(end))).filter(|(from, to)| from < to);
-            pieces.extend(within.map(|(from, to)| input.piece(file, from - start, to - start)));
+        } else if input.plan.format == InputFormat::Parquet {
+            // As in a map, a piece owns the row groups that start in it, so that no page is unpacked twice.
+            let is_drawn = windows_in(windows, 0..file.size).next().is_some();
+            let ranges =
+                cut(file.size, total.div_ceil(SAMPLE_TASKS as u64).max(MIN_BLOCK.0)).filter(|_| is_drawn);
+            pieces.extend(
+                ranges.map(|(from, to)| Piece { windows: Some(windows), ..input.piece(file, from, to) }),
+            );
+        } else if is_splittable(input.plan, file) {
+            // A large file may turn out to be compressed, and then the piece at its start reads all of it. So that
+            // piece keeps only some records, and no window starts there.
+            let has_own_start = keep_one_in > 1 && file.size > stride;
+            pieces.extend(has_own_start.then(|| Piece { keep_one_in, ..input.piece(file, 0, 0) }));
+            let drawn = windows_in(windows, u64::from(has_own_start)..file.size);
+            pieces.extend(drawn.map(|window| input.piece(file, window.start, window.end)));
         } else {
             pieces.push(Piece { keep_one_in, ..input.piece(file, 0, file.size) });
         }
+        windows.origin += file.size;
     }
-    share_out(pieces)
+    group_into_tasks(pieces)
 }
 
-fn share_out(pieces: Vec<Piece>) -> Vec<Split> {
+/// The windows of the first file of a sample.
+fn sample_windows(inputs: &[Input], reducers: u32, seed: u64) -> SampleWindows {
+    let (mut count, mut length) = (16 * u64::from(reducers).max(8), SAMPLE_WINDOW);
+    if files(inputs).all(|(input, _)| input.plan.format == InputFormat::Parquet) {
+        length /= PARQUET_DENSITY;
+    }
+    if inputs.iter().any(|input| !input.plan.filter.is_empty()) {
+        (count, length) = (count * FILTER_DENSITY, length / FILTER_DENSITY);
+    }
+    SampleWindows {
+        origin: 0,
+        stride: total_bytes(inputs).div_ceil(count.min(4096)).max(length),
+        length,
+        seed,
+    }
+}
+
+/// The parts of a file's windows that lie within a range of its bytes, in order.
+pub(crate) fn windows_in(windows: SampleWindows, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let SampleWindows { origin, stride, length, seed } = windows;
+    let (first, end) = (origin + range.start, origin + range.end);
+    let drawn = (first / stride..end.div_ceil(stride)).map(move |index| {
+        let draw = xxhash_rust::xxh3::xxh3_64_with_seed(&index.to_le_bytes(), seed);
+        let start = index * stride + draw % (stride - length + 1);
+        start.max(first)..(start + length).min(end)
+    });
+    drawn.filter(|window| !window.is_empty()).map(move |window| window.start - origin..window.end - origin)
+}
+
+/// Groups the pieces of a sample into tasks of about 4 MiB.
+fn group_into_tasks(pieces: Vec<Piece>) -> Vec<Split> {
     let bytes: u64 = pieces.iter().map(|piece| piece.end - piece.start).sum();
     let tasks = (bytes.div_ceil(4 << 20) as usize).clamp(1, SAMPLE_TASKS);
     pieces.chunks(pieces.len().div_ceil(tasks).max(1)).map(|pieces| Split { pieces: pieces.into() }).collect()

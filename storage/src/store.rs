@@ -1,9 +1,14 @@
 //! One set of file operations over local folders, the coordinator's homes, S3 and HDFS.
+//!
+//! A [`Store`] checks each path, and passes the operation to its [`Backend`].
 
+mod backend;
 mod hdfs;
 mod local;
+mod retry;
 mod s3;
 mod served;
+mod staging;
 mod transfer;
 
 use std::collections::BTreeMap;
@@ -13,58 +18,78 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures::stream::BoxStream;
 use shufflebox_protocol::client::Client;
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::{InputFile, Location, StoreConfig};
 
+use self::backend::Backend;
+pub(crate) use self::backend::concurrently;
 use self::hdfs::Hdfs;
 pub(crate) use self::local::{Local, PinnedFile, file_failure};
 use self::s3::S3;
-pub(crate) use self::served::{Served, SlicedFile};
+pub(crate) use self::served::{Served, ServedFile};
 pub(crate) use self::transfer::{CHUNK_BYTES, once};
 use crate::path;
 
-pub type ByteStream = BoxStream<'static, Fallible<Bytes>>;
+/// A file's content, as chunks of any size.
+pub type ByteStream = BoxStream<'static, Result<Bytes>>;
 
 /// A job's stores, by name.
 #[derive(Clone, Debug, Default)]
 pub struct Stores(Arc<BTreeMap<String, Store>>);
 
+impl FromIterator<(String, Store)> for Stores {
+    fn from_iter<I: IntoIterator<Item = (String, Store)>>(stores: I) -> Self {
+        Self(Arc::new(stores.into_iter().collect()))
+    }
+}
+
 impl Stores {
-    pub fn open(configs: &BTreeMap<String, StoreConfig>) -> Fallible<Self> {
+    /// Opens each store as [`Store::open`] does.
+    pub fn open(configs: &BTreeMap<String, StoreConfig>) -> Result<Self> {
         let stores = configs.iter().map(|(name, config)| Ok((name.clone(), Store::open(config)?)));
-        Ok(Self(Arc::new(stores.collect::<Fallible<_>>()?)))
+        Ok(Self(Arc::new(stores.collect::<Result<_>>()?)))
     }
 
-    /// The same stores, reaching a served home with this client's token.
+    /// The same stores, reaching a home on the coordinator with this client's token.
     pub fn with_client(&self, client: Client) -> Self {
-        let with_client = |store: &Store| match store.0 {
-            Backend::Served(_) => Store(Backend::Served(Served(Some(client.clone())))),
-            _ => store.clone(),
+        let with_client = |store: &Store| match store.as_served() {
+            Some(_) => Store(Arc::new(Served(Some(client.clone())))),
+            None => store.clone(),
         };
         Self(Arc::new(self.0.iter().map(|(name, store)| (name.clone(), with_client(store))).collect()))
     }
 
-    pub fn get(&self, name: &str) -> Fallible<&Store> {
+    /// The store that a [`Location`] names. Planning checks those names, so a missing one is an internal failure.
+    pub fn get(&self, name: &str) -> Result<&Store> {
         self.0
             .get(name)
             .ok_or_else(|| FailureKind::Internal.because(format_args!("there is no store {name:?}")))
     }
 }
 
+/// The metadata of a file or folder in a store.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
+    /// The path from the store's root.
     pub path: String,
+    /// Whether it can be read, listed, or neither.
     pub kind: EntryKind,
+    /// The length in bytes, or 0 for anything but a file.
     pub size: u64,
+    /// The time of the last change, or the epoch where the store keeps none, as for a folder on S3.
     pub modified: DateTime<Utc>,
-    /// Changes when the file does.
+    /// An opaque text that changes when the file does, such as an ETag.
     pub version: String,
+    /// The size of the file's blocks, which only HDFS has.
     pub block_size: Option<u64>,
 }
 
+/// What an [`Entry`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
+    /// A regular file, or an object on S3.
     File,
+    /// A directory, or on S3 a prefix that some key has.
     Folder,
     /// A link that is not followed, a pipe or a device.
     Other,
@@ -75,6 +100,7 @@ impl Entry {
         Self { path, kind, size: 0, modified: DateTime::UNIX_EPOCH, version: String::new(), block_size: None }
     }
 
+    /// This version of the file as a job's input. `store` is its store's name, and `shown` is what messages call it.
     pub fn to_input(&self, store: &str, shown: &str) -> InputFile {
         InputFile {
             location: Location { store: store.into(), path: self.path.clone() },
@@ -87,126 +113,85 @@ impl Entry {
     }
 }
 
-/// Opening one does no I/O. Every operation checks its paths, so that none leads out of the store.
+/// A tree of files: a local folder, a home on the coordinator, an S3 bucket or an HDFS file system.
+///
+/// Every operation checks its paths, so that none leads out of the store. Clones share their connections.
 #[derive(Clone, Debug)]
-pub struct Store(Backend);
-
-#[derive(Clone, Debug)]
-enum Backend {
-    Local(Local),
-    Served(Served),
-    S3(S3),
-    Hdfs(Hdfs),
-}
+pub struct Store(Arc<dyn Backend>);
 
 impl Store {
-    pub fn open(config: &StoreConfig) -> Fallible<Self> {
+    /// Checks the configuration and makes a client. It sends no request, so the store may be down.
+    pub fn open(config: &StoreConfig) -> Result<Self> {
         Ok(Self(match config {
-            StoreConfig::Caller => Backend::Local(Local::Caller),
-            StoreConfig::Folder { root } => Backend::Local(Local::Confined(root.as_path().into())),
-            StoreConfig::Served => Backend::Served(Served(None)),
+            StoreConfig::Caller => Arc::new(Local::Caller),
+            StoreConfig::Folder { root } => Arc::new(Local::Confined(root.as_path().into())),
+            StoreConfig::Served => Arc::new(Served(None)),
             StoreConfig::S3 { bucket, endpoint, region, credentials } => {
-                Backend::S3(S3::open(bucket, endpoint.as_deref(), region.as_deref(), credentials)?)
+                Arc::new(S3::open(bucket, endpoint.as_deref(), region.as_deref(), credentials)?)
             }
-            StoreConfig::Hdfs { url, settings } => Backend::Hdfs(Hdfs::open(url, settings)?),
+            StoreConfig::Hdfs { url, settings } => Arc::new(Hdfs::open(url, settings)?),
         }))
     }
 
-    /// Where reads and writes need no network, tasks do them on their own thread.
+    /// The store as a local folder, which a task reads and writes on its own thread.
     pub(crate) fn as_local(&self) -> Option<&Local> {
-        if let Backend::Local(local) = &self.0 { Some(local) } else { None }
+        self.0.as_local()
     }
 
+    /// The store as a home on the coordinator.
     pub(crate) fn as_served(&self) -> Option<&Served> {
-        if let Backend::Served(served) = &self.0 { Some(served) } else { None }
+        self.0.as_served()
     }
 
-    pub async fn stat(&self, path: &str) -> Fallible<Option<Entry>> {
-        match self.at(path)? {
-            Backend::Local(local) => local.spawn(path, Local::stat).await,
-            Backend::Served(_) => Err(served::unsupported()),
-            Backend::S3(s3) => s3.stat(path).await,
-            Backend::Hdfs(hdfs) => hdfs.stat(path).await,
-        }
+    /// The entry at a path, or `None` if nothing is there.
+    pub async fn stat(&self, path: &str) -> Result<Option<Entry>> {
+        self.backend_for(path)?.stat(path).await
     }
 
     /// What lies directly in a folder, in name order. A missing folder is empty.
-    pub(crate) async fn children(&self, folder: &str) -> Fallible<Vec<Entry>> {
-        let entries = match self.at(folder)? {
-            Backend::Local(local) => local.spawn(folder, Local::children).await,
-            Backend::Served(_) => Err(served::unsupported()),
-            Backend::S3(s3) => s3.children(folder).await,
-            Backend::Hdfs(hdfs) => hdfs.children(folder).await,
-        };
-        entries.map(in_name_order)
+    pub(crate) async fn children(&self, folder: &str) -> Result<Vec<Entry>> {
+        self.backend_for(folder)?.children(folder).await.map(in_name_order)
     }
 
-    /// All but the folders under a folder, in name order, if every name on the way is `wanted`.
-    pub(crate) async fn walk(&self, folder: &str, wanted: fn(&str) -> bool) -> Fallible<Vec<Entry>> {
-        if let Backend::S3(s3) = self.at(folder)? {
-            let mut files = s3.files_under(folder).await?;
-            files.retain(|file| {
-                path::relative(&file.path, folder).is_some_and(|rest| rest.split('/').all(wanted))
-            });
-            return Ok(in_name_order(files));
-        }
-        let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
-        while let Some(folder) = folders.pop() {
-            for entry in self.children(&folder).await?.into_iter().filter(|it| wanted(path::name(&it.path))) {
-                match entry.kind {
-                    EntryKind::Folder => folders.push(entry.path),
-                    EntryKind::File | EntryKind::Other => files.push(entry),
-                }
-            }
-        }
-        Ok(in_name_order(files))
+    /// Everything but folders at any depth under a folder, in name order. A name that is not `wanted` is left out,
+    /// with all that lies under it.
+    pub(crate) async fn walk(&self, folder: &str, wanted: fn(&str) -> bool) -> Result<Vec<Entry>> {
+        self.backend_for(folder)?.walk(folder, wanted).await.map(in_name_order)
     }
 
     /// Removes a file if it is there.
-    pub(crate) async fn remove(&self, path: &str) -> Fallible<()> {
-        match self.at(path)? {
-            Backend::Local(local) => local.spawn(path, Local::remove).await,
-            Backend::Served(_) => Err(served::unsupported()),
-            Backend::S3(s3) => s3.remove(vec![path.into()]).await,
-            Backend::Hdfs(hdfs) => hdfs.remove(path, false).await,
-        }
+    pub(crate) async fn remove(&self, path: &str) -> Result<()> {
+        self.backend_for(path)?.remove(path).await
+    }
+
+    /// Removes those of the files that are there, in no particular order.
+    pub(crate) async fn remove_many(&self, paths: &[String]) -> Result<()> {
+        paths.iter().try_for_each(|path| path::check(path))?;
+        self.0.remove_many(paths).await
     }
 
     /// Removes a folder and all that is in it, if it is there.
-    pub(crate) async fn remove_all(&self, folder: &str) -> Fallible<()> {
-        match self.at(folder)? {
-            Backend::Local(local) => local.spawn(folder, Local::remove_all).await,
-            Backend::Served(_) => Err(served::unsupported()),
-            Backend::S3(s3) => {
-                s3.remove(s3.files_under(folder).await?.into_iter().map(|it| it.path).collect()).await
-            }
-            Backend::Hdfs(hdfs) => hdfs.remove(folder, true).await,
-        }
+    pub(crate) async fn remove_all(&self, folder: &str) -> Result<()> {
+        self.backend_for(folder)?.remove_all(folder).await
     }
 
-    pub(crate) async fn remove_if_empty(&self, folder: &str) -> Fallible<()> {
-        match self.at(folder)? {
-            Backend::Local(local) => local.spawn(folder, Local::remove_if_empty).await,
-            Backend::Served(_) => Err(served::unsupported()),
-            Backend::S3(_) => Ok(()),
-            Backend::Hdfs(hdfs) => hdfs.remove(folder, false).await,
-        }
+    /// Removes a folder unless something is in it.
+    pub(crate) async fn remove_if_empty(&self, folder: &str) -> Result<()> {
+        self.backend_for(folder)?.remove_if_empty(folder).await
     }
 
     /// Makes the names that were added to or removed from a folder last through a loss of power.
-    pub(crate) async fn sync_folder(&self, folder: &str) -> Fallible<()> {
-        match self.at(folder)? {
-            Backend::Local(local) => local.spawn(folder, Local::sync_folder).await,
-            Backend::Served(_) | Backend::S3(_) | Backend::Hdfs(_) => Ok(()),
-        }
+    pub(crate) async fn sync_folder(&self, folder: &str) -> Result<()> {
+        self.backend_for(folder)?.sync_folder(folder).await
     }
 
-    fn at(&self, path: &str) -> Fallible<&Backend> {
-        path::check(path).map(|()| &self.0)
+    /// The backend, once `path` is known to stay inside it.
+    fn backend_for(&self, path: &str) -> Result<&dyn Backend> {
+        path::check(path).map(|()| &*self.0)
     }
 }
 
-/// Segment by segment, which is the order of a walk.
+/// Sorts segment by segment, which is the order of a depth-first walk.
 fn in_name_order(mut entries: Vec<Entry>) -> Vec<Entry> {
     entries.sort_unstable_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
     entries

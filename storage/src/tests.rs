@@ -1,10 +1,13 @@
 //! Tests on real files. Those that need a server or a job are among the end-to-end tests.
 
+mod compression;
 mod confinement;
+mod containers;
 mod fuzz;
 mod listing;
 mod publishing;
 mod reading;
+mod samples;
 mod splitting;
 mod tables;
 mod vectors;
@@ -15,26 +18,28 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING};
-use shufflebox_protocol::counters::Counters;
-use shufflebox_protocol::description::Partitioner;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{AttemptId, JobId, Phase, TaskId};
-use shufflebox_protocol::plan::{InputPlan, JobPlan, OutputPlan, Split, StagePlan};
+use shufflebox_protocol::plan::{InputPlan, OutputPlan, Split, StagePlan, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{InputFile, Location, StagedFile, StoreConfig};
 use shufflebox_protocol::units::Size;
 use tokio::runtime::Runtime;
 
 use crate::encoding::value::Token;
-use crate::encoding::{Room, json, show_value};
+use crate::encoding::{ExpansionLimit, json, show_value};
 use crate::input::{Read, ReadLimits, RecordKind, Records, SplitReader};
-use crate::listing::{Given, list_input};
+use crate::listing::{UserPath, list_input};
 use crate::output::{JobOutput, TaskOutput, Written};
 use crate::{Stores, batch, splits};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-const LIMITS: ReadLimits =
-    ReadLimits { record_bytes: 1 << 20, room: Room(Size::mib(8)), buffer_bytes: 1 << 20 };
+const LIMITS: ReadLimits = ReadLimits {
+    record_bytes: 1 << 20,
+    room: ExpansionLimit(Size::mib(8)),
+    buffer_bytes: 1 << 20,
+    decompressor_bytes: 16 << 20,
+};
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     RUNTIME.block_on(future)
@@ -76,7 +81,7 @@ impl Home {
     fn write(&self, name: &str, content: impl AsRef<[u8]>) -> InputFile {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), content).unwrap();
-        self.list(name).unwrap().remove(0)
+        block_on(self.stores.get("home").unwrap().stat(name)).unwrap().unwrap().to_input("home", name)
     }
 
     fn text(&self, name: &str) -> String {
@@ -88,11 +93,11 @@ impl Home {
         entries.iter().map(|entry| crate::path::relative(&entry.path, folder).unwrap().into()).collect()
     }
 
-    fn list(&self, path: &str) -> Fallible<Vec<InputFile>> {
-        block_on(list_input(&self.stores, &[given(path)]))
+    fn list(&self, path: &str) -> Result<Vec<InputFile>> {
+        block_on(list_input(&self.stores, &[given(path)], Default::default())).map(|listing| listing.files)
     }
 
-    fn read_splits(&self, plan: &InputPlan, splits: Vec<Split>, limits: ReadLimits) -> Fallible<Vec<Record>> {
+    fn read_splits(&self, plan: &InputPlan, splits: Vec<Split>, limits: ReadLimits) -> Result<Vec<Record>> {
         let (mut all, mut batch) = (Vec::new(), Records::default());
         for split in splits {
             let (bytes, inputs) = (split.bytes(), [("main".into(), plan.clone())].into());
@@ -110,7 +115,7 @@ impl Home {
                             offset,
                             key: batch.keys.iter().nth(index).unwrap_or_default().into(),
                             value: match reader.source().kind {
-                                RecordKind::Rows => show_value(batch.values.get(index)).into(),
+                                RecordKind::Rows => show_value(&batch.value(index)).into(),
                                 _ => batch.values.get(index).into(),
                             },
                         }))
@@ -127,7 +132,7 @@ impl Home {
         file: &InputFile,
         split_size: u64,
         limits: ReadLimits,
-    ) -> Fallible<Vec<Record>> {
+    ) -> Result<Vec<Record>> {
         let spec = JobSpec { split_size: Some(Size(split_size)), ..JobSpec::default() };
         let input = splits::Input { name: "main", plan, files: std::slice::from_ref(file) };
         self.read_splits(plan, splits::plan(&[input], &StagePlan::default(), &spec, usize::MAX)?, limits)
@@ -142,16 +147,8 @@ impl Home {
 
     /// A job of one stage that writes to `out`.
     fn job(&self, format: &str, declared: &str) -> Job<'_> {
-        let stage = StagePlan {
-            name: None,
-            inputs: Vec::new(),
-            reducers: 1,
-            combine: false,
-            partitioner: Partitioner::Hash,
-            secondary_sort: false,
-            columns: columns(declared),
-        };
-        let plan = JobPlan {
+        let stage = StagePlan { reducers: 1, columns: columns(declared), ..StagePlan::default() };
+        let plan = TaskContext {
             job: JobId::random(),
             tenant: Default::default(),
             spec: JobSpec::default(),
@@ -164,8 +161,11 @@ impl Home {
                 folder: given("out").location,
                 format: format.parse().unwrap(),
                 named: BTreeMap::new(),
+                passing_on: None,
             },
             stages: vec![stage],
+            broadcasts: Default::default(),
+            sizes: Default::default(),
         };
         Job { home: self, output: JobOutput::new(&self.stores, given("out"), plan.job).unwrap(), plan }
     }
@@ -173,44 +173,45 @@ impl Home {
 
 struct Job<'a> {
     home: &'a Home,
-    plan: JobPlan,
+    plan: TaskContext,
     output: JobOutput,
 }
 
 impl Job<'_> {
-    fn start(&self, index: u32) -> Fallible<TaskOutput> {
+    fn start(&self, index: u32) -> Result<TaskOutput> {
         let task = TaskId { stage: 0, phase: Phase::Reduce, index };
         let (attempt, scratch) =
             (AttemptId { boot: 1, serial: fastrand::u64(..) }, self.home.dir.path().join("scratch"));
         TaskOutput::new(self.home.stores.clone(), Arc::new(self.plan.clone()), task, attempt, scratch)
     }
 
-    fn task(&self, index: u32, write: impl FnOnce(&mut TaskOutput) -> Fallible<()>) -> Fallible<Written> {
-        block_on(self.output.prepare(true, &[]))?;
+    fn task(&self, index: u32, write: impl FnOnce(&mut TaskOutput) -> Result<()>) -> Result<Written> {
+        block_on(self.output.prepare(true))?;
         let mut output = self.start(index)?;
         write(&mut output)?;
         output.finish()
     }
 
-    fn publish(&self, files: &[StagedFile]) -> Fallible<()> {
-        block_on(self.output.publish(files, &Counters::default()))
+    fn publish(&self, files: &[StagedFile]) -> Result<()> {
+        block_on(self.output.publish(files.into(), Default::default()))
     }
 
     /// Writes and publishes one part.
-    fn run(&self, pairs: &[(Vec<u8>, Vec<u8>)]) -> Fallible<InputFile> {
+    fn run(&self, pairs: &[(Vec<u8>, Vec<u8>)]) -> Result<InputFile> {
         let written = self.task(0, |output| write(output, pairs));
         self.publish(&written.inspect_err(|_| block_on(self.output.discard()).unwrap())?.files)?;
         Ok(self.home.list("out")?.remove(0))
     }
 }
 
-fn write(output: &mut TaskOutput, pairs: &[(Vec<u8>, Vec<u8>)]) -> Fallible<()> {
-    let keys: batch::Column = pairs.iter().map(|(key, _)| key).collect();
-    output.write(keys.as_ref(), pairs.iter().map(|(_, value)| value).collect::<batch::Column>().as_ref())
+fn write(output: &mut TaskOutput, pairs: &[(Vec<u8>, Vec<u8>)]) -> Result<()> {
+    let keys: batch::BinaryColumn = pairs.iter().map(|(key, _)| key).collect();
+    output
+        .write(keys.as_ref(), pairs.iter().map(|(_, value)| value).collect::<batch::BinaryColumn>().as_ref())
 }
 
-fn given(path: &str) -> Given {
-    Given { location: Location { store: "home".into(), path: path.into() }, shown: path.into() }
+fn given(path: &str) -> UserPath {
+    UserPath { location: Location { store: "home".into(), path: path.into() }, shown: path.into() }
 }
 
 /// From `name:type,name:type`.
@@ -223,7 +224,7 @@ fn columns(declared: &str) -> Vec<Column> {
 }
 
 fn input(format: &str, declared: &str) -> InputPlan {
-    InputPlan { format: format.parse().unwrap(), encoding: None, columns: columns(declared) }
+    InputPlan { format: format.parse().unwrap(), columns: columns(declared), ..InputPlan::default() }
 }
 
 /// A tuple of texts.

@@ -1,7 +1,9 @@
 //! The HTTP API as a caller without our client sees it.
 
 mod access;
+mod nginx;
 mod schema;
+mod uploads;
 
 use reqwest::multipart::{Form, Part};
 use serde_json::{Value, json};
@@ -180,6 +182,12 @@ fn a_stored_component_is_named_by_digest_and_a_key_finds_its_job() {
     let (first, second) = (submit(), submit());
     assert_eq!((first.status, second.status), (201, 200));
     assert_eq!(first.json()["id"], second.json()["id"]);
+
+    let command = cluster.submit(stored["digest"].as_str().unwrap(), "in", "other");
+    let command = command.args(["--idempotency-key", "weekly", "--detach"]);
+    let first = command.ok();
+    assert!(!first.stderr.contains("attached"));
+    assert_eq!(command.ok().saying("attached").stdout, first.stdout);
 }
 
 #[test]

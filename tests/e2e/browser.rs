@@ -5,6 +5,8 @@ use std::fs;
 use shufflebox_tests::handmade::{Handmade, call};
 use shufflebox_tests::*;
 
+use crate::datasets::Joins;
+
 const MARKUP: &str = "<img src=x onerror=document.title=1><b id=injected>bold</b>";
 
 fn sign_in(browser: &Browser, token: &str) {
@@ -132,4 +134,13 @@ fn oversee_as_the_admin(browser: &Browser, cluster: &Cluster) {
     browser.click("button.danger");
     browser.confirm();
     browser.sees("main .badge", "cancelled");
+
+    cluster.put(Joins::new(300, 40).scratch.join("input"), "input");
+    let joins =
+        Joins::flags(cluster.command(["submit", "--output", "joined", "--detach"]), "datasets", "joins");
+    browser.open(&format!("{}/#/job/{}", cluster.url(), joins.ok().line()));
+    browser.sees("main .badge", "succeeded");
+    browser.sees("#stages", "broadcast · writes inner/");
+    assert_eq!(browser.eval("document.querySelectorAll('.graph .broadcast').length"), 4);
+    photograph(browser, "graph");
 }

@@ -38,7 +38,7 @@ fn a_new_project_builds_runs_and_reports_its_mistakes() {
 fn tuples_are_partitioned_combined_and_counted() {
     let scratch = Scratch::new();
     scratch.write("input/a.txt", "a\nbb\nccc\nab\nb\nzz\n".repeat(20_000));
-    let flags = ["--param", "name=C", "--logs", "--sort-buffer", "1MiB"];
+    let flags = ["--param", "name=C", "--logs", "--sort-buffer", "1MiB", "--split-size", "128KiB"];
     scratch.run(job("modes-c"), "out").args(flags).ok().saying("set up for C");
     let output = scratch.output("out");
     assert_eq!(output.files["part-r-00000"], b"2\tletters\t60000\tzz\n");
@@ -78,6 +78,62 @@ fn a_key_that_fails_as_the_table_drains_is_not_blamed_on_a_later_line() {
     scratch.write("job/job.c", source);
     let failed = scratch.run("job", "out").fails("too short");
     assert!(!failed.stderr.contains("a.txt:"), "{}", failed.stderr);
+}
+
+const TABLE_HEADER: &str = "id,name,price,ok,ratio,day,seen,blob,tags\n";
+
+/// Enough rows for several batches, as CSV output has them. Each column has nulls at a period of its own.
+fn table_lines() -> Vec<String> {
+    let line = |id: usize| {
+        let fields = [
+            format!("né {id}"),
+            format!("-{}.{:02}", id / 100, id % 100),
+            (id % 2 == 1).to_string(),
+            format!("{id}.5"),
+            format!("{}-03-04", 1900 + id % 200),
+            format!("{}-01-02T03:04:05.678Z", 1500 + id % 1000),
+            "AP8=".into(),
+            format!("[{id}]"),
+        ];
+        let fields =
+            fields.iter().zip(3..).map(|(field, period)| if id.is_multiple_of(period) { "" } else { field });
+        format!("{id},{}\n", Vec::from_iter(fields).join(","))
+    };
+    (0..9000).map(line).collect()
+}
+
+#[test]
+fn a_mapper_gets_a_table_as_typed_columns() {
+    let (scratch, table) = (Scratch::new(), TABLE_HEADER.to_owned() + &table_lines().concat());
+    scratch.write("input/t.csv", &table);
+    scratch.run(job("table-c"), "parquet").args(["--output-format", "parquet"]).ok();
+    run(job("table-c"), "parquet", "csv").dir(scratch.path()).args(["--output-format", "csv"]).ok();
+    assert!(scratch.output("csv").text() == table, "the copy differs");
+    let cents: i64 = (0..9000).filter(|id| id % 4 != 0).sum();
+    for output in ["parquet", "csv"] {
+        let counters = scratch.output(output).counters.user;
+        assert_eq!((counters["cents"], counters["nameless"]), (-cents, 3000));
+    }
+    scratch.run(job("table-c"), "lines").args(["--input-format", "lines"]).fails("map_batch reads tables");
+}
+
+#[test]
+fn a_failure_in_a_batch_names_its_row_and_only_that_row_is_skipped() {
+    let (scratch, lines) = (Scratch::new(), table_lines());
+    let (before, after) = (TABLE_HEADER.to_owned() + &lines[..7000].concat(), lines[7000..].concat());
+    for (fault, message) in [
+        ("-1,fail", "as asked by -1 in t.csv"),
+        ("-1,trap", "unreachable"),
+        ("9223372036854775808,wide", r#"the column "id" has a value that is not an integer of 64 bits"#),
+    ] {
+        scratch.write("input/t.csv", format!("{before}{fault},,,,,,,\n{after}"));
+        let copy = scratch.run(job("table-c"), "out").args(["--output-format", "csv", "--overwrite"]);
+        copy.fails(&format!("t.csv:{}", before.len())).saying(message);
+        copy.args(["--skip-bad-records", "1"]).ok();
+        let output = scratch.output("out");
+        assert!(output.text() == format!("{before}{after}"), "the copy without {fault} differs");
+        assert_eq!((output.counters.skipped_records, output.counters.user["nameless"]), (1, 3000));
+    }
 }
 
 fn c_bytes(bytes: &[u8]) -> String {

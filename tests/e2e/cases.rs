@@ -37,4 +37,4 @@ macro_rules! jobs {
     };
 }
 
-jobs!(wordcount grep sort flow_sum flow_rank flow_regions join_reduce join_map weblog friends visits);
+jobs!(wordcount grep sort flow_sum flow_rank flow_regions join_reduce join_map weblog friends visits sales rows_python);

@@ -1,5 +1,7 @@
 //! Tables, to and from another program.
 
+mod tables;
+
 use shufflebox_tests::*;
 
 /// DuckDB reads a number in JSON through a double, so no decimal here has more than 15 digits.
@@ -22,7 +24,7 @@ const TYPES: &str = "{id: 'BIGINT', name: 'VARCHAR', ok: 'BOOLEAN', ratio: 'DOUB
 
 /// The rows that the last statement gives, as Python shows them.
 #[track_caller]
-fn duckdb(scratch: &Scratch, sql: &str) -> String {
+pub fn duckdb(scratch: &Scratch, sql: &str) -> String {
     let script = "import duckdb, sys\n\
         connection = duckdb.connect(config={'autoinstall_known_extensions': False})\n\
         connection.execute('SET enable_progress_bar = false')\n\

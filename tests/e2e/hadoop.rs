@@ -1,5 +1,7 @@
 //! Generated inputs, read by real Hadoop and by Shufflebox.
 
+mod files;
+
 use std::fs;
 use std::io::Write;
 
@@ -7,7 +9,7 @@ use fastrand::Rng;
 use shufflebox_protocol::plan::InputPlan;
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Size;
-use shufflebox_storage::listing::{Given, list_input};
+use shufflebox_storage::listing::{UserPath, list_input};
 use shufflebox_storage::{Stores, address, splits};
 use shufflebox_tests::*;
 
@@ -52,7 +54,13 @@ impl Trial {
     fn our_splits(&self) -> Vec<String> {
         let (config, location) = address::resolve(self.scratch.join("input").to_str().unwrap()).unwrap();
         let stores = Stores::open(&[(location.store.clone(), config)].into()).unwrap();
-        let files = block_on(list_input(&stores, &[Given { location, shown: "input".into() }])).unwrap();
+        let files = block_on(list_input(
+            &stores,
+            &[UserPath { location, shown: "input".into() }],
+            Default::default(),
+        ))
+        .unwrap()
+        .files;
         let [split_size, min_split_size, max_split_size] = self.sizes.map(|size| Some(Size(size)));
         let spec = JobSpec {
             split_size,
@@ -77,7 +85,7 @@ impl Trial {
         let flags = ["--split-size", "--min-split-size", "--max-split-size"].into_iter().zip(self.sizes);
         let command = self.scratch.run(job("model"), "out").args(["--param", "mode=places", "--no-pack"]);
         command
-            .args(["--input-format", self.format])
+            .args(["--input-format", self.format, "--output-format", "raw"])
             .args(flags.map(|(flag, size)| format!("{flag}={size}")))
             .ok();
         self.scratch.output("out")

@@ -52,6 +52,41 @@ fn a_new_rust_project_builds_runs_and_reports_its_mistakes() {
 }
 
 #[test]
+fn a_new_rust_project_has_serde_and_prints_to_the_log() {
+    let scratch = Scratch::new();
+    let command = with_rust(shufflebox([""; 0]).dir(scratch.path()));
+    command.clone().args(["new", "printer", "--lang", "rust"]).ok();
+    let source = r#"
+        #[derive(Debug, serde::Deserialize)]
+        struct Item { count: u8 }
+        mod inner {
+            pub fn show(count: u8) { print!("in a "); std::println!("module: {count}"); }
+        }
+        shufflebox::job!(|_params| {
+            shufflebox::Stage::map(|item: &shufflebox::Row<Item>, out| {
+                println!("to stdout: {:?}", **item);
+                eprintln!("to stderr: {}", f64::from(item.count).ln());
+                inner::show(item.count);
+                out.emit((), dbg!(item.count + 1));
+                if item.count == 7 { std::process::abort() }
+            })
+            .map_only()
+        });
+    "#;
+    scratch.write("printer/src/lib.rs", source);
+    let run =
+        command.args(["run", "printer", "--input", "input", "--output", "out", "--overwrite", "--logs"]);
+    scratch.write("input/a.csv", "count\n1\n");
+    let printed = run.ok().saying("to stdout: Item { count: 1 }").saying("to stderr: 0");
+    printed.saying("in a module: 1").saying("[src/lib.rs:12:30] item.count + 1 = 2");
+    assert_eq!(scratch.output("out").text(), "2\n");
+
+    // Nothing is held back for a trap to lose.
+    scratch.write("input/a.csv", "count\n7\n");
+    run.fails("a.csv:6").saying("item.count + 1 = 8");
+}
+
+#[test]
 fn a_missing_compiler_is_named_with_the_command_that_installs_it() {
     let scratch = Scratch::new();
     let bare = shufflebox([""; 0]).dir(scratch.path()).env("PATH", scratch.path());

@@ -39,8 +39,10 @@ in_both_languages! {
     a_skipped_record_leaves_only_its_log
     a_rust_jobs_pairs_are_read_without_loss
     the_host_combines_spills
+    a_combiner_leaves_one_value_across_maps
     raw_files_and_side_files_are_read_whole
     rows_arrive_with_their_types
+    a_stages_filter_is_applied_with_the_command_lines
     the_clock_and_chance_follow_the_spec
 }
 
@@ -134,6 +136,15 @@ fn the_host_combines_spills(language: &Language) {
     assert!(output.text() == keys().map(|key| format!("{key}\t2\t{}\n", key.repeat(40))).collect::<String>());
     assert_eq!(output.counters.reduce_input_records, 6000);
     assert_counters_add_up(&output.counters);
+}
+
+fn a_combiner_leaves_one_value_across_maps(language: &Language) {
+    let scratch = with_input("1\n3\n");
+    scratch.write("input/b.txt", "2\n");
+    language.run("largest", &scratch, "out").arg("--no-pack").ok();
+    assert_eq!(scratch.output("out").text(), "largest\t3\n");
+    language.run("numbers", &scratch, "sum").arg("--no-pack").ok();
+    assert_eq!(scratch.output("sum").text(), "sum\t306\n");
 }
 
 fn raw_files_and_side_files_are_read_whole(language: &Language) {
@@ -234,4 +245,17 @@ fn the_python_sdk_passes_its_unit_tests() {
 #[test]
 fn the_javascript_sdk_passes_its_unit_tests() {
     xtask::languages::test_js_sdk().unwrap();
+}
+
+fn a_stages_filter_is_applied_with_the_command_lines(language: &Language) {
+    let scratch = with_input(
+        "id,category,price,seen\n\
+         kept,a,1.51,2026-01-02T03:04:05.499Z\n\
+         cheap,a,1.50,2026-01-01\n\
+         late,a,2,2026-01-02T03:04:05.5Z\n\
+         quoted,'a',2,2026-01-01\n\
+         unwanted,a,2,2026-01-01\n",
+    );
+    language.run("filter", &scratch, "out").args(["--where", "id!=unwanted"]).ok();
+    assert_eq!(scratch.output("out").text(), "kept\n");
 }

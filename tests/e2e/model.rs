@@ -38,8 +38,11 @@ fn a_later_stage_reads_a_named_input_in_its_own_format() {
     let command = shufflebox(["run", "--param", "mode=named-inputs", "--output", "out"]).arg(job("model"));
     let command = command.dir(scratch.path()).args(["--named-input", "codes=codes.txt"]);
     command.fails("names");
-    command.args(["--named-input", "names=names.txt"]).ok();
+    // The summary counts both stages' files, and not the two pairs between the stages.
+    command.args(["--named-input", "names=names.txt"]).ok().saying("read     6 records, 39 B");
     let output = scratch.output("out");
+    assert_eq!((output.counters.intermediate_records, output.counters.input_bytes), (2, 39));
+    assert!(output.counters.intermediate_bytes > 0);
     assert_eq!(output.text(), "de\tGermany\t1\nfr\tFrance\t2\nit\tItaly\n");
     assert_counters_add_up(&output.counters);
 }

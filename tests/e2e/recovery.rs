@@ -1,8 +1,13 @@
 //! Real faults in real processes. Every job's output is compared with that of an undisturbed run.
 
+mod backups;
 mod disks;
+mod file_versions;
+mod graphs;
+mod journal;
 mod namespaces;
 mod records;
+mod releases;
 mod signals;
 
 use std::fs;

@@ -77,6 +77,20 @@ fn a_profile_names_the_function_that_is_busy() {
 }
 
 #[test]
+fn a_profile_shows_the_time_of_a_host_call_as_the_hosts() {
+    let scratch = Scratch::new();
+    // The job gets one row. All the rest is the host's work of passing over blank ones.
+    scratch.write(
+        "input/a.csv",
+        format!("region,day,units,price\n{}n,2026-01-02,1,1\n", ",,,\n".repeat(4 << 20)),
+    );
+    scratch.run(job("sales"), "out").args(["--profile", "profile"]).ok();
+    let profile = std::fs::read_to_string(scratch.join("profile")).unwrap();
+    assert!(profile.lines().any(|line| line.starts_with("[host];read and decode input ")), "{profile}");
+    assert!(!profile.contains("cabi_realloc "), "{profile}");
+}
+
+#[test]
 fn a_profile_with_no_sample_says_so() {
     let scratch = Scratch::new();
     scratch.write("input/a.txt", "a line\n");

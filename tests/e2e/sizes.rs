@@ -129,3 +129,34 @@ fn records_past_4_gib_are_read_and_placed() {
     let listed = String::from_utf8_lossy(&listed);
     assert!(listed.lines().any(|line| line.contains("needle") && line.contains(&PAST_4_GIB.to_string())));
 }
+
+#[test]
+fn a_line_of_20_mib_is_sorted_under_default_settings() {
+    let (scratch, long) = (Scratch::new(), "b".repeat(20 << 20));
+    scratch.write("input/a", format!("c\n{long}\na\n"));
+    scratch.run(job("sort"), "out").ok();
+    assert!(scratch.output("out").text() == format!("a\n{long}\nc\n"));
+}
+
+/// With `--memory 64MiB`, the sort buffer is 24 MiB, and 8 MiB once a decompressor has its share.
+#[test]
+fn a_long_window_takes_its_memory_from_the_sort_buffer() {
+    let (scratch, lines) = (Scratch::new(), format!("{}\n", "x".repeat(9999)).repeat(1000));
+    let sort = |window_log: u8, memory: &str| {
+        // A zstd frame with that window, whose blocks are stored as they are.
+        let blocks = lines
+            .as_bytes()
+            .chunks(100_000)
+            .map(|block| [&(100_000u32 << 3).to_le_bytes()[..3], block].concat());
+        let header = vec![0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3];
+        scratch.write("input/a.zst", [header, blocks.flatten().collect(), vec![1, 0, 0]].concat());
+        scratch.run(job("sort"), "out").args(["--memory", memory, "--reducers", "1", "--overwrite"])
+    };
+    for (window_log, expected) in [(20, 0), (24, 2)] {
+        sort(window_log, "64MiB").ok();
+        assert!(scratch.output("out").text() == lines);
+        assert_eq!(scratch.output("out").counters.spills, expected);
+    }
+    sort(25, "64MiB").fails("input/a.zst: its zstd window of 32").saying("--memory");
+    sort(25, "128MiB").ok();
+}

@@ -1,75 +1,25 @@
 //! Jobs on real S3 and HDFS servers. A server is slow to start, so each has one test, made of several checks.
 
 mod commit;
+mod deploy;
+mod hdfs;
 mod proxy;
+mod s3;
 
 use std::fmt::Write;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::multipart::MultipartStore;
 use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::ids::Phase;
 use shufflebox_protocol::store::{Location, StoreConfig};
-use shufflebox_storage::listing::{Given, list_input};
+use shufflebox_storage::listing::{UserPath, list_input};
 use shufflebox_storage::{Store, Stores, fs};
 use shufflebox_tests::*;
 
+use self::proxy::Gate;
+
 /// Enough tasks in both stages for a kill to land among them.
 const FLAGS: [&str; 4] = ["--reducers", "12", "--split-size", "16KiB"];
-
-#[test]
-fn s3() {
-    let mut server = S3Server::start();
-    let place = Place::new(&format!("s3://{}", S3Server::BUCKET), server.config());
-    let reach = |command| server.reached_by(command);
-    place.check_run(reach);
-    place.check_resumed_commit();
-    // As a worker that died would have left it.
-    block_on(server.client.create_multipart(&"cluster/out/part-r-00003".into())).unwrap();
-    place.check_cluster(reach);
-    assert_eq!(server.open_uploads(), 0);
-    place.check_large_file(|command| {
-        reach(command).env("AWS_ENDPOINT_URL", proxy::cutting(&server.endpoint, 3 << 20))
-    });
-    place.check_long_listing();
-
-    let wrong = place.run("run/input", "refused", reach).env("AWS_SECRET_ACCESS_KEY", "wrong-secret");
-    let said = wrong.fails("the credentials are wrong").stderr;
-    assert!(!said.contains("wrong-secret") && !said.contains(S3Server::KEY_ID), "{said}");
-    place.run("run/input", "refused", reach).env("AWS_SKIP_SIGNATURE", "true").fails("access is denied");
-    reach(run(job("wordcount"), "s3://pond/input", place.scratch.join("out")))
-        .fails("the bucket does not exist");
-    let down = place.run("run/input", "refused", reach);
-    server.kill();
-    down.fails("s3://lake/").saying("the store does not answer");
-}
-
-#[test]
-fn hdfs() {
-    let mut server = HdfsServer::start();
-    let place = Place::new(&server.url, server.config());
-    place.check_run(|command| command);
-    place.check_resumed_commit();
-    place.check_cluster(|command| command);
-    let maps = place.check_large_file(|command| command);
-    assert_eq!(maps, 10, "one for each block");
-    place.check_long_listing();
-
-    let site = format!(
-        "<configuration><property><name>fs.defaultFS</name><value>{}</value></property></configuration>",
-        server.url
-    );
-    let settings = place.scratch.write("conf/core-site.xml", site);
-    let by_default = run(job("flow-rank"), "hdfs:///run/input", place.scratch.join("fetched")).args(FLAGS);
-    by_default.env("HADOOP_CONF_DIR", settings.parent().unwrap()).ok();
-    place.scratch.output("fetched").assert_same_as(&place.expected);
-
-    let as_stranger =
-        place.run("run/input", "refused", |command| command.env("HADOOP_USER_NAME", "stranger"));
-    as_stranger.fails("Permission denied");
-    server.kill();
-    place.run("run/input", "refused", |command| command).fails(&server.url).saying("onnection refused");
-}
 
 #[test]
 fn a_shared_mount() {
@@ -81,7 +31,7 @@ fn a_shared_mount() {
     .check_cluster(|command| command);
 }
 
-/// A store, a traffic log, and what `flow-rank` makes of it on a local disk.
+/// The fixture of these tests: a store, a traffic log, and what `flow-rank` makes of it on a local disk.
 struct Place {
     url: String,
     stores: Stores,
@@ -113,8 +63,8 @@ impl Place {
         self.stores.get(&self.url).unwrap()
     }
 
-    fn given(&self, path: &str) -> Given {
-        Given { location: Location { store: self.url.clone(), path: path.into() }, shown: path.into() }
+    fn given(&self, path: &str) -> UserPath {
+        UserPath { location: Location { store: self.url.clone(), path: path.into() }, shown: path.into() }
     }
 
     async fn put(&self, path: &str, content: String) {
@@ -138,6 +88,22 @@ impl Place {
         }
         wait_until("the staged files to go", || block_on(fs::usage(self.store(), folder)).unwrap() == size);
         copy.output(folder)
+    }
+
+    /// Kills `run --overwrite` in the middle of its commit, and has the next run finish that commit.
+    ///
+    /// `held_run` writes to `killed`, through a proxy that holds the publishing of `part-r-00005` at `gate`.
+    fn check_killed_commit(&self, gate: &Gate, held_run: Cmd, reach: impl Fn(Cmd) -> Cmd + Copy) {
+        self.run("run/input", "killed", reach).args(["--reducers", "14"]).ok();
+        let mut killed = held_run.arg("--overwrite").spawn();
+        gate.wait_for_request(&mut killed);
+        killed.kill();
+        assert_eq!(block_on(self.store().stat("killed/_SUCCESS")).unwrap(), None);
+        self.run("killed", "unread", reach).fails("is unfinished");
+
+        // This run is refused, so the output is the killed run's.
+        self.run("run/input", "killed", reach).fails("already holds a job's output");
+        self.output("killed").assert_same_as(&self.expected);
     }
 
     fn check_run(&self, reach: impl Fn(Cmd) -> Cmd + Copy) {
@@ -193,13 +159,15 @@ impl Place {
         output.files.len()
     }
 
+    /// Three pages, on S3 and on HDFS.
     fn check_long_listing(&self) {
-        let names: Vec<_> = (0..5000).map(|number| format!("{number:04}")).collect();
+        let names: Vec<_> = (0..2100).map(|number| format!("{number:04}")).collect();
         let puts = stream::iter(&names)
             .for_each_concurrent(16, async |name| self.put(&format!("many/{name}"), String::new()).await);
         block_on(puts);
         for path in ["many", "many/*"] {
-            let files = block_on(list_input(&self.stores, &[self.given(path)])).unwrap();
+            let files =
+                block_on(list_input(&self.stores, &[self.given(path)], Default::default())).unwrap().files;
             assert!(files.iter().map(|file| &file.name).eq(&names), "{path} has {} files", files.len());
         }
     }

@@ -59,8 +59,11 @@ fn a_shuffle_leaves_carriage_returns_as_the_mapper_left_them() {
     scratch.write("input/a.txt", "a\r\r\n");
     let [cat, _] = cats(&scratch);
     for reducers in ["0", "1"] {
-        stream(&scratch, &cat, reducers).args(["--input-format", "raw", "--reducers", reducers]).ok();
-        assert_eq!(scratch.output(reducers).bytes(), b"a\r\n");
+        let command =
+            stream(&scratch, &cat, reducers).args(["--input-format", "raw", "--reducers", reducers]);
+        command.fails("has a line break");
+        command.args(["--output-format", "raw"]).ok();
+        assert_eq!(scratch.output(reducers).bytes(), b"a\r");
     }
 }
 
@@ -177,6 +180,20 @@ fn go_word_count_gives_the_rust_examples_lines() {
         assert!(streamed.counters.combine_input_records > 0);
         assert_counters_add_up(&streamed.counters);
     }
+}
+
+#[test]
+fn go_as_a_combiner_with_no_reducer_gives_one_line_for_each_key() {
+    let (scratch, go) = (Scratch::new(), job("wordcount-go"));
+    for (name, text) in [("1", "a b a\n"), ("2", "b c\n"), ("3", "a\n")] {
+        scratch.write(format!("input/{name}"), text);
+    }
+    stream(&scratch, &go, "out").args(["--no-pack", "--reducers", "1", "--combiner"]).arg(&go).ok();
+    let output = scratch.output("out");
+    assert_eq!(output.text(), "a\t3\nb\t2\nc\t1\n");
+    // The combiner has read the mappers' five lines once, and never its own.
+    assert_eq!((output.counters.combine_input_records, output.counters.combine_output_records), (5, 3));
+    assert_counters_add_up(&output.counters);
 }
 
 #[test]

@@ -17,7 +17,8 @@ import org.apache.hadoop.mapreduce.task.TaskAttemptContextImpl;
 
 /**
  * Reads FOLDER/input with Hadoop's own input formats, for each FOLDER,FORMAT,BLOCK,MIN,MAX in its arguments. It lists the
- * splits in FOLDER/splits, and writes the records of the Nth to FOLDER/records-N, as the test job `model` would with `mode=places`.
+ * splits in FOLDER/splits, and writes the records of the Nth to FOLDER/records-N, as the test job `model` would with
+ * `mode=places` and `raw` output, which can hold records with line breaks.
  */
 class Records {
     public static void main(String[] args) throws Exception {
@@ -58,9 +59,8 @@ class Records {
                     OutputStream out = Files.newOutputStream(folder.resolve("records-" + listed.size()))) {
                 reader.initialize(split, context);
                 while (reader.nextKeyValue()) {
-                    out.write(("main\t" + file + "\t" + reader.getCurrentKey() + "\t\t").getBytes());
+                    out.write(("main" + file + reader.getCurrentKey()).getBytes());
                     out.write(reader.getCurrentValue().getBytes(), 0, reader.getCurrentValue().getLength());
-                    out.write('\n');
                 }
             }
             listed.add(file + " " + split.getStart() + " " + (split.getStart() + split.getLength()));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{Ask, Cmd, Running, Scratch, block_on, wait_for, wait_until};
 
-/// The last of these keeps it on loopback, whatever it thinks of calling.
+/// Chromium's flags. The last keeps it on loopback, whatever it thinks of calling.
 const FLAGS: &[&str] = &[
     "--headless",
     "--disable-gpu",
@@ -23,15 +23,17 @@ const FLAGS: &[&str] = &[
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
 ];
 
+/// A headless Chromium with one tab. Dropping it ends the browser and its driver.
 pub struct Browser {
     http: reqwest::Client,
     session: String,
     _driver: Running,
-    /// Its profile, and its downloads.
+    /// The folder that holds its profile and its downloads.
     pub folder: Scratch,
 }
 
 impl Browser {
+    /// Starts it with a new profile, and installs Chromium first if it is missing.
     pub fn start() -> Self {
         let chromium = xtask::tools::chromium().unwrap();
         let driver = Cmd::program("chromedriver").arg("--port=0").spawn();
@@ -44,6 +46,7 @@ impl Browser {
         // As root, Chromium starts only without its sandbox.
         flags.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".into()));
         let options = json!({"binary": chromium, "args": flags, "prefs": {"download.default_directory": folder.path()}});
+        shufflebox_protocol::tls::install_crypto_provider();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let session = format!("http://127.0.0.1:{port}/session");
         let mut browser = Self { http, session, _driver: driver, folder };
@@ -58,6 +61,7 @@ impl Browser {
         if reply.status == 200 { Ok(reply.json()["value"].take()) } else { Err(reply.text) }
     }
 
+    /// Goes to a URL, and returns when the page has loaded.
     pub fn open(&self, url: &str) {
         self.post("/url", json!({"url": url})).unwrap();
     }
@@ -76,23 +80,25 @@ impl Browser {
         });
     }
 
+    /// Clicks the first element that the CSS selector finds, once there is one.
     #[track_caller]
     pub fn click(&self, selector: &str) {
         self.act(selector, "click", json!({}));
     }
 
-    /// In a file input, the text is a file's path.
+    /// Replaces what an input holds. For a file input, `text` is a file's path.
     #[track_caller]
     pub fn fill(&self, selector: &str, text: &str) {
         self.act(selector, "clear", json!({}));
         self.act(selector, "value", json!({"text": text}));
     }
 
+    /// Waits for a confirmation dialog, and accepts it.
     pub fn confirm(&self) {
         wait_until("a question", || self.post("/alert/accept", json!({})).is_ok());
     }
 
-    /// A live page may draw an element late, or replace it.
+    /// Tries until the action succeeds, since a live page may draw an element late, or replace it.
     #[track_caller]
     fn act(&self, selector: &str, action: &str, body: Value) {
         wait_for(selector, || {
@@ -102,6 +108,7 @@ impl Browser {
         });
     }
 
+    /// Sets the size of the viewport, in CSS pixels.
     pub fn resize(&self, width: u64, height: u64) {
         self.devtools(
             "Emulation.setDeviceMetricsOverride",

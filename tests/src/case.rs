@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::{Cluster, Output, Scratch, assert_counters_add_up, files_under, root};
 
+/// How a case's output is compared with its answer. `tests/cases/README.md` explains each way.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Compare {
@@ -15,28 +16,35 @@ enum Compare {
     Files,
 }
 
+/// One folder of `tests/cases`: a job's flags, its input, and the output or failure that is expected.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Case {
+    /// The name of its folder.
     #[serde(skip)]
     pub name: String,
-    /// The Rust example that it is for.
+    /// The name of the Rust example that it is for.
     pub job: String,
+    /// The flags that the job needs beyond its input and output.
     pub args: Vec<String>,
     compare: Option<Compare>,
+    /// For a case that must fail, what the message must hold.
     fails_naming: Option<String>,
 }
 
 impl Case {
+    /// Every case, in name order.
     pub fn all() -> Vec<Self> {
         let files = files_under(root().join("tests/cases"));
         files.iter().filter_map(|file| file.strip_suffix("/case.json")).map(Self::named).collect()
     }
 
+    /// Reads `tests/cases/NAME/case.json`.
     pub fn named(name: &str) -> Self {
         let text = fs::read(root().join("tests/cases").join(name).join("case.json")).unwrap();
         Self { name: name.into(), ..serde_json::from_slice(&text).unwrap() }
     }
 
+    /// The folder that relative paths in `args` start from.
     pub fn folder(&self) -> PathBuf {
         root().join("tests/cases").join(&self.name)
     }

@@ -12,8 +12,10 @@ use shufflebox_protocol::secret::Secret;
 use crate::command::shared_cache;
 use crate::{Cmd, Output, Scratch, Server, shufflebox, wait_until};
 
+/// A function that adds flags, variables or a wrapper to a server's command.
 type Change = Box<dyn Fn(Cmd) -> Cmd + Send + Sync>;
 
+/// The settings of a [`Cluster`] that has not started yet.
 #[must_use]
 pub struct ClusterBuilder {
     workers: usize,
@@ -25,6 +27,7 @@ pub struct ClusterBuilder {
 }
 
 impl ClusterBuilder {
+    /// Sets how many workers start with the coordinator.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
     }
@@ -54,7 +57,7 @@ impl ClusterBuilder {
         Self { worker: Box::new(change), ..self }
     }
 
-    /// Returns once all the workers have joined.
+    /// Starts the servers, and returns once all the workers have joined.
     pub fn start(self) -> Cluster {
         let scratch = Scratch::new();
         let (admin_token, join_token) = (Secret::random(), Secret::random());
@@ -84,29 +87,36 @@ impl ClusterBuilder {
     }
 }
 
-/// Dropping it kills every process and removes every folder.
+/// A coordinator and its workers, on loopback. Dropping it kills every process and removes every folder.
 pub struct Cluster {
+    /// Every worker that was started, in order, including those that have ended.
     pub workers: Vec<Server>,
+    /// The coordinator, which keeps its address when it is restarted.
     pub coordinator: Server,
+    /// The token that `command` and `client` use.
     pub admin_token: String,
+    /// The token that workers join with.
     pub join_token: String,
+    /// The folder that holds the servers' data folders. Tests keep their own files there too.
     pub scratch: Scratch,
     downloads: AtomicU32,
     settings: ClusterBuilder,
 }
 
 impl Cluster {
+    /// Starts a cluster with default settings and this many workers.
     pub fn start(workers: usize) -> Self {
         Self::builder().workers(workers).start()
     }
 
-    /// One worker, unless told otherwise.
+    /// Begins with one worker and default settings.
     pub fn builder() -> ClusterBuilder {
         let unchanged = || Box::new(|command| command);
         let (coordinator, worker) = (unchanged(), unchanged());
         ClusterBuilder { workers: 1, config: None, ca: None, shared_cache: false, coordinator, worker }
     }
 
+    /// The coordinator's URL, with no slash at the end.
     pub fn url(&self) -> &str {
         self.coordinator.url()
     }
@@ -134,6 +144,7 @@ impl Cluster {
         self.workers.push_mut(worker)
     }
 
+    /// The workers as the coordinator sees them.
     pub fn worker_statuses(&self) -> Vec<WorkerStatus> {
         self.command(["workers"]).json()
     }
@@ -143,6 +154,7 @@ impl Cluster {
         self.command_as(&self.admin_token, args)
     }
 
+    /// A `shufflebox` command that is pointed at this cluster, with any token.
     pub fn command_as(&self, token: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Cmd {
         self.trusting(shufflebox(args)).env("SHUFFLEBOX_URL", self.url()).env("SHUFFLEBOX_TOKEN", token)
     }
@@ -151,16 +163,18 @@ impl Cluster {
         self.settings.ca.iter().fold(command, |command, ca| command.env("SHUFFLEBOX_CA", ca))
     }
 
+    /// An HTTP client with the admin's token.
     pub fn client(&self) -> Client {
         self.client_as(&self.admin_token)
     }
 
+    /// An HTTP client with any token.
     pub fn client_as(&self, token: &str) -> Client {
         let ca = self.settings.ca.as_ref().map(|path| fs::read(path).unwrap());
         Client::new(self.url().parse().unwrap(), token.into(), ca.as_deref()).unwrap()
     }
 
-    /// Returns its token.
+    /// Adds a tenant with default settings, and returns its token.
     pub fn add_tenant(&self, name: &str) -> String {
         self.command(["tenant", "add", name]).ok().line()
     }
@@ -180,6 +194,7 @@ impl Cluster {
         self.command(["submit"]).arg(job.as_ref()).args(["--input", input, "--output", output])
     }
 
+    /// What `shufflebox status` says of a job at this moment.
     pub fn status(&self, id: &str) -> JobStatus {
         self.command(["status", id]).json()
     }

@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 
 use crate::PATIENCE;
 
+/// A call of the binary under test, with a cache of compiled code that all tests share.
 pub fn shufflebox(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Cmd {
     Cmd::program(xtask::examples::binary()).env("SHUFFLEBOX_WORKER_CACHE_DIR", shared_cache()).args(args)
 }
@@ -22,11 +23,12 @@ pub fn run(job: impl AsRef<Path>, input: impl AsRef<Path>, output: impl AsRef<Pa
     command.arg("--input").arg(input.as_ref()).arg("--output").arg(output.as_ref())
 }
 
-/// Runs share compiled code, as a user's runs do.
+/// The folder of compiled code that tests share, as a user's runs do.
 pub(crate) fn shared_cache() -> PathBuf {
     xtask::shell::target_dir().join("test-cache")
 }
 
+/// A command line with its environment, which can be cloned and run any number of times.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Cmd {
@@ -37,30 +39,34 @@ pub struct Cmd {
 }
 
 impl Cmd {
-    /// Any other program, with the same conveniences.
+    /// A call of any other program than `shufflebox`.
     pub fn program(program: impl AsRef<OsStr>) -> Self {
         Self { words: vec![program.as_ref().into()], env: Vec::new(), dir: None, patience: PATIENCE }
     }
 
+    /// Appends one argument, which no shell expands.
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
         self.args([arg])
     }
 
+    /// Appends several arguments.
     pub fn args(mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         self.words.extend(args.into_iter().map(|arg| arg.as_ref().into()));
         self
     }
 
+    /// Sets a variable. The test's own `SHUFFLEBOX_*`, `AWS_*` and `HADOOP_*` are not inherited.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.as_ref().into(), value.as_ref().into()));
         self
     }
 
+    /// Sets the working folder.
     pub fn dir(self, dir: impl AsRef<Path>) -> Self {
         Self { dir: Some(dir.as_ref().into()), ..self }
     }
 
-    /// For a stress test that may take longer than `PATIENCE`.
+    /// Sets how long it may run, for a stress test that needs more than [`PATIENCE`].
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
@@ -71,6 +77,7 @@ impl Cmd {
         self
     }
 
+    /// Starts it with no stdin, and does not wait.
     pub fn spawn(&self) -> Running {
         let mut command = Command::new(&self.words[0]);
         // No test may reach the cluster or the stores of whoever runs it.
@@ -93,12 +100,13 @@ impl Cmd {
         Running { shown, child, stdout, stderr, patience: self.patience }
     }
 
-    /// Runs it to its end, whatever that is.
+    /// Runs it to its end, and asserts nothing about the exit status.
     #[track_caller]
     pub fn outcome(&self) -> Outcome {
         self.spawn().wait()
     }
 
+    /// Runs it to its end, and asserts exit status 0.
     #[track_caller]
     pub fn ok(&self) -> Outcome {
         self.outcome().exited_with(0)
@@ -127,10 +135,12 @@ pub struct Running {
 }
 
 impl Running {
+    /// Its process id. A wrapper that execs the program keeps the same one.
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
+    /// Sends a signal, unless it has ended.
     pub fn signal(&mut self, signal: Signal) {
         // Once it has been waited for, its id may be another process's.
         if self.is_running() {
@@ -138,24 +148,28 @@ impl Running {
         }
     }
 
+    /// Sends SIGKILL, and waits until it is gone.
     pub fn kill(&mut self) {
         self.signal(Signal::KILL);
         self.wait();
     }
 
+    /// Whether it has yet to exit. A frozen process counts as running.
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// What it has printed so far.
+    /// What it has printed on stdout so far.
     pub fn stdout(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into()
     }
 
+    /// What it has printed on stderr so far.
     pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into()
     }
 
+    /// Waits for it to end, and panics if that takes longer than its patience.
     #[track_caller]
     pub fn wait(&mut self) -> Outcome {
         let start = Instant::now();
@@ -175,16 +189,20 @@ impl Drop for Running {
     }
 }
 
+/// The exit status and output of a process that has ended.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     shown: String,
-    /// None if a signal ended it.
+    /// The exit status, or none if a signal ended it.
     pub code: Option<i32>,
+    /// All of its stdout, with bytes that are not UTF-8 replaced.
     pub stdout: String,
+    /// All of its stderr, with bytes that are not UTF-8 replaced.
     pub stderr: String,
 }
 
 impl Outcome {
+    /// Asserts the exit status, and shows the output if it is another.
     #[track_caller]
     pub fn exited_with(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "`{}`:\n{}{}", self.shown, self.stdout, self.stderr);
@@ -203,6 +221,7 @@ impl Outcome {
         self.stdout.trim_end().into()
     }
 
+    /// Parses stdout as one JSON value.
     #[track_caller]
     pub fn json<T: DeserializeOwned>(&self) -> T {
         match serde_json::from_str(&self.stdout) {

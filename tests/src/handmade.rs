@@ -8,7 +8,9 @@ use wit_parser::Resolve;
 
 use crate::{Scratch, root};
 
-/// Bodies of functions in the WebAssembly text format. Each has a local `$i`, and may use:
+/// A one-stage job, given as function bodies in the WebAssembly text format.
+///
+/// Each body has a local `$i`, and may use:
 ///
 /// - the imports `$emit`, `$count`, `$log` and `$fail`, and `$clock`, `$random` and `$poll` of preview 1;
 /// - `$read_all`, and `$emit_one`, which emits `("k", 1)`;
@@ -16,30 +18,37 @@ use crate::{Scratch, root};
 /// - the bytes from 512 to 4096, as it likes.
 #[derive(Clone, Default)]
 pub struct Handmade {
+    /// The description of the job's only stage.
     pub stage: StageDescription,
+    /// The body of the exported `map`.
     pub map: String,
-    /// The stage reduces if there is one.
+    /// The body of the exported `reduce`. Without one, the stage has no reducer.
     pub reduce: Option<String>,
-    /// More imports, and more items of the module.
+    /// More imports of the module.
     pub imports: String,
+    /// More functions, data or other items of the module.
     pub items: String,
     /// WIT that defines the world `extra`, for imports beyond the job's world.
     pub wit: Option<String>,
 }
 
 impl Handmade {
+    /// A job whose `map` has this body.
     pub fn mapping(body: impl Into<String>) -> Self {
         Self { map: body.into(), ..Self::default() }
     }
 
+    /// Gives it a reducer with this body.
     pub fn reducing(self, body: impl Into<String>) -> Self {
         Self { reduce: Some(body.into()), ..self }
     }
 
+    /// Adds imports, which the bodies may call.
     pub fn importing(self, imports: impl Into<String>) -> Self {
         Self { imports: imports.into(), ..self }
     }
 
+    /// Adds items to the module.
     pub fn with(self, items: impl Into<String>) -> Self {
         Self { items: items.into(), ..self }
     }
@@ -96,7 +105,7 @@ impl Handmade {
     }
 }
 
-/// Emits `("k", 1)`, with some of the call's arguments changed.
+/// A call of `$emit` for `("k", 1)`, with the arguments at some indexes changed.
 pub fn emit_but(changes: &[(usize, i32)]) -> String {
     let mut arguments = [256, 3, 260, 1, 0, 0, 0, 0, 264, 1, 268, 1, 0, 0];
     changes.iter().for_each(|&(index, value)| arguments[index] = value);

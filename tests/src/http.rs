@@ -7,7 +7,7 @@ use shufflebox_protocol::api::Problem;
 use crate::{Cluster, block_on};
 
 impl Cluster {
-    /// `route` is a method and a path, such as `GET /v1/jobs`. An empty token sends none.
+    /// A request to the coordinator. `route` is a method and a path, such as `GET /v1/jobs`. An empty token sends none.
     pub fn request(&self, token: &str, route: &str) -> RequestBuilder {
         let (method, path) = route.split_once(' ').unwrap();
         let request = self.client().http().request(method.parse().unwrap(), format!("{}{path}", self.url()));
@@ -15,7 +15,9 @@ impl Cluster {
     }
 }
 
+/// A way to send a request from a test that is not async.
 pub trait Ask {
+    /// Sends it, and reads the whole reply, whatever its status.
     fn ask(self) -> Reply;
 }
 
@@ -29,14 +31,19 @@ impl Ask for RequestBuilder {
     }
 }
 
+/// An HTTP response that has been read to its end.
 #[derive(Debug)]
 pub struct Reply {
+    /// The status code, such as 200.
     pub status: u16,
+    /// The response's headers, by their lower-case names.
     pub headers: HeaderMap,
+    /// The body, decoded as text.
     pub text: String,
 }
 
 impl Reply {
+    /// Asserts a successful status, and parses the body.
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
         assert!(self.status < 300, "{self:?}");

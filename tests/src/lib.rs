@@ -24,10 +24,10 @@ pub use http::{Ask, Reply};
 pub use output::{Output, assert_counters_add_up, files_under};
 pub use rustix::process::Signal;
 pub use server::Server;
-pub use stores::{HdfsServer, S3Server, java};
+pub use stores::{HdfsServer, S3Client, S3Server, java};
 pub use xtask::shell::root;
 
-/// Only a hang takes this long, even on a machine that is busy with other things.
+/// How long a test waits for anything. Only a hang takes this long, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The built form of `examples/NAME` or `tests/jobs/NAME`, brought up to date on first use.
@@ -38,11 +38,12 @@ pub fn job(name: &str) -> PathBuf {
     built.entry(name.into()).or_insert_with(build).clone()
 }
 
-fn own_loopback_ip() -> String {
+/// A random loopback address, on which every port is free.
+pub fn own_loopback_ip() -> String {
     format!("127.{}.{}.{}", fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255))
 }
 
-/// Asks until there is an answer.
+/// Calls `answer` until it gives a value. Panics after [`PATIENCE`], saying `what` was awaited.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -55,6 +56,7 @@ pub fn wait_for<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Calls `holds` until it is true, as [`wait_for`] does.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
@@ -71,19 +73,22 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
+    /// Makes an empty one in the system's temporary folder.
     pub fn new() -> Self {
         Self(tempfile::Builder::new().prefix("shufflebox-test-").tempdir().unwrap())
     }
 
+    /// The folder's absolute path.
     pub fn path(&self) -> &Path {
         self.0.path()
     }
 
+    /// The path of something in the folder, which need not exist.
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
         self.path().join(name)
     }
 
-    /// Makes the file's folders too.
+    /// Writes a file, with any folders above it, and gives its path.
     pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -96,6 +101,7 @@ impl Scratch {
         run(job, "input", output).dir(self.path())
     }
 
+    /// Reads the output of a job that succeeded, from the subfolder `name`.
     pub fn output(&self, name: &str) -> Output {
         Output::read(self.join(name))
     }

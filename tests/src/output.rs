@@ -15,15 +15,17 @@ pub fn files_under(folder: impl AsRef<Path>) -> Vec<String> {
     files.map(|file| file.path().strip_prefix(folder).unwrap().to_string_lossy().into()).collect()
 }
 
+/// The content of a finished job's output folder, read into memory.
 #[derive(Clone, Debug)]
 pub struct Output {
     /// Every file but `_SUCCESS`, by its path in the folder.
     pub files: BTreeMap<String, Vec<u8>>,
+    /// The job's counters, from `_SUCCESS`.
     pub counters: Counters,
 }
 
 impl Output {
-    /// Asserts that the job succeeded.
+    /// Reads a local folder, and asserts that it has `_SUCCESS`.
     #[track_caller]
     pub fn read(folder: impl AsRef<Path>) -> Self {
         #[derive(Deserialize)]
@@ -48,10 +50,12 @@ impl Output {
         parts.flat_map(|(_, bytes)| bytes).copied().collect()
     }
 
+    /// The main output as text, with bytes that are not UTF-8 replaced.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.bytes()).into()
     }
 
+    /// The main output's lines, sorted, for a job whose order does not matter.
     pub fn sorted_lines(&self) -> Vec<String> {
         let mut lines: Vec<String> = self.text().lines().map(String::from).collect();
         lines.sort();
@@ -68,7 +72,7 @@ impl Output {
     }
 }
 
-/// Every pair that a mapper emitted was either combined away or reached a reducer.
+/// Asserts that every pair that a mapper emitted was either combined away or reached a reducer.
 #[track_caller]
 pub fn assert_counters_add_up(counters: &Counters) {
     assert_eq!(

@@ -7,6 +7,9 @@ use rustix::process::Signal;
 
 use crate::{Cmd, Outcome, Running, wait_for};
 
+/// A coordinator or worker process that can be killed, frozen and restarted on the same data folder.
+///
+/// Dropping it kills the process, and in a failed test prints the end of its log.
 pub struct Server {
     command: Cmd,
     process: Running,
@@ -24,24 +27,27 @@ impl Server {
         Self { command, process, url, data_dir, earlier_logs: String::new() }
     }
 
-    /// With no slash at the end.
+    /// The URL that it printed when it last started, with no slash at the end.
     pub fn url(&self) -> &str {
         &self.url
     }
 
+    /// The folder that it was given as `--data-dir`.
     pub fn data_dir(&self) -> &Path {
         &self.data_dir
     }
 
+    /// The id of the current process, which changes with each restart.
     pub fn pid(&self) -> u32 {
         self.process.pid()
     }
 
-    /// What all its lives have logged.
+    /// What it has logged, before restarts too.
     pub fn log(&self) -> String {
         self.earlier_logs.clone() + &self.process.stderr()
     }
 
+    /// Whether it has yet to exit. A frozen server counts as running.
     pub fn is_running(&mut self) -> bool {
         self.process.is_running()
     }
@@ -63,14 +69,17 @@ impl Server {
         self.process.signal(Signal::TERM);
     }
 
+    /// Waits until it ends by itself.
     pub fn wait_for_exit(&mut self) -> Outcome {
         self.process.wait()
     }
 
+    /// Sends SIGSTOP, so that it keeps its connections open and answers nothing.
     pub fn freeze(&mut self) {
         self.process.signal(Signal::STOP);
     }
 
+    /// Sends SIGCONT.
     pub fn thaw(&mut self) {
         self.process.signal(Signal::CONT);
     }
@@ -80,7 +89,7 @@ impl Server {
         self.restart_with(|command| command);
     }
 
-    /// The change lasts. A flag that is given again replaces its earlier value.
+    /// Restarts it with a changed command, which later restarts keep. A flag that is given again replaces its earlier value.
     pub fn restart_with(&mut self, change: impl FnOnce(Cmd) -> Cmd) {
         self.kill();
         self.earlier_logs = self.log();
@@ -89,7 +98,7 @@ impl Server {
         self.url = printed_url(&mut self.process);
     }
 
-    /// Later lives listen where this one does.
+    /// Makes it listen on the same address after a restart.
     pub(crate) fn keep_address(&mut self) {
         let (_, address) = self.url.split_once("://").unwrap();
         self.command = self.command.clone().args(["--listen", address]);

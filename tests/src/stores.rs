@@ -1,12 +1,10 @@
 //! Real S3 and HDFS servers on loopback. Dropping one kills it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder};
-use object_store::signer::{SignedUrlOptions, Signer};
-use object_store::{ObjectStoreExt, path::Path};
-use reqwest::Method;
+use axum::http::{Method, Request, Response};
+use object_store::aws::{AwsAuthorizer, AwsCredential};
+use object_store::client::HttpClient;
 use shufflebox_protocol::store::{S3Credentials, StoreConfig};
 
 use crate::{Cmd, Running, Scratch, block_on, root, wait_for, wait_until};
@@ -18,20 +16,22 @@ pub fn java(class_path: &str, source: &str) -> Cmd {
     Cmd::program("java").args(flags).arg(root().join("tests/java").join(source))
 }
 
-/// SeaweedFS, with one bucket and one pair of keys.
+/// An S3 server with one bucket and one pair of keys.
 pub struct S3Server {
-    pub endpoint: String,
-    /// To look at the bucket with none of the code under test.
-    pub client: AmazonS3,
+    /// Reaches the server's bucket directly, as another program would.
+    pub client: S3Client,
     process: Running,
     _data: Scratch,
 }
 
 impl S3Server {
+    /// The one bucket that the server has.
     pub const BUCKET: &str = "lake";
+    /// The id of the keys that may use the bucket.
     pub const KEY_ID: &str = "test-key-id";
     const SECRET: &str = "test-secret-key";
 
+    /// Starts SeaweedFS.
     pub fn start() -> Self {
         let data = Scratch::new();
         let identity = serde_json::json!({
@@ -44,7 +44,7 @@ impl S3Server {
         let ip = crate::own_loopback_ip();
         let port = fastrand::u16(10_000..20_000);
         let ports = ["s3", "master", "volume", "filer"].into_iter().zip(port..);
-        let process = Cmd::program(xtask::servers::weed().unwrap())
+        let command = Cmd::program(xtask::servers::weed().unwrap())
             .args([
                 "server",
                 "-dir=.",
@@ -55,32 +55,40 @@ impl S3Server {
             .args(ports.map(|(server, port)| format!("-{server}.port={port}")))
             .args(["-s3", "-s3.config=keys.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"])
             .args(["-filer.localSocket=filer.sock", "-volume.max=100", "-volume.minFreeSpace=0"])
-            .arg("-master.volumeSizeLimitMB=64")
-            .dir(data.path())
-            .spawn();
-        let endpoint = format!("http://{ip}:{port}");
-        let builder =
-            AmazonS3Builder::new().with_access_key_id(Self::KEY_ID).with_secret_access_key(Self::SECRET);
-        let client =
-            builder.with_endpoint(&endpoint).with_allow_http(true).with_bucket_name(Self::BUCKET).build();
-        let mut server = Self { endpoint, client: client.unwrap(), process, _data: data };
-        wait_until("SeaweedFS to make a bucket", || {
-            assert!(server.process.is_running(), "{}", server.process.stderr());
-            server.ask_bucket(Method::PUT, &[]).is_some() || server.ask_bucket(Method::HEAD, &[]).is_some()
-        });
-        // Its first volumes take a while to appear.
-        wait_until("SeaweedFS to store data", || {
-            block_on(server.client.put(&Path::from("warm"), vec![0; 1 << 20].into())).is_ok()
-        });
-        server
+            .arg("-master.volumeSizeLimitMB=64");
+        Self::launch(command, &format!("{ip}:{port}"), data)
     }
 
-    pub fn config(&self) -> StoreConfig {
+    /// Starts MinIO on loopback, and makes the bucket.
+    pub fn start_minio() -> Self {
+        let address = format!("{}:9000", crate::own_loopback_ip());
+        let command = Cmd::program(xtask::servers::minio().unwrap())
+            .args(["server", "data", "--quiet", "--certs-dir=certs", "--address", &address])
+            .env("MINIO_ROOT_USER", Self::KEY_ID)
+            .env("MINIO_ROOT_PASSWORD", Self::SECRET)
+            .env("MINIO_BROWSER", "off")
+            .env("MINIO_UPDATE", "off");
+        Self::launch(command, &address, Scratch::new())
+    }
+
+    fn launch(command: Cmd, address: &str, data: Scratch) -> Self {
+        let (mut process, client) = (command.dir(data.path()).spawn(), S3Client::new(address));
+        // SeaweedFS takes data only once its first volumes have appeared.
+        wait_until("the S3 server to store data", || {
+            assert!(process.is_running(), "{}{}", process.stdout(), process.stderr());
+            client.ask(Method::PUT, "", Vec::new());
+            client.ask(Method::PUT, "warm", vec![0; 1 << 20]).is_some()
+        });
+        Self { client, process, _data: data }
+    }
+
+    /// The bucket as a store, reached at `endpoint`, which is the server's or a proxy's.
+    pub fn config(endpoint: &str) -> StoreConfig {
         let (access_key_id, secret_access_key) = (Self::KEY_ID.into(), Self::SECRET.into());
         let credentials = S3Credentials::Keys { access_key_id, secret_access_key, session_token: None };
         StoreConfig::S3 {
             bucket: Self::BUCKET.into(),
-            endpoint: Some(self.endpoint.clone()),
+            endpoint: Some(endpoint.into()),
             region: None,
             credentials,
         }
@@ -88,42 +96,81 @@ impl S3Server {
 
     /// Gives a command the server's address and keys.
     pub fn reached_by(&self, command: Cmd) -> Cmd {
+        Self::reached_at(&self.client.endpoint, command)
+    }
+
+    /// The same, with the address of a proxy.
+    pub fn reached_at(endpoint: &str, command: Cmd) -> Cmd {
         let command =
             command.env("AWS_ACCESS_KEY_ID", Self::KEY_ID).env("AWS_SECRET_ACCESS_KEY", Self::SECRET);
-        command.env("AWS_ENDPOINT_URL", &self.endpoint)
+        command.env("AWS_ENDPOINT_URL", endpoint)
     }
 
-    pub fn open_uploads(&self) -> usize {
-        self.ask_bucket(Method::GET, &[("uploads", "")]).unwrap().matches("<Upload>").count()
-    }
-
+    /// Ends the server at once, as an outage.
     pub fn kill(&mut self) {
         self.process.kill();
     }
+}
 
-    fn ask_bucket(&self, method: Method, query: &[(&str, &str)]) -> Option<String> {
+/// Signed requests to an [`S3Server`], with none of the code under test.
+#[derive(Clone)]
+pub struct S3Client {
+    /// The server's URL.
+    pub endpoint: String,
+    http: HttpClient,
+}
+
+impl S3Client {
+    fn new(address: &str) -> Self {
+        shufflebox_protocol::tls::install_crypto_provider();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        Self { endpoint: format!("http://{address}"), http: HttpClient::new(http) }
+    }
+
+    /// Signs a request, in place of any signature that it has, and sends it. Its URI is only a path and a query.
+    pub fn send(&self, request: Request<Vec<u8>>) -> Option<Response<Vec<u8>>> {
+        let mut request = request.map(Into::into);
+        *request.uri_mut() = format!("{}{}", self.endpoint, request.uri()).parse().unwrap();
+        request.headers_mut().remove("authorization");
+        let (key_id, secret_key) = (S3Server::KEY_ID.into(), S3Server::SECRET.into());
+        let credential = AwsCredential { key_id, secret_key, token: None };
+        AwsAuthorizer::new(&credential, "s3", "us-east-1").try_authorize(&mut request, None).unwrap();
         block_on(async {
-            let (options, lifetime) =
-                (SignedUrlOptions::new().with_query(query.to_vec()), Duration::from_secs(600));
-            let url = self
-                .client
-                .signed_url_opts(method.clone(), &Path::default(), lifetime, &options)
-                .await
-                .ok()?;
-            let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().ok()?;
-            http.request(method, url).send().await.ok()?.error_for_status().ok()?.text().await.ok()
+            let (head, body) = self.http.execute(request).await.ok()?.into_parts();
+            Some(Response::from_parts(head, body.bytes().await.ok()?.into()))
         })
+    }
+
+    /// The body of a successful reply. `target` is a key, escaped for a URL, and any query.
+    pub fn ask(&self, method: Method, target: &str, body: Vec<u8>) -> Option<String> {
+        let request = Request::builder().method(method).uri(format!("/{}/{target}", S3Server::BUCKET));
+        let reply = self.send(request.header("content-length", body.len()).body(body).unwrap())?;
+        reply.status().is_success().then(|| String::from_utf8_lossy(reply.body()).into())
+    }
+
+    /// Writes an object under exactly this key.
+    #[track_caller]
+    pub fn put(&self, key: &str, content: &str) {
+        self.ask(Method::PUT, &key.replace('=', "%3D").replace('$', "%24"), content.into()).unwrap();
+    }
+
+    /// How many uploads to this key are open. MinIO lists them in no other way.
+    pub fn open_uploads(&self, key: &str) -> usize {
+        let listing = self.ask(Method::GET, &format!("?uploads=&prefix={key}"), Vec::new());
+        listing.unwrap().matches("<Upload>").count()
     }
 }
 
 /// Hadoop's own NameNode and DataNode, with blocks of 1 MiB.
 pub struct HdfsServer {
+    /// The NameNode's `hdfs://` URL.
     pub url: String,
     process: Running,
     _data: Scratch,
 }
 
 impl HdfsServer {
+    /// Starts a NameNode and a DataNode on loopback.
     pub fn start() -> Self {
         let data = Scratch::new();
         let mut process =
@@ -138,10 +185,12 @@ impl HdfsServer {
         Self { url, process, _data: data }
     }
 
+    /// The store as a coordinator would be given it.
     pub fn config(&self) -> StoreConfig {
         StoreConfig::Hdfs { url: self.url.clone(), settings: BTreeMap::new() }
     }
 
+    /// Ends the servers at once, as an outage.
     pub fn kill(&mut self) {
         self.process.kill();
     }

@@ -1,4 +1,7 @@
-//! The worker's side of the conversation in `shufflebox_protocol::work`.
+//! The worker's main loop: it polls the coordinator, and starts and stops attempts as the answers say.
+//!
+//! Each poll carries the worker's whole state, as `shufflebox_protocol::work` describes. When something changes, the
+//! agent polls again at once, and ignores the answer to the poll before.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,43 +11,55 @@ use std::time::Duration;
 use shufflebox_protocol::api::Problem;
 use shufflebox_protocol::client::ClientError;
 use shufflebox_protocol::ids::AttemptId;
-use shufflebox_protocol::work::{Assignment, Orders, Poll, Report, Resources, Running};
+use shufflebox_protocol::work::{Assignment, Eviction, Orders, Poll, Report, Resources, Running};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use crate::attempt::{self, Ended, Site, Staged};
-use crate::watch::Status;
+use crate::attempt::{self, EndedAttempt, StagedOutput, WorkerContext};
+use crate::watchdog::AttemptHandle;
 
 /// Well above how long the coordinator holds a poll. Past it, the worker simply polls again.
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How long a draining worker waits for a coordinator that is away, as it is when the whole cluster stops.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
-/// For attempts to notice that they were stopped, and again for the last poll.
-const PARTING_TIMEOUT: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a stopping worker waits for its attempts to end, and then for its last poll.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The state that the worker reports to the coordinator, and the attempts that it is running.
 pub struct Agent {
-    site: Arc<Site>,
+    worker: Arc<WorkerContext>,
     url: Url,
     capacity: Resources,
     sequence: u64,
     draining: bool,
-    /// Before the next poll. It is zero while the coordinator answers.
+    /// The backoff before the next poll. It is zero while the coordinator answers.
     pause: Duration,
+    /// When the coordinator last answered.
     heard_at: Instant,
-    running: BTreeMap<AttemptId, (Resources, Arc<Status>)>,
-    attempts: JoinSet<Ended>,
-    awaiting_verdict: BTreeMap<AttemptId, (Report, Option<Staged>)>,
+    running: BTreeMap<AttemptId, (Resources, Arc<AttemptHandle>)>,
+    attempts: JoinSet<EndedAttempt>,
+    /// Attempts that have ended. Their reports are repeated until the coordinator says whether they won.
+    awaiting_verdict: BTreeMap<AttemptId, (Report, Option<StagedOutput>)>,
+    evictions: UnboundedReceiver<Eviction>,
+    /// The evictions that no answered poll has carried yet.
+    unreported_evictions: Vec<Eviction>,
 }
 
 impl Agent {
-    pub fn new(site: Arc<Site>, url: Url, capacity: Resources) -> Self {
+    pub fn new(
+        worker: Arc<WorkerContext>,
+        url: Url,
+        capacity: Resources,
+        evictions: UnboundedReceiver<Eviction>,
+    ) -> Self {
         let (running, attempts, awaiting_verdict) = Default::default();
         Self {
-            site,
+            worker,
             url,
             capacity,
             sequence: 0,
@@ -54,56 +69,66 @@ impl Agent {
             running,
             attempts,
             awaiting_verdict,
+            evictions,
+            unreported_evictions: Vec::new(),
         }
     }
 
+    /// Works until the worker has drained, is stopped, or is refused. Then stops its attempts and says that it is
+    /// leaving.
     pub async fn run(mut self, drain: CancellationToken, stop: CancellationToken) -> Result<(), Problem> {
-        tracing::info!(id = %self.site.id, url = %self.url, "the worker has started");
+        tracing::info!(id = %self.worker.id, url = %self.url, "the worker has started");
         let outcome = stop.run_until_cancelled(self.work(&drain)).await.unwrap_or(Ok(()));
-        self.running.values().for_each(|(_, status)| status.stop.cancel());
-        let _ = timeout(PARTING_TIMEOUT, async { while self.attempts.join_next().await.is_some() {} }).await;
-        let last_word = Poll { leaving: true, running: Vec::new(), finished: Vec::new(), ..self.state() };
-        let _ = timeout(PARTING_TIMEOUT, self.site.coordinator.poll(&last_word)).await;
+        self.running.values().for_each(|(_, handle)| handle.stop.cancel());
+        let _ = timeout(SHUTDOWN_TIMEOUT, async { while self.attempts.join_next().await.is_some() {} }).await;
+        let last_poll = Poll { leaving: true, running: Vec::new(), finished: Vec::new(), ..self.state() };
+        let _ = timeout(SHUTDOWN_TIMEOUT, self.worker.coordinator.poll(&last_poll)).await;
         outcome
     }
 
     async fn work(&mut self, drain: &CancellationToken) -> Result<(), Problem> {
-        while !(self.draining && self.is_needed_by_nobody()) {
-            // A poll that news overtakes runs to its end unheard, which keeps its connection usable.
+        while !(self.draining && self.has_drained()) {
+            // If something else happens first, the poll is left to finish, which keeps its connection usable.
             let mut answer = self.poll();
             tokio::select! {
                 biased;
-                Ok(answer) = &mut answer => answer.map_or(Ok(()), |answer| self.hear(answer))?,
-                Some(Ok(ended)) = self.attempts.join_next() => self.note(ended),
+                Ok(answer) = &mut answer => answer.map_or(Ok(()), |answer| self.handle_answer(answer))?,
+                Some(Ok(ended)) = self.attempts.join_next() => self.handle_attempt_end(ended),
+                Some(eviction) = self.evictions.recv() => self.handle_eviction(eviction),
                 () = drain.cancelled(), if !self.draining => self.draining = true,
             }
             while let Some(Ok(ended)) = self.attempts.try_join_next() {
-                self.note(ended);
+                self.handle_attempt_end(ended);
             }
-            self.site.metrics.containers.set(self.running.len() as i64);
-            self.site.jobs.forget_idle();
+            while let Ok(eviction) = self.evictions.try_recv() {
+                self.handle_eviction(eviction);
+            }
+            self.worker.metrics.containers.set(self.running.len() as i64);
+            self.worker.jobs.forget_idle();
             sleep_unless_zero(self.pause).await;
         }
         Ok(())
     }
 
-    fn is_needed_by_nobody(&self) -> bool {
+    /// Whether the worker runs and holds nothing, or has given up on the coordinator.
+    fn has_drained(&self) -> bool {
         let is_empty = self.running.is_empty()
             && self.awaiting_verdict.is_empty()
-            && self.site.outputs.stages().is_empty();
-        is_empty || self.heard_at.elapsed() > DRAIN_PATIENCE
+            && self.worker.outputs.stages().is_empty();
+        is_empty || self.heard_at.elapsed() > DRAIN_TIMEOUT
     }
 
     fn state(&mut self) -> Poll {
         self.sequence += 1;
-        let running = self.running.iter().map(|(&attempt, (container, status))| Running {
+        let running = self.running.iter().map(|(&attempt, (container, handle))| Running {
             attempt,
             container: *container,
-            progress: status.progress(),
-            fetching: status.fetching.load(Relaxed),
+            progress: handle.progress(),
+            fetching: handle.fetching.load(Relaxed),
+            written_bytes: handle.written_bytes.load(Relaxed),
         });
         Poll {
-            worker: self.site.id,
+            worker: self.worker.id,
             sequence: self.sequence,
             url: self.url.clone(),
             capacity: self.capacity,
@@ -111,24 +136,26 @@ impl Agent {
             leaving: false,
             running: running.collect(),
             finished: self.awaiting_verdict.values().map(|(report, _)| report.clone()).collect(),
-            holding: self.site.outputs.stages(),
+            holding: self.worker.outputs.stages(),
+            evicted: self.unreported_evictions.clone(),
         }
     }
 
-    /// It gives None if no answer comes in time.
+    /// Sends a poll in the background. The result is None if no answer comes in time.
     fn poll(&mut self) -> JoinHandle<Option<Result<Orders, ClientError>>> {
-        let (state, coordinator) = (self.state(), self.site.coordinator.clone());
+        let (state, coordinator) = (self.state(), self.worker.coordinator.clone());
         tokio::spawn(async move { timeout(POLL_TIMEOUT, coordinator.poll(&state)).await.ok() })
     }
 
-    fn hear(&mut self, answer: Result<Orders, ClientError>) -> Result<(), Problem> {
+    fn handle_answer(&mut self, answer: Result<Orders, ClientError>) -> Result<(), Problem> {
         match answer {
             Ok(orders) => {
                 if !std::mem::take(&mut self.pause).is_zero() {
                     tracing::info!("the coordinator answers again");
                 }
                 self.heard_at = Instant::now();
-                self.carry_out(orders);
+                self.unreported_evictions.clear();
+                self.apply_orders(orders);
             }
             Err(ClientError::Refused(problem)) if problem.status < 500 && problem.status != 429 => {
                 return Err(problem);
@@ -143,8 +170,8 @@ impl Agent {
         Ok(())
     }
 
-    fn carry_out(&mut self, Orders { verdicts, start, stop, discard, release }: Orders) {
-        let unwanted = self.site.outputs.update(&verdicts, &discard, &release);
+    fn apply_orders(&mut self, Orders { verdicts, start, stop, discard, release }: Orders) {
+        let unwanted = self.worker.outputs.update(&verdicts, &discard, &release);
         if !unwanted.is_empty() {
             tokio::task::spawn_blocking(move || drop(unwanted));
         }
@@ -157,7 +184,7 @@ impl Agent {
         }
         stop.iter()
             .filter_map(|attempt| self.running.get(attempt))
-            .for_each(|(_, status)| status.stop.cancel());
+            .for_each(|(_, handle)| handle.stop.cancel());
         start.into_iter().for_each(|assignment| self.start(assignment));
     }
 
@@ -167,12 +194,19 @@ impl Agent {
             return;
         }
         tracing::debug!(%job, %task, %attempt, "an attempt starts");
-        let status = Arc::new(Status::default());
-        self.running.insert(attempt, (container, status.clone()));
-        self.attempts.spawn(attempt::run(self.site.clone(), assignment, status));
+        let handle = Arc::new(AttemptHandle::default());
+        self.running.insert(attempt, (container, handle.clone()));
+        self.attempts.spawn(attempt::run(self.worker.clone(), assignment, handle));
     }
 
-    fn note(&mut self, Ended { report, map_output, staged }: Ended) {
+    /// Deletes an evicted job's map output at once, since other jobs are waiting for the space.
+    fn handle_eviction(&mut self, eviction: Eviction) {
+        let unwanted = self.worker.outputs.remove_job(eviction.job);
+        tokio::task::spawn_blocking(move || drop(unwanted));
+        self.unreported_evictions.push(eviction);
+    }
+
+    fn handle_attempt_end(&mut self, EndedAttempt { report, map_output, staged }: EndedAttempt) {
         match &report.outcome {
             Ok(_) => tracing::debug!(attempt = %report.attempt, "an attempt succeeded"),
             // The message may hold a tenant's data, and belongs in the job's status.
@@ -183,9 +217,9 @@ impl Agent {
             }
         }
         let outcome = if report.outcome.is_ok() { "succeeded" } else { "failed" };
-        self.site.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
-        self.site.metrics.cpu_seconds.inc_by(report.cpu_time.0.as_secs_f64());
-        map_output.into_iter().for_each(|output| self.site.outputs.add(output));
+        self.worker.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
+        self.worker.metrics.cpu_seconds.inc_by(report.cpu_time.0.as_secs_f64());
+        map_output.into_iter().for_each(|output| self.worker.outputs.add(output));
         self.running.remove(&report.attempt);
         self.awaiting_verdict.insert(report.attempt, (report, staged));
     }

@@ -1,7 +1,8 @@
-//! One attempt on a cluster: gathering what its task needs, running it, and reporting.
+//! Runs one attempt of a task: fetches the job's plan, code and side files, runs the task on a thread of its own, and
+//! makes the report for the coordinator.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,57 +11,63 @@ use std::time::Duration;
 use bytes::Bytes;
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::description::Partitioner;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::graph::Sizes;
 use shufflebox_protocol::ids::{Digest, Phase, StageId, TenantName, WorkerId};
-use shufflebox_protocol::plan::{JobPlan, Split};
-use shufflebox_protocol::spec::{JobSpec, Limit};
+use shufflebox_protocol::plan::{Split, TaskContext};
+use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{Location, StagedFile, StoreConfig};
 use shufflebox_protocol::units::Span;
 use shufflebox_protocol::work::{Assignment, Done, Report, Shuffle, Work};
-use shufflebox_storage::listing::Given;
+use shufflebox_storage::Stores;
+use shufflebox_storage::listing::UserPath;
 use shufflebox_storage::output::{JobOutput, upload};
-use shufflebox_storage::{Stores, input};
+use shufflebox_storage::scratch_folder::ScratchFolder;
 
-use crate::cache::{Cache, Pinned};
-use crate::jobs::{Job, Jobs, ask};
+use crate::disk::{Disk, JobAccount};
+use crate::inspect;
+use crate::job_cache::{JobCache, JobCaches, StageCache, retry_until_answered};
 use crate::replay::PackWriter;
-use crate::sandbox::{Compiler, Log, Profile};
+use crate::sandbox::{Compiler, HostWork, Log, Profile};
 use crate::scratch::Scratch;
 use crate::server::Metrics;
-use crate::shuffle::{Fetch, MapOutput, Outputs};
+use crate::shuffle::{Fetch, MapOutput, MapOutputs};
+use crate::side_file_cache;
 use crate::sort::{Run, block};
 use crate::task::{self, Programs, RecordSource, SplitSource, Task};
-use crate::watch::{Status, Watch};
+use crate::watchdog::{AttemptHandle, Watchdog};
 
-/// What all attempts on a worker share.
-pub struct Site {
+/// The worker's settings and services, which all its attempts share.
+pub struct WorkerContext {
     pub id: WorkerId,
     pub coordinator: Client,
     pub compiler: Compiler,
-    pub side_files: Cache,
+    pub disk: Arc<Disk>,
     pub scratch_folder: PathBuf,
     pub map_output_folder: PathBuf,
     pub compress_map_output: bool,
     pub profile: Option<Profile>,
-    pub jobs: Jobs,
-    pub outputs: Arc<Outputs>,
+    pub jobs: JobCaches,
+    pub outputs: Arc<MapOutputs>,
     pub metrics: Metrics,
 }
 
-pub struct Ended {
+/// An attempt's report, and the output that is kept if it wins.
+pub struct EndedAttempt {
     pub report: Report,
     pub map_output: Option<MapOutput>,
-    pub staged: Option<Staged>,
+    pub staged: Option<StagedOutput>,
 }
 
-/// What an attempt wrote to the output's store.
-pub struct Staged {
+/// The files that an attempt wrote to the output's store, which are not published yet.
+pub struct StagedOutput {
     output: JobOutput,
     files: Vec<StagedFile>,
 }
 
-impl Staged {
-    /// For an attempt that lost. It may have ended after the job did, and after the coordinator cleaned up.
+impl StagedOutput {
+    /// Deletes the files of an attempt that lost. The coordinator cannot be left to: it may have cleaned up the job
+    /// already.
     pub async fn remove(self) {
         if let Err(failure) = self.output.remove(&self.files).await {
             tracing::debug!("cannot remove a losing attempt's files: {failure}");
@@ -68,87 +75,135 @@ impl Staged {
     }
 }
 
+/// What a successful attempt reports, with its map output if it has any.
 type Outcome = (Done, Option<MapOutput>);
 
-pub async fn run(site: Arc<Site>, assignment: Assignment, status: Arc<Status>) -> Ended {
-    let (id, job) = (assignment.attempt, site.jobs.get(assignment.job));
-    let client = site.coordinator.with_token(assignment.token.clone());
-    status.fetching.store(matches!(assignment.work, Work::Reduce(_)), Relaxed);
+/// Runs an attempt to its end. A failure is part of the report.
+pub async fn run(
+    worker: Arc<WorkerContext>,
+    assignment: Assignment,
+    handle: Arc<AttemptHandle>,
+) -> EndedAttempt {
+    let (id, job) = (assignment.attempt, worker.jobs.get(assignment.job));
+    let client = worker.coordinator.with_token(assignment.token.clone());
+    handle.fetching.store(matches!(assignment.work, Work::Reduce(_)), Relaxed);
     let report = |outcome, cpu, log| Report { attempt: id, outcome, cpu_time: Span(cpu), log };
-    let subject = match &assignment.work {
-        Work::Describe { tenant, spec } => Subject::Unplanned(tenant.clone(), spec.clone()),
-        _ => match status.unless_stopped(job.plan(&client)).await {
-            Ok((plan, stores)) => Subject::Planned(plan, stores),
-            Err(failure) => {
-                let report = report(Err(failure), Duration::ZERO, String::new());
-                return Ended { report, map_output: None, staged: None };
-            }
-        },
+    // What an inspect task finds changes the plan, so the one that it gets must not be shared.
+    let stage = match assignment.work {
+        Work::Inspect(_) => Arc::default(),
+        _ => job.stage(assignment.task.stage),
     };
-    let limits = subject.spec().limits;
-    let (watch, log) = (Watch::new(status, limits), Log::new(limits.log_bytes));
-    let attempt = Attempt {
-        site,
+    let context = JobContext::fetch(&assignment.work, &job, &stage, &client);
+    let context = match handle.unless_stopped(context).await {
+        Ok(context) => context,
+        Err(failure) => {
+            let report = report(Err(failure), Duration::ZERO, String::new());
+            return EndedAttempt { report, map_output: None, staged: None };
+        }
+    };
+    let limits = context.spec().limits;
+    let (watchdog, log) = (Watchdog::new(handle, limits), Log::new(limits.log_bytes));
+    let (disk, account) = (worker.disk.clone(), worker.disk.account(assignment.job));
+    let attempt = AttemptRunner {
+        worker,
+        account: account.clone(),
         job,
+        stage,
         client,
         assignment,
-        subject: subject.clone(),
-        watch: watch.clone(),
+        context: context.clone(),
+        watchdog: watchdog.clone(),
         log: log.clone(),
     };
-    let (outcome, cpu) = watch.run(move || attempt.run()).await;
-    let (outcome, map_output) =
-        outcome.map_or_else(|failure| (Err(failure), None), |(done, output)| (Ok(done), output));
-    let staged = outcome.as_ref().ok().and_then(|done| subject.staged(done));
-    Ended { report: report(outcome, cpu, log.text()), map_output, staged }
+    let (outcome, cpu) = tokio::select! {
+        ended = watchdog.run(move || attempt.run()) => ended,
+        never = stop_when_evicted(&account, &watchdog) => match never {},
+    };
+    let staged = outcome.as_ref().ok().and_then(|(done, _)| context.staged(done));
+    let eviction = account.check_not_evicted();
+    if eviction.is_err() {
+        // The job's side files were pinned until now.
+        tokio::task::spawn_blocking(move || disk.side_files.remove_unused());
+    }
+    let (outcome, map_output) = eviction
+        .and(outcome)
+        .map_or_else(|failure| (Err(failure), None), |(done, output)| (Ok(done), output));
+    EndedAttempt { report: report(outcome, cpu, log.text()), map_output, staged }
 }
 
-/// The job, as far as it is known.
+/// Stops the attempt if its job is evicted from the disk. It never completes, so the attempt is still waited for.
+async fn stop_when_evicted(account: &JobAccount, watchdog: &Watchdog) -> Infallible {
+    account.evicted().await;
+    watchdog.handle.stop.cancel();
+    std::future::pending().await
+}
+
+/// What an attempt knows of its job: only the spec while the job is being described, and afterwards the plan.
 #[derive(Clone)]
-enum Subject {
-    Unplanned(TenantName, Arc<JobSpec>),
-    Planned(Arc<JobPlan>, Stores),
+enum JobContext {
+    Unplanned(TenantName, Arc<JobSpec>, Arc<Sizes>),
+    Planned(Arc<TaskContext>, Stores),
 }
 
-impl Subject {
+impl JobContext {
+    async fn fetch(work: &Work, job: &JobCache, stage: &StageCache, client: &Client) -> Result<Self> {
+        if let Work::Describe { tenant, spec, sizes } = work {
+            return Ok(Self::Unplanned(tenant.clone(), spec.clone(), sizes.clone()));
+        }
+        let plan = stage.plan(client).await?;
+        let stores = job.stores(&plan, client).await?;
+        Ok(Self::Planned(plan, stores))
+    }
+
     fn spec(&self) -> &JobSpec {
         match self {
-            Self::Unplanned(_, spec) => spec,
+            Self::Unplanned(_, spec, _) => spec,
             Self::Planned(plan, _) => &plan.spec,
         }
     }
 
-    fn staged(&self, done: &Done) -> Option<Staged> {
+    fn staged(&self, done: &Done) -> Option<StagedOutput> {
         let (Self::Planned(plan, stores), Done::Ran(result)) = (self, done) else { return None };
-        let files: Vec<_> = result.files.iter().chain(&result.handover).cloned().collect();
-        let folder = Given { location: plan.output.folder.clone(), shown: plan.spec.output.clone() };
+        let files: Vec<_> = result.files.iter().chain(&result.stage_output).cloned().collect();
+        let folder = UserPath { location: plan.output.folder.clone(), shown: plan.spec.output.clone() };
         let output = JobOutput::new(stores, folder, plan.job).ok()?;
-        (!files.is_empty()).then_some(Staged { output, files })
+        (!files.is_empty()).then_some(StagedOutput { output, files })
     }
 }
 
-/// Its methods block, on the attempt's own thread.
-struct Attempt {
-    site: Arc<Site>,
-    job: Arc<Job>,
-    /// With the attempt's token.
+/// The part of an attempt that runs on its own thread, where it may block.
+struct AttemptRunner {
+    worker: Arc<WorkerContext>,
+    job: Arc<JobCache>,
+    stage: Arc<StageCache>,
+    account: Arc<JobAccount>,
+    /// The coordinator's client, with the attempt's token.
     client: Client,
     assignment: Assignment,
-    subject: Subject,
-    watch: Arc<Watch>,
+    context: JobContext,
+    watchdog: Arc<Watchdog>,
     log: Log,
 }
 
-impl Attempt {
-    fn run(&self) -> Fallible<Outcome> {
-        let task = match &self.subject {
-            Subject::Planned(plan, stores) => self.task(plan, stores)?,
-            Subject::Unplanned(tenant, spec) => {
-                let description =
-                    task::describe(&*self.programs(tenant, spec)?, spec, &self.watch, &self.log)?;
+impl AttemptRunner {
+    fn run(&self) -> Result<Outcome> {
+        let task = match &self.context {
+            JobContext::Planned(plan, stores) if let Work::Inspect(inputs) = &self.assignment.work => {
+                let inspection = inspect::run(plan, stores, inputs, &self.watchdog)?;
+                return Ok((Done::Inspected(inspection.into()), None));
+            }
+            JobContext::Planned(plan, stores) => self.task(plan, stores)?,
+            JobContext::Unplanned(tenant, spec, sizes) => {
+                let programs = self.programs(tenant, spec)?;
+                let description = task::describe(&programs, spec, sizes, &self.watchdog, &self.log)?;
                 return Ok((Done::Described(description.into()), None));
             }
         };
+        let _side_files = self.account.hold_side_files(side_file_cache::total_bytes(&task.plan));
+        Profile::record(self.worker.profile.as_ref(), || self.run_task(task))
+    }
+
+    fn run_task(&self, task: Arc<Task>) -> Result<Outcome> {
         match &self.assignment.work {
             Work::Sample(split) => Ok((Done::Sampled(task.sample(split, &|| Ok(open(&task, split)))?), None)),
             Work::Map(split) => {
@@ -170,68 +225,55 @@ impl Attempt {
             Work::Pack { work, store, path } => {
                 self.pack(&task, work, store, path).map(|()| (Done::Packed, None))
             }
-            Work::Describe { .. } => unreachable!("a job that is being described has no plan"),
+            Work::Describe { .. } | Work::Inspect(_) => unreachable!("these have no task to run"),
         }
     }
 
-    fn task(&self, plan: &Arc<JobPlan>, stores: &Stores) -> Fallible<Arc<Task>> {
-        let (site, id) = (&self.site, self.assignment.task);
+    fn task(&self, plan: &Arc<TaskContext>, stores: &Stores) -> Result<Arc<Task>> {
+        let (worker, id) = (&self.worker, self.assignment.task);
         let needs_boundaries = id.phase == Phase::Map && {
             let stage = &plan.stages[id.stage as usize];
             stage.partitioner == Partitioner::Range && stage.reducers > 1
         };
         let boundaries =
-            needs_boundaries.then(|| self.watch.wait_patiently(self.job.boundaries(&self.client, id.stage)));
+            needs_boundaries.then(|| self.watchdog.block_on_long_work(self.stage.boundaries(&self.client)));
+        let folder = ScratchFolder::metered(worker.scratch_folder.clone(), self.account.clone());
+        let scratch = Scratch::new(folder, plan.spec.limits.scratch_bytes, self.watchdog.clone());
+        let mut side_files =
+            side_file_cache::pin_all(&worker.disk.side_files, self.client.url(), plan, stores, &scratch)?;
+        side_files.append(&mut self.stage.broadcasts.open_all(plan, stores, &scratch)?);
         Ok(Arc::new(Task {
             plan: plan.clone(),
             id,
             attempt: self.assignment.attempt,
             programs: self.programs(&plan.tenant, &plan.spec)?,
             stores: stores.clone(),
-            side_files: self.side_files(plan, stores)?,
+            side_files,
             boundaries: boundaries.transpose()?.unwrap_or_default(),
-            scratch: Scratch::new(
-                site.scratch_folder.clone(),
-                plan.spec.limits.scratch_bytes,
-                self.watch.clone(),
-            ),
+            scratch,
             sort_memory: self.job.sort_memory.clone(),
-            map_output_folder: site.map_output_folder.clone(),
-            compress_map_output: site.compress_map_output,
+            map_output_folder: worker.map_output_folder.clone(),
+            compress_map_output: worker.compress_map_output,
             log: self.log.clone(),
-            profile: site.profile.clone(),
         }))
     }
 
-    fn programs(&self, tenant: &TenantName, spec: &JobSpec) -> Fallible<Arc<Programs>> {
+    fn programs(&self, tenant: &TenantName, spec: &JobSpec) -> Result<Arc<Programs>> {
         let compiled = |digest, role| {
-            self.site.compiler.load(tenant, digest, role, &self.watch, || self.component(digest))
+            self.worker.compiler.load(tenant, digest, role, &self.watchdog, || self.component(digest))
         };
         self.job.programs(|| Programs::load(spec, compiled))
     }
 
-    fn component(&self, digest: Digest) -> Fallible<Bytes> {
-        self.watch.wait_patiently(ask(|| self.client.job_component(digest)))
+    fn component(&self, digest: Digest) -> Result<Bytes> {
+        self.watchdog.block_on_long_work(retry_until_answered(|| self.client.job_component(digest)))
     }
 
-    fn side_files(&self, plan: &JobPlan, stores: &Stores) -> Fallible<BTreeMap<String, Pinned>> {
-        let limit = plan.spec.limits.scratch_bytes;
-        if plan.side_files.values().map(|file| file.size).sum::<u64>() > limit.0 {
-            return Err(Limit::ScratchBytes.exceeded(format_args!("the side files take more than {limit}")));
-        }
-        let pinned = plan.side_files.iter().map(|(name, file)| {
-            let (store, Location { path, .. }) = (plan.stores.get(&file.location.store), &file.location);
-            let key = Digest::of(format!("{:?}", (self.client.url(), store, path, file.size, &file.version)));
-            let download = |to: &_| self.watch.wait_patiently(input::download(stores, file, to));
-            Ok((name.clone(), self.site.side_files.get(&plan.tenant, key, &self.watch, download)?))
-        });
-        pinned.collect()
-    }
-
-    fn fetch(&self, task: &Task, shuffle: &Shuffle) -> Fallible<Vec<Run>> {
+    fn fetch(&self, task: &Task, shuffle: &Shuffle) -> Result<Vec<Run>> {
+        let _work = HostWork::Fetch.start();
         let fetch = Fetch {
             http: self.client.http(),
-            local: (self.site.id, &self.site.outputs),
+            local: (self.worker.id, &self.worker.outputs),
             scratch: &task.scratch,
             shuffle,
             stage: stage_of(task),
@@ -240,15 +282,16 @@ impl Attempt {
             max_block_bytes: block::max_bytes(task::largest_pair(&task.plan.spec)),
             memory_left: Cell::new(task::sort_budget(&task.plan.spec) as u64 / 2),
         };
-        let runs = self.watch.wait_for(fetch.all());
-        self.watch.status.fetching.store(false, Relaxed);
+        let runs = self.watchdog.block_on(fetch.all());
+        self.watchdog.handle.fetching.store(false, Relaxed);
         runs
     }
 
-    fn pack(&self, task: &Task, work: &Work, store: &StoreConfig, path: &str) -> Fallible<()> {
+    /// Writes all that `work` would read to one file in a home, from which the task can be replayed.
+    fn pack(&self, task: &Task, work: &Work, store: &StoreConfig, path: &str) -> Result<()> {
         let components =
             task.plan.spec.components().into_iter().flatten().map(|digest| self.component(digest));
-        let writer = PackWriter { task, components: components.collect::<Fallible<_>>()? };
+        let writer = PackWriter { task, components: components.collect::<Result<_>>()? };
         let pack = match work {
             Work::Sample(split) | Work::Map(split) => writer.with_records(split, open(task, split))?,
             Work::Reduce(shuffle) => writer.with_runs(self.fetch(task, shuffle)?)?,
@@ -256,12 +299,12 @@ impl Attempt {
         };
         let home = Stores::open(&[("home".into(), store.clone())].into())?.with_client(self.client.clone());
         let location = Location { store: "home".into(), path: path.into() };
-        self.watch.wait_patiently(upload(&home, &location, pack.path()))
+        self.watchdog.block_on_long_work(upload(&home, &location, pack.path()))
     }
 }
 
 fn open(task: &Task, split: &Arc<Split>) -> Box<dyn RecordSource> {
-    Box::new(SplitSource::new(task.stores.clone(), &task.plan.inputs, split.clone(), &task.plan.spec))
+    Box::new(SplitSource::of_task(task, split.clone()))
 }
 
 fn stage_of(task: &Task) -> StageId {

@@ -1,31 +1,34 @@
-//! Files that are costly to make, kept by tenant and key. The least recently used go first.
+//! A cache on disk of files that are costly to make, such as compiled code, by tenant and key. The least recently used
+//! are evicted first.
 //!
-//! Several processes may share a folder. A file in use is pinned by a shared lock, and one that is
-//! being made has a lock file, so it is made once however many tasks want it.
+//! Several processes may share a folder. A file in use is pinned by a shared lock, and one that is being made has a
+//! lock file, so it is made once however many tasks want it.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{Digest, TenantName};
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::data_folder;
 use tempfile::NamedTempFile;
 
 use crate::scratch::disk_failure;
-use crate::watch::Watch;
+use crate::watchdog::Watchdog;
 
+/// One cache folder, and the size that it is trimmed to.
 pub struct Cache {
     folder: PathBuf,
     limit: Size,
 }
 
 /// A file that stays in the cache for as long as this is held.
-pub struct Pinned {
+pub struct PinnedFile {
     pub path: PathBuf,
     pub file: File,
+    pub size: u64,
 }
 
 impl Cache {
@@ -33,22 +36,22 @@ impl Cache {
         Self { folder, limit }
     }
 
-    /// If the file is missing, `make` writes it to the path that it is given.
+    /// Pins a file. If it is missing, `make` first writes it to the path that it is given.
     pub fn get(
         &self,
         tenant: &TenantName,
         key: Digest,
-        watch: &Watch,
-        make: impl FnOnce(&Path) -> Fallible<()>,
-    ) -> Fallible<Pinned> {
+        watchdog: &Watchdog,
+        make: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PinnedFile> {
         let folder = self.folder.join(tenant.as_str());
         let path = folder.join(key.to_string());
-        if let Some(pinned) = Pinned::open(&path).map_err(disk_failure)? {
+        if let Some(pinned) = PinnedFile::open(&path).map_err(disk_failure)? {
             return Ok(pinned);
         }
         data_folder::create(&folder).map_err(disk_failure)?;
-        let _turn = Turn::take(path.with_extension("lock"), watch)?;
-        if let Some(pinned) = Pinned::open(&path).map_err(disk_failure)? {
+        let _lock = BuildLock::take(path.with_extension("lock"), watchdog)?;
+        if let Some(pinned) = PinnedFile::open(&path).map_err(disk_failure)? {
             return Ok(pinned);
         }
         let draft = NamedTempFile::new_in(&folder).map_err(disk_failure)?;
@@ -56,12 +59,18 @@ impl Cache {
         make(draft.path())?;
         draft.as_file().sync_data().map_err(disk_failure)?;
         let file = draft.persist(&path).map_err(|failed| disk_failure(failed.error))?;
-        self.trim();
-        Ok(Pinned { path, file })
+        self.trim_to(self.limit);
+        Ok(PinnedFile { size: file.metadata().map_err(disk_failure)?.len(), path, file })
     }
 
+    /// Deletes every file that is not pinned, and returns how many bytes that freed.
+    pub fn remove_unused(&self) -> u64 {
+        self.trim_to(Size(0))
+    }
+
+    /// Deletes unpinned files, the oldest first, until the rest fit `limit`. Returns how many bytes that freed.
     /// Drafts and lock files that a crash left behind age out like the rest.
-    fn trim(&self) {
+    fn trim_to(&self, limit: Size) -> u64 {
         let entries = walkdir::WalkDir::new(&self.folder).into_iter().flatten();
         let mut files: Vec<_> = entries
             .filter_map(|entry| {
@@ -70,19 +79,21 @@ impl Cache {
             })
             .collect();
         files.sort();
-        let mut total: u64 = files.iter().map(|(_, size, _)| size).sum();
+        let (total, mut freed) = (files.iter().map(|(_, size, _)| size).sum::<u64>(), 0);
         for (_, size, path) in files {
-            if total <= self.limit.0 {
+            if total - freed <= limit.0 {
                 break;
             }
             if File::open(&path).is_ok_and(|file| file.try_lock().is_ok() && fs::remove_file(&path).is_ok()) {
-                total -= size;
+                freed += size;
             }
         }
+        freed
     }
 }
 
-impl Pinned {
+impl PinnedFile {
+    /// Pins the file and marks it as just used. None if it does not exist.
     pub fn open(path: &Path) -> io::Result<Option<Self>> {
         let file = match File::open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -91,32 +102,33 @@ impl Pinned {
         file.lock_shared()?;
         file.set_modified(SystemTime::now())?;
         // It may have been evicted between opening and locking.
-        Ok(path.exists().then(|| Self { path: path.into(), file }))
+        let size = file.metadata()?.len();
+        Ok(path.exists().then(|| Self { path: path.into(), file, size }))
     }
 }
 
-/// The right to make one file.
-struct Turn {
+/// The exclusive right to make one file of the cache, across threads and processes.
+struct BuildLock {
     path: PathBuf,
     _lock: File,
 }
 
-impl Turn {
-    fn take(path: PathBuf, watch: &Watch) -> Fallible<Self> {
+impl BuildLock {
+    fn take(path: PathBuf, watchdog: &Watchdog) -> Result<Self> {
         let lock = File::create(&path).map_err(disk_failure)?;
-        // Waiting on the lock itself could not be stopped.
+        // It polls, because a thread that blocks on the lock could not be stopped with its attempt.
         while let Err(error) = lock.try_lock() {
             if let TryLockError::Error(error) = error {
                 return Err(disk_failure(error));
             }
-            watch.advance()?;
+            watchdog.note_progress()?;
             std::thread::sleep(Duration::from_millis(2));
         }
         Ok(Self { path, _lock: lock })
     }
 }
 
-impl Drop for Turn {
+impl Drop for BuildLock {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
@@ -129,13 +141,13 @@ mod tests {
 
     use super::*;
 
-    fn get(cache: &Cache, tenant: &str, key: &str, made: &AtomicU32) -> Pinned {
+    fn get(cache: &Cache, tenant: &str, key: &str, made: &AtomicU32) -> PinnedFile {
         let make = |path: &Path| {
             made.fetch_add(1, Ordering::Relaxed);
             fs::write(path, [0; 100]).map_err(disk_failure)
         };
-        let watch = Watch::new(Arc::default(), Default::default());
-        cache.get(&tenant.parse().unwrap(), Digest::of(key), &watch, make).unwrap()
+        let watchdog = Watchdog::new(Arc::default(), Default::default());
+        cache.get(&tenant.parse().unwrap(), Digest::of(key), &watchdog, make).unwrap()
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Runs untrusted WebAssembly, with bounded memory and time, and the same way every time.
 //!
-//! WASI is linked with nothing granted. What a guest may do besides is up to whoever links it.
+//! WASI is linked with no files, sockets or real clock. Any further host functions come from the module that links the
+//! guest: `task::bindings` for a job, and none for a streaming command.
 
 mod clock;
 mod command;
@@ -13,13 +14,14 @@ mod stdio;
 mod trap;
 mod wrap;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-pub use command::Command;
+pub use command::WasiCommand;
 pub use compile::{COMPILE_ARGUMENT, Compiled, Compiler, Role, compile_in_child};
 pub use log::Log;
-pub use profile::Profile;
+pub use profile::{HostWork, Profile, settle_host_time};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use shufflebox_protocol::spec::MemoryShares;
@@ -33,8 +35,8 @@ pub use wrap::{check_imports, into_component, not_runnable};
 
 use self::clock::Clock;
 use self::engine::ENGINE;
-use self::limiter::Limiter;
-use crate::watch::Watch;
+use self::limiter::MemoryLimiter;
+use crate::watchdog::Watchdog;
 
 /// What a thread that runs guests needs, well above what the guests themselves may use.
 pub const THREAD_STACK_BYTES: usize = 4 * engine::WASM_STACK_BYTES;
@@ -43,27 +45,31 @@ pub const THREAD_STACK_BYTES: usize = 4 * engine::WASM_STACK_BYTES;
 const MAX_HANDLES: usize = 10_000;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
-/// All that decides how a guest runs, besides its input.
-pub struct Conditions {
-    pub watch: Arc<Watch>,
+/// A guest's limits, clock and seed: all that decides how it runs, besides its input.
+pub struct GuestConfig {
+    pub watchdog: Arc<Watchdog>,
     pub memory: MemoryShares,
     pub seed: u64,
     pub start_time: DateTime<Utc>,
-    pub profile: Option<Profile>,
 }
 
-pub struct Sandbox<T> {
-    /// It serves both WASI 0.2 and preview 1.
+/// The data of a guest's wasmtime store.
+///
+/// It is one concrete type for jobs and streaming commands alike. WASI's bindings are generic over it, so each further
+/// type would compile all of them again.
+pub struct Sandbox {
+    /// The state of WASI, for both 0.2 and preview 1.
     wasi: WasiP1Ctx,
     clock: Clock,
-    limiter: Limiter,
-    pub host: T,
+    limiter: MemoryLimiter,
+    /// The state of the host functions that are linked besides WASI. Only the module that links them knows its type.
+    pub host: Box<dyn Any + Send>,
 }
 
-impl<T: Send + 'static> Sandbox<T> {
-    /// `wasi` brings the streams, arguments and environment.
-    pub fn store(conditions: Conditions, wasi: &mut WasiCtxBuilder, host: T) -> Store<Self> {
-        let Conditions { watch, memory, seed, start_time, profile } = conditions;
+impl Sandbox {
+    /// Makes the store for one guest. `wasi` brings its streams, arguments and environment.
+    pub fn store(config: GuestConfig, wasi: &mut WasiCtxBuilder, host: Box<dyn Any + Send>) -> Store<Self> {
+        let GuestConfig { watchdog, memory, seed, start_time } = config;
         let clock = Clock::starting_at(start_time);
         let mut wasi = wasi
             .wall_clock(clock.clone())
@@ -78,21 +84,21 @@ impl<T: Send + 'static> Sandbox<T> {
             .build_p1();
         wasi.ctx().table.set_max_capacity(MAX_HANDLES);
 
-        let mut store = Store::new(&ENGINE, Self { wasi, clock, limiter: Limiter::new(memory.guest), host });
+        let mut store =
+            Store::new(&ENGINE, Self { wasi, clock, limiter: MemoryLimiter::new(memory.guest), host });
         store.limiter(|sandbox| &mut sandbox.limiter);
         store.set_hostcall_fuel(memory.io.bytes());
         store.set_max_component_handles(MAX_HANDLES);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(move |store| {
-            watch.check()?;
-            if let Some(profile) = &profile {
-                profile.sample(&store);
-            }
+            watchdog.check()?;
+            profile::settle_guest_time(&store);
             Ok(UpdateDeadline::Continue(1))
         });
         store
     }
 
+    /// A linker with WASI 0.2 in it.
     pub fn linker() -> wasmtime::Result<Linker<Self>> {
         let mut linker = Linker::new(&ENGINE);
         wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
@@ -101,7 +107,7 @@ impl<T: Send + 'static> Sandbox<T> {
     }
 }
 
-impl<T: Send> WasiView for Sandbox<T> {
+impl WasiView for Sandbox {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         self.wasi.ctx()
     }

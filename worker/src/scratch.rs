@@ -1,4 +1,5 @@
-//! An attempt's files on the worker's disk. Each counts against its limit, and goes when it is dropped.
+//! An attempt's temporary files on the worker's disk. Each counts against the attempt's limit and the job's disk
+//! account, and is deleted when it is dropped.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufWriter, Write};
@@ -9,52 +10,61 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
+use shufflebox_storage::scratch_folder::{DiskClaim, ScratchFolder};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::watch::Watch;
+use crate::watchdog::Watchdog;
 
+/// What a file is taken to cost beyond its content, since file systems give out whole blocks.
+const FILE_OVERHEAD_BYTES: u64 = 4 << 10;
+
+/// A failure of the worker's own disk, after which the task is tried on another worker.
 pub fn disk_failure(error: io::Error) -> Box<Failure> {
     FailureKind::Disk.because(format_args!("the worker's disk failed: {error}"))
 }
 
+/// Makes an attempt's scratch files, and counts their bytes against `scratch_bytes`.
 #[derive(Clone)]
 pub struct Scratch {
-    pub watch: Arc<Watch>,
-    folder: PathBuf,
+    pub watchdog: Arc<Watchdog>,
+    folder: ScratchFolder,
     limit: Size,
     used: Arc<AtomicU64>,
 }
 
 impl Scratch {
-    pub fn new(folder: PathBuf, limit: Size, watch: Arc<Watch>) -> Self {
-        Self { watch, folder, limit, used: Arc::default() }
+    pub fn new(folder: ScratchFolder, limit: Size, watchdog: Arc<Watchdog>) -> Self {
+        Self { watchdog, folder, limit, used: Arc::default() }
     }
 
     /// Another folder, under the same limit.
     pub fn in_folder(&self, folder: PathBuf) -> Self {
-        Self { folder, ..self.clone() }
+        Self { folder: self.folder.with_path(folder), ..self.clone() }
     }
 
-    pub fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &ScratchFolder {
         &self.folder
     }
 
-    pub fn create(&self) -> Fallible<ScratchWriter> {
-        let (file, path) = NamedTempFile::new_in(&self.folder).map_err(disk_failure)?.into_parts();
+    pub fn create(&self) -> Result<ScratchWriter> {
+        let claim = self.folder.new_claim();
+        claim.grow(FILE_OVERHEAD_BYTES)?;
+        let (file, path) = NamedTempFile::new_in(self.folder.path()).map_err(disk_failure)?.into_parts();
         Ok(ScratchWriter {
             out: BufWriter::with_capacity(32 << 10, file),
-            file: Arc::new(ScratchFile { path, size: 0.into(), used: self.used.clone() }),
+            file: Arc::new(ScratchFile { path, claim, size: 0.into(), used: self.used.clone() }),
             scratch: self.clone(),
         })
     }
 }
 
-/// It holds no descriptor, so a task may have thousands under a low `ulimit -n`.
+/// A scratch file. It holds no descriptor, so a task may have thousands under a low `ulimit -n`.
 pub struct ScratchFile {
     path: TempPath,
+    claim: DiskClaim,
     size: AtomicU64,
     used: Arc<AtomicU64>,
 }
@@ -72,7 +82,7 @@ impl ScratchFile {
         File::open(&self.path)?.read_exact_at(into, offset)
     }
 
-    /// Only a hint: the read that follows reports any trouble.
+    /// Asks the system to start reading a range. Errors are left for the read that follows to report.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub fn read_ahead(&self, range: Range<u64>) {
         #[cfg(target_os = "linux")]
@@ -90,6 +100,7 @@ impl Drop for ScratchFile {
     }
 }
 
+/// Appends to a new scratch file.
 pub struct ScratchWriter {
     out: BufWriter<File>,
     file: Arc<ScratchFile>,
@@ -97,24 +108,25 @@ pub struct ScratchWriter {
 }
 
 impl ScratchWriter {
-    /// It can be read once the writer has finished.
+    /// The file that is being written. It can be read as far as the writer has flushed.
     pub fn file(&self) -> &Arc<ScratchFile> {
         &self.file
     }
 
-    pub fn write(&mut self, bytes: &[u8]) -> Fallible<()> {
-        let Scratch { watch, limit, used, .. } = &self.scratch;
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let Scratch { watchdog, limit, used, .. } = &self.scratch;
         let length = bytes.len() as u64;
         self.file.size.fetch_add(length, Relaxed);
         if used.fetch_add(length, Relaxed) + length > limit.0 {
             return Err(Limit::ScratchBytes
                 .exceeded(format_args!("the task put more than {limit} on its worker's disk")));
         }
+        self.file.claim.grow(length)?;
         self.out.write_all(bytes).map_err(disk_failure)?;
-        watch.advance()
+        watchdog.note_progress()
     }
 
-    pub fn append(&mut self, mut from: impl BufRead) -> Fallible<()> {
+    pub fn append(&mut self, mut from: impl BufRead) -> Result<()> {
         while let bytes @ [_, ..] = from.fill_buf().map_err(disk_failure)? {
             let length = bytes.len();
             self.write(bytes)?;
@@ -123,8 +135,12 @@ impl ScratchWriter {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Fallible<Arc<ScratchFile>> {
-        self.out.flush().map_err(disk_failure)?;
+    pub fn flush(&mut self) -> Result<()> {
+        self.out.flush().map_err(disk_failure)
+    }
+
+    pub fn finish(mut self) -> Result<Arc<ScratchFile>> {
+        self.flush()?;
         Ok(self.file)
     }
 }
@@ -132,6 +148,10 @@ impl ScratchWriter {
 #[cfg(test)]
 impl Scratch {
     pub fn for_test(folder: &tempfile::TempDir) -> Self {
-        Self::new(folder.path().into(), Size::gib(1), Watch::new(Arc::default(), Default::default()))
+        Self::new(
+            folder.path().to_path_buf().into(),
+            Size::gib(1),
+            Watchdog::new(Arc::default(), Default::default()),
+        )
     }
 }

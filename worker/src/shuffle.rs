@@ -1,7 +1,11 @@
-//! Map output on its way from worker to worker.
+//! Moves map output from the workers that made it to the reducers.
 //!
-//! A reducer asks each worker once, with `GET /v1/shuffle/JOB/STAGE/PARTITION` and the job's shuffle
-//! token. The answer is one block that lists [`Offer`]s in MessagePack, and then each offer's run.
+//! A segment is one partition of one map's output. A reducer asks each worker once for all its segments, with `GET
+//! /v1/shuffle/JOB/STAGE/PARTITION` and the job's shuffle token. The answer is:
+//!
+//! ```text
+//! | one block: a list of SegmentHeaders, in MessagePack | the first segment's blocks | the second's | ...
+//! ```
 
 mod fetch;
 mod outputs;
@@ -10,17 +14,17 @@ mod server;
 mod tests;
 
 pub use fetch::Fetch;
-pub use outputs::{MapOutput, Outputs};
+pub use outputs::{MapOutput, MapOutputs};
 use serde::{Deserialize, Serialize};
 pub use server::routes;
 use shufflebox_protocol::ids::AttemptId;
 
-/// One partition of one map's output.
+/// Says which map a segment is from, and how long it is.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Offer {
+pub struct SegmentHeader {
     map: u32,
     attempt: AttemptId,
-    /// Of the map's whole output.
+    /// The digest of the map's whole output, over all partitions.
     digest: u64,
     bytes: u64,
 }

@@ -1,13 +1,25 @@
-//! Running one task, wherever its input comes from: a cluster, or a pack that is replayed.
+//! Runs one task, whether its input comes from a cluster or from a pack that is replayed.
+//!
+//! A task's container has the job's `--memory`, which is shared out like this:
+//!
+//! ```text
+//! |<------------ 1/2: guest ------------>|<------- 3/8: sort ------->|<- 1/8: I/O ->|
+//! | memories and tables, with the SDK's  | map: the sort buffer      | read-ahead,  |
+//! | combining table                      |---------------------------| batches, and |
+//! |                                      | reduce:     |             | output not   |
+//! |                                      | fetched runs| merge blocks| yet written  |
+//! ```
+//!
+//! `--sort-buffer` lowers the share for sorting, and a decompressor with a long window borrows from it.
 
 mod bindings;
-mod blame;
 mod combine;
 mod describe;
+mod find_bad_record;
 mod groups;
 mod guest;
+mod io;
 mod map;
-mod ports;
 mod programs;
 mod ranges;
 mod records;
@@ -15,6 +27,7 @@ mod reduce;
 mod reservoir;
 mod side_files;
 mod sink;
+mod spill;
 mod streaming;
 mod wire;
 
@@ -24,34 +37,35 @@ use std::sync::Arc;
 
 pub use describe::describe;
 pub use programs::Programs;
-pub use records::{Origin, RecordSource, SplitSource};
+pub use records::{Origin, RecordSource, SplitSource, bad_record_failure, read_limits, too_many_bad_records};
 use shufflebox_protocol::ids::{AttemptId, TaskId};
-use shufflebox_protocol::plan::{Boundaries, JobPlan, StagePlan};
+use shufflebox_protocol::plan::{Boundaries, StagePlan, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::Stores;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::cache::Pinned;
-use crate::sandbox::{Conditions, Log, Profile};
+use crate::cache::PinnedFile;
+use crate::sandbox::{GuestConfig, Log};
 use crate::scratch::Scratch;
 use crate::sort::SortMemory;
 
+/// One attempt's task, with all that it needs but its input.
 pub struct Task {
-    pub plan: Arc<JobPlan>,
+    pub plan: Arc<TaskContext>,
     pub id: TaskId,
     pub attempt: AttemptId,
     pub programs: Arc<Programs>,
     pub stores: Stores,
-    pub side_files: BTreeMap<String, Pinned>,
-    /// Empty, except for a mapper of a stage in total order.
+    /// The side files that the job was given, and the stages that are broadcast to this one.
+    pub side_files: BTreeMap<String, PinnedFile>,
+    /// The keys at which the reducers' ranges start. Empty, except for a mapper of a stage in total order.
     pub boundaries: Arc<Boundaries>,
     pub scratch: Scratch,
     pub sort_memory: SortMemory,
     pub map_output_folder: PathBuf,
     pub compress_map_output: bool,
     pub log: Log,
-    pub profile: Option<Profile>,
 }
 
 impl Task {
@@ -59,28 +73,28 @@ impl Task {
         &self.plan.stages[self.id.stage as usize]
     }
 
-    /// The same for every attempt.
+    /// The seed of the task's random numbers, which is the same for every attempt.
     fn seed(&self) -> u64 {
         xxh3_64_with_seed(self.id.to_string().as_bytes(), self.plan.spec.seed)
     }
 
-    fn conditions(&self) -> Conditions {
-        Conditions {
-            watch: self.scratch.watch.clone(),
+    fn guest_config(&self) -> GuestConfig {
+        GuestConfig {
+            watchdog: self.scratch.watchdog.clone(),
             memory: self.plan.spec.memory_shares(),
             seed: self.seed(),
             start_time: self.plan.start_time,
-            profile: self.profile.clone(),
         }
     }
 }
 
+/// The bytes of memory that a task may use for sorting.
 pub fn sort_budget(spec: &JobSpec) -> usize {
     let share = spec.memory_shares().sort;
     spec.sort_buffer.map_or(share, |wanted| wanted.min(share)).bytes()
 }
 
-/// Blocks and batches count in 32 bits, whatever the spec allows.
+/// The size limit of one pair. It is at most 1 GiB whatever the spec allows, since blocks and batches count in 32 bits.
 pub fn largest_pair(spec: &JobSpec) -> usize {
     spec.max_record_bytes().min(Size::gib(1)).bytes()
 }

@@ -1,8 +1,7 @@
-//! Starting and stopping a worker.
+//! Starts and stops a worker: its data folder, its HTTP server and its agent.
 
 use std::fs::{self, File};
 use std::io;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::ids::WorkerId;
+use shufflebox_protocol::server::Listener;
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::Resources;
@@ -19,13 +19,17 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::agent::Agent;
-use crate::attempt::Site;
+use crate::attempt::WorkerContext;
 use crate::cache::Cache;
+use crate::disk::Disk;
 use crate::sandbox::{Compiler, Profile};
 use crate::server::{self, Metrics};
 
+/// How large each cache on disk, of compiled code and of side files, may grow by default.
 pub const DEFAULT_CACHE_BYTES: Size = Size::gib(10);
+/// The CPU time that compiling one component may take by default.
 pub const DEFAULT_COMPILE_TIME: Span = Span::seconds(300);
+/// The memory that compiling one component may take by default.
 pub const DEFAULT_COMPILE_MEMORY: Size = Size::gib(2);
 
 /// The folders in the data folder whose files mean nothing to a later worker.
@@ -33,21 +37,30 @@ const TRANSIENT: [&str; 2] = ["scratch", "shuffle"];
 /// It is made first and never removed, so it also marks the folder as a worker's.
 const LOCK: &str = "worker.lock";
 
-pub struct Settings {
-    /// With the join token.
+/// All that a worker needs to start.
+pub struct WorkerSettings {
+    /// The coordinator's client, with the join token.
     pub coordinator: Client,
+    /// The folder for scratch files, map output and side files. No other worker may use it.
     pub data_dir: PathBuf,
+    /// Where and how it serves map output.
     pub listen: Listen,
     /// Where other workers reach this one, if not at the address that it listens on.
     pub advertise: Option<Url>,
+    /// The cores and memory that it offers for containers.
     pub capacity: Resources,
+    /// Compiles jobs' code, and caches the result.
     pub compiler: Compiler,
     /// How large the cache of side files may grow.
     pub side_file_bytes: Size,
+    /// If given, collects samples of the guests' stacks.
     pub profile: Option<Profile>,
+    /// Whether jobs are kept from the last of the disk. A `run` has no other jobs to keep it for.
+    pub keeps_disk_reserve: bool,
 }
 
-/// Every core, and three quarters of the memory: the page cache carries the shuffle, and needs the rest.
+/// What a worker offers by default: every core, and three quarters of the memory. The rest is for the page cache, which
+/// carries the shuffle.
 pub fn machine_resources() -> Resources {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
@@ -56,7 +69,10 @@ pub fn machine_resources() -> Resources {
     Resources { cores, memory: Size(memory / 4 * 3) }
 }
 
-/// It needs tokio's multi-threaded runtime, and a program that calls `compile_in_child` when asked to.
+/// A running worker.
+///
+/// It needs tokio's multi-threaded runtime, and a program that calls [`compile_in_child`](crate::compile_in_child) when
+/// it is started with [`COMPILE_ARGUMENT`](crate::COMPILE_ARGUMENT).
 pub struct Worker {
     url: Url,
     drain: CancellationToken,
@@ -65,27 +81,27 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub async fn start(settings: Settings) -> anyhow::Result<Self> {
-        let Settings { coordinator, data_dir, listen, capacity, .. } = settings;
-        listen.check()?;
-        let lock =
-            claim(&data_dir).with_context(|| format!("cannot use the data folder {}", data_dir.display()))?;
-        let listener = TcpListener::bind(listen.address)
-            .with_context(|| format!("cannot listen on {}", listen.address))?;
-        let address = listener.local_addr()?;
+    /// Locks the data folder and starts serving. It then joins the coordinator in the background.
+    pub async fn start(settings: WorkerSettings) -> anyhow::Result<Self> {
+        let WorkerSettings { coordinator, data_dir, listen, capacity, .. } = settings;
+        let listener = Listener::bind(&listen).await?;
+        let lock = lock_data_folder(&data_dir)
+            .with_context(|| format!("cannot use the data folder {}", data_dir.display()))?;
+        let address = listener.address();
         ensure!(
             settings.advertise.is_some() || !address.ip().is_unspecified(),
             "other workers cannot reach this one at {address}: give its URL with --advertise"
         );
-        let url =
-            settings.advertise.map_or_else(|| format!("{}://{address}", listen.scheme()).parse(), Ok)?;
+        let url = settings.advertise.unwrap_or_else(|| listener.url().clone());
 
         let [scratch_folder, map_output_folder] = TRANSIENT.map(|name| data_dir.join(name));
-        let site = Arc::new(Site {
+        let side_files = Cache::new(data_dir.join("side-files"), settings.side_file_bytes);
+        let (disk, evictions) = Disk::new(data_dir.clone(), side_files, settings.keeps_disk_reserve);
+        let worker = Arc::new(WorkerContext {
             id: WorkerId::random(),
             coordinator,
             compiler: settings.compiler,
-            side_files: Cache::new(data_dir.join("side-files"), settings.side_file_bytes),
+            disk,
             scratch_folder,
             map_output_folder,
             // Within one machine, copying is cheaper than compressing.
@@ -95,12 +111,12 @@ impl Worker {
             outputs: Arc::default(),
             metrics: Metrics::default(),
         });
-        let serving = server::serve(listener, listen.tls, site.clone()).await?;
+        let serving = listener.serve(server::routes(worker.clone()))?;
         let (drain, stop) = (CancellationToken::new(), CancellationToken::new());
-        let agent = Agent::new(site, url.clone(), capacity).run(drain.clone(), stop.clone());
+        let agent = Agent::new(worker, url.clone(), capacity, evictions).run(drain.clone(), stop.clone());
         let life = tokio::spawn(async move {
             let outcome = agent.await;
-            serving.shutdown();
+            serving.abort();
             let _ = tokio::task::spawn_blocking(move || remove_transient(&data_dir)).await;
             drop(lock);
             outcome.map_err(|refusal| format!("the coordinator turned this worker away: {refusal}"))
@@ -109,11 +125,12 @@ impl Worker {
         Ok(Self { url, drain, stop, ended })
     }
 
+    /// Where other workers reach this one.
     pub fn url(&self) -> &Url {
         &self.url
     }
 
-    /// Takes no new work, and ends once nobody needs what it has.
+    /// Has it take no new work, and end once its attempts have ended and no reducer needs its map output.
     pub fn drain(&self) {
         self.drain.cancel();
     }
@@ -131,13 +148,14 @@ impl Worker {
 }
 
 /// Locks the data folder, and clears what a crash left in it.
-fn claim(data_dir: &Path) -> anyhow::Result<File> {
+fn lock_data_folder(data_dir: &Path) -> anyhow::Result<File> {
     data_folder::create(data_dir)?;
     data_folder::check(data_dir, "worker", &[LOCK], &[])?;
     let lock = File::create(data_dir.join(LOCK))?;
     lock.try_lock().context("another worker is using it")?;
     remove_transient(data_dir)?;
     TRANSIENT.iter().try_for_each(|name| data_folder::create(&data_dir.join(name)))?;
+    data_folder::make_private(data_dir)?;
     Ok(lock)
 }
 

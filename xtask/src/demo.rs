@@ -6,11 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::examples;
 use crate::shell::{Run, root, target_dir};
+use crate::{examples, host};
 
+/// Builds Shufflebox and the word count, runs it, and prints the most common words.
 pub fn run() -> Result<()> {
-    examples::build_host()?;
+    host::build_binary()?;
     let (job, output) = (examples::build("wordcount")?, target_dir().join("demo"));
     let mut run = Command::new(examples::binary());
     let [job, shown_output] = [&job, &output].map(|path| path.strip_prefix(root()).unwrap_or(path));
@@ -26,6 +27,8 @@ pub fn run() -> Result<()> {
         Ok((Reverse(count.parse::<u64>()?), word))
     });
     let mut counts = counts.collect::<Result<Vec<_>>>()?;
+    // The job splits at spaces, so it counts the bars of Markdown's tables too.
+    counts.retain(|(_, word)| word.contains(char::is_alphabetic));
     counts.sort();
     println!("\nThe most common of {} words:", counts.len());
     for (Reverse(count), word) in counts.iter().take(10) {

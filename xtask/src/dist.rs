@@ -20,7 +20,8 @@ fn empty_folder(name: &str) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// The binary, the built examples, the manual and the deployment files. The host must be built already.
+/// Packs the binary, the manual and the built examples, and gives the archive's path.
+/// The host must be built already.
 pub fn archive() -> Result<PathBuf> {
     let name = format!("shufflebox-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
     let folder = empty_folder(&name)?;
@@ -43,7 +44,7 @@ pub fn archive() -> Result<PathBuf> {
     Ok(dist.join(archive))
 }
 
-/// The binary and the Python SDK, for an author who has no Rust.
+/// Packs the binary and the Python SDK for pip, and gives the wheel's path.
 pub fn wheel() -> Result<PathBuf> {
     let folder = empty_folder("wheel")?;
     let mut maturin = Command::new(tools::venv("maturin", "maturin==1.17.0")?.join("maturin"));

@@ -6,16 +6,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::shell::{Run, host_cargo, release_dir, root, target_dir};
+use crate::shell::{Run, release_dir, root, target_dir};
 use crate::tools;
 
 const EXAMPLES: &str = "examples";
 const TEST_JOBS: &str = "tests/jobs";
 
-pub fn build_host() -> Result<()> {
-    host_cargo("build").run()
-}
-
+/// The path of the `shufflebox` program.
 pub fn binary() -> PathBuf {
     release_dir().join("shufflebox")
 }
@@ -70,6 +67,7 @@ pub fn build(name: &str) -> Result<PathBuf> {
     Ok(wasm)
 }
 
+/// Installs Clang and the C library for WASI.
 pub fn c_toolchain() -> Result<()> {
     tools::debian(&["clang-19", "lld-19", "wasi-libc", "libclang-rt-19-dev-wasm32"])
 }

@@ -14,6 +14,7 @@ use crate::user_cache::cache_dir;
 const PYTHON_SDK: &str = "guest-sdk/python";
 const CHECKS: &str = "xtask/js";
 
+/// Runs ruff, mypy, ESLint and tsc.
 pub fn lint() -> Result<()> {
     python_tool("ruff")?.arg("check").run()?;
     python_tool("ruff")?.args(["format", "--check"]).run()?;
@@ -24,15 +25,21 @@ pub fn lint() -> Result<()> {
         mypy(&[&format!("examples/{name}/job.py")])?;
     }
     js_tool("eslint")?.args(["--config", "xtask/js/eslint.config.js", "--max-warnings=0"]).run()?;
-    // The build script is checked against the types of its tools.
-    npm_install("guest-sdk/js/component")?;
+    install_js_tools()?;
     [CHECKS, "coordinator/web"].iter().try_for_each(|project| js_tool("tsc")?.args(["-p", project]).run())
 }
 
+/// Installs the JavaScript checkers, and the SDK's build tools, against whose types its build script is checked.
+pub fn install_js_tools() -> Result<()> {
+    [CHECKS, "guest-sdk/js/component"].into_iter().try_for_each(|folder| npm_install(folder).map(drop))
+}
+
+/// Runs the Python SDK's own tests, natively.
 pub fn test_python_sdk() -> Result<()> {
     python_tool("pytest")?.args(["--quiet", PYTHON_SDK]).run()
 }
 
+/// Runs the JavaScript SDK's own tests, in Node.js.
 pub fn test_js_sdk() -> Result<()> {
     let tests = fs::read_dir(root().join("guest-sdk/js/test"))?.map(|entry| Ok(entry?.path()));
     js_tool("tsx")?.args(["--test", "--test-reporter=dot"]).args(tests.collect::<Result<Vec<_>>>()?).run()

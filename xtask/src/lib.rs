@@ -1,16 +1,18 @@
-//! The project's chores. The tests and the benchmarks call the same installers.
+//! The project's own tasks. The tests and the benchmarks call the same installers.
 
 pub mod demo;
 pub mod dist;
 pub mod examples;
+pub mod host;
 pub mod languages;
 pub mod lint;
+pub mod nginx;
 pub mod peers;
 pub mod servers;
 pub mod shell;
 pub mod suites;
 pub mod tools;
 
-// The `shufflebox` command must find what is installed here, and depending on it would make every chore build it.
+// The `shufflebox` command must find what is installed here, and depending on it would make every task build it.
 #[path = "../../cli/src/user_cache.rs"]
 mod user_cache;

@@ -1,8 +1,10 @@
+//! `cargo xtask`: the project's own tasks, such as testing and packaging.
+
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use xtask::shell::{Run, release_dir};
-use xtask::{demo, dist, examples, lint, suites};
+use xtask::{demo, dist, examples, host, lint, suites};
 
 const USAGE: &str = "\
 Usage: cargo xtask TASK
@@ -39,7 +41,7 @@ fn main() -> ExitCode {
 }
 
 fn build_examples(names: Vec<String>) -> Result<()> {
-    examples::build_host()?;
+    host::build_binary()?;
     let names = if names.is_empty() { examples::names()? } else { names };
     for name in names {
         println!("{}", examples::build(&name)?.display());
@@ -48,12 +50,12 @@ fn build_examples(names: Vec<String>) -> Result<()> {
 }
 
 fn bench(args: &[String]) -> Result<()> {
-    examples::build_host()?;
+    host::build_programs(&["shufflebox", "shufflebox-bench"])?;
     Command::new(release_dir().join("shufflebox-bench")).args(args).run()
 }
 
 fn dist() -> Result<()> {
-    examples::build_host()?;
+    host::build_binary()?;
     println!("{}", dist::archive()?.display());
     println!("{}", dist::wheel()?.display());
     Ok(())

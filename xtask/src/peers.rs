@@ -1,6 +1,6 @@
 //! The engines that the tests and the benchmarks compare Shufflebox with.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -8,9 +8,42 @@ use anyhow::Result;
 use crate::shell::Run;
 use crate::tools;
 
-/// The `bin` folder of a Python environment with DuckDB and PySpark.
+const REQUIREMENTS: &str = "\
+duckdb==2.0.1
+fastavro==1.14.0
+pyarrow==27.0.0
+pyspark==4.3.0
+tpchgen-cli==4.0.0
+warcio==1.8.2
+";
+
+/// The `bin` folder of a Python environment with DuckDB, PySpark, and the libraries that write the tests' input files.
 pub fn peers() -> Result<PathBuf> {
-    tools::venv("peers", "duckdb==2.0.1\npyspark==4.3.0\n")
+    tools::venv("peers", REQUIREMENTS)
+}
+
+/// The `bin` folder of a Python environment with datatrove. It is apart, since no test needs it and it is large.
+pub fn datatrove() -> Result<PathBuf> {
+    // It hashes strings, which version 4 of xxhash refuses.
+    tools::venv("datatrove", "datatrove==0.10.1\norjson\nregex\nspacy\ntokenizers\nxxhash<4\n")
+}
+
+/// The tables that each of the TPC-H queries in `bench/peers/tpch/` reads.
+pub const fn tpch_tables(query: u32) -> &'static [&'static str] {
+    match query {
+        3 | 18 => &["customer", "orders", "lineitem"],
+        5 => &["region", "nation", "supplier", "customer", "orders", "lineitem"],
+        _ => &["lineitem"],
+    }
+}
+
+/// Writes tables of TPC-H at a scale factor, each as one Parquet file in a subfolder of its name.
+pub fn write_tpch(tables: &[&str], scale_factor: f64, folder: &Path) -> Result<()> {
+    tables.iter().try_for_each(|table| {
+        let mut generator = Command::new(peers()?.join("tpchgen-cli"));
+        generator.args(["parquet", "--quiet", "--tables", table, &format!("--scale-factor={scale_factor}")]);
+        generator.arg("--output-dir").arg(folder.join(table)).run_aside()
+    })
 }
 
 /// PySpark's wheel holds all of Spark, and Hadoop with its local runner.

@@ -1,4 +1,4 @@
-//! The real stores that the tests start.
+//! Installers of the real stores that the tests start.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -14,6 +14,11 @@ const HDFS: &str = "org.apache.hadoop:hadoop-client-minicluster:3.5.0";
 /// SeaweedFS, which is an S3 server.
 pub fn weed() -> Result<PathBuf> {
     Ok(tools::conda("seaweedfs-4.18", &["seaweedfs=4.18"])?.join("weed"))
+}
+
+/// MinIO, an S3 server with its own error codes and its own way of listing uploads.
+pub fn minio() -> Result<PathBuf> {
+    Ok(tools::conda("minio-2025.01", &["minio-server=2025.01.20.14.49.07"])?.join("minio"))
 }
 
 /// A class path with Hadoop's client and its input formats. Java 17 or later must be installed, with its compiler.

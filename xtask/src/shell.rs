@@ -12,10 +12,12 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the checkout")
 }
 
+/// Where Cargo builds.
 pub fn target_dir() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+/// Where the built programs are.
 pub fn release_dir() -> PathBuf {
     target_dir().join("release")
 }
@@ -41,10 +43,12 @@ pub fn forget_own_package(command: &mut Command) {
     }
 }
 
+/// The file that a shell would run under this name.
 pub fn on_path(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
+/// Ways to run a command that fail with its command line.
 pub trait Run {
     /// Runs to success. What it prints is progress to us, so it all goes to stderr.
     fn run_aside(&mut self) -> Result<()>;

@@ -1,47 +1,69 @@
 //! Runs the tests, after installing what they need.
 
 use std::process::Command;
+use std::sync::OnceLock;
 use std::{env, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::lint::GUEST_WORKSPACES;
 use crate::shell::{Run, host_cargo};
 use crate::tools::{self, guest_cargo};
-use crate::{examples, peers, servers};
+use crate::{examples, host, languages, peers, servers};
 
 /// Tests that need more than Rust.
 struct Suite {
     name: &'static str,
     /// Tests whose names hold one of these belong to it.
     filters: &'static [&'static str],
+    /// Installs its tools. This runs while Shufflebox compiles, so it cannot use the binary.
     install: fn() -> Result<()>,
 }
 
+/// The languages besides Rust that jobs are built in, and the suite that each one's jobs belong to.
+const LANGUAGES: [(&str, &str); 4] =
+    [("python", "Python jobs"), ("js", "JavaScript jobs"), ("c", "C jobs"), ("go", "Go commands")];
+
 const SUITES: &[Suite] = &[
-    Suite { name: "Python jobs", filters: &["python"], install: || build_jobs(Some("python")) },
-    Suite { name: "JavaScript jobs", filters: &["javascript"], install: || build_jobs(Some("js")) },
-    Suite { name: "C jobs", filters: &["c_job"], install: || build_jobs(Some("c")) },
+    Suite { name: "Python jobs", filters: &["python"], install: || tools::python_env().map(drop) },
+    Suite { name: "JavaScript jobs", filters: &["javascript"], install: languages::install_js_tools },
+    Suite { name: "C jobs", filters: &["c_job"], install: examples::c_toolchain },
     Suite { name: "The web interface", filters: &["browser::"], install: || tools::chromium().map(drop) },
     Suite {
         name: "The API's schema",
         filters: &["api::schema"],
         install: || tools::schemathesis().map(drop),
     },
-    Suite { name: "Go commands", filters: &["streaming::go_"], install: || build_jobs(Some("go")) },
+    Suite { name: "Go commands", filters: &["streaming::go_"], install: || Ok(()) },
     Suite {
         name: "Namespaces",
-        filters: &["recovery::namespaces", "tls::a_coordinator_does_not_start_unprotected"],
+        filters: &[
+            "recovery::namespaces",
+            "outputs::full_disk",
+            "tls::a_coordinator_does_not_start_unprotected",
+        ],
         install: namespaces,
     },
-    Suite { name: "S3", filters: &["stores::s3"], install: || servers::weed().map(drop) },
+    Suite { name: "SeaweedFS", filters: &["stores::s3::seaweedfs"], install: || servers::weed().map(drop) },
+    Suite { name: "MinIO", filters: &["stores::s3::minio"], install: || servers::minio().map(drop) },
+    Suite { name: "nginx", filters: &["api::nginx"], install: || crate::nginx::binary().map(drop) },
     Suite { name: "HDFS", filters: &["stores::hdfs"], install: || servers::hdfs_class_path().map(drop) },
     Suite {
         name: "Hadoop's input formats",
         filters: &["hadoop::"],
         install: || servers::hadoop_class_path().map(drop),
     },
-    Suite { name: "DuckDB's tables", filters: &["formats::duckdb"], install: || peers::peers().map(drop) },
+    Suite {
+        name: "DuckDB's tables",
+        filters: &[
+            "formats::duckdb",
+            "examples::duckdb",
+            "filters::duckdb",
+            "tables::readers",
+            "tables::writers",
+        ],
+        install: || peers::peers().map(drop),
+    },
 ];
 
 fn namespaces() -> Result<()> {
@@ -50,51 +72,66 @@ fn namespaces() -> Result<()> {
     probe.context("making namespaces needs root")
 }
 
-/// With filters, only the host's tests whose names hold one of them.
+/// Runs all tests, or with filters only the host's tests whose names hold one of them.
 pub fn test(filters: &[String]) -> Result<()> {
+    let skipped = prepare(filters)?;
     if filters.is_empty() {
         for workspace in GUEST_WORKSPACES {
             guest_cargo(workspace)?.args(["test", "--quiet", "--workspace", "--locked"]).run()?;
         }
     }
-    // End-to-end tests drive the optimised binary. Unit tests would spend minutes optimising the same code again.
-    let unoptimised = ["storage", "worker", "coordinator"]
-        .map(|name| format!("--config=profile.release.package.shufflebox-{name}.opt-level=0"));
-    host_tests(filters, &unoptimised, &[])
+    run_tests(host::cargo_test().args(["--no-fail-fast", "--"]).args(filters), skipped)
 }
 
-/// One at a time, since each may take the whole machine.
+/// Runs the slow tests, optimised, and one at a time since each may take the whole machine.
 pub fn stress(filters: &[String]) -> Result<()> {
-    host_tests(filters, &["--test=*".into()], &["--ignored", "--test-threads=1"])
+    let skipped = prepare(filters)?;
+    let flags = ["--test=*", "--no-fail-fast", "--", "--ignored", "--test-threads=1"];
+    run_tests(host_cargo("test").args(flags).args(filters), skipped)
 }
 
-fn host_tests(filters: &[String], cargo_flags: &[String], flags: &[&str]) -> Result<()> {
-    examples::build_host()?;
-    // A few chosen tests install and build what they need as they go.
-    let skipped = if filters.is_empty() { prepare()? } else { Vec::new() };
-    let mut test = host_cargo("test");
-    test.args(cargo_flags).args(["--no-fail-fast", "--"]).args(flags).args(filters);
-    test.args(skipped.iter().flat_map(|(suite, _)| suite.filters).flat_map(|filter| ["--skip", filter]));
-    let result = test.run();
+/// The suites that cannot run on this machine, and why.
+type Skipped = Vec<(&'static Suite, anyhow::Error)>;
+
+fn run_tests(cargo: &mut Command, skipped: Skipped) -> Result<()> {
+    cargo.args(skipped.iter().flat_map(|(suite, _)| suite.filters).flat_map(|filter| ["--skip", filter]));
+    let result = cargo.run();
     for (suite, error) in skipped {
         eprintln!("Skipped: {}: {error:#}", suite.name);
     }
     result
 }
 
-/// Returns the suites that cannot run here, and why. In CI all must.
-fn prepare() -> Result<Vec<(&'static Suite, anyhow::Error)>> {
-    // Most of these steps use one core, or wait for a download.
-    let installed = thread::scope(|threads| {
-        let installing: Vec<_> = SUITES.iter().map(|suite| threads.spawn(suite.install)).collect();
+/// Builds Shufflebox and the jobs, and installs the suites' tools. In CI every suite must be able to run.
+fn prepare(filters: &[String]) -> Result<Skipped> {
+    // A few chosen tests install and build what they need as they go.
+    if !filters.is_empty() {
+        return host::build_binary().map(|()| Vec::new());
+    }
+    // Installing mostly waits for downloads, so it runs beside the compiler.
+    let binary = OnceLock::new();
+    let await_binary =
+        || binary.get_or_init(host::build_binary).as_ref().map_err(|error| anyhow!("{error:#}"));
+    let set_up = |suite: &Suite| {
+        (suite.install)()?;
+        let Some((language, _)) = LANGUAGES.iter().find(|(_, name)| *name == suite.name) else {
+            return Ok(());
+        };
+        await_binary().and_then(|()| build_jobs(Some(language)))
+    };
+    let outcomes = thread::scope(|threads| {
+        let setting_up: Vec<_> = SUITES.iter().map(|suite| threads.spawn(|| set_up(suite))).collect();
+        let building = threads.spawn(await_binary);
+        tools::wasm_rust()?;
+        building.join().expect("a build does not panic")?;
         build_jobs(None)?;
         anyhow::Ok(Vec::from_iter(
-            installing.into_iter().map(|it| it.join().expect("an installer does not panic")),
+            setting_up.into_iter().map(|it| it.join().expect("an installer does not panic")),
         ))
     })?;
     let mut skipped = Vec::new();
-    for (suite, installed) in SUITES.iter().zip(installed) {
-        match installed {
+    for (suite, outcome) in SUITES.iter().zip(outcomes) {
+        match outcome {
             Err(error) if env::var_os("CI").is_none() => skipped.push((suite, error)),
             result => result.with_context(|| format!("cannot set up the tests of {}", suite.name))?,
         }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{Run, forget_own_package, on_path, root, target_dir};
 use crate::user_cache::cache_dir;
 
+/// The target that Rust jobs are built for.
 pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
 /// conda-forge has no WebAssembly target for the version that the host builds with.
 const CONDA_RUST: &str = "1.96.0";
@@ -104,6 +105,7 @@ pub fn debian(packages: &[&str]) -> Result<()> {
     apt().args(["install", "--yes", "--no-install-recommends"]).args(missing).run_aside()
 }
 
+/// The program that tests the API against its OpenAPI document.
 pub fn schemathesis() -> Result<PathBuf> {
     Ok(venv("schemathesis", "schemathesis==4.32.5")?.join("schemathesis"))
 }

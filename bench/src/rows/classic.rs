@@ -9,6 +9,7 @@ use crate::peers::Peer::{self, DuckDB, Hadoop, Spark};
 use crate::report::Figure;
 use crate::report::Target::{self, OneIn, Times};
 
+/// A job that every engine runs, with its target against each.
 pub struct Classic {
     title: &'static str,
     job: &'static str,
@@ -44,7 +45,7 @@ pub const ALL: [Classic; 4] = [WORDCOUNT, SORT, FLOW_SUM, JOIN];
 
 impl Classic {
     pub fn work(&self, scale: f64) -> Work {
-        Work { job: self.job, data: (self.data)(megabytes(1000, scale)) }
+        Work::new(self.job, (self.data)(megabytes(1000, scale)))
     }
 
     pub fn title(&self, scale: f64) -> String {
@@ -63,7 +64,7 @@ impl Classic {
             }
         }
         let (peak, limit) = (Figure::peak_of(&ours), Figure::Bytes(1_000_000_000));
-        bench.report.compare(&format!("{title}: peak memory"), peak, "The limit", limit, Times(1.0));
+        bench.report.compare(&title, peak, "The limit on memory", limit, Times(1.0));
         bench.report.chart.add(&title, bars);
         Ok(())
     }

@@ -21,6 +21,7 @@ use crate::report::Target::Times;
 
 const TIME_SLICE: Duration = Duration::from_millis(10);
 
+/// Where a cluster keeps the job's input and output.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Home {
     /// The default: all input and output passes through the coordinator.

@@ -22,7 +22,7 @@ pub fn lines(gigabytes: u64, scale: f64) -> Data {
 }
 
 fn sort_in_256_mib(bench: &mut Bench, gigabytes: u64) -> Result<(String, Measured)> {
-    let work = Work { job: "sort", data: lines(gigabytes, bench.scale) };
+    let work = Work::new("sort", lines(gigabytes, bench.scale));
     let title =
         format!("Sort, {}, `--memory 256MiB`", Figure::Bytes(megabytes(1000 * gigabytes, bench.scale)));
     Ok((title, bench.run(work, &[&job(work.job)?, "--memory", "256MiB"])?))
@@ -40,7 +40,7 @@ pub fn large_sort(bench: &mut Bench) -> Result<()> {
     let beside = "A tenth of the data";
     bench.report.compare(&title, &large, beside, &small, Times(13.0));
     let (large, small) = (Figure::peak_of(&large), Figure::peak_of(&small));
-    bench.report.compare(&format!("{title}: peak memory"), large, beside, small, Times(1.1));
+    bench.report.compare(&title, large, "Its peak memory", small, Times(1.1));
     Ok(())
 }
 
@@ -62,7 +62,7 @@ pub fn many_tasks(bench: &mut Bench) -> Result<()> {
 }
 
 fn count_files(bench: &mut Bench, maps: u32) -> Result<Measured> {
-    let work = Work { job: "wordcount", data: Data::Files(maps.into()) };
+    let work = Work::new("wordcount", Data::Files(maps.into()));
     // With default settings, for the answer.
     bench.ours(work)?;
     let measured =
@@ -84,8 +84,8 @@ pub fn scheduler(bench: &mut Bench) -> Result<()> {
     let printed = program.args(sizes.map(|size| size.to_string())).read()?;
     let figures: HashMap<String, f64> = serde_json::from_str(&printed)?;
     let bytes = |name| Figure::Bytes(figures[name] as u64);
-    bench.report.print(&format!(
-        "\nWith {workers} simulated workers, {maps} maps and {reducers} reducers, the scheduler makes {:.0} decisions \
+    bench.report.note(&format!(
+        "With {workers} simulated workers, {maps} maps and {reducers} reducers, the scheduler makes {:.0} decisions \
          a second in {} of memory, and sends {} of orders. The journal records {:.0} task completions a second.",
         figures["decisions_per_second"],
         bytes("peak_memory_bytes"),

@@ -60,5 +60,5 @@ pub fn others(bench: &mut Bench) -> Result<()> {
 fn wordcount(language: &str, size: u64, scale: f64) -> (String, Work) {
     let bytes = megabytes(size, scale);
     let title = format!("Word count in {language}, {}", Figure::Bytes(bytes));
-    (title, Work { job: "wordcount", data: Data::Text(bytes) })
+    (title, Work::new("wordcount", Data::Text(bytes)))
 }

@@ -27,7 +27,7 @@ pub fn map_function(bench: &mut Bench) -> Result<()> {
         // The text must not crowd the combining table out, which natively it cannot.
         let room = ["--split-size", "1TiB", "--memory", "2GiB"];
         let args = [&*wasm, "--overwrite", "--param", &format!("rounds={rounds}")];
-        run_command(&[args, room].concat(), &input, &scratch.path().join("output"))
+        run_command(&[args, room].concat(), &[], &input, &scratch.path().join("output"))
     })?;
     guest_cargo("tests/jobs")?
         .args(["build", "--release", "--package", MAP_LOOP, "--example", "native"])

@@ -17,6 +17,7 @@ fn language() -> impl TypedValueParser<Value = &'static Language> {
         .try_map(|name| LANGUAGES.iter().copied().find(|language| language.name == name).ok_or("unknown"))
 }
 
+// The arguments of `new`.
 #[derive(clap::Args)]
 pub struct New {
     /// A folder that is new or empty. Its name is the job's
@@ -37,6 +38,7 @@ impl New {
     }
 }
 
+// The arguments of `build`.
 #[derive(clap::Args)]
 pub struct Build {
     /// The project
@@ -58,6 +60,7 @@ impl Build {
     }
 }
 
+// The arguments of `doctor`.
 #[derive(clap::Args)]
 pub struct Doctor {
     /// Check only this language, and fail if it cannot be built

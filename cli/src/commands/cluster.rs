@@ -11,6 +11,7 @@ use crate::job_args::moment;
 use crate::report::{time, word};
 use crate::terminal::Out;
 
+// The arguments of `workers`.
 #[derive(clap::Args)]
 pub struct Workers {}
 
@@ -24,6 +25,7 @@ impl Request for Workers {
     }
 }
 
+// The arguments of `shares`.
 #[derive(clap::Args)]
 pub struct Shares {}
 
@@ -58,6 +60,7 @@ pub fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }
 
+// The arguments of `usage`.
 #[derive(clap::Args)]
 pub struct Usage {
     /// Only this tenant's (admin)

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use shufflebox_coordinator::{Config, Coordinator, Settings, journal};
+use shufflebox_coordinator::{Config, Coordinator, CoordinatorSettings, backup, restore};
 
 use crate::connection::secret_from_env;
 use crate::process::{self, SERVER_LOG, ServerArgs, Signals, socket_address};
@@ -15,7 +15,7 @@ use crate::{WrongUsage, terminal};
                         SHUFFLEBOX_ADMIN_TOKEN and SHUFFLEBOX_JOIN_TOKEN set them instead.")]
 pub struct Args {
     #[command(subcommand)]
-    chore: Option<Chore>,
+    action: Option<Action>,
     /// Holds the journal, components, logs and tenants' homes (required)
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -29,9 +29,10 @@ pub struct Args {
     server: ServerArgs,
 }
 
+// What is done to the data folder instead of serving from it.
 #[derive(clap::Subcommand)]
-enum Chore {
-    /// Write a stopped coordinator's journal, tokens and components to one file. Homes are left out
+enum Action {
+    /// Write the journal, tokens and components to one file, while the coordinator runs or not. Homes are left out
     Backup { file: PathBuf },
     /// Fill a new data folder from a backup
     Restore { file: PathBuf },
@@ -40,12 +41,13 @@ enum Chore {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let data_dir = self.data_dir.ok_or(WrongUsage("the coordinator needs a folder: give --data-dir"))?;
-        match self.chore {
-            Some(Chore::Backup { file }) => return journal::backup(&data_dir, &file),
-            Some(Chore::Restore { file }) => return journal::restore(&file, &data_dir),
+        match self.action {
+            Some(Action::Backup { file }) => return backup(&data_dir, &file).await,
+            Some(Action::Restore { file }) => return restore(&file, &data_dir),
             None => process::prepare(self.server.log_format, SERVER_LOG),
         }
-        let settings = Settings {
+        process::release_memory_promptly();
+        let settings = CoordinatorSettings {
             data_dir,
             listen: self.server.listen(self.listen),
             config: self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default(),

@@ -1,8 +1,10 @@
 //! `fs`: files in a tenant's home, or in the stores that it was granted.
 
-use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+mod cat;
+mod get;
+
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,12 +12,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::api::FileEntry;
 use shufflebox_protocol::client::{Client, ClientError};
 use shufflebox_protocol::ids::TenantName;
-use shufflebox_storage::output::SUCCESS_FILE;
+use shufflebox_storage::output::{Checksum, SUCCESS_FILE};
 use walkdir::WalkDir;
 
+use self::cat::cat;
+pub use self::get::download;
+use self::get::get;
 use crate::connection::Request;
 use crate::report::time;
-use crate::terminal::{Out, harmless};
+use crate::terminal::Out;
 
 /// How many files are copied at a time.
 const AT_ONCE: usize = 8;
@@ -37,7 +42,7 @@ enum Action {
         /// A file goes inside it if it is a folder, or ends in a slash
         remote: String,
     },
-    /// Download a file, or all that is in a folder, replacing files of the same names
+    /// Download a file, or all that is in a folder, replacing files of the same names and a job's earlier output
     Get {
         remote: String,
         /// A file goes inside it if it is a folder, or ends in a slash
@@ -51,7 +56,7 @@ enum Action {
         #[arg(long, short)]
         recursive: bool,
     },
-    /// Print files. A folder stands for the files right in it, but for those that start with _ or .
+    /// Print files. A folder stands for the files in it and in its name=value folders, but for hidden ones
     Cat {
         #[arg(required = true)]
         remote: Vec<String>,
@@ -96,21 +101,8 @@ async fn each<'a, T, F: Future<Output = Result<()>>>(
     stream::iter(items).map(act).buffer_unordered(at_once).try_collect().await
 }
 
-/// Copies pairs of a local and a remote path, in either direction. What says that an output is whole goes last.
-async fn copy_all(
-    files: Vec<(PathBuf, String)>,
-    copy: impl AsyncFn(&Path, &str) -> Result<()>,
-) -> Result<()> {
-    let (last, first): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|(local, _)| local.ends_with(SUCCESS_FILE));
-    for files in [first, last] {
-        each(&files, AT_ONCE, |(local, remote)| within_rate(|| copy(local, remote))).await?;
-    }
-    Ok(())
-}
-
 /// Many small files can outrun a tenant's quota of requests, which is only a reason to slow down.
-async fn within_rate<F: Future<Output = Result<()>>>(request: impl Fn() -> F) -> Result<()> {
+async fn within_rate(mut request: impl AsyncFnMut() -> Result<()>) -> Result<()> {
     for _ in 0..600 {
         match request().await {
             Err(error) if matches!(error.downcast_ref(), Some(ClientError::Refused(problem)) if problem.status == 429) =>
@@ -152,50 +144,22 @@ async fn put(client: &Client, local: &Path, remote: &str) -> Result<()> {
         files.push((entry.into_path(), target));
     }
     ensure!(!files.is_empty(), "{} has no files in it", local.display());
-    copy_all(files, async |local, remote| {
-        let file =
-            tokio::fs::File::open(local).await.with_context(|| format!("cannot read {}", local.display()))?;
-        let size = file.metadata().await?.len();
-        let body = reqwest::Body::wrap_stream(tokio_util::io::ReaderStream::with_capacity(file, 256 << 10));
-        client.write_file(remote, body, size).await.with_context(|| format!("cannot put {}", local.display()))
-    })
-    .await
-}
-
-async fn get(client: &Client, remote: &str, local: &Path) -> Result<()> {
-    let listing = client.list_files(remote, true).await?;
-    let into_folder = !is_one_file(&listing) || local.is_dir() || local.to_string_lossy().ends_with('/');
-    let mut files = Vec::new();
-    for FileEntry { path, name, .. } in listing {
-        let name = if name.is_empty() { path.rsplit('/').next().unwrap_or_default() } else { &name };
-        // Whoever else can write to a store chooses the names in it.
-        let plain = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(plain, "{path} would land outside {}", local.display());
-        files.push((if into_folder { local.join(name) } else { local.into() }, path));
+    // What says that an output is whole goes last.
+    let (last, first): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|(local, _)| local.ends_with(SUCCESS_FILE));
+    for files in [first, last] {
+        each(&files, AT_ONCE, |(local, remote)| within_rate(async || upload(client, local, remote).await))
+            .await?;
     }
-    if into_folder {
-        std::fs::create_dir_all(local).with_context(|| format!("cannot make {}", local.display()))?;
-    }
-    copy_all(files, async |local, remote| {
-        download(client, remote, local)
-            .await
-            .with_context(|| format!("cannot get {remote} as {}", local.display()))
-    })
-    .await
-}
-
-/// The file appears whole, or not at all.
-pub async fn download(client: &Client, remote: &str, local: &Path) -> Result<()> {
-    let local = std::path::absolute(local)?;
-    let replaceable = std::fs::metadata(&local).map_or(true, |there| there.is_file());
-    ensure!(replaceable, "something other than a file is there");
-    let folder = local.parent().context("that is not a file's path")?;
-    std::fs::create_dir_all(folder)?;
-    let mut file =
-        tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
-    read(client, remote, |chunk| file.write_all(chunk)).await?;
-    file.persist(&local)?;
     Ok(())
+}
+
+async fn upload(client: &Client, local: &Path, remote: &str) -> Result<()> {
+    let file =
+        tokio::fs::File::open(local).await.with_context(|| format!("cannot read {}", local.display()))?;
+    let size = file.metadata().await?.len();
+    let body = reqwest::Body::wrap_stream(tokio_util::io::ReaderStream::with_capacity(file, 256 << 10));
+    client.write_file(remote, body, size).await.with_context(|| format!("cannot put {}", local.display()))
 }
 
 async fn read(client: &Client, remote: &str, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {
@@ -206,28 +170,18 @@ async fn read(client: &Client, remote: &str, mut take: impl FnMut(&[u8]) -> io::
     Ok(())
 }
 
-async fn cat(client: &Client, remote: &str) -> Result<()> {
-    let listing = client.list_files(remote, false).await?;
-    for file in listing.iter().filter(|entry| !entry.is_folder && !entry.name.starts_with(['_', '.'])) {
-        within_rate(|| print(client, &file.path)).await?;
-    }
-    Ok(io::stdout().flush()?)
-}
-
-/// A pipe gets the exact bytes. A terminal gets text that cannot drive it.
-async fn print(client: &Client, remote: &str) -> Result<()> {
-    let mut stdout = io::stdout();
-    if !stdout.is_terminal() {
-        return read(client, remote, |chunk| stdout.write_all(chunk)).await;
-    }
-    let mut show = |bytes: &[u8]| stdout.write_all(harmless(String::from_utf8_lossy(bytes)).as_bytes());
-    let mut pending = Vec::new();
-    read(client, remote, |chunk| {
-        pending.extend_from_slice(chunk);
-        // The chunk may end inside a character.
-        let cut = pending.utf8_chunks().last().map_or(0, |last| last.invalid().len());
-        show(pending.drain(..pending.len() - cut).as_slice())
-    })
-    .await?;
-    Ok(show(&pending)?)
+/// Like [`read`], but fails at the end if the bytes lack the checksum that a manifest gives.
+async fn read_checked(
+    client: &Client,
+    remote: &str,
+    xxh3: Option<&str>,
+    mut take: impl FnMut(&[u8]) -> io::Result<()>,
+) -> Result<()> {
+    let mut checksum = Checksum::default();
+    read(client, remote, |chunk| take(chunk).map(|()| checksum.update(chunk))).await?;
+    ensure!(
+        xxh3.is_none_or(|xxh3| checksum.matches(xxh3)),
+        "{remote} does not match the checksum in its {SUCCESS_FILE}: it is damaged, or was replaced just now"
+    );
+    Ok(())
 }

@@ -12,6 +12,7 @@ use crate::follow::Follower;
 use crate::report::{self, time, took, word};
 use crate::terminal::{Out, indented};
 
+// The arguments of `jobs`.
 #[derive(clap::Args)]
 pub struct List {
     /// Only those that are queued, running, succeeded, failed or cancelled

@@ -22,7 +22,7 @@ pub struct Args {
     id: JobId,
     /// As a failure names it, such as s0-map-12
     task: TaskId,
-    /// Write a profile of the job's own functions, as folded stacks
+    /// Write a profile of the job's functions and the host's work, as folded stacks
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
     /// Where the task's input and output go for the while [default: the temporary folder]
@@ -58,7 +58,7 @@ impl Args {
         let client = &client.for_files_of(client.status(self.id).await?.tenant);
         say(format_args!("A worker is packing task {}.", self.task));
         let (remote, pack) = (client.pack(self.id, self.task).await?, scratch.join("pack"));
-        let fetched = download(client, &remote, &pack).await;
+        let fetched = download(client, &remote, &pack, None).await;
         let removed = client.remove_file(&remote, false).await;
         fetched.with_context(|| format!("cannot get {remote}"))?;
         if let Err(error) = removed {

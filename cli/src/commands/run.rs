@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, select_all, try_join_all};
 use shufflebox_coordinator::Coordinator;
 use shufflebox_protocol::api::JobStatus;
-use shufflebox_protocol::client::{Client, Submission};
+use shufflebox_protocol::client::{Client, SubmitRequest};
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::Resources;
-use shufflebox_worker::{Profile, Settings, Worker};
+use shufflebox_worker::{Profile, Worker, WorkerSettings};
 
 use super::worker::CompilingArgs;
 use crate::WrongUsage;
@@ -32,6 +32,7 @@ pub struct Args {
     machine: Machine,
 }
 
+// The flags that say how `run` uses this machine.
 #[derive(clap::Args)]
 #[command(next_help_heading = "This machine")]
 struct Machine {
@@ -47,7 +48,7 @@ struct Machine {
     /// Print what the tasks logged
     #[arg(long)]
     logs: bool,
-    /// Write a profile of the job's own functions, as folded stacks
+    /// Write a profile of the job's functions and the host's work, as folded stacks
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
     /// Serve the web interface, and stay until Ctrl-C
@@ -95,6 +96,7 @@ impl Machine {
     }
 }
 
+/// A coordinator and its workers, running in this process.
 struct LocalCluster {
     coordinator: Coordinator,
     workers: Vec<Worker>,
@@ -116,7 +118,7 @@ impl LocalCluster {
             let (data_dir, capacity) =
                 (scratch.join(format!("worker-{index}")), machine.capacity(index, container));
             let settings = machine.compiling.settings(coordinator, data_dir, &cache, capacity);
-            Worker::start(Settings { profile: profile.clone(), ..settings })
+            Worker::start(WorkerSettings { profile: profile.clone(), keeps_disk_reserve: false, ..settings })
         });
         let workers = try_join_all(workers).await?;
         Ok(Self { coordinator, workers, client, profile })
@@ -124,14 +126,14 @@ impl LocalCluster {
 
     async fn see_through(
         &self,
-        submission: &Submission,
+        submission: &SubmitRequest,
         machine: &Machine,
         signals: &mut Signals,
         out: Out,
         quiet: bool,
     ) -> Result<ExitCode> {
         let submitted =
-            signals.unless_stopped(self.client.submit(submission)).await.context("interrupted")??;
+            signals.unless_stopped(self.client.submit(submission)).await.context("interrupted")??.status;
         let finished = signals.unless_stopped(self.follow(submitted.clone(), quiet)).await;
         let Some(status) = finished.transpose()? else {
             let cancelled = signals.unless_stopped(self.cancel(submitted)).await;
@@ -186,9 +188,7 @@ impl LocalCluster {
 
 pub fn save_profile(profile: &Profile, path: &Path) -> Result<()> {
     if profile.is_empty() {
-        say(
-            "warning: the profile is empty: the job's code ran too briefly to be sampled, so give it more input",
-        );
+        say("warning: the profile is empty: the job ran too briefly to be sampled, so give it more input");
     }
     profile.save(path).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -31,6 +31,7 @@ enum Action {
     Remove { name: String },
 }
 
+// The arguments of `store add`, which say how to reach a store.
 #[derive(clap::Args)]
 struct Definition {
     name: String,

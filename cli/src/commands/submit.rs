@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use shufflebox_protocol::api::JobStatus;
-use shufflebox_protocol::client::{Client, ClientError};
+use shufflebox_protocol::client::{Client, ClientError, Submitted};
 use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::units::Span;
@@ -25,13 +25,13 @@ pub struct Args {
     #[arg(long, value_name = "KEY", value_parser = header_text)]
     idempotency_key: Option<String>,
     #[command(flatten)]
-    patience: Patience,
+    reconnect: Reconnect,
     #[command(flatten)]
     job: JobArgs,
 }
 
 #[derive(clap::Args)]
-struct Patience {
+struct Reconnect {
     /// How long to keep trying if the coordinator goes away
     #[arg(long, value_name = "TIME", default_value = "10m")]
     reconnect_for: Span,
@@ -39,24 +39,27 @@ struct Patience {
 
 impl Args {
     pub async fn run(self, client: &Client, out: Out) -> Result<ExitCode> {
-        let (quiet, patience) = (self.job.quiet, self.patience.reconnect_for.0);
+        let (quiet, patience) = (self.job.quiet, self.reconnect.reconnect_for.0);
         let mut submission = self.job.submission()?;
+        let has_users_key = self.idempotency_key.is_some();
         // With a key, it is safe to submit again when the answer was lost.
         submission.idempotency_key =
             Some(self.idempotency_key.unwrap_or_else(|| Secret::random().expose().into()));
-        // A wrong address or token is reported at once, and before a large upload.
-        answered(client, client.jobs(None, None, 1)).await?;
-        let mut signals = Signals::catch()?;
-        let lost = |error: &ClientError| matches!(error, ClientError::Unreachable { .. });
         let follower = Follower::new(client, patience, quiet);
-        let status = signals.unless_stopped(follower.persist(lost, || client.submit(&submission))).await;
-        let status =
-            status.context("interrupted: `shufflebox jobs` shows whether the job was accepted")??;
+        // A wrong address or token is reported at once, and before a large upload.
+        follower.persist(is_intercepted, || answered(client, client.jobs(None, None, 1))).await?;
+        let mut signals = Signals::catch()?;
+        let submit = follower.persist(ClientError::is_unanswered, || client.submit(&submission));
+        let Submitted { status, attached } = (signals.unless_stopped(submit).await)
+            .context("interrupted: `shufflebox jobs` shows whether the job was accepted")??;
+        // With a key of our own making, the earlier job is this very submission, whose first answer was lost.
+        if attached && has_users_key && !quiet {
+            say(format_args!("Found {} by its idempotency key, and attached to it", status.id));
+        } else if !self.detach && !quiet && !submission.spec.plan_only {
+            say(format_args!("Submitted {}", status.id));
+        }
         if self.detach {
             return out.show(&status, |status| status.id).map(|()| ExitCode::SUCCESS);
-        }
-        if !quiet && !submission.spec.plan_only {
-            say(format_args!("Submitted {}", status.id));
         }
         let status = follow(follower, status, &mut signals).await?;
         conclude(client, &submission.spec, status, out, quiet).await
@@ -70,22 +73,29 @@ pub struct Wait {
     #[arg(long, short)]
     quiet: bool,
     #[command(flatten)]
-    patience: Patience,
+    reconnect: Reconnect,
 }
 
 impl Wait {
     pub async fn run(self, client: &Client, out: Out) -> Result<ExitCode> {
         /// Enough for a restart that is under way, and little for a wrong address.
         const FIRST_CONTACT: Duration = Duration::from_secs(5);
-        let patience = self.patience.reconnect_for.0;
+        let patience = self.reconnect.reconnect_for.0;
         let first = || answered(client, client.status(self.id));
-        let status = Follower::new(client, patience.min(FIRST_CONTACT), true)
-            .persist(ClientError::is_passing, first)
-            .await?;
-        let status =
-            follow(Follower::new(client, patience, self.quiet), status, &mut Signals::catch()?).await?;
+        let (brief, follower) = (
+            Follower::new(client, patience.min(FIRST_CONTACT), true),
+            Follower::new(client, patience, self.quiet),
+        );
+        let is_transient = |error: &ClientError| error.is_transient() && !is_intercepted(error);
+        let status = follower.persist(is_intercepted, || brief.persist(is_transient, first)).await?;
+        let status = follow(follower, status, &mut Signals::catch()?).await?;
         report::finish(&status, out, self.quiet)
     }
+}
+
+/// A proxy answers for a coordinator that is away, so its answer is no sign of a wrong address.
+fn is_intercepted(error: &ClientError) -> bool {
+    matches!(error, ClientError::Intercepted { .. })
 }
 
 async fn follow(follower: Follower<'_>, status: JobStatus, signals: &mut Signals) -> Result<JobStatus> {

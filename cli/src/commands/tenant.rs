@@ -61,6 +61,7 @@ enum Action {
     Remove { name: TenantName },
 }
 
+// The flags for a tenant's settings, which `add` and `set` share.
 #[derive(clap::Args, Default, PartialEq)]
 struct SettingsFlags {
     /// Busy tenants get shares in proportion to their weights

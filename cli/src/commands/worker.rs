@@ -10,7 +10,7 @@ use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::Resources;
 use shufflebox_worker::{
-    Compiler, DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Settings, Worker,
+    Compiler, DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Worker, WorkerSettings,
 };
 use url::Url;
 
@@ -51,6 +51,7 @@ pub struct Args {
     server: ServerArgs,
 }
 
+// The flags for the compiler and its cache, which `worker`, `run` and `replay` share.
 #[derive(clap::Args)]
 pub struct CompilingArgs {
     /// Keeps compiled jobs. Nobody else may be able to write to it
@@ -88,8 +89,8 @@ impl CompilingArgs {
         data_dir: PathBuf,
         default_cache: &Path,
         capacity: Resources,
-    ) -> Settings {
-        Settings {
+    ) -> WorkerSettings {
+        WorkerSettings {
             coordinator,
             data_dir,
             listen: Listen::loopback(),
@@ -98,6 +99,7 @@ impl CompilingArgs {
             compiler: self.compiler(default_cache),
             side_file_bytes: self.cache_size,
             profile: None,
+            keeps_disk_reserve: true,
         }
     }
 }
@@ -116,7 +118,7 @@ impl Args {
         let cache = self.data_dir.join("cache");
         let settings = self.compiling.settings(coordinator, self.data_dir, &cache, capacity);
         let settings =
-            Settings { listen: self.server.listen(self.listen), advertise: self.advertise, ..settings };
+            WorkerSettings { listen: self.server.listen(self.listen), advertise: self.advertise, ..settings };
         let mut signals = Signals::catch()?;
         let Some(worker) = signals.unless_stopped(Worker::start(settings)).await.transpose()? else {
             return Ok(());

@@ -1,11 +1,13 @@
 //! A flag for each setting of a job. One that is not given leaves the spec as it is.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+use shufflebox_protocol::filter::Comparison;
 use shufflebox_protocol::format::{Compression, InputFormat, OutputFormat};
-use shufflebox_protocol::spec::{JobSpec, Limits};
+use shufflebox_protocol::spec::{JobSpec, Limits, MAIN_INPUT};
 use shufflebox_protocol::units::Size;
 
 #[derive(clap::Args)]
@@ -14,7 +16,7 @@ pub struct InputFlags {
     /// Files, folders or globs
     #[arg(long, short, value_name = "PATH", num_args = 1..)]
     input: Vec<String>,
-    /// lines, key-value, fixed, delimited, raw, pairs, csv, jsonl or parquet, with options as in csv:delimiter=;
+    /// lines, key-value, fixed, delimited, raw, pairs, csv, jsonl, parquet, avro, sequence or warc, with options as in csv:delimiter=;
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<InputFormat>,
     /// Decode the input from this encoding, such as gbk, utf-16 or latin1
@@ -29,6 +31,10 @@ pub struct InputFlags {
     /// A named input's encoding
     #[arg(long, value_name = "NAME=LABEL", value_parser = name_and_value::<String>)]
     named_input_encoding: Vec<(String, String)>,
+    /// Read only the rows that pass a comparison, with = != < <= > or >=. Start it with NAME: for a named input. Repeat
+    /// it for more
+    #[arg(long = "where", value_name = "COLUMN>=VALUE")]
+    filter: Vec<Comparison>,
     /// A side file, which every task can read
     #[arg(long, value_name = "NAME=PATH", value_parser = name_and_value::<String>)]
     file: Vec<(String, String)>,
@@ -71,6 +77,7 @@ impl InputFlags {
         for (name, encoding) in self.named_input_encoding {
             spec.named_inputs.entry(name).or_default().encoding = Some(encoding);
         }
+        set_filters(spec, self.filter);
         spec.files.extend(self.file);
         spec.require_input |= self.require_input;
         set(&mut spec.skip_bad_records, self.skip_bad_records);
@@ -81,13 +88,31 @@ impl InputFlags {
     }
 }
 
+/// Replaces the filter of each input that the comparisons are for. A colon may be part of a column's name, so what comes
+/// before one is an input only if the job has such an input.
+fn set_filters(spec: &mut JobSpec, comparisons: Vec<Comparison>) {
+    let mut filters = BTreeMap::<String, Vec<_>>::new();
+    for comparison in comparisons {
+        let is_input = |(name, _): &(&str, _)| *name == MAIN_INPUT || spec.named_inputs.contains_key(*name);
+        let (input, column) =
+            comparison.column.split_once(':').filter(is_input).unwrap_or((MAIN_INPUT, &comparison.column));
+        filters
+            .entry(input.into())
+            .or_default()
+            .push(Comparison { column: column.into(), ..comparison.clone() });
+    }
+    for (name, filter) in filters {
+        *spec.named_inputs.get_mut(&name).map_or(&mut spec.filter, |input| &mut input.filter) = filter;
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
     /// A folder that is new or empty
     #[arg(long, short, value_name = "DIR")]
     output: Option<String>,
-    /// text, raw, pairs, csv, jsonl or parquet, with options as in text:separator=,
+    /// text, raw, pairs, csv, jsonl, parquet or avro, with options as in text:separator=,
     #[arg(long, value_name = "FORMAT")]
     output_format: Option<OutputFormat>,
     /// none, gzip or zstd
@@ -96,6 +121,9 @@ pub struct OutputFlags {
     /// Replace an earlier job's output, once the new output is complete
     #[arg(long)]
     overwrite: bool,
+    /// Let --overwrite replace an output that has records even if an input has no files
+    #[arg(long)]
+    allow_empty_overwrite: bool,
 }
 
 impl OutputFlags {
@@ -104,6 +132,7 @@ impl OutputFlags {
         set(&mut spec.output_format, self.output_format);
         set(&mut spec.compress, self.compress);
         spec.overwrite |= self.overwrite;
+        spec.allow_empty_overwrite |= self.allow_empty_overwrite;
     }
 }
 
@@ -123,7 +152,7 @@ pub struct RunningFlags {
     #[arg(long, value_name = "SIZE")]
     sort_buffer: Option<Size>,
     /// Set cpu_time, stall_time, scratch_bytes, output_bytes, record_bytes, log_bytes, counters,
-    /// named_outputs or output_folders
+    /// named_outputs, output_folders or output_files
     #[arg(long, value_name = "NAME=VALUE", value_parser = limit)]
     limit: Vec<(String, String)>,
     /// Seeds the job's random bytes, and the sampling for total order [default: 0]

@@ -18,14 +18,18 @@ pub static C: Language = Language {
     name: "c",
     recognises: |dir| dir.join("job.c").is_file(),
     template: include_dir!("$CARGO_MANIFEST_DIR/templates/c"),
-    sdk: &[Embedded::WIT, Embedded::Folder(SDK, include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/c"))],
+    sdk: &[
+        Embedded::WIT,
+        Embedded::TABLES_WIT,
+        Embedded::Folder(SDK, include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/c")),
+    ],
     sources: &[".c", ".h"],
-    reads_data_files: false,
+    build_reads_data_files: false,
     checks,
     build,
 };
 
-/// `SHUFFLEBOX_CLANG` names another, such as wasi-sdk's.
+/// Clang, targeting WASI. `SHUFFLEBOX_CLANG` names another Clang than Debian's, such as wasi-sdk's.
 fn clang() -> Command {
     let mut clang = Command::new(std::env::var_os("SHUFFLEBOX_CLANG").unwrap_or(CLANG.into()));
     clang.arg(TARGET);
@@ -33,16 +37,16 @@ fn clang() -> Command {
 }
 
 fn checks() -> Vec<Check> {
-    let has = |question| {
-        first_line(clang().arg(question))
+    let finds_file = |print_flag| {
+        first_line(clang().arg(print_flag))
             .is_some_and(|path| path.starts_with('/') && fs::exists(path).unwrap_or(false))
     };
-    let whole = ["-print-prog-name=wasm-ld", "-print-file-name=libc.a", "-print-libgcc-file-name"]
+    let can_link = ["-print-prog-name=wasm-ld", "-print-file-name=libc.a", "-print-libgcc-file-name"]
         .into_iter()
-        .all(has);
+        .all(finds_file);
     vec![Check {
         name: "Clang with WASI's linker and libraries",
-        found: first_line(clang().arg("--version")).filter(|_| whole),
+        found: first_line(clang().arg("--version")).filter(|_| can_link),
         install: "sudo apt-get install clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32".into(),
     }]
 }
@@ -59,7 +63,9 @@ fn build(project: &Project) -> Result<Vec<u8>> {
     tools::run(clang.arg("-I").arg(work_dir.join(SDK)).args(sources).arg("-o").arg(&module))?;
 
     let mut wit = wit_parser::Resolve::default();
-    let package = wit.push_file(work_dir.join("wit/job.wit"))?;
+    wit.push_file(work_dir.join("wit/job.wit"))?;
+    // The component imports only those interfaces of this world that the job calls.
+    let package = wit.push_file(work_dir.join("wit/tables/tables.wit"))?;
     let world = wit.select_world(&[package], None)?;
     let mut wasm = fs::read(module)?;
     wit_component::embed_component_metadata(&mut wasm, &wit, world, StringEncoding::UTF8)?;

@@ -16,6 +16,10 @@ pub enum Embedded {
 
 impl Embedded {
     pub const WIT: Self = Self::File("wit/job.wit", include_bytes!("../../../wit/job.wit"));
+    pub const TABLES_WIT: Self =
+        Self::File("wit/tables/tables.wit", include_bytes!("../../../wit/tables/tables.wit"));
+    pub const GRAPHS_WIT: Self =
+        Self::File("wit/graphs/graphs.wit", include_bytes!("../../../wit/graphs/graphs.wit"));
 
     pub fn files(&'static self) -> Vec<(PathBuf, &'static [u8])> {
         match self {

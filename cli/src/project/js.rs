@@ -33,7 +33,7 @@ pub static JS: Language = Language {
         ),
     ],
     sources: &[".js", ".cjs", ".mjs", ".ts", ".cts", ".mts", ".json"],
-    reads_data_files: false,
+    build_reads_data_files: false,
     checks,
     build,
 };

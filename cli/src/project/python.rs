@@ -17,6 +17,7 @@ pub static PYTHON: Language = Language {
     template: include_dir!("$CARGO_MANIFEST_DIR/templates/python"),
     sdk: &[
         Embedded::WIT,
+        Embedded::GRAPHS_WIT,
         Embedded::Folder(
             "guest-sdk/python/shufflebox",
             include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/python/shufflebox"),
@@ -27,7 +28,7 @@ pub static PYTHON: Language = Language {
         ),
     ],
     sources: &[".py", "pyproject.toml"],
-    reads_data_files: true,
+    build_reads_data_files: true,
     checks,
     build,
 };

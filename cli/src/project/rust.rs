@@ -1,5 +1,6 @@
 //! Jobs in Rust, which Cargo builds.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -7,9 +8,10 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use include_dir::include_dir;
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
-use super::tools::{Check, first_line};
-use super::{Embedded, Language, Project};
+use super::tools::{self, Check, first_line};
+use super::{Embedded, Language, Project, write_if_changed};
 use crate::user_cache::cache_dir;
 
 pub static RUST: Language = Language {
@@ -18,18 +20,24 @@ pub static RUST: Language = Language {
     template: include_dir!("$CARGO_MANIFEST_DIR/templates/rust"),
     sdk: &[
         Embedded::WIT,
+        Embedded::TABLES_WIT,
+        Embedded::GRAPHS_WIT,
         Embedded::File("guest-sdk/rust/Cargo.toml", include_bytes!("../../../guest-sdk/rust/Cargo.toml")),
         Embedded::Folder("guest-sdk/rust/src", include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/rust/src")),
     ],
     sources: &[],
-    reads_data_files: false,
+    build_reads_data_files: false,
     checks,
     build,
 };
 
-/// The second gives a job `println!` and the clock from `std`, but conda-forge has only the first.
-const TARGETS: [&str; 2] = ["wasm32-unknown-unknown", "wasm32-wasip2"];
+/// The target whose `std` knows of no operating system, and so discards what is printed.
+const BARE_TARGET: &str = "wasm32-unknown-unknown";
+/// The second gives a job the clock and the standard streams from `std`, but conda-forge has only the first.
+const TARGETS: [&str; 2] = [BARE_TARGET, "wasm32-wasip2"];
+const LOGGING_STD: &[u8] = include_bytes!("../../../guest-sdk/rust/logging_std.rs");
 
+/// An installed Rust that can build for WebAssembly.
 struct Toolchain {
     /// Empty for the one on `PATH`.
     bin: PathBuf,
@@ -64,6 +72,27 @@ impl Toolchain {
         }
         Ok(cargo)
     }
+
+    /// Compiles the stand-in for `std` whose `println!` writes to the task's log, and returns the library's path.
+    fn logging_std(&self, project: &Project) -> Result<PathBuf> {
+        let rustc = || {
+            let mut rustc = Command::new(env::var_os("RUSTC").map_or(self.bin.join("rustc"), PathBuf::from));
+            rustc.current_dir(&project.dir);
+            rustc
+        };
+        // Only the compiler that made a library can read it. A new name also makes Cargo build the job again.
+        let version = first_line(rustc().arg("--version")).context("cannot run rustc")?;
+        let digest = hex::encode(&Sha256::new_with_prefix(version).chain_update(LOGGING_STD).finalize()[..8]);
+        let library = project.work_dir().join(format!("liblogging_std-{digest}.rlib"));
+        if !library.is_file() {
+            let source = project.work_dir().join("logging_std.rs");
+            write_if_changed(&source, LOGGING_STD)?;
+            let flags =
+                ["--edition=2024", "--crate-type=rlib", "-O", "--cap-lints=allow", "--target", self.target];
+            tools::run(rustc().args(flags).arg(source).arg("-o").arg(&library))?;
+        }
+        Ok(library)
+    }
 }
 
 fn checks() -> Vec<Check> {
@@ -84,11 +113,17 @@ fn build(project: &Project) -> Result<Vec<u8>> {
     let toolchain =
         Toolchain::find(&project.dir).context("the project's own Rust has no WebAssembly target")?;
     let mut cargo = toolchain.cargo()?;
-    cargo.current_dir(&project.dir).args(["build", "--release", "--target", toolchain.target]);
+    cargo.current_dir(&project.dir).args(["rustc", "--lib", "--release", "--target", toolchain.target]);
+    cargo.arg("--message-format=json-render-diagnostics");
     if !console::user_attended_stderr() {
         cargo.arg("--quiet");
     }
-    let output = cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()).output()?;
+    if toolchain.target == BARE_TARGET {
+        let mut replacement = OsString::from("--extern=std=");
+        replacement.push(toolchain.logging_std(project)?);
+        cargo.arg("--").arg(replacement);
+    }
+    let output = cargo.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "cargo failed ({})", output.status);
 
     let wasm = output

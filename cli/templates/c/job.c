@@ -1,4 +1,4 @@
-// Counts words. The combiner adds up each mapper's counts, so little is left to shuffle.
+// Counts words. The combiner adds up each word's counts, first in each map and then across them.
 
 #include <ctype.h>
 #include <shufflebox.h>
@@ -14,15 +14,8 @@ static void map(sb_slice line) {
 
 static sb_item combine(sb_item a, sb_item b) { return sb_int(a.integer + b.integer); }
 
-static void reduce(sb_item word) {
-    int64_t total = 0;
-    for (sb_item count; sb_next(&count);) total += count.integer;
-    sb_emit(word, sb_int(total));
-}
-
 const sb_job sb_main = {
     .map = map,
     .combine = combine,
-    .reduce = reduce,
     .columns = (sb_column[]){{"word", "text"}, {"count", "int"}, {0}},
 };

@@ -9,8 +9,4 @@ def words(line: str) -> Iterator[tuple[str, int]]:
         yield word, 1
 
 
-def total(word: str, counts: Iterator[int]) -> Iterator[tuple[str, int]]:
-    yield word, sum(counts)
-
-
-job = Job(Stage(map=words, combine=add, reduce=total, columns={"word": "text", "count": "int"}))
+job = Job(Stage(map=words, combine=add, columns={"word": "text", "count": "int"}))

@@ -6,19 +6,23 @@ use serde_bytes::ByteBuf;
 use shufflebox_protocol::plan::Boundaries;
 use shufflebox_protocol::work::Sample;
 
+/// Chooses the first key of each range but the first. With few distinct keys, there are fewer ranges than reducers.
 pub fn boundaries(samples: &[Sample], reducers: u32) -> Boundaries {
+    // 1. Weigh each key by the number of pairs that its samples stand for.
     let mut weights = BTreeMap::<&ByteBuf, f64>::new();
     for sample in samples {
         for key in &sample.keys {
             *weights.entry(key).or_default() += sample.emitted.max(1) as f64 / sample.keys.len() as f64;
         }
     }
+    // 2. Cap the weights, since no key can take more than one range.
     let ceiling = fair_weight(weights.values().copied().collect(), reducers);
     let mut unassigned: f64 = weights.values().map(|weight| weight.min(ceiling)).sum();
+    // 3. Go through the keys in order, and start a new range where that comes closest to an even share.
     let (mut starts, mut filled) = (Vec::new(), 0.0);
     for (key, weight) in weights {
         let weight = weight.min(ceiling);
-        // Taken anew for each range, so that one that came out uneven does not shift the others.
+        // The target is worked out anew for each range, so that one uneven range does not shift the others.
         let ranges_left = reducers - starts.len() as u32;
         let target = unassigned / f64::from(ranges_left);
         if filled > 0.0 && filled + weight / 2.0 > target && ranges_left > 1 {

@@ -1,125 +1,240 @@
 //! Accepting a job. Whatever can be known without running its code is checked here, and refused at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use shufflebox_protocol::api::{Access, JobState, JobStatus};
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use parking_lot::Mutex;
+use shufflebox_protocol::api::{Access, JobStatus};
+use shufflebox_protocol::failure::{self, FailureKind};
 use shufflebox_protocol::ids::{JobId, TenantName};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::spec::{JobSpec, MAIN_INPUT};
 use shufflebox_protocol::store::Location;
-use shufflebox_storage::listing::{self, Given};
-use shufflebox_storage::output::JobOutput;
+use shufflebox_protocol::units::Size;
+use shufflebox_storage::listing::{self, UserPath, Writers};
+use shufflebox_storage::output::Manifest;
+use shufflebox_storage::{Stores, fs};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Engine, EngineError, Result, Settings, State};
-use crate::scheduler::{Refusal, Submission};
+use super::planning::show_input;
+use super::{Engine, Result, SchedulerConfig, State, blocking};
+use crate::places;
+use crate::scheduler::{Findings, Rejection, Submission};
 
-pub struct Submitted {
+/// The limit for each of the [`ListingQueues`]. A listing takes some 600 bytes a file until it is compressed.
+const LISTINGS_AT_ONCE: usize = 2;
+
+/// A job that a tenant asks for.
+pub struct JobRequest {
+    /// Whose job it will be.
+    pub tenant: TenantName,
+    /// What to run, within the operator's ceilings.
+    pub spec: JobSpec,
+    /// The name of the uploaded file.
+    pub upload_name: Option<String>,
+    /// The key under which a repeat of this request finds the same job.
+    pub idempotency_key: Option<String>,
+    /// What is left of the tenant's storage quota, if the output counts towards one.
+    pub quota_left: Option<Size>,
+}
+
+/// The answer to a submission.
+pub struct Accepted {
+    /// The status of the new job, or of the one that the submission attached to.
     pub status: JobStatus,
-    /// Its idempotency key named a job that was there already.
+    /// Whether its idempotency key named a job that was there already.
     pub attached: bool,
 }
 
-impl Engine {
-    /// Once this has returned, the job survives a crash.
-    pub async fn submit(
-        &self,
-        tenant: TenantName,
-        spec: JobSpec,
-        upload_name: Option<String>,
-        idempotency_key: Option<String>,
-    ) -> Result<Submitted> {
-        check(&spec, &self.0.settings)?;
-        // A plan writes nothing, so it must not stand in for the job.
-        let idempotency_key = idempotency_key.filter(|_| !spec.plan_only);
-        let (id, output) = (JobId::random(), spec.output.clone());
-        let earlier = |state: &State| match &idempotency_key {
-            Some(key) => state.job_to_attach_to(&tenant, key, &output),
-            None => Ok(None),
+/// Lets only a few submissions list their inputs at once. They queue by tenant and stores, so that a store which hangs
+/// holds up nobody who does not use it.
+#[derive(Default)]
+pub(super) struct ListingQueues(Mutex<HashMap<ListingQueueKey, Arc<Semaphore>>>);
+
+type ListingQueueKey = (TenantName, BTreeSet<String>);
+
+impl ListingQueues {
+    async fn turn(&self, key: ListingQueueKey) -> OwnedSemaphorePermit {
+        let queue = {
+            let mut queues = self.0.lock();
+            queues.retain(|_, queue| Arc::strong_count(queue) > 1);
+            queues.entry(key).or_insert_with(|| Semaphore::new(LISTINGS_AT_ONCE).into()).clone()
         };
-        let mut job = self.step(|state, _| earlier(state))?;
-        if job.is_none() {
-            let submission =
-                self.examine(id, tenant.clone(), spec, upload_name, idempotency_key.clone()).await;
+        queue.acquire_owned().await.expect("a queue is never closed")
+    }
+}
+
+/// Where a spec's paths lead.
+struct Paths {
+    /// None for a job that is only planned, and was given no output.
+    output: Option<UserPath>,
+    inputs: BTreeMap<String, Vec<UserPath>>,
+    side_files: BTreeMap<String, UserPath>,
+}
+
+impl Paths {
+    fn read(&self) -> impl Iterator<Item = &Location> {
+        self.inputs.values().flatten().chain(self.side_files.values()).map(|given| &given.location)
+    }
+}
+
+impl Engine {
+    /// Accepts a job, or attaches to the one with its idempotency key. Once this has returned, the job survives a
+    /// crash.
+    pub async fn submit(&self, mut request: JobRequest) -> Result<Accepted> {
+        check(&request.spec, &self.0.settings)?;
+        // A plan writes nothing, so it must not stand in for the job.
+        request.idempotency_key.take_if(|_| request.spec.plan_only);
+        let job_with_key = |state: &State| {
+            Some(state.job_index.with_key(&request.tenant, request.idempotency_key.as_ref()?)?.id)
+        };
+        let id = JobId::random();
+        loop {
+            let earlier = self.step(|state, _| job_with_key(state));
+            if let Some(earlier) = earlier
+                && self.attaches_to(earlier, &request.spec).await?
+            {
+                return Ok(Accepted { status: self.status(earlier).await?, attached: true });
+            }
+            let submission = self.examine(id, &request).await;
             // The same request may have been accepted meanwhile, and be the very cause of a refusal.
-            job = self.step(|state, now| match earlier(state)? {
-                Some(job) => Result::Ok(Some(job)),
-                None => Ok(state.scheduler.submit(now, id, submission?).map(|()| None)?),
-            })?;
+            let accepted = self.step(|state, now| {
+                (job_with_key(state) == earlier)
+                    .then(|| Result::Ok(state.scheduler.submit(now, id, submission?)?))
+            });
+            if accepted.transpose()?.is_some() {
+                return Ok(Accepted { status: self.status(id).await?, attached: false });
+            }
         }
-        Ok(Submitted { status: self.status(job.unwrap_or(id)).await?, attached: job.is_some() })
     }
 
-    async fn examine(
-        &self,
-        id: JobId,
-        tenant: TenantName,
-        spec: JobSpec,
-        upload_name: Option<String>,
-        idempotency_key: Option<String>,
-    ) -> Result<Submission> {
-        let given = |path: &String, access| -> Fallible<Given> {
-            Ok(Given { location: self.0.places.locate(&tenant, path, access)?, shown: path.clone() })
-        };
-        let output = given(&spec.output, Access::Write)?;
-        if self.claimant(&output.location).is_some() {
-            return Err(Refusal::OutputClaimed(output.shown).into());
-        }
-        let mut input_paths = BTreeMap::new();
-        for (name, paths) in paths_by_input(&spec) {
-            let paths = paths.iter().map(|path| given(path, Access::Read));
-            input_paths.insert(name, paths.collect::<Fallible<Vec<_>>>()?);
-        }
-        let side_paths = spec.files.iter().map(|(name, path)| Ok((name, given(path, Access::Read)?)));
-        let side_paths: BTreeMap<_, _> = side_paths.collect::<Fallible<_>>()?;
-        let read = input_paths.values().flatten().chain(side_paths.values());
-        let mut read: Vec<Location> = read.map(|given| given.location.clone()).collect();
-        let stores = self.stores(read.iter().chain([&output.location]).map(|at| &*at.store).collect())?;
+    /// Tells the tenant's unfinished jobs what is left of its quota, or that it has none.
+    pub fn set_quota_left(&self, tenant: &TenantName, left: Option<Size>) {
+        self.step(|state, now| state.scheduler.set_quota_left(now, tenant, left));
+    }
 
-        let (mut inputs, mut side_files) = (BTreeMap::new(), BTreeMap::new());
-        for (name, paths) in input_paths {
-            inputs.insert(name.to_owned(), listing::list_input(&stores, &paths).await?);
+    /// Whether the tenant has a job that has not finished.
+    pub fn has_unfinished_job(&self, tenant: &TenantName) -> bool {
+        self.0.state.lock().scheduler.unfinished_jobs().any(|job| job.tenant() == tenant)
+    }
+
+    /// Looks at the job's inputs and its output folder.
+    async fn examine(&self, id: JobId, request: &JobRequest) -> Result<Submission> {
+        let JobRequest { tenant, spec, .. } = request;
+        let paths = self.locate(tenant, spec)?;
+        let output_folder = paths.output.as_ref().map(|output| &output.location);
+        if output_folder.is_some_and(|folder| self.claimant(folder).is_some()) {
+            return Err(Rejection::OutputClaimed(spec.output.clone()).into());
         }
-        for (name, path) in side_paths {
-            side_files.insert(name.clone(), listing::one_file(&stores, &path).await?);
+        let store_names: BTreeSet<_> = paths.read().chain(output_folder).map(|at| at.store.clone()).collect();
+        let stores = self.stores(store_names.clone())?;
+        let _turn = self.0.listing_queues.turn((tenant.clone(), store_names)).await;
+
+        let output = paths.output.clone().map(|folder| self.job_output(&stores, folder, id)).transpose()?;
+        if let Some(output) = output.as_ref().filter(|_| !spec.plan_only) {
+            output.recover().await?;
         }
-        if spec.require_input && inputs.values().all(Vec::is_empty) {
+        let mut submission = self.list(request, &paths, &stores).await?;
+        if spec.require_input && submission.inputs.values().all(|files| files.is_empty()) {
             return Err(FailureKind::Input
                 .because("there are no input files, and --require-input is set")
                 .into());
         }
-        read.extend(inputs.values().flatten().map(|file| file.location.clone()));
-        JobOutput::new(&stores, output.clone(), id)?.check(spec.overwrite, &read).await?;
+        if let Some(output) = output
+            && let Some(replaced) = output.check(spec.overwrite).await?
+        {
+            check_overwrite(&submission, &replaced)?;
+            // Anyone can write a manifest, so its sizes are not taken on trust.
+            if request.quota_left.is_some() {
+                let Location { store, path } = &submission.output;
+                let files = fs::list(stores.get(store)?, path, true).await?.unwrap_or_default();
+                submission.findings.replaced_bytes = files.iter().map(|file| file.size).sum();
+            }
+        }
+        Ok(submission)
+    }
 
-        let (spec, shuffle_token, output) = (Arc::new(spec), Secret::random(), output.location);
+    fn locate(&self, tenant: &TenantName, spec: &JobSpec) -> failure::Result<Paths> {
+        let given = |path: &String, access| -> failure::Result<UserPath> {
+            Ok(UserPath { location: self.0.places.locate(tenant, path, access)?, shown: path.clone() })
+        };
+        let inputs = paths_by_input(spec).map(|(name, paths)| {
+            Ok((
+                name.into(),
+                paths.iter().map(|path| given(path, Access::Read)).collect::<failure::Result<_>>()?,
+            ))
+        });
+        let side_files = spec.files.iter().map(|(name, path)| Ok((name.clone(), given(path, Access::Read)?)));
+        Ok(Paths {
+            output: (!spec.output.is_empty()).then(|| given(&spec.output, Access::Write)).transpose()?,
+            inputs: inputs.collect::<failure::Result<_>>()?,
+            side_files: side_files.collect::<failure::Result<_>>()?,
+        })
+    }
+
+    /// Lists the job's inputs and side files. From here on its input is fixed.
+    async fn list(
+        &self,
+        request: &JobRequest,
+        paths: &Paths,
+        stores: &Stores,
+    ) -> failure::Result<Submission> {
+        let output = paths.output.as_ref().map(|output| &output.location);
+        let unfinished: Vec<_> =
+            self.0.state.lock().scheduler.writers().map(|job| job.submission.output.clone()).collect();
+        let writers = Writers { own: output, unfinished: &unfinished };
+        let is_in_output = |at: &Location| output.is_some_and(|output| places::is_within(at, output));
+        let mut reads_output = paths.read().any(is_in_output);
+
+        let input_paths = paths.inputs.values().flatten().map(|given| given.location.clone()).collect();
+        let mut findings = Findings { input_paths, quota_left: request.quota_left, ..Findings::default() };
+        let (mut inputs, mut side_files) = (BTreeMap::new(), BTreeMap::new());
+        for (name, paths) in &paths.inputs {
+            let mut listing = listing::list_input(stores, paths, writers).await?;
+            reads_output |= listing.files.iter().any(|file| is_in_output(&file.location));
+            findings.written_as.extend(listing.written_as().map(|layout| (name.clone(), layout)));
+            findings.depth_in_input =
+                findings.depth_in_input.into_iter().chain(listing.own_output_depth).min();
+            findings.input_bytes.insert(name.clone(), listing.files.iter().map(|file| file.size).sum());
+            findings.warnings.append(&mut listing.warnings);
+            inputs.insert(name.clone(), blocking(move || listing.files.into_iter().collect()).await);
+        }
+        for (name, path) in &paths.side_files {
+            side_files.insert(name.clone(), listing::one_file(stores, path).await?);
+        }
+        if request.spec.overwrite && reads_output {
+            return Err(FailureKind::Output.because(format_args!(
+                "the output folder {} holds an input of this job, so it cannot be overwritten",
+                request.spec.output
+            )));
+        }
         Ok(Submission {
-            tenant,
-            spec,
-            upload_name,
-            idempotency_key,
-            shuffle_token,
-            output,
+            tenant: request.tenant.clone(),
+            spec: Arc::new(request.spec.clone()),
+            upload_name: request.upload_name.clone(),
+            idempotency_key: request.idempotency_key.clone(),
+            shuffle_token: Secret::random(),
+            output: output.cloned().unwrap_or_default(),
             inputs,
             side_files,
+            findings,
         })
     }
 }
 
-impl State {
-    /// A job that failed or was cancelled is run again.
-    fn job_to_attach_to(&self, tenant: &TenantName, key: &str, output: &str) -> Result<Option<JobId>> {
-        let Some(earlier) = self.archive.with_key(tenant, key) else { return Ok(None) };
-        if earlier.status.as_ref().is_some_and(|status| status.state != JobState::Succeeded) {
-            Ok(None)
-        } else if earlier.output == output {
-            Ok(Some(earlier.id))
-        } else {
-            let (id, output) = (earlier.id, &earlier.output);
-            Err(EngineError::Conflict(format!(
-                "the idempotency key belongs to {id}, whose output is {output:?}"
-            )))
-        }
+/// Refuses to replace an output that has records when an input has no files, which is usually a mistake in a path.
+fn check_overwrite(submission: &Submission, replaced: &Manifest) -> failure::Result<()> {
+    let spec = &submission.spec;
+    match submission.inputs.iter().find(|(_, files)| files.is_empty()) {
+        Some((name, _)) if replaced.records() > 0 && !spec.allow_empty_overwrite => Err(FailureKind::Output
+            .because(format_args!(
+                "{} has no files, and the output folder {} has {} records; \
+                 to replace them all the same, give --allow-empty-overwrite",
+                show_input(name),
+                spec.output,
+                replaced.records()
+            ))),
+        _ => Ok(()),
     }
 }
 
@@ -128,9 +243,10 @@ fn paths_by_input(spec: &JobSpec) -> impl Iterator<Item = (&str, &[String])> {
     main.into_iter().chain(spec.named_inputs.iter().map(|(name, input)| (&name[..], &input.paths[..])))
 }
 
-fn check(spec: &JobSpec, settings: &Settings) -> Fallible<()> {
+/// Refuses a spec that is wrong in itself.
+fn check(spec: &JobSpec, settings: &SchedulerConfig) -> failure::Result<()> {
     let sizes = [spec.split_size, spec.max_split_size, spec.sort_buffer];
-    let problem = if spec.output.is_empty() {
+    let problem = if spec.output.is_empty() && !spec.plan_only {
         "the job has no output folder: give one with --output".into()
     } else if paths_by_input(spec).next().is_none() {
         "the job has no input: give one with --input".into()
@@ -140,6 +256,13 @@ fn check(spec: &JobSpec, settings: &Settings) -> Fallible<()> {
         format!("the input {name:?} needs a name and at least one path")
     } else if !spec.input.is_empty() && spec.named_inputs.contains_key(MAIN_INPUT) {
         format!("the input {MAIN_INPUT:?} is given twice: by --input, and by name")
+    } else if let Some(comparison) =
+        spec.filter.first().filter(|_| paths_by_input(spec).all(|it| it.0 != MAIN_INPUT))
+    {
+        let names: Vec<_> = spec.named_inputs.keys().collect();
+        format!(
+            "the filter {comparison} is on --input, which the job was not given: start it with NAME: for one of {names:?}"
+        )
     } else if spec.memory < JobSpec::MIN_MEMORY {
         format!("--memory is {}, and must be at least {}", spec.memory, JobSpec::MIN_MEMORY)
     } else if sizes.iter().flatten().any(|size| size.0 == 0) {
@@ -147,7 +270,7 @@ fn check(spec: &JobSpec, settings: &Settings) -> Fallible<()> {
     } else if spec.start_time.is_some_and(|time| time.timestamp_nanos_opt().is_none_or(i64::is_negative)) {
         "--start-time must be from 1970 to April 2262, which is what a job's clock can read".into()
     } else if let Some(reducers) = spec.reducers.filter(|reducers| *reducers > settings.max_reducers) {
-        super::outline::too_many_reducers(reducers, settings)
+        super::planning::too_many_reducers(reducers, settings)
     } else {
         return Ok(());
     };

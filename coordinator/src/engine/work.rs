@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shufflebox_protocol::api::Access;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::{self, Failure};
 use shufflebox_protocol::ids::{AttemptId, JobId, TaskId, TenantName};
-use shufflebox_protocol::plan::{Boundaries, JobPlan};
+use shufflebox_protocol::plan::{Boundaries, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::Location;
 use shufflebox_protocol::work::{Orders, Poll, Work};
@@ -15,28 +15,35 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Engine, EngineError, Result, no_such_job};
 
-/// How long a poll is held at most. A worker's progress is only as fresh as its latest poll.
+/// How long an idle worker's poll is held at most.
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long a busy worker's poll is held at most. Its attempts' progress is only as fresh as its latest poll.
 const BUSY_HEARTBEAT: Duration = Duration::from_millis(250);
 
-/// What an attempt's token opens.
+/// What a running attempt's token gives access to.
 #[derive(Clone, Debug)]
 pub struct AttemptGrant {
+    /// The attempt that the token was made for.
     pub attempt: AttemptId,
+    /// The job whose plan it may read.
     pub job: JobId,
+    /// The task that it runs.
     pub task: TaskId,
+    /// The tenant in whose home it may read and write.
     pub tenant: TenantName,
+    /// The job's spec, which names the components that it may fetch.
     pub spec: Arc<JobSpec>,
+    /// The output folder, in which it stages its files.
     pub output: Location,
     /// The one file that it writes, if it packs a task for replay.
     pub pack: Option<Location>,
 }
 
 impl Engine {
-    /// Answers when there are orders, or a heartbeat is due.
+    /// Takes in a worker's poll, and answers when there are orders or a heartbeat is due.
     pub async fn poll(&self, mut poll: Poll) -> Result<Orders> {
         let (worker, sequence) = (poll.worker, poll.sequence);
-        // First, so that a job's logs are whole by the time it is seen to have finished.
+        // Logs are written first, so that a job's logs are whole by the time it is seen to have finished.
         for report in poll.finished.iter_mut().filter(|report| !report.log.is_empty()) {
             let owner = self.0.state.lock().scheduler.owner_of(worker, report.attempt);
             if let Some((job, task)) = owner {
@@ -68,7 +75,7 @@ impl Engine {
         }
     }
 
-    /// None unless the token's attempt is running.
+    /// What the token gives access to. None unless its attempt is running.
     pub fn attempt(&self, token: &str) -> Option<AttemptGrant> {
         let (mut grant, is_pack) = {
             let scheduler = &self.0.state.lock().scheduler;
@@ -92,29 +99,37 @@ impl Engine {
         Some(grant)
     }
 
-    /// With the stores as they are defined now.
-    pub fn plan(&self, id: JobId) -> Result<JobPlan> {
-        let (submission, outline, submitted_at) = {
+    /// Fails a job for a cause outside its tasks, unless its end is decided already. It keeps no data for replay.
+    pub fn fail(&self, job: JobId, failure: Box<Failure>) {
+        self.step(|state, now| state.scheduler.abort(now, job, failure));
+    }
+
+    /// What a worker needs to run any of a stage's tasks, with the stores as they are defined now.
+    pub fn plan(&self, id: JobId, stage: u32) -> Result<TaskContext> {
+        let (submission, plan, broadcasts, submitted_at) = {
             let scheduler = &self.0.state.lock().scheduler;
             let job = scheduler.job(id).ok_or_else(|| no_such_job(id))?;
-            (job.submission.clone(), job.outline.clone(), job.submitted_at)
+            (job.submission.clone(), job.plan.clone(), job.broadcasts(stage), job.submitted_at)
         };
-        let outline = outline.ok_or_else(|| EngineError::NotFound(format!("{id} has no plan yet")))?;
-        let store = |name: &str| Ok((name.into(), self.0.places.store(name)?.workers));
-        Ok(JobPlan {
+        let plan = plan.ok_or_else(|| EngineError::NotFound(format!("{id} has no plan yet")))?;
+        let store = |name: String| Ok((name.clone(), self.0.places.store(&name)?.workers));
+        Ok(TaskContext {
             job: id,
             tenant: submission.tenant.clone(),
             spec: (*submission.spec).clone(),
             start_time: submission.spec.start_time.unwrap_or(submitted_at),
             shuffle_token: submission.shuffle_token.clone(),
-            stores: submission.store_names().into_iter().map(store).collect::<Fallible<_>>()?,
+            stores: submission.store_names().into_iter().map(store).collect::<failure::Result<_>>()?,
             side_files: submission.side_files.clone(),
-            inputs: outline.inputs.clone(),
-            output: outline.output.clone(),
-            stages: outline.stages.clone(),
+            inputs: plan.inputs.clone(),
+            output: plan.output.clone(),
+            stages: plan.stages.clone(),
+            broadcasts: broadcasts.into_iter().map(|(name, files)| (name, files.iter().collect())).collect(),
+            sizes: plan.sizes.clone(),
         })
     }
 
+    /// A stage's key ranges, which its maps need for total order.
     pub fn boundaries(&self, job: JobId, stage: u32) -> Result<Arc<Boundaries>> {
         let boundaries = self.0.state.lock().scheduler.job(job).and_then(|job| job.boundaries(stage));
         boundaries
@@ -123,9 +138,10 @@ impl Engine {
 
     /// Has a worker write a finished job's task and its input to the tenant's home, and gives the path.
     pub async fn pack(&self, job: JobId, task: TaskId) -> Result<String> {
-        let tenant = self.details(job, |_, job| job.tenant().clone()).await?;
+        let submission = self.details(job, |_, job| job.submission.clone()).await?;
+        self.check_may_read(&submission)?;
         let path = pack_path(job, task);
-        let location = self.0.places.locate(&tenant, &path, Access::Write)?;
+        let location = self.0.places.locate(&submission.tenant, &path, Access::Write)?;
         let store = self.0.places.store(&location.store)?.workers;
         let (answer, answered) = oneshot::channel();
         self.step(|state, now| {

@@ -15,56 +15,64 @@ use super::auth::{JobPath, OwnJob};
 use super::{Routes, Shared};
 use crate::error::Result;
 
-/// Beyond this, the engine thins them evenly.
+/// The most attempts that a timeline is drawn from. The engine thins out more of them evenly.
 const MAX_ATTEMPTS: usize = 200_000;
 const MAX_LANES: usize = 64;
 /// Attempts that follow each other within this part of the job's time are drawn as one.
 const RESOLUTION: f64 = 1.0 / 100.0;
 const MAX_BARS: usize = 120;
-/// The latest that shuffle.
+/// Partition sizes are shown for this many of the last stages that shuffle.
 const MAX_STAGES: usize = 8;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(get_charts))
 }
 
+/// What a job's page draws: a timeline of its attempts, and the sizes of its partitions.
 #[derive(Serialize, ToSchema)]
 struct Charts {
-    /// From the start of the first attempt to the end of the last.
+    /// The timeline's length, from the start of the first attempt to the end of the last.
     seconds: f64,
     workers: Vec<WorkerLanes>,
+    /// How many more workers ran attempts than the timeline has room for.
     workers_left_out: usize,
     partitions: Vec<PartitionSizes>,
 }
 
+/// One worker's rows of the timeline.
 #[derive(Serialize, ToSchema)]
 struct WorkerLanes {
     worker: WorkerId,
-    /// The stretches of one lane do not overlap.
+    /// A row for each attempt that ran at the same time. The stretches of one row do not overlap.
     lanes: Vec<Vec<Stretch>>,
 }
 
-/// One attempt, or several short ones under the name and state of the last that did not win.
+/// A bar of the timeline: one attempt, or several short ones under the task and state of the last that did not win.
 #[derive(Serialize, ToSchema)]
 struct Stretch {
     task: TaskId,
+    /// How many attempts it stands for.
     attempts: u32,
     state: AttemptState,
-    /// Seconds since the start of the first attempt.
+    /// Its start, in seconds since the start of the first attempt.
     from: f64,
+    /// Its end, likewise.
     to: f64,
 }
 
+/// How evenly one stage's shuffle was spread over its reducers.
 #[derive(Serialize, ToSchema)]
 struct PartitionSizes {
     stage: u32,
-    /// In bytes, of the reducers that have finished.
+    /// The median partition's bytes, among the reducers that have finished.
     median: u64,
+    /// The largest partition's bytes.
     largest: u64,
-    /// With many partitions, the largest of each group of neighbours.
+    /// A bar for each partition or, if there are many, for the largest of each group of neighbours.
     bars: Vec<Bar>,
 }
 
+/// One partition, and the bytes that its reducer read.
 #[derive(Serialize, ToSchema)]
 struct Bar {
     partition: usize,

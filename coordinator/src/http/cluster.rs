@@ -1,8 +1,7 @@
-//! The cluster as a whole, and what each tenant has of it.
+//! The routes about the cluster as a whole: health, workers, and each tenant's account, share and usage.
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::extract::{Query, State};
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
@@ -10,8 +9,9 @@ use shufflebox_protocol::api::{Account, Page, Tenant, TenantShare, UsageRecord, 
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::auth::{Admin, Caller, Whose};
+use super::auth::{Admin, Caller, TenantParam};
 use super::paging::{self, Paged, Paging};
+use super::reply::Reply;
 use super::{Routes, Shared};
 use crate::App;
 
@@ -34,15 +34,16 @@ async fn check_health() -> &'static str {
 /// See whom the token stands for
 #[utoipa::path(get, path = "/v1/account", tag = "cluster",
     responses((status = 200, description = "The caller's tenant, with its quotas and grants", body = Account)))]
-async fn get_account(Caller { tenant, admin }: Caller, State(app): Shared) -> Json<Account> {
+async fn get_account(Caller { tenant, admin }: Caller, State(app): Shared) -> Reply<Account> {
     let has_quota = tenant.settings.max_stored_bytes.is_some();
     let stored_bytes = if has_quota { app.measure(&tenant).await.ok() } else { None };
-    Json(Account { admin, tenant, stored_bytes })
+    Reply(Account { admin, tenant, stored_bytes })
 }
 
+/// The query parameter that filters usage records by time.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Since {
+struct SinceParam {
     /// Leave out jobs that finished earlier.
     #[serde(default, deserialize_with = "shufflebox_protocol::rfc3339::optional")]
     since: Option<DateTime<Utc>>,
@@ -51,18 +52,18 @@ struct Since {
 /// List what finished jobs used
 ///
 /// The admin may name a removed tenant. A name with neither a tenant nor a record is refused with 404.
-#[utoipa::path(get, path = "/v1/usage", tag = "cluster", params(Whose, Since, Paging),
+#[utoipa::path(get, path = "/v1/usage", tag = "cluster", params(TenantParam, SinceParam, Paging),
     responses((status = 200, description = "The caller's, or for the admin everyone's, the oldest first", body = Page<UsageRecord>)))]
 async fn list_usage(
     caller: Caller,
     State(app): Shared,
-    Query(whose): Query<Whose>,
-    Query(Since { since }): Query<Since>,
+    Query(named): Query<TenantParam>,
+    Query(SinceParam { since }): Query<SinceParam>,
     Query(paging): Query<Paging>,
 ) -> Paged<UsageRecord> {
     // Records outlast their tenant, and are not for a later one of the same name.
     let since = since.max((!caller.admin).then_some(caller.tenant.created_at));
-    let (tenant, cursor) = (caller.may_list(whose)?, paging.cursor()?);
+    let (tenant, cursor) = (caller.may_list(named)?, paging.cursor()?);
     let mut page = app.engine.usage(tenant.as_ref(), cursor, paging.limit()?).await?;
     if let Some(name) = tenant.filter(|_| cursor.is_none() && page.items.is_empty()) {
         app.registry.tenant(&name)?;
@@ -85,7 +86,7 @@ async fn list_shares(_: Admin, State(app): Shared, Query(paging): Query<Paging>)
     paging.by_key(shares(&app), |share| share.tenant.to_string())
 }
 
-/// One for every tenant, idle ones too.
+/// The share of every tenant, idle ones included.
 pub fn shares(app: &App) -> Vec<TenantShare> {
     let mut known: BTreeMap<_, _> =
         app.engine.shares().into_iter().map(|share| (share.tenant.clone(), share)).collect();

@@ -1,10 +1,10 @@
-//! A tenant's stored components.
+//! The routes for a tenant's stored components.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use futures::TryStreamExt;
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
 use shufflebox_protocol::api::{ComponentInfo, Page, Tenant};
 use shufflebox_protocol::ids::Digest;
 use utoipa_axum::routes;
@@ -12,17 +12,35 @@ use utoipa_axum::routes;
 use super::auth::Caller;
 use super::openapi::Binary;
 use super::paging::{Paged, Paging};
+use super::reply::Reply;
 use super::{Routes, Shared};
 use crate::App;
-use crate::components::Received;
-use crate::error::{Refusal, Result};
+use crate::components::IncomingComponent;
+use crate::error::{ApiError, Result};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(upload_component, list_components)).routes(routes!(remove_component))
 }
 
-/// Only a component that the tenant does not have yet counts against its quota.
-pub async fn keep(app: &App, tenant: &Tenant, upload: Received) -> Result<ComponentInfo> {
+/// Receives a component into a temporary file, within the operator's limit and the disk's reserve.
+pub async fn receive(
+    app: &App,
+    content: impl Stream<Item = Result<Bytes>> + Send + Unpin,
+) -> Result<IncomingComponent> {
+    let content = if app.config.keeps_disk_reserve() {
+        app.disk_guard
+            .claim_for_upload(app.components.incoming_folder().into(), 0)
+            .await?
+            .meter(content)
+            .boxed()
+    } else {
+        content.boxed()
+    };
+    app.components.receive(content, app.config.uploads.component_bytes).await
+}
+
+/// Stores a received component. Only one that the tenant does not have yet counts against its quota.
+pub async fn keep(app: &App, tenant: &Tenant, upload: IncomingComponent) -> Result<ComponentInfo> {
     if let Some(stored) = app.components.find(&tenant.name, upload.digest).await? {
         return Ok(stored);
     }
@@ -41,12 +59,12 @@ async fn upload_component(
     caller: Caller,
     State(app): Shared,
     body: Body,
-) -> Result<(StatusCode, Json<ComponentInfo>)> {
+) -> Result<(StatusCode, Reply<ComponentInfo>)> {
     let content = body
         .into_data_stream()
-        .map_err(|error| Refusal::malformed(format_args!("the upload broke off: {error}")));
-    let upload = app.components.receive(content, app.config.uploads.component_bytes).await?;
-    Ok((StatusCode::CREATED, Json(keep(&app, &caller.tenant, upload).await?)))
+        .map_err(|error| ApiError::malformed(format_args!("the upload broke off: {error}")));
+    let upload = receive(&app, content).await?;
+    Ok((StatusCode::CREATED, Reply(keep(&app, &caller.tenant, upload).await?)))
 }
 
 /// List components
@@ -72,11 +90,11 @@ async fn remove_component(
 ) -> Result<StatusCode> {
     let tenant = &caller.tenant.name;
     if app.engine.uses_component(tenant, digest) {
-        return Err(Refusal::conflict(format_args!(
+        return Err(ApiError::conflict(format_args!(
             "a job that has not finished uses the component {digest}"
         )));
     }
     app.components.remove(tenant, digest).await?;
-    app.stored_bytes.may_have_shrunk(tenant);
+    app.room_may_have_grown(&caller.tenant).await;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,9 +1,8 @@
-//! Looking at jobs, and cancelling them.
+//! The routes that inspect jobs, cancel them, and pack their tasks for replay.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::{Path, Query, State};
 use serde::Deserialize;
 use shufflebox_protocol::api::{AttemptLog, AttemptStatus, JobState, JobStatus, Pack, Page, SplitStatus};
@@ -13,14 +12,15 @@ use shufflebox_protocol::units::Span;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::auth::{Caller, JobPath, OwnJob, Whose};
+use super::auth::{Caller, JobPath, OwnJob, TenantParam};
 use super::paging::{self, Paged, Paging};
+use super::reply::Reply;
 use super::{Routes, Shared};
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 
-/// Less than proxies usually allow a silent request.
-const MAX_WAIT: Duration = Duration::from_secs(60);
-/// Statuses and logs can be large.
+/// Less than the 60 s that nginx waits for a response by default.
+const MAX_WAIT: Duration = Duration::from_secs(55);
+/// The longest page of statuses or logs, which can each be large.
 const MAX_LARGE_ITEMS: usize = 100;
 
 pub fn routes() -> Routes {
@@ -35,59 +35,62 @@ pub fn routes() -> Routes {
         .routes(routes!(pack_task))
 }
 
+/// The query parameter that filters jobs by state.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct InState {
+struct StateParam {
+    /// Only the jobs in this state.
     #[param(nullable = false)]
     state: Option<JobState>,
 }
 
 /// List jobs, the newest first
-#[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(Whose, InState, Paging),
+#[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(TenantParam, StateParam, Paging),
     responses((status = 200, description = "The caller's jobs, or for the admin everyone's", body = Page<JobStatus>)))]
 async fn list_jobs(
     caller: Caller,
     State(app): Shared,
-    Query(whose): Query<Whose>,
-    Query(InState { state }): Query<InState>,
+    Query(named): Query<TenantParam>,
+    Query(StateParam { state }): Query<StateParam>,
     Query(paging): Query<Paging>,
 ) -> Paged<JobStatus> {
-    let (tenant, limit) = (caller.may_list(whose)?, paging.limit()?.min(MAX_LARGE_ITEMS));
+    let (tenant, limit) = (caller.may_list(named)?, paging.limit()?.min(MAX_LARGE_ITEMS));
     if let Some(name) = &tenant {
         app.registry.tenant(name)?;
     }
     paging::from_engine(app.engine.jobs(tenant.as_ref(), state, paging.cursor()?, limit).await?)
 }
 
+/// The query parameter that turns a request for a status into a long poll.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Wait {
-    /// Hold the answer until the job has finished, for this long and at most a minute.
+struct WaitParam {
+    /// Hold the answer until the job has finished, for this long and at most 55 s.
     #[param(nullable = false)]
     wait: Option<Span>,
 }
 
 /// Get a job's status, or wait for its end
-#[utoipa::path(get, path = "/v1/jobs/{id}", tag = "jobs", params(JobPath, Wait),
+#[utoipa::path(get, path = "/v1/jobs/{id}", tag = "jobs", params(JobPath, WaitParam),
     responses((status = 200, description = "The job", body = JobStatus)))]
 async fn get_job(
     job: OwnJob,
     State(app): Shared,
-    Query(Wait { wait }): Query<Wait>,
-) -> Result<Json<JobStatus>> {
+    Query(WaitParam { wait }): Query<WaitParam>,
+) -> Result<Reply<JobStatus>> {
     if let Some(wait) = wait
         && let Ok(finished) = tokio::time::timeout(wait.0.min(MAX_WAIT), app.engine.finished(job.id)).await
     {
-        return Ok(Json(finished?));
+        return Ok(Reply(finished?));
     }
-    Ok(Json(app.engine.status(job.id).await?))
+    Ok(Reply(app.engine.status(job.id).await?))
 }
 
 /// Get a job's spec
 #[utoipa::path(get, path = "/v1/jobs/{id}/spec", tag = "jobs", params(JobPath),
     responses((status = 200, description = "The spec, with its defaults and digests", body = JobSpec)))]
-async fn get_spec(job: OwnJob, State(app): Shared) -> Result<Json<Arc<JobSpec>>> {
-    Ok(Json(app.engine.spec(job.id).await?))
+async fn get_spec(job: OwnJob, State(app): Shared) -> Result<Reply<Arc<JobSpec>>> {
+    Ok(Reply(app.engine.spec(job.id).await?))
 }
 
 /// Cancel a job
@@ -95,9 +98,9 @@ async fn get_spec(job: OwnJob, State(app): Shared) -> Result<Json<Arc<JobSpec>>>
 /// Refused with 409 once it has begun to commit. Its state turns `cancelled` when it has been cleaned up.
 #[utoipa::path(post, path = "/v1/jobs/{id}/cancel", tag = "jobs", params(JobPath),
     responses((status = 200, description = "The job", body = JobStatus)))]
-async fn cancel_job(job: OwnJob, State(app): Shared) -> Result<Json<JobStatus>> {
+async fn cancel_job(job: OwnJob, State(app): Shared) -> Result<Reply<JobStatus>> {
     app.engine.cancel(job.id).await?;
-    Ok(Json(app.engine.status(job.id).await?))
+    Ok(Reply(app.engine.status(job.id).await?))
 }
 
 /// List a job's attempts
@@ -111,21 +114,22 @@ async fn list_attempts(
     paging::from_engine(app.engine.attempts(job.id, paging.cursor()?, paging.limit()?).await?)
 }
 
+/// The query parameter that filters logs by task.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct OfTask {
-    /// Only this task's. Refused with 404 unless the job has come to it.
+struct TaskParam {
+    /// Only this task's logs. Refused with 404 until the job has planned that task.
     #[param(nullable = false)]
     task: Option<TaskId>,
 }
 
 /// List a job's logs
-#[utoipa::path(get, path = "/v1/jobs/{id}/logs", tag = "jobs", params(JobPath, OfTask, Paging),
+#[utoipa::path(get, path = "/v1/jobs/{id}/logs", tag = "jobs", params(JobPath, TaskParam, Paging),
     responses((status = 200, description = "Of the ended attempts that logged something", body = Page<AttemptLog>)))]
 async fn list_logs(
     job: OwnJob,
     State(app): Shared,
-    Query(OfTask { task }): Query<OfTask>,
+    Query(TaskParam { task }): Query<TaskParam>,
     Query(paging): Query<Paging>,
 ) -> Paged<AttemptLog> {
     let limit = paging.limit()?.min(MAX_LARGE_ITEMS);
@@ -145,14 +149,14 @@ async fn list_splits(job: OwnJob, State(app): Shared, Query(paging): Query<Pagin
 #[utoipa::path(post, path = "/v1/jobs/{id}/tasks/{task}/pack", tag = "jobs",
     params(JobPath, ("task" = TaskId, Path)),
     responses((status = 200, description = "Where the pack is", body = Pack)))]
-async fn pack_task(job: OwnJob, State(app): Shared, path: Path<(JobId, TaskId)>) -> Result<Json<Pack>> {
+async fn pack_task(job: OwnJob, State(app): Shared, path: Path<(JobId, TaskId)>) -> Result<Reply<Pack>> {
     let Path((_, task)) = path;
     for digest in app.engine.spec(job.id).await?.components().into_iter().flatten() {
         if app.components.find(&job.owner, digest).await?.is_none() {
-            return Err(Refusal::conflict(format_args!(
+            return Err(ApiError::conflict(format_args!(
                 "the job's component {digest} was deleted: upload it again"
             )));
         }
     }
-    Ok(Json(Pack { path: app.engine.pack(job.id, task).await? }))
+    Ok(Reply(Pack { path: app.engine.pack(job.id, task).await? }))
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json};
-use shufflebox_protocol::api::Problem;
+use shufflebox_protocol::api::{Problem, StartedUpload};
+use shufflebox_protocol::message::Message;
 use shufflebox_protocol::units::Span;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{
@@ -14,26 +15,29 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::auth::Caller;
-use super::edges::PROBLEM_TYPE;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
     info(title = "Shufflebox", description = "A MapReduce cluster whose jobs are WebAssembly components."),
-    components(schemas(Problem, Span)),
+    components(schemas(Problem, Span, StartedUpload)),
     security(("token" = [])),
     tags(
         (name = "jobs", description = "Another tenant's jobs look as if they did not exist."),
         (name = "files", description = "The home, and the stores that are granted."),
         (name = "components", description = "Stored by digest, for each tenant."),
+        (name = "uploads", description = "Any POST or PUT can be sent in chunks, to pass a proxy's limits. Send it with no body \
+            and the header `Shufflebox-Upload`, which holds the body's length or `unknown`. The answer is 202 with a \
+            `StartedUpload`. An upload that gets no request for 30 s is abandoned, and is then answered 410."),
         (name = "cluster", description = "For any tenant."),
         (name = "admin", description = "These take the admin token."),
         (name = "work", description = "For workers of the same release. Not a stable interface."),
         (name = "web", description = "The web interface, which holds no data of its own."),
     )
 )]
-struct Frame;
+/// The parts of the document that belong to no route.
+struct DocumentHead;
 
-/// Any bytes.
+/// The schema of a body that may hold any bytes.
 pub struct Binary;
 
 impl PartialSchema for Binary {
@@ -47,8 +51,9 @@ impl PartialSchema for Binary {
 
 impl ToSchema for Binary {}
 
+/// Makes the whole document from the routes' declarations, adding the token and the errors that all of them share.
 pub fn complete(routes: OpenApi) -> OpenApi {
-    let mut document = Frame::openapi().merge_from(routes);
+    let mut document = DocumentHead::openapi().merge_from(routes);
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let items = document.paths.paths.values_mut();
@@ -59,7 +64,8 @@ pub fn complete(routes: OpenApi) -> OpenApi {
             [("4XX", "The request is refused"), ("5XX", "The coordinator cannot serve it now")]
         {
             let problem = Content::new(Some(Ref::from_schema_name(Problem::name())));
-            let response = ResponseBuilder::new().description(description).content(PROBLEM_TYPE, problem);
+            let response =
+                ResponseBuilder::new().description(description).content(Problem::CONTENT_TYPE, problem);
             operation.responses.responses.insert(statuses.into(), response.build().into());
         }
     }

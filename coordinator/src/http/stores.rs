@@ -9,8 +9,9 @@ use utoipa_axum::routes;
 
 use super::auth::Admin;
 use super::paging::{Paged, Paging};
+use super::reply::Reply;
 use super::{Routes, Shared};
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_stores)).routes(routes!(set_store, remove_store))
@@ -34,19 +35,19 @@ async fn set_store(
     State(app): Shared,
     Path(name): Path<String>,
     Json(config): Json<StoreConfig>,
-) -> Result<Json<StoreInfo>> {
+) -> Result<Reply<StoreInfo>> {
     if let StoreConfig::Folder { root } = &config
         && root.is_absolute()
         && !tokio::fs::metadata(root).await.is_ok_and(|metadata| metadata.is_dir())
     {
-        return Err(Refusal::invalid(format_args!(
+        return Err(ApiError::invalid(format_args!(
             "the coordinator sees no folder {root:?}: make it or mount it, there and on every worker"
         )));
     }
     let store = app.registry.set_store(&name, config)?;
     app.journal.synced().await?;
     tracing::info!(store = name, "set a store");
-    Ok(Json(store))
+    Ok(Reply(store))
 }
 
 /// Remove a store

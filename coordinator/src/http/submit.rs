@@ -1,15 +1,15 @@
-//! Submission: a spec and its components, in one multipart request.
+//! The route that submits a job: a spec and its components, in one multipart request.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use axum::Json;
+use axum::body::Body;
 use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request, State};
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::api::{Access, IDEMPOTENCY_KEY, JobStatus, Tenant};
 use shufflebox_protocol::ids::Digest;
 use shufflebox_protocol::spec::JobSpec;
@@ -19,15 +19,17 @@ use utoipa::{PartialSchema, ToSchema};
 use utoipa_axum::routes;
 
 use super::auth::Caller;
-use super::edges::MAX_JSON_BODY;
+use super::middleware::MAX_JSON_BODY;
 use super::openapi::Binary;
+use super::reply::Reply;
 use super::{Routes, Shared, components};
-use crate::components::Received;
-use crate::error::{Refusal, Result};
+use crate::components::IncomingComponent;
+use crate::engine::JobRequest;
+use crate::error::{ApiError, Result};
 use crate::{App, places};
 
 const COMPONENT_PARTS: [&str; 4] = ["component", "mapper", "combiner", "reducer"];
-/// A name and labels stay in the job's usage record for good.
+/// The longest name, label or idempotency key. Names and labels stay in the job's usage record for good.
 const MAX_TEXT_BYTES: usize = 256;
 const MAX_LABELS: usize = 64;
 
@@ -41,7 +43,7 @@ pub fn routes() -> Routes {
 /// may be left out if the spec names a stored component by its digest. The job is durable when this answers.
 /// If neither the spec nor the job gives a name, it takes the file name of its `component` or `mapper`, less `.wasm`.
 #[utoipa::path(post, path = "/v1/jobs", tag = "jobs",
-    params(("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Finds the running or succeeded job that was submitted with it")),
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Returns the unfinished or succeeded job that was submitted with this key, unless its output is gone. A different spec is a conflict")),
     request_body(content = SubmissionForm, content_type = "multipart/form-data"),
     responses(
         (status = 201, description = "The new job", body = JobStatus),
@@ -50,12 +52,14 @@ async fn submit_job(caller: Caller, State(app): Shared, request: Request) -> Res
     let key = idempotency_key(request.headers())?;
     let Form { mut spec, uploads, upload_name } = read_form(&app, request).await?;
     check_texts(&spec)?;
-    app.config.apply_ceilings(&mut spec).map_err(Refusal::invalid)?;
-    fit_output_to_quota(&app, &caller.tenant, &mut spec).await?;
-    attach_components(&app, &caller.tenant, &mut spec, uploads).await?;
-    let submitted = app.engine.submit(caller.tenant.name, spec, upload_name, key).await?;
+    app.config.apply_ceilings(&mut spec).map_err(ApiError::invalid)?;
+    store_components(&app, &caller.tenant, &mut spec, uploads).await?;
+    let quota_left = quota_left(&app, &caller.tenant, &spec).await?;
+    let request =
+        JobRequest { tenant: caller.tenant.name, spec, upload_name, idempotency_key: key, quota_left };
+    let submitted = app.engine.submit(request).await?;
     let status = if submitted.attached { StatusCode::OK } else { StatusCode::CREATED };
-    Ok((status, [(LOCATION, format!("/v1/jobs/{}", submitted.status.id))], Json(submitted.status)))
+    Ok((status, [(LOCATION, format!("/v1/jobs/{}", submitted.status.id))], Reply(submitted.status)))
 }
 
 /// The parts of a submission, for the OpenAPI document. The handler streams them.
@@ -75,35 +79,38 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
     let Some(key) = headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
     match str::from_utf8(key.as_bytes()) {
         Ok(key) if (1..=MAX_TEXT_BYTES).contains(&key.len()) => Ok(Some(key.into())),
-        _ => {
-            Err(Refusal::malformed(format_args!("an idempotency key is 1 to {MAX_TEXT_BYTES} bytes of text")))
-        }
+        _ => Err(ApiError::malformed(format_args!(
+            "an idempotency key is 1 to {MAX_TEXT_BYTES} bytes of text"
+        ))),
     }
 }
 
+/// A submission's parts, once they have been received.
 struct Form {
     spec: JobSpec,
-    uploads: BTreeMap<&'static str, Received>,
+    /// The components, by the names of their parts.
+    uploads: BTreeMap<&'static str, IncomingComponent>,
+    /// The name that the job gets if it has no other.
     upload_name: Option<String>,
 }
 
 async fn read_form(app: &App, mut request: Request) -> Result<Form> {
     let limits = &app.config.uploads;
-    // Each part has its own limit. This one bounds whatever lies between them.
+    // Each part has its own limit. This one bounds the whole body, with the headers and boundaries between parts.
     let all_parts = limits
         .component_bytes
         .bytes()
         .saturating_mul(COMPONENT_PARTS.len())
         .saturating_add(limits.spec_bytes.bytes());
     DefaultBodyLimit::max(all_parts.saturating_add(MAX_JSON_BODY.bytes())).apply(&mut request);
-    let mut form = Multipart::from_request(request, &()).await.map_err(|_| {
-        Refusal::new(
+    let mut form = Multipart::from_request(request.map(pause_before_end), &()).await.map_err(|_| {
+        ApiError::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "a submission is multipart/form-data, with the parts spec and component",
         )
     })?;
     let (mut spec, mut uploads, mut upload_name) = (None, BTreeMap::new(), None);
-    while let Some(part) = form.next_field().await.map_err(broken)? {
+    while let Some(part) = form.next_field().await.map_err(unreadable_form)? {
         let name = part.name().unwrap_or_default();
         if name == "spec" && spec.is_none() {
             spec = Some(read_spec(part, limits.spec_bytes).await?);
@@ -113,40 +120,49 @@ async fn read_form(app: &App, mut request: Request) -> Result<Form> {
             if matches!(name, "component" | "mapper") {
                 upload_name = part.file_name().and_then(job_name);
             }
-            uploads.insert(name, app.components.receive(part.map_err(broken), limits.component_bytes).await?);
+            uploads.insert(name, components::receive(app, part.map_err(unreadable_form)).await?);
         } else {
             let known = COMPONENT_PARTS.join(", ");
-            return Err(Refusal::malformed(format_args!(
+            return Err(ApiError::malformed(format_args!(
                 "the part {name:?} is repeated, or is none of spec, {known}"
             )));
         }
     }
-    let spec = spec.ok_or_else(|| Refusal::malformed("the part spec is missing"))?;
+    let spec = spec.ok_or_else(|| ApiError::malformed("the part spec is missing"))?;
     Ok(Form { spec, uploads, upload_name })
 }
 
-/// Nobody asked for this name, so one that does not fit is dropped and not refused.
+/// The same body, whose end never comes in the same poll as its data.
+///
+/// multer 3.1 polls a second time if it has not found the first boundary. Should the whole body arrive just then, it
+/// sees the end and reports an incomplete stream, without looking at what it has received.
+fn pause_before_end(body: Body) -> Body {
+    let pause = stream::once(tokio::task::yield_now()).flat_map(|()| stream::empty());
+    Body::from_stream(body.into_data_stream().chain(pause))
+}
+
+/// A job's name from its file's. The user did not choose it, so one that is too long is dropped and not refused.
 fn job_name(file_name: &str) -> Option<String> {
     let stem = file_name.strip_suffix(".wasm").unwrap_or(file_name);
     (1..=MAX_TEXT_BYTES).contains(&stem.len()).then(|| stem.into())
 }
 
-fn broken(error: MultipartError) -> Refusal {
-    Refusal::malformed(format_args!("cannot read the submission: {}", error.body_text()))
+fn unreadable_form(error: MultipartError) -> ApiError {
+    ApiError::malformed(format_args!("cannot read the submission: {}", error.body_text()))
 }
 
 async fn read_spec(mut part: Field<'_>, limit: Size) -> Result<JobSpec> {
     let mut json = Vec::new();
-    while let Some(chunk) = part.chunk().await.map_err(broken)? {
+    while let Some(chunk) = part.chunk().await.map_err(unreadable_form)? {
         json.extend_from_slice(&chunk);
         if json.len() > limit.bytes() {
-            return Err(Refusal::too_large(format_args!(
-                "a spec may have {limit}; name folders or globs in place of many files, or have the operator raise uploads.spec_bytes"
+            return Err(ApiError::too_large(format_args!(
+                "a spec may be at most {limit}; name folders or globs in place of many files, or have the operator raise uploads.spec_bytes"
             )));
         }
     }
     let wrong =
-        |error: &dyn Display| Refusal::invalid(format_args!("the spec is not right as JSON: {error}"));
+        |error: &dyn Display| ApiError::invalid(format_args!("the spec is not right as JSON: {error}"));
     let mut reader =
         serde_json::Deserializer::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json));
     let spec = serde_path_to_error::deserialize(&mut reader).map_err(|error| wrong(&error))?;
@@ -156,61 +172,76 @@ async fn read_spec(mut part: Field<'_>, limit: Size) -> Result<JobSpec> {
 fn check_texts(spec: &JobSpec) -> Result<()> {
     let mut texts = spec.name.iter().chain(spec.labels.keys()).chain(spec.labels.values());
     if spec.labels.len() > MAX_LABELS || texts.any(|text| text.len() > MAX_TEXT_BYTES) {
-        return Err(Refusal::invalid(format_args!(
-            "a job may have {MAX_LABELS} labels, and its name and each label's name and value {MAX_TEXT_BYTES} bytes"
+        return Err(ApiError::invalid(format_args!(
+            "a job may have at most {MAX_LABELS} labels; its name, and each label's name and value, may be at most {MAX_TEXT_BYTES} bytes"
         )));
     }
     Ok(())
 }
 
-/// Workers write straight to a home that is in a store, so only the job's own limit can hold them to the quota.
-async fn fit_output_to_quota(app: &App, tenant: &Tenant, spec: &mut JobSpec) -> Result<()> {
-    if let (Some(quota), Some(_)) = (tenant.settings.max_stored_bytes, &tenant.settings.home)
-        && places::is_within(
-            &app.places.locate(&tenant.name, &spec.output, Access::Write)?,
-            &places::home(tenant),
-        )
-    {
-        let room = Size(quota.0.saturating_sub(app.measure(tenant).await?));
-        spec.limits.output_bytes = spec.limits.output_bytes.min(room);
+/// What the tenant may still store, if the job's output counts towards that.
+async fn quota_left(app: &App, tenant: &Tenant, spec: &JobSpec) -> Result<Option<Size>> {
+    if spec.output.is_empty() {
+        return Ok(None);
     }
-    Ok(())
+    let output = app.places.locate(&tenant.name, &spec.output, Access::Write)?;
+    if places::is_within(&output, &places::home(tenant)) { app.quota_left(tenant).await } else { Ok(None) }
 }
 
-/// Keeps the uploads, and leaves the spec naming only components that the tenant has.
-async fn attach_components(
+/// Stores the uploads and puts their digests in the spec. Refuses a spec that names a component which the tenant lacks.
+async fn store_components(
     app: &App,
     tenant: &Tenant,
     spec: &mut JobSpec,
-    uploads: BTreeMap<&str, Received>,
+    uploads: BTreeMap<&str, IncomingComponent>,
 ) -> Result<()> {
     for (part, upload) in &uploads {
-        let slot = slot(spec, part);
-        if slot.replace(upload.digest).is_some_and(|named| named != upload.digest) {
-            return Err(Refusal::invalid(format_args!(
+        let field = component_field(spec, part);
+        if field.replace(upload.digest).is_some_and(|named| named != upload.digest) {
+            return Err(ApiError::invalid(format_args!(
                 "the spec names another {part} than the one uploaded"
             )));
         }
     }
     let digests = spec.components().ok_or_else(|| {
-        Refusal::invalid("a job needs either a component, or in streaming mode one for each command: upload it or name its digest")
+        ApiError::invalid("a job needs either a component, or in streaming mode one for each command: upload it or name its digest")
     })?;
     for upload in uploads.into_values() {
         components::keep(app, tenant, upload).await?;
     }
     for digest in digests {
         if app.components.find(&tenant.name, digest).await?.is_none() {
-            return Err(Refusal::invalid(format_args!("there is no component {digest}")));
+            return Err(ApiError::invalid(format_args!("there is no component {digest}")));
         }
     }
     Ok(())
 }
 
-fn slot<'a>(spec: &'a mut JobSpec, part: &str) -> &'a mut Option<Digest> {
+/// The field of the spec that names the component of this part.
+fn component_field<'a>(spec: &'a mut JobSpec, part: &str) -> &'a mut Option<Digest> {
     match part {
         "mapper" => &mut spec.streaming.get_or_insert_default().mapper.component,
         "combiner" => &mut spec.streaming.get_or_insert_default().combiner.get_or_insert_default().component,
         "reducer" => &mut spec.streaming.get_or_insert_default().reducer.get_or_insert_default().component,
         _ => &mut spec.component,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::header::CONTENT_TYPE;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_form_that_arrives_whole_after_the_first_poll_is_read() {
+        let late_form = stream::once(async {
+            tokio::task::yield_now().await;
+            Ok::<_, std::io::Error>("--b\r\nContent-Disposition: form-data; name=spec\r\n\r\n{}\r\n--b--\r\n")
+        });
+        let request = Request::builder().header(CONTENT_TYPE, "multipart/form-data; boundary=b");
+        let request = request.body(pause_before_end(Body::from_stream(late_form))).unwrap();
+        let mut form = Multipart::from_request(request, &()).await.unwrap();
+        assert_eq!(form.next_field().await.unwrap().unwrap().text().await.unwrap(), "{}");
     }
 }

@@ -10,9 +10,10 @@ use utoipa_axum::routes;
 
 use super::auth::Admin;
 use super::paging::{Paged, Paging};
+use super::reply::Reply;
 use super::{Routes, Shared};
 use crate::App;
-use crate::error::{Refusal, Result, unless_missing};
+use crate::error::{ApiError, Result, unless_missing};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -36,7 +37,7 @@ async fn add_tenant(
     _: Admin,
     State(app): Shared,
     Json(new): Json<NewTenant>,
-) -> Result<(StatusCode, Json<IssuedToken>)> {
+) -> Result<(StatusCode, Reply<IssuedToken>)> {
     let policy = new.settings.policy;
     app.registry.add_tenant(&new.name, new.settings)?;
     app.engine.set_policy(&new.name, policy);
@@ -47,13 +48,13 @@ async fn add_tenant(
 /// Get a tenant
 #[utoipa::path(get, path = "/v1/tenants/{name}", tag = "admin", params(("name" = TenantName, Path)),
     responses((status = 200, description = "The tenant", body = Tenant)))]
-async fn get_tenant(_: Admin, State(app): Shared, Path(name): Path<TenantName>) -> Result<Json<Tenant>> {
-    app.registry.tenant(&name).map(Json)
+async fn get_tenant(_: Admin, State(app): Shared, Path(name): Path<TenantName>) -> Result<Reply<Tenant>> {
+    app.registry.tenant(&name).map(Reply)
 }
 
 /// Replace a tenant's settings
 ///
-/// A setting that is left out returns to its default. Jobs that were accepted keep the places that they named.
+/// A setting that is left out returns to its default. Unfinished jobs fail if they use a place that the tenant loses.
 #[utoipa::path(put, path = "/v1/tenants/{name}/settings", tag = "admin", params(("name" = TenantName, Path)),
     request_body = TenantSettings, responses((status = 200, description = "The tenant", body = Tenant)))]
 async fn change_tenant(
@@ -61,14 +62,15 @@ async fn change_tenant(
     State(app): Shared,
     Path(name): Path<TenantName>,
     Json(settings): Json<TenantSettings>,
-) -> Result<Json<Tenant>> {
+) -> Result<Reply<Tenant>> {
     app.registry.set_settings(&name, settings)?;
     let tenant = app.registry.tenant(&name)?;
     app.engine.set_policy(&name, tenant.settings.policy);
-    app.stored_bytes.may_have_shrunk(&name);
+    app.engine.enforce_grants(&name);
+    app.room_may_have_grown(&tenant).await;
     app.journal.synced().await?;
     tracing::info!(tenant = %name, "changed a tenant's settings");
-    Ok(Json(tenant))
+    Ok(Reply(tenant))
 }
 
 /// Give a tenant a new token
@@ -80,16 +82,16 @@ async fn rotate_token(
     _: Admin,
     State(app): Shared,
     Path(name): Path<TenantName>,
-) -> Result<Json<IssuedToken>> {
+) -> Result<Reply<IssuedToken>> {
     issue_token(&app, name).await
 }
 
-async fn issue_token(app: &App, tenant: TenantName) -> Result<Json<IssuedToken>> {
+async fn issue_token(app: &App, tenant: TenantName) -> Result<Reply<IssuedToken>> {
     let token = Secret::random();
     app.registry.set_token(&tenant, Some(&token))?;
     app.journal.synced().await?;
     tracing::info!(%tenant, "issued a token");
-    Ok(Json(IssuedToken { tenant, token }))
+    Ok(Reply(IssuedToken { tenant, token }))
 }
 
 /// Revoke a tenant's token
@@ -112,7 +114,7 @@ async fn revoke_token(_: Admin, State(app): Shared, Path(name): Path<TenantName>
     responses((status = 204, description = "It is gone")))]
 async fn remove_tenant(_: Admin, State(app): Shared, Path(name): Path<TenantName>) -> Result<StatusCode> {
     if name == TenantName::default() {
-        return Err(Refusal::conflict("the tenant default is the admin's own, and cannot be removed"));
+        return Err(ApiError::conflict("the tenant default is the admin's own, and cannot be removed"));
     }
     app.engine.forget_tenant(&name).await?;
     app.registry.set_token(&name, None)?;

@@ -7,7 +7,7 @@ use include_dir::{Dir, include_dir};
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 
 static ASSETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/web/assets");
 
@@ -26,7 +26,7 @@ async fn get_page() -> Html<&'static str> {
 #[utoipa::path(get, path = "/assets/{name}", tag = "web", security(()), params(("name" = String, Path)),
     responses((status = 200, description = "The file", content(("text/javascript"), ("text/css"), ("image/svg+xml")))))]
 async fn get_asset(Path(name): Path<String>) -> Result<impl IntoResponse> {
-    let file = ASSETS.get_file(&name).ok_or_else(|| Refusal::missing(format_args!("asset {name:?}")))?;
+    let file = ASSETS.get_file(&name).ok_or_else(|| ApiError::missing(format_args!("asset {name:?}")))?;
     let kind = match name.rsplit('.').next() {
         Some("css") => "text/css",
         Some("svg") => "image/svg+xml",

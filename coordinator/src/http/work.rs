@@ -1,29 +1,38 @@
 //! The routes for workers. A poll takes the join token. The rest take an attempt's, which opens only its own
 //! job and its tenant's home.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::extract::{Path, Query, Request, State};
-use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use serde::{Deserialize, Serialize};
-use shufflebox_protocol::ids::Digest;
-use shufflebox_protocol::store::Location;
+use futures::{StreamExt, TryStreamExt};
+use serde::Deserialize;
+use shufflebox_protocol::failure::{self, FailureKind};
+use shufflebox_protocol::ids::{Digest, TenantName};
+use shufflebox_protocol::message::Message;
+use shufflebox_protocol::plan::{Boundaries, TaskContext};
+use shufflebox_protocol::store::{InputFile, Location};
 use shufflebox_protocol::units::Size;
+use shufflebox_protocol::work::{Orders, Poll};
 use shufflebox_storage::{EntryKind, path};
 use tokio_util::io::ReaderStream;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::auth::{Attempt, Worker};
+use super::auth::{AttemptCaller, WorkerCaller};
 use super::openapi::Binary;
+use super::reply::Reply;
 use super::transfer::{self, BINARY_TYPE};
 use super::{Routes, Shared};
+use crate::disk_guard::StagingJob;
 use crate::engine::AttemptGrant;
-use crate::error::{Refusal, Result};
-use crate::places;
+use crate::error::{ApiError, Result};
+use crate::{App, places};
 
-/// Reports carry logs, counters and lists of files, each of which a job's limits bound.
+/// The largest poll. Its reports carry logs, counters and lists of files, each of which a job's limits bound.
 const MAX_POLL: Size = Size::gib(1);
 
 pub fn routes() -> Routes {
@@ -35,114 +44,134 @@ pub fn routes() -> Routes {
         .routes(routes!(read_home, write_home))
 }
 
-fn packed(message: &impl Serialize) -> Response {
-    let body = rmp_serde::to_vec_named(message).expect("a message has only plain data");
-    ([(CONTENT_TYPE, "application/msgpack")], body).into_response()
-}
-
 /// Report, and wait for orders
 #[utoipa::path(post, path = "/v1/work/poll", tag = "work",
     responses((status = 200, description = "Orders", body = Binary, content_type = "application/msgpack")))]
-async fn poll(_: Worker, State(app): Shared, body: Body) -> Result<Response> {
+async fn poll(_: WorkerCaller, State(app): Shared, body: Body) -> Result<Reply<Orders>> {
     let body = axum::body::to_bytes(body, MAX_POLL.bytes()).await;
     let body = body.map_err(|error| {
-        Refusal::malformed(format_args!("cannot read a poll of at most {MAX_POLL}: {error}"))
+        ApiError::malformed(format_args!("cannot read a poll of at most {MAX_POLL}: {error}"))
     })?;
-    let poll = rmp_serde::from_slice(&body).map_err(Refusal::malformed)?;
-    Ok(packed(&app.engine.poll(poll).await?))
+    let poll = Poll::decode(&body).map_err(ApiError::malformed)?;
+    Ok(Reply(app.engine.poll(poll).await?))
 }
 
-/// Get the plan of the attempt's job
+/// Get the plan of the attempt's stage
 #[utoipa::path(get, path = "/v1/work/plan", tag = "work",
     responses((status = 200, description = "The plan", body = Binary, content_type = "application/msgpack")))]
-async fn get_plan(Attempt(grant): Attempt, State(app): Shared) -> Result<Response> {
-    Ok(packed(&app.engine.plan(grant.job)?))
+async fn get_plan(AttemptCaller(grant): AttemptCaller, State(app): Shared) -> Result<Reply<TaskContext>> {
+    Ok(Reply(app.engine.plan(grant.job, grant.task.stage)?))
 }
 
 /// Get the boundaries of the attempt's stage
 #[utoipa::path(get, path = "/v1/work/boundaries", tag = "work",
     responses((status = 200, description = "The boundaries", body = Binary, content_type = "application/msgpack")))]
-async fn get_boundaries(Attempt(grant): Attempt, State(app): Shared) -> Result<Response> {
-    Ok(packed(&app.engine.boundaries(grant.job, grant.task.stage)?))
+async fn get_boundaries(
+    AttemptCaller(grant): AttemptCaller,
+    State(app): Shared,
+) -> Result<Reply<Arc<Boundaries>>> {
+    Ok(Reply(app.engine.boundaries(grant.job, grant.task.stage)?))
 }
 
 /// Get a component of the attempt's job
 #[utoipa::path(get, path = "/v1/work/components/{digest}", tag = "work", params(("digest" = Digest, Path)),
     responses((status = 200, description = "The component", body = Binary, content_type = "application/octet-stream")))]
 async fn get_job_component(
-    Attempt(grant): Attempt,
+    AttemptCaller(grant): AttemptCaller,
     State(app): Shared,
     Path(digest): Path<Digest>,
 ) -> Result<Response> {
     if !grant.spec.components().is_some_and(|digests| digests.contains(&digest)) {
-        return Err(Refusal::missing(format_args!("component {digest} in this job")));
+        return Err(ApiError::missing(format_args!("component {digest} in this job")));
     }
-    let content = ReaderStream::with_capacity(app.components.read(&grant.tenant, digest).await?, 1 << 20);
-    Ok(([(CONTENT_TYPE, BINARY_TYPE)], Body::from_stream(content)).into_response())
+    let file = app.components.read(&grant.tenant, digest).await?;
+    // Without a length, a proxy that speaks HTTP/1.0 takes a body that broke off for a whole one.
+    let length = [(CONTENT_LENGTH, file.metadata().await?.len())];
+    let content = ReaderStream::with_capacity(file, 1 << 20);
+    Ok(([(CONTENT_TYPE, BINARY_TYPE)], length, Body::from_stream(content)).into_response())
 }
 
+/// The query parameter that names a file in the home of the attempt's tenant.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct InHome {
+struct HomePathParam {
     path: String,
 }
 
-impl InHome {
+impl HomePathParam {
     fn locate(&self, grant: &AttemptGrant) -> Result<Location> {
         Ok(Location { store: places::served_home(&grant.tenant), path: path::clean(&self.path)? })
     }
 }
 
+/// The part of a file that a task wants. It is in the query, because a caching proxy drops `Range` and `If-Match`.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct FileRange {
+    /// The offset of the first byte.
+    start: u64,
+    /// The offset after the last byte.
+    end: u64,
+    /// The file's version when the job was planned. If it has changed since, the answer is 412.
+    version: String,
+}
+
 /// Read from a home on the coordinator's disk
-#[utoipa::path(get, path = "/v1/work/home", tag = "work", params(InHome),
+#[utoipa::path(get, path = "/v1/work/home", tag = "work", params(HomePathParam, FileRange),
     responses((status = 206, description = "The range", body = Binary, content_type = "application/octet-stream")))]
 async fn read_home(
-    Attempt(grant): Attempt,
+    AttemptCaller(grant): AttemptCaller,
     State(app): Shared,
-    Query(target): Query<InHome>,
-    headers: HeaderMap,
+    Query(target): Query<HomePathParam>,
+    Query(FileRange { start, end, version }): Query<FileRange>,
 ) -> Result<Response> {
     let Location { store: name, path } = target.locate(&grant)?;
     let store = app.open_store(&name)?;
     let entry = store.stat(&path).await?.filter(|entry| entry.kind == EntryKind::File);
-    let entry = entry.ok_or_else(|| Refusal::missing(format_args!("file {path:?}")))?;
-    transfer::download(&store, &entry.to_input(&name, &path), &headers)
+    let entry = entry.ok_or_else(|| ApiError::missing(format_args!("file {path:?}")))?;
+    transfer::download_range(&store, &InputFile { version, ..entry.to_input(&name, &path) }, start..end).await
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Slice {
-    /// Where in the file the body goes. The slice at 0 makes the file. Without this, the body is the whole file.
-    offset: Option<u64>,
-}
-
-/// Write to the attempt's staging folder, or its pack
-#[utoipa::path(put, path = "/v1/work/home", tag = "work", params(InHome, Slice),
+/// Write a file in the attempt's staging folder, or its replay pack
+#[utoipa::path(put, path = "/v1/work/home", tag = "work", params(HomePathParam),
     responses((status = 204, description = "It is written and synced")))]
 async fn write_home(
-    Attempt(grant): Attempt,
+    AttemptCaller(grant): AttemptCaller,
     State(app): Shared,
-    Query(target): Query<InHome>,
-    Query(Slice { offset }): Query<Slice>,
+    Query(target): Query<HomePathParam>,
     request: Request,
 ) -> Result<StatusCode> {
     let location = target.locate(&grant)?;
-    let path = path::attempt_folder(&grant.output.path, grant.job, grant.attempt);
-    if !places::is_within(&location, &Location { path, ..grant.output })
-        && grant.pack.as_ref() != Some(&location)
-    {
-        return Err(Refusal::forbidden("an attempt writes only to its own staging folder"));
-    }
-    // The job's own limit bounds its files.
-    let content = transfer::upload(
-        request,
-        Size(u64::MAX),
-        app.allowance(&app.registry.tenant(&grant.tenant)?).await?,
-    )?;
-    let store = app.open_store(&location.store)?;
-    match offset {
-        Some(offset) => store.write_slice(&location.path, offset, content).await?,
-        None => store.write(&location.path, content).await.map(drop)?,
-    }
+    let (store, home_folder) = (app.open_store(&location.store)?, app.registry.home_folder(&grant.tenant));
+    let attempt_folder = path::attempt_folder(&grant.output.path, grant.job, grant.attempt);
+    let claim = if grant.pack.as_ref() == Some(&location) {
+        app.disk_guard.claim_for_upload(home_folder, 0).await?
+    } else if places::is_within(&location, &Location { path: attempt_folder, ..grant.output.clone() }) {
+        let staging_folder = path::staging_folder(&grant.output.path, grant.job);
+        let job =
+            StagingJob { id: grant.job, engine: app.engine.clone(), store: store.clone(), staging_folder };
+        app.disk_guard.claim_for_job(home_folder, job).await?
+    } else {
+        return Err(ApiError::forbidden("an attempt writes only to its own staging folder"));
+    };
+    let content = transfer::body_stream(request).and_then(move |chunk| {
+        let (app, tenant) = (app.clone(), grant.tenant.clone());
+        async move { count_against_quota(&app, &tenant, chunk.len() as u64).await.map(|()| chunk) }
+    });
+    store.write(&location.path, claim.meter(content.boxed()).boxed()).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// A task may write one file for hours, so each chunk meets the quota and the usage as they are by then.
+async fn count_against_quota(app: &App, tenant: &TenantName, bytes: u64) -> failure::Result<()> {
+    let take = async || {
+        let allowance = async { app.allowance(&app.registry.tenant(tenant)?).await };
+        allowance.await.map_err(|error| FailureKind::Disk.because(error))?.take(bytes)
+    };
+    if take().await.is_ok() {
+        return Ok(());
+    }
+    // Since the tally was made, an earlier job may have replaced an output or dropped its data.
+    app.stored_bytes.may_have_shrunk(tenant);
+    take().await
 }

@@ -6,15 +6,18 @@ use shufflebox_protocol::units::Size;
 
 use super::job::Job;
 
+/// A partition is skewed if it is this many times the others' average, and at least [`SKEW_FLOOR`].
 const SKEW_FACTOR: u64 = 4;
 const SKEW_FLOOR: Size = Size::mib(4);
 const SPILLS_PER_MAP: u64 = 8;
+/// A combiner is advised from this many values for each key, and [`SHUFFLED_RECORDS_FLOOR`] in all.
 const VALUES_PER_KEY: u64 = 20;
 const SHUFFLED_RECORDS_FLOOR: u64 = 1_000_000;
 
+/// The advice for a job that has succeeded, as sentences for its summary.
 pub fn advise(job: &Job) -> Vec<String> {
-    let plans = job.outline.iter().flat_map(|outline| &outline.stages);
-    let advice = plans.zip(&job.stages).zip(0..).flat_map(|((plan, stage), index)| {
+    let plans = job.plan.iter().flat_map(|plan| &plan.stages);
+    let advice = plans.zip(&job.stages).flat_map(|(plan, (&index, stage))| {
         let advice = [
             skew(&job.partition_bytes(index)),
             spills(&stage.counters, stage.maps.count()),

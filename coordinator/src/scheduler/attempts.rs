@@ -1,4 +1,4 @@
-//! The one way for an attempt to start, and the one way for it to end.
+//! Starting and ending attempts. Each has one path, which keeps the books of the task, job, tenant and worker together.
 
 use std::time::Duration;
 
@@ -8,45 +8,65 @@ use shufflebox_protocol::ids::{AttemptId, Digest, JobId, Phase, TaskId, WorkerId
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::work::{Assignment, Done, Resources, Work};
 
-use super::pool::Stopping;
-use super::{Command, Record, Scheduler, Time};
+use super::pool::StoppingAttempt;
+use super::{Effect, Record, Scheduler, Time};
 
 const TOKEN_PREFIX: &str = "attempt.";
 
-pub struct Attempt {
+/// One run of a task, from its placement on a worker until it ends.
+pub struct RunningAttempt {
+    /// Its id, which no other attempt has, even across restarts.
     pub id: AttemptId,
+    /// The job that it belongs to.
     pub job: JobId,
+    /// The task that it runs, or packs for replay.
     pub task: TaskId,
+    /// What its worker is told to do.
     pub work: Work,
     pub(super) worker: WorkerId,
     pub(super) container: Resources,
     pub(super) started_at: Time,
+    /// Whether it was started beside a slow attempt of the same task.
     pub(super) speculative: bool,
     pub(super) delivery: Delivery,
+    /// From 0 to 1, by its worker's latest poll.
     pub(super) progress: f32,
+    /// Whether it is a reducer that still needs other workers' map output.
     pub(super) fetching: bool,
+    /// What it has written for the output folder so far, by its latest poll.
+    pub(super) written_bytes: u64,
 }
 
+/// How far an attempt's assignment has got on its way to the worker.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
+    /// No orders have held it yet.
     Unsent,
-    /// The worker may have started it.
+    /// Orders have held it, so the worker may have started it. They repeat it until a poll shows it.
     Sent,
+    /// A poll has shown it running.
     Seen,
 }
 
-pub enum Ending {
+/// How an attempt ends.
+pub enum AttemptOutcome {
+    /// It succeeded first, with this result and this much CPU time.
     Won(Done, Duration),
+    /// It failed, for this cause and after this much CPU time.
     Failed(Box<Failure>, Duration),
+    /// The scheduler no longer wants it.
     Stopped,
+    /// Its worker has gone.
     Lost,
 }
 
-impl Attempt {
+impl RunningAttempt {
+    /// Whether it writes a replay pack, and so leaves its task's state alone.
     pub(super) fn is_pack(&self) -> bool {
         matches!(self.work, Work::Pack { .. })
     }
 
+    /// The attempt as users see it while it runs.
     pub(super) fn status(&self) -> AttemptStatus {
         AttemptStatus {
             id: self.id,
@@ -62,16 +82,16 @@ impl Attempt {
         }
     }
 
-    fn final_record(&self, ending: Ending, now: Time) -> Record {
+    fn final_record(&self, outcome: AttemptOutcome, now: Time) -> Record {
         let mut status = AttemptStatus { finished_at: Some(now), ..self.status() };
-        let (state, cpu_time, result) = match ending {
-            Ending::Won(done, cpu_time) => (AttemptState::Won, cpu_time, Some(done)),
-            Ending::Failed(failure, cpu_time) => {
+        let (state, cpu_time, result) = match outcome {
+            AttemptOutcome::Won(done, cpu_time) => (AttemptState::Won, cpu_time, Some(done)),
+            AttemptOutcome::Failed(failure, cpu_time) => {
                 status.failure_message = Some(failure.message);
                 (AttemptState::Failed, cpu_time, None)
             }
-            Ending::Stopped => (AttemptState::Stopped, Duration::ZERO, None),
-            Ending::Lost => (AttemptState::Lost, Duration::ZERO, None),
+            AttemptOutcome::Stopped => (AttemptState::Stopped, Duration::ZERO, None),
+            AttemptOutcome::Lost => (AttemptState::Lost, Duration::ZERO, None),
         };
         if let Some(Done::Ran(result)) = &result {
             let counters = &result.counters;
@@ -80,16 +100,17 @@ impl Attempt {
                 _ => (counters.shuffle_bytes, counters.reduce_input_records),
             };
         }
-        Record::Attempted { status: AttemptStatus { state, ..status }, cpu_time, result }
+        Record::AttemptEnded { status: AttemptStatus { state, ..status }, cpu_time, result }
     }
 }
 
 impl Scheduler {
-    pub(super) fn start(&mut self, job_id: JobId, task: TaskId, work: Work, worker: WorkerId) {
+    /// Starts an attempt of the task on a worker that has room for it.
+    pub(super) fn start_attempt(&mut self, job_id: JobId, task: TaskId, work: Work, worker: WorkerId) {
         self.last_attempt.serial += 1;
         let (id, now) = (self.last_attempt, self.now);
         let job = self.jobs.get_mut(&job_id).expect("the job is known");
-        let mut attempt = Attempt {
+        let mut attempt = RunningAttempt {
             id,
             job: job_id,
             task,
@@ -100,10 +121,12 @@ impl Scheduler {
             speculative: false,
             delivery: Delivery::Unsent,
             progress: 0.0,
+            written_bytes: 0,
             fetching: task.phase == Phase::Reduce,
         };
         if !attempt.is_pack() {
             attempt.speculative = job.tasks_mut(task).update(task.index, |task| {
+                assert!(task.winner.is_none(), "a task that has won is started again");
                 task.running.push(id);
                 task.running.len() > 1
             });
@@ -115,68 +138,73 @@ impl Scheduler {
         tenant.used = tenant.used + attempt.container;
         tenant.last_served = id.serial;
         self.pool.update(worker, |worker| {
+            assert!(worker.free().holds(attempt.container), "an attempt is placed where it has no room");
             worker.used = worker.used + attempt.container;
             worker.attempts.insert(id);
         });
         self.totals.attempts_started += 1;
         self.totals.attempts_speculative += u64::from(attempt.speculative);
         self.attempts.insert(id, attempt);
-        self.commands.push(Command::Wake(worker));
+        self.effects.push(Effect::Wake(worker));
     }
 
-    pub(super) fn end(&mut self, id: AttemptId, ending: Ending) {
+    /// Ends an attempt, if it is running. A stopped one keeps its container on the worker until a poll shows it gone,
+    /// but stops counting towards its tenant's share at once.
+    pub(super) fn end_attempt(&mut self, id: AttemptId, outcome: AttemptOutcome) {
         let Some(attempt) = self.attempts.remove(&id) else { return };
-        let Attempt { task, container, .. } = attempt;
-        let lingers = matches!(ending, Ending::Stopped) && attempt.delivery != Delivery::Unsent;
+        let RunningAttempt { task, container, .. } = attempt;
+        let must_stop = matches!(outcome, AttemptOutcome::Stopped) && attempt.delivery != Delivery::Unsent;
         self.pool.update(attempt.worker, |worker| {
             worker.attempts.remove(&id);
-            if lingers {
-                worker.stopping.insert(id, Stopping { container, owner: Some((attempt.job, task)) });
+            if must_stop {
+                worker.stopping.insert(id, StoppingAttempt { container, owner: Some((attempt.job, task)) });
             } else {
                 worker.used = worker.used - container;
             }
         });
         let job = self.jobs.get_mut(&attempt.job).expect("the job is known");
         job.running.remove(&id);
-        if lingers {
+        if must_stop {
             job.stopping.insert(id);
-            self.commands.push(Command::Wake(attempt.worker));
+            self.effects.push(Effect::Wake(attempt.worker));
         }
         let tenant = self.tenants.get_mut(job.tenant()).expect("a job's tenant is known");
         tenant.used = tenant.used - container;
         if attempt.is_pack() {
-            return self.pack_ended(attempt, ending);
+            return self.pack_ended(attempt, outcome);
         }
         job.tasks_mut(task).update(task.index, |task| task.running.retain(|other| *other != id));
-        match ending {
-            Ending::Won(..) => drop(self.winners.insert(id)),
-            Ending::Failed(..) => self.totals.attempts_failed += 1,
-            Ending::Stopped | Ending::Lost => {}
+        match outcome {
+            AttemptOutcome::Won(..) => drop(self.winners.insert(id)),
+            AttemptOutcome::Failed(..) => self.totals.attempts_failed += 1,
+            AttemptOutcome::Stopped | AttemptOutcome::Lost => {}
         }
-        self.record(attempt.job, attempt.final_record(ending, self.now));
+        self.record(attempt.job, attempt.final_record(outcome, self.now));
     }
 
-    /// Stops those of the job's attempts that `unwanted` picks, but no pack.
-    pub(super) fn stop_attempts(&mut self, job: JobId, unwanted: impl Fn(&Attempt) -> bool) {
+    /// Stops those of the job's attempts that `unwanted` picks. Replay packs are left running.
+    pub(super) fn stop_attempts(&mut self, job: JobId, unwanted: impl Fn(&RunningAttempt) -> bool) {
         let running = self.jobs[&job].running.iter().map(|id| &self.attempts[id]);
         let ids: Vec<_> = running.filter(|it| !it.is_pack() && unwanted(it)).map(|it| it.id).collect();
         for id in ids {
-            self.end(id, Ending::Stopped);
+            self.end_attempt(id, AttemptOutcome::Stopped);
         }
     }
 
-    pub(super) fn assignment(&self, attempt: &Attempt) -> Assignment {
-        let Attempt { id, job, task, container, .. } = *attempt;
+    /// The order that starts the attempt on its worker.
+    pub(super) fn assignment(&self, attempt: &RunningAttempt) -> Assignment {
+        let RunningAttempt { id, job, task, container, .. } = *attempt;
         Assignment { attempt: id, job, task, container, token: self.token(id), work: attempt.work.clone() }
     }
 
+    /// The attempt's id with a proof that this scheduler made it. So no token needs to be stored.
     fn token(&self, attempt: AttemptId) -> Secret {
         let proof = Digest::of(format!("{attempt}.{}", self.secret.expose()));
         format!("{TOKEN_PREFIX}{attempt}.{proof}").into()
     }
 
     /// The attempt that the token was made for, while it runs.
-    pub fn attempt_with_token(&self, token: &str) -> Option<&Attempt> {
+    pub fn attempt_with_token(&self, token: &str) -> Option<&RunningAttempt> {
         let id = token.strip_prefix(TOKEN_PREFIX)?.split_once('.')?.0.parse().ok()?;
         self.attempts.get(&id).filter(|_| self.token(id) == Secret::from(token))
     }

@@ -8,24 +8,30 @@ use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::work::Resources;
 
 use super::job::Job;
+use super::storage_quota::QuotaLeft;
 use super::{Scheduler, Time};
 
-/// Shares are quotients, and three tenths must not come out above 0.3.
+/// The tolerance in comparing shares. They are quotients of floats, and three tenths must not come out above 0.3.
 const ROUNDING: f64 = 1e-9;
 
+/// What a tenant is entitled to, and what it has at the moment.
 #[derive(Default)]
-pub struct Tenant {
+pub struct TenantAllocation {
+    /// Its weight, guarantee and limits.
     pub policy: Policy,
+    /// The containers of its running attempts.
     pub used: Resources,
-    /// The serial of its latest attempt.
+    /// The serial number of its latest attempt. Of two tenants with equal rank, the lower goes first.
     pub last_served: u64,
     /// Since when it has had tasks that found no room.
     pub waiting_since: Option<Time>,
+    /// What is left of its storage quota, once a job has come with a measurement.
+    pub(super) quota_left: Option<QuotaLeft>,
 }
 
-impl Tenant {
-    /// How well off it would be with `share`: the lowest is served first. Those below their
-    /// guarantees rank from -1 to 0, and the rest by their shares over their weights.
+impl TenantAllocation {
+    /// How well off the tenant would be with `share`. The lowest rank is served first. Tenants below their guarantees
+    /// rank from -1 to 0, and the rest by their shares over their weights.
     pub fn rank(&self, share: f64) -> f64 {
         if share + ROUNDING < self.policy.guaranteed_share {
             share / self.policy.guaranteed_share - 1.0
@@ -34,31 +40,33 @@ impl Tenant {
         }
     }
 
-    /// How weak its claim is to the last container of `share`. One that just fills a guarantee is within it.
+    /// The rank just below `share`, which says how weak its claim is to the last container of that share. It differs
+    /// from [`Self::rank`] for a container that exactly fills the guarantee, which must be safe from preemption.
     pub fn rank_of_last_container(&self, share: f64) -> f64 {
         self.rank(share - 2.0 * ROUNDING)
     }
 }
 
 impl Scheduler {
-    /// The larger of its fractions of the cluster's cores and memory.
+    /// The dominant share of `used`: the larger of its fractions of the cluster's cores and memory.
     pub(super) fn share(&self, used: Resources) -> f64 {
         let all = self.pool.capacity();
         let cores = f64::from(used.cores) / f64::from(all.cores.max(1));
         cores.max(used.memory.0 as f64 / all.memory.0.max(1) as f64)
     }
 
-    /// Whether the job's tenant, which has `used`, may have one more of its containers.
+    /// Whether the job's tenant, which has `used`, stays within its `max_share` with one more of the job's containers.
+    /// A first container is always allowed.
     pub(super) fn may_grow(&self, job: &Job, used: Resources) -> bool {
         let max_share = self.tenants[job.tenant()].policy.max_share;
         used.cores == 0 || self.share(used + job.container()) <= max_share + ROUNDING
     }
 
-    /// The jobs that want a container and may have one, the most deserving first. Ties go to
-    /// whoever has waited longest, so that nobody waits for ever.
-    pub(super) fn claims(&self) -> Vec<JobId> {
-        let mut claims: Vec<_> =
-            (self.jobs.values().filter(|job| job.pending_containers() > 0 && self.could_hold(job)))
+    /// The jobs that want a container and may have one, in the order in which they are served: by their tenant's rank,
+    /// then by priority, then by their own share. Ties go to whoever has waited longest, so that nobody waits for ever.
+    pub(super) fn jobs_in_line(&self) -> Vec<JobId> {
+        let mut line: Vec<_> =
+            (self.jobs.values().filter(|job| job.pending_containers() > 0 && self.fits_some_worker(job)))
                 .map(|job| (job, &self.tenants[job.tenant()]))
                 .map(|(job, tenant)| {
                     let between_tenants = (tenant.rank(self.share(tenant.used)), tenant.last_served);
@@ -67,16 +75,16 @@ impl Scheduler {
                     ((between_tenants, priority, share, job.last_served, job.submitted_at), job.id)
                 })
                 .collect();
-        claims.sort_by(|a, b| a.partial_cmp(b).expect("ranks are numbers"));
+        line.sort_by(|a, b| a.partial_cmp(b).expect("ranks are numbers"));
         // A job that waits for room within its tenant's maximum is not passed by smaller ones.
         let mut at_maximum = BTreeSet::new();
-        claims.retain(|(_, job)| {
+        line.retain(|(_, job)| {
             let job = &self.jobs[job];
             if !self.may_grow(job, self.tenants[job.tenant()].used) {
                 at_maximum.insert(job.tenant());
             }
             !at_maximum.contains(job.tenant())
         });
-        claims.into_iter().map(|(_, job)| job).collect()
+        line.into_iter().map(|(_, job)| job).collect()
     }
 }

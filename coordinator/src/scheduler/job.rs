@@ -1,4 +1,4 @@
-//! One job: what its records add up to, and what it is doing at the moment.
+//! One job's state: what its records add up to, and what it is doing at the moment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,62 +9,93 @@ use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Description;
 use shufflebox_protocol::failure::Failure;
 use shufflebox_protocol::ids::{AttemptId, JobId, Phase, TaskId, TenantName, WorkerId};
-use shufflebox_protocol::plan::Boundaries;
-use shufflebox_protocol::store::StagedFile;
-use shufflebox_protocol::work::{Done, Resources, Shuffle, TaskResult, Work};
+use shufflebox_protocol::plan::{Boundaries, Split};
+use shufflebox_protocol::store::{InputFile, StagedFile};
+use shufflebox_protocol::work::{Done, InspectedInput, Resources, Shuffle, TaskResult, Work};
 
-use super::record::{Decision, Entry, Outline, Record, Submission};
+use super::record::{Decision, JournalEntry, Plan, Record, StageStart, Submission};
 use super::stage::Stage;
 use super::tasks::{FirstWin, Tasks};
-use super::{Time, between};
+use super::{CompactList, Time, between};
 
+/// A job as the scheduler knows it.
 pub struct Job {
     // These follow from the records.
+    /// The id that it was given at submission.
     pub id: JobId,
+    /// What was submitted, with the files that it reads.
     pub submission: Arc<Submission>,
+    /// When it was accepted.
     pub submitted_at: Time,
-    pub outline: Option<Arc<Outline>>,
+    /// Its stages and formats, once it is planned.
+    pub plan: Option<Arc<Plan>>,
+    /// When its output was published or discarded.
     pub finished_at: Option<Time>,
-    /// How many there are.
-    pub records: u64,
+    /// The number of journal records so far, which is also the next record's number.
+    pub record_count: u64,
+    /// When its first attempt started.
     pub(super) started_at: Option<Time>,
-    pub(super) describer: Tasks,
+    /// The tasks that ask the component for its stages: one for each round, under the round's first stage.
+    pub(super) describe_tasks: BTreeMap<u32, Tasks>,
+    /// What the latest of them answered, until a plan is made of it.
     pub(super) description: Option<Arc<Description>>,
-    /// Those that have begun.
-    pub(super) stages: Vec<Stage>,
+    /// The one task that looks into the inputs' files, if the plan asks for that.
+    pub(super) inspect_task: Tasks,
+    /// The stages that have started, by index.
+    pub(super) stages: BTreeMap<u32, Stage>,
+    /// Those of them that are not complete.
+    pub(super) incomplete_stages: BTreeSet<u32>,
+    /// How it ends, and when that was decided.
     pub(super) decision: Option<(Decision, Time)>,
-    pub(super) swept: bool,
+    pub(super) cleaned_up: bool,
+    /// The winners' files for the output folder.
     pub(super) files: Vec<StagedFile>,
+    /// How many of the files lie in named outputs or `name=value` folders.
+    pub(super) files_in_folders: usize,
+    /// The sum of the counters of each task's first winner.
     pub(super) counters: Counters,
-    pub(super) ended: Vec<AttemptStatus>,
+    /// The attempts that have ended, in that order.
+    pub(super) ended_attempts: Vec<AttemptStatus>,
+    /// For how long those attempts had their containers, in all.
     pub(super) container_time: Duration,
     pub(super) cpu_time: Duration,
 
     // A restart forgets these.
-    /// It is within its tenant's number of running jobs.
+    /// Whether it is within its tenant's `max_running_jobs`, and so may start tasks.
     pub(super) admitted: bool,
     pub(super) running: BTreeSet<AttemptId>,
     /// Attempts that were told to stop, and may still be writing.
     pub(super) stopping: BTreeSet<AttemptId>,
-    /// The serial of its latest attempt.
+    /// The serial number of its latest attempt. Of two jobs that are otherwise equal, the lower goes first.
     pub(super) last_served: u64,
-    pub(super) chore: Option<Errand>,
-    pub(super) store_trouble: Option<StoreTrouble>,
+    /// The operation that the caller has yet to answer.
+    pub(super) operation: Option<OperationKind>,
+    /// Set while its operation keeps failing.
+    pub(super) retry: Option<OperationRetry>,
+    /// Since when it has had tasks that no worker is large enough for.
     pub(super) unplaceable_since: Option<Time>,
+    /// The replay packs that wait for a container.
     pub(super) pending_packs: BTreeMap<TaskId, Work>,
-    pub(super) last_asked_about: Time,
+    /// When somebody last asked for its details. That keeps a finished job in memory.
+    pub(super) last_accessed_at: Time,
 }
 
-/// What the chore that is under way is for.
+/// What the operation that is under way is for.
 #[derive(PartialEq, Eq)]
-pub enum Errand {
+pub enum OperationKind {
+    /// It prepares the job's next tasks, so its answer is dropped if the job's end is decided meanwhile.
     Planning,
+    /// It publishes, discards or cleans up.
     Closing,
 }
 
-pub struct StoreTrouble {
-    pub since: Time,
+/// An operation that has failed, and will be tried again.
+pub struct OperationRetry {
+    /// When it first failed. Its time-out counts from then.
+    pub failing_since: Time,
+    /// The earliest time for the next try.
     pub retry_at: Time,
+    /// Why the latest try failed, for the job's status.
     pub failure: Box<Failure>,
 }
 
@@ -74,63 +105,97 @@ impl Job {
             id,
             submission,
             submitted_at,
-            outline: None,
+            plan: None,
             finished_at: None,
-            records: 0,
+            record_count: 0,
             started_at: None,
-            describer: Tasks::new(1),
+            describe_tasks: [(0, Tasks::new(1))].into(),
             description: None,
-            stages: Vec::new(),
+            inspect_task: Tasks::new(0),
+            stages: BTreeMap::new(),
+            incomplete_stages: BTreeSet::new(),
             decision: None,
-            swept: false,
+            cleaned_up: false,
             files: Vec::new(),
+            files_in_folders: 0,
             counters: Counters::default(),
-            ended: Vec::new(),
+            ended_attempts: Vec::new(),
             container_time: Duration::ZERO,
             cpu_time: Duration::ZERO,
             admitted: false,
             running: BTreeSet::new(),
             stopping: BTreeSet::new(),
             last_served: 0,
-            chore: None,
-            store_trouble: None,
+            operation: None,
+            retry: None,
             unplaceable_since: None,
             pending_packs: BTreeMap::new(),
-            last_asked_about: submitted_at,
+            last_accessed_at: submitted_at,
         }
     }
 
-    pub(super) fn apply(&mut self, entry: &Entry) {
-        self.records += 1;
+    /// Rebuilds a job from its records. None if they do not start with a submission.
+    pub fn replay(id: JobId, entries: &[JournalEntry]) -> Option<Self> {
+        let JournalEntry { at, record: Record::Submitted(submission) } = entries.first()? else {
+            return None;
+        };
+        let mut job = Self::new(id, submission.clone(), *at);
+        entries.iter().for_each(|entry| job.apply(entry));
+        Some(job)
+    }
+
+    /// Applies one record. A live job and a replayed one change through this alike, so they cannot differ.
+    pub(super) fn apply(&mut self, entry: &JournalEntry) {
+        self.record_count += 1;
         match &entry.record {
             Record::Submitted(_) => {}
-            Record::Attempted { status, cpu_time, result } => {
+            Record::AttemptEnded { status, cpu_time, result } => {
                 self.started_at.get_or_insert(status.started_at);
                 self.container_time += between(status.started_at, entry.at);
                 self.cpu_time += *cpu_time;
-                self.ended.push(status.clone());
+                self.ended_attempts.push(status.clone());
                 if let Some(result) = result {
                     self.apply_win(status, result, entry.at);
                 }
             }
-            Record::Outlined(outline) => self.outline = Some(outline.clone()),
-            Record::Split { samples, maps } => {
-                let outline = self.outline.as_ref().expect("a job is outlined before it is split");
-                self.stages.push(Stage::new(
-                    &outline.stages[self.stages.len()],
-                    samples.clone(),
-                    maps.clone(),
-                ));
-            }
-            Record::Bounded(boundaries) => {
-                let stage = self.stages.last_mut().expect("a stage is split before it is bounded");
+            Record::Planned(plan) => self.apply_plan(plan),
+            Record::StageStarted(start) => self.apply_start(start),
+            Record::BoundariesChosen(boundaries) => {
+                let stage = self.stages.values_mut().find(|stage| stage.boundaries.is_none());
+                let stage = stage.expect("a stage starts before its boundaries are chosen");
                 stage.samples.clear();
                 stage.boundaries = Some(boundaries.clone());
             }
+            Record::StageOutputRemoved(stages) => {
+                stages.iter().for_each(|&stage| self.stage_mut(stage).stage_output.clear());
+            }
             Record::Decided(decision) => self.decision = Some((decision.clone(), entry.at)),
             Record::Finished => self.finished_at = Some(entry.at),
-            Record::Swept => self.swept = true,
+            Record::CleanedUp => self.cleaned_up = true,
         }
+    }
+
+    fn apply_plan(&mut self, plan: &Arc<Plan>) {
+        if self.plan.replace(plan.clone()).is_none() {
+            self.inspect_task = Tasks::new(usize::from(!plan.inspected_inputs.is_empty()));
+        }
+        self.description = None;
+        if plan.provisional > 0 {
+            self.describe_tasks.insert(plan.settled(), Tasks::new(1));
+        }
+    }
+
+    fn apply_start(&mut self, start: &StageStart) {
+        let index = start.stage.unwrap_or(self.stages.len() as u32);
+        let plan = self.plan.as_mut().expect("a job is planned before a stage starts");
+        if let Some(reducers) = start.reducers {
+            let planned = &mut Arc::make_mut(plan).stages[index as usize];
+            (planned.reducers, planned.reducers_follow_size) = (reducers, false);
+        }
+        let stage = Stage::new(&plan.stages[index as usize], start);
+        self.counters.add(&stage.counters);
+        self.incomplete_stages.extend((!stage.is_complete()).then_some(index));
+        self.stages.insert(index, stage);
     }
 
     fn apply_win(&mut self, status: &AttemptStatus, done: &Done, at: Time) {
@@ -145,18 +210,25 @@ impl Job {
         });
         if replaces {
             // Only in a replay, since the loss of a map's output is not journalled.
-            self.stages[task.stage as usize].lose_output(&[task.index].into());
+            self.stage_mut(task.stage).lose_output(&[task.index].into());
         }
         self.tasks_mut(task).update(task.index, |task| task.winner = Some(status.id));
         match done {
             Done::Described(description) => self.description = Some(Arc::new((**description).clone())),
+            Done::Inspected(inspection) => {
+                let plan = self.plan.as_mut().expect("a job is planned before it is inspected");
+                Arc::make_mut(plan).add_inspection(inspection);
+            }
             Done::Sampled(sample) => {
-                self.stages[task.stage as usize].samples.insert(task.index, sample.clone());
+                self.stage_mut(task.stage).samples.insert(task.index, sample.clone());
             }
             Done::Ran(result) => {
-                let stage = &mut self.stages[task.stage as usize];
+                let stage = self.stage_mut(task.stage);
                 if task.phase == Phase::Map && stage.shuffles() {
                     stage.add_output(task.index, status.worker, status.id);
+                }
+                if stage.is_complete() {
+                    self.incomplete_stages.remove(&task.stage);
                 }
                 if is_first {
                     self.add_result(task, result);
@@ -166,74 +238,106 @@ impl Job {
         }
     }
 
+    /// Counts the result of a task's first winner. A map that runs again gives the same, and must not count twice.
     fn add_result(&mut self, task: TaskId, result: &TaskResult) {
-        let stage = &mut self.stages[task.stage as usize];
+        let stage = self.stage_mut(task.stage);
         if task.phase == Phase::Map {
             stage.digest = stage.digest.wrapping_add(Shuffle::digest_term(task.index, result.digest));
         }
-        stage.handovers.extend(result.handover.clone().map(|file| (task.index, file)));
+        if let Some(file) = &result.stage_output {
+            stage.output_size.bytes += file.size;
+            stage.output_size.records += file.records;
+            stage.stage_output.insert(task.index, file.clone());
+        }
         stage.counters.add(&result.counters);
+        stage.tables.add(&result.tables);
         self.counters.add(&result.counters);
         self.files.extend_from_slice(&result.files);
+        self.files_in_folders += result.files.iter().filter(|file| file.name.contains('/')).count();
     }
 
+    /// The tenant that submitted it.
     pub fn tenant(&self) -> &TenantName {
         &self.submission.tenant
     }
 
-    /// False too while the task's stage has not begun.
+    /// Whether the task exists. The tasks of a stage that has not started do not.
     pub fn has_task(&self, task: TaskId) -> bool {
         self.tasks(task.stage, task.phase).is_some_and(|tasks| task.index < tasks.count())
     }
 
+    /// The stage's key ranges, once they are known. They are empty unless it has total order.
     pub fn boundaries(&self, stage: u32) -> Option<Arc<Boundaries>> {
-        self.stages.get(stage as usize)?.boundaries.clone()
+        self.stages.get(&stage)?.boundaries.clone()
     }
 
+    /// The files of the stages that this one gets as side files, by name.
+    pub fn broadcasts(&self, stage: u32) -> BTreeMap<String, CompactList<InputFile>> {
+        self.stages.get(&stage).map(|stage| stage.broadcasts.clone()).unwrap_or_default()
+    }
+
+    /// A stage that has started.
+    pub(super) fn stage_mut(&mut self, index: u32) -> &mut Stage {
+        self.stages.get_mut(&index).expect("the stage has started")
+    }
+
+    /// What a sample or map task reads.
+    pub(super) fn split(&self, task: TaskId) -> Split {
+        let stage = &self.stages[&task.stage];
+        let splits = if task.phase == Phase::Sample { &stage.sample_splits } else { &stage.map_splits };
+        self.submission.resolve(splits.get(task.index as usize))
+    }
+
+    /// What the inspect task reads.
+    pub(super) fn inspected_inputs(&self) -> Vec<InspectedInput> {
+        let inspected = self.plan.iter().flat_map(|plan| &plan.inspected_inputs).map(|name| {
+            let all = &self.submission.inputs[name];
+            let files =
+                InspectedInput::spread(all.len(), InspectedInput::MAX_FILES).map(|index| all.get(index));
+            InspectedInput { name: name.clone(), files: files.collect(), file_count: all.len() }
+        });
+        inspected.collect()
+    }
+
+    /// What each of its attempts takes of a worker.
     pub(super) fn container(&self) -> Resources {
         Resources { cores: 1, memory: self.submission.spec.memory }
     }
 
-    pub(super) fn stage_index(&self) -> u32 {
-        self.stages.len().saturating_sub(1) as u32
+    /// Whether a stage keeps away from the worker, after a fetch failure.
+    pub(super) fn excludes(&self, stage: u32, worker: WorkerId) -> bool {
+        self.stages.get(&stage).is_some_and(|stage| stage.excluded.contains(&worker))
     }
 
-    pub(super) fn shuns(&self, worker: WorkerId) -> bool {
-        self.stages.last().is_some_and(|stage| stage.shunned.contains(&worker))
-    }
-
+    /// The tasks of one phase, if its stage has started.
     pub(super) fn tasks(&self, stage: u32, phase: Phase) -> Option<&Tasks> {
-        let begun = self.stages.get(stage as usize);
+        let begun = self.stages.get(&stage);
         match phase {
-            Phase::Describe => (stage == 0).then_some(&self.describer),
-            Phase::Sample => Some(&begun?.samplers),
+            Phase::Describe => self.describe_tasks.get(&stage),
+            Phase::Inspect => (stage == 0).then_some(&self.inspect_task),
+            Phase::Sample => Some(&begun?.sample_tasks),
             Phase::Map => Some(&begun?.maps),
             Phase::Reduce => Some(&begun?.reducers),
         }
     }
 
+    /// The tasks of the phase that `of` belongs to.
     pub(super) fn tasks_mut(&mut self, of: TaskId) -> &mut Tasks {
         match of.phase {
-            Phase::Describe => &mut self.describer,
-            Phase::Sample => &mut self.stages[of.stage as usize].samplers,
-            Phase::Map => &mut self.stages[of.stage as usize].maps,
-            Phase::Reduce => &mut self.stages[of.stage as usize].reducers,
+            Phase::Describe => self.describe_tasks.get_mut(&of.stage).expect("the round has begun"),
+            Phase::Inspect => &mut self.inspect_task,
+            Phase::Sample => &mut self.stage_mut(of.stage).sample_tasks,
+            Phase::Map => &mut self.stage_mut(of.stage).maps,
+            Phase::Reduce => &mut self.stage_mut(of.stage).reducers,
         }
     }
 
-    /// The phase of the latest stage whose tasks can start now, and those tasks.
-    pub(super) fn open_phase(&self) -> Option<(Phase, &Tasks)> {
-        if !self.admitted || self.decision.is_some() {
-            return None;
-        }
-        let phase = self.stages.last().map_or(Some(Phase::Describe), Stage::open_phase)?;
-        Some((phase, self.tasks(self.stage_index(), phase)?))
-    }
-
+    /// How many containers it could use at once, beyond those that it has.
     pub(super) fn pending_containers(&self) -> usize {
-        self.pending_packs.len() + self.open_phase().map_or(0, |(_, tasks)| tasks.pending().len())
+        self.pending_packs.len() + self.open_phases().map(|open| open.tasks.pending().len()).sum::<usize>()
     }
 
+    /// Why it fails, once that is decided.
     pub(super) fn failure(&self) -> Option<&Failure> {
         match &self.decision {
             Some((Decision::Fail(failure), _)) => Some(failure),
@@ -241,14 +345,31 @@ impl Job {
         }
     }
 
-    /// The stage whose map output reducers still need.
-    pub(super) fn live_shuffle(&self) -> Option<&Stage> {
-        self.stages.last().filter(|stage| self.decision.is_none() && !stage.is_complete())
+    /// Whether the job has failed in a reducer of this stage, and keeps the stage's map output for replay.
+    pub(super) fn keeps_map_output(&self, stage: u32) -> bool {
+        self.failed_task().is_some_and(|task| task.stage == stage && task.phase == Phase::Reduce)
     }
 
-    /// The phase that a replay would need the job's passing data for: map output or handovers.
-    pub(super) fn phase_kept_for_replay(&self) -> Option<Phase> {
-        let task = self.failure().filter(|_| !self.swept)?.task?;
-        (task.phase == Phase::Reduce || task.stage > 0).then_some(task.phase)
+    /// The stage in which the job has failed, if it keeps earlier stages' output for replay. The job's own input files
+    /// need no keeping.
+    pub(super) fn keeps_stage_output_for(&self) -> Option<u32> {
+        let (TaskId { stage, phase, .. }, plan) = (self.failed_task()?, self.plan.as_ref()?);
+        let needs_it = match phase {
+            Phase::Describe | Phase::Inspect => false,
+            Phase::Sample | Phase::Map => plan.graph().dependencies(stage).next().is_some(),
+            Phase::Reduce => !plan.stages[stage as usize].broadcasts.is_empty(),
+        };
+        needs_it.then_some(stage)
+    }
+
+    /// Whether the job has failed, and keeps the input of the phase in which it did.
+    pub(super) fn keeps_data_for_replay(&self) -> bool {
+        self.keeps_stage_output_for().is_some()
+            || self.failed_task().is_some_and(|it| it.phase == Phase::Reduce)
+    }
+
+    /// The task that the job has failed in, until it is cleaned up.
+    fn failed_task(&self) -> Option<TaskId> {
+        self.failure().filter(|_| !self.cleaned_up)?.task
     }
 }

@@ -1,251 +1,295 @@
 //! A job's way from submission to the last clean-up.
 //!
-//! Whatever touches a store, or takes long, is a [`Chore`] for the caller. The next one follows from
-//! the job's records alone, and each can be done twice, so a restart simply asks again.
+//! ```text
+//!                Decided(Commit)                Finished               CleanedUp
+//!  Submitted ─▶ Running ───────────▶ Publishing ─────────▶ CleaningUp ──────────▶ Done
+//!                  │                     │ Decided(Fail):      ▲
+//!                  │                     ▼ the store refuses   │ Finished
+//!                  └──────────────────▶ Aborting ──────────────┘
+//!                Decided(Fail or Cancel)
+//! ```
+//!
+//! Whatever touches a store, or takes long, is an [`Operation`] for the caller. The next one follows from the job's
+//! records alone, and each can be done twice, so a restart simply asks again.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shufflebox_protocol::api::{AttemptState, JobState};
+use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Description;
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
-use shufflebox_protocol::ids::{JobId, Phase, TaskId, TenantName};
-use shufflebox_protocol::store::{Location, StagedFile};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
+use shufflebox_protocol::graph::Sizes;
+use shufflebox_protocol::ids::{JobId, TaskId};
+use shufflebox_protocol::store::StagedFile;
+use shufflebox_protocol::units::Span;
 use shufflebox_protocol::work::Sample;
-use shufflebox_storage::path::overlap;
 
-use super::job::{Errand, Job, StoreTrouble};
-use super::{Command, Decision, Entry, Outline, Record, Scheduler, Submission, Time};
+use super::job::{Job, OperationKind, OperationRetry};
+use super::{Decision, Effect, Plan, Record, Rejection, Scheduler, Time};
 
 /// How long a finished job's details stay in memory after the last question about them.
 const DETAILS_CACHE_TIME: Duration = Duration::from_secs(60);
-const STORE_RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(10)];
+const SHORTEST_RETRY_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(10);
 
-/// Each names the record that says it is done.
-#[derive(Debug)]
-pub enum Chore {
-    /// `Outlined`: check the description against the spec, and prepare the output folder.
-    Outline(Arc<Description>),
-    /// `Split`: plan a stage's tasks. Nothing will read the `spent` handovers again.
-    Split { outline: Arc<Outline>, stage: usize, handovers: Vec<StagedFile>, spent: Vec<StagedFile> },
-    /// `Bounded`.
-    Bound { samples: Vec<Sample>, reducers: u32 },
-    /// `Finished`.
-    Publish { files: Vec<StagedFile>, counters: Counters },
-    /// `Finished`: remove all that is staged.
-    Discard,
-    /// `Finished`: remove these, and keep the handovers for replay.
-    DiscardOnly(Vec<StagedFile>),
-    /// `Swept`: remove what was kept, and what stopped attempts have written since.
-    Sweep,
+/// Where a job is on its way. It follows from the job's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lifecycle {
+    /// Its end is not decided. It may be queued, planning or running tasks.
+    Running,
+    /// It is past its commit point, and its output is being published.
+    Publishing,
+    /// It has failed or was cancelled, and its staged output is being removed.
+    Aborting,
+    /// Users see it as finished. It may still keep data for replay, or have attempts that are stopping.
+    CleaningUp,
+    /// Nothing of it is left but its output.
+    Done,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error("the output folder {0:?} is in use by a job that has not finished")]
-    OutputClaimed(String),
-    #[error("the tenant has {0} jobs queued already; the admin can raise max_queued_jobs")]
-    QueueFull(u32),
-    #[error("the job is publishing its output, and can no longer be cancelled")]
-    Committing,
-    #[error("the job has ended already")]
-    Ended,
+impl Lifecycle {
+    /// Whether a job in this state may make the record. These are the arrows of the picture above.
+    pub(super) fn allows(self, record: &Record) -> bool {
+        match record {
+            Record::Decided(Decision::Fail(_)) => matches!(self, Self::Running | Self::Publishing),
+            Record::Finished => matches!(self, Self::Publishing | Self::Aborting),
+            Record::CleanedUp => self == Self::CleaningUp,
+            _ => self == Self::Running,
+        }
+    }
+}
+
+/// Work that the scheduler leaves to its caller, who answers with the record that is named here.
+#[derive(Debug)]
+pub enum Operation {
+    /// Check the description against the spec, and claim the output folder. Answer with [`Record::Planned`].
+    Plan {
+        /// What the component has said.
+        description: Arc<Description>,
+        /// What it was told.
+        sizes: Sizes,
+        /// The plan whose provisional stages are to be replaced, if this is not the first round.
+        earlier: Option<Arc<Plan>>,
+    },
+    /// Cut a stage's input into splits. Answer with [`Record::StageStarted`].
+    StartStage {
+        /// The job's plan.
+        plan: Arc<Plan>,
+        /// The index of the stage.
+        stage: u32,
+        /// The output of each earlier stage that this one reads or gets as a side file.
+        dependencies: BTreeMap<u32, Vec<StagedFile>>,
+    },
+    /// Delete what stages wrote for later ones. Answer with [`Record::StageOutputRemoved`].
+    RemoveStageOutput {
+        /// The stages whose output nothing will read again.
+        stages: Vec<u32>,
+        /// That output.
+        files: Vec<StagedFile>,
+    },
+    /// Cut the sampled keys into ranges. Answer with [`Record::BoundariesChosen`].
+    ChooseBoundaries {
+        /// One from each sample task.
+        samples: Vec<Sample>,
+        /// How many ranges to make.
+        reducers: u32,
+    },
+    /// Commit the output. Answer with [`Record::Finished`].
+    Publish {
+        /// The job's plan, whose formats go into the manifest.
+        plan: Arc<Plan>,
+        /// The winners' files.
+        files: Vec<StagedFile>,
+        /// The job's counters, which go into the manifest too.
+        counters: Box<Counters>,
+    },
+    /// Remove all that is staged. Answer with [`Record::Finished`].
+    Discard,
+    /// Remove these files, and keep the stages' output for replay. Answer with [`Record::Finished`].
+    DiscardOutput(Vec<StagedFile>),
+    /// Remove what was kept, and what stopped attempts have written since. Answer with [`Record::CleanedUp`].
+    CleanUp,
 }
 
 impl Scheduler {
-    pub fn submit(&mut self, now: Time, id: JobId, submission: Submission) -> Result<(), Refusal> {
+    /// Cancels a job at a user's request.
+    pub fn cancel(&mut self, now: Time, id: JobId) -> Result<(), Rejection> {
         self.now = now;
-        if self.claimant(&submission.output).is_some() {
-            return Err(Refusal::OutputClaimed(submission.spec.output.clone()));
-        }
-        let policy = self.tenants.entry(submission.tenant.clone()).or_default().policy;
-        let (running, queued) = self.count_jobs(&submission.tenant);
-        if running >= policy.max_running_jobs && queued >= policy.max_queued_jobs {
-            return Err(Refusal::QueueFull(queued));
-        }
-        let submission = Arc::new(submission);
-        self.jobs.insert(id, Job::new(id, submission.clone(), now));
-        self.record(id, Record::Submitted(submission));
-        self.admit_jobs();
-        self.place_tasks();
-        Ok(())
-    }
-
-    pub fn cancel(&mut self, now: Time, id: JobId) -> Result<(), Refusal> {
-        self.now = now;
-        let job = self.jobs.get(&id).ok_or(Refusal::Ended)?;
-        match &job.decision {
-            None => self.decide(id, Decision::Cancel),
-            Some((Decision::Cancel, _)) => {}
-            Some((Decision::Commit, _)) if job.finished_at.is_none() => return Err(Refusal::Committing),
-            Some(_) => return Err(Refusal::Ended),
+        let job = self.jobs.get(&id).ok_or(Rejection::Ended)?;
+        match job.lifecycle() {
+            Lifecycle::Running => self.decide(id, Decision::Cancel),
+            Lifecycle::Publishing => return Err(Rejection::Committing),
+            _ if matches!(job.decision, Some((Decision::Cancel, _))) => {}
+            _ => return Err(Rejection::Ended),
         }
         self.place_tasks();
         Ok(())
     }
 
-    /// Takes up a job that [`Job::replay`] has read from the journal, unless it is here already.
-    pub fn restore(&mut self, now: Time, jobs: impl IntoIterator<Item = Job>) {
+    /// Fails a job for a cause outside its tasks, unless its end is decided already. Its replay packs fail too.
+    pub fn abort(&mut self, now: Time, id: JobId, failure: Box<Failure>) {
         self.now = now;
-        for job in jobs {
-            let id = job.id;
-            if !self.jobs.contains_key(&id) {
-                let won = job.ended.iter().filter(|attempt| attempt.state == AttemptState::Won && !job.swept);
-                self.winners.extend(won.map(|attempt| attempt.id));
-                self.tenants.entry(job.tenant().clone()).or_default();
-                self.jobs.insert(id, Job { last_asked_about: now, ..job });
-                self.advance(id);
-            }
-        }
-        self.admit_jobs();
-    }
-
-    /// Keeps a finished job in memory for a while longer, and says whether it is there.
-    pub fn ask_about(&mut self, now: Time, id: JobId) -> bool {
-        self.jobs.get_mut(&id).map(|job| job.last_asked_about = now).is_some()
-    }
-
-    /// Drops a tenant, unless one of its jobs still keeps something.
-    pub fn forget_tenant(&mut self, name: &TenantName) {
-        self.jobs.retain(|_, job| job.tenant() != name || !job.is_history());
-        if self.jobs.values().all(|job| job.tenant() != name) {
-            self.tenants.remove(name);
+        if self.jobs.contains_key(&id) {
+            self.fail_packs(id, &failure);
+            self.fail(id, None, failure);
+            self.place_tasks();
         }
     }
 
-    /// The unfinished job whose output holds this path, or lies under it.
-    pub fn claimant(&self, at: &Location) -> Option<JobId> {
-        let overlaps = |output: &Location| output.store == at.store && overlap(&at.path, &output.path);
-        let mut writers = self.unfinished_jobs().filter(|job| !job.submission.spec.plan_only);
-        writers.find(|job| overlaps(&job.submission.output)).map(|job| job.id)
-    }
-
-    pub fn chore_done(&mut self, now: Time, id: JobId, outcome: Fallible<Record>) {
+    /// Takes the answer to the job's [`Effect::Operation`].
+    pub fn operation_done(&mut self, now: Time, id: JobId, outcome: Result<Record>) {
         self.now = now;
         let job = self.job_mut(id);
-        let was_planning = job.chore.take() == Some(Errand::Planning);
+        let kind = job.operation.take().expect("only an operation that was asked for is answered");
         match outcome {
             // A plan is of no use to a job that was cancelled meanwhile.
-            _ if was_planning && job.decision.is_some() => {}
+            _ if kind == OperationKind::Planning && job.lifecycle() != Lifecycle::Running => {}
             Ok(Record::Finished) => self.finish(id),
-            Ok(Record::Swept) => self.sweep(id),
+            Ok(Record::CleanedUp) => self.mark_cleaned_up(id),
             Ok(record) => {
-                job.store_trouble = None;
+                job.retry = None;
                 self.record(id, record);
             }
-            Err(failure) => self.chore_failed(id, failure),
+            Err(failure) => self.operation_failed(id, failure),
         }
         self.advance(id);
         self.place_tasks();
     }
 
-    fn chore_failed(&mut self, id: JobId, failure: Box<Failure>) {
+    /// The policy for a failing store: how long each state keeps trying, and what it does then.
+    fn operation_failed(&mut self, id: JobId, failure: Box<Failure>) {
         tracing::warn!(job = %id, "{:?}", failure.message);
-        let (now, job) = (self.now, &self.jobs[&id]);
-        let since = job.store_trouble.as_ref().map_or(now, |trouble| trouble.since);
-        // A full disk is worth waiting out only for a job that has no way back.
-        let may_pass = failure.kind == FailureKind::StoreUnavailable
-            || (failure.kind == FailureKind::Disk && job.decision.is_some());
-        let give_up = !may_pass || self.since(since) >= self.settings.store_timeout.0;
-        match &job.decision {
-            _ if job.finished_at.is_some() && give_up => self.sweep(id),
-            // The sweep will try again.
-            Some((Decision::Fail(_) | Decision::Cancel, _)) if job.finished_at.is_none() => self.finish(id),
-            Some((Decision::Commit, _)) if !may_pass => self.decide(id, Decision::Fail(failure)),
-            None if give_up => self.decide(id, Decision::Fail(failure)),
-            _ => {
-                let [shortest, longest] = STORE_RETRY_PAUSES;
-                let retry_at = now + self.since(since).clamp(shortest, longest);
-                self.job_mut(id).store_trouble = Some(StoreTrouble { since, retry_at, failure });
-            }
+        let job = &self.jobs[&id];
+        let failing_since = job.retry.as_ref().map_or(self.now, |retry| retry.failing_since);
+        let failing_for = self.since(failing_since);
+        let is_within = |timeout: Span| failing_for < timeout.0;
+        let is_outage = failure.kind == FailureKind::StoreUnavailable;
+        // A full disk is worth waiting out only for a job whose work is done.
+        let is_transient = is_outage || failure.kind == FailureKind::Disk;
+
+        match job.lifecycle() {
+            Lifecycle::Running if is_outage && is_within(self.settings.store_timeout) => {}
+            Lifecycle::Publishing if is_transient && self.settings.publish_timeout.is_none_or(is_within) => {}
+            Lifecycle::Running | Lifecycle::Publishing => return self.decide(id, Decision::Fail(failure)),
+            // Nobody should wait for this. The clean-up will try again.
+            Lifecycle::Aborting => return self.finish(id),
+            Lifecycle::CleaningUp if is_transient && is_within(self.settings.store_timeout) => {}
+            Lifecycle::CleaningUp => return self.mark_cleaned_up(id),
+            Lifecycle::Done => unreachable!("a job that is done has no operation"),
         }
+        let retry_at = self.now + failing_for.clamp(SHORTEST_RETRY_PAUSE, LONGEST_RETRY_PAUSE);
+        self.job_mut(id).retry = Some(OperationRetry { failing_since, retry_at, failure });
     }
 
     /// Fails the job, unless its end is decided already.
     pub(super) fn fail(&mut self, id: JobId, task: Option<TaskId>, mut failure: Box<Failure>) {
-        if self.jobs[&id].decision.is_none() {
+        if self.jobs[&id].lifecycle() == Lifecycle::Running {
             failure.task = task;
             self.decide(id, Decision::Fail(failure));
         }
     }
 
+    /// Settles how the job ends, and stops its attempts.
     fn decide(&mut self, id: JobId, decision: Decision) {
         self.stop_attempts(id, |_| true);
-        self.job_mut(id).store_trouble = None;
+        self.job_mut(id).retry = None;
         self.record(id, Record::Decided(decision));
-        self.wake_sources(id);
+        self.wake_all_sources(id);
         self.advance(id);
     }
 
+    /// Records that the output is published or discarded, which lets a queued job run.
     fn finish(&mut self, id: JobId) {
-        self.job_mut(id).store_trouble = None;
+        self.job_mut(id).retry = None;
         self.record(id, Record::Finished);
         match self.jobs[&id].state() {
-            JobState::Succeeded => self.totals.jobs_succeeded += 1,
+            JobState::Succeeded => {
+                self.totals.jobs_succeeded += 1;
+                self.charge_quota(id);
+            }
             JobState::Cancelled => self.totals.jobs_cancelled += 1,
             _ => self.totals.jobs_failed += 1,
         }
         self.admit_jobs();
     }
 
-    fn sweep(&mut self, id: JobId) {
-        self.record(id, Record::Swept);
-        self.wake_sources(id);
-        for attempt in &self.jobs[&id].ended {
+    fn mark_cleaned_up(&mut self, id: JobId) {
+        self.record(id, Record::CleanedUp);
+        self.wake_all_sources(id);
+        for attempt in &self.jobs[&id].ended_attempts {
             self.winners.remove(&attempt.id);
         }
     }
 
-    /// They may have map output to release.
-    pub(super) fn wake_sources(&mut self, id: JobId) {
-        let sources = self.jobs[&id].stages.last().into_iter().flat_map(|stage| stage.sources.keys());
-        self.commands.extend(sources.copied().map(Command::Wake));
+    /// Wakes the workers that have the stage's map output, since they may now release it.
+    pub(super) fn wake_sources(&mut self, id: JobId, stage: u32) {
+        self.effects.extend(self.jobs[&id].stages[&stage].sources.keys().copied().map(Effect::Wake));
     }
 
-    /// Takes the job's next step, if it has one that is not a task.
+    fn wake_all_sources(&mut self, id: JobId) {
+        for stage in self.jobs[&id].incomplete_stages.clone() {
+            self.wake_sources(id, stage);
+        }
+    }
+
+    /// Takes the job's next step, if it has one that is not a task. A job has one operation at a time.
     pub(super) fn advance(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        if job.chore.is_some()
-            || job.store_trouble.as_ref().is_some_and(|trouble| self.now < trouble.retry_at)
-        {
+        if job.operation.is_some() || job.retry.as_ref().is_some_and(|retry| self.now < retry.retry_at) {
             return;
         }
-        let chore = match &job.decision {
-            None if job.is_complete() => return self.decide(id, Decision::Commit),
-            None => job.planning_chore(),
-            Some((decision, at)) => self.closing_chore(job, decision, *at),
+        let (kind, operation) = match job.lifecycle() {
+            Lifecycle::Running if let Err(failure) = job.check_columns() => {
+                return self.fail(id, None, failure);
+            }
+            Lifecycle::Running if job.is_complete() => return self.decide(id, Decision::Commit),
+            Lifecycle::Running => (OperationKind::Planning, job.next_planning()),
+            Lifecycle::Publishing => (OperationKind::Closing, Some(job.publishing())),
+            Lifecycle::Aborting => (OperationKind::Closing, self.discarding(job)),
+            Lifecycle::CleaningUp => {
+                (OperationKind::Closing, self.is_due_for_clean_up(job).then_some(Operation::CleanUp))
+            }
+            Lifecycle::Done => return,
         };
-        if let Some(chore) = chore {
-            let job = self.job_mut(id);
-            job.chore = Some(if job.decision.is_none() { Errand::Planning } else { Errand::Closing });
-            let submission = job.submission.clone();
-            self.commands.push(Command::Chore { job: id, submission, chore });
+        if let Some(operation) = operation {
+            self.effects.push(Effect::Operation { job: id, submission: job.submission.clone(), operation });
+            self.job_mut(id).operation = Some(kind);
         }
     }
 
-    fn closing_chore(&self, job: &Job, decision: &Decision, decided_at: Time) -> Option<Chore> {
-        let keep_for =
-            job.phase_kept_for_replay().map_or(Duration::ZERO, |_| self.settings.keep_failed_data_for.0);
-        let is_quiet = job.stopping.is_empty() || self.since(decided_at) > self.settings.worker_timeout.0;
-        if let Some(finished_at) = job.finished_at {
-            let is_packing = !job.running.is_empty() || !job.pending_packs.is_empty();
-            let is_due = !job.swept && is_quiet && !is_packing && self.since(finished_at) >= keep_for;
-            is_due.then_some(Chore::Sweep)
-        } else if *decision == Decision::Commit {
-            Some(Chore::Publish { files: job.files.clone(), counters: job.counters.clone() })
-        } else if !keep_for.is_zero() && job.phase_kept_for_replay() != Some(Phase::Reduce) {
-            is_quiet.then(|| Chore::DiscardOnly(job.files.clone()))
-        } else {
-            is_quiet.then_some(Chore::Discard)
-        }
+    /// The operation that removes a failed or cancelled job's staged files. None while stopped attempts may still be
+    /// writing.
+    fn discarding(&self, job: &Job) -> Option<Operation> {
+        let needs_stage_output = !self.replay_time(job).is_zero() && job.keeps_stage_output_for().is_some();
+        self.has_stopped_writing(job).then(|| {
+            if needs_stage_output { Operation::DiscardOutput(job.files.clone()) } else { Operation::Discard }
+        })
     }
 
-    pub(super) fn check_on_job(&mut self, id: JobId) {
+    fn is_due_for_clean_up(&self, job: &Job) -> bool {
+        self.has_stopped_writing(job)
+            && !job.is_packing()
+            && job.finished_at.is_some_and(|at| self.since(at) >= self.replay_time(job))
+    }
+
+    /// How long after its end the job keeps the input of the phase in which it failed.
+    fn replay_time(&self, job: &Job) -> Duration {
+        if job.keeps_data_for_replay() { self.settings.keep_failed_data_for.0 } else { Duration::ZERO }
+    }
+
+    /// Whether the job's stopped attempts have gone, or have had as long as a live worker would need.
+    fn has_stopped_writing(&self, job: &Job) -> bool {
+        let is_overdue =
+            |(_, decided_at): &(_, Time)| self.since(*decided_at) > self.settings.worker_timeout.0;
+        job.stopping.is_empty() || job.decision.as_ref().is_some_and(is_overdue)
+    }
+
+    /// What a tick does for one job: forgets it, fails it for lack of workers, or retries its operation.
+    pub(super) fn tick_job(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        if job.is_history() && self.since(job.last_asked_about) > DETAILS_CACHE_TIME {
+        if job.is_retired() && self.since(job.last_accessed_at) > DETAILS_CACHE_TIME {
             self.jobs.remove(&id);
             return;
         }
@@ -255,68 +299,43 @@ impl Scheduler {
         let timeout = self.settings.no_capacity_timeout;
         if let Some(lack) = lack.filter(|_| since.is_some_and(|since| self.since(since) >= timeout.0)) {
             let failure = FailureKind::NoCapacity.because(format_args!("waited {timeout} for {lack}"));
-            self.fail_pending_packs(id, &failure);
+            self.fail_packs(id, &failure);
             self.fail(id, None, failure);
         }
         self.advance(id);
     }
-
-    pub(super) fn admit_jobs(&mut self) {
-        let mut running = BTreeMap::<TenantName, u32>::new();
-        let mut unfinished: Vec<_> = self.jobs.values_mut().filter(|job| job.finished_at.is_none()).collect();
-        // Those that have started go first, so that a restart admits the same ones again.
-        unfinished.sort_by_key(|job| {
-            (!job.admitted, job.started_at.is_none(), Reverse(job.submission.spec.priority), job.submitted_at)
-        });
-        for job in unfinished {
-            let running = running.entry(job.tenant().clone()).or_default();
-            job.admitted |= *running < self.tenants[job.tenant()].policy.max_running_jobs;
-            *running += u32::from(job.admitted);
-        }
-    }
-
-    /// The tenant's running and queued jobs.
-    pub(super) fn count_jobs(&self, tenant: &TenantName) -> (u32, u32) {
-        let jobs = self.unfinished_jobs().filter(|job| job.tenant() == tenant);
-        jobs.fold((0, 0), |(running, queued), job| {
-            (running + u32::from(job.admitted), queued + u32::from(!job.admitted))
-        })
-    }
 }
 
 impl Job {
-    /// The job that these records tell of, unless they are not a job's.
-    pub fn replay(id: JobId, entries: &[Entry]) -> Option<Self> {
-        let Entry { at, record: Record::Submitted(submission) } = entries.first()? else { return None };
-        let mut job = Self::new(id, submission.clone(), *at);
-        entries.iter().for_each(|entry| job.apply(entry));
-        Some(job)
-    }
-
-    /// Nothing more will happen to it, unless someone asks.
-    fn is_history(&self) -> bool {
-        self.swept && self.running.is_empty() && self.pending_packs.is_empty()
-    }
-
-    fn is_complete(&self) -> bool {
-        let (Some(outline), Some(stage)) = (&self.outline, self.stages.last()) else { return false };
-        self.submission.spec.plan_only || (self.stages.len() == outline.stages.len() && stage.is_complete())
-    }
-
-    fn planning_chore(&self) -> Option<Chore> {
-        let Some(outline) = self.outline.clone() else { return self.description.clone().map(Chore::Outline) };
-        match self.stages.last() {
-            Some(stage) if stage.boundaries.is_none() => stage.samplers.all_won().then(|| Chore::Bound {
-                samples: stage.samples.values().cloned().collect(),
-                reducers: stage.reducers.count(),
-            }),
-            Some(stage) if !stage.is_complete() => None,
-            _ => {
-                let mut earlier = self.stages.iter().rev().map(|it| it.handovers.values().cloned().collect());
-                let (handovers, spent) =
-                    (earlier.next().unwrap_or_default(), earlier.next().unwrap_or_default());
-                Some(Chore::Split { outline, stage: self.stages.len(), handovers, spent })
-            }
+    /// Where the job is on its way.
+    pub(super) fn lifecycle(&self) -> Lifecycle {
+        match &self.decision {
+            _ if self.cleaned_up => Lifecycle::Done,
+            _ if self.finished_at.is_some() => Lifecycle::CleaningUp,
+            Some((Decision::Commit, _)) => Lifecycle::Publishing,
+            Some((Decision::Fail(_) | Decision::Cancel, _)) => Lifecycle::Aborting,
+            None => Lifecycle::Running,
         }
+    }
+
+    /// Whether nothing more will happen to the job, unless someone asks for a replay pack.
+    pub(super) fn is_retired(&self) -> bool {
+        self.lifecycle() == Lifecycle::Done && !self.is_packing()
+    }
+
+    /// A finished job's only attempts are those that write replay packs.
+    pub(super) fn is_packing(&self) -> bool {
+        !self.running.is_empty() || !self.pending_packs.is_empty()
+    }
+
+    /// Fails once every map of a stage has reported, if a declared column was in none of their files.
+    fn check_columns(&self) -> Result<()> {
+        let mut mapped = self.stages.values().filter(|stage| stage.maps.all_won());
+        mapped.try_for_each(|stage| stage.tables.check_complete())
+    }
+
+    fn publishing(&self) -> Operation {
+        let plan = self.plan.clone().expect("a job commits only once it is planned");
+        Operation::Publish { plan, files: self.files.clone(), counters: self.counters.clone().into() }
     }
 }

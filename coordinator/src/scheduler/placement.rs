@@ -1,67 +1,77 @@
-//! Finding room for pending tasks.
+//! Placement: choosing the next task to start, and the worker for it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use shufflebox_protocol::ids::{JobId, Phase, TaskId, WorkerId};
-use shufflebox_protocol::work::{Shuffle, Source, Work};
+use shufflebox_protocol::work::{Shuffle, ShuffleSource, Work};
 
 use super::Scheduler;
 use super::job::Job;
-use super::pool::Worker;
-use super::tasks::Task;
+use super::pool::RegisteredWorker;
+use super::tasks::TaskState;
 
 /// How far down a job's queue to look, if the first tasks avoid every worker that has room.
 const LOOK_AHEAD: usize = 16;
 
 impl Scheduler {
+    /// Starts pending tasks until none finds room.
     pub(super) fn place_tasks(&mut self) {
         while let Some((job, task, worker)) = self.next_placement() {
             let work = self.job_mut(job).pending_packs.remove(&task).unwrap_or_else(|| self.work(job, task));
-            self.start(job, task, work, worker);
+            self.start_attempt(job, task, work, worker);
         }
     }
 
-    fn next_placement(&self) -> Option<(JobId, TaskId, WorkerId)> {
+    /// The first task that finds room, of the first job in line that has one.
+    pub(super) fn next_placement(&self) -> Option<(JobId, TaskId, WorkerId)> {
+        // On a full cluster these two checks end the search early.
         self.pool.with_free_core().next()?;
-        let claims: Vec<_> = self.claims().iter().map(|job| &self.jobs[job]).collect();
-        claims.iter().find_map(|job| self.pool.with_room(job.container()).next())?;
+        let line: Vec<_> = self.jobs_in_line().iter().map(|job| &self.jobs[job]).collect();
+        line.iter().find_map(|job| self.pool.with_room(job.container()).next())?;
         let mut reserved = BTreeSet::new();
-        for job in claims {
+        for job in line {
             if let Some((task, worker)) = self.find_room(job, &reserved) {
                 return Some((job.id, task, worker));
             }
-            // Less deserving jobs must leave it one worker, or small containers would starve large ones.
+            // The job fits nowhere now. Keep one worker from the jobs behind it, so that the worker empties. Otherwise
+            // small containers would take each bit of room as it comes free, and starve large ones.
             let container = job.container();
             reserved.extend(self.pool.with_free_core().find(|id| {
-                let is_filling = |it: &Worker| it.capacity.holds(container) && !it.free().holds(container);
-                !reserved.contains(id) && self.pool.get(*id).is_some_and(is_filling)
+                let fits_once_emptier =
+                    |it: &RegisteredWorker| it.capacity.holds(container) && !it.free().holds(container);
+                !reserved.contains(id) && self.pool.get(*id).is_some_and(fits_once_emptier)
             }));
         }
         None
     }
 
+    /// One of the job's pending tasks, and a worker outside `reserved` that has room for it. Replay packs go first.
     fn find_room(&self, job: &Job, reserved: &BTreeSet<WorkerId>) -> Option<(TaskId, WorkerId)> {
         let rooms = || self.pool.with_room(job.container()).filter(|worker| !reserved.contains(worker));
         let roomiest = rooms().next()?;
         if let Some(task) = job.pending_packs.keys().next() {
             return Some((*task, roomiest));
         }
-        let (phase, tasks) = job.open_phase()?;
-        tasks.pending().iter().take(LOOK_AHEAD).find_map(|&index| {
-            let suits = self.suitability(job, tasks.get(index)?);
-            Some((TaskId { stage: job.stage_index(), phase, index }, rooms().find(|worker| suits(*worker))?))
+        job.open_phases().find_map(|open| {
+            open.tasks.pending().iter().take(LOOK_AHEAD).find_map(|&index| {
+                let suits = self.placement_filter(job, open.stage, open.tasks.get(index)?);
+                Some((open.task(index), rooms().find(|worker| suits(*worker))?))
+            })
         })
     }
 
-    /// A task keeps away from the workers that its stage shuns, and then from those that failed it,
-    /// each for as long as that leaves it any.
-    pub(super) fn suitability<'a>(
+    /// Makes a test of whether the task may run on a worker.
+    ///
+    /// A task keeps away from the workers that its stage excludes, and less strongly from those on which it has failed.
+    /// If that rules out every worker that is large enough, it takes those with the mildest objection.
+    pub(super) fn placement_filter<'a>(
         &self,
         job: &'a Job,
-        task: &'a Task,
+        stage: u32,
+        task: &'a TaskState,
     ) -> impl Fn(WorkerId) -> bool + use<'a> {
-        let objection = move |worker| (job.shuns(worker), task.avoids(worker));
+        let objection = move |worker| (job.excludes(stage, worker), task.avoids(worker));
         let mut mildest = (true, true);
         for worker in self.pool.large_enough(job.container()) {
             mildest = mildest.min(objection(worker));
@@ -72,20 +82,22 @@ impl Scheduler {
         move |worker| objection(worker) == mildest
     }
 
+    /// What a worker must be told to run the task.
     pub(super) fn work(&mut self, id: JobId, task: TaskId) -> Work {
         let job = self.jobs.get_mut(&id).expect("the job is known");
-        let (stage, index) = (task.stage as usize, task.index as usize);
         match task.phase {
             Phase::Describe => {
                 let mut spec = job.submission.spec.clone();
                 Arc::make_mut(&mut spec).start_time.get_or_insert(job.submitted_at);
-                Work::Describe { tenant: job.tenant().clone(), spec }
+                Work::Describe { tenant: job.tenant().clone(), spec, sizes: job.sizes().into() }
             }
-            Phase::Sample => Work::Sample(job.stages[stage].sample_splits[index].clone()),
-            Phase::Map => Work::Map(job.stages[stage].map_splits[index].clone()),
+            Phase::Inspect => Work::Inspect(job.inspected_inputs().into()),
+            Phase::Sample => Work::Sample(job.split(task).into()),
+            Phase::Map => Work::Map(job.split(task).into()),
             Phase::Reduce => {
-                let stage = &mut job.stages[stage];
-                let source = |&worker| Some(Source { worker, url: self.pool.get(worker)?.url.clone() });
+                let stage = job.stage_mut(task.stage);
+                let source =
+                    |&worker| Some(ShuffleSource { worker, url: self.pool.get(worker)?.url.clone() });
                 let shuffle = stage.shuffle.get_or_insert_with(|| {
                     Arc::new(Shuffle {
                         sources: stage.sources.keys().filter_map(source).collect(),
@@ -99,15 +111,15 @@ impl Scheduler {
         }
     }
 
-    /// Whether any worker could hold the job's container, if it were idle.
-    pub(super) fn could_hold(&self, job: &Job) -> bool {
+    /// Whether any ready worker could hold the job's container, if it were idle.
+    pub(super) fn fits_some_worker(&self, job: &Job) -> bool {
         self.pool.large_enough(job.container()).next().is_some()
     }
 
     /// What the job waits for, if it has tasks that no worker could hold.
     pub(super) fn lack_of_capacity(&self, job: &Job) -> Option<String> {
         let container = job.container();
-        if job.pending_containers() == 0 || self.could_hold(job) {
+        if job.pending_containers() == 0 || self.fits_some_worker(job) {
             return None;
         }
         Some(match self.pool.largest() {

@@ -1,51 +1,55 @@
-//! Hearing from workers, answering them, and giving up on them.
+//! Taking in workers' polls, and answering them with orders.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shufflebox_protocol::failure::FailureKind;
-use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, WorkerId};
-use shufflebox_protocol::work::{Orders, Poll, Resources, Running, Verdict};
+use shufflebox_protocol::ids::{AttemptId, StageId, WorkerId};
+use shufflebox_protocol::work::{Eviction, Orders, Poll, Resources, Running, Verdict};
 
-use super::attempts::{Delivery, Ending};
-use super::pool::{Stopping, Worker};
-use super::{Command, Scheduler};
-use super::{Time, between};
-
-/// A task that was running on this many workers when they died is taken to be the cause.
-const DEATHS_PER_TASK: usize = 3;
+use super::attempts::{AttemptOutcome, Delivery};
+use super::pool::{RegisteredWorker, StoppingAttempt};
+use super::{Effect, Scheduler, Time};
 
 impl Scheduler {
+    /// Takes in a worker's whole state. Its first poll registers it, and one that arrives after a later one is ignored.
     pub fn poll(&mut self, now: Time, poll: Poll) {
         self.now = now;
         let id = poll.worker;
         match self.pool.get(id) {
             Some(worker) if poll.sequence <= worker.sequence => return,
             Some(_) => {}
-            None => self.pool.add(id, Worker::new(&poll, now)),
+            None => self.pool.add(id, RegisteredWorker::new(&poll, now)),
         }
         self.confirm_output(&poll);
+        // These come before the reports: a job that fails with no task to blame keeps no data for replay.
+        for Eviction { job, failure } in poll.evicted {
+            if self.jobs.contains_key(&job) {
+                self.fail(job, None, failure);
+            }
+        }
         let mut verdicts = Vec::new();
         // What a leaving worker finished is gone with it.
         for report in poll.finished.into_iter().filter(|_| !poll.leaving) {
             let attempt = report.attempt;
             if self.attempts.get(&attempt).is_some_and(|known| known.worker == id) {
-                self.judge(report);
+                self.handle_report(report);
             }
             verdicts.push(Verdict { attempt, won: self.winners.contains(&attempt) });
         }
         self.pool.update(id, |worker| {
-            (worker.sequence, worker.heard_at, worker.draining) = (poll.sequence, now, poll.draining);
+            (worker.sequence, worker.last_heard_at, worker.draining) = (poll.sequence, now, poll.draining);
             (worker.verdicts, worker.holding) = (verdicts, poll.holding);
         });
         self.note_running(id, &poll.running);
+        self.withdraw_unstarted(id);
         if poll.leaving {
             self.remove_worker(id);
         }
-        self.commands.push(Command::Wake(id));
+        self.effects.push(Effect::Wake(id));
         self.place_tasks();
     }
 
-    /// The answer to a poll. Until a heartbeat is `due`, there is one only if it has news.
+    /// The answer to the worker's poll with this `sequence` number. None means that the caller should hold the poll,
+    /// because there is no news and no heartbeat is `due`. A poll that a later one has replaced gets empty orders.
     pub fn orders(&mut self, id: WorkerId, sequence: u64, due: bool) -> Option<Orders> {
         let Some(worker) = self.pool.get(id).filter(|worker| worker.sequence == sequence) else {
             return Some(Orders::default());
@@ -59,7 +63,12 @@ impl Scheduler {
                 .collect(),
             stop: worker.stopping.keys().copied().collect(),
             discard: worker.discard.clone(),
-            release: worker.holding.iter().copied().filter(|stage| !self.is_needed(*stage, id)).collect(),
+            release: worker
+                .holding
+                .iter()
+                .copied()
+                .filter(|stage| !self.is_output_needed(*stage, id))
+                .collect(),
         };
         let has_news = !(orders.verdicts.is_empty() && orders.start.is_empty() && orders.discard.is_empty())
             || orders.stop.iter().any(|attempt| !worker.told_to_stop.contains(attempt))
@@ -77,44 +86,58 @@ impl Scheduler {
         Some(orders)
     }
 
-    fn is_needed(&self, stage: StageId, on: WorkerId) -> bool {
-        let Some(job) = self.jobs.get(&stage.job).filter(|job| job.stage_index() == stage.stage) else {
-            return false;
-        };
+    /// Whether the worker must keep its map output of the stage. A draining worker keeps it only while the job still
+    /// fetches from it or runs on it, and never for replay.
+    fn is_output_needed(&self, stage: StageId, on: WorkerId) -> bool {
+        let Some(job) = self.jobs.get(&stage.job) else { return false };
+        let running = job.running_stages().find(|(index, _)| *index == stage.stage);
         if self.pool.get(on).is_some_and(|worker| worker.draining) {
-            let mut attempts = job.running.iter();
-            job.live_shuffle().is_some_and(|stage| stage.sources.contains_key(&on))
-                || attempts.any(|id| self.attempts[id].worker == on)
+            let mut attempts = job.running.iter().map(|id| &self.attempts[id]);
+            running.is_some_and(|(_, stage)| stage.sources.contains_key(&on))
+                || attempts.any(|attempt| attempt.worker == on && attempt.task.stage == stage.stage)
         } else {
-            job.live_shuffle().is_some() || job.phase_kept_for_replay() == Some(Phase::Reduce)
+            running.is_some() || job.keeps_map_output(stage.stage)
         }
     }
 
-    /// A worker stops repeating a report once it has the verdict, and from then on serves that output.
+    /// Notes the wins that the worker has heard of. It stops repeating a report once it has the verdict, and only from
+    /// then on serves that map's output.
     fn confirm_output(&mut self, poll: &Poll) {
-        for stage in self.jobs.values_mut().filter_map(|job| job.stages.last_mut()) {
-            if let Some(latest) = stage.unconfirmed.get(&poll.worker)
-                && poll.finished.iter().all(|report| report.attempt != *latest)
-            {
-                stage.unconfirmed.remove(&poll.worker);
+        for job in self.jobs.values_mut() {
+            for index in &job.incomplete_stages {
+                let wins = &mut job.stages.get_mut(index).expect("the stage has started").unconfirmed_wins;
+                let is_confirmed = |latest: &AttemptId| poll.finished.iter().all(|it| it.attempt != *latest);
+                if wins.get(&poll.worker).is_some_and(is_confirmed) {
+                    wins.remove(&poll.worker);
+                }
             }
         }
     }
 
+    /// Takes the progress of the worker's attempts. Any that the scheduler does not know as running must stop.
     fn note_running(&mut self, id: WorkerId, running: &[Running]) {
-        let mut unwanted = BTreeMap::new();
+        let (mut unwanted, mut growing) = (BTreeMap::new(), BTreeSet::new());
         for running in running {
             if let Some(attempt) = self.attempts.get_mut(&running.attempt) {
                 attempt.delivery = Delivery::Seen;
                 (attempt.progress, attempt.fetching) = (running.progress, running.fetching);
+                if std::mem::replace(&mut attempt.written_bytes, running.written_bytes)
+                    < running.written_bytes
+                {
+                    growing.insert(attempt.job);
+                }
             } else {
                 let owner = self.owner_of(id, running.attempt);
-                unwanted.insert(running.attempt, Stopping { container: running.container, owner });
+                unwanted.insert(running.attempt, StoppingAttempt { container: running.container, owner });
             }
         }
         self.replace_stopping(id, unwanted);
+        growing.into_iter().for_each(|job| self.enforce_quota(job));
+    }
 
-        // What was granted on the word of an older poll may have no place any more.
+    /// Takes back the attempts that the worker has not started, if its poll shows that it drains or has no room for
+    /// them. They were placed by what an older poll said.
+    fn withdraw_unstarted(&mut self, id: WorkerId) {
         let Some(worker) = self.pool.get(id) else { return };
         if worker.draining || !worker.capacity.holds(worker.used) {
             for attempt in worker.attempts.clone() {
@@ -122,14 +145,15 @@ impl Scheduler {
                     self.attempts.get_mut(&attempt).filter(|it| it.delivery != Delivery::Seen)
                 {
                     unstarted.delivery = Delivery::Unsent;
-                    self.end(attempt, Ending::Stopped);
+                    self.end_attempt(attempt, AttemptOutcome::Stopped);
                 }
             }
         }
     }
 
-    fn replace_stopping(&mut self, id: WorkerId, stopping: BTreeMap<AttemptId, Stopping>) {
-        let total = |all: &BTreeMap<_, Stopping>| {
+    /// Sets the worker's list of stopping attempts. A job that waited for one that has gone moves on.
+    pub(super) fn replace_stopping(&mut self, id: WorkerId, stopping: BTreeMap<AttemptId, StoppingAttempt>) {
+        let total = |all: &BTreeMap<_, StoppingAttempt>| {
             all.values().fold(Resources::default(), |sum, it| sum + it.container)
         };
         let gone = self.pool.update(id, |worker| {
@@ -144,92 +168,6 @@ impl Scheduler {
                 let job = job.id;
                 self.advance(job);
             }
-        }
-    }
-
-    pub(super) fn check_on_workers(&mut self) {
-        let (now, timeout) = (self.now, self.settings.worker_timeout.0);
-        // If the coordinator itself was frozen, the workers' silence says nothing about them.
-        let was_frozen = self.since(self.last_tick) > timeout / 2;
-        let set_aside_time = self.settings.set_aside_time.0;
-        let is_silent = |worker: &Worker| between(worker.heard_at, now) > timeout;
-        let is_rested =
-            |worker: &Worker| worker.set_aside_at.is_some_and(|at| between(at, now) >= set_aside_time);
-        let due = self.pool.iter().filter(|(_, worker)| was_frozen || is_silent(worker) || is_rested(worker));
-        for id in due.map(|(id, _)| id).collect::<Vec<_>>() {
-            let lost = self.pool.update(id, |worker| {
-                if was_frozen {
-                    worker.heard_at = now;
-                }
-                if is_rested(worker) {
-                    (worker.set_aside_at, worker.strikes) = (None, 0);
-                }
-                is_silent(worker)
-            });
-            if lost == Some(true) {
-                self.lose_worker(id);
-            }
-        }
-        match self.awaiting_rejoin {
-            Some(_) if was_frozen => self.awaiting_rejoin = Some(now),
-            Some(since) if self.since(since) > timeout => {
-                self.awaiting_rejoin = None;
-                self.lose_output_where(|scheduler, source| scheduler.pool.get(source).is_none());
-            }
-            _ => {}
-        }
-        // A worker drains so that others can fetch from it. With no others, it need not wait.
-        if self.attempts.is_empty() && self.pool.iter().all(|(_, worker)| worker.draining) {
-            self.lose_output_where(|scheduler, source| scheduler.pool.get(source).is_some());
-        }
-    }
-
-    fn lose_worker(&mut self, id: WorkerId) {
-        tracing::warn!(worker = %id, "lost a worker: it has been silent for {}", self.settings.worker_timeout);
-        self.totals.workers_lost += 1;
-        let attempts = self.pool.get(id).into_iter().flat_map(|worker| &worker.attempts);
-        let suspects: Vec<_> = (attempts.map(|attempt| &self.attempts[attempt]))
-            .filter(|attempt| attempt.delivery != Delivery::Unsent && !attempt.is_pack())
-            .map(|attempt| (attempt.job, attempt.task))
-            .collect();
-        self.remove_worker(id);
-        for (job, task) in suspects {
-            let deaths = self.job_mut(job).tasks_mut(task).update(task.index, |task| {
-                task.trouble().died.insert(id);
-                task.trouble().died.len()
-            });
-            if deaths >= DEATHS_PER_TASK {
-                let message = format!("it was running on {deaths} workers when they died, lastly on {id}");
-                self.fail(job, Some(task), FailureKind::WorkerLost.because(message));
-            }
-        }
-    }
-
-    fn remove_worker(&mut self, id: WorkerId) {
-        for attempt in self.pool.get(id).map(|worker| worker.attempts.clone()).unwrap_or_default() {
-            self.end(attempt, Ending::Lost);
-        }
-        self.replace_stopping(id, BTreeMap::new());
-        self.pool.remove(id);
-        self.lose_output_where(|_, source| source == id);
-        self.commands.push(Command::Wake(id));
-    }
-
-    fn lose_output_where(&mut self, is_gone: impl Fn(&Self, WorkerId) -> bool) {
-        let losses = self.jobs.values().filter_map(|job| {
-            let gone = job.live_shuffle()?.sources.iter().filter(|(source, _)| is_gone(self, **source));
-            let maps: BTreeSet<u32> = gone.flat_map(|(_, maps)| maps).copied().collect();
-            (!maps.is_empty()).then_some((job.id, maps))
-        });
-        for (job, maps) in losses.collect::<Vec<_>>() {
-            self.lose_maps(job, &maps);
-        }
-    }
-
-    /// The maps will run again. Reducers that still need them give up their containers meanwhile.
-    pub(super) fn lose_maps(&mut self, job: JobId, maps: &BTreeSet<u32>) {
-        if self.job_mut(job).stages.last_mut().is_some_and(|stage| stage.lose_output(maps)) {
-            self.stop_attempts(job, |attempt| attempt.task.phase == Phase::Reduce && attempt.fetching);
         }
     }
 }

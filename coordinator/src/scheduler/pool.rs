@@ -1,4 +1,4 @@
-//! The workers, indexed so that finding room takes no search.
+//! The registered workers, indexed by memory so that finding room takes no search.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,38 +10,52 @@ use url::Url;
 
 use super::Time;
 
-pub struct Worker {
+/// A worker as the scheduler knows it from its polls.
+pub struct RegisteredWorker {
+    /// Where reducers fetch its map output.
     pub url: Url,
+    /// The cores and memory that it offers.
     pub capacity: Resources,
-    /// By `attempts` and by `stopping`.
+    /// The containers of `attempts` and of `stopping`.
     pub used: Resources,
+    /// The attempts that run on it, or are on their way to it.
     pub attempts: BTreeSet<AttemptId>,
     /// Unwanted attempts, which keep their containers until a poll shows them gone.
-    pub stopping: BTreeMap<AttemptId, Stopping>,
-    pub heard_at: Time,
+    pub stopping: BTreeMap<AttemptId, StoppingAttempt>,
+    /// When its latest poll arrived.
+    pub last_heard_at: Time,
+    /// Whether it takes no new work, and will leave.
     pub draining: bool,
-    /// Failures in a row that may be its own fault.
-    pub strikes: u32,
+    /// The failures since its last win that may be its own fault.
+    pub consecutive_failures: u32,
+    /// Since when it has got no tasks, because it kept failing them.
     pub set_aside_at: Option<Time>,
 
-    /// Of its latest poll.
+    /// The number of its latest poll.
     pub sequence: u64,
+    /// The answers to the reports in that poll.
     pub verdicts: Vec<Verdict>,
+    /// The stages whose map output it has, by that poll.
     pub holding: Vec<StageId>,
+    /// The attempts whose corrupt output its next orders will have it delete.
     pub discard: Vec<AttemptId>,
-    /// What it was last told, which is repeated with each heartbeat but is not news.
+    /// The attempts that its last orders stopped. Later orders repeat them, but are not sent early for them.
     pub told_to_stop: Vec<AttemptId>,
+    /// The stages that its last orders released, which are no news either.
     pub told_to_release: Vec<StageId>,
 }
 
+/// An attempt that is no longer wanted, and may still be running on its worker.
 #[derive(Clone, Copy)]
-pub struct Stopping {
+pub struct StoppingAttempt {
+    /// What it takes of the worker until it has gone.
     pub container: Resources,
-    /// Unknown for an attempt from before a restart, or from before the worker was lost.
+    /// Its job and task. They are unknown for an attempt from before a restart, or from before the worker was lost.
     pub owner: Option<(JobId, TaskId)>,
 }
 
-impl Worker {
+impl RegisteredWorker {
+    /// Registers a worker from its first poll.
     pub fn new(poll: &Poll, now: Time) -> Self {
         Self {
             url: poll.url.clone(),
@@ -49,9 +63,9 @@ impl Worker {
             used: Resources::default(),
             attempts: BTreeSet::new(),
             stopping: BTreeMap::new(),
-            heard_at: now,
+            last_heard_at: now,
             draining: poll.draining,
-            strikes: 0,
+            consecutive_failures: 0,
             set_aside_at: None,
             sequence: poll.sequence,
             verdicts: Vec::new(),
@@ -62,6 +76,7 @@ impl Worker {
         }
     }
 
+    /// Whether it takes new tasks, and if not, why.
     pub fn state(&self) -> WorkerState {
         match (self.draining, self.set_aside_at) {
             (true, _) => WorkerState::Draining,
@@ -70,11 +85,12 @@ impl Worker {
         }
     }
 
+    /// The capacity that no attempt takes.
     pub fn free(&self) -> Resources {
         self.capacity - self.used
     }
 
-    /// Its keys in `Pool::by_memory` and `Pool::by_free_memory`, where it belongs there.
+    /// Its keys in [`WorkerPool::by_memory`] and [`WorkerPool::by_free_memory`]. None for an index that it does not belong in.
     fn keys(&self) -> [Option<Size>; 2] {
         let offered = |resources: Resources| {
             (self.state() == WorkerState::Ready && resources.cores > 0).then_some(resources.memory)
@@ -83,31 +99,34 @@ impl Worker {
     }
 }
 
+/// All the registered workers.
 #[derive(Default)]
-pub struct Pool {
-    workers: BTreeMap<WorkerId, Worker>,
-    /// Ready workers.
+pub struct WorkerPool {
+    workers: BTreeMap<WorkerId, RegisteredWorker>,
+    /// The ready workers, by their memory.
     by_memory: BTreeSet<(Size, WorkerId)>,
-    /// Ready workers with a free core.
+    /// The ready workers that have a free core, by their free memory.
     by_free_memory: BTreeSet<(Size, WorkerId)>,
     capacity: Resources,
 }
 
-impl Pool {
-    pub fn add(&mut self, id: WorkerId, worker: Worker) {
+impl WorkerPool {
+    /// Adds a worker that is not in the pool.
+    pub fn add(&mut self, id: WorkerId, worker: RegisteredWorker) {
         self.capacity = self.capacity + worker.capacity;
         self.reindex(id, [None; 2], worker.keys());
         self.workers.insert(id, worker);
     }
 
+    /// Takes a worker out, if it is in the pool.
     pub fn remove(&mut self, id: WorkerId) {
         let Some(worker) = self.workers.remove(&id) else { return };
         self.capacity = self.capacity - worker.capacity;
         self.reindex(id, worker.keys(), [None; 2]);
     }
 
-    /// The only way to change a worker, so that the indexes follow.
-    pub fn update<T>(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker) -> T) -> Option<T> {
+    /// Changes a worker, and keeps the indexes in step. None if it is not in the pool.
+    pub fn update<T>(&mut self, id: WorkerId, change: impl FnOnce(&mut RegisteredWorker) -> T) -> Option<T> {
         let worker = self.workers.get_mut(&id)?;
         let before = worker.keys();
         let result = change(worker);
@@ -126,18 +145,22 @@ impl Pool {
         }
     }
 
-    pub fn get(&self, id: WorkerId) -> Option<&Worker> {
+    /// The worker, unless it has left or is lost.
+    pub fn get(&self, id: WorkerId) -> Option<&RegisteredWorker> {
         self.workers.get(&id)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (WorkerId, &Worker)> {
+    /// All workers, ready or not, in the order of their ids.
+    pub fn iter(&self) -> impl Iterator<Item = (WorkerId, &RegisteredWorker)> {
         self.workers.iter().map(|(id, worker)| (*id, worker))
     }
 
+    /// The sum of all workers' capacities, of which tenants have their shares.
     pub fn capacity(&self) -> Resources {
         self.capacity
     }
 
+    /// How many workers are neither draining nor set aside.
     pub fn ready_count(&self) -> usize {
         self.by_memory.len()
     }
@@ -152,12 +175,12 @@ impl Pool {
         self.by_memory.range((container.memory, WorkerId(0))..).map(|(_, id)| *id)
     }
 
-    /// Ready workers that can hold the container now, the roomiest first.
+    /// Ready workers that can hold the container now, those with the most free memory first.
     pub fn with_room(&self, container: Resources) -> impl Iterator<Item = WorkerId> {
         self.by_free_memory.range((container.memory, WorkerId(0))..).rev().map(|(_, id)| *id)
     }
 
-    /// The roomiest first.
+    /// Ready workers that have a free core, those with the most free memory first.
     pub fn with_free_core(&self) -> impl Iterator<Item = WorkerId> {
         self.with_room(Resources::default())
     }

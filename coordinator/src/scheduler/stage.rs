@@ -3,67 +3,94 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use shufflebox_protocol::column::TableReport;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Partitioner;
+use shufflebox_protocol::graph::StageSize;
 use shufflebox_protocol::ids::{AttemptId, Phase, WorkerId};
-use shufflebox_protocol::plan::{Boundaries, Split, StagePlan};
-use shufflebox_protocol::store::StagedFile;
+use shufflebox_protocol::plan::{Boundaries, StagePlan};
+use shufflebox_protocol::store::{InputFile, StagedFile};
 use shufflebox_protocol::work::{Sample, Shuffle};
 
 use super::tasks::Tasks;
+use super::{CompactList, StageStart, StoredSplit};
 
+/// A stage that has started.
 pub struct Stage {
-    pub sample_splits: Vec<Arc<Split>>,
-    pub map_splits: Vec<Arc<Split>>,
-    pub samplers: Tasks,
+    /// What each sample task reads.
+    pub sample_splits: CompactList<StoredSplit>,
+    /// What each map task reads.
+    pub map_splits: CompactList<StoredSplit>,
+    /// The files of the stages that it gets as side files, by name.
+    pub broadcasts: BTreeMap<String, CompactList<InputFile>>,
+    /// The tasks that sample keys. There are none unless the stage has total order over several reducers.
+    pub sample_tasks: Tasks,
+    /// One task for each of `map_splits`.
     pub maps: Tasks,
+    /// One task for each partition. There are none if the stage only maps.
     pub reducers: Tasks,
-    /// Until the boundaries are drawn from them.
+    /// The sample tasks' keys, by task, until the boundaries are chosen from them.
     pub samples: BTreeMap<u32, Sample>,
-    /// Empty from the start, unless the stage has total order.
+    /// The key ranges for total order, or None until they are chosen. Other stages have an empty list from the start.
     pub boundaries: Option<Arc<Boundaries>>,
+    /// The sum of the counters of each task's first winner, and the folders that the plan skips.
     pub counters: Counters,
-    /// The next stage's input, by the task that wrote it.
-    pub handovers: BTreeMap<u32, StagedFile>,
+    /// What its maps have found out about the columns of its inputs.
+    pub tables: TableReport,
+    /// The files that later stages read, by the index of the task that wrote each. Empty once they are removed.
+    pub stage_output: BTreeMap<u32, StagedFile>,
+    /// The size of those files together, as they were written.
+    pub output_size: StageSize,
 
     /// The maps whose winning output each worker has.
     pub sources: BTreeMap<WorkerId, BTreeSet<u32>>,
-    /// Sources that may not yet know of this, their latest win, and so would not serve it.
-    pub unconfirmed: BTreeMap<WorkerId, AttemptId>,
+    /// The sources that may not have heard of their latest win yet, and that win. A source serves only output that it
+    /// knows to have won, so no reducer starts until this is empty.
+    pub unconfirmed_wins: BTreeMap<WorkerId, AttemptId>,
+    /// The sum of the maps' digests, against which each reducer checks what it has fetched.
     pub digest: u64,
-    /// Made once and shared by the reducers, until the sources change.
+    /// What reducers are told of the sources. It is made once every map has won, and shared until output is lost.
     pub shuffle: Option<Arc<Shuffle>>,
     /// Workers that the stage keeps away from, because they and others cannot reach each other.
-    pub shunned: BTreeSet<WorkerId>,
-    /// Workers whose reducers have had another worker shunned, and which.
-    pub accusers: BTreeMap<WorkerId, WorkerId>,
+    pub excluded: BTreeSet<WorkerId>,
+    /// For each worker whose reducer could not reach a source, the source that was excluded for it.
+    pub fetch_failure_reports: BTreeMap<WorkerId, WorkerId>,
 }
 
 impl Stage {
-    pub fn new(plan: &StagePlan, sample_splits: Vec<Arc<Split>>, map_splits: Vec<Arc<Split>>) -> Self {
+    /// Makes a stage whose tasks are all pending.
+    pub fn new(plan: &StagePlan, start: &StageStart) -> Self {
+        let StageStart { samples: sample_splits, maps: map_splits, broadcasts, .. } = start.clone();
+        let mut counters = Counters::default();
+        plan.skipped.count_skipped(&mut counters);
         Self {
-            samplers: Tasks::new(sample_splits.len()),
+            sample_tasks: Tasks::new(sample_splits.len()),
             maps: Tasks::new(map_splits.len()),
             reducers: Tasks::new(plan.reducers as usize),
             sample_splits,
             map_splits,
+            broadcasts,
             samples: BTreeMap::new(),
             boundaries: (plan.partitioner != Partitioner::Range).then(Arc::default),
-            counters: Counters::default(),
-            handovers: BTreeMap::new(),
+            counters,
+            tables: plan.skipped.clone(),
+            stage_output: BTreeMap::new(),
+            output_size: StageSize { id: plan.id, bytes: 0, records: 0 },
             sources: BTreeMap::new(),
-            unconfirmed: BTreeMap::new(),
+            unconfirmed_wins: BTreeMap::new(),
             digest: 0,
             shuffle: None,
-            shunned: BTreeSet::new(),
-            accusers: BTreeMap::new(),
+            excluded: BTreeSet::new(),
+            fetch_failure_reports: BTreeMap::new(),
         }
     }
 
+    /// Whether it has reducers. If not, its maps write its output.
     pub fn shuffles(&self) -> bool {
         self.reducers.count() > 0
     }
 
+    /// Whether every task that writes its output has won.
     pub fn is_complete(&self) -> bool {
         if self.shuffles() { self.reducers.all_won() } else { self.maps.all_won() }
     }
@@ -73,17 +100,17 @@ impl Stage {
         if self.boundaries.is_none() {
             Some(Phase::Sample)
         } else if self.maps.all_won() {
-            self.unconfirmed.is_empty().then_some(Phase::Reduce)
+            self.unconfirmed_wins.is_empty().then_some(Phase::Reduce)
         } else {
-            // A lost map need not run again while every reducer has what it needs.
+            // A lost map runs again only once a reducer is pending. Those that still run have fetched its output.
             (!self.shuffles() || !self.reducers.pending().is_empty()).then_some(Phase::Map)
         }
     }
 
+    /// Notes that `worker` has the output of the map's winning attempt.
     pub fn add_output(&mut self, map: u32, worker: WorkerId, attempt: AttemptId) {
         self.sources.entry(worker).or_default().insert(map);
-        self.unconfirmed.insert(worker, attempt);
-        self.shuffle = None;
+        self.unconfirmed_wins.insert(worker, attempt);
     }
 
     /// Makes the maps pending again, and says whether any had a winner.
@@ -93,6 +120,7 @@ impl Stage {
             self.maps.update(map, |task| task.winner = None);
         }
         self.sources.retain(|_, held| {
+            // Walk the smaller of the two sets.
             if held.len() < maps.len() {
                 held.retain(|map| !maps.contains(map));
             } else {
@@ -102,7 +130,7 @@ impl Stage {
             }
             !held.is_empty()
         });
-        self.unconfirmed.retain(|worker, _| self.sources.contains_key(worker));
+        self.unconfirmed_wins.retain(|worker, _| self.sources.contains_key(worker));
         self.shuffle = None;
         self.maps.won() < won_before
     }

@@ -8,41 +8,50 @@ use shufflebox_protocol::ids::{AttemptId, WorkerId};
 /// How many of the latest wins say how long a task usually takes.
 const RECENT_WINS: usize = 15;
 
+/// One task: its running attempts, its winner, and how it has failed.
 #[derive(Default)]
-pub struct Task {
-    /// A map loses its winner with the winner's output.
+pub struct TaskState {
+    /// The attempt whose output is in use. A map loses its winner when that output is lost.
     pub winner: Option<AttemptId>,
     /// What its first winner gave. Only that one's counters and files count.
     pub first_win: Option<FirstWin>,
+    /// Its running attempts, the older first. A second one is speculative.
     pub running: Vec<AttemptId>,
     /// Boxed, because most tasks have none.
-    trouble: Option<Box<Trouble>>,
+    history: Option<Box<FailureHistory>>,
 }
 
+/// What is remembered of a task's first winner.
 #[derive(Clone, Copy)]
 pub struct FirstWin {
+    /// The digest of a map's output, which a re-run must repeat.
     pub digest: u64,
+    /// How much it read, which for a reducer is the size of its partition.
     pub input_bytes: u64,
 }
 
+/// How a task's attempts have failed since the coordinator started.
 #[derive(Default)]
-pub struct Trouble {
+pub struct FailureHistory {
+    /// How many have failed, other than in fetching.
     pub failures: u32,
-    /// How often it could not get its input from the shuffle.
-    pub setbacks: u32,
-    /// Workers that died under it.
-    pub died: BTreeSet<WorkerId>,
-    /// Workers that it should stay away from.
-    pub avoid: BTreeSet<WorkerId>,
+    /// How many could not get their input from the shuffle.
+    pub fetch_failures: u32,
+    /// The workers that died while they ran it.
+    pub lost_workers: BTreeSet<WorkerId>,
+    /// The workers on which it failed, or left corrupt output.
+    pub avoided_workers: BTreeSet<WorkerId>,
 }
 
-impl Task {
-    pub fn trouble(&mut self) -> &mut Trouble {
-        self.trouble.get_or_insert_default()
+impl TaskState {
+    /// Its failures so far, to add to.
+    pub fn history(&mut self) -> &mut FailureHistory {
+        self.history.get_or_insert_default()
     }
 
+    /// Whether it should run on another worker than this, if there is one.
     pub fn avoids(&self, worker: WorkerId) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.avoid.contains(&worker))
+        self.history.as_ref().is_some_and(|history| history.avoided_workers.contains(&worker))
     }
 
     fn is_idle(&self) -> bool {
@@ -50,49 +59,60 @@ impl Task {
     }
 }
 
+/// The tasks of one phase of one stage, by index.
 pub struct Tasks {
-    tasks: Vec<Task>,
+    tasks: Vec<TaskState>,
+    /// The tasks that have neither a winner nor a running attempt.
     pending: BTreeSet<u32>,
+    /// How many tasks have a winner.
     won: u32,
+    /// How long the latest winners took, the newest first.
     recent_durations: VecDeque<Duration>,
 }
 
 impl Tasks {
+    /// Makes `count` pending tasks.
     pub fn new(count: usize) -> Self {
         Self {
-            tasks: std::iter::repeat_with(Task::default).take(count).collect(),
+            tasks: std::iter::repeat_with(TaskState::default).take(count).collect(),
             pending: (0..count as u32).collect(),
             won: 0,
             recent_durations: VecDeque::new(),
         }
     }
 
+    /// How many tasks the phase has.
     pub fn count(&self) -> u32 {
         self.tasks.len() as u32
     }
 
+    /// How many have a winner.
     pub fn won(&self) -> u32 {
         self.won
     }
 
+    /// Whether the phase is complete, which one with no tasks is.
     pub fn all_won(&self) -> bool {
         self.won == self.count()
     }
 
+    /// The indexes of the tasks that wait for a container.
     pub fn pending(&self) -> &BTreeSet<u32> {
         &self.pending
     }
 
-    pub fn get(&self, index: u32) -> Option<&Task> {
+    /// The task with this index, if the phase has so many.
+    pub fn get(&self, index: u32) -> Option<&TaskState> {
         self.tasks.get(index as usize)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Task> {
+    /// The tasks in the order of their indexes.
+    pub fn iter(&self) -> impl Iterator<Item = &TaskState> {
         self.tasks.iter()
     }
 
-    /// The only way to change a task, so that the counts and the queue follow.
-    pub fn update<T>(&mut self, index: u32, change: impl FnOnce(&mut Task) -> T) -> T {
+    /// Changes a task, and keeps `pending` and `won` in step.
+    pub fn update<T>(&mut self, index: u32, change: impl FnOnce(&mut TaskState) -> T) -> T {
         let task = &mut self.tasks[index as usize];
         self.won -= u32::from(task.winner.is_some());
         let result = change(task);
@@ -105,12 +125,13 @@ impl Tasks {
         result
     }
 
+    /// Adds a winner's duration to the recent ones.
     pub fn note_duration(&mut self, duration: Duration) {
         self.recent_durations.truncate(RECENT_WINS - 1);
         self.recent_durations.push_front(duration);
     }
 
-    /// The median, which a slow worker's wins do not move.
+    /// The median of the recent winners' durations, which a slow worker's wins do not move. None before the first win.
     pub fn usual_duration(&self) -> Option<Duration> {
         let mut durations = Vec::from(self.recent_durations.clone());
         durations.sort_unstable();

@@ -7,11 +7,11 @@ use std::ops::Range;
 use shufflebox_protocol::api::{AttemptState, JobState, JobStatus, Policy};
 use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{JobId, Phase, TaskId};
-use shufflebox_protocol::spec::JobSpec;
+use shufflebox_protocol::spec::{JobSpec, Limit};
 use shufflebox_protocol::units::Size;
 
-use crate::model::Shape;
-use crate::world::{Job, WORKER_TIMEOUT, World};
+use crate::model::StageShape;
+use crate::world::{SimJob, WORKER_TIMEOUT, World};
 
 const TENANTS: [&str; 3] = ["a", "b", "c"];
 
@@ -43,11 +43,13 @@ fn run_seeds(seeds: Range<u64>) {
     for seed in seeds {
         let jobs =
             std::panic::catch_unwind(|| run_seed(seed)).unwrap_or_else(|_| panic!("SEED={seed} fails"));
-        let is_own_doing = |job: &&JobStatus| {
+        let is_meant_to_end = |job: &&JobStatus| {
             job.state == JobState::Cancelled
-                || job.failure.as_ref().is_some_and(|it| it.kind == FailureKind::Guest)
+                || job.failure.as_ref().is_some_and(|it| {
+                    matches!(it.kind, FailureKind::Guest | FailureKind::Limit { .. } | FailureKind::Spec)
+                })
         };
-        healthy += jobs.len() - jobs.iter().filter(is_own_doing).count();
+        healthy += jobs.len() - jobs.iter().filter(is_meant_to_end).count();
         succeeded += jobs.iter().filter(|job| job.state == JobState::Succeeded).count();
     }
     assert!(succeeded * 100 >= healthy * 95, "only {succeeded} of {healthy} healthy jobs succeeded");
@@ -62,7 +64,7 @@ fn run_seed(seed: u64) -> Vec<JobStatus> {
     for _ in 0..world.random.u32(1..6) {
         add_random_worker(&mut world);
     }
-    world.trouble = [0.0, 0.02, 0.15][world.random.usize(..3)];
+    world.fault_rate = [0.0, 0.02, 0.15][world.random.usize(..3)];
     for _ in 0..world.random.u32(5..40) {
         disturb(&mut world);
         let pause = [10, 100, 1000][world.random.usize(..3)];
@@ -70,13 +72,13 @@ fn run_seed(seed: u64) -> Vec<JobStatus> {
         world.run_for(pause);
     }
 
-    world.trouble = 0.0;
+    world.fault_rate = 0.0;
     world.add_worker(2, 4);
     if world.coordinator.is_none() {
         world.start_coordinator();
     }
     world.run_for(4 * WORKER_TIMEOUT);
-    let last = Job { bug: None, ..random_job(&mut world.random) };
+    let last = SimJob { bug: None, quota_left: None, ..random_job(&mut world.random) };
     let last = world.submit(last);
     let jobs = world.settle();
     assert_eq!(jobs[&last].state, JobState::Succeeded, "a job fails in the calm: {:?}", jobs[&last].failure);
@@ -84,7 +86,7 @@ fn run_seed(seed: u64) -> Vec<JobStatus> {
     jobs.into_values().collect()
 }
 
-/// A job may fail, but only when it has used up what it is allowed.
+/// Checks that a job which failed had a fault of its own, or had used up its tries.
 fn check_cause(world: &World, job: JobId, status: &JobStatus) {
     let Some(failure) = &status.failure else { return };
     let count = |state| {
@@ -92,6 +94,9 @@ fn check_cause(world: &World, job: JobId, status: &JobStatus) {
     };
     let is_earned = match failure.kind {
         FailureKind::Guest => world.jobs[&job].bug == failure.task,
+        FailureKind::Limit { limit: Limit::OutputBytes } => world.jobs[&job].quota_left.is_some(),
+        FailureKind::Limit { .. } => failure.message == "evicted",
+        FailureKind::Spec => failure.message == "aborted",
         FailureKind::Disk => count(AttemptState::Failed) >= 4,
         FailureKind::WorkerLost => count(AttemptState::Lost) >= 3,
         FailureKind::SourceUnreachable { .. }
@@ -110,13 +115,25 @@ fn disturb(world: &mut World) {
         }
         4..10 if world.coordinator.is_none() => world.start_coordinator(),
         4..6 => world.crash_coordinator(),
-        6 if world.random.bool() => {
-            if let Some(&job) = world.random.choice(world.jobs.keys()) {
-                world.drive(|scheduler, now| scheduler.cancel(now, job));
-            }
-        }
+        6 | 9 if world.random.bool() => disturb_a_job(world),
         6..9 => add_random_worker(world),
         _ => disturb_a_worker(world),
+    }
+}
+
+fn disturb_a_job(world: &mut World) {
+    let Some(&job) = world.random.choice(world.jobs.keys()) else { return };
+    match world.random.u32(0..6) {
+        0 | 1 => drop(world.drive(|scheduler, now| scheduler.cancel(now, job))),
+        2 => drop(
+            world.drive(|scheduler, now| scheduler.abort(now, job, FailureKind::Spec.because("aborted"))),
+        ),
+        3 => {
+            if let Some(&worker) = world.random.choice(world.workers.keys()) {
+                world.evict(worker, job);
+            }
+        }
+        _ => drop(world.ask_for_pack(job, world.jobs[&job].bug.unwrap_or("s0-map-0".parse().unwrap()))),
     }
 }
 
@@ -124,7 +141,7 @@ fn disturb_a_worker(world: &mut World) {
     let Some(&id) = world.random.choice(world.workers.keys()) else { return };
     let until = world.now + world.random.u64(0..2 * WORKER_TIMEOUT);
     let worker = world.workers.get_mut(&id).unwrap();
-    match world.random.u32(0..9) {
+    match world.random.u32(0..10) {
         0 => drop(world.workers.remove(&id)),
         1 => worker.frozen_until = until,
         2 => worker.cut_off_until = until,
@@ -132,6 +149,11 @@ fn disturb_a_worker(world: &mut World) {
         4 => worker.disk_full_until = until,
         5 => worker.draining = true,
         6 => worker.extra_slowness = world.random.u64(0..10),
+        7 => {
+            if let Some(&attempt) = world.random.choice(worker.outputs.keys()) {
+                worker.outputs.remove(&attempt);
+            }
+        }
         _ => {
             if let Some(output) = world.random.choice(worker.outputs.values_mut()) {
                 output.is_corrupt = true;
@@ -155,20 +177,30 @@ fn random_policy(random: &mut fastrand::Rng) -> Policy {
     }
 }
 
-fn random_job(random: &mut fastrand::Rng) -> Job {
-    let stages = (0..random.u32(1..4)).map(|_| {
-        let reducers = random.u32(0..5);
-        Shape { samples: if reducers > 1 { random.u32(0..3) } else { 0 }, maps: random.u32(0..8), reducers }
-    });
-    let stages: Vec<_> = stages.collect();
-    let bug = TaskId { stage: random.u32(0..3), phase: Phase::ALL[random.usize(..4)], index: 0 };
+fn random_stage(random: &mut fastrand::Rng, index: u32) -> StageShape {
+    let reducers = random.u32(0..5);
+    let samples = if reducers > 1 { random.u32(0..3) } else { 0 };
+    let mut earlier = |one_in| Vec::from_iter((0..index).filter(|_| random.u32(..one_in) == 0));
+    let (reads, broadcasts) = (earlier(2), earlier(4));
+    StageShape {
+        reads: random.bool().then_some(reads),
+        broadcasts,
+        starts_round: random.u32(..4) == 0,
+        ..StageShape::new(samples, random.u32(0..8), reducers)
+    }
+}
+
+fn random_job(random: &mut fastrand::Rng) -> SimJob {
+    let stages: Vec<_> = (0..random.u32(1..6)).map(|index| random_stage(random, index)).collect();
+    let bug = TaskId { stage: random.u32(0..5), phase: Phase::ALL[random.usize(..5)], index: 0 };
     let memory = Size::mib([256, 512, 2048][random.usize(..3)]);
-    Job {
+    SimJob {
         tenant: TENANTS[random.usize(..3)],
         spec: JobSpec { memory, priority: random.i32(0..2), ..JobSpec::default() },
         stages,
         task_time: 2..[20, 200, 800][random.usize(..3)],
         bug: (random.u32(0..5) == 0).then_some(bug),
-        poison: None,
+        quota_left: (random.u32(0..10) == 0).then(|| random.u64(0..20)),
+        ..SimJob::new(0, 0)
     }
 }

@@ -1,12 +1,24 @@
 //! Drives the real scheduler, and its recovery from records, in a simulated cluster with a simulated clock.
 //!
-//! `chaos` draws faults from a seed. `scenarios` and `sharing` script one situation each. The
-//! checks in `world` and `worker` hold in all of them.
+//! `world`, `coordinator`, `worker` and `model` are the cluster. Their checks, and the scheduler's own invariants, hold
+//! in every test. `chaos` draws faults from a seed, and each other module scripts single situations,
+//! some with the helpers of `manual`.
 
-mod chaos;
 mod coordinator;
+mod manual;
 mod model;
-mod scenarios;
-mod sharing;
 mod worker;
 mod world;
+
+mod chaos;
+mod graphs;
+mod limits;
+mod polls;
+mod preemption;
+mod replay_packs;
+mod retries;
+mod scenarios;
+mod sharing;
+mod speculation;
+mod status;
+mod stores;

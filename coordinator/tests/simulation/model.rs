@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use shufflebox_coordinator::scheduler::{Chore, Outline, Record, Submission};
+use shufflebox_coordinator::scheduler::{Operation, Plan, Record, StageStart, StoredSplit, Submission};
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Partitioner;
 use shufflebox_protocol::ids::{JobId, Phase};
@@ -12,16 +12,27 @@ use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{InputFile, Location, StagedFile, Staging};
 use shufflebox_protocol::work::{Assignment, Done, Sample, TaskResult, Work};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
+/// How many tasks a stage has in each phase, and its place in the graph.
+#[derive(Clone, Debug)]
+pub struct StageShape {
     pub samples: u32,
     pub maps: u32,
     pub reducers: u32,
+    /// The stages that it reads, if not the one before.
+    pub reads: Option<Vec<u32>>,
+    pub broadcasts: Vec<u32>,
+    /// Whether it and the stages after it are provisional until those before it are complete.
+    pub starts_round: bool,
 }
 
-impl Shape {
+impl StageShape {
+    /// A stage of a chain.
+    pub fn new(samples: u32, maps: u32, reducers: u32) -> Self {
+        Self { samples, maps, reducers, reads: None, broadcasts: Vec::new(), starts_round: false }
+    }
+
     /// The phase that writes the stage's output, and its number of tasks.
-    pub fn writers(self) -> (Phase, u32) {
+    pub fn writers(&self) -> (Phase, u32) {
         if self.reducers == 0 { (Phase::Map, self.maps) } else { (Phase::Reduce, self.reducers) }
     }
 }
@@ -40,50 +51,67 @@ pub fn submission(job: JobId, tenant: &str, spec: JobSpec) -> Submission {
         output: location(job.to_string()),
         inputs: BTreeMap::new(),
         side_files: BTreeMap::new(),
+        findings: Default::default(),
     }
 }
 
-/// The record that says a chore is done.
-pub fn answer(job: JobId, stages: &[Shape], chore: &Chore) -> Record {
-    match chore {
-        Chore::Outline(_) => {
-            let plan = |shape: &Shape| StagePlan {
+/// The record that says an operation is done.
+pub fn answer(job: JobId, stages: &[StageShape], operation: &Operation) -> Record {
+    match operation {
+        Operation::Plan { sizes, .. } => {
+            let settled = (sizes.stages.len() + 1..stages.len()).find(|&index| stages[index].starts_round);
+            let plan = |shape: &StageShape| StagePlan {
                 reducers: shape.reducers,
+                reads: shape.reads.clone(),
+                broadcasts: shape.broadcasts.iter().map(|&stage| (stage.to_string(), stage)).collect(),
                 partitioner: if shape.samples > 0 { Partitioner::Range } else { Partitioner::Hash },
                 ..StagePlan::default()
             };
             let folder = location(job.to_string());
-            Record::Outlined(Arc::new(Outline {
+            Record::Planned(Arc::new(Plan {
                 name: None,
                 inputs: BTreeMap::new(),
-                output: OutputPlan { folder, format: Default::default(), named: BTreeMap::new() },
+                output: OutputPlan {
+                    folder,
+                    format: Default::default(),
+                    named: BTreeMap::new(),
+                    passing_on: None,
+                },
                 stages: stages.iter().map(plan).collect(),
+                provisional: settled.map_or(0, |settled| (stages.len() - settled) as u32),
+                sizes: sizes.clone(),
                 warnings: Vec::new(),
+                inspected_inputs: Vec::new(),
             }))
         }
-        Chore::Split { stage, .. } => {
+        Operation::StartStage { stage, .. } => {
             let splits = |count| (0..count).map(split).collect();
-            Record::Split { samples: splits(stages[*stage].samples), maps: splits(stages[*stage].maps) }
+            let StageShape { samples, maps, .. } = stages[*stage as usize];
+            let start = StageStart { samples: splits(samples), maps: splits(maps), ..StageStart::default() };
+            Record::StageStarted(StageStart { stage: Some(*stage), ..start })
         }
-        Chore::Bound { .. } => Record::Bounded(Arc::default()),
-        Chore::Publish { .. } | Chore::Discard | Chore::DiscardOnly(_) => Record::Finished,
-        Chore::Sweep => Record::Swept,
+        Operation::RemoveStageOutput { stages, .. } => Record::StageOutputRemoved(stages.clone()),
+        Operation::ChooseBoundaries { .. } => Record::BoundariesChosen(Arc::default()),
+        Operation::Publish { .. } | Operation::Discard | Operation::DiscardOutput(_) => Record::Finished,
+        Operation::CleanUp => Record::CleanedUp,
     }
 }
 
-fn split(index: u32) -> Arc<Split> {
-    let (name, size) = (format!("logs/2026/events-{index:06}.txt"), 128 << 20);
-    let file = InputFile {
-        location: location(name.clone()),
-        shown: name.clone(),
-        name,
-        size,
+pub fn file(path: &str) -> InputFile {
+    InputFile {
+        location: location(path.into()),
+        shown: path.into(),
+        name: path.into(),
+        size: 128 << 20,
         version: "0123456789abcdef0123456789abcdef".into(),
         block_size: None,
-    };
-    Arc::new(Split {
-        pieces: vec![Piece { input: "main".into(), file, start: 0, end: size, keep_one_in: 1 }],
-    })
+    }
+}
+
+fn split(index: u32) -> StoredSplit {
+    let file = file(&format!("logs/2026/events-{index:06}.txt"));
+    let piece = Piece::new("main", &file, 0..file.size);
+    StoredSplit::new(Split { pieces: vec![piece] }, |_| None)
 }
 
 pub fn digest(map: u32) -> u64 {
@@ -91,10 +119,11 @@ pub fn digest(map: u32) -> u64 {
 }
 
 /// What an attempt reports if all goes well. Each map and reducer counts one record.
-pub fn success(stages: &[Shape], assignment: &Assignment) -> Done {
+pub fn success(stages: &[StageShape], assignment: &Assignment) -> Done {
     let task = assignment.task;
     match assignment.work {
         Work::Describe { .. } => Done::Described(Box::default()),
+        Work::Inspect(_) => Done::Inspected(Box::default()),
         Work::Sample(_) => Done::Sampled(Sample::default()),
         Work::Pack { .. } => Done::Packed,
         Work::Map(_) | Work::Reduce(_) => {
@@ -107,9 +136,10 @@ pub fn success(stages: &[Shape], assignment: &Assignment) -> Done {
                 staging: Staging::File { path: assignment.attempt.to_string() },
             });
             Done::Ran(Box::new(TaskResult {
+                tables: Default::default(),
                 counters: Counters { output_records: 1, ..Counters::default() },
                 digest: if writes { 0 } else { digest(task.index) },
-                handover: file.take_if(|_| task.stage as usize + 1 < stages.len()),
+                stage_output: file.take_if(|_| task.stage as usize + 1 < stages.len()),
                 files: file.into_iter().collect(),
             }))
         }

@@ -1,32 +1,38 @@
 //! A worker that keeps to the protocol, on a machine that may not.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
-use shufflebox_protocol::failure::{FailureKind, Fallible};
-use shufflebox_protocol::ids::{AttemptId, Phase, StageId, WorkerId};
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, WorkerId};
+use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::{
-    Assignment, Done, Orders, Poll, Report, Resources, Running, Shuffle, Verdict, Work,
+    Assignment, Done, Eviction, Orders, Poll, Report, Resources, Running, Shuffle, Verdict, Work,
 };
+use url::Url;
 
 use crate::model;
-use crate::world::{Event, Millis, WORKER_TIMEOUT, World};
+use crate::world::{Event, Millis, SimJob, WORKER_TIMEOUT, World};
 
 const POLL_TIMEOUT: Millis = WORKER_TIMEOUT / 3;
+static URL: LazyLock<Url> = LazyLock::new(|| "http://worker".parse().unwrap());
 
+/// A worker's state, and the faults of its machine.
 #[derive(Default)]
-pub struct Worker {
+pub struct SimWorker {
     capacity: Resources,
     sequence: u64,
-    pub running: BTreeMap<AttemptId, Run>,
-    finished: Vec<Report>,
+    pub running: BTreeMap<AttemptId, SimAttempt>,
+    pub finished: Vec<Report>,
+    evicted: Vec<Eviction>,
     pub outputs: BTreeMap<AttemptId, MapOutput>,
     pub draining: bool,
 
     pub frozen_until: Millis,
-    /// From the coordinator.
+    /// Until when it cannot reach the coordinator.
     pub cut_off_until: Millis,
-    /// From other workers.
+    /// Until when it cannot reach other workers, nor they it.
     pub isolated_until: Millis,
     pub disk_full_until: Millis,
     /// How many times longer than usual its tasks take, less one.
@@ -35,14 +41,24 @@ pub struct Worker {
     pub has_bad_memory: bool,
 }
 
-pub struct Run {
+/// An attempt that is running on a worker.
+pub struct SimAttempt {
     pub assignment: Assignment,
     started_at: Millis,
     duration: Millis,
     pub fetching: bool,
-    stopped: bool,
+    pub stopped: bool,
+    /// What it will have written to the store by its end.
+    bytes: u64,
 }
 
+impl SimAttempt {
+    fn progress(&self, now: Millis) -> f32 {
+        ((now - self.started_at) as f32 / self.duration as f32).min(1.0)
+    }
+}
+
+/// A map's output on a worker's disk.
 pub struct MapOutput {
     stage: StageId,
     map: u32,
@@ -51,7 +67,7 @@ pub struct MapOutput {
     pub is_corrupt: bool,
 }
 
-impl Worker {
+impl SimWorker {
     pub fn is_empty(&self) -> bool {
         self.running.is_empty() && self.finished.is_empty() && self.outputs.is_empty()
     }
@@ -66,13 +82,25 @@ impl World {
         self.last_worker += 1;
         let id = WorkerId(self.last_worker);
         let capacity = Resources { cores, memory: Size::gib(gib) };
-        self.workers.insert(id, Worker { capacity, ..Worker::default() });
+        self.workers.insert(id, SimWorker { capacity, ..SimWorker::default() });
         self.poll(id);
         id
     }
 
-    pub fn worker(&mut self, id: WorkerId) -> &mut Worker {
+    pub fn worker(&mut self, id: WorkerId) -> &mut SimWorker {
         self.workers.get_mut(&id).unwrap()
+    }
+
+    /// Has the worker throw a job off its full disk: its map output goes, and its attempts there fail.
+    pub fn evict(&mut self, id: WorkerId, job: JobId) {
+        let failure = FailureKind::Limit { limit: Limit::ScratchBytes }.because("evicted");
+        let worker = self.worker(id);
+        worker.outputs.retain(|_, output| output.stage.job != job);
+        for (attempt, _) in worker.running.extract_if(.., |_, run| run.assignment.job == job) {
+            worker.finished.push(report(attempt, Err(failure.clone())));
+        }
+        worker.evicted.push(Eviction { job, failure });
+        self.poll(id);
     }
 
     pub fn worker_handles(&mut self, id: WorkerId, event: Event) {
@@ -85,30 +113,37 @@ impl World {
         }
     }
 
-    fn poll(&mut self, id: WorkerId) {
+    /// The worker's next poll, which is not yet sent.
+    pub fn next_poll(&mut self, id: WorkerId) -> Poll {
         let now = self.now;
         let worker = self.worker(id);
         worker.sequence += 1;
         let running = worker.running.iter().map(|(&attempt, run)| Running {
             attempt,
             container: run.assignment.container,
-            progress: ((now - run.started_at) as f32 / run.duration as f32).min(1.0),
+            progress: run.progress(now),
             fetching: run.fetching,
+            written_bytes: (run.bytes as f32 * run.progress(now)) as u64,
         });
         let mut holding: Vec<_> = worker.outputs.values().map(|output| output.stage).collect();
         holding.sort();
         holding.dedup();
-        let poll = Poll {
+        Poll {
             worker: id,
             sequence: worker.sequence,
-            url: "http://worker".parse().unwrap(),
+            url: URL.clone(),
             capacity: worker.capacity,
             draining: worker.draining,
             leaving: worker.draining && worker.is_empty(),
             running: running.collect(),
             finished: worker.finished.clone(),
             holding,
-        };
+            evicted: worker.evicted.clone(),
+        }
+    }
+
+    pub fn poll(&mut self, id: WorkerId) {
+        let poll = self.next_poll(id);
         self.send(id, || Event::PollArrives(poll.clone()));
         self.after(POLL_TIMEOUT, Event::PollTimesOut { worker: id, sequence: poll.sequence });
         if poll.leaving {
@@ -117,6 +152,7 @@ impl World {
     }
 
     fn obey(&mut self, id: WorkerId, orders: Orders) {
+        self.worker(id).evicted.clear();
         for Verdict { attempt, won } in orders.verdicts {
             let worker = self.workers.get_mut(&id).unwrap();
             worker.finished.retain(|report| report.attempt != attempt);
@@ -146,15 +182,24 @@ impl World {
 
     fn start_attempt(&mut self, id: WorkerId, assignment: Assignment) {
         let attempt = assignment.attempt;
+        if let Work::Describe { spec, .. } = &assignment.work {
+            assert!(spec.start_time.is_some(), "a job is described with no time for its clock");
+        }
         assert!(self.started.insert(attempt), "{attempt} is started twice");
         let usual = match assignment.task.phase {
             Phase::Describe => 10,
             _ => self.random.u64(self.jobs[&assignment.job].task_time.clone()),
         };
+        let job = &self.jobs[&assignment.job];
+        let writes = job.stages[assignment.task.stage as usize].writers().0 == assignment.task.phase;
+        let bytes = if writes { job.task_bytes } else { 0 };
         let (started_at, fetching) = (self.now, matches!(assignment.work, Work::Reduce(_)));
         let worker = self.worker(id);
         let duration = usual * (1 + worker.extra_slowness);
-        worker.running.insert(attempt, Run { assignment, started_at, duration, fetching, stopped: false });
+        worker.running.insert(
+            attempt,
+            SimAttempt { assignment, started_at, duration, fetching, stopped: false, bytes },
+        );
         let used =
             worker.running.values().fold(Resources::default(), |sum, run| sum + run.assignment.container);
         assert!(worker.capacity.holds(used), "{id} is over its capacity");
@@ -164,8 +209,8 @@ impl World {
         );
     }
 
-    /// A reducer spends half its time fetching.
-    fn move_attempt(&mut self, id: WorkerId, attempt: AttemptId) {
+    /// Takes an attempt to its end, or a reducer to the end of its fetching, which is half of its time.
+    pub fn move_attempt(&mut self, id: WorkerId, attempt: AttemptId) {
         let Some(mut run) = self.worker(id).running.remove(&attempt) else { return };
         let Assignment { job, task, .. } = run.assignment;
         if self.jobs[&job].poison == Some(task) {
@@ -190,16 +235,11 @@ impl World {
             }
             _ => self.complete(id, &run.assignment),
         };
-        self.worker(id).finished.push(Report {
-            attempt,
-            outcome,
-            cpu_time: Span::seconds(0),
-            log: String::new(),
-        });
+        self.worker(id).finished.push(report(attempt, outcome));
         self.poll(id);
     }
 
-    fn complete(&mut self, id: WorkerId, assignment: &Assignment) -> Fallible<Done> {
+    fn complete(&mut self, id: WorkerId, assignment: &Assignment) -> Result<Done> {
         let Assignment { attempt, job, task, .. } = *assignment;
         let worker = self.workers.get_mut(&id).unwrap();
         let mut done = model::success(&self.jobs[&job].stages, assignment);
@@ -207,6 +247,13 @@ impl World {
             return Err(FailureKind::Disk.because("no space left"));
         } else if self.jobs[&job].bug == Some(task) && done != Done::Packed {
             return Err(FailureKind::Guest.because("a bug"));
+        }
+        if let Done::Ran(result) = &mut done {
+            let SimJob { task_bytes, edit_result, .. } = self.jobs[&job];
+            result.stage_output.iter_mut().for_each(|file| file.size = task_bytes);
+            result.counters.shuffle_bytes = if task.phase == Phase::Reduce { task_bytes } else { 0 };
+            result.counters.output_bytes = task_bytes * result.files.len() as u64;
+            edit_result(task, result);
         }
         match &mut done {
             Done::Ran(result) if result.digest == 0 => drop(self.staged.insert(attempt, job)),
@@ -244,4 +291,8 @@ impl World {
         assert_eq!(digests.into_values().fold(0, u64::wrapping_add), shuffle.digest, "outputs are mixed");
         Ok(())
     }
+}
+
+pub fn report(attempt: AttemptId, outcome: Result<Done>) -> Report {
+    Report { attempt, outcome, cpu_time: Span::seconds(1), log: String::new() }
 }

@@ -7,7 +7,7 @@ export const session = {
   close: () => sessionStorage.removeItem("token"),
 };
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   /** @param {number} status @param {string} detail */
   constructor(status, detail) {
     super(detail);
@@ -24,12 +24,47 @@ export async function call(path, { query = {}, headers, ...init } = {}) {
   const response = await fetch(url, { ...init, headers: { ...headers, Authorization: `Bearer ${session.token()}` } });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
-  throw new Refusal(response.status, problem.detail);
+  throw new ApiError(response.status, problem.detail);
 }
 
 /** @template T @param {string} path @param {Options} [options] @returns {Promise<T>} */
 export async function json(path, options) {
   return (await call(path, options)).json();
+}
+
+/** The most that one request carries. Proxies refuse larger bodies: nginx does by default. */
+const CHUNK_BYTES = 1 << 20;
+/** Well within the time after which the coordinator abandons an idle upload. */
+const KEEP_ALIVE_MS = 5000;
+
+/**
+ * Sends a POST or a PUT as a chunked upload, and gives its response.
+ * @param {string} path @param {Options & {body: Blob | FormData}} options @returns {Promise<Response>}
+ */
+export async function upload(path, { body, ...options }) {
+  const encoded = new Response(body);
+  const content = body instanceof Blob ? body : await encoded.blob();
+  const type = encoded.headers.get("Content-Type") ?? "application/octet-stream";
+  const headers = { "Content-Type": type, "Shufflebox-Upload": String(content.size) };
+  /** @type {{id: string}} */
+  const { id } = await json(path, { ...options, headers });
+
+  /** Repeats a request while the answer is "not yet". @param {Options} request @returns {Promise<Response>} */
+  async function send(request) {
+    const response = await call(`uploads/${id}`, request);
+    return response.status === 202 ? send(request) : response;
+  }
+  // The next chunk reports whatever this would.
+  const keepAlive = setInterval(() => send({ method: "PUT", query: { offset: "0" } }).catch(() => {}), KEEP_ALIVE_MS);
+  try {
+    for (let offset = 0; offset < content.size; offset += CHUNK_BYTES) {
+      const chunk = content.slice(offset, offset + CHUNK_BYTES);
+      await send({ method: "PUT", query: { offset: String(offset) }, body: chunk });
+    }
+    return await send({ method: "POST", query: { length: String(content.size) } });
+  } finally {
+    clearInterval(keepAlive);
+  }
 }
 
 /** Every page of a list. @template T @param {string} path @param {AbortSignal} signal @returns {Promise<T[]>} */

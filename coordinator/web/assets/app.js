@@ -1,6 +1,6 @@
 // Picks the page that the address's fragment names.
 
-import { json, Refusal, session } from "./api.js";
+import { ApiError, json, session } from "./api.js";
 import { fill, h, problem } from "./dom.js";
 import { clusterPage } from "./page-cluster.js";
 import { jobPage } from "./page-job.js";
@@ -52,7 +52,7 @@ async function show() {
     const content = await (PAGES.get(page) ?? jobsPage)({ account, argument, signal });
     if (!signal.aborted) main.replaceChildren(h("div", "stack", content));
   } catch (error) {
-    if (error instanceof Refusal && error.status === 401) signOut();
+    if (error instanceof ApiError && error.status === 401) signOut();
     else if (!signal.aborted) main.replaceChildren(problem(error));
   }
 }

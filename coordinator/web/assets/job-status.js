@@ -1,6 +1,7 @@
 // The parts of a job's page that come from its status.
 
 import { card, empty, h, meter, notice, table, tiles } from "./dom.js";
+import { graph } from "./job-graph.js";
 import { count, counted, elapsed, size } from "./format.js";
 
 /** @param {JobStatus} job */
@@ -16,9 +17,10 @@ export function notices(job) {
 export function figures(job) {
   const { counters, stages } = job;
   const tasks = stages.flatMap((stage) => stage.phases).reduce((sum, phase) => sum + phase.tasks, 0);
+  const inputRecords = counters.map_input_records - counters.intermediate_records;
   return tiles([
     ["Time", elapsed(job), `${counted(tasks, "task")}, ${counted(stages.length, "stage")}`],
-    ["Input", size(counters.input_bytes), counted((stages[0] ?? job).counters.map_input_records, "record")],
+    ["Input", size(counters.input_bytes), counted(inputRecords, "record")],
     ["Shuffled", size(counters.shuffle_bytes), counted(counters.reduce_input_records, "pair")],
     ["Output", size(counters.output_bytes), counted(counters.output_records, "record")],
   ]);
@@ -51,23 +53,36 @@ function phaseRow({ phase, tasks, running, done, progress }) {
   return h("div", "phase", h("span", "faint", phase), meter(phase, progress), tally);
 }
 
+/** @param {StageStatus} stage */
+function connections({ inputs, reads, broadcasts, output, provisional }) {
+  const sources = [...reads.map((index) => `stage ${index}`), ...inputs.map((name) => `input ${name}`)];
+  return [
+    `Reads ${sources.join(" and ")}`,
+    broadcasts.length > 0 && `with ${broadcasts.map((index) => `stage ${index}`).join(" and ")} broadcast`,
+    output !== null && (output ? `writes ${output}/` : "writes the output"),
+    provisional && "may change with earlier stages' sizes",
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
 /** @param {StageStatus} stage @param {number} index */
-function stageBlock({ name, reducers, partitioner, combine, phases }, index) {
-  const traits = reducers
-    ? [counted(reducers, "reducer"), `${partitioner} partitioner`, combine && "combiner"]
-    : ["map only"];
+function stageBlock(stage, index) {
+  const { name, reducers, partitioner, combine, phases } = stage;
+  const reducerCount = stage.reducers_follow_size ? "reducers by size" : counted(reducers, "reducer");
+  const traits = reducers ? [reducerCount, `${partitioner} partitioner`, combine && "combiner"] : ["map only"];
   const title = h(
     "div",
     "row spread",
     h("h3", "", `Stage ${index}`, name && `: ${name}`),
     h("small", "", traits.filter(Boolean).join(" · ")),
   );
-  return h("div", "stack stage", title, phases.map(phaseRow));
+  return h("div", "stack stage", title, h("small", "", connections(stage)), phases.map(phaseRow));
 }
 
 /** @param {JobStatus} job */
 export function stageCard({ stages }) {
-  return card("Stages", stages.length ? stages.map(stageBlock) : empty("No worker has described the job."));
+  return card("Stages", stages.length ? [graph(stages), stages.map(stageBlock)] : empty("No worker has described the job."));
 }
 
 /** @param {Counters} counters */

@@ -47,7 +47,7 @@ export async function jobPage({ argument, signal }) {
   async function follow() {
     for await (job of statuses(job.id, signal)) drawStatus();
     if (!job.finished_at) return;
-    if (job.state === "succeeded") output.replaceChildren(outputCard(job, signal));
+    if (job.state === "succeeded" && job.output) output.replaceChildren(outputCard(job, signal));
     logs.replaceChildren(logCard(job.id, signal));
     return drawCharts();
   }

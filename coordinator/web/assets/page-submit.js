@@ -1,4 +1,4 @@
-import { call, json } from "./api.js";
+import { upload } from "./api.js";
 import { card, field, h, reporting } from "./dom.js";
 
 /** @param {string} text */
@@ -46,7 +46,7 @@ async function submit(form) {
   const folder = `uploads/${new Date().toISOString().replaceAll(":", "")}`;
   for (const file of uploads) {
     const path = `${folder}/${file.name}`;
-    await call("files/content", { method: "PUT", query: { path }, body: file });
+    await upload("files/content", { method: "PUT", query: { path }, body: file });
     // Reading the folder passes over such names.
     if (/^[_.]/.test(file.name)) spec.input.push(path);
   }
@@ -55,7 +55,7 @@ async function submit(form) {
   body.set("spec", JSON.stringify(spec));
   body.set("component", form.get("component") ?? "");
   /** @type {JobStatus} */
-  const job = await json("jobs", { method: "POST", body });
+  const job = await (await upload("jobs", { method: "POST", body })).json();
   location.hash = `#/job/${job.id}`;
 }
 

@@ -3,12 +3,14 @@
 use serde::{Deserialize, Serialize};
 use shufflebox::{Emitter, Line, Result, TextBuf, Values};
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// A phone's traffic, in bytes.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Flow {
     up: u64,
     down: u64,
 }
 
+/// Emits a line's phone and its traffic.
 pub fn map(line: &Line, out: &mut Emitter<TextBuf, Flow>) -> Result<()> {
     if line.is_blank() {
         return Ok(());
@@ -27,13 +29,13 @@ pub fn map(line: &Line, out: &mut Emitter<TextBuf, Flow>) -> Result<()> {
     Ok(())
 }
 
+/// The combiner.
 pub fn add(sum: &mut Flow, flow: Flow) {
     sum.up += flow.up;
     sum.down += flow.down;
 }
 
+/// Adds the column `total`. The combiner has left each phone one flow, which is its sum.
 pub fn reduce(phone: &TextBuf, flows: Values<Flow>, out: &mut Emitter<TextBuf, (u64, u64, u64)>) {
-    let mut sum = Flow::default();
-    flows.for_each(|flow| add(&mut sum, flow));
-    out.emit(phone, (sum.up, sum.down, sum.up + sum.down));
+    flows.for_each(|sum| out.emit(phone, (sum.up, sum.down, sum.up + sum.down)));
 }

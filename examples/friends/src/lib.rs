@@ -16,6 +16,7 @@ fn both_ways(line: &Line, out: &mut Emitter<TextBuf, TextBuf>) -> Result<()> {
     Ok(())
 }
 
+/// Emits each two of a person's friends as sharing one friend, and marks the person's own friendships.
 fn introduce(person: &TextBuf, friends: Values<TextBuf>, out: &mut Emitter<(TextBuf, TextBuf), Shared>) {
     let friends: BTreeSet<_> = friends.filter(|friend| friend != person).collect();
     for a in &friends {
@@ -30,10 +31,7 @@ shufflebox::job!(|_params| {
         .then()
         .name("count")
         .combine(|total, more| *total = total.zip(more).map(|(total, more)| total + more))
-        .reduce(|people, shared, out| {
-            if let Some(shared) = shared.sum::<Shared>() {
-                out.emit(people, shared);
-            }
-        })
+        // People who are friends already get no suggestion.
+        .reduce(|people, shared, out| shared.flatten().for_each(|shared| out.emit(people, shared)))
         .columns(["a", "b", "shared"])
 });

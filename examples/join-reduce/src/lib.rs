@@ -1,8 +1,9 @@
-//! Joins orders with products in the reducer. A product sorts before its orders, so no order is ever held.
+//! Joins orders with products in the reducer. A product sorts before its orders, so orders stream past and are never kept in memory.
 
 use serde::{Deserialize, Serialize};
 use shufflebox::{Emitter, Line, Ordered, Result, Stage, TextBuf, Values};
 
+/// The table that a row comes from. Variants sort in this order.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 enum Table {
     Products,

@@ -8,6 +8,7 @@ use shufflebox::{Emitter, Line, Result, Stage, TextBuf, Values};
 
 const DAMPING: f64 = 0.85;
 
+/// A page's rank and the pages that it links to, or in the shuffle a part of either.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Page {
     rank: f64,
@@ -30,6 +31,7 @@ fn share(name: &TextBuf, page: &Page, out: &mut Emitter<TextBuf, Page>) {
     out.emit(name, &Page { rank: 0.0, ..page.clone() });
 }
 
+/// Adds up the shares that a page was sent, and takes its links back.
 fn gather(name: &TextBuf, parts: Values<Page>, out: &mut Emitter<TextBuf, Page>) {
     let mut page = Page { rank: 1.0 - DAMPING, links: Vec::new() };
     for part in parts {

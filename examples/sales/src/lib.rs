@@ -13,6 +13,7 @@ struct Sale {
     price: Decimal<2>,
 }
 
+/// What the job adds up for each region.
 #[derive(Clone, Serialize, Deserialize)]
 struct Totals {
     units: i64,
@@ -36,11 +37,7 @@ shufflebox::job!(|_params| {
         );
     })
     .combine(Totals::add)
-    .reduce(|region, mut parts, out| {
-        let mut totals = parts.next().expect("every key has a value");
-        parts.for_each(|part| totals.add(part));
-        out.emit(region, &totals);
-    })
+    .shuffle()
     .columns(["region", "units", "revenue", "last_sale"])
     .output_format("csv")
 });

@@ -17,7 +17,10 @@ export function fromUtf8(bytes: Uint8Array): string {
   return decoder.decode(bytes);
 }
 
-/** Not a `subarray`: the bindings' arrays are of another realm, where `instanceof Uint8Array` fails. */
+/**
+ * A view of one item. It is not a `subarray`, because the bindings' arrays come from another realm, and fail
+ * `instanceof Uint8Array`.
+ */
 export function itemOf({ data, ends }: Column, index: number): Uint8Array {
   const start = index ? ends[index - 1] : 0;
   return new Uint8Array(data.buffer, data.byteOffset + start, (ends[index] ?? start) - start);
@@ -92,6 +95,7 @@ export function floatOf(bytes: Uint8Array): number {
   return bytes.length === 4 ? scratch.getFloat32(0) : scratch.getFloat64(0);
 }
 
+/** A position in bytes that are being decoded. */
 export class Reader {
   at = 0;
 

@@ -2,20 +2,20 @@
 
 import { encoded, fromUtf8, toUtf8 } from "./bytes.ts";
 import { writeKey } from "./keys.ts";
-import { checkShape } from "./outbox.ts";
+import { checkShape } from "./output-buffer.ts";
 import type { Pairs } from "./step.ts";
 import type { Attempt } from "./task.ts";
 import { decodeValue, writeValue } from "./values.ts";
 
 const ENTRY_BYTES = 128;
 
-/** Stands in front of an `Outbox`, and stands aside once keys turn out not to repeat. */
-export class Combiner {
+/** Merges the values of equal keys on their way to an `OutputBuffer`. It is bypassed if keys do not repeat. */
+export class CombiningTable {
   readonly #byText = new Map<string, unknown>();
   readonly #byEncoding = new Map<string, { key: Uint8Array; value: unknown }>();
   #used = 0;
   #merged = 0;
-  #pays = true;
+  #isWorthwhile = true;
 
   constructor(
     private readonly combine: (a: unknown, b: unknown) => unknown,
@@ -23,9 +23,12 @@ export class Combiner {
     private readonly budget: number,
   ) {}
 
-  /** The hottest loop of most jobs, so a number under a word takes no call but the combiner's. */
+  /**
+   * Takes a mapper's pairs. This is the hottest loop of most jobs, so a known text key with a number is handled in
+   * line.
+   */
   add(pairs: Pairs): void {
-    if (!this.#pays) return this.attempt.outbox.add(pairs);
+    if (!this.#isWorthwhile) return this.attempt.output.add(pairs);
     const table = this.#byText;
     for (const pair of (pairs ?? []) as Iterable<[string, unknown] | undefined>) {
       const old = pair?.length === 2 && typeof pair[1] === "number" ? table.get(pair[0]) : undefined;
@@ -41,10 +44,10 @@ export class Combiner {
   #addAny(pair: unknown): void {
     checkShape(pair, 2);
     if (this.#used > this.budget) {
-      this.#pays = 4 * this.#merged > this.#byText.size + this.#byEncoding.size;
+      this.#isWorthwhile = 4 * this.#merged > this.#byText.size + this.#byEncoding.size;
       this.flush();
     }
-    const [key, value] = [pair[0], this.#own(pair[1])];
+    const [key, value] = [pair[0], this.#copy(pair[1])];
     if (typeof key !== "string") return this.#addEncoded(encoded(writeKey, key), value);
     if (this.#byText.has(key)) {
       this.#byText.set(key, this.combine(this.#byText.get(key), value));
@@ -68,8 +71,8 @@ export class Combiner {
     }
   }
 
-  /** The combiner sees the same types here as after a spill, and may change what it is given. */
-  #own(value: unknown): unknown {
+  /** Copies a value, so that the combiner may change it, and sees the same types as it does after the shuffle. */
+  #copy(value: unknown): unknown {
     if (typeof value === "number") return value;
     if (Array.isArray(value) && value.every((item) => typeof item === "number")) {
       this.#used += 16 * value.length + 64;
@@ -81,15 +84,15 @@ export class Combiner {
   }
 
   flush(): void {
-    const { host, outbox, item } = this.attempt;
-    // The table's keys are from many records, so a failure here is not the fault of the one in hand.
+    const { host, output, item } = this.attempt;
+    // The table's keys are from many records, so a failure here is not the fault of the current one.
     this.attempt.item = undefined;
     const outputs = this.#byText.size + this.#byEncoding.size;
-    outbox.add(this.#byText);
+    output.add(this.#byText);
     for (const { key, value } of this.#byEncoding.values()) {
-      outbox.addEncoded(key, encoded(writeValue, value));
+      output.addEncoded(key, encoded(writeValue, value));
     }
-    outbox.flush();
+    output.flush();
     host.combined(BigInt(outputs + this.#merged), BigInt(outputs));
     this.#byText.clear();
     this.#byEncoding.clear();

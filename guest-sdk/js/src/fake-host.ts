@@ -10,6 +10,7 @@ import { decodeValue, writeValue } from "./values.ts";
 /** A file: its text, or an array of its records, which are lines, rows (objects) or pairs (arrays). */
 export type Content = string | Uint8Array | readonly unknown[];
 
+/** What a job left behind. */
 export interface Finished {
   /** The main output, reducer after reducer. */
   pairs: [Key, Value][];
@@ -20,11 +21,13 @@ export interface Finished {
   skipped: string[];
 }
 
+/** An encoded key and value. */
 interface Pair {
   key: Uint8Array;
   value: Uint8Array;
 }
 
+/** An encoded pair that a task emitted, with its reducer and its order key. */
 export interface Emitted extends Pair {
   partition: number;
   order: Uint8Array;
@@ -32,6 +35,7 @@ export interface Emitted extends Pair {
 
 const NOTHING = new Uint8Array();
 
+/** The stand-in for the engine. */
 export class FakeHost implements Host {
   readonly result: Finished = { pairs: [], outputs: {}, counters: {}, skipped: [] };
   readonly emitted: Emitted[] = [];
@@ -117,19 +121,19 @@ function bytesOf(text: unknown): Uint8Array {
 }
 
 /** One character for each byte, so that strings' methods serve for bytes. */
-function spell(bytes: Uint8Array): string {
+function toLatin1(bytes: Uint8Array): string {
   return Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
 }
 
-function unspell(text: string): Uint8Array {
+function fromLatin1(text: string): Uint8Array {
   return Uint8Array.from(text, (character) => character.charCodeAt(0));
 }
 
 function recordsOf(content: Content, format?: string): [Kind, Pair[]] {
   if (!Array.isArray(content)) {
     if (format === "raw") return ["chunks", [{ key: NOTHING, value: bytesOf(content) }]];
-    const lines = spell(bytesOf(content)).split(/\r\n?|\n/);
-    return recordsOf((lines.at(-1) ? lines : lines.slice(0, -1)).map(unspell), format);
+    const lines = toLatin1(bytesOf(content)).split(/\r\n?|\n/);
+    return recordsOf((lines.at(-1) ? lines : lines.slice(0, -1)).map(fromLatin1), format);
   }
   if (format === "key-value") return [format, content.map(keyAndValue)];
   if (Array.isArray(content[0])) {
@@ -147,8 +151,8 @@ function recordsOf(content: Content, format?: string): [Kind, Pair[]] {
 
 function keyAndValue(record: unknown): Pair {
   if (Array.isArray(record)) return { key: bytesOf(record[0]), value: bytesOf(record[1]) };
-  const [key, ...rest] = spell(bytesOf(record)).split("\t");
-  return { key: unspell(key), value: unspell(rest.join("\t")) };
+  const [key, ...rest] = toLatin1(bytesOf(record)).split("\t");
+  return { key: fromLatin1(key), value: fromLatin1(rest.join("\t")) };
 }
 
 function columnOf(items: Uint8Array[]): Column {
@@ -171,9 +175,26 @@ export function batchOf(input: string, file: string, kind: Kind, records: Pair[]
   };
 }
 
+/** Leaves one pair for each key. As in the engine, a lone value does not visit the combiner. */
+export function combineByKey(pairs: Emitted[], combine: (groups: Groups) => Column): Emitted[] {
+  const byKey = new Map<string, Emitted[]>();
+  for (const pair of pairs) {
+    const same = byKey.get(toLatin1(pair.key)) ?? [];
+    same.push(pair);
+    byKey.set(toLatin1(pair.key), same);
+  }
+  return Array.from(byKey.values(), (same) => {
+    if (same.length === 1) return same[0];
+    const [keys, values] = [columnOf([same[0].key]), columnOf(same.map(({ value }) => value))];
+    const ends = Uint32Array.of(same.length);
+    const merged = combine({ keys, ends, orders: columnOf([]), values, unfinished: false });
+    return { ...same[0], value: merged.data };
+  });
+}
+
 /** Sorts pairs, and gives each value a batch of its own, as the host may. */
 export function groupsOf(pairs: Emitted[]): Groups[] {
-  const compare = (a: Uint8Array, b: Uint8Array) => Number(spell(a) > spell(b)) - Number(spell(a) < spell(b));
+  const compare = (a: Uint8Array, b: Uint8Array) => Number(toLatin1(a) > toLatin1(b)) - Number(toLatin1(a) < toLatin1(b));
   pairs.sort((a, b) => compare(a.key, b.key) || compare(a.order, b.order));
   return pairs.map(({ key, order, value }, index) => ({
     keys: columnOf([key]),

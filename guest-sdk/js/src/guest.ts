@@ -4,11 +4,12 @@ import { encoded } from "./bytes.ts";
 import type { Column, Context, Groups, Host, Problem } from "./host.ts";
 import { MapTask } from "./mapping.ts";
 import { type Definition, describeJob, type Params, type Stage } from "./model.ts";
-import { Outbox } from "./outbox.ts";
-import { combineGroups, ReduceTask } from "./reducing.ts";
+import { OutputBuffer } from "./output-buffer.ts";
+import { combineGroups, identityReduce, ReduceTask } from "./reducing.ts";
 import { type Attempt, current } from "./task.ts";
 import { decodeValue, writeValue } from "./values.ts";
 
+/** One instance of a job, with a method for each export. */
 export class Guest {
   #stage: Stage = {};
 
@@ -23,40 +24,49 @@ export class Guest {
   }
 
   describe(params: Uint8Array): Uint8Array {
-    return this.#reported(() =>
+    return this.#reportingFailures(() =>
       encoded(writeValue, describeJob(this.definition(decodeValue(params) as Params))),
     );
   }
 
   map(context: Uint8Array): void {
     this.#runTask(context, true, (attempt) => {
+      if (this.#stage.combine && attempt.context.combine_only === undefined) {
+        // Such a host would leave one value from each map, and the job's output would be wrong.
+        throw new Error("a stage with a combiner needs a newer Shufflebox than 0.1.0: upgrade the cluster");
+      }
+      if (attempt.context.combine_only) return;
       new MapTask(this.#stage, attempt, (error) => this.host.skip(this.#problem(error))).run();
     });
   }
 
   combine(groups: Groups): Column {
-    return this.#reported(() => {
-      if (!this.#stage.combine) throw new TypeError("the stage has no combiner");
-      return combineGroups(this.#stage.combine, groups);
+    return this.#reportingFailures(() => {
+      if (!this.#stage.combine || !current.attempt) throw new TypeError("the stage has no combiner");
+      return combineGroups(this.#stage.combine, groups, current.attempt);
     });
   }
 
   reduce(context: Uint8Array): void {
-    this.#runTask(context, false, (attempt) => new ReduceTask(this.#stage, attempt).run());
+    this.#runTask(context, false, (attempt) => {
+      const { reduce } = this.#stage;
+      if (reduce) new ReduceTask(this.#stage, attempt).run(reduce);
+      else identityReduce(attempt);
+    });
   }
 
   #runTask(encodedContext: Uint8Array, mapping: boolean, run: (attempt: Attempt) => void): void {
-    this.#reported(() => {
+    this.#reportingFailures(() => {
       const context = decodeValue(encodedContext) as Context;
       this.#stage = this.definition(context.params).stages[context.stage];
-      const outbox = new Outbox(this.host, mapping ? this.#stage : {}, context.reducers);
-      run((current.attempt = { host: this.host, context, outbox }));
-      outbox.flush();
+      const output = new OutputBuffer(this.host, mapping ? this.#stage : {}, context.reducers);
+      run((current.attempt = { host: this.host, context, output }));
+      output.flush();
     });
   }
 
   /** Fails the task with whatever `work` throws. */
-  #reported<T>(work: () => T): T {
+  #reportingFailures<T>(work: () => T): T {
     try {
       return work();
     } catch (error) {

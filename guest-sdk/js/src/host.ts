@@ -1,10 +1,12 @@
-/** The host's side of `wit/job.wit`. In a component the generated bindings play it, and in tests a fake. */
+/** The host's side of `wit/job.wit`. A component gets generated bindings, and a test gets a fake. */
 
+/** Byte strings laid end to end: item `i` is the bytes from `ends[i - 1]` up to `ends[i]`. */
 export interface Column {
   data: Uint8Array;
   ends: Uint32Array;
 }
 
+/** Consecutive records of one file. Only the first batch from each file has a `source`. */
 export interface Records {
   source?: Uint8Array;
   keys: Column;
@@ -12,6 +14,7 @@ export interface Records {
   offsets: BigUint64Array;
 }
 
+/** Sorted keys, each with a run of values. If `unfinished`, the last key goes on in the next batch. */
 export interface Groups {
   keys: Column;
   ends: Uint32Array;
@@ -20,12 +23,14 @@ export interface Groups {
   unfinished: boolean;
 }
 
+/** An error in the job's code, with the index of the record or key at fault in the latest batch. */
 export interface Problem {
   item?: number;
   message: string;
   stack: string;
 }
 
+/** The functions that the host offers to a task. */
 export interface Host {
   readRecords(): Records | undefined;
   readGroups(): Groups | undefined;
@@ -41,6 +46,7 @@ export interface Host {
   fail(problem: Problem): void;
 }
 
+/** What the host tells a task as it starts. */
 export interface Context {
   params: Record<string, string>;
   stage: number;
@@ -48,10 +54,14 @@ export interface Context {
   reducers: number;
   skipping: boolean;
   memory: number;
+  /** Whether `map` is called only to prepare for `combine`. A host that does not combine across maps omits it. */
+  combine_only?: boolean;
 }
 
+/** The shape of a file's records, which follows from its format. */
 export type Kind = "bytes" | "key-value" | "pairs" | "rows" | "chunks";
 
+/** The file that a batch of records came from. */
 export interface Source {
   input: string;
   file: string;

@@ -1,8 +1,8 @@
 /** Keys as FoundationDB tuples, whose bytes sort as the keys do. `docs/contract.md` has the table. */
 
 import { floatOf, fromUtf8, Reader, toUtf8, type Writer } from "./bytes.ts";
-import { CalendarDate, checkDepth, Decimal, Descending, Float, fromEpoch, isInteger } from "./scalars.ts";
-import { type Key, narrow, toEpoch, unencodable } from "./scalars.ts";
+import { CalendarDate, checkDepth, Decimal, Descending, Float, fromEpoch } from "./scalars.ts";
+import { type Key, toNumberIfExact, toEpoch, unencodable } from "./scalars.ts";
 
 const [NULL, BYTES, TEXT, NESTED] = [0x00, 0x01, 0x02, 0x05];
 const [LONG_NEGATIVE, ZERO, LONG_POSITIVE] = [0x0b, 0x14, 0x1d];
@@ -19,7 +19,7 @@ export function writeKey(out: Writer, key: unknown): void {
 
 function writeElement(out: Writer, item: unknown, depth: number): void {
   if (typeof item === "string") writeEscaped(out, TEXT, toUtf8(item));
-  else if (typeof item === "number") (isInteger(item) ? writeInteger : writeFloat)(out, item);
+  else if (typeof item === "number") (Number.isSafeInteger(item) ? writeInteger : writeFloat)(out, item);
   else if (typeof item === "bigint") writeInteger(out, item);
   else if (typeof item === "boolean") out.byte(item ? TRUE : FALSE);
   else if (item === null) out.byte(NULL);
@@ -61,7 +61,8 @@ function writeIntegers(out: Writer, code: number, integers: (number | bigint)[])
 function writeFloat(out: Writer, number: number): void {
   out.byte(FLOAT);
   const start = out.length;
-  out.float(number);
+  // Both zeros are one key.
+  out.float(number === 0 ? 0 : number);
   if (out.data[start] & 0x80) out.invertFrom(start);
   else out.data[start] |= 0x80;
 }
@@ -144,7 +145,7 @@ function readInteger(input: Reader): number | bigint {
   let size = Math.abs(code - ZERO);
   if (size <= 6) return input.unsigned(size) - (code < ZERO ? 256 ** size - 1 : 0);
   if (size > 8) size = input.unsigned(1) ^ (code < ZERO ? 0xff : 0);
-  return narrow(input.bigUnsigned(size) - (code < ZERO ? 256n ** BigInt(size) - 1n : 0n));
+  return toNumberIfExact(input.bigUnsigned(size) - (code < ZERO ? 256n ** BigInt(size) - 1n : 0n));
 }
 
 function readFloat(bits: Uint8Array): number {

@@ -1,28 +1,29 @@
 /** Runs a map task. */
 
 import { itemOf } from "./bytes.ts";
-import { Combiner } from "./combiner.ts";
+import { CombiningTable } from "./combiner.ts";
 import type { Kind, Records, Source } from "./host.ts";
 import type { Stage } from "./model.ts";
-import type { Outbox } from "./outbox.ts";
+import type { OutputBuffer } from "./output-buffer.ts";
 import { RawFile, recordAt } from "./records.ts";
-import { start, type Started } from "./step.ts";
+import { start, type StepFunctions } from "./step.ts";
 import type { Attempt } from "./task.ts";
 import { decodeValue } from "./values.ts";
 
+/** Feeds each record to the mapper of its input, and passes the pairs on. */
 export class MapTask {
-  readonly #sink: Combiner | Outbox;
-  readonly #mappers: Map<string | undefined, Started>;
+  readonly #sink: CombiningTable | OutputBuffer;
+  readonly #mappers: Map<string | undefined, StepFunctions>;
 
   constructor(
     private readonly stage: Stage,
     private readonly attempt: Attempt,
     private readonly skip: (error: unknown) => void,
   ) {
-    const { context, outbox } = attempt;
+    const { context, output } = attempt;
     // A merge cannot be taken back, so while records may be skipped, only the host combines.
     const combine = context.skipping ? undefined : stage.combine;
-    this.#sink = combine ? new Combiner(combine, attempt, context.memory / 8) : outbox;
+    this.#sink = combine ? new CombiningTable(combine, attempt, context.memory / 8) : output;
     this.#mappers =
       typeof stage.map === "function"
         ? new Map([[undefined, start(stage.map, "map")]])
@@ -44,20 +45,18 @@ export class MapTask {
     this.#sink.flush();
   }
 
-  #mapFile(first: Records, mapper?: Started["each"]): Records | undefined {
+  #mapFile(first: Records, mapper?: StepFunctions["each"]): Records | undefined {
     if (!mapper) throw new TypeError("a stage that reads a raw input needs a mapper");
     const file = new RawFile(first, () => this.attempt.host.readRecords());
     this.#sink.add(mapper(file));
     return file.following();
   }
 
-  #mapBatch(batch: Records, kind: Kind, mapper?: Started["each"]): Records | undefined {
+  #mapBatch(batch: Records, kind: Kind, mapper?: StepFunctions["each"]): Records | undefined {
     const { attempt, stage } = this;
     const staysEncoded = kind === "pairs" && !(mapper ?? stage.secondarySort);
     if (staysEncoded && !stage.partition) {
-      attempt.outbox.flush();
-      const none = { data: new Uint8Array(), ends: new Uint32Array() };
-      attempt.host.emit(batch.keys, none, batch.values, none.ends);
+      attempt.output.addBatch(batch.keys, batch.values);
       return attempt.host.readRecords();
     }
     const each = mapper ?? passOn(kind);
@@ -65,7 +64,7 @@ export class MapTask {
     for (let index = 0; index < batch.offsets.length; index++) {
       attempt.item = index;
       const work = staysEncoded
-        ? () => attempt.outbox.addEncoded(itemOf(batch.keys, index), itemOf(batch.values, index))
+        ? () => attempt.output.addEncoded(itemOf(batch.keys, index), itemOf(batch.values, index))
         : () => this.#sink.add(each(...recordAt(batch, index, kind, stage.binary)));
       if (attempt.context.skipping) this.#runOrSkip(work);
       else work();
@@ -76,7 +75,7 @@ export class MapTask {
 
   #runOrSkip(work: () => void): void {
     try {
-      this.attempt.outbox.allOrNothing(work);
+      this.attempt.output.transaction(work);
     } catch (error) {
       // The engine throws this string, which is no fault of the record's.
       if (error === "out of memory") throw error;
@@ -85,7 +84,7 @@ export class MapTask {
   }
 }
 
-function passOn(kind: Kind): Started["each"] {
+function passOn(kind: Kind): StepFunctions["each"] {
   if (kind === "rows") return (row) => [[[], row]];
   return (key, value = null) => [[key, value]];
 }

@@ -1,8 +1,10 @@
 /** What a job is made of, and how it describes itself to the host. */
 
-import type { Key, Value } from "./scalars.ts";
+import { CalendarDate, Decimal, type Key, type Value } from "./scalars.ts";
 
 export const CONTRACT_VERSION = 1;
+/** The version of a description that has filters. A host that would ignore them refuses it. */
+const VERSION_WITH_FILTERS = 2;
 
 /** Among a stage's inputs, the name of the stage before it. */
 export const PREVIOUS = "";
@@ -13,10 +15,17 @@ export type Params = Readonly<Record<string, string | undefined>>;
 /** From a column's name to its type, such as `text`, `int` or `decimal(9,2)`. */
 export type Columns = Readonly<Record<string, string>> | [name: string, type: string][];
 
+/** A column, an operator and a constant. */
+export type Comparison = readonly [
+  column: string,
+  operator: "=" | "!=" | "<" | "<=" | ">" | ">=",
+  value: string | number | bigint | boolean | Date | CalendarDate | Decimal,
+];
+
 /** How to read an input. */
 export interface Input {
   format?: string;
-  /** Picks the columns of a table. */
+  /** Picks the columns of a table. Given with no `format`, even empty, it has the host find out the table's format. */
   columns?: Columns;
 }
 
@@ -38,8 +47,11 @@ type Step<Method extends string, Arguments extends unknown[], Item> =
 /** The job's author says what a record is, since only the input's format knows. */
 type Mapper<Item> = Step<"map", never[], Item>;
 
+/** The settings of a stage that do not depend on its values. */
 interface Common<K> {
   name?: string;
+  /** What a row of the input `main`, or of each named input, must pass to reach the mapper. See `--where`. */
+  where?: readonly Comparison[] | Readonly<Record<string, readonly Comparison[]>>;
   /** From a key and the number of reducers to the index of one. */
   partition?: (key: K, reducers: number) => number;
   /** Sorts keys across all the reducers, not only within each. */
@@ -51,6 +63,7 @@ interface Common<K> {
   columns?: Columns;
 }
 
+/** A stage's mapper and reducer, typed by what the one yields and the other gets. */
 interface Steps<Emitted, K, Grouped> extends Common<K> {
   /** Yields pairs for a record. With a mapper for each input's name, the stage reads those inputs. */
   map?: Mapper<Emitted> | Readonly<Record<string, Mapper<Emitted>>>;
@@ -58,17 +71,20 @@ interface Steps<Emitted, K, Grouped> extends Common<K> {
   reduce?: Step<"reduce", [key: K, values: IterableIterator<Grouped>], readonly [Key, Value]>;
 }
 
+/** A stage with no secondary sort. */
 interface PlainStage<K, V> extends Steps<readonly [K, V], K, V> {
-  /** Merges two values of one key. It must be associative and commutative. */
+  /** Merges two values of one key, until each key has exactly one. It must be associative and commutative. */
   combine?: (a: V, b: V) => V;
   secondarySort?: false;
 }
 
+/** A stage with a secondary sort. */
 interface SortedStage<K, Order, V> extends Steps<readonly [K, Order, V], K, [Order, V]> {
   /** The mapper yields `[key, order, value]`, and the reducer gets `[order, value]` pairs, sorted. */
   secondarySort: true;
 }
 
+/** A mapper or a reducer, with its types erased. */
 export type AnyStep = Step<"map" | "reduce", unknown[], unknown>;
 
 /** A stage whose types have been checked by `stage`. */
@@ -79,6 +95,7 @@ export interface Stage extends Common<unknown> {
   secondarySort?: boolean;
 }
 
+/** A pipeline of stages, with its inputs and outputs. */
 export interface Job {
   name?: string;
   stages: readonly Stage[];
@@ -89,6 +106,7 @@ export interface Job {
   sideFiles?: readonly string[];
 }
 
+/** A function from a job's parameters to the job. */
 export type Definition = (params: Params) => Job;
 
 /** One round of map, shuffle and reduce. With nothing but a mapper, it does not shuffle. */
@@ -105,14 +123,14 @@ export function job(definition: Job | Definition): Definition {
 
 const JOB_SETTINGS = ["name", "stages", "inputs", "outputFormat", "outputs", "sideFiles"];
 const SHUFFLING = ["combine", "partition", "reduce", "totalOrder", "secondarySort", "reducers"] as const;
-const STAGE_SETTINGS = ["name", "map", ...SHUFFLING, "binary", "columns"];
+const STAGE_SETTINGS = ["name", "map", "where", ...SHUFFLING, "binary", "columns"];
 
 export function describeJob(job: Job): object {
   refuseUnknown("a job", job, JOB_SETTINGS);
   const tables = (named: Job["inputs"] = {}) =>
     new Map(Object.entries(named).map(([name, table]) => [name, describeTable(table)]));
   return {
-    version: CONTRACT_VERSION,
+    version: job.stages.some((stage) => describeFilters(stage).size) ? VERSION_WITH_FILTERS : CONTRACT_VERSION,
     name: job.name ?? null,
     stages: job.stages.map(describeStage),
     inputs: tables(job.inputs),
@@ -124,7 +142,8 @@ export function describeJob(job: Job): object {
 
 export function describeTable(table: Input | Output): object {
   refuseUnknown("an input or output", table, ["format", "columns"]);
-  return { format: table.format ?? null, columns: describeColumns(table.columns) };
+  const { format = null, columns } = table;
+  return { format, columns: describeColumns(columns), rows: columns !== undefined };
 }
 
 function describeColumns(columns: Columns = {}): object[] {
@@ -152,7 +171,25 @@ function describeStage(stage: Stage): object {
     secondary_sort: Boolean(stage.secondarySort),
     reducers: stage.reducers ?? null,
     columns: describeColumns(stage.columns),
+    filters: describeFilters(stage),
   };
+}
+
+function describeFilters({ where = [] }: Stage): Map<string, object[]> {
+  const isList = Array.isArray(where) || typeof where !== "object";
+  const filters = Object.entries(isList ? { main: where } : where) as [string, readonly Comparison[]][];
+  const used = filters.filter(([, comparisons]) => comparisons.length !== 0);
+  return new Map(used.map(([name, comparisons]) => [name, Array.from(comparisons, describeComparison)]));
+}
+
+function describeComparison(comparison: Comparison): object {
+  const [column, operator, value] = Array.isArray(comparison) && comparison.length === 3 ? comparison : [];
+  if (value instanceof Date) return { column, operator, value: value.toISOString() };
+  const isPlain = ["string", "number", "bigint", "boolean"].includes(typeof value);
+  if (isPlain || value instanceof CalendarDate || value instanceof Decimal) {
+    return { column, operator, value: String(value) };
+  }
+  throw new TypeError(`where takes a list of comparisons such as ["units", ">=", 1], not [${comparison}]`);
 }
 
 /** No compiler tells the author of plain JavaScript that `reducer` should be `reduce`. */

@@ -1,30 +1,47 @@
-/** Runs a reduce task, and the combiner when the host merges spills. */
+/** Runs a reduce task, and the combiner on the groups that the host hands over. */
 
-import { encoded, itemOf, Writer } from "./bytes.ts";
+import { itemOf, Writer } from "./bytes.ts";
 import type { Column, Groups } from "./host.ts";
 import { decodeKey } from "./keys.ts";
-import type { Stage } from "./model.ts";
+import type { AnyStep, Stage } from "./model.ts";
 import { start } from "./step.ts";
 import type { Attempt } from "./task.ts";
 import { decodeValue, writeValue } from "./values.ts";
 
-export function combineGroups(combine: NonNullable<Stage["combine"]>, { ends, values }: Groups): Column {
+/** Merges each key's values into one. */
+export function combineGroups(
+  combine: NonNullable<Stage["combine"]>,
+  { ends, values }: Groups,
+  attempt: Attempt,
+): Column {
   const out = new Writer();
   let index = 0;
-  for (const end of ends) {
-    const first = itemOf(values, index++);
-    if (index === end) {
-      out.bytes(first);
-    } else {
-      let total: unknown = decodeValue(first);
-      while (index < end) total = combine(total, decodeValue(itemOf(values, index++)));
-      writeValue(out, total);
-    }
+  for (attempt.item = 0; attempt.item < ends.length; attempt.item++) {
+    const end = ends[attempt.item];
+    let total: unknown = decodeValue(itemOf(values, index++));
+    while (index < end) total = combine(total, decodeValue(itemOf(values, index++)));
+    writeValue(out, total);
     out.end();
   }
+  attempt.item = undefined;
   return out.take();
 }
 
+/** Runs a reduce task that has no reducer: emits each pair as it is, without decoding it. */
+export function identityReduce({ host, output }: Attempt): void {
+  for (let batch; (batch = host.readGroups());) {
+    const { keys, ends, values } = batch;
+    if (keys.ends.length === values.ends.length) {
+      output.addBatch(keys, values);
+      continue;
+    }
+    for (let group = 0, index = 0; group < ends.length; group++) {
+      while (index < ends[group]) output.addEncoded(itemOf(keys, group), itemOf(values, index++));
+    }
+  }
+}
+
+/** Feeds a reducer each key with an iterator over its values, which may span batches. */
 export class ReduceTask {
   #batch: Groups | undefined;
   #group = 0;
@@ -36,28 +53,13 @@ export class ReduceTask {
     private readonly attempt: Attempt,
   ) {}
 
-  run(): void {
-    const { attempt, stage } = this;
-    const reducer = stage.reduce && start(stage.reduce, "reduce");
+  run(step: AnyStep): void {
+    const { attempt } = this;
+    const reducer = start(step, "reduce");
     for (this.#readBatch(); this.#batch; this.#nextGroup()) {
-      const key = itemOf(this.#batch.keys, this.#group);
-      if (reducer) attempt.outbox.add(reducer.each(decodeKey(key), this.#values()));
-      else this.#passOn(key);
+      attempt.output.add(reducer.each(decodeKey(itemOf(this.#batch.keys, this.#group)), this.#values()));
     }
-    attempt.outbox.add(reducer?.finish());
-  }
-
-  #passOn(key: Uint8Array): void {
-    const { combine } = this.stage;
-    if (combine) {
-      const values = this.#values();
-      let total = values.next().value as unknown;
-      for (const value of values) total = combine(total, value);
-      return this.attempt.outbox.addEncoded(key, encoded(writeValue, total));
-    }
-    for (let batch; (batch = this.#batchWithValue());) {
-      this.attempt.outbox.addEncoded(key, itemOf(batch.values, this.#next++));
-    }
+    attempt.output.add(reducer.finish());
   }
 
   *#values(): Generator {

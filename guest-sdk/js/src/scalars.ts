@@ -66,13 +66,13 @@ export class Decimal {
   }
 }
 
-/** The rule for numbers: one is an integer if it is whole, exact, and not negative zero. */
+/** Whether a number in a value is written as an integer: if it is whole, exact, and not negative zero. */
 export function isInteger(number: number): boolean {
   return Number.isSafeInteger(number) && !Object.is(number, -0);
 }
 
 /** An integer is a number where that is exact. */
-export function narrow(integer: bigint): number | bigint {
+export function toNumberIfExact(integer: bigint): number | bigint {
   return Number.isSafeInteger(Number(integer)) ? Number(integer) : integer;
 }
 

@@ -2,18 +2,20 @@
 
 import type { AnyStep } from "./model.ts";
 
+/** What a mapper or reducer returns for one record or key. */
 export type Pairs = Iterable<unknown> | undefined;
 
-export interface Started {
+/** A mapper or reducer that is set up: `each` takes a record or key, and `finish` follows the last. */
+export interface StepFunctions {
   each: (...items: unknown[]) => Pairs;
   finish: () => Pairs;
 }
 
 /** Sets up a class, by making an instance of it. */
-export function start(step: AnyStep, method: "map" | "reduce"): Started {
+export function start(step: AnyStep, method: "map" | "reduce"): StepFunctions {
   const isClass = Object.getOwnPropertyDescriptor(step, "prototype")?.writable === false;
-  if (!isClass) return { each: step as Started["each"], finish: () => undefined };
-  const instance = new (step as new () => Partial<Record<string, Started["each"]>>)();
+  if (!isClass) return { each: step as StepFunctions["each"], finish: () => undefined };
+  const instance = new (step as new () => Partial<Record<string, StepFunctions["each"]>>)();
   const each = instance[method];
   if (!each) throw new TypeError(`the class ${step.name} has no method ${method}`);
   return { each: each.bind(instance), finish: () => instance.finish?.() };

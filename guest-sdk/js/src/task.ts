@@ -3,7 +3,7 @@
 import { encoded } from "./bytes.ts";
 import type { Context, Host, Kind, Source } from "./host.ts";
 import { describeTable, type Input, type Params } from "./model.ts";
-import type { Outbox } from "./outbox.ts";
+import type { OutputBuffer } from "./output-buffer.ts";
 import { recordAt } from "./records.ts";
 import type { Key, Value } from "./scalars.ts";
 import { decodeValue, writeValue } from "./values.ts";
@@ -14,7 +14,7 @@ const MAX_READ_BYTES = 16 << 20;
 export interface Attempt {
   host: Host;
   context: Context;
-  outbox: Outbox;
+  output: OutputBuffer;
   source?: Source;
   offsets?: BigUint64Array;
   /** The record or key that the job's code is working on, as an index into the latest batch. */
@@ -121,12 +121,12 @@ export const task = {
 
   /** Adds to one of the job's own counters. */
   count(name: string, amount: number | bigint = 1): void {
-    running().outbox.count(name, BigInt(amount));
+    running().output.count(name, BigInt(amount));
   },
 
   /** Writes a pair to a named output, under `name=value` folders if there are any. */
   emitTo(output: string, key: Key, value: Value, folders: Folders = {}): void {
-    running().outbox.addNamed(output, Object.entries(folders).flat(), key, value);
+    running().output.addNamed(output, Object.entries(folders).flat(), key, value);
   },
 
   /** Writes a pair to the main output, under `name=value` folders. */

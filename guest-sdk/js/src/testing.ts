@@ -1,8 +1,10 @@
 /** Runs a job natively, for unit tests. Keys and values go through their real encodings. */
 
 import { encoded } from "./bytes.ts";
-import { batchOf, type Content, type Emitted, FakeHost, type Finished, groupsOf } from "./fake-host.ts";
+import type { Content, Emitted, Finished } from "./fake-host.ts";
+import { batchOf, combineByKey, FakeHost, groupsOf } from "./fake-host.ts";
 import { Guest } from "./guest.ts";
+import type { Context } from "./host.ts";
 import { decodeKey } from "./keys.ts";
 import { CONTRACT_VERSION, type Definition, type Params, PREVIOUS } from "./model.ts";
 import { current } from "./task.ts";
@@ -13,6 +15,7 @@ export type { Content, Finished };
 /** One file, or several by their paths. */
 export type Files = Content | Readonly<Record<string, Content>>;
 
+/** What a test run is given besides its main input. */
 export interface Options {
   inputs?: Readonly<Record<string, Files>>;
   params?: Params;
@@ -24,12 +27,13 @@ export interface Options {
   memory?: number;
 }
 
+/** The part of a job's description that a test run needs. */
 interface Description {
-  stages: { inputs: string[] | null; reduce: boolean; reducers: number | null }[];
+  stages: { inputs: string[] | null; reduce: boolean; combine: boolean; reducers: number | null }[];
   inputs: Partial<Record<string, { format: string | null }>>;
 }
 
-/** What the job throws is thrown here. */
+/** Runs a job in memory, and throws whatever the job throws. */
 export function run(job: Definition, input: Files = [], options: Options = {}): Finished {
   const { params = {}, reducers = 1, skipBadRecords: skipping = false, memory = 256 << 20 } = options;
   const host = new FakeHost(options.sideFiles ?? {});
@@ -49,7 +53,7 @@ export function run(job: Definition, input: Files = [], options: Options = {}): 
       }
       const count = stage.reduce ? (stage.reducers ?? reducers) : 0;
       const context = { version: CONTRACT_VERSION, params, stage: index, task: 0, skipping, memory };
-      pairs = runStage(guest, host, { ...context, reducers: count });
+      pairs = runStage(guest, host, { ...context, combine_only: false, reducers: count }, stage.combine);
     }
   } finally {
     current.attempt = undefined;
@@ -62,12 +66,17 @@ function byPath(files: Files): [string, Content][] {
   return single ? [["input", files]] : Object.entries(files as Record<string, Content>);
 }
 
-function runStage(guest: Guest, host: FakeHost, context: { reducers: number }): Emitted[] {
+/** The part of a task's context that running a stage depends on. */
+type StageContext = Pick<Context, "reducers" | "combine_only">;
+
+function runStage(guest: Guest, host: FakeHost, context: StageContext, combines: boolean): Emitted[] {
   guest.map(encoded(writeValue, context));
   const mapped = host.emitted.splice(0);
   if (!context.reducers) return mapped;
   for (let task = 0; task < context.reducers; task++) {
-    host.groups = groupsOf(mapped.filter(({ partition }) => partition === task));
+    const pairs = mapped.filter(({ partition }) => partition === task);
+    if (combines) guest.map(encoded(writeValue, { ...context, task, combine_only: true }));
+    host.groups = groupsOf(combines ? combineByKey(pairs, (groups) => guest.combine(groups)) : pairs);
     guest.reduce(encoded(writeValue, { ...context, task }));
   }
   return host.emitted.splice(0);

@@ -2,14 +2,14 @@
 
 import { floatOf, fromUtf8, Reader, toUtf8, type Writer } from "./bytes.ts";
 import { CalendarDate, checkDepth, Decimal, Descending, Float, fromEpoch, isInteger } from "./scalars.ts";
-import { narrow, toEpoch, unencodable, type Value } from "./scalars.ts";
+import { toNumberIfExact, toEpoch, unencodable, type Value } from "./scalars.ts";
 
 const [TIMESTAMP, DATE, DECIMAL, BIG_INTEGER] = [0xff, 1, 2, 3];
 
 export function writeValue(out: Writer, item: unknown, depth = 0): void {
   if (typeof item === "number") (isInteger(item) ? writeInteger : writeFloat)(out, item);
   else if (typeof item === "string") writeText(out, toUtf8(item));
-  else if (typeof item === "bigint") writeInteger(out, narrow(item));
+  else if (typeof item === "bigint") writeInteger(out, toNumberIfExact(item));
   else if (typeof item === "boolean") out.byte(item ? 0xc3 : 0xc2);
   else if (item === null) out.byte(0xc0);
   else if (Array.isArray(item)) writeArray(out, item, depth);
@@ -114,7 +114,7 @@ function readValue(input: Reader): Value {
   if (code < 0xca) return readExtension(input, input.unsigned(1 << (code - 0xc7)));
   if (code < 0xcc) return floatOf(input.bytes(4 << (code - 0xca)));
   if (code < 0xcf) return input.unsigned(1 << (code - 0xcc));
-  if (code < 0xd0) return narrow(input.bigUnsigned(8));
+  if (code < 0xd0) return toNumberIfExact(input.bigUnsigned(8));
   if (code < 0xd4) return readSigned(input, 1 << (code - 0xd0));
   if (code < 0xd9) return readExtension(input, 1 << (code - 0xd4));
   if (code < 0xdc) return fromUtf8(input.bytes(input.unsigned(1 << (code - 0xd9))));
@@ -124,7 +124,7 @@ function readValue(input: Reader): Value {
 }
 
 function readSigned(input: Reader, size: number): number | bigint {
-  if (size === 8) return narrow(BigInt.asIntN(64, input.bigUnsigned(8)));
+  if (size === 8) return toNumberIfExact(BigInt.asIntN(64, input.bigUnsigned(8)));
   const unused = 32 - 8 * size;
   return (input.unsigned(size) << unused) >> unused;
 }

@@ -35,13 +35,14 @@ function native(item, reading = {}) {
 }
 
 const readFloat = { float: (text) => native({ float: text }).value };
+const readKeyFloat = { float: (text) => readFloat.float(text) + 0 };
 const readDecimal = { decimal: (text) => new Decimal(text.replace(/(\.\d*?)0*$/, "$1").replace(/\.$/, "")) };
 
 test("keys match the vectors", () => {
   for (const { key, hex } of vectors.keys) {
     assert.deepEqual(encoded(writeKey, native({ tuple: key })), fromHex(hex));
     const decoded = decodeKey(fromHex(hex));
-    const expected = native({ tuple: key }, { ...readFloat, ...readDecimal });
+    const expected = native({ tuple: key }, { ...readKeyFloat, ...readDecimal });
     assert.deepEqual(Array.isArray(decoded) ? decoded : [decoded], expected);
   }
 });
@@ -67,10 +68,16 @@ test("a number is an integer only if it is whole and exact", () => {
     for (const integer of [0, -7, 300, 2 ** 53 - 1]) {
       assert.deepEqual(encoded(write, integer), encoded(write, BigInt(integer)));
     }
-    for (const float of [-0, 1.5, 2 ** 53, NaN]) {
+    for (const float of [1.5, 2 ** 53, NaN]) {
       assert.deepEqual(encoded(write, float), encoded(write, new Float(float)));
     }
   }
+});
+
+test("both zeros are one key, and a stored negative zero still reads", () => {
+  assert.deepEqual(encoded(writeKey, [-0, new Float(-0)]), encoded(writeKey, [0, new Float(0)]));
+  assert.equal(decodeKey(fromHex("217fffffffffffffff")), -0);
+  assert.equal(decodeValue(encoded(writeValue, -0)), -0);
 });
 
 test("what cannot be encoded is named", () => {

@@ -32,6 +32,12 @@ test("a stage without a mapper passes records on", () => {
   expectPairs(run(job({ stages: [{}, { reduce: listed }] }), [[1, "x"]]), '[1,["x"]]');
 });
 
+test("a combiner leaves the reducer one value for each key", () => {
+  // While records may be skipped, the guest's own table combines nothing.
+  const counted = only({ map: words, combine: add, reduce: listed });
+  expectPairs(run(counted, "b a b\nb", { skipBadRecords: true }), '["a",[1]] ["b",[3]]');
+});
+
 test("an own partitioner places keys", () => {
   const partition = (word, reducers) => word.length % reducers;
   const placed = only({ map: words, combine: add, partition, reducers: 2 });

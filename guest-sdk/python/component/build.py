@@ -44,7 +44,8 @@ def main(project: Path, work: Path, output: Path) -> None:
     path = [f"--python-path={folder}" for folder in (project, here, here.parent, work / "packages")]
     tool: list[str | Path]
     tool = [Path(sys.executable).with_name("componentize-py"), "--quiet", "--wit-path", work / "wit"]
-    tool += ["--world=job", "componentize", *path, "--output", output, "shufflebox_entry"]
+    tool += ["--wit-path", work / "wit/graphs", "--world=shufflebox:graphs/graph-job@1.0.0"]
+    tool += ["componentize", *path, "--output", output, "shufflebox_entry"]
     if subprocess.call(tool, env={**os.environ, "VIRTUAL_ENV": sys.prefix, "RUST_BACKTRACE": "0"}):
         sys.exit(1)
     output.write_bytes(lend_bytes(output.read_bytes()))

@@ -4,16 +4,24 @@ import gc
 import importlib
 
 import shufflebox_preload
-from wit_world.imports import host
+from wit_world.imports import host, planning, spill
 
 from shufflebox._guest import Guest
 from shufflebox._host import Column, Groups
 
 _module = importlib.import_module("job")
 if not hasattr(_module, "job"):
-    raise ImportError("job.py must define `job`: a Job, or a function from the parameters to one")
+    raise ImportError("job.py must define `job`: a dataset's `write`, a Job, or a function that returns one")
 
-_guest = Guest(_module.job, host)
+
+class _Graphs:
+    sizes = staticmethod(planning.sizes)
+    write_block = staticmethod(spill.write_block)
+    read_block = staticmethod(spill.read_block)
+    clear_blocks = staticmethod(spill.clear_blocks)
+
+
+_guest = Guest(_module.job, host, _Graphs())
 
 
 class WitWorld:

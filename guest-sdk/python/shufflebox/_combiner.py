@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from ._host import Column, Host, pack
 from ._keys import decode_key, encode_key
-from ._outbox import Each, Outbox, misshapen
+from ._output_buffer import Each, OutputBuffer, not_a_pair
 from ._task import task
 from ._values import decode_value, encode_value
 
@@ -19,25 +19,31 @@ _NUMBERS = frozenset({int, float})
 _WORDS = frozenset({str, bytes})
 
 
-class Combiner:
-    """Stands in front of an `Outbox`, and stands aside once keys turn out not to repeat."""
+class CombiningTable:
+    """Merges the values of equal keys on their way to the host. It is bypassed if keys do not repeat."""
 
-    def __init__(self, combine: Callable[[Any, Any], Any], host: Host, outbox: Outbox, budget: int) -> None:
+    def __init__(
+        self, combine: Callable[[Any, Any], Any], host: Host, output: OutputBuffer, budget: int
+    ) -> None:
         self._combine = combine
         self._host = host
-        self._outbox = outbox
-        self._budget = self._room = budget
+        self._output = output
+        self._budget = self._bytes_left = budget
         self._merged = 0
-        self._pays = True
-        # Only text and bytes stand for themselves. Python holds 1, 1.0 and True equal; as keys they differ.
+        self._is_worthwhile = True
+        # Text and bytes are looked up as they are. Other keys are encoded first, because Python holds
+        # 1, 1.0 and True equal, and as keys they differ.
         self._by_key: dict[Any, Any] = {}
         self._by_encoding: dict[bytes, Any] = {}
         self._uncounted: list[Any] = []
 
     def add(self, pairs: Iterable[Any]) -> None:
-        """The hottest loop of most jobs, so an integer under a word takes no call but the combiner's."""
-        if not self._pays:
-            return self._outbox.add(pairs)
+        """Takes a mapper's pairs.
+
+        This is the hottest loop of most jobs, so a text key with an integer value is handled in line.
+        """
+        if not self._is_worthwhile:
+            return self._output.add(pairs)
         table, combine, uncounted = self._by_key, self._combine, self._uncounted
         lookup, is_sum = table.get, combine is add
         merged = 0
@@ -58,9 +64,9 @@ class Combiner:
                         if len(uncounted) > _CHUNK_PAIRS:
                             self._count()
                         continue
-                elif (type(key) is str or type(key) is bytes) and self._room > 0 and key not in table:
+                elif (type(key) is str or type(key) is bytes) and self._bytes_left > 0 and key not in table:
                     table[key] = value
-                    self._room -= len(key) + _ENTRY_BYTES
+                    self._bytes_left -= len(key) + _ENTRY_BYTES
                     continue
             self._merged += merged
             merged = 0
@@ -69,7 +75,11 @@ class Combiner:
         self._count()
 
     def _count(self) -> None:
-        """Adds one for each waiting key, with no Python code per key. Any but a word shows among the new."""
+        """Adds one for each key that `Each` gave, with no Python code per key.
+
+        A key that is not text or bytes is never in the table, so it turns up among the new keys. It is
+        then taken out again, and added the slow way.
+        """
         table, keys = self._by_key, self._uncounted
         known = len(table)
         try:
@@ -78,17 +88,17 @@ class Combiner:
             new = list(islice(reversed(table), len(table) - known))
             others = [] if _WORDS.issuperset(map(type, new)) else self._take_back(new)
             self._merged += len(keys) - len(others) - len(new)
-            self._room -= sum(map(len, new)) + len(new) * _ENTRY_BYTES
+            self._bytes_left -= sum(map(len, new)) + len(new) * _ENTRY_BYTES
             for key in others:
                 self._add_any((key, 1))
         except Exception:
-            _blame_no_record()
+            _clear_current_record()
             raise
         keys.clear()
         self._make_room()
 
     def _take_back(self, new: list[Any]) -> list[Any]:
-        """Leaves only words in `new` and in the table, and returns the waiting keys that this uncounts."""
+        """Removes all keys but text and bytes from `new` and the table, and returns their occurrences."""
         strays = {key for key in new if type(key) not in _WORDS}
         new[:] = [key for key in new if type(key) in _WORDS]
         for key in strays:
@@ -96,13 +106,13 @@ class Combiner:
         return [key for key in self._uncounted if key in strays]
 
     def _make_room(self) -> None:
-        if self._room <= 0:
-            self._pays = 4 * self._merged > len(self._by_key) + len(self._by_encoding)
+        if self._bytes_left <= 0:
+            self._is_worthwhile = 4 * self._merged > len(self._by_key) + len(self._by_encoding)
             self.flush()
 
     def _add_any(self, pair: Any) -> None:
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-            raise misshapen(pair)
+            raise not_a_pair(pair)
         key, value = pair
         if type(key) is Each:
             for each in key:
@@ -116,21 +126,21 @@ class Combiner:
             # The combiner then sees the same types here as after a spill, and owns what it is given.
             encoded = encode_value(value)
             value = decode_value(encoded)
-            self._room -= 16 * len(encoded)
+            self._bytes_left -= 16 * len(encoded)
         elif type(value) is tuple:
-            self._room -= 32 * len(value)
+            self._bytes_left -= 32 * len(value)
         if key in table:
             table[key] = self._combine(table[key], value)
             self._merged += 1
         else:
             table[key] = value
-            self._room -= len(key) + _ENTRY_BYTES
+            self._bytes_left -= len(key) + _ENTRY_BYTES
 
     def flush(self) -> None:
         try:
             self._drain()
         except Exception:
-            _blame_no_record()
+            _clear_current_record()
             raise
 
     def _drain(self) -> None:
@@ -138,22 +148,22 @@ class Combiner:
         keys, values = iter(self._by_key), iter(self._by_key.values())
         while chunk := list(islice(keys, _CHUNK_PAIRS)):
             self._emit(chunk, list(islice(values, _CHUNK_PAIRS)))
-        self._outbox.add((decode_key(key), value) for key, value in self._by_encoding.items())
-        self._outbox.flush()
+        self._output.add((decode_key(key), value) for key, value in self._by_encoding.items())
+        self._output.flush()
         self._host.combined(outputs + self._merged, outputs)
         self._by_key.clear()
         self._by_encoding.clear()
-        self._merged, self._room = 0, self._budget
+        self._merged, self._bytes_left = 0, self._budget
 
     def _emit(self, keys: list[Any], values: list[Any]) -> None:
-        column = _pack_words(keys) if set(map(type, values)) == {int} and not self._outbox.partition else None
+        column = _pack_words(keys) if set(map(type, values)) == {int} and not self._output.partition else None
         if column is None:
-            return self._outbox.add(zip(keys, values, strict=True))
+            return self._output.add(zip(keys, values, strict=True))
         self._host.emit(column, pack(()), _pack_integers(values), [])
 
 
-def _blame_no_record() -> None:
-    """For a fault in the keys of many records, where the one in hand is no more likely than another."""
+def _clear_current_record() -> None:
+    """Keeps a failure among the keys of many records from naming the current record."""
     if task.attempt:
         task.attempt.cursor = None
 

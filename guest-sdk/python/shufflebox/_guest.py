@@ -1,59 +1,85 @@
 """The exports of `wit/job.wit`."""
 
 import random
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
-from ._failure import reported
-from ._host import Column, Groups, Host
+from ._dataset.api import Write, plan
+from ._failure import reporting_failures
+from ._host import Column, Graphs, Groups, Host
 from ._mapping import MapTask
-from ._model import Definition, Stage, resolve
-from ._outbox import Outbox
-from ._reducing import ReduceTask, combine_groups
+from ._model import Job, Stage
+from ._output_buffer import OutputBuffer
+from ._reducing import ReduceTask, combine_groups, identity_reduce
 from ._task import Attempt, task
 from ._values import decode_value, encode_value
 
+_Job: TypeAlias = Job | Write | Sequence[Write]
+Definition: TypeAlias = _Job | Callable[[Mapping[str, str]], _Job]
+"""What `job.py` names `job`."""
+
 
 class Guest:
+    """One instance of a job, with a method for each export."""
+
     _stage: Stage
 
-    def __init__(self, definition: Definition, host: Host) -> None:
+    def __init__(self, definition: Definition, host: Host, graphs: Graphs) -> None:
         self._definition = definition
         self._host = host
+        self._graphs = graphs
 
     def describe(self, params: bytes) -> bytes:
-        with reported(self._host):
-            return encode_value(resolve(self._definition, _Params(decode_value(params))).description)
+        with reporting_failures(self._host):
+            return encode_value(self._job(_Params(decode_value(params))).description)
 
     def map(self, context: bytes) -> None:
-        with reported(self._host):
+        with reporting_failures(self._host):
             attempt = self._begin(decode_value(context), mapping=True)
-            MapTask(self._stage, attempt).run()
-            attempt.outbox.flush()
+            if not attempt.context["combine_only"]:
+                MapTask(self._stage, attempt).run()
+                attempt.output.flush()
 
     def combine(self, groups: Groups) -> Column:
-        with reported(self._host):
-            if self._stage.combine is None:
+        with reporting_failures(self._host):
+            if self._stage.combine is None or task.attempt is None:
                 raise ValueError("the stage has no combiner")
-            return combine_groups(self._stage.combine, groups)
+            return combine_groups(self._stage.combine, groups, task.attempt)
 
     def reduce(self, context: bytes) -> None:
-        with reported(self._host):
+        with reporting_failures(self._host):
             attempt = self._begin(decode_value(context), mapping=False)
-            ReduceTask(self._stage, attempt).run()
-            attempt.outbox.flush()
+            if self._stage.reduce:
+                ReduceTask(self._stage, attempt).run(self._stage.reduce)
+            else:
+                identity_reduce(attempt)
+            attempt.output.flush()
+
+    def _job(self, params: Mapping[str, str]) -> Job:
+        job = self._definition(params) if callable(self._definition) else self._definition
+        if isinstance(job, Job):
+            return job
+        writes: Sequence[Any] = job if isinstance(job, list | tuple) else [job]
+        if not writes or not all(isinstance(write, Write) for write in writes):
+            raise TypeError(
+                "`job` must be a Job, what a dataset's `write` gives, a list of those, or a function that "
+                f"returns one, not a {type(job).__name__}"
+            )
+        return plan(writes, decode_value(self._graphs.sizes()))
 
     def _begin(self, context: Mapping[str, Any], mapping: bool) -> Attempt:
         params = _Params(context["params"])
-        stage = self._stage = resolve(self._definition, params).stages[context["stage"]]
+        stage = self._stage = self._job(params).stages[context["stage"]]
         # The generator's state was frozen into the component when it was built.
         random.seed(context["seed"])
         partition, ordered = (stage.partition, stage.secondary_sort) if mapping else (None, False)
-        outbox = Outbox(self._host, partition, context["reducers"], ordered)
-        task.attempt = Attempt(self._host, {**context, "params": params}, outbox)
+        output = OutputBuffer(self._host, partition, context["reducers"], ordered)
+        task.attempt = Attempt(self._host, self._graphs, {**context, "params": params}, output)
         return task.attempt
 
 
 class _Params(dict[str, str]):
+    """The job's parameters. Asking for a missing one says how to give it."""
+
     def __missing__(self, name: str) -> str:
         raise KeyError(f"the job needs a parameter: give it with --param {name}=VALUE")

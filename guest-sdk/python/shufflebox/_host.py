@@ -1,4 +1,4 @@
-"""The host's side of `wit/job.wit`. In a component the generated bindings play it, and in tests a fake."""
+"""The host's side of `wit/job.wit`. A component gets generated bindings, and a test gets a fake."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,12 +8,16 @@ from typing import Protocol
 
 @dataclass(slots=True)
 class Column:
+    """Byte strings laid end to end: item `i` is `data[ends[i - 1]:ends[i]]`."""
+
     data: bytes
     ends: list[int]
 
 
 @dataclass(slots=True)
 class Records:
+    """Consecutive records of one file. Only the first batch from each file has a `source`."""
+
     source: bytes | None
     keys: Column
     values: Column
@@ -22,6 +26,8 @@ class Records:
 
 @dataclass(slots=True)
 class Groups:
+    """Sorted keys, each with a run of values. If `unfinished`, the last key goes on in the next batch."""
+
     keys: Column
     ends: list[int]
     orders: Column
@@ -31,12 +37,16 @@ class Groups:
 
 @dataclass(slots=True)
 class Problem:
+    """An error in the job's code, with the index of the record or key at fault in the latest batch."""
+
     item: int | None
     message: str
     stack: str
 
 
 class Host(Protocol):
+    """The functions that the host offers to a task."""
+
     def read_records(self) -> Records | None: ...
     def read_groups(self) -> Groups | None: ...
     def emit(self, keys: Column, orders: Column, values: Column, partitions: list[int]) -> None: ...
@@ -49,6 +59,15 @@ class Host(Protocol):
     def read_side_records(self, reader: int) -> Records | None: ...
     def skip(self, problem: Problem) -> None: ...
     def fail(self, problem: Problem) -> None: ...
+
+
+class Graphs(Protocol):
+    """The functions of `wit/graphs/graphs.wit`."""
+
+    def sizes(self) -> bytes: ...
+    def write_block(self, block: bytes) -> None: ...
+    def read_block(self, index: int) -> bytes: ...
+    def clear_blocks(self) -> None: ...
 
 
 def pack(items: Sequence[bytes]) -> Column:

@@ -50,7 +50,8 @@ def _integer(number: int) -> bytes:
 
 
 def _float(number: float) -> bytes:
-    bits = _NAN if isnan(number) else struct.pack(">d", number)
+    # All NaNs are one key, and so are both zeros.
+    bits = _NAN if isnan(number) else struct.pack(">d", number or 0.0)
     return b"\x21" + (bits.translate(_INVERSE) if bits[0] & 0x80 else bytes((bits[0] | 0x80,)) + bits[1:])
 
 

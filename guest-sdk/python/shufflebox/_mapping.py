@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain, starmap
 from typing import Any
 
-from ._combiner import Combiner
+from ._combiner import CombiningTable
 from ._failure import problem
 from ._host import Records, pack
 from ._model import Stage
@@ -16,15 +16,17 @@ from ._values import decode_value
 
 
 class MapTask:
+    """Feeds each record to the mapper of its input, and passes the pairs on."""
+
     def __init__(self, stage: Stage, attempt: Attempt) -> None:
         self._stage = stage
         self._attempt = attempt
         self._skipping = attempt.context["skipping"]
         # A merge cannot be taken back, so while records may be skipped, only the host combines.
         self._sink = (
-            Combiner(stage.combine, attempt.host, attempt.outbox, attempt.context["memory"] // 4)
+            CombiningTable(stage.combine, attempt.host, attempt.output, attempt.context["memory"] // 4)
             if stage.combine and not self._skipping
-            else attempt.outbox
+            else attempt.output
         )
         steps: Mapping[Any, Any] = stage.map if isinstance(stage.map, Mapping) else {None: stage.map}
         self._mappers = {name: start(step, "map") for name, step in steps.items() if step}
@@ -57,7 +59,7 @@ class MapTask:
         attempt, stage, mapper = self._attempt, self._stage, self._mapper()
         kind = attempt.source["kind"]
         if kind == "pairs" and not (mapper or stage.partition or stage.secondary_sort):
-            attempt.outbox.flush()
+            attempt.output.flush()
             attempt.host.emit(batch.keys, pack(()), batch.values, [])
             return attempt.host.read_records()
         attempt.offsets, attempt.cursor = batch.offsets, Cursor(undecoded(batch, kind))
@@ -74,11 +76,11 @@ class MapTask:
         return attempt.host.read_records()
 
     def _add_or_skip(self, results: Iterator[Iterator[Any]], count: int) -> None:
-        outbox = self._attempt.outbox
+        output = self._attempt.output
         for _ in range(count):
             try:
-                with outbox.all_or_nothing():
-                    outbox.add(next(results))
+                with output.transaction():
+                    output.add(next(results))
             except MemoryError:
                 raise
             except Exception as error:

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 CONTRACT_VERSION = 1
+_VERSION_WITH_GRAPHS = 2
+"""The version of a description that has filters or a graph. A host that would ignore those refuses it."""
 
 PREVIOUS = ""
 """Among a stage's inputs, the name of the stage before it."""
@@ -12,13 +16,19 @@ PREVIOUS = ""
 Step: TypeAlias = Callable[..., Any]
 """A generator function, or a class with a `map` or `reduce` method and perhaps a `finish`."""
 
+Comparison: TypeAlias = tuple[str, str, str | int | float | Decimal | date]
+"""A column, one of `=`, `!=`, `<`, `<=`, `>` and `>=`, and a constant."""
+
 
 @dataclass(frozen=True)
 class Input:
-    """How to read an input. `columns`, from name to type, picks the columns of a table."""
+    """How to read an input. `columns`, from name to type, picks the columns of a table.
+
+    With `columns`, even empty, and no `format`, the input is a table whose format the host finds out.
+    """
 
     format: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -30,13 +40,30 @@ class Output:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wiring:
+    """A stage's place in a graph of stages, which datasets make. `docs/contract.md` has the keys."""
+
+    id: int
+    inputs: Sequence[str]
+    reads: Sequence[int]
+    broadcasts: Mapping[str, int]
+    output: str | None
+    is_provisional: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Stage:
     """One round of map, shuffle and reduce. With nothing but a mapper, it does not shuffle."""
 
     map: Step | Mapping[str, Step] | None = None
     """Yields pairs for a record. With a mapper for each input's name, the stage reads those inputs."""
+    where: Sequence[Comparison] | Mapping[str, Sequence[Comparison]] = ()
+    """What a row of the input `main`, or of each named input, must pass to reach the mapper.
+
+    See `--where`.
+    """
     combine: Callable[[Any, Any], Any] | None = None
-    """Merges two values of one key. It must be associative and commutative."""
+    """Merges two values of one key, leaving each key exactly one. It must be associative and commutative."""
     partition: Callable[[Any, int], int] | None = None
     """From a key and the number of reducers to the index of one."""
     reduce: Step | None = None
@@ -51,6 +78,8 @@ class Stage:
     columns: Mapping[str, str] = field(default_factory=dict)
     """The output's columns, from name to type: the key's fields, then the value's."""
     name: str | None = None
+    wiring: Wiring | None = None
+    """Only datasets set it. Without it, stages form a chain."""
 
     def __post_init__(self) -> None:
         if self.partition and self.total_order:
@@ -78,7 +107,10 @@ class Job:
     ) -> None:
         self.stages = stages
         self.description = {
-            "version": CONTRACT_VERSION,
+            "version": _VERSION_WITH_GRAPHS
+            if any(it.where or it.wiring for it in stages)
+            else CONTRACT_VERSION,
+            "provisional": sum(stage.wiring.is_provisional for stage in stages if stage.wiring),
             "name": name,
             "stages": [_describe_stage(stage) for stage in stages],
             "inputs": {key: describe_table(table) for key, table in (inputs or {}).items()},
@@ -88,18 +120,11 @@ class Job:
         }
 
 
-Definition: TypeAlias = Job | Callable[[Mapping[str, str]], Job]
-
-
-def resolve(definition: Definition, params: Mapping[str, str]) -> Job:
-    job = definition(params) if callable(definition) else definition
-    if not isinstance(job, Job):
-        raise TypeError(f"`job` must be a Job or a function that returns one, not a {type(job).__name__}")
-    return job
-
-
 def describe_table(table: Input | Output) -> dict[str, Any]:
-    return {"format": table.format, "columns": _describe_columns(table.columns)}
+    description: dict[str, Any] = {"format": table.format, "columns": _describe_columns(table.columns or {})}
+    if isinstance(table, Input):
+        description["rows"] = table.columns is not None
+    return description
 
 
 def _describe_columns(columns: Mapping[str, str]) -> list[dict[str, str]]:
@@ -118,4 +143,20 @@ def _describe_stage(stage: Stage) -> dict[str, Any]:
         "secondary_sort": stage.secondary_sort,
         "reducers": stage.reducers,
         "columns": _describe_columns(stage.columns),
+        "filters": _describe_filters(stage),
+        **(vars(stage.wiring) if stage.wiring else {}),
     }
+
+
+def _describe_filters(stage: Stage) -> dict[str, list[dict[str, str]]]:
+    filters = stage.where if isinstance(stage.where, Mapping) else {"main": stage.where}
+    return {name: [_describe_comparison(it) for it in where] for name, where in filters.items() if where}
+
+
+def _describe_comparison(comparison: Comparison) -> dict[str, str]:
+    match comparison:
+        case [str(column), str(operator), str() | int() | float() | Decimal() | date() as value]:
+            # `str` may give a decimal an exponent, and then it would be read as a float.
+            text = format(value, "f") if isinstance(value, Decimal) else str(value)
+            return {"column": column, "operator": operator, "value": text}
+    raise TypeError(f'`where` takes a list of comparisons such as ("units", ">=", 1), not {comparison!r}')

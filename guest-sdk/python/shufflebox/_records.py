@@ -18,7 +18,7 @@ class Row(dict[str, Any]):
 
 
 class Cursor:
-    """Hands out a batch's items, and knows which came last without any work for each."""
+    """Iterates over a batch's items, and can say which is the current one without counting them."""
 
     def __init__(self, items: list[Any]) -> None:
         self.items = iter(items)

@@ -1,4 +1,4 @@
-"""Runs a reduce task, and the combiner when the host merges spills."""
+"""Runs a reduce task, and the combiner on the groups that the host hands over."""
 
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -7,26 +7,45 @@ from typing import Any
 
 from ._host import Column, Groups, pack, unpack
 from ._keys import decode_key
-from ._model import Stage
+from ._model import Stage, Step
 from ._records import Cursor
 from ._step import Generator, start
 from ._task import Attempt
-from ._values import decode_value, decode_values, encode_value
+from ._values import decode_values, encode_value
 
 
-def combine_groups(combine: Callable[[Any, Any], Any], groups: Groups) -> Column:
-    values = unpack(groups.values)
-    return pack(
-        [
-            values[first]
-            if end - first == 1
-            else encode_value(reduce(combine, map(decode_value, values[first:end])))
-            for first, end in zip([0, *groups.ends], groups.ends, strict=False)
-        ]
-    )
+def combine_groups(combine: Callable[[Any, Any], Any], groups: Groups, attempt: Attempt) -> Column:
+    """Merges each key's values into one."""
+    values = _decode_all(groups.values)
+    cursor = attempt.cursor = Cursor([0, *groups.ends[:-1]])
+    bounds = zip(cursor.items, groups.ends, strict=True)
+    merged = pack([encode_value(reduce(combine, values[first:end])) for first, end in bounds])
+    attempt.cursor = None
+    return merged
+
+
+def identity_reduce(attempt: Attempt) -> None:
+    """Runs a reduce task that has no reducer: emits each pair as it is, without decoding it."""
+    while batch := attempt.host.read_groups():
+        if len(batch.keys.ends) == len(batch.values.ends):
+            attempt.output.flush()
+            attempt.host.emit(batch.keys, pack(()), batch.values, [])
+            continue
+        values = unpack(batch.values)
+        for key, first, end in zip(unpack(batch.keys), [0, *batch.ends], batch.ends, strict=False):
+            attempt.output.add_encoded(key, values[first:end])
+
+
+def _decode_all(column: Column) -> list[Any]:
+    values = decode_values(column.data)
+    if len(values) != len(column.ends):
+        raise ValueError("a value is not exactly one item of MessagePack")
+    return values
 
 
 class ReduceTask:
+    """Feeds a reducer each key with an iterator over its values, which may span batches."""
+
     def __init__(self, stage: Stage, attempt: Attempt) -> None:
         self._stage = stage
         self._attempt = attempt
@@ -34,17 +53,10 @@ class ReduceTask:
         self._values: list[Any] = []
         self._unfinished = False
 
-    def run(self) -> None:
-        reducer = start(self._stage.reduce or self._pass_on, "reduce")
-        self._attempt.outbox.add(chain.from_iterable(self._results(reducer.each)))
-        self._attempt.outbox.add(reducer.finish())
-
-    def _pass_on(self, key: Any, values: Iterator[Any]) -> Iterator[Any]:
-        if self._stage.combine:
-            yield key, reduce(self._stage.combine, values)
-        else:
-            for value in values:
-                yield key, value[1] if self._stage.secondary_sort else value
+    def run(self, step: Step) -> None:
+        reducer = start(step, "reduce")
+        self._attempt.output.add(chain.from_iterable(self._results(reducer.each)))
+        self._attempt.output.add(reducer.finish())
 
     def _results(self, reducer: Generator) -> Iterator[Iterator[Any]]:
         while self._read_batch():
@@ -72,9 +84,7 @@ class ReduceTask:
         batch = self._attempt.host.read_groups()
         if batch is None:
             return False
-        self._values = decode_values(batch.values.data)
-        if len(self._values) != len(batch.values.ends):
-            raise ValueError("a value is not exactly one item of MessagePack")
+        self._values = _decode_all(batch.values)
         if self._stage.secondary_sort:
             self._values = list(zip(map(decode_key, unpack(batch.orders)), self._values, strict=True))
         self._unfinished = batch.unfinished

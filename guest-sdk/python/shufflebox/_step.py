@@ -9,17 +9,19 @@ from ._model import Step
 Generator = Callable[..., Iterator[Any]]
 
 
-class Started(NamedTuple):
+class StepFunctions(NamedTuple):
+    """A mapper or reducer that is set up: `each` takes a record or key, and `finish` follows the last."""
+
     each: Generator
     finish: Generator
 
 
-def start(step: Step, method: str) -> Started:
+def start(step: Step, method: str) -> StepFunctions:
     """Sets up a class, by making an instance of it."""
     if not isinstance(step, type):
-        return Started(_as_generator(step), _nothing)
+        return StepFunctions(_as_generator(step), _nothing)
     instance = step()
-    return Started(
+    return StepFunctions(
         _as_generator(getattr(instance, method)), _as_generator(getattr(instance, "finish", _nothing))
     )
 

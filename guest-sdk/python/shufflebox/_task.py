@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._host import Host
+from ._host import Graphs, Host
 from ._model import Input, describe_table
-from ._outbox import Outbox
+from ._output_buffer import OutputBuffer
 from ._records import Cursor, decoder, undecoded
 from ._values import decode_value, encode_value
 
@@ -18,8 +18,9 @@ class Attempt:
     """The state of the one task that this instance runs."""
 
     host: Host
+    graphs: Graphs
     context: Mapping[str, Any]
-    outbox: Outbox
+    output: OutputBuffer
     source: Mapping[str, Any] = field(default_factory=dict)
     offsets: list[int] = field(default_factory=list)
     cursor: Cursor | None = None
@@ -49,7 +50,7 @@ class SideFile:
         self, format: str = "lines", *, columns: Mapping[str, str] | None = None, binary: bool = False
     ) -> Iterator[Any]:
         """The records, as a mapper would get them. Those with keys come as pairs."""
-        description = encode_value(describe_table(Input(format, columns or {})))
+        description = encode_value(describe_table(Input(format, columns)))
         reader, kind = self._host.open_side_records(self.name, description), ""
         while batch := self._host.read_side_records(reader):
             kind = decode_value(batch.source)["kind"] if batch.source else kind
@@ -94,6 +95,21 @@ class Task:
         return int(self._running.context["reducers"])
 
     @property
+    def seed(self) -> int:
+        """A seed for random numbers, from the job's seed, the stage and the task. `random` starts from it."""
+        return int(self._running.context["seed"])
+
+    @property
+    def memory(self) -> int:
+        """The bytes of memory that the job's code may use."""
+        return int(self._running.context["memory"])
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether a record that the mapper fails on is skipped."""
+        return bool(self._running.context["skipping"])
+
+    @property
     def input(self) -> str:
         """The name of the record's input."""
         return str(self._source("input"))
@@ -117,18 +133,31 @@ class Task:
 
     def count(self, name: str, amount: int = 1) -> None:
         """Adds to one of the job's own counters."""
-        self._running.outbox.count(name, amount)
+        self._running.output.count(name, amount)
 
     def emit_to(self, output: str, key: Any, value: Any, folders: Mapping[str, Any] | None = None) -> None:
         """Writes a pair to a named output, under `name=value` folders if there are any."""
-        self._running.outbox.add_named(output, folders or {}, key, value)
+        self._running.output.add_named(output, folders or {}, key, value)
 
     def emit_in(self, folders: Mapping[str, Any], key: Any, value: Any) -> None:
         """Writes a pair to the main output, under `name=value` folders."""
         self.emit_to("", key, value, folders)
 
     def side_file(self, name: str) -> SideFile:
+        """The file that was given with `--file NAME=PATH`."""
         return SideFile(self._running.host, name)
 
 
 task = Task()
+
+
+def current_origin() -> str | int:
+    """The name of the current record's input, or else the index of the stage that wrote it."""
+    source = task._running.source
+    origin: str | int = source["input"] or source["stage"]
+    return origin
+
+
+def spill() -> Graphs:
+    """The running task's blocks on the worker's disk."""
+    return task._running.graphs

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, TypeAlias
 
-from ._guest import Guest
+from ._guest import Definition, Guest
 from ._host import Column, Groups, Problem, Records, pack, unpack
 from ._keys import decode_key, encode_key
-from ._model import CONTRACT_VERSION, PREVIOUS, Definition
+from ._model import CONTRACT_VERSION, PREVIOUS
 from ._task import task
 from ._values import decode_value, encode_value
 
@@ -22,6 +22,8 @@ Files: TypeAlias = Content | Mapping[str, Content]
 
 @dataclass
 class Finished:
+    """What a job left behind."""
+
     pairs: list[tuple[Any, Any]] = field(default_factory=list)
     """The main output, reducer after reducer."""
     outputs: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
@@ -29,6 +31,13 @@ class Finished:
     counters: Counter[str] = field(default_factory=Counter)
     skipped: list[str] = field(default_factory=list)
     """The error of each skipped record."""
+    stages: list[str | None] = field(default_factory=list)
+    """The name of each stage that ran."""
+
+    @property
+    def records(self) -> list[Any]:
+        """The records of the dataset that is the main output. Instances come as tuples of their fields."""
+        return [value for _, value in self.pairs]
 
 
 def run(
@@ -42,48 +51,87 @@ def run(
     skip_bad_records: bool = False,
     memory: int = 256 << 20,
 ) -> Finished:
-    """Only a job's own partitioner spreads keys over reducers. What the job raises is raised here.
+    """Runs a job in memory, and raises whatever the job raises.
 
-    `memory` is in bytes. The table of a combiner takes a part of it.
+    Only a job's own partitioner spreads keys over reducers.
+    `memory` is in bytes. The table of a combiner takes a part of it, and with little, joins shuffle.
     """
     host = _Host(side_files or {})
-    guest = Guest(job, host)
-    description = decode_value(guest.describe(encode_value(dict(params or {}))))
-    named = {"main": input, **(inputs or {})}
-    claimed = {name for stage in description["stages"] for name in stage["inputs"] or ()}
-    context = {"version": CONTRACT_VERSION, "params": dict(params or {}), "seed": 0, "memory": memory}
-    pairs: list[_Pair] = []
+    guest, named = Guest(job, host, host), {"main": input, **(inputs or {})}
+    context = {"version": CONTRACT_VERSION, "params": dict(params or {}), "task": 0, "memory": memory}
+    context |= {"skipping": skip_bad_records, "combine_only": False}
+    sizes: dict[str, Any] = {"memory": memory, "inputs": {name: len(repr(it)) for name, it in named.items()}}
+    written: list[Records] = []
+    sizes["stages"] = []
     try:
-        for index, stage in enumerate(description["stages"]):
-            host.batches = [_batch(PREVIOUS, "", "pairs", [(key, value) for _, key, _, value in pairs])]
-            unclaimed = [name for name in named if name not in claimed and index == 0]
-            for name in unclaimed if stage["inputs"] is None else stage["inputs"]:
-                host.batches += _batches(name, named.get(name, ()), description["inputs"].get(name, {}))
-            count = (stage["reducers"] or reducers) if stage["reduce"] else 0
-            context |= {"stage": index, "task": 0, "reducers": count, "skipping": skip_bad_records}
-            pairs = _run_stage(guest, host, context, count)
+        # As in the engine, the job is described again while some of its stages are provisional.
+        while True:
+            host.encoded_sizes = encode_value(sizes)
+            description = decode_value(guest.describe(encode_value(context["params"])))
+            stages = description["stages"]
+            for index in range(len(written), len(stages) - description["provisional"]):
+                stage = stages[index]
+                host.batches = _stage_input(description, index, named, written)
+                host.broadcasts = {name: written[it] for name, it in stage.get("broadcasts", {}).items()}
+                count = (stage["reducers"] or reducers) if stage["reduce"] else 0
+                context |= {"stage": index, "seed": index, "reducers": count}
+                pairs = [
+                    (key, value) for _, key, _, value in _run_stage(guest, host, context, stage["combine"])
+                ]
+                host.finish_stage(
+                    stage["name"], stage.get("output", "" if index == len(stages) - 1 else None), pairs
+                )
+                written.append(_batch(PREVIOUS, "", "pairs", pairs, index))
+                size = sum(8 + len(key) + len(value) for key, value in pairs)
+                sizes["stages"].append({"id": stage.get("id", 0), "bytes": size, "records": len(pairs)})
+            if not description["provisional"]:
+                return host.result
     finally:
         task.attempt = None
-    host.result.pairs = [(decode_key(key), decode_value(value)) for _, key, _, value in pairs]
-    return host.result
+
+
+def _stage_input(
+    description: Mapping[str, Any], index: int, named: Mapping[str, Files], written: Sequence[Records]
+) -> list[Records]:
+    stage = description["stages"][index]
+    batches = [written[earlier] for earlier in stage.get("reads", [index - 1] if index else [])]
+    claimed = {name for other in description["stages"] for name in other["inputs"] or ()}
+    unclaimed = [name for name in named if name not in claimed and index == 0]
+    for name in unclaimed if stage["inputs"] is None else stage["inputs"]:
+        batches += _batches(name, named.get(name, ()), description["inputs"].get(name, {}))
+    return batches
 
 
 _Pair: TypeAlias = tuple[int, bytes, bytes, bytes]
 """Partition, key, order and value."""
 
 
-def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], reducers: int) -> list[_Pair]:
+def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], combines: bool) -> list[_Pair]:
+    reducers = context["reducers"]
     mapped: list[_Pair] = []
     host.emitted = mapped
     guest.map(encode_value(context))
     if not reducers:
         return mapped
     mapped.sort(key=lambda pair: pair[:3])
+    if combines:
+        guest.map(encode_value({**context, "combine_only": True}))
+        mapped = [_combine(guest, list(same)) for _, same in groupby(mapped, lambda pair: pair[:2])]
     host.emitted = []
     for index in range(reducers):
         host.groups = _groups([pair for pair in mapped if pair[0] == index])
         guest.reduce(encode_value({**context, "task": index}))
     return host.emitted
+
+
+def _combine(guest: Guest, pairs: list[_Pair]) -> _Pair:
+    """Merges the pairs of one key into one. As in the engine, a lone value does not visit the combiner."""
+    if len(pairs) == 1:
+        return pairs[0]
+    partition, key, order, _ = pairs[0]
+    values = pack([value for *_, value in pairs])
+    merged = guest.combine(Groups(pack([key]), [len(pairs)], pack(()), values, unfinished=False))
+    return partition, key, order, merged.data
 
 
 def _groups(pairs: list[_Pair]) -> list[Groups]:
@@ -124,22 +172,35 @@ def _bytes(text: str | bytes) -> bytes:
     return text.encode() if isinstance(text, str) else text
 
 
-def _batch(name: str, path: str, kind: str, records: list[tuple[bytes, bytes]]) -> Records:
+def _batch(
+    name: str, path: str, kind: str, records: list[tuple[bytes, bytes]], stage: int | None = None
+) -> Records:
     folders = dict(folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
-    source = encode_value({"input": name, "file": path, "folders": folders, "kind": kind})
+    source = encode_value({"input": name, "stage": stage, "file": path, "folders": folders, "kind": kind})
     keys, values = pack([key for key, _ in records]), pack([value for _, value in records])
     offsets = [start + index for index, start in enumerate([0, *values.ends][:-1])]
     return Records(source, keys, values, offsets)
 
 
 class _Host:
+    """The stand-in for the engine, which keeps everything in memory."""
+
     def __init__(self, side_files: Mapping[str, Content]) -> None:
         self.result = Finished()
         self.batches: list[Records] = []
         self.groups: list[Groups] = []
         self.emitted: list[_Pair] = []
+        self.broadcasts: Mapping[str, Records] = {}
+        self.encoded_sizes = b""
         self._side_files = side_files
         self._readers: list[list[Records]] = []
+        self._blocks: list[bytes] = []
+
+    def finish_stage(self, name: str | None, output: str | None, pairs: list[tuple[bytes, bytes]]) -> None:
+        self.result.stages.append(name)
+        if output is not None:
+            kept = self.result.outputs.setdefault(output, []) if output else self.result.pairs
+            kept += [(decode_key(key), decode_value(value)) for key, value in pairs]
 
     def read_records(self) -> Records | None:
         return self.batches.pop(0) if self.batches else None
@@ -167,6 +228,8 @@ class _Host:
         self.result.counters[name] += amount
 
     def side_file_size(self, name: str) -> int | None:
+        if name in self.broadcasts:
+            return len(self.broadcasts[name].values.data)
         return len(self._side_bytes(name)) if name in self._side_files else None
 
     def read_side_file(self, name: str, offset: int, length: int) -> bytes:
@@ -179,11 +242,26 @@ class _Host:
         return b"".join(value + b"\n" for _, value in _encode(content, "lines")[1])
 
     def open_side_records(self, name: str, description: bytes) -> int:
-        self._readers.append(_batches(name, self._side_files[name], decode_value(description)))
+        if name in self.broadcasts:
+            self._readers.append([self.broadcasts[name]])
+        else:
+            self._readers.append(_batches(name, self._side_files[name], decode_value(description)))
         return len(self._readers) - 1
 
     def read_side_records(self, reader: int) -> Records | None:
         return self._readers[reader].pop() if self._readers[reader] else None
+
+    def sizes(self) -> bytes:
+        return self.encoded_sizes
+
+    def write_block(self, block: bytes) -> None:
+        self._blocks.append(block)
+
+    def read_block(self, index: int) -> bytes:
+        return self._blocks[index]
+
+    def clear_blocks(self) -> None:
+        self._blocks.clear()
 
     def skip(self, problem: Problem) -> None:
         self.result.skipped.append(problem.message)

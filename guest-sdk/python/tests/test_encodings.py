@@ -52,6 +52,11 @@ def test_keys_match_the_vectors():
         assert same(decoded if type(decoded) is tuple else (decoded,), key), vector
 
 
+def test_both_zeros_are_one_key_and_a_stored_negative_zero_still_reads():
+    assert encode_key((-0.0, Descending(-0.0))) == encode_key((0.0, Descending(0.0)))
+    assert repr(decode_key(bytes.fromhex("217fffffffffffffff"))) == "-0.0"
+
+
 def test_values_match_the_vectors():
     for vector in VECTORS["values"]:
         value, data = native(vector["value"]), bytes.fromhex(vector["hex"])

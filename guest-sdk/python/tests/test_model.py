@@ -39,6 +39,12 @@ def test_a_stage_without_a_mapper_passes_records_on():
     assert run(Job(Stage(), Stage(reduce=listed)), [(1, "x"), (1, "y")]).pairs == [(1, ("x", "y"))]
 
 
+def test_a_combiner_leaves_the_reducer_one_value_for_each_key():
+    # While records may be skipped, the guest's own table combines nothing.
+    job = Job(Stage(map=words, combine=add, reduce=listed))
+    assert run(job, "b a b\nb", skip_bad_records=True).pairs == [("a", (1,)), ("b", (3,))]
+
+
 def test_an_own_partitioner_places_keys():
     job = Job(
         Stage(map=words, combine=add, partition=lambda word, reducers: len(word) % reducers, reducers=2)
@@ -180,6 +186,7 @@ def test_a_reducer_gets_whole_groups_wherever_batches_end(monkeypatch, size):
     groups = [(key, tuple(range(125, 125 + length))) for key, length in enumerate([1, 4, 1, 1, 7, 2])]
     pairs = [(key, value) for key, values in groups for value in values]
     assert run(Job(Stage(reduce=listed)), pairs).pairs == groups
+    assert run(Job(Stage(reducers=1)), pairs).pairs == pairs
     assert run(Job(Stage(reduce=lambda key, _: [(key, 0)])), pairs).pairs == [(key, 0) for key, _ in groups]
 
 

@@ -7,6 +7,7 @@ use crate::scan::{BLOCK, Block};
 /// From this length on, `memcpy` is worth its call.
 const LONG: usize = 256;
 
+/// What a copy noticed about the bytes that it moved.
 pub struct Copied {
     pub has_zero: bool,
 }
@@ -14,6 +15,36 @@ pub struct Copied {
 #[inline(always)]
 pub fn append(to: &mut Vec<u8>, content: &[u8]) {
     append_after(to, [], content);
+}
+
+/// A copy of the first `length` bytes of `data`. Where it can, it copies a whole block, which is one instruction.
+#[inline(always)]
+pub fn copy_of_start(data: &[u8], length: usize) -> Vec<u8> {
+    let content = &data[..length];
+    let mut bytes = Vec::<u8>::with_capacity(length.max(BLOCK));
+    // SAFETY: the vector has room for a block and for the content, and its first `length` bytes are filled.
+    unsafe {
+        match data.first_chunk::<BLOCK>() {
+            Some(&block) if length <= BLOCK => bytes.as_mut_ptr().cast::<[u8; BLOCK]>().write(block),
+            _ => copy_any_length(content, bytes.as_mut_ptr()),
+        }
+        bytes.set_len(length);
+    }
+    bytes
+}
+
+/// # Safety
+/// As for [`copy`].
+#[inline(never)]
+unsafe fn copy_any_length(from: &[u8], to: *mut u8) {
+    // SAFETY: the caller vouches for `to`.
+    unsafe {
+        if from.len() < LONG {
+            copy(from, to);
+        } else {
+            ptr::copy_nonoverlapping(from.as_ptr(), to, from.len());
+        }
+    }
 }
 
 #[inline(always)]

@@ -5,6 +5,7 @@
 mod de;
 mod key;
 mod ser;
+mod table;
 mod trace;
 mod value;
 
@@ -14,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::key::{Keys, Packed};
+pub use self::table::Table;
 pub use self::trace::{ColumnType, trace};
 pub use self::value::{Maps, Values};
 use crate::decimal::Exact;
@@ -22,6 +24,7 @@ use crate::{Date, Timestamp};
 /// The names under which our own types pass through serde.
 pub const DESCENDING: &str = "$shufflebox::Descending";
 pub const SPECIAL: &str = "$shufflebox::Special";
+pub const TEXT: &str = "$shufflebox::Text";
 
 /// A type that serde does not know. It passes through as this code and an `i128`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +38,7 @@ pub enum Special {
 }
 
 impl Special {
+    #[inline(always)]
     fn code(self) -> u32 {
         match self {
             Self::Decimal(scale) => scale.into(),
@@ -43,6 +47,7 @@ impl Special {
         }
     }
 
+    #[inline(always)]
     fn from_code(code: u32) -> Self {
         match code {
             256 => Self::Timestamp,
@@ -52,6 +57,7 @@ impl Special {
     }
 
     /// Other formats, such as JSON, get the type's text.
+    #[inline(always)]
     pub fn serialize<S: serde::Serializer>(
         self,
         number: i128,
@@ -64,6 +70,7 @@ impl Special {
         }
     }
 
+    #[inline(always)]
     pub fn deserialize<'de, D: serde::Deserializer<'de>>(
         self,
         from: D,
@@ -94,7 +101,7 @@ impl Special {
     }
 }
 
-/// Keys or values.
+/// One of the two encodings: that of keys, or that of values.
 pub trait Encoding {
     type Writer<'a>: Writer;
     type Reader<'a>: Reader;
@@ -131,6 +138,7 @@ pub trait Encoding {
     }
 }
 
+/// The kinds of item that hold other items.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Collection {
     Sequence,
@@ -138,6 +146,7 @@ pub enum Collection {
     Map,
 }
 
+/// The writing half of an [`Encoding`], which takes one token at a time.
 pub trait Writer {
     /// What closing a collection needs to know.
     type Open;
@@ -163,6 +172,7 @@ pub trait Writer {
     fn close_descending(&mut self, open: Self::Open);
 }
 
+/// One decoded item, or the start of a collection.
 pub enum Token<'a> {
     Null,
     Bool(bool),
@@ -181,6 +191,7 @@ pub enum Token<'a> {
     Map(usize),
 }
 
+/// The reading half of an [`Encoding`], which gives one token at a time.
 pub trait Reader {
     fn token(&mut self) -> Result<Token<'_>>;
     /// Takes the next token if it is a string that needs no work. The default leaves all to `token`.

@@ -32,9 +32,10 @@ pub trait Datum: Serialize {
     }
 }
 
-pub struct InLine<'a, T>(pub &'a T);
+/// Serializes a [`Datum`] through its inlined `write`.
+pub struct Inlined<'a, T>(pub &'a T);
 
-impl<T: Datum> Serialize for InLine<'_, T> {
+impl<T: Datum> Serialize for Inlined<'_, T> {
     #[inline(always)]
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         self.0.write(to)
@@ -110,8 +111,8 @@ macro_rules! tuples {
             fn write<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
                 let ($first, $($type),*) = self;
                 let mut tuple = to.serialize_tuple([stringify!($first), $(stringify!($type)),*].len())?;
-                tuple.serialize_element(&InLine($first))?;
-                $(tuple.serialize_element(&InLine($type))?;)*
+                tuple.serialize_element(&Inlined($first))?;
+                $(tuple.serialize_element(&Inlined($type))?;)*
                 tuple.end()
             }
         }

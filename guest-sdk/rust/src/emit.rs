@@ -1,32 +1,36 @@
-//! Where pairs and counts go: into batches for the host, by way of the combining table if there is one.
+//! Takes the pairs and counts that a job emits, and hands them to the host in batches, by way of the combining table if
+//! the stage has one.
 //!
-//! While records may be skipped, nothing leaves in the middle of one. Each buffer remembers how much of it
-//! is from records that succeeded, and goes back to that when one fails.
+//! While bad records may be skipped, each record is a transaction: nothing is handed over in the middle of one. Each
+//! buffer remembers how much of it is committed, and rolls back to that when a record fails.
 
 mod counters;
-mod homes;
 mod outputs;
+mod pending;
 mod sink;
+mod slot_prefetch;
 mod table;
-mod waiting;
 
 use std::marker::PhantomData;
+
+use serde::Serialize;
 
 use self::counters::Counters;
 pub use self::outputs::Destination;
 use self::outputs::Outputs;
+use self::pending::PendingPairs;
 pub(crate) use self::sink::Partition;
-use self::sink::Sink;
-pub(crate) use self::table::{Combine, Merge, Table};
-use self::waiting::Waiting;
+pub(crate) use self::sink::Sink;
+pub(crate) use self::table::{CombiningTable, GroupCombiner, Table};
 use crate::codec::{Keys, Values};
-use crate::datum::InLine;
+use crate::datum::Inlined;
+use crate::description::MAIN_OUTPUT;
 use crate::{Datum, Task, failure};
 
 /// How much is gathered for one call to the host.
 pub(crate) const BATCH_BYTES: usize = 128 << 10;
 
-/// Marks a stage whose values reach the reducer in input order.
+/// Marks a stage with no secondary sort, so that each key's values reach the reducer in input order.
 pub enum Unordered {}
 
 /// Marks a stage with a secondary sort by `O`. See [`Emitter::emit_ordered`].
@@ -35,15 +39,15 @@ pub struct Ordered<O>(PhantomData<O>);
 /// The `out` of mappers and reducers. It takes pairs with keys `K` and values `V`, and counts.
 pub struct Emitter<K, V, O = Unordered> {
     sink: Sink,
-    table: Option<Box<dyn Combine<V>>>,
-    /// Whether pairs go to the table now. It rests where keys don't repeat.
+    table: Option<Box<dyn CombiningTable<V>>>,
+    /// Whether pairs go to the table now. It is bypassed while keys do not repeat.
     combining: bool,
-    waiting: Waiting<V>,
+    pending: PendingPairs<V>,
     outputs: Outputs,
     counters: Counters,
-    holding: bool,
-    /// While holding, how many of the pairs that wait (for the table or for the host) are there to stay.
-    kept: usize,
+    in_transaction: bool,
+    /// In a transaction, how many of the buffered pairs (for the table or for the host) are from earlier records.
+    committed: usize,
     task: Task,
     types: PhantomData<(K, O)>,
 }
@@ -53,13 +57,44 @@ impl<K, V> Emitter<K, V> {
     #[inline(always)]
     pub fn emit(&mut self, key: impl Datum<Owned = K>, value: impl Datum<Owned = V>) {
         let full = if self.combining {
-            self.waiting.push(&InLine(&key), value.into_owned())
+            self.pending.push(&Inlined(&key), value.into_owned())
         } else {
-            self.sink.keys.encode::<Keys>(&InLine(&key));
-            self.sink.values.encode::<Values>(&InLine(&value));
+            self.sink.keys.encode::<Keys>(&Inlined(&key));
+            self.sink.values.encode::<Values>(&Inlined(&value));
             self.sink.is_full()
         };
-        if full && !self.holding {
+        if full && !self.in_transaction {
+            self.flush();
+        }
+    }
+}
+
+/// For datasets, whose keys and values are whatever serde can serialize.
+impl<V: Serialize> Emitter<(), V> {
+    /// Emits a pair, by way of the combining table if there is one.
+    #[inline(always)]
+    pub(crate) fn emit_owned(&mut self, key: &impl Serialize, value: V) {
+        if !self.combining {
+            self.emit_serialized(key, &value);
+        } else if self.pending.push(key, value) && !self.in_transaction {
+            self.flush();
+        }
+    }
+
+    /// Emits a pair past any combining table.
+    #[inline(always)]
+    pub(crate) fn emit_serialized(&mut self, key: &impl Serialize, value: &impl Serialize) {
+        self.emit_with(|pairs| {
+            pairs.keys.encode::<Keys>(key);
+            pairs.values.encode::<Values>(value);
+        });
+    }
+
+    /// Emits the pair that `push` adds to the batch.
+    #[inline(always)]
+    pub(crate) fn emit_with(&mut self, push: impl FnOnce(&mut Sink)) {
+        push(&mut self.sink);
+        if self.sink.is_full() && !self.in_transaction {
             self.flush();
         }
     }
@@ -74,10 +109,10 @@ impl<K, V, O> Emitter<K, V, Ordered<O>> {
         order: impl Datum<Owned = O>,
         value: impl Datum<Owned = V>,
     ) {
-        self.sink.keys.encode::<Keys>(&InLine(&key));
-        self.sink.orders.encode::<Keys>(&InLine(&order));
-        self.sink.values.encode::<Values>(&InLine(&value));
-        if self.sink.is_full() && !self.holding {
+        self.sink.keys.encode::<Keys>(&Inlined(&key));
+        self.sink.orders.encode::<Keys>(&Inlined(&order));
+        self.sink.values.encode::<Values>(&Inlined(&value));
+        if self.sink.is_full() && !self.in_transaction {
             self.flush();
         }
     }
@@ -86,17 +121,17 @@ impl<K, V, O> Emitter<K, V, Ordered<O>> {
 impl<K, V, O> Emitter<K, V, O> {
     /// A named output: a subfolder of the job's output, which takes pairs of any type.
     pub fn to(&mut self, output: &str) -> Destination<'_> {
-        self.outputs.destination(output, self.holding)
+        self.outputs.destination(output, self.in_transaction)
     }
 
     /// A `name=value` subfolder of the main output.
     pub fn folder(&mut self, name: &str, value: impl Datum) -> Destination<'_> {
-        self.to("").folder(name, value)
+        self.to(MAIN_OUTPUT).folder(name, value)
     }
 
     /// Adds to one of the job's own counters.
     pub fn count(&mut self, counter: &str, amount: i64) {
-        self.counters.add(counter, amount, self.holding);
+        self.counters.add(counter, amount, self.in_transaction);
     }
 
     /// The task that is running.
@@ -104,16 +139,20 @@ impl<K, V, O> Emitter<K, V, O> {
         &self.task
     }
 
-    pub(crate) fn new(task: Task, table: Option<Box<dyn Combine<V>>>, partition: Option<Partition>) -> Self {
+    pub(crate) fn new(
+        task: Task,
+        table: Option<Box<dyn CombiningTable<V>>>,
+        partition: Option<Partition>,
+    ) -> Self {
         Self {
             sink: Sink::new(partition),
             combining: table.is_some(),
             table,
-            waiting: Waiting::new(),
+            pending: PendingPairs::new(),
             outputs: Outputs::default(),
             counters: Counters::default(),
-            holding: false,
-            kept: 0,
+            in_transaction: false,
+            committed: 0,
             task,
             types: PhantomData,
         }
@@ -121,43 +160,44 @@ impl<K, V, O> Emitter<K, V, O> {
 
     #[inline(never)]
     fn flush(&mut self) {
-        failure::blameless(|| {
+        failure::without_current_item(|| {
             let Some(table) = &mut self.table else { return self.sink.flush() };
             if self.combining {
-                table.absorb(&mut self.waiting, &mut self.sink);
+                table.absorb(&mut self.pending, &mut self.sink);
             } else {
-                table.rest(self.sink.keys.len());
+                table.count_bypassed(self.sink.keys.len());
                 self.sink.flush();
             }
-            self.combining = !table.is_resting();
+            self.combining = !table.is_bypassed();
         });
     }
 
-    pub(crate) fn hold(&mut self, holding: bool) {
-        self.holding = holding;
-        self.keep();
+    /// Turns transactions on or off, at the boundary between two records.
+    pub(crate) fn set_transactional(&mut self, in_transaction: bool) {
+        self.in_transaction = in_transaction;
+        self.commit();
     }
 
-    /// Keeps what the record in hand emitted and counted.
-    pub(crate) fn keep(&mut self) {
-        if self.waiting.is_full() || self.sink.is_full() {
+    /// Keeps what the current record emitted and counted.
+    pub(crate) fn commit(&mut self) {
+        if self.pending.is_full() || self.sink.is_full() {
             self.flush();
         }
-        self.kept = if self.combining { self.waiting.pairs.len() } else { self.sink.keys.len() };
-        self.outputs.keep();
-        self.counters.keep();
+        self.committed = if self.combining { self.pending.pairs.len() } else { self.sink.keys.len() };
+        self.outputs.commit();
+        self.counters.commit();
     }
 
-    /// Drops what the record in hand emitted and counted.
-    pub(crate) fn discard(&mut self) {
-        self.waiting.pairs.truncate(self.kept);
-        self.sink.truncate(self.kept);
-        self.outputs.discard();
-        self.counters.discard();
+    /// Drops what the current record emitted and counted.
+    pub(crate) fn roll_back(&mut self) {
+        self.pending.pairs.truncate(self.committed);
+        self.sink.truncate(self.committed);
+        self.outputs.roll_back();
+        self.counters.roll_back();
     }
 
-    /// Hands everything to the host, and returns the combiner for it to use again.
-    pub(crate) fn finish(mut self) -> Option<Box<dyn Merge>> {
+    /// Hands everything to the host, and returns the combiner, which the host calls again as it merges runs.
+    pub(crate) fn finish(mut self) -> Option<Box<dyn GroupCombiner>> {
         self.flush();
         self.outputs.flush();
         self.counters.flush();

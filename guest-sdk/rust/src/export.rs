@@ -1,13 +1,11 @@
 //! The exports of `wit/job.wit`, and the macro that ties them to a job.
 
-#![allow(missing_docs, reason = "what is public here is for the macros alone")]
-
 use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 
 use crate::codec::{Encoding, Maps};
-use crate::emit::Merge;
+use crate::emit::GroupCombiner;
 use crate::failure::OrFail;
 use crate::host::bindings::Guest;
 use crate::host::{self, Column, Groups};
@@ -50,23 +48,28 @@ macro_rules! log {
     };
 }
 
+/// The body of [`log!`](crate::log!).
 pub fn log(line: fmt::Arguments<'_>) {
     host::log(format!("{line}\n").as_bytes());
 }
 
+/// Calls the function that was given to [`job!`](crate::job!), and checks the job that it returns.
 pub fn plan<J: IntoPlan>(define: impl FnOnce(&Params) -> J, params: &Params) -> Result<Plan> {
     define(params).into_plan()
 }
 
+/// A job, as the type that [`job!`](crate::job!) defines for it.
 pub trait Definition {
+    /// The job's stages, given its parameters.
     fn plan(params: &Params) -> Result<Plan>;
 }
 
+/// Implements the component's exports for the job `J`.
 pub struct Component<J>(PhantomData<J>);
 
 thread_local! {
     /// What `map` leaves behind for `combine`.
-    static COMBINER: RefCell<Option<Box<dyn Merge>>> = const { RefCell::new(None) };
+    static COMBINER: RefCell<Option<Box<dyn GroupCombiner>>> = const { RefCell::new(None) };
 }
 
 impl<J: Definition> Component<J> {

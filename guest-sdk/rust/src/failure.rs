@@ -1,8 +1,9 @@
-//! Errors and panics, and which record or key they are blamed on.
+//! Reports errors and panics to the host, with the record or key that was being processed.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Write;
 
+use crate::dataset::Step;
 use crate::host::{self, Problem};
 
 /// Any error. `?` converts other errors to it, and so does `"a message".into()`.
@@ -13,7 +14,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// What a mapper or reducer may return: nothing, or a [`Result`] of nothing.
 pub trait Outcome {
-    /// As a result.
+    /// Makes nothing into `Ok`, and leaves a result as it is.
     fn into_result(self) -> Result<()>;
 }
 
@@ -32,27 +33,34 @@ impl Outcome for Result<()> {
 }
 
 thread_local! {
-    /// The record or key in hand, as an index into the latest batch.
+    /// The current record or key, as an index into the latest batch.
     static ITEM: Cell<Option<u32>> = const { Cell::new(None) };
-    /// The file in hand, if the job reads it as a stream and so has no records.
+    /// The step of a dataset whose function is running.
+    static STEP: Cell<Option<&'static Step>> = const { Cell::new(None) };
+    /// The current file, if the job reads it as a stream and so has no records.
     static STREAM: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
 #[inline(always)]
-pub fn blame(item: usize) {
+pub fn set_current_item(item: usize) {
     ITEM.set(Some(item as u32));
 }
 
-pub fn blame_nothing() {
+pub fn clear_current_item() {
     ITEM.set(None);
 }
 
-pub fn blame_stream(file: Option<&str>) {
+#[inline(always)]
+pub fn replace_current_step(step: Option<&'static Step>) -> Option<&'static Step> {
+    STEP.replace(step)
+}
+
+pub fn set_current_stream(file: Option<&str>) {
     STREAM.set(file.map(String::from));
 }
 
-/// For work on pairs of many records, where the record in hand is not at fault.
-pub fn blameless<T>(work: impl FnOnce() -> T) -> T {
+/// Runs work on the pairs of many records, for whose failure the current record is not to blame.
+pub fn without_current_item<T>(work: impl FnOnce() -> T) -> T {
     let item = ITEM.take();
     let result = work();
     ITEM.set(item);
@@ -60,6 +68,10 @@ pub fn blameless<T>(work: impl FnOnce() -> T) -> T {
 }
 
 pub fn problem(message: String) -> Problem {
+    let message = match STEP.take() {
+        Some(step) => format!("{step}: {message}"),
+        None => message,
+    };
     let message = match STREAM.take() {
         Some(file) => format!("{file}: {message}"),
         None => message,
@@ -68,7 +80,7 @@ pub fn problem(message: String) -> Problem {
 }
 
 /// The error's message, followed by those of its causes.
-fn explain(error: &dyn std::error::Error) -> String {
+pub fn explain(error: &dyn std::error::Error) -> String {
     let mut message = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {
         let _ = write!(message, ": {cause}");
@@ -81,10 +93,10 @@ pub fn fail(error: &dyn std::error::Error) -> ! {
     host::fail(&problem(explain(error)))
 }
 
-/// Fails without blaming what is in hand.
+/// Fails the task without naming the current record or key.
 #[cold]
 pub fn fail_task(error: &dyn std::error::Error) -> ! {
-    blame_nothing();
+    clear_current_item();
     fail(error)
 }
 
@@ -93,6 +105,7 @@ pub fn skip(error: &dyn std::error::Error) {
     host::skip(&problem(explain(error)));
 }
 
+/// Unwraps a result, and fails the task on an error.
 pub trait OrFail<T> {
     fn or_fail(self) -> T;
 }

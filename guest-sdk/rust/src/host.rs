@@ -1,11 +1,18 @@
-//! The imports of `wit/job.wit`. Outside WebAssembly, the test helper stands in for the host.
+//! The imports of the interfaces in `wit/`. Outside WebAssembly, the test helper stands in for the host.
 
+#[cfg(target_family = "wasm")]
+pub use self::bindings::shufflebox::graphs::{
+    planning::sizes,
+    spill::{clear_blocks, read_block, write_block},
+};
 pub use self::bindings::shufflebox::job::host::{Column, Groups, Problem, Records};
 #[cfg(target_family = "wasm")]
 pub use self::bindings::shufflebox::job::host::{
-    combined, count, emit, emit_to, log, open_side_records, read_groups, read_records, read_side_file,
-    read_side_records, side_file_size, skip,
+    combined, count, emit, emit_to, log, open_side_records, read_groups, read_side_file, side_file_size, skip,
 };
+#[cfg(target_family = "wasm")]
+pub use self::bindings::shufflebox::tables::columns::read_batch;
+pub use self::bindings::shufflebox::tables::columns::{Array, Batch, Layout};
 #[cfg(not(target_family = "wasm"))]
 pub use crate::testing::host::*;
 
@@ -13,8 +20,17 @@ pub use crate::testing::host::*;
 #[allow(clippy::too_many_arguments, reason = "the canonical ABI flattens records")]
 pub mod bindings {
     wit_bindgen::generate!({
-        path: "../../wit",
-        world: "job",
+        path: ["../../wit", "../../wit/tables", "../../wit/graphs"],
+        inline: "
+            package shufflebox:sdk;
+
+            world job {
+                include shufflebox:tables/table-job@1.0.0;
+                import shufflebox:graphs/planning@1.0.0;
+                import shufflebox:graphs/spill@1.0.0;
+            }",
+        world: "shufflebox:sdk/job",
+        generate_all,
         pub_export_macro: true,
         export_macro_name: "export_job",
         default_bindings_module: "::shufflebox::internal::bindings",

@@ -5,52 +5,66 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::description::{Data, Description, MAIN_INPUT, STAGE_BEFORE, StageDescription, pair_columns};
-use crate::emit::Merge;
+use crate::description::{
+    DataDescription, Description, MAIN_INPUT, PREVIOUS_STAGE, StageDescription, pair_columns,
+};
+use crate::emit::GroupCombiner;
 use crate::failure::OrFail;
 use crate::{Emitter, Error, Input, Outcome, Pair, Result, Stage, Task};
 
 const CONTRACT_VERSION: u32 = 1;
+/// The version of a description that has filters or a graph. A host that would ignore those refuses it.
+const VERSION_WITH_GRAPHS: u32 = 2;
 
+/// A stage's whole reduce task.
 pub(crate) type ReduceTask = Box<dyn FnOnce(Task)>;
 
-pub(crate) struct Code {
-    pub map: Box<dyn FnOnce(Task) -> Option<Box<dyn Merge>>>,
+/// One stage's tasks, with their types erased. The map task returns the stage's combiner, if it has one.
+pub(crate) struct StageCode {
+    pub map: Box<dyn FnOnce(Task) -> Option<Box<dyn GroupCombiner>>>,
     pub reduce: Option<ReduceTask>,
 }
 
 /// A [`Job`] without its types, which is what the host runs.
 pub struct Plan {
     pub(crate) description: Description,
-    code: Vec<Code>,
-    /// The first mistake in building it. Keeping it lets the builder's methods chain.
-    mistake: Option<Error>,
+    code: Vec<StageCode>,
+    /// The first error in building the job. It is kept until the end so that the builder's methods can chain.
+    error: Option<Error>,
 }
 
 impl Plan {
     pub(crate) fn new() -> Self {
         let description = Description { version: CONTRACT_VERSION, ..Description::default() };
-        Self { description, code: Vec::new(), mistake: None }
+        Self { description, code: Vec::new(), error: None }
     }
 
-    pub(crate) fn refuse(&mut self, mistake: Error) {
-        self.mistake.get_or_insert(mistake);
+    pub(crate) fn record_error(&mut self, error: Error) {
+        self.error.get_or_insert(error);
     }
 
     pub(crate) fn checked<T: Default>(&mut self, result: Result<T>) -> T {
-        result.map_err(|mistake| self.refuse(mistake)).unwrap_or_default()
+        result.map_err(|error| self.record_error(error)).unwrap_or_default()
     }
 
-    pub(crate) fn push(&mut self, stage: StageDescription, code: Code) {
+    /// The plan, or the first error in building it.
+    pub(crate) fn finish(mut self) -> Result<Self> {
+        self.error.take().map_or(Ok(self), Err)
+    }
+
+    pub(crate) fn push(&mut self, stage: StageDescription, code: StageCode) {
+        if !stage.filters.is_empty() || stage.reads.is_some() {
+            self.description.version = VERSION_WITH_GRAPHS;
+        }
         self.description.stages.push(stage);
         self.code.push(code);
     }
 
-    fn stage(self, task: &Task) -> Code {
+    fn stage(self, task: &Task) -> StageCode {
         self.code.into_iter().nth(task.stage as usize).ok_or("the job has no such stage").or_fail()
     }
 
-    pub(crate) fn map(self, task: Task) -> Option<Box<dyn Merge>> {
+    pub(crate) fn map(self, task: Task) -> Option<Box<dyn GroupCombiner>> {
         (self.stage(&task).map)(task)
     }
 
@@ -59,8 +73,10 @@ impl Plan {
     }
 }
 
-/// What the function in [`job!`](crate::job!) may return: a [`Job`], or a [`Result`] of one.
-#[diagnostic::on_unimplemented(note = "end each stage with `reduce`, `shuffle` or `map_only`")]
+/// What the function in [`job!`](crate::job!) may return: a [`Job`], a [`Write`](crate::Write), or a [`Result`] of one.
+#[diagnostic::on_unimplemented(
+    note = "end a dataset with `write`, and each stage with `reduce`, `shuffle` or `map_only`"
+)]
 pub trait IntoPlan {
     /// Checks the job, and forgets its types.
     fn into_plan(self) -> Result<Plan>;
@@ -83,11 +99,11 @@ impl<K, V> IntoPlan for Job<K, V> {
         let Description { stages, inputs, .. } = &mut self.plan.description;
         let named = stages.iter().flat_map(|stage| stage.inputs.iter().flatten());
         // A job that only reads lines from the start takes them from any input, whatever its name.
-        if named.eq([MAIN_INPUT]) && inputs[MAIN_INPUT] == Data::default() {
+        if named.eq([MAIN_INPUT]) && inputs[MAIN_INPUT] == DataDescription::default() {
             stages[0].inputs = None;
             inputs.remove(MAIN_INPUT);
         }
-        self.plan.mistake.take().map_or(Ok(self.plan), Err)
+        self.plan.finish()
     }
 }
 
@@ -117,7 +133,7 @@ impl<K, V> Job<K, V> {
 
     /// Sets the main output's format, unless `--output-format` does.
     pub fn output_format(mut self, format: &str) -> Self {
-        self.plan.description.output = Data::in_format(format);
+        self.plan.description.output = DataDescription::in_format(format);
         self
     }
 
@@ -160,7 +176,7 @@ impl<K: DeserializeOwned + 'static, V: DeserializeOwned + 'static> Job<K, V> {
         self,
         task: impl FnOnce(Input<Pair<K, V>, K2, V2, O>, &mut Emitter<K2, V2, O>) -> T + 'static,
     ) -> Stage<K2, V2, O> {
-        Stage::after(self.plan, STAGE_BEFORE, task)
+        Stage::after(self.plan, PREVIOUS_STAGE, task)
     }
 
     /// Starts another stage with no mapper of its own.
@@ -175,16 +191,16 @@ impl<K: DeserializeOwned + 'static, V: DeserializeOwned + 'static> Job<K, V> {
 
 /// The format and columns of a named output. See [`Job::output`].
 #[must_use]
-pub struct Output(Result<Data>);
+pub struct Output(Result<DataDescription>);
 
 impl Output {
     /// An output in this format, written as on the command line.
     pub fn format(format: &str) -> Self {
-        Self(Ok(Data::in_format(format)))
+        Self(Ok(DataDescription::in_format(format)))
     }
 
     /// Names the columns of pairs with keys `K` and values `V`, as [`Job::columns`] does.
     pub fn columns<K: DeserializeOwned, V: DeserializeOwned>(self, names: &[&str]) -> Self {
-        Self(self.0.and_then(|data| Ok(Data { columns: pair_columns::<K, V>(names)?, ..data })))
+        Self(self.0.and_then(|data| Ok(DataDescription { columns: pair_columns::<K, V>(names)?, ..data })))
     }
 }

@@ -6,7 +6,7 @@
 //! shufflebox::job!(|_params| {
 //!     Stage::map(|line: &Line, out| line.words().for_each(|word| out.emit(word, 1u64)))
 //!         .combine(|total, count| *total += count)
-//!         .reduce(|word, counts, out| out.emit(word, counts.sum::<u64>()))
+//!         .shuffle()
 //! });
 //!
 //! # fn main() -> shufflebox::Result<()> {
@@ -15,13 +15,16 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Start at [`Stage`]. Your functions see one record or one key at a time, and the types that a mapper emits
-//! are those that its combiner and reducer get. Batches, encodings and the combining table stay out of sight.
-//! `docs/writing-jobs.md` is the guide.
+//! Start at [`Dataset`] for joins, groups and rankings in a few lines, or at [`Stage`] to write mappers and reducers
+//! yourself. Your functions see one record or one key at a time, with its own type. Batches, encodings and the combining
+//! table stay out of sight. `docs/datasets.md` and `docs/writing-jobs.md` are the guides.
 
+#[cfg(all(feature = "allocator", any(target_family = "wasm", test)))]
+mod allocator;
 mod bytes;
 mod codec;
 mod column;
+mod dataset;
 mod datum;
 mod decimal;
 mod description;
@@ -31,6 +34,8 @@ mod failure;
 mod host;
 mod job;
 mod map;
+#[cfg(any(target_family = "wasm", test))]
+mod multiply;
 mod params;
 mod record;
 mod reduce;
@@ -43,20 +48,22 @@ mod text;
 mod time;
 
 pub use chrono;
+pub use chrono::TimeDelta;
 
+pub use self::dataset::{Aggregate, Aggregates, Collector, Data, Dataset, Grouped, Number, Write};
 pub use self::datum::{Datum, Descending};
-pub use self::decimal::Decimal;
+pub use self::decimal::{Decimal, DecimalError, Operand, Product, Rounding};
 pub use self::emit::{Destination, Emitter, Ordered, Unordered};
 pub use self::failure::{Error, Outcome, Result};
 pub use self::job::{IntoPlan, Job, Output, Plan};
 pub use self::map::Input;
 pub use self::params::{Params, Task};
-pub use self::record::{File, KeyValue, Line, Pair, Place, Record, Row};
+pub use self::record::{Columns, File, KeyValue, Line, Pair, Place, Record, Row};
 pub use self::reduce::{Groups, Values};
 pub use self::side_file::SideFile;
 pub use self::stage::Stage;
 pub use self::text::{Fields, FromText, Text, TextBuf, Words};
-pub use self::time::{Date, Timestamp};
+pub use self::time::{Date, Days, Months, Span, Timestamp, Years};
 
 /// What the macros expand to.
 #[doc(hidden)]
@@ -69,3 +76,7 @@ pub mod internal {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/writing-jobs.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/datasets.md")]
+struct DatasetGuide;

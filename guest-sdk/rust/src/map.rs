@@ -3,9 +3,10 @@
 use std::marker::PhantomData;
 
 use crate::failure::{self, OrFail};
-use crate::record::{Batch, Feed};
+use crate::record::{Batch, Extent, Feed};
 use crate::{Emitter, Outcome, Record, Unordered};
 
+/// The mapper of one named input, applied to a batch of records.
 pub(crate) type Mapper<K, V, O> = Box<dyn FnMut(Batch<'_>, &mut Emitter<K, V, O>)>;
 
 /// The records of a map task. See [`Stage::map_task`](crate::Stage::map_task).
@@ -36,7 +37,7 @@ impl<R: Record, K, V, O> Input<R, K, V, O> {
     }
 }
 
-/// On its own, the loop has the registers to itself.
+/// Maps each record of a batch. It is not inlined, so that the hot loop has all the registers to itself.
 #[inline(never)]
 pub(crate) fn map_batch<R: Record, K, V, O, T: Outcome>(
     batch: Batch<'_>,
@@ -44,26 +45,32 @@ pub(crate) fn map_batch<R: Record, K, V, O, T: Outcome>(
     map: &mut impl FnMut(&R, &mut Emitter<K, V, O>) -> T,
 ) {
     batch.check_kind::<R>().or_fail();
-    if !R::IS_RECORD {
-        failure::blame_stream(Some(batch.feed.place(0).file()));
+    if R::EXTENT == Extent::File {
+        failure::set_current_stream(Some(batch.feed.place(0).file()));
     }
-    let skipping = R::IS_RECORD && out.task().skipping;
-    out.hold(skipping);
-    R::each(batch, |index, record| {
-        if R::IS_RECORD {
-            failure::blame(index);
-        }
-        match record.and_then(|record| map(record, out).into_result()) {
-            Ok(()) if skipping => out.keep(),
-            Ok(()) => {}
-            Err(error) if skipping => {
-                out.discard();
-                failure::skip(&*error);
+    // The host finds the bad row of a batch by giving its rows one by one, and then does the skipping itself.
+    let is_one_row = R::EXTENT == Extent::Batch && batch.records.offsets.len() == 1;
+    let skipping = R::EXTENT == Extent::Record && out.task().skipping;
+    out.set_transactional(skipping);
+    R::each(
+        batch,
+        #[inline(always)]
+        |index, record| {
+            if R::EXTENT == Extent::Record || is_one_row {
+                failure::set_current_item(index);
             }
-            Err(error) => failure::fail(&*error),
-        }
-    });
-    failure::blame_nothing();
-    failure::blame_stream(None);
-    out.hold(false);
+            match record.and_then(|record| map(record, out).into_result()) {
+                Ok(()) if skipping => out.commit(),
+                Ok(()) => {}
+                Err(error) if skipping => {
+                    out.roll_back();
+                    failure::skip(&*error);
+                }
+                Err(error) => failure::fail(&*error),
+            }
+        },
+    );
+    failure::clear_current_item();
+    failure::set_current_stream(None);
+    out.set_transactional(false);
 }

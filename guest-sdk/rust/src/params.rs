@@ -51,6 +51,8 @@ pub struct Task {
     pub seed: u64,
     pub(crate) start_time: i64,
     pub(crate) skipping: bool,
+    /// Whether `map` is called only to prepare for `combine`. A host that does not combine across maps leaves it out.
+    pub(crate) combine_only: bool,
 }
 
 impl Task {

@@ -2,6 +2,7 @@
 
 mod feed;
 mod file;
+mod table;
 
 use std::ops::{Deref, Range};
 
@@ -11,28 +12,37 @@ use serde::{Serialize, Serializer};
 pub use self::feed::Place;
 pub(crate) use self::feed::{Batch, Feed};
 pub use self::file::File;
+pub(crate) use self::table::read_row;
+pub use self::table::{Columns, Row};
 use crate::codec::{Encoding, Keys, Values};
-use crate::description::{Data, row_columns};
+use crate::description::DataDescription;
 use crate::host::Column;
 use crate::{Result, Text};
 
-/// A kind of record: [`Line`], [`KeyValue`], [`Row`], [`Pair`] or [`File`]. The one that a mapper asks for
+/// A kind of record: [`Line`], [`KeyValue`], [`Row`], [`Columns`], [`Pair`] or [`File`]. The one that a mapper asks for
 /// sets its input's default format.
 pub trait Record: Sized + 'static {
     /// The source's `kind` in the contract, and how to say which formats have it.
     #[doc(hidden)]
     const KIND: (&str, &str);
 
-    /// Whether a failure can be pinned on one record, which may then be skipped.
     #[doc(hidden)]
-    const IS_RECORD: bool = true;
+    const EXTENT: Extent = Extent::Record;
 
     #[doc(hidden)]
-    fn input() -> Result<Data>;
+    fn input() -> Result<DataDescription>;
 
     /// Visits the records of a batch, with their indexes.
     #[doc(hidden)]
     fn each(batch: Batch<'_>, visit: impl FnMut(usize, Result<&Self>));
+}
+
+/// How much of the input a mapper gets in one call, and so what its failure can be pinned on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Record,
+    Batch,
+    File,
 }
 
 /// A record of the formats `lines`, `fixed` and `delimited`, without its terminator. It is a [`Text`].
@@ -74,8 +84,8 @@ impl Serialize for Line {
 impl Record for Line {
     const KIND: (&str, &str) = ("bytes", "lines, fixed or delimited");
 
-    fn input() -> Result<Data> {
-        Ok(Data::default())
+    fn input() -> Result<DataDescription> {
+        Ok(DataDescription::default())
     }
 
     #[inline]
@@ -120,56 +130,15 @@ impl KeyValue {
 impl Record for KeyValue {
     const KIND: (&str, &str) = ("key-value", "key-value");
 
-    fn input() -> Result<Data> {
-        Ok(Data::in_format("key-value"))
+    fn input() -> Result<DataDescription> {
+        Ok(DataDescription::in_format("key-value"))
     }
 
-    fn each(Batch { records, feed }: Batch<'_>, mut visit: impl FnMut(usize, Result<&Self>)) {
+    fn each(Batch { records, feed, .. }: Batch<'_>, mut visit: impl FnMut(usize, Result<&Self>)) {
         let mut line = Self { keys: records.keys, values: records.values, index: 0, place: feed.place(0) };
         for (index, offset) in records.offsets.into_iter().enumerate() {
             (line.index, line.place.offset) = (index, offset);
             visit(index, Ok(&line));
-        }
-    }
-}
-
-/// A row of a `csv` (the default), `jsonl` or `parquet` table. It is a `T`.
-///
-/// The fields of a struct are the columns that are read, by name and with their types. One that may be null
-/// is an `Option`. A map gets all the columns.
-pub struct Row<T> {
-    fields: T,
-    place: Place,
-}
-
-impl<T> Row<T> {
-    /// Where it comes from.
-    pub fn place(&self) -> &Place {
-        &self.place
-    }
-}
-
-impl<T> Deref for Row<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.fields
-    }
-}
-
-impl<T: DeserializeOwned + 'static> Record for Row<T> {
-    const KIND: (&str, &str) = ("rows", "csv, jsonl or parquet");
-
-    fn input() -> Result<Data> {
-        Ok(Data { columns: row_columns::<T>()?, ..Data::in_format("csv") })
-    }
-
-    fn each(Batch { records, feed }: Batch<'_>, mut visit: impl FnMut(usize, Result<&Self>)) {
-        for (index, (row, &offset)) in records.values.iter().zip(&records.offsets).enumerate() {
-            match Values::read(row) {
-                Ok(fields) => visit(index, Ok(&Self { fields, place: feed.place(offset) })),
-                Err(error) => visit(index, Err(error.into())),
-            }
         }
     }
 }
@@ -205,10 +174,10 @@ impl<K: DeserializeOwned, V: DeserializeOwned> Pair<K, V> {
 }
 
 impl<K: DeserializeOwned + 'static, V: DeserializeOwned + 'static> Record for Pair<K, V> {
-    const KIND: (&str, &str) = ("pairs", "pairs");
+    const KIND: (&str, &str) = ("pairs", "pairs or sequence");
 
-    fn input() -> Result<Data> {
-        Ok(Data::in_format("pairs"))
+    fn input() -> Result<DataDescription> {
+        Ok(DataDescription::in_format("pairs"))
     }
 
     fn each(batch: Batch<'_>, mut visit: impl FnMut(usize, Result<&Self>)) {

@@ -22,11 +22,22 @@ impl<K: DeserializeOwned, V, O> Groups<K, V, O> {
     ) {
         let (mut cursor, mut key) = (Cursor::new(), None);
         while cursor.next_group() {
-            let key = Keys::read_into(cursor.batch.keys.get(cursor.group), &mut key).or_fail();
+            let key = Keys::read_into(cursor.key(), &mut key).or_fail();
             reduce(key, Values { cursor: &mut cursor, latest: None, order: PhantomData }, out)
                 .into_result()
                 .or_fail();
         }
+    }
+}
+
+/// Visits each key of the task, by value, with its values.
+pub(crate) fn each_group<K: DeserializeOwned, V>(mut visit: impl FnMut(K, Values<'_, V>)) {
+    let mut cursor = Cursor::new();
+    while cursor.next_group() {
+        visit(
+            Keys::read(cursor.key()).or_fail(),
+            Values { cursor: &mut cursor, latest: None, order: PhantomData },
+        );
     }
 }
 
@@ -67,7 +78,7 @@ impl<V: DeserializeOwned, O: DeserializeOwned> Values<'_, V, Ordered<O>> {
 }
 
 /// A position among the batches of a partition.
-struct Cursor {
+pub(crate) struct Cursor {
     batch: host::Groups,
     group: usize,
     value: usize,
@@ -76,7 +87,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (keys, orders, values) = (Column::EMPTY, Column::EMPTY, Column::EMPTY);
         Self {
             batch: host::Groups { keys, ends: Vec::new(), orders, values, unfinished: false },
@@ -89,11 +100,11 @@ impl Cursor {
     #[inline(always)]
     fn enter(&mut self, group: usize, value: usize) {
         (self.group, self.value, self.end) = (group, value, self.batch.ends[group] as usize);
-        failure::blame(group);
+        failure::set_current_item(group);
     }
 
     fn next_batch(&mut self) -> bool {
-        failure::blame_nothing();
+        failure::clear_current_item();
         let Some(batch) = host::read_groups() else { return false };
         self.batch = batch;
         self.enter(0, 0);
@@ -112,13 +123,31 @@ impl Cursor {
     }
 
     #[inline]
-    fn next_group(&mut self) -> bool {
+    pub fn next_group(&mut self) -> bool {
         while self.continues() {}
         if self.is_last_group() {
             return self.next_batch();
         }
         self.enter(self.group + 1, self.end);
         true
+    }
+
+    /// The group's encoded key.
+    #[inline(always)]
+    pub fn key(&self) -> &[u8] {
+        self.batch.keys.get(self.group)
+    }
+
+    /// The group's next value, as it is encoded.
+    #[inline]
+    pub fn next_encoded(&mut self) -> Option<&[u8]> {
+        self.next_value().map(|index| self.batch.values.get(index))
+    }
+
+    /// The same, after its order key.
+    #[inline]
+    pub fn next_ordered(&mut self) -> Option<(&[u8], &[u8])> {
+        self.next_value().map(|index| (self.batch.orders.get(index), self.batch.values.get(index)))
     }
 
     #[inline(always)]
@@ -132,7 +161,7 @@ impl Cursor {
 }
 
 /// The identity reducer, which has no need to decode anything.
-pub(crate) fn pass_on() {
+pub(crate) fn identity_reduce() {
     let mut keys = Column::EMPTY;
     while let Some(batch) = host::read_groups() {
         if batch.keys.len() == batch.values.len() {

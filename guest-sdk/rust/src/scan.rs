@@ -1,4 +1,4 @@
-//! Finds bytes sixteen at a time. Besides the usual gain, each turn of a loop costs a check of the sandbox's clock.
+//! Finds bytes sixteen at a time. That also saves epoch checks, one of which the sandbox adds to each iteration.
 
 pub use self::block::Block;
 use crate::bytes::little_endian;

@@ -1,19 +1,21 @@
 //! Building a stage: mappers first, then how it shuffles, then its reducer.
 
 use std::any::TypeId;
+use std::fmt::Display;
 use std::marker::PhantomData;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::codec::{Encoding, Keys};
-use crate::description::{MAIN_INPUT, Partitioner, STAGE_BEFORE, StageDescription};
-use crate::emit::{Combine, Partition, Table};
+use crate::description::{Comparison, MAIN_INPUT, PREVIOUS_STAGE, Partitioner, StageDescription};
+use crate::emit::{CombiningTable, Partition, Table};
 use crate::failure::OrFail;
-use crate::job::{Code, ReduceTask};
+use crate::job::{ReduceTask, StageCode};
 use crate::map::{Mapper, map_batch};
 use crate::{Emitter, Groups, Input, Job, Outcome, Plan, Record, Task, Unordered, Values, reduce};
 
+/// A stage's whole map task, which takes the mappers of its other inputs.
 type MapTask<K, V, O> = Box<dyn FnOnce(Vec<(String, Mapper<K, V, O>)>, &mut Emitter<K, V, O>)>;
 /// Something that can be made once the task is known.
 type ForTask<T> = Box<dyn FnOnce(&Task) -> T>;
@@ -29,7 +31,7 @@ pub struct Stage<K, V, O = Unordered> {
     description: StageDescription,
     task: MapTask<K, V, O>,
     others: Vec<(String, Mapper<K, V, O>)>,
-    table: Option<ForTask<Box<dyn Combine<V>>>>,
+    table: Option<ForTask<Box<dyn CombiningTable<V>>>>,
     partition: Option<ForTask<Partition>>,
 }
 
@@ -78,7 +80,7 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
             table: None,
             partition: None,
         };
-        if input != STAGE_BEFORE {
+        if input != PREVIOUS_STAGE {
             stage.reads::<R>(input);
         }
         stage
@@ -87,7 +89,7 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
     fn reads<R: Record>(&mut self, input: &str) {
         let inputs = self.description.inputs.get_or_insert_default();
         if inputs.iter().any(|known| known == input) {
-            self.plan.refuse(format!("a stage has two mappers for the input {input}").into());
+            self.plan.record_error(format!("a stage has two mappers for the input {input}").into());
         }
         inputs.push(input.into());
         let data = self.plan.checked(R::input());
@@ -102,6 +104,30 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
     ) -> Self {
         self.reads::<R>(input);
         self.others.push((input.into(), Box::new(move |batch, out| map_batch(batch, out, &mut map))));
+        self
+    }
+
+    /// Gives the latest mapper only the rows whose `column` compares with `value` as `operator` says: `=`, `!=`, `<`,
+    /// `<=`, `>` or `>=`. It is `--where` for this stage alone, so folders, row groups and pages that cannot match are not
+    /// read. The mapper need not read the column. Call it again for more comparisons, all of which must hold.
+    ///
+    /// ```
+    /// # use shufflebox::{Row, Stage};
+    /// # #[derive(serde::Deserialize)]
+    /// # struct Sale { units: i64 }
+    /// Stage::map(|sale: &Row<Sale>, out| out.emit((), sale.units))
+    ///     .filter("day", ">=", "2026-01-01")
+    ///     .filter("units", ">", 0)
+    /// # .map_only();
+    /// ```
+    pub fn filter(mut self, column: &str, operator: &str, value: impl Display) -> Self {
+        let comparison = Comparison::new(column, operator, value);
+        match self.description.inputs.iter().flatten().last() {
+            Some(input) => self.description.filters.entry(input.clone()).or_default().push(comparison),
+            None => self
+                .plan
+                .record_error("a filter is for a table, not for the pairs of the stage before".into()),
+        }
         self
     }
 
@@ -125,7 +151,7 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
 
     fn choose(&mut self, partitioner: Partitioner) {
         if ![Partitioner::Hash, partitioner].contains(&self.description.partitioner) {
-            self.plan.refuse("a stage can't have both partition and total_order".into());
+            self.plan.record_error("a stage can't have both partition and total_order".into());
         }
         self.description.partitioner = partitioner;
     }
@@ -166,29 +192,34 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
         })))
     }
 
-    /// Ends the stage with no reducer of its own: the pairs are shuffled and sorted, and go on as they are.
+    /// Ends the stage with no reducer of its own: the pairs are shuffled, sorted, and combined if there is a combiner.
     pub fn shuffle(self) -> Job<K, V> {
-        self.end(Some(Box::new(|_| reduce::pass_on())))
+        self.end(Some(Box::new(|_| reduce::identity_reduce())))
     }
 
     fn end<K2, V2>(self, reduce: Option<ReduceTask>) -> Job<K2, V2> {
         let Self { mut plan, mut description, task, others, table, partition } = self;
         description.reduce = reduce.is_some();
         let map = Box::new(|context: Task| {
+            let runs_mapper = !context.combine_only;
             let (table, partition) = (table.map(|make| make(&context)), partition.map(|make| make(&context)));
             let mut out = Emitter::new(context, table, partition);
-            task(others, &mut out);
+            if runs_mapper {
+                task(others, &mut out);
+            }
             out.finish()
         });
-        plan.push(description, Code { map, reduce });
+        plan.push(description, StageCode { map, reduce });
         Job::new(plan)
     }
 }
 
 impl<K: 'static, V: 'static> Stage<K, V> {
-    /// Merges two values of one key before they are shuffled, by folding the second into the first.
+    /// Merges the values of each key into one, by folding the second of two values into the first.
     ///
-    /// It may run any number of times, in any order, so it must be associative and commutative.
+    /// Each key then reaches the reducer, or with [`shuffle`](Self::shuffle) the output, with exactly one value. The
+    /// function runs in map tasks and in reduce tasks, on values in any order and grouping. So it must be associative
+    /// and commutative, and must not rely on anything that a mapper sets up.
     pub fn combine(mut self, combine: impl FnMut(&mut V, V) + 'static) -> Self
     where
         V: Serialize + DeserializeOwned,
@@ -202,7 +233,7 @@ impl<K: 'static, V: 'static> Stage<K, V> {
     pub fn map_only(mut self) -> Job<K, V> {
         let stage = &self.description;
         if stage.combine || stage.partitioner != Partitioner::Hash || stage.reducers.is_some() {
-            self.plan.refuse("a map-only stage can't combine, partition or have reducers".into());
+            self.plan.record_error("a map-only stage can't combine, partition or have reducers".into());
         }
         self.end(None)
     }

@@ -2,8 +2,9 @@
 //! stand-in for the engine.
 //!
 //! Each file is a map task. Keys go to one reducer, unless the stage has its own partitioner. Files are read as
-//! lines, or as the records that you give; other formats and their options are the engine's business.
+//! lines, or as the records that you give; other formats, their options and filters are the engine's business.
 
+mod arrays;
 mod engine;
 pub(crate) mod host;
 pub(crate) mod show;
@@ -17,7 +18,7 @@ use serde::de::DeserializeOwned;
 use self::engine::Source;
 use self::host::{Emitted, HOST, Host};
 use crate::codec::{Encoding, Keys, Maps, Values};
-use crate::description::MAIN_INPUT;
+use crate::description::{MAIN_INPUT, MAIN_OUTPUT};
 use crate::{Params, Plan, Result, Task};
 
 /// A run of a job, being set up.
@@ -28,7 +29,7 @@ pub struct Run {
     task: Task,
     input: String,
     sources: Vec<Source>,
-    side_files: BTreeMap<String, Vec<u8>>,
+    side_files: BTreeMap<String, Source>,
 }
 
 impl Run {
@@ -50,7 +51,7 @@ impl Run {
         self
     }
 
-    /// Sets the bytes of memory that tasks are told they have.
+    /// Sets the bytes of memory that tasks are told they have. With little, joins shuffle where they would broadcast.
     pub fn memory(mut self, bytes: u64) -> Self {
         self.task.memory = bytes;
         self
@@ -64,7 +65,7 @@ impl Run {
 
     /// As `--file NAME=PATH`.
     pub fn side_file(mut self, name: &str, content: impl AsRef<[u8]>) -> Self {
-        self.side_files.insert(name.into(), content.as_ref().into());
+        self.side_files.insert(name.into(), Source::file(name, name, content.as_ref().into()));
         self
     }
 
@@ -101,12 +102,11 @@ impl Run {
     /// Runs the job. A failure or panic becomes an error, which starts with the record's place or the key.
     pub fn finish(mut self) -> Result<Finished> {
         HOST.set(Host::new(std::mem::take(&mut self.side_files)));
-        let main = catch_unwind(AssertUnwindSafe(|| engine::run(self)));
+        let stages = catch_unwind(AssertUnwindSafe(|| engine::run(self)));
         let host = HOST.take();
-        let main = main.map_err(|panic| host.explain(panic))??;
-        let Host { mut outputs, counters, combined, log, skipped, .. } = host;
-        outputs.entry(String::new()).or_default().extend(main);
-        Ok(Finished { outputs, counters, combined, log, skipped })
+        let stages = stages.map_err(|panic| host.explain(panic))??;
+        let Host { outputs, counters, combined, log, skipped, .. } = host;
+        Ok(Finished { outputs, counters, stages, combined, log, skipped })
     }
 }
 
@@ -122,6 +122,8 @@ pub struct Finished {
     /// By folder.
     outputs: BTreeMap<String, Vec<Emitted>>,
     counters: BTreeMap<String, i64>,
+    /// The name of each stage that ran, or an empty one.
+    pub stages: Vec<String>,
     /// How many pairs went into the mappers' combining tables, and how many came out.
     pub combined: (u64, u64),
     /// What the tasks logged.
@@ -133,22 +135,33 @@ pub struct Finished {
 impl Finished {
     /// The main output as lines of text, part after part, with tabs between the fields.
     pub fn lines(&self) -> Vec<String> {
-        self.lines_in("")
+        self.lines_in(MAIN_OUTPUT)
     }
 
     /// The same for a subfolder, such as `rejected` or `day=2026-01-02`.
     pub fn lines_in(&self, folder: &str) -> Vec<String> {
-        self.outputs
-            .get(folder)
-            .into_iter()
-            .flatten()
-            .map(|pair| show::line(&pair.key, &pair.value))
-            .collect()
+        self.emitted(folder).map(|pair| show::line(&pair.key, &pair.value)).collect()
     }
 
     /// The main output as keys and values.
     pub fn pairs<K: DeserializeOwned, V: DeserializeOwned>(&self) -> Result<Vec<(K, V)>> {
-        self.outputs[""].iter().map(|pair| Ok((Keys::read(&pair.key)?, Values::read(&pair.value)?))).collect()
+        self.emitted(MAIN_OUTPUT)
+            .map(|pair| Ok((Keys::read(&pair.key)?, Values::read(&pair.value)?)))
+            .collect()
+    }
+
+    /// The records of the dataset that is the main output.
+    pub fn records<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.records_in(MAIN_OUTPUT)
+    }
+
+    /// The same for a subfolder, such as a named output.
+    pub fn records_in<T: DeserializeOwned>(&self, folder: &str) -> Result<Vec<T>> {
+        self.emitted(folder).map(|pair| Ok(Values::read(&pair.value)?)).collect()
+    }
+
+    fn emitted(&self, folder: &str) -> impl Iterator<Item = &Emitted> + use<'_> {
+        self.outputs.get(folder).into_iter().flatten()
     }
 
     /// One of the job's own counters, or 0.

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 pub use self::parse::FromText;
 pub use self::split::{Fields, Words};
+use crate::codec::TEXT;
 use crate::scan::is_space;
 use crate::{Result, bytes};
 
@@ -162,7 +163,20 @@ impl ToOwned for Text {
 impl Serialize for Text {
     #[inline(always)]
     fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
-        if to.is_human_readable() { to.collect_str(self) } else { to.serialize_bytes(&self.0) }
+        if to.is_human_readable() {
+            return to.collect_str(self);
+        }
+        to.serialize_newtype_struct(TEXT, &AsBytes(&self.0))
+    }
+}
+
+/// Serializes as bytes, where a slice would be a list of numbers.
+struct AsBytes<'a>(&'a [u8]);
+
+impl Serialize for AsBytes<'_> {
+    #[inline(always)]
+    fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        to.serialize_bytes(self.0)
     }
 }
 

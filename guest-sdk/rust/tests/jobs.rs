@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use serde::{Deserialize, Serialize};
 use shufflebox::testing::{Finished, Run};
 use shufflebox::{
-    Date, Decimal, File, IntoPlan, Line, Params, Plan, Result, Row, SideFile, Stage, Text, TextBuf,
+    Columns, Date, Decimal, File, IntoPlan, Line, Params, Plan, Result, Row, SideFile, Stage, Text, TextBuf,
 };
 
 /// Word count, in which some words go wrong after they are emitted and counted.
@@ -26,8 +26,8 @@ fn words(_: &Params) -> Result<Plan> {
         Ok(())
     })
     .combine(|total, count| *total += count)
-    .reduce(|word, counts, out| {
-        out.emit(word, counts.sum::<u64>());
+    .reduce(|word, totals, out| {
+        totals.for_each(|total| out.emit(word, total));
         if **word == *"irreducible" { Err("as asked".into()) } else { Ok(()) }
     })
     .into_plan()
@@ -61,6 +61,22 @@ fn a_full_table_is_emptied_and_used_again() {
 fn the_table_gives_up_where_keys_do_not_repeat() {
     let (inputs, _) = count(100_000, u32::MAX, 256 << 20);
     assert!(inputs < 50_000, "{inputs}");
+}
+
+#[test]
+fn a_combiner_leaves_one_value_for_each_key_across_maps() {
+    let longest = |_: &Params| {
+        Stage::map_task(|input, out| {
+            let mut longest = None;
+            input.for_each(out, |line: &Line, _| longest = longest.max(Some(line.len())));
+            out.emit("longest", longest.expect("a mapper has a record"));
+        })
+        .combine(|longest, other| *longest = other.max(*longest))
+        .shuffle()
+        .into_plan()
+    };
+    let output = Run::new(longest).file("a", "x\nxx").file("b", "xxx").file("c", "x").finish().unwrap();
+    assert_eq!(output.lines(), ["longest\t3"]);
 }
 
 #[test]
@@ -159,6 +175,28 @@ fn sell(run: Run) -> Result<Finished> {
 fn rows_parameters_and_side_files_reach_a_mapper() {
     let output = sell(Run::new(sales).param("times", 3).side_file("fees", "0.1\n0.02")).unwrap();
     assert_eq!(output.lines(), ["a\t2026-01-02\t4.62"]);
+}
+
+#[test]
+fn a_mapper_takes_a_batch_of_columns() {
+    #[derive(Deserialize)]
+    struct Prices {
+        price: Vec<Option<Decimal<2>>>,
+    }
+    let dearest = |_: &Params| {
+        let map = Stage::map(|batch: &Columns<Prices>, out| {
+            let row = (0..batch.rows()).max_by_key(|&row| batch.price[row]).unwrap();
+            out.emit(batch.place(row).to_string(), batch.price[row]);
+        });
+        map.map_only().into_plan()
+    };
+    let sales = [Some(5), Some(700), None]
+        .map(|cents| Sale { day: Date::default(), price: cents.map(Decimal::from_units) });
+    assert_eq!(Run::new(dearest).rows("t", sales).finish().unwrap().lines(), ["t:1\t7.00"]);
+
+    let no_vectors =
+        |_: &Params| Stage::map(|_: &Columns<Sale>, out| out.emit((), ())).map_only().into_plan();
+    assert!(error(Run::new(no_vectors)).ends_with("a Vec for each column, and day is not one"));
 }
 
 #[test]

@@ -1,32 +1,61 @@
-//! What a tenant keeps on the cluster.
+//! A tenant's files and components, as the API lists them.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::format::OutputFormat;
 use crate::ids::Digest;
 
+/// A file or a folder in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FileEntry {
-    /// In the form that the listed path had, so it can be passed to any other call.
+    /// Its path in the form that the listed path had, so it can be passed to any other call.
     pub path: String,
-    /// Relative to the listed folder. Empty if the listed path is this file.
+    /// Its path relative to the listed folder. Empty if the listed path is this file.
     pub name: String,
+    /// Whether it is a folder. A recursive listing has none.
     pub is_folder: bool,
+    /// Its length in bytes, or 0 for a folder.
     pub size: u64,
+    /// When the file was last written. A folder has no time, because object stores keep none.
     pub modified_at: Option<DateTime<Utc>>,
 }
 
+/// One of the files that a job would read from a path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct InputEntry {
+    /// Its path in the form that the listed path had, so it can be passed to any other call.
+    pub path: String,
+    /// Its name as a job sees it, relative to the listed path.
+    pub name: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// The format in which a job wrote it, if a `_SUCCESS` says.
+    pub format: Option<OutputFormat>,
+    /// The XXH3-64 of its bytes in hex, if a `_SUCCESS` lists it.
+    pub xxh3: Option<String>,
+}
+
+/// A WebAssembly component that a tenant has stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ComponentInfo {
+    /// The SHA-256 of its bytes, by which a job spec names it.
     pub digest: Digest,
+    /// Its length in bytes.
     pub size: u64,
+    /// When the tenant first uploaded it.
     pub uploaded_at: DateTime<Utc>,
 }
 
-/// A task and all that it reads, in one file from which it can be replayed.
+/// A replay pack: one file with a task and all that it reads, from which the task can be run again elsewhere.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Pack {
-    /// In the tenant's home.
+    /// Where the file is in the tenant's home.
     pub path: String,
+}
+
+/// The value of the `ETag` header for a file's version.
+pub fn entity_tag(version: &str) -> String {
+    format!("\"{}\"", version.replace('"', ""))
 }

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use reqwest::Method;
 
-use super::{Client, ClientError};
+use super::{Client, ClientError, WithMessage};
 use crate::api::{
     Account, IssuedToken, NewTenant, StoreInfo, Tenant, TenantSettings, TenantShare, UsageRecord,
     WorkerStatus,
@@ -13,11 +13,12 @@ use crate::secret::Secret;
 use crate::store::StoreConfig;
 
 impl Client {
+    /// Whom the token stands for.
     pub async fn account(&self) -> Result<Account, ClientError> {
-        self.json(self.v1(Method::GET, &["account"])).await
+        self.fetch(self.v1(Method::GET, &["account"])).await
     }
 
-    /// The jobs that finished at or after `since`, in that order. Only the admin sees other tenants'.
+    /// What the jobs used that finished at or after `since`, oldest first. Only the admin sees other tenants'.
     pub async fn usage(
         &self,
         tenant: Option<&TenantName>,
@@ -25,71 +26,78 @@ impl Client {
     ) -> Result<Vec<UsageRecord>, ClientError> {
         let request =
             || self.v1(Method::GET, &["usage"]).query(&[("tenant", tenant)]).query(&[("since", since)]);
-        self.pages(request, usize::MAX).await
+        self.fetch_pages(request, usize::MAX).await
     }
 
+    /// The workers that have joined, in the order of their ids.
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>, ClientError> {
-        self.pages(|| self.v1(Method::GET, &["workers"]), usize::MAX).await
+        self.fetch_pages(|| self.v1(Method::GET, &["workers"]), usize::MAX).await
     }
 
+    /// What each tenant holds of the cluster, in name order.
     pub async fn shares(&self) -> Result<Vec<TenantShare>, ClientError> {
-        self.pages(|| self.v1(Method::GET, &["shares"]), usize::MAX).await
+        self.fetch_pages(|| self.v1(Method::GET, &["shares"]), usize::MAX).await
     }
 
+    /// All tenants, in name order.
     pub async fn tenants(&self) -> Result<Vec<Tenant>, ClientError> {
-        self.pages(|| self.v1(Method::GET, &["tenants"]), usize::MAX).await
+        self.fetch_pages(|| self.v1(Method::GET, &["tenants"]), usize::MAX).await
     }
 
+    /// One tenant, with its settings.
     pub async fn tenant(&self, name: &TenantName) -> Result<Tenant, ClientError> {
-        self.json(self.v1(Method::GET, &["tenants", name.as_str()])).await
+        self.fetch(self.v1(Method::GET, &["tenants", name.as_str()])).await
     }
 
-    /// Gives the new tenant's token.
+    /// Adds a tenant, and returns its token.
     pub async fn add_tenant(
         &self,
         name: &TenantName,
         settings: &TenantSettings,
     ) -> Result<Secret, ClientError> {
         let tenant = NewTenant { name: name.clone(), settings: settings.clone() };
-        let request = self.v1(Method::POST, &["tenants"]).json(&tenant);
-        self.json(request).await.map(|issued: IssuedToken| issued.token)
+        let request = self.v1(Method::POST, &["tenants"]).message(&tenant);
+        self.fetch(request).await.map(|issued: IssuedToken| issued.token)
     }
 
-    /// Replaces all of its settings.
+    /// Replaces all of a tenant's settings.
     pub async fn change_tenant(
         &self,
         name: &TenantName,
         settings: &TenantSettings,
     ) -> Result<Tenant, ClientError> {
-        self.json(self.v1(Method::PUT, &["tenants", name.as_str(), "settings"]).json(settings)).await
+        self.fetch(self.v1(Method::PUT, &["tenants", name.as_str(), "settings"]).message(settings)).await
     }
 
-    /// Gives a new token. The old one stops working at once.
+    /// Gives a tenant a new token. The old one stops working at once.
     pub async fn rotate_token(&self, name: &TenantName) -> Result<Secret, ClientError> {
         let request = self.v1(Method::POST, &["tenants", name.as_str(), "token"]);
-        self.json(request).await.map(|issued: IssuedToken| issued.token)
+        self.fetch(request).await.map(|issued: IssuedToken| issued.token)
     }
 
+    /// Leaves a tenant with no token. Its jobs go on.
     pub async fn revoke_token(&self, name: &TenantName) -> Result<(), ClientError> {
-        self.done(self.v1(Method::DELETE, &["tenants", name.as_str(), "token"])).await
+        self.execute(self.v1(Method::DELETE, &["tenants", name.as_str(), "token"])).await
     }
 
-    /// Deletes its components, and its home if that is on the coordinator. Refused while it has unfinished jobs.
+    /// Removes a tenant with its components, and its home if that is on the coordinator. Refused while it has
+    /// unfinished jobs.
     pub async fn remove_tenant(&self, name: &TenantName) -> Result<(), ClientError> {
-        self.done(self.v1(Method::DELETE, &["tenants", name.as_str()])).await
+        self.execute(self.v1(Method::DELETE, &["tenants", name.as_str()])).await
     }
 
+    /// The stores that the admin has added, in name order.
     pub async fn stores(&self) -> Result<Vec<StoreInfo>, ClientError> {
-        self.pages(|| self.v1(Method::GET, &["stores"]), usize::MAX).await
+        self.fetch_pages(|| self.v1(Method::GET, &["stores"]), usize::MAX).await
     }
 
     /// Adds a store, or replaces the one of that name.
     pub async fn set_store(&self, name: &str, config: &StoreConfig) -> Result<StoreInfo, ClientError> {
-        self.json(self.v1(Method::PUT, &["stores", name]).json(config)).await
+        self.fetch(self.v1(Method::PUT, &["stores", name]).message(config)).await
     }
 
-    /// Refused while a tenant has a grant or a home in it.
+    /// Forgets a store, and leaves its files. Refused while a tenant has a grant or a home in it.
     pub async fn remove_store(&self, name: &str) -> Result<(), ClientError> {
-        self.done(self.v1(Method::DELETE, &["stores", name])).await
+        self.execute(self.v1(Method::DELETE, &["stores", name])).await
     }
 }

@@ -4,7 +4,7 @@ use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Body, Method, RequestBuilder, Response};
 
 use super::{Client, ClientError};
-use crate::api::{ComponentInfo, FileEntry};
+use crate::api::{ComponentInfo, FileEntry, InputEntry};
 use crate::ids::{Digest, TenantName};
 
 impl Client {
@@ -16,10 +16,22 @@ impl Client {
     /// A folder's entries in name order, or the file itself. A recursive list has files only.
     pub async fn list_files(&self, path: &str, recursive: bool) -> Result<Vec<FileEntry>, ClientError> {
         let request = || self.file(Method::GET, &["files"], path).query(&[("recursive", recursive)]);
-        self.pages(request, usize::MAX).await
+        self.fetch_pages(request, usize::MAX).await
     }
 
-    /// The response's body is the file.
+    /// All the files under a folder, or the file itself. Refused if a job's output there is unfinished or damaged.
+    pub async fn list_whole(&self, path: &str) -> Result<Vec<FileEntry>, ClientError> {
+        let request =
+            || self.file(Method::GET, &["files"], path).query(&[("recursive", true), ("whole", true)]);
+        self.fetch_pages(request, usize::MAX).await
+    }
+
+    /// The files that a job would read from a path, in name order.
+    pub async fn list_input(&self, path: &str) -> Result<Vec<InputEntry>, ClientError> {
+        self.fetch_pages(|| self.file(Method::GET, &["files", "input"], path), usize::MAX).await
+    }
+
+    /// Starts to download a file, which is the response's body.
     pub async fn read_file(&self, path: &str) -> Result<Response, ClientError> {
         self.send(self.file(Method::GET, &["files", "content"], path)).await
     }
@@ -32,24 +44,27 @@ impl Client {
         size: u64,
     ) -> Result<(), ClientError> {
         let request = self.file(Method::PUT, &["files", "content"], path);
-        self.done(request.header(CONTENT_LENGTH, size).body(content)).await
+        self.execute(request.header(CONTENT_LENGTH, size).body(content)).await
     }
 
-    /// A folder is removed only if `recursive`.
+    /// Removes a file. A folder that is not empty is removed only if `recursive`.
     pub async fn remove_file(&self, path: &str, recursive: bool) -> Result<(), ClientError> {
-        self.done(self.file(Method::DELETE, &["files"], path).query(&[("recursive", recursive)])).await
+        self.execute(self.file(Method::DELETE, &["files"], path).query(&[("recursive", recursive)])).await
     }
 
+    /// Stores a component, so that specs can name it by its digest.
     pub async fn upload_component(&self, content: impl Into<Body>) -> Result<ComponentInfo, ClientError> {
-        self.json(self.v1(Method::POST, &["components"]).body(content)).await
+        self.fetch(self.v1(Method::POST, &["components"]).body(content)).await
     }
 
+    /// The tenant's stored components, in the order of their digests.
     pub async fn components(&self) -> Result<Vec<ComponentInfo>, ClientError> {
-        self.pages(|| self.v1(Method::GET, &["components"]), usize::MAX).await
+        self.fetch_pages(|| self.v1(Method::GET, &["components"]), usize::MAX).await
     }
 
+    /// Deletes a stored component. Refused while an unfinished job uses it.
     pub async fn remove_component(&self, digest: Digest) -> Result<(), ClientError> {
-        self.done(self.v1(Method::DELETE, &["components", &digest.to_string()])).await
+        self.execute(self.v1(Method::DELETE, &["components", &digest.to_string()])).await
     }
 
     fn file(&self, method: Method, segments: &[&str], path: &str) -> RequestBuilder {

@@ -1,34 +1,50 @@
 //! The routes under `/v1/jobs`.
 
 use bytes::Bytes;
-use reqwest::Method;
 use reqwest::multipart::{Form, Part};
+use reqwest::{Method, StatusCode};
 
 use super::{Client, ClientError};
 use crate::api::{self, AttemptLog, AttemptStatus, JobState, JobStatus, Pack, SplitStatus};
 use crate::ids::{JobId, TaskId, TenantName};
+use crate::message::Message;
 use crate::spec::JobSpec;
 use crate::units::Span;
 
 /// A job to submit, with the components that its spec does not name by digest.
 #[derive(Clone, Debug, Default)]
-pub struct Submission {
+pub struct SubmitRequest {
+    /// What to run, on which input, and where the output goes.
     pub spec: JobSpec,
+    /// The job's `.wasm` file.
     pub component: Option<Bytes>,
+    /// In streaming mode, the mapper's `.wasm` file.
     pub mapper: Option<Bytes>,
+    /// In streaming mode, the combiner's.
     pub combiner: Option<Bytes>,
+    /// In streaming mode, the reducer's.
     pub reducer: Option<Bytes>,
-    /// What the uploads are sent as. Unless it is empty, it names a job that has no other name.
+    /// The file name that the uploads are sent under. Unless it is empty, it names a job that has no other name.
     pub file_name: String,
-    /// Makes it safe to submit again.
+    /// Makes it safe to submit again: a repeat attaches to the job that the first one made.
     pub idempotency_key: Option<String>,
 }
 
+/// The coordinator's answer to a submission.
+#[derive(Clone, Debug)]
+pub struct Submitted {
+    /// The job as it is now, which may be finished if it was attached to.
+    pub status: JobStatus,
+    /// Whether the idempotency key found an earlier job, so that no new one was made.
+    pub attached: bool,
+}
+
 impl Client {
-    pub async fn submit(&self, submission: &Submission) -> Result<JobStatus, ClientError> {
-        let Submission { spec, component, mapper, combiner, reducer, file_name, idempotency_key } =
+    /// Submits a job, and returns once the coordinator has made it durable.
+    pub async fn submit(&self, submission: &SubmitRequest) -> Result<Submitted, ClientError> {
+        let SubmitRequest { spec, component, mapper, combiner, reducer, file_name, idempotency_key } =
             submission;
-        let spec = serde_json::to_string(spec).expect("a spec has only plain data");
+        let spec = String::from_utf8(spec.encode()).expect("JSON is UTF-8");
         // It travels in a header.
         let file_name = file_name.replace(char::is_control, " ");
         let mut form = Form::new().text("spec", spec);
@@ -44,7 +60,10 @@ impl Client {
         if let Some(key) = idempotency_key {
             request = request.header(api::IDEMPOTENCY_KEY, key);
         }
-        self.json(request).await
+        // Listing a large input can take minutes.
+        let response = self.send_slow(request).await?;
+        let attached = response.status() == StatusCode::OK;
+        Ok(Submitted { status: self.decode(response).await?, attached })
     }
 
     /// Up to `most` jobs, the newest first. Only the admin sees other tenants'.
@@ -56,41 +75,43 @@ impl Client {
     ) -> Result<Vec<JobStatus>, ClientError> {
         let request =
             || self.v1(Method::GET, &["jobs"]).query(&[("state", state)]).query(&[("tenant", tenant)]);
-        self.pages(request, most).await
+        self.fetch_pages(request, most).await
     }
 
+    /// A job's state and progress.
     pub async fn status(&self, job: JobId) -> Result<JobStatus, ClientError> {
-        self.json(self.job(Method::GET, job, &[])).await
+        self.fetch(self.job(Method::GET, job, &[])).await
     }
 
-    /// Answers the moment that the job has finished, or else after `at_most`, which is capped at a minute.
+    /// A job's status, as soon as it has finished, or else after `at_most`, which is capped at 55 s.
     pub async fn wait(&self, job: JobId, at_most: Span) -> Result<JobStatus, ClientError> {
-        self.json(self.job(Method::GET, job, &[]).query(&[("wait", at_most)])).await
+        self.fetch(self.job(Method::GET, job, &[]).query(&[("wait", at_most)])).await
     }
 
-    /// The job may still be cleaning up when this returns.
+    /// Cancels a job, which may still be cleaning up when this returns.
     pub async fn cancel(&self, job: JobId) -> Result<JobStatus, ClientError> {
-        self.json(self.job(Method::POST, job, &["cancel"])).await
+        self.fetch(self.job(Method::POST, job, &["cancel"])).await
     }
 
+    /// A job's attempts: those that have ended, in that order, and then those that run.
     pub async fn attempts(&self, job: JobId) -> Result<Vec<AttemptStatus>, ClientError> {
-        self.pages(|| self.job(Method::GET, job, &["attempts"]), usize::MAX).await
+        self.fetch_pages(|| self.job(Method::GET, job, &["attempts"]), usize::MAX).await
     }
 
     /// The logs that are not empty, of one task or of all.
     pub async fn logs(&self, job: JobId, task: Option<TaskId>) -> Result<Vec<AttemptLog>, ClientError> {
-        self.pages(|| self.job(Method::GET, job, &["logs"]).query(&[("task", task)]), usize::MAX).await
+        self.fetch_pages(|| self.job(Method::GET, job, &["logs"]).query(&[("task", task)]), usize::MAX).await
     }
 
     /// What each map task reads, for the stages that are planned.
     pub async fn splits(&self, job: JobId) -> Result<Vec<SplitStatus>, ClientError> {
-        self.pages(|| self.job(Method::GET, job, &["splits"]), usize::MAX).await
+        self.fetch_pages(|| self.job(Method::GET, job, &["splits"]), usize::MAX).await
     }
 
     /// Waits until a worker has packed the task for replay, and gives the pack's path in the home.
     pub async fn pack(&self, job: JobId, task: TaskId) -> Result<String, ClientError> {
         let request = self.job(Method::POST, job, &["tasks", &task.to_string(), "pack"]);
-        self.json(request).await.map(|pack: Pack| pack.path)
+        self.decode(self.send_slow(request).await?).await.map(|pack: Pack| pack.path)
     }
 
     fn job(&self, method: Method, job: JobId, segments: &[&str]) -> reqwest::RequestBuilder {

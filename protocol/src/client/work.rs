@@ -1,67 +1,112 @@
 //! The routes under `/v1/work`. A poll takes the join token, and the others an attempt's.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, IF_MATCH, RANGE};
-use reqwest::{Body, Method, RequestBuilder, Response};
-use serde::de::DeserializeOwned;
+use reqwest::header::{CONTENT_RANGE, ETAG, HeaderMap};
+use reqwest::{Body, Method, RequestBuilder, Response, StatusCode};
 
-use super::{Client, ClientError};
+use super::{Client, ClientError, WithMessage};
+use crate::api::entity_tag;
 use crate::ids::Digest;
-use crate::plan::{Boundaries, JobPlan};
+use crate::plan::{Boundaries, TaskContext};
 use crate::work::{self, Orders, Poll};
 
+/// How long one chunk of a file may take to reach a home.
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
+
 impl Client {
+    /// Reports a worker's state, and waits until the coordinator has orders or a heartbeat is due.
     pub async fn poll(&self, poll: &Poll) -> Result<Orders, ClientError> {
-        let body = rmp_serde::to_vec_named(poll).expect("a poll has only plain data");
-        let request = self.work(Method::POST, &["poll"]).header(CONTENT_TYPE, "application/msgpack");
-        self.unpack(request.body(body)).await
+        self.fetch(self.work(Method::POST, &["poll"]).message(poll)).await
     }
 
     /// The plan of the attempt's job.
-    pub async fn plan(&self) -> Result<JobPlan, ClientError> {
-        self.unpack(self.work(Method::GET, &["plan"])).await
+    pub async fn plan(&self) -> Result<TaskContext, ClientError> {
+        self.fetch(self.work(Method::GET, &["plan"])).await
     }
 
     /// The boundaries of the attempt's stage.
     pub async fn boundaries(&self) -> Result<Boundaries, ClientError> {
-        self.unpack(self.work(Method::GET, &["boundaries"])).await
+        self.fetch(self.work(Method::GET, &["boundaries"])).await
     }
 
     /// One of the components of the attempt's job.
     pub async fn job_component(&self, digest: Digest) -> Result<Bytes, ClientError> {
-        self.body(self.work(Method::GET, &["components", &digest.to_string()])).await
+        self.read_body(self.send(self.work(Method::GET, &["components", &digest.to_string()])).await?).await
     }
 
-    /// Part of a file in the home of the attempt's tenant. The status is 412 if the file is not at `version`.
+    /// Reads a range, not empty, of a file in the home of the attempt's tenant. The response's body is the range.
+    /// It is refused with 412 if the file is no longer at `version`.
+    ///
+    /// Both go in the query, because a caching proxy drops the headers `Range` and `If-Match`.
     pub async fn read_home(
         &self,
         path: &str,
         range: Range<u64>,
         version: &str,
     ) -> Result<Response, ClientError> {
-        let request = self.work(Method::GET, &["home"]).query(&[("path", path)]);
-        let range = format!("bytes={}-{}", range.start, range.end.saturating_sub(1));
-        self.send(request.header(RANGE, range).header(IF_MATCH, format!("\"{version}\""))).await
+        let request = (self.work(Method::GET, &["home"]))
+            .query(&[("path", path), ("version", version)])
+            .query(&[("start", range.start), ("end", range.end)]);
+        let response = self.retrying().send(request).await?;
+        check_range(response.status(), response.headers(), range, version)
+            .map_err(|cause| self.intercepted(cause))?;
+        Ok(response)
     }
 
-    /// Writes and syncs a file in the attempt's own staging folder, or the slice of it at `offset`.
-    pub async fn write_home(
-        &self,
-        path: &str,
-        offset: Option<u64>,
-        content: Body,
-    ) -> Result<(), ClientError> {
-        let request = self.work(Method::PUT, &["home"]).query(&[("path", path)]).query(&[("offset", offset)]);
-        self.done(request.body(content)).await
+    /// Writes and syncs a file in the attempt's own staging folder. No request carries more than `chunk_bytes`.
+    pub async fn write_home(&self, path: &str, content: Body, chunk_bytes: usize) -> Result<(), ClientError> {
+        let request = self.work(Method::PUT, &["home"]).query(&[("path", path)]).timeout(CHUNK_TIMEOUT);
+        let client = Self { chunk_bytes: chunk_bytes.min(self.chunk_bytes), ..self.retrying() };
+        client.execute(request.body(content)).await
     }
 
     fn work(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         self.v1(method, &[&["work"], segments].concat()).header(work::VERSION_HEADER, work::VERSION)
     }
+}
 
-    async fn unpack<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ClientError> {
-        rmp_serde::from_slice(&self.body(request).await?).map_err(|error| self.garbled(error))
+/// Checks that a response holds exactly the range and version that were asked for. Any other bytes would be
+/// parsed as records, and give a wrong result with no error.
+fn check_range(
+    status: StatusCode,
+    headers: &HeaderMap,
+    range: Range<u64>,
+    version: &str,
+) -> Result<(), String> {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("none");
+    let (wanted_range, got_range) =
+        (format!("bytes {}-{}", range.start, range.end.saturating_sub(1)), header(CONTENT_RANGE));
+    let (wanted_tag, got_tag) = (entity_tag(version), header(ETAG));
+    if status != StatusCode::PARTIAL_CONTENT {
+        Err(format!("a request for {wanted_range} was answered {status}"))
+    } else if got_range.split('/').next() != Some(&wanted_range) {
+        Err(format!("a request for {wanted_range} was answered with the range {got_range}"))
+    } else if got_tag.trim_start_matches("W/") != wanted_tag {
+        Err(format!("a request for the version {wanted_tag} was answered with the version {got_tag}"))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ranged_response_must_have_the_status_range_and_version_that_were_asked_for() {
+        let check = |status: u16, range: &str, tag: &str| {
+            let headers = [(CONTENT_RANGE, range), (ETAG, tag)].into_iter().filter(|(_, it)| !it.is_empty());
+            let headers = headers.map(|(name, value)| (name, value.parse().unwrap())).collect();
+            check_range(status.try_into().unwrap(), &headers, 10..20, "v1").is_ok()
+        };
+        assert!(check(206, "bytes 10-19/50", "\"v1\"") && check(206, "bytes 10-19/*", "W/\"v1\""));
+        assert!(!check(200, "bytes 10-19/50", "\"v1\""));
+        for range in ["", "bytes 0-19/50", "bytes 10-190/500", "bytes 10-18/50"] {
+            assert!(!check(206, range, "\"v1\""), "{range}");
+        }
+        assert!(!check(206, "bytes 10-19/50", "\"v2\"") && !check(206, "bytes 10-19/50", ""));
     }
 }

@@ -4,6 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+/// The options whose value may be empty. In any other, a comma right after the `=` is part of the value, so that
+/// `delimiter=,` needs no escape.
+const MAY_BE_EMPTY: [&str; 3] = ["quote", "escape", "null"];
+
+/// The options of one format. Each is removed as it is asked for, so that unknown ones are left at the end.
 pub struct Options<'a> {
     format: &'a str,
     values: BTreeMap<&'a str, Vec<u8>>,
@@ -17,7 +22,7 @@ impl<'a> Options<'a> {
         while !rest.is_empty() {
             let (name, after) =
                 rest.split_once('=').ok_or_else(|| format!("{rest:?} is not OPTION=VALUE"))?;
-            let (value, length) = read_value(after.as_bytes())?;
+            let (value, length) = read_value(after.as_bytes(), MAY_BE_EMPTY.contains(&name))?;
             values.insert(name, value);
             rest = &after[length..];
         }
@@ -26,15 +31,23 @@ impl<'a> Options<'a> {
 
     pub fn bytes(&mut self, name: &str) -> Result<Option<Vec<u8>>, String> {
         match self.values.remove(name) {
-            Some(value) if value.is_empty() => Err(format!("the option {name} is empty")),
+            Some(value) if value.is_empty() && !MAY_BE_EMPTY.contains(&name) => {
+                Err(format!("the option {name} is empty"))
+            }
             value => Ok(value),
         }
     }
 
     pub fn byte(&mut self, name: &str) -> Result<Option<u8>, String> {
+        self.byte_or_none(name).map(Option::flatten)
+    }
+
+    /// An option that is given as empty is `Some(None)`.
+    pub fn byte_or_none(&mut self, name: &str) -> Result<Option<Option<u8>>, String> {
         match self.bytes(name)?.as_deref() {
             None => Ok(None),
-            Some(&[byte]) => Ok(Some(byte)),
+            Some([]) => Ok(Some(None)),
+            Some(&[byte]) => Ok(Some(Some(byte))),
             Some(_) => Err(format!("the option {name} must be one byte")),
         }
     }
@@ -53,13 +66,13 @@ impl<'a> Options<'a> {
     }
 }
 
-/// A value, and how much of `text` it took. A value cannot be empty, so a leading comma is part of it.
-fn read_value(text: &[u8]) -> Result<(Vec<u8>, usize), String> {
+/// The value at the start of `text`, and how many bytes it took with the comma that ends it.
+fn read_value(text: &[u8], may_be_empty: bool) -> Result<(Vec<u8>, usize), String> {
     let (mut value, mut at) = (Vec::new(), 0);
     loop {
         let (byte, length) = match text[at..] {
             [] => return Ok((value, at)),
-            [b',', ..] if at > 0 => return Ok((value, at + 1)),
+            [b',', ..] if at > 0 || may_be_empty => return Ok((value, at + 1)),
             [b'\\', b't', ..] => (b'\t', 2),
             [b'\\', b'n', ..] => (b'\n', 2),
             [b'\\', b'r', ..] => (b'\r', 2),
@@ -73,6 +86,7 @@ fn read_value(text: &[u8]) -> Result<(Vec<u8>, usize), String> {
     }
 }
 
+/// Shows an option's value so that it parses back to the same bytes.
 pub struct Escaped<'a>(pub &'a [u8]);
 
 impl fmt::Display for Escaped<'_> {

@@ -1,4 +1,14 @@
-//! Keys: FoundationDB tuples, with descending elements, timestamps, dates and decimals.
+//! The encoding of keys: FoundationDB's tuples, whose bytes sort as their values do, with a few types added.
+//!
+//! A key is its elements end to end, and each starts with a type code:
+//!
+//! ```text
+//! ("a\0b", 300)  =  02 61 00 ff 62 00   16 01 2c
+//!                   │     └─┬─┘    │    └ ZERO + 2: a positive integer of two bytes
+//!                   TEXT  a zero   END
+//! ```
+//!
+//! A descending element is `DESCENDING` and then the element and an `END`, with every bit of both inverted.
 
 use std::cell::RefCell;
 
@@ -8,12 +18,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::value::{NANOS_PER_SECOND, Token};
 use super::{Checked, nested};
-use crate::short;
+use crate::small_bytes;
 
+/// Ends a string or a tuple. As a type code, it is null.
 const END: u8 = 0x00;
 const BYTES: u8 = 0x01;
 const TEXT: u8 = 0x02;
 const TUPLE: u8 = 0x05;
+/// The integer 0. Another integer's code is this plus its length in bytes, or minus it if it is negative.
 const ZERO: u8 = 0x14;
 const FLOAT: u8 = 0x21;
 const FALSE: u8 = 0x26;
@@ -22,8 +34,9 @@ const DESCENDING: u8 = 0x40;
 const TIMESTAMP: u8 = 0x41;
 const DATE: u8 = 0x42;
 const DECIMAL: u8 = 0x43;
-/// Follows a zero byte that ends nothing.
+/// Follows a zero byte that is content, to tell it from an `END`.
 const ESCAPE: u8 = 0xff;
+/// A decimal's fraction is stored in these parts of one.
 const DECIMAL_UNIT: u128 = 10u128.pow(38);
 
 /// Appends a key that is one text, or one string of bytes.
@@ -37,6 +50,27 @@ pub fn write_string_key(content: &[u8], is_text: bool, out: &mut Vec<u8>) {
     out.push(END);
 }
 
+/// Appends a key that is one boolean.
+pub fn write_bool_key(value: bool, out: &mut Vec<u8>) {
+    out.push(if value { TRUE } else { FALSE });
+}
+
+/// Appends a key that is one integer.
+pub fn write_int_key(value: i64, out: &mut Vec<u8>) {
+    let magnitude = value.unsigned_abs();
+    let length = (u64::BITS - magnitude.leading_zeros()).div_ceil(8) as u8;
+    let (code, bits) = if value < 0 { (ZERO - length, !magnitude) } else { (ZERO + length, magnitude) };
+    out.push(code);
+    out.extend(&bits.to_be_bytes()[usize::from(8 - length)..]);
+}
+
+/// Appends a key that is one float. Both zeros are one key, and so are all NaNs.
+pub fn write_float_key(value: f64, out: &mut Vec<u8>) {
+    let bits = if value.is_nan() { 0x7ff8 << 48 } else { (value + 0.0).to_bits() };
+    out.push(FLOAT);
+    out.extend(if bits >> 63 == 1 { !bits } else { bits | 1 << 63 }.to_be_bytes());
+}
+
 /// The hash that picks a key's reducer. Text and bytes of equal content hash alike.
 #[inline]
 pub fn partition_hash(key: &[u8]) -> u64 {
@@ -47,6 +81,7 @@ pub fn partition_hash(key: &[u8]) -> u64 {
     }
 }
 
+/// Hashes a key without its strings' type codes.
 fn hash_compound(key: &[u8]) -> u64 {
     thread_local!(static STRIPPED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
     STRIPPED.with_borrow_mut(|stripped| {
@@ -74,17 +109,18 @@ pub fn as_plain_string(key: &[u8]) -> Option<&[u8]> {
 #[inline(always)]
 pub fn split_plain_string(key: &[u8]) -> Option<(&[u8], &[u8])> {
     let [BYTES | TEXT, string @ ..] = key else { return None };
-    match string.split_at(short::find_zero(string)?) {
+    match string.split_at(small_bytes::find_zero(string)?) {
         (_, [_, ESCAPE, ..]) => None,
         (content, rest) => Some((content, &rest[1..])),
     }
 }
 
+/// Fails if a key is malformed.
 pub fn check(key: &[u8]) -> Checked<()> {
     if as_plain_string(key).is_some() { Ok(()) } else { walk(key, &mut |_| ()) }
 }
 
-/// Turns keys into values, so that the formats need to know of only one encoding.
+/// A converter from keys to values, so that the formats need to know of only one encoding.
 #[derive(Default)]
 pub struct KeyReader {
     values: Vec<u8>,
@@ -106,7 +142,7 @@ impl KeyReader {
         let out = &mut self.values;
         match element {
             Element::Scalar(token) => token.write(out),
-            Element::Wide { negative, magnitude } => {
+            Element::WideInt { negative, magnitude } => {
                 Token::BigInt(&format!("{}{magnitude}", sign(negative))).write(out)
             }
             Element::Decimal { floor, remainder } => Token::Decimal(&decimal(floor, remainder)).write(out),
@@ -114,11 +150,11 @@ impl KeyReader {
                 unescape(content, mask, &mut self.unescaped);
                 if is_text { Token::Text(&self.unescaped) } else { Token::Bytes(&self.unescaped) }.write(out);
             }
-            Element::Open => {
+            Element::TupleStart => {
                 Token::Array(u32::MAX).write(out);
                 return self.open.push((out.len() - 4, 0));
             }
-            Element::Close => {
+            Element::TupleEnd => {
                 let (at, length) = self.open.pop().expect("a walk closes only what it opened");
                 out[at..at + 4].copy_from_slice(&length.to_be_bytes());
             }
@@ -129,6 +165,7 @@ impl KeyReader {
     }
 }
 
+/// Replaces `out` with a string's plain content.
 fn unescape(content: &[u8], mask: u8, out: &mut Vec<u8>) {
     out.clear();
     for (index, run) in content.split(|&byte| byte ^ mask == END).enumerate() {
@@ -145,6 +182,7 @@ fn sign(negative: bool) -> &'static str {
     if negative { "-" } else { "" }
 }
 
+/// The text of `floor + remainder / DECIMAL_UNIT`, with no trailing zeros.
 fn decimal(floor: i128, remainder: u128) -> String {
     let (whole, fraction) = match remainder {
         0 => return floor.to_string(),
@@ -154,10 +192,11 @@ fn decimal(floor: i128, remainder: u128) -> String {
     format!("{}{whole}.{fraction:038}", sign(floor < 0)).trim_end_matches('0').into()
 }
 
+/// One step of a walk through a key.
 enum Element<'a> {
     Scalar(Token<'static>),
-    /// An integer past 127 bits.
-    Wide {
+    /// An integer that does not fit an `i128`.
+    WideInt {
         negative: bool,
         magnitude: u128,
     },
@@ -172,44 +211,46 @@ enum Element<'a> {
         content: &'a [u8],
         mask: u8,
     },
-    Open,
-    Close,
+    TupleStart,
+    TupleEnd,
 }
 
+/// Calls `visit` for each element of a key in order, and at the start and end of each nested tuple.
 fn walk<'a>(key: &'a [u8], visit: &mut impl FnMut(Element<'a>)) -> Checked<()> {
-    let mut walk = Walk { key, at: 0, mask: 0 };
-    while walk.at < key.len() {
-        walk.element(MAX_NESTING, visit)?;
+    let mut parser = KeyParser { key, at: 0, mask: 0 };
+    while parser.at < key.len() {
+        parser.element(MAX_NESTING, visit)?;
     }
     Ok(())
 }
 
-struct Walk<'a> {
+/// A position in a key.
+struct KeyParser<'a> {
     key: &'a [u8],
     at: usize,
-    /// All ones within a descending element.
+    /// What each byte is XORed with: all ones within a descending element, and otherwise zero.
     mask: u8,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> KeyParser<'a> {
     fn element(&mut self, depth_left: usize, visit: &mut impl FnMut(Element<'a>)) -> Checked<()> {
         let malformed = || "it is not a valid tuple".to_owned();
         match self.byte().ok_or_else(malformed)? {
             TUPLE => {
                 let depth_left = nested(depth_left)?;
-                visit(Element::Open);
+                visit(Element::TupleStart);
                 loop {
-                    match self.eat(END) {
+                    match self.take_if(END) {
                         false => self.element(depth_left, visit)?,
-                        true if self.eat(ESCAPE) => visit(Element::Scalar(Token::Null)),
-                        true => break visit(Element::Close),
+                        true if self.take_if(ESCAPE) => visit(Element::Scalar(Token::Null)),
+                        true => break visit(Element::TupleEnd),
                     }
                 }
             }
             DESCENDING => {
                 self.mask = !self.mask;
                 self.element(nested(depth_left)?, visit)?;
-                self.eat(END).then_some(()).ok_or_else(malformed)?;
+                self.take_if(END).then_some(()).ok_or_else(malformed)?;
                 self.mask = !self.mask;
             }
             code => visit(self.scalar(code).ok_or_else(malformed)?),
@@ -242,7 +283,7 @@ impl<'a> Walk<'a> {
                 let (negative, magnitude) = (code < ZERO, self.magnitude(code)?);
                 match signed(negative, magnitude) {
                     Some(value) => Token::Int(value),
-                    None => return Some(Element::Wide { negative, magnitude }),
+                    None => return Some(Element::WideInt { negative, magnitude }),
                 }
             }
         }))
@@ -252,7 +293,7 @@ impl<'a> Walk<'a> {
         let start = self.at;
         loop {
             self.at += memchr(END ^ self.mask, &self.key[self.at..])? + 1;
-            if !self.eat(ESCAPE) {
+            if !self.take_if(ESCAPE) {
                 let content = &self.key[start..self.at - 1];
                 return Some(Element::String { at: start - 1, is_text, content, mask: self.mask });
             }
@@ -264,6 +305,7 @@ impl<'a> Walk<'a> {
         signed(code < ZERO, self.magnitude(code)?)?.try_into().ok()
     }
 
+    /// Takes the absolute value of an integer whose type code has been taken. A negative one's bits are inverted.
     fn magnitude(&mut self, code: u8) -> Option<u128> {
         let inversion = if code < ZERO { 0xff } else { 0 };
         let length = match code {
@@ -284,7 +326,8 @@ impl<'a> Walk<'a> {
         Some(byte)
     }
 
-    fn eat(&mut self, byte: u8) -> bool {
+    /// Takes the next byte if it is this one.
+    fn take_if(&mut self, byte: u8) -> bool {
         let found = self.key.get(self.at) == Some(&(byte ^ self.mask));
         self.at += usize::from(found);
         found

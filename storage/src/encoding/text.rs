@@ -1,13 +1,14 @@
-//! A pair as the fields of a line.
+//! Showing a pair as a line of text, for the formats `text` and `raw` and for messages.
 
 use shufflebox_protocol::column::{ColumnType, MAX_NESTING};
 use shufflebox_protocol::units::Size;
 
 use super::key::{KeyReader, split_plain_string};
 use super::value::{NIL, Token, Tokens};
-use super::{Checked, Room, excerpt, json, nested, scalar};
-use crate::short;
+use super::{Checked, ExpansionLimit, excerpt, json, nested, scalar};
+use crate::small_bytes;
 
+/// A pair up to this size is tried on the fast path, [`join_strings`].
 const SHORT_LINE_BYTES: usize = 128;
 
 /// A key for people to read.
@@ -20,27 +21,29 @@ pub fn show_value(value: &[u8]) -> String {
     show(&[], value, value, 1000)
 }
 
+/// The pair as text, or `encoded` in hex if it is malformed.
 fn show(key: &[u8], value: &[u8], encoded: &[u8], max_bytes: usize) -> String {
     let mut line = Vec::new();
-    match Fields::new(b", ", Room(Size::gib(1))).write(key, value, &mut line) {
+    match Fields::new(b", ", ExpansionLimit(Size::gib(1))).write(key, value, &mut line) {
         Ok(()) if key.is_empty() && value == [NIL] => "()".into(),
         Ok(()) => excerpt(&line, max_bytes),
         Err(_) => format!("0x{}", hex::encode(&encoded[..encoded.len().min(max_bytes / 2)])),
     }
 }
 
-/// Writes the key's fields and then the value's, with a separator between them and nothing escaped.
+/// A writer of lines. It writes the key's fields and then the value's, with a separator between them and nothing escaped.
 pub struct Fields {
     separator: Vec<u8>,
     keys: KeyReader,
-    room: Room,
+    room: ExpansionLimit,
 }
 
 impl Fields {
-    pub fn new(separator: &[u8], room: Room) -> Self {
+    pub fn new(separator: &[u8], room: ExpansionLimit) -> Self {
         Self { separator: separator.into(), keys: KeyReader::default(), room }
     }
 
+    /// Appends a pair's line, without a line end.
     #[inline(always)]
     pub fn write(&mut self, key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Checked<()> {
         let start = out.len();
@@ -57,11 +60,12 @@ impl Fields {
         self.write_any(key, value, out)
     }
 
+    /// The general path, for a pair of any shape.
     fn write_any(&mut self, mut key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Checked<()> {
-        let mut line = Line { out, separator: &self.separator, room: self.room, started: false };
+        let mut line = LineWriter { out, separator: &self.separator, room: self.room, started: false };
         while let Some((content, rest)) = split_plain_string(key) {
-            line.room.check(line.out)?;
-            short::append(content, line.field());
+            line.room.check(line.out.len())?;
+            small_bytes::append(content, line.field());
             key = rest;
         }
         if !key.is_empty() {
@@ -100,23 +104,27 @@ fn join_strings(mut key: &[u8], value: &[u8], separator: u8, line: &mut [u8]) ->
     value.0.is_empty().then_some(end.saturating_sub(1))
 }
 
+/// Copies a field and a separator into `line` at `at`, and returns where they end.
 #[inline(always)]
 fn put_field(content: &[u8], separator: u8, line: &mut [u8], at: usize) -> usize {
-    short::copy(content, &mut line[at..]);
+    small_bytes::copy(content, &mut line[at..]);
     line[at + content.len()] = separator;
     at + content.len() + 1
 }
 
-struct Line<'a> {
+/// One line that is being written.
+struct LineWriter<'a> {
     out: &'a mut Vec<u8>,
     separator: &'a [u8],
-    room: Room,
+    room: ExpansionLimit,
+    /// Whether a field has been written, so that the next needs a separator.
     started: bool,
 }
 
-impl Line<'_> {
+impl LineWriter<'_> {
+    /// Writes the next value: an array as a field for each item, a map as one field of JSON.
     fn flatten(&mut self, tokens: &mut Tokens, depth_left: usize) -> Checked<()> {
-        self.room.check(self.out)?;
+        self.room.check(self.out.len())?;
         let start = *tokens;
         match tokens.next()? {
             Token::Array(length) => {
@@ -125,12 +133,13 @@ impl Line<'_> {
             }
             Token::Map(_) => {
                 *tokens = start;
-                json::write(tokens, &ColumnType::Any, depth_left, self.field())
+                json::write(tokens, &ColumnType::Text, depth_left, self.field())
             }
             token => scalar::print(token, self.field()),
         }
     }
 
+    /// Starts a field, and returns the buffer to append it to.
     #[inline(always)]
     fn field(&mut self) -> &mut Vec<u8> {
         match self.separator {
@@ -158,7 +167,7 @@ mod tests {
             };
             let (key, value) = (draw(&key_parts), draw(&value_parts));
             let (mut fields, mut quick, mut plain) =
-                (Fields::new(b"|", Room(Size::mib(1))), vec![9], vec![9]);
+                (Fields::new(b"|", ExpansionLimit(Size::mib(1))), vec![9], vec![9]);
             assert_eq!(fields.write(&key, &value, &mut quick), fields.write_any(&key, &value, &mut plain));
             assert_eq!(quick, plain, "{key:?} {value:?}");
         }
@@ -169,7 +178,7 @@ mod tests {
         for length in SHORT_LINE_BYTES - 12..SHORT_LINE_BYTES + 4 {
             let (word, mut line) = (vec![b'w'; length], Vec::new());
             let key = [b"\x02", &word[..], b"\0"].concat();
-            Fields::new(b"|", Room(Size::mib(1))).write(&key, b"\xa2ab", &mut line).unwrap();
+            Fields::new(b"|", ExpansionLimit(Size::mib(1))).write(&key, b"\xa2ab", &mut line).unwrap();
             assert_eq!(line, [&word[..], b"|ab"].concat());
         }
     }

@@ -1,46 +1,60 @@
-//! MessagePack, with the contract's extensions, a token at a time.
+//! The encoding of values: MessagePack with the contract's extensions, read and written a token at a time.
 
 use rmp::encode;
 use shufflebox_protocol::column::MAX_NESTING;
 
 use super::{Checked, nested};
+use crate::small_bytes;
 
+/// The byte that encodes null.
 pub const NIL: u8 = 0xc0;
+// The type numbers of the extensions.
 const TIMESTAMP: i8 = -1;
 const DATE: i8 = 1;
 const DECIMAL: i8 = 2;
 const BIG_INT: i8 = 3;
 pub const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
-/// An array or a map is followed by the tokens of its items.
+/// One scalar of a value, or the header of an array or a map, which the tokens of its items follow.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token<'a> {
+    /// No value. It is also the unit value of a pair that has only a key.
     Null,
+    /// True or false.
     Bool(bool),
+    /// An integer. Beyond 64 bits it is stored as a [`Self::BigInt`].
     Int(i128),
-    /// Digits, perhaps with a sign.
+    /// An integer of any size, as digits and perhaps a sign.
     BigInt(&'a str),
+    /// A float. One of 32 bits is widened as it is read.
     Float(f64),
-    /// Digits, perhaps with a sign and a point.
+    /// An exact number, as digits and perhaps a sign and a point.
     Decimal(&'a str),
-    /// It should be UTF-8, but only the formats that depend on that look.
+    /// A string. It should be UTF-8, but only the formats that need it to be check that.
     Text(&'a [u8]),
+    /// A string of any bytes.
     Bytes(&'a [u8]),
+    /// An instant.
     Timestamp {
+        /// Whole seconds since 1970 in UTC, rounded down.
         seconds: i64,
+        /// The nanoseconds after those, under a billion.
         nanos: u32,
     },
-    /// Days since 1970.
+    /// A date, in days since 1970.
     Date(i32),
+    /// The start of an array of this many items.
     Array(u32),
+    /// The start of a map of this many entries, each a key and then a value.
     Map(u32),
 }
 
-/// The bytes that have not been read.
+/// A reader of tokens. It holds the bytes that have not been read.
 #[derive(Clone, Copy, Debug)]
 pub struct Tokens<'a>(pub &'a [u8]);
 
 impl<'a> Tokens<'a> {
+    /// Takes the next token.
     #[inline(always)]
     pub fn next(&mut self) -> Checked<Token<'a>> {
         self.decode().ok_or_else(|| "it is not valid MessagePack".into())
@@ -59,17 +73,19 @@ impl<'a> Tokens<'a> {
         Some(content)
     }
 
+    /// The next token, without taking it.
     pub fn peek(mut self) -> Checked<Token<'a>> {
         self.next()
     }
 
-    /// One whole item, with all that is in it.
+    /// Takes one whole item, with all that is nested in it, and returns a reader of just that.
     pub fn item(&mut self) -> Checked<Self> {
         let start = self.0;
         self.skip(MAX_NESTING)?;
         Ok(Self(&start[..start.len() - self.0.len()]))
     }
 
+    /// Fails unless everything has been read.
     #[inline]
     pub fn finish(self) -> Checked<()> {
         if self.0.is_empty() { Ok(()) } else { Err("it has bytes after its end".into()) }
@@ -128,7 +144,7 @@ impl<'a> Tokens<'a> {
             .then_some(Token::Timestamp { seconds: seconds as i64, nanos: nanos as u32 })
     }
 
-    /// A big-endian number of `2^log_width` bytes.
+    /// Takes a big-endian number of `2^log_width` bytes.
     #[inline(always)]
     fn unsigned(&mut self, log_width: u8) -> Option<u64> {
         match log_width {
@@ -139,6 +155,7 @@ impl<'a> Tokens<'a> {
         }
     }
 
+    /// Takes a length of `2^log_width` bytes, and then that many bytes.
     #[inline]
     fn sized(&mut self, log_width: u8) -> Option<&'a [u8]> {
         self.unsigned(log_width).and_then(|length| self.take(length))
@@ -155,7 +172,7 @@ impl<'a> Tokens<'a> {
     }
 }
 
-/// An optional sign, then up to `runs` runs of digits with a point between them.
+/// The bytes as text, if they are an optional sign and then up to `runs` runs of digits with a point between them.
 fn number(bytes: &[u8], runs: usize) -> Option<&str> {
     let mut digits = bytes.strip_prefix(b"-").unwrap_or(bytes).splitn(runs, |&byte| byte == b'.');
     digits
@@ -165,6 +182,7 @@ fn number(bytes: &[u8], runs: usize) -> Option<&str> {
 
 impl Token<'_> {
     /// Appends the token in its shortest form.
+    #[inline]
     pub fn write(self, out: &mut Vec<u8>) {
         let written = match self {
             Self::Null => encode::write_nil(out).is_ok(),
@@ -192,6 +210,68 @@ impl Token<'_> {
     }
 }
 
+/// Appends the decimal `unscaled / 10^scale`, with exactly `scale` digits after its point.
+pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
+    print_decimal_after(unscaled, scale, out, |length, out| {
+        let written = encode::write_ext_meta(out, length as u32, DECIMAL).is_ok();
+        debug_assert!(written, "a Vec takes whatever is written to it");
+    });
+}
+
+/// Like [`write_decimal`], but appends only the text.
+pub fn print_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
+    print_decimal_after(unscaled, scale, out, |_, _| {});
+}
+
+/// Appends a decimal's text after whatever `header` appends, which is told the text's length.
+#[inline(always)]
+fn print_decimal_after(
+    unscaled: i128,
+    scale: u8,
+    out: &mut Vec<u8>,
+    header: impl FnOnce(usize, &mut Vec<u8>),
+) {
+    let (mut buffer, scale) = (itoa::Buffer::new(), usize::from(scale));
+    let digits = match u64::try_from(unscaled.unsigned_abs()) {
+        Ok(magnitude) => buffer.format(magnitude),
+        Err(_) => buffer.format(unscaled.unsigned_abs()),
+    };
+    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
+    let whole = if whole.is_empty() { b"0" } else { whole };
+    header(usize::from(unscaled < 0) + whole.len() + usize::from(scale > 0) + scale, out);
+    out.extend((unscaled < 0).then_some(b'-'));
+    small_bytes::append(whole, out);
+    out.extend((scale > 0).then_some(b'.'));
+    out.resize(out.len() + scale - fraction.len(), b'0');
+    small_bytes::append(fraction, out);
+}
+
+/// An array or a map that is being written, and whose length is known only at its end.
+pub struct Container {
+    /// Where its header goes.
+    start: usize,
+    /// How many items or entries have been written. The writer counts them.
+    pub length: u32,
+}
+
+impl Container {
+    /// Leaves one byte for the header, which is enough for a length up to 15.
+    pub fn start(out: &mut Vec<u8>) -> Self {
+        out.push(NIL);
+        Self { start: out.len() - 1, length: 0 }
+    }
+
+    /// Puts the header in place. `header` is `Token::Array` or `Token::Map`.
+    pub fn end(self, header: impl FnOnce(u32) -> Token<'static>, out: &mut Vec<u8>) {
+        let content_end = out.len();
+        header(self.length).write(out);
+        let extra_bytes = out.len() - content_end - 1;
+        out[self.start] = out.remove(content_end);
+        out[self.start + 1..].rotate_right(extra_bytes);
+    }
+}
+
+/// Appends the shortest of MessagePack's three forms of a timestamp that fits.
 fn timestamp(seconds: i64, nanos: u32, out: &mut Vec<u8>) -> bool {
     match u32::try_from(seconds) {
         Ok(seconds) if nanos == 0 => extension(TIMESTAMP, &seconds.to_be_bytes(), out),

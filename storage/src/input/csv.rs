@@ -1,246 +1,176 @@
-//! CSV, read strictly: a row that could be taken two ways is a bad record.
+//! CSV, read strictly: a row that could be taken in two ways is a bad record.
+//!
+//! [`header`] says which field is which column, [`boundary`] finds the first row of a piece, and [`fields`] finds each
+//! row's fields and its end.
 
-use csv_core::{ReadFieldResult, ReaderBuilder};
-use shufflebox_protocol::column::{Column, ColumnType};
-use shufflebox_protocol::failure::Fallible;
+mod advice;
+mod boundary;
+mod fields;
+mod header;
+
+use shufflebox_protocol::column::InputReport;
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
+use shufflebox_protocol::format::CsvInput;
 use shufflebox_protocol::plan::InputPlan;
+use shufflebox_protocol::spec::Limit;
 
-use super::cutter::Cutter;
-use super::{Parser, Read, Reading, Records};
-use crate::batch;
-use crate::encoding::conform::{conform_scalar, find_column, in_column};
+use self::fields::Fields;
+use self::header::{Header, RowShape};
+use super::record_splitter::RecordSplitter;
+use super::table::{self, EmptyFile, Table, TableReader, TypedColumn};
+use super::{Parser, Reading};
+use crate::encoding::Checked;
+use crate::encoding::csv::without_formula_guard;
 use crate::encoding::value::Token;
-use crate::encoding::{Checked, Room};
 
-/// How far below a wrong header the right one is looked for, to name it in the error.
-const TITLE_ROWS: u32 = 20;
-
-pub fn open(
-    reading: &Reading,
-    plan: &InputPlan,
-    delimiter: u8,
-    header: bool,
-    skip: u32,
-) -> Fallible<Box<dyn Parser>> {
-    let mut head = Head { cutter: Cutter::from_top(reading, plan)?, fields: Fields::new(delimiter), rows: 0 };
-    let (mut layout, mut first_offset) = (Layout::default(), u64::MAX);
-    if let Some((offset, row)) = head.next_after(skip)? {
-        let found = head.fields.split(&row).and_then(|()| match header {
-            true => Layout::named(&head.fields.names()?, &plan.columns),
-            false => Ok(Layout::positional(head.fields.texts.len(), &plan.columns)),
-        });
-        layout = found
-            .map_err(|fault| reading.failure(format_args!("{fault}{}", head.advice(&row, &plan.columns))))?;
-        first_offset = offset + u64::from(header);
-    }
-    Ok(Box::new(Csv { cutter: Cutter::open(reading, plan)?, fields: head.fields, layout, first_offset }))
+/// Opens one piece of a CSV file. Every piece reads the header at the top of the file first.
+pub fn open(reading: &Reading, plan: &InputPlan, options: &CsvInput) -> Result<Box<dyn Parser>> {
+    let Some(Header { schema, shape, first_offset, is_whole_file }) = header::read(reading, plan, options)?
+    else {
+        return Ok(Box::new(EmptyFile));
+    };
+    let splitter = if reading.piece.start > 0 && options.may_span_lines() && !is_whole_file {
+        let row_end = boundary::first_row_end(reading, &options.dialect, first_offset)?;
+        RecordSplitter::open_at(reading, plan, row_end)?
+    } else {
+        RecordSplitter::open(reading, plan)?
+    };
+    let fields = Fields::with_multiline(&options.dialect, options.multiline);
+    let rows = RowReader { options: options.clone(), fields, shape };
+    let reader = CsvReader { splitter, rows, first_offset, blank_rows: 0 };
+    Ok(table::parser(reading, schema, reader))
 }
 
-struct Csv {
-    cutter: Cutter,
-    fields: Fields,
-    layout: Layout,
-    /// Rows before it are the header or above it.
+/// The reader of one piece's rows.
+struct CsvReader {
+    splitter: RecordSplitter,
+    rows: RowReader,
+    /// Rows before this offset are the header, or above it.
     first_offset: u64,
+    blank_rows: u64,
 }
 
-impl Parser for Csv {
-    fn fill(&mut self, records: &mut Records) -> Fallible<Read> {
-        let room = self.cutter.reading().limits.room;
-        while !records.is_full() {
-            let Some((offset, row)) = self.cutter.next()? else { return Ok(Read::End) };
-            if offset < self.first_offset || self.fields.is_blank(row) {
+impl TableReader for CsvReader {
+    fn fill(&mut self, table: &mut Table) -> Result<bool> {
+        while !table.is_full() {
+            let next = self.splitter.next_row(|bytes| self.rows.fields.scan(bytes));
+            let next = next.map_err(|failure| explain_size(failure, &self.rows.options))?;
+            let Some((offset, row)) = next else { return Ok(false) };
+            if offset < self.first_offset {
                 continue;
             }
-            let split = self.fields.split(row);
-            if let Err(fault) = &split
-                && memchr::memchr2(b'\n', b'\r', row).is_some()
-            {
-                // To skip it would drop the rows that it swallowed, uncounted.
-                let reading = self.cutter.reading();
-                return Err(reading.at(offset, reading.failure(fault)));
+            let is_blank = self.rows.fields.is_blank(row);
+            if is_blank && !self.rows.options.keep_blank {
+                self.blank_rows += 1;
+                continue;
             }
-            if let Err(fault) =
-                split.and_then(|()| self.layout.write(&self.fields, room, &mut records.values.data))
-            {
-                records.values.truncate(records.offsets.len());
-                return Ok(Read::bad(offset, fault, row));
-            }
-            records.values.end_item();
-            records.offsets.push(offset);
-        }
-        Ok(Read::Records)
-    }
-}
-
-/// Which field of a row is which column.
-#[derive(Default)]
-struct Layout {
-    width: usize,
-    columns: Vec<(usize, Column)>,
-    /// Fields that the header does not name. A job that takes all columns would miss their values.
-    unnamed: Vec<usize>,
-}
-
-impl Layout {
-    fn named(names: &[String], wanted: &[Column]) -> Checked<Self> {
-        let mut layout = Self { width: names.len(), ..Self::default() };
-        for column in wanted {
-            layout.columns.push((find_column(&column.name, names)?, column.clone()));
-        }
-        if wanted.is_empty() {
-            if let [only] = names
-                && only.contains([';', '\t', '|'])
-            {
-                return Err(format!("its only column is {only:?}"));
-            }
-            let mut seen = std::collections::HashSet::new();
-            for (index, name) in names.iter().enumerate() {
-                match name.as_str() {
-                    "" => layout.unnamed.push(index),
-                    _ if seen.insert(name) => layout.columns.push((index, text_column(name.clone()))),
-                    _ => return Err(format!("it has more than one column {name:?}")),
+            match self.rows.push(table, offset, row, is_blank) {
+                Ok(()) => continue,
+                Err(RowFault::Bad(fault)) => table.reject(offset, fault, row),
+                Err(RowFault::Fatal(fault)) => {
+                    let reading = self.splitter.reading();
+                    return Err(reading.at(offset, reading.failure(fault)));
                 }
             }
+            break;
         }
-        Ok(layout)
+        Ok(true)
     }
 
-    fn positional(width: usize, wanted: &[Column]) -> Self {
-        let numbered = || (1..=width).map(|number| text_column(format!("column{number}"))).collect();
-        let columns: Vec<_> = if wanted.is_empty() { numbered() } else { wanted.into() };
-        Self {
-            width: width.max(columns.len()),
-            columns: columns.into_iter().enumerate().collect(),
-            unnamed: Vec::new(),
-        }
-    }
-
-    fn write(&self, fields: &Fields, room: Room, out: &mut Vec<u8>) -> Checked<()> {
-        const ADVICE: &str = "if a title is above the header, pass over it with csv:skip=1";
-        if fields.texts.len() != self.width {
-            let advice = if self.width == 1 { format!("; {ADVICE}") } else { String::new() };
-            return Err(format!("the row has {} fields, not {}{advice}", fields.texts.len(), self.width));
-        }
-        if let Some(index) = self.unnamed.iter().find(|&&index| !fields.texts.get(index).is_empty()) {
-            return Err(format!("field {} has a value, but no name in the header; {ADVICE}", index + 1));
-        }
-        Token::Map(self.columns.len() as u32).write(out);
-        for (index, column) in &self.columns {
-            let text = fields.texts.get(*index);
-            let token =
-                if text.is_empty() && !fields.quoted[*index] { Token::Null } else { Token::Text(text) };
-            Token::Text(column.name.as_bytes()).write(out);
-            conform_scalar(token, &column.kind, room, out)
-                .map_err(|fault| with_encoding(in_column(column, &fault)))?;
-        }
-        Ok(())
+    fn report(&self, report: &mut InputReport) {
+        report.blank_rows += self.blank_rows;
     }
 }
 
-fn text_column(name: String) -> Column {
-    Column { name, kind: ColumnType::Text }
+/// A row that is too large is usually the rest of the file, after a quote that nothing closes.
+fn explain_size(mut failure: Box<Failure>, options: &CsvInput) -> Box<Failure> {
+    if failure.kind == (FailureKind::Limit { limit: Limit::RecordBytes }) && options.may_span_lines() {
+        failure.message += ". If a stray quote starts it, the format may need csv:quote= or csv:escape=";
+    }
+    failure
 }
 
-fn with_encoding(fault: String) -> String {
-    if fault.ends_with("is not UTF-8") { format!("{fault}: give --encoding") } else { fault }
+/// Why a row could not be added to the table.
+enum RowFault {
+    /// A bad record, which may be skipped.
+    Bad(String),
+    /// It is not clear where the row ends, so to skip it could drop rows uncounted or make one up.
+    Fatal(String),
 }
 
-/// The rows at the top of a file.
-struct Head {
-    cutter: Cutter,
+/// Turns the row that was scanned last into a row of a table.
+struct RowReader {
+    options: CsvInput,
     fields: Fields,
-    /// How many have been read.
-    rows: u32,
+    shape: RowShape,
 }
 
-impl Head {
-    /// The next row that is not blank, and not among the file's first `skip`.
-    fn next_after(&mut self, skip: u32) -> Fallible<Option<(u64, Vec<u8>)>> {
-        while let Some((offset, row)) = self.cutter.next()? {
-            self.rows = self.rows.saturating_add(1);
-            if self.rows > skip && !self.fields.is_blank(row) {
-                return Ok(Some((offset, row.into())));
-            }
+impl RowReader {
+    #[inline]
+    fn push(&mut self, table: &mut Table, offset: u64, row: &[u8], is_blank: bool) -> Result<(), RowFault> {
+        if let Err(fault) = self.fields.check() {
+            return Err(self.quote_fault(row, &fault));
         }
-        Ok(None)
-    }
-
-    /// Options under which a header that was refused would do, if there are any.
-    fn advice(&mut self, header: &[u8], wanted: &[Column]) -> String {
-        let (given, mut row, mut options) = (self.fields.delimiter, header.to_vec(), Vec::new());
-        for _ in 0..TITLE_ROWS {
-            let fits = |delimiter: &u8| {
-                let mut fields = Fields::new(*delimiter);
-                let layout = fields.split(&row).and_then(|()| Layout::named(&fields.names()?, wanted));
-                layout.is_ok_and(|layout| {
-                    !wanted.is_empty() || (layout.columns.len() > 1 && options.is_empty())
-                })
+        if self.fields.len() != self.shape.width {
+            return match is_blank {
+                true => table.push_row(offset, |_, column| column.push(Token::Null)).map_err(RowFault::Bad),
+                false => Err(self.width_fault(row)),
             };
-            if let Some(delimiter) = [given, b',', b';', b'\t', b'|'].into_iter().find(fits) {
-                options
-                    .extend((delimiter != given).then(|| format!("delimiter={}", delimiter.escape_ascii())));
-                return format!(". It looks as if its format is 'csv:{}'", options.join(","));
-            }
-            let Ok(Some((_, next))) = self.next_after(0) else { break };
-            (row, options) = (next, vec![format!("skip={}", self.rows - 1)]);
         }
-        String::new()
-    }
-}
-
-/// One row's fields.
-struct Fields {
-    reader: csv_core::Reader,
-    delimiter: u8,
-    texts: batch::Column,
-    quoted: Vec<bool>,
-}
-
-impl Fields {
-    fn new(delimiter: u8) -> Self {
-        let reader = ReaderBuilder::new().delimiter(delimiter).build();
-        Self { reader, delimiter, texts: batch::Column::default(), quoted: Vec::new() }
+        self.push_fields(table, offset, row).map_err(RowFault::Bad)
     }
 
-    /// Spreadsheets save an empty row as delimiters alone.
-    fn is_blank(&self, row: &[u8]) -> bool {
-        row.iter().all(|&byte| byte == self.delimiter || byte == b' ' || byte == b'\t')
-    }
-
-    fn split(&mut self, mut row: &[u8]) -> Checked<()> {
-        self.reader.reset();
-        self.quoted.clear();
-        self.texts.ends.clear();
-        self.texts.data.resize(row.len() + 1, 0);
-        let mut end = 0;
-        loop {
-            let (result, read, written) = self.reader.read_field(row, &mut self.texts.data[end..]);
-            let is_last = result != ReadFieldResult::Field { record_end: false };
-            let (stored, text) = (&row[..read - usize::from(!is_last)], &self.texts.data[end..end + written]);
-            let is_quoted = stored.starts_with(b"\"");
-            // The reader makes the best of any quoting. Only sound quoting is exactly this much longer than its text.
-            let is_sound = || {
-                stored.ends_with(b"\"")
-                    && stored.len() == 2 + written + memchr::memchr_iter(b'"', text).count()
-            };
-            if is_quoted && !is_sound() {
-                return Err(format!("the quotes of field {} do not match", self.quoted.len() + 1));
-            }
-            end += written;
-            self.texts.ends.push(end as u32);
-            self.quoted.push(is_quoted);
-            row = &row[read..];
-            if is_last {
-                self.texts.data.truncate(end);
+    #[inline]
+    fn push_fields(&mut self, table: &mut Table, offset: u64, row: &[u8]) -> Checked<()> {
+        let Self { options, fields, shape } = self;
+        if let Some(index) =
+            shape.unnamed.iter().find(|&&index| !fields.text(row, fields.get(index)).is_empty())
+        {
+            let advice = advice::for_title(options);
+            return Err(format!("field {} has a value, but no name in the header{advice}", index + 1));
+        }
+        table.push_row(offset, |position, column| {
+            let index = shape.named[position];
+            let field = fields.get(index);
+            let (is_null, text) = (fields.is_null(row, field), fields.text(row, field));
+            if is_null || (text.is_empty() && shape.null_marker == Some(index)) {
+                column.array.push_null();
                 return Ok(());
             }
+            let text = if options.spreadsheet { without_formula_guard(text) } else { text };
+            column.push_plain(text).map_or_else(|| convert(text, field.is_quoted, options, column), Ok)
+        })
+    }
+
+    #[cold]
+    fn quote_fault(&self, row: &[u8], fault: &str) -> RowFault {
+        let advice = advice::for_quoting(&self.options, row, Some(self.shape.width));
+        match advice::is_cut_within_quotes(&self.options.dialect, row) {
+            true if !self.options.multiline => RowFault::Fatal(format!(
+                "{fault}. If the field goes on in the next line, leave out multiline=false{advice}"
+            )),
+            is_cut if is_cut || has_line_break(row) => RowFault::Fatal(format!("{fault}{advice}")),
+            _ => RowFault::Bad(format!("{fault}{advice}")),
         }
     }
 
-    fn names(&self) -> Checked<Vec<String>> {
-        let name =
-            |text| crate::encoding::json::utf8(text).map(|name| name.trim().into()).map_err(with_encoding);
-        self.texts.iter().map(name).collect()
+    #[cold]
+    fn width_fault(&self, row: &[u8]) -> RowFault {
+        let (count, width) = (self.fields.len(), self.shape.width);
+        let advice = match width {
+            1 => advice::for_title(&self.options),
+            _ => advice::for_quoting(&self.options, row, Some(width)),
+        };
+        RowFault::Bad(format!("the row has {count} fields, not {width}{advice}"))
     }
+}
+
+/// The general conversion, for text that [`TypedColumn::push_plain`] does not take.
+#[inline(never)]
+fn convert(text: &[u8], is_quoted: bool, options: &CsvInput, column: &mut TypedColumn) -> Checked<()> {
+    column.push(Token::Text(text)).map_err(|fault| fault + &advice::for_value(options, text, is_quoted))
+}
+
+fn has_line_break(row: &[u8]) -> bool {
+    memchr::memchr2(b'\n', b'\r', row).is_some()
 }

@@ -3,11 +3,11 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::{Buf, Bytes};
 use futures::StreamExt;
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible, Place};
+use shufflebox_protocol::failure::{Failure, FailureKind, Place, Result};
 use shufflebox_protocol::plan::Piece;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
@@ -15,94 +15,142 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ReadLimits;
+use super::window::as_io_error;
 use crate::Store;
 use crate::store::{CHUNK_BYTES, PinnedFile};
 
 /// The least that is fetched past a range's end, where its last record usually ends.
 const OVERRUN: u64 = 16 << 10;
 
-/// One piece, and what it takes to read it.
+/// What every parser is given: the piece to read, its store, and the limits. Clones share the same progress.
 #[derive(Clone)]
 pub struct Reading {
     store: Store,
     pub piece: Arc<Piece>,
     pub limits: ReadLimits,
+    /// See [`super::SplitReader::set_sampling`].
+    pub is_sample: bool,
+    /// Bytes read from the file so far, also outside the piece.
     fetched: Arc<AtomicU64>,
+    borrows_sort_memory: Arc<AtomicBool>,
 }
 
 impl Reading {
     pub fn new(store: &Store, piece: &Piece, limits: ReadLimits) -> Self {
-        Self { store: store.clone(), piece: piece.clone().into(), limits, fetched: Arc::default() }
+        Self {
+            store: store.clone(),
+            piece: piece.clone().into(),
+            limits,
+            is_sample: false,
+            fetched: Arc::default(),
+            borrows_sort_memory: Arc::default(),
+        }
     }
 
+    /// Whether [`Self::reserve`] has granted more than the share for I/O holds.
+    pub fn borrows_sort_memory(&self) -> bool {
+        self.borrows_sort_memory.load(Ordering::Relaxed)
+    }
+
+    /// The piece's size in the file.
     pub fn length(&self) -> u64 {
         self.piece.end - self.piece.start
     }
 
+    /// About how much of [`Self::length`] has been read.
     pub fn progress(&self) -> u64 {
         self.fetched.load(Ordering::Relaxed).min(self.length())
     }
 
     /// The file from the start of `expected`. It can be read past the end, but is not fetched far ahead there.
-    pub fn bytes(&self, expected: Range<u64>) -> Fallible<FileBytes> {
-        let source = match self.store.as_local() {
-            Some(local) => Source::Local(local.pin(&self.piece.file)?),
-            None => Source::Remote(None),
+    pub fn bytes(&self, expected: Range<u64>) -> Result<FileBytes> {
+        let backing = match self.store.as_local() {
+            Some(local) => Backing::Local(local.pin(&self.piece.file)?),
+            None => Backing::Remote(None),
         };
-        Ok(FileBytes { reading: self.clone(), source, position: expected.start, expected_end: expected.end })
+        Ok(FileBytes { reading: self.clone(), backing, position: expected.start, expected_end: expected.end })
     }
 
+    /// A fault of the whole file, which no skipping of records gets past.
     pub fn failure(&self, fault: impl std::fmt::Display) -> Box<Failure> {
         FailureKind::Input.because(format_args!("cannot read {}: {fault}", self.piece.file.shown))
+    }
+
+    pub fn cut_short(&self) -> Box<Failure> {
+        self.failure("it is cut short")
+    }
+
+    /// Accounts for a decompressor's window or block, named by `what`, or refuses it if the container is too small.
+    pub fn reserve(&self, bytes: u64, what: &str) -> Result<()> {
+        if bytes > self.limits.decompressor_bytes as u64 {
+            return Err(self.too_little_memory(what));
+        }
+        if bytes > self.limits.buffer_bytes as u64 {
+            self.borrows_sort_memory.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    pub fn too_little_memory(&self, what: &str) -> Box<Failure> {
+        let (file, limit) = (&self.piece.file.shown, Size(self.limits.decompressor_bytes as u64));
+        Limit::Memory.exceeded(format_args!(
+            "cannot read {file}: {what} is larger than {limit}, which is a quarter of the task's memory"
+        ))
     }
 
     /// A store's failure comes through decoders unchanged. Any other error is a decoder's own.
     pub fn io_failure(&self, error: io::Error) -> Box<Failure> {
         match error.downcast::<Failure>() {
             Ok(failure) => failure.into(),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => self.failure("it is cut short"),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => self.cut_short(),
             Err(error) => self.failure(error),
         }
     }
 
+    /// The failure for a record at `offset` that is over the limit.
     pub fn too_large(&self, offset: u64) -> Box<Failure> {
         let limit = Size(self.limits.record_bytes as u64);
         self.at(offset, Limit::RecordBytes.exceeded(format_args!("the record is larger than {limit}")))
     }
 
+    /// Adds the place of a record to a failure.
     pub fn at(&self, offset: u64, mut failure: Box<Failure>) -> Box<Failure> {
         failure.place = Some(Place::Record { file: self.piece.file.shown.clone(), offset });
         failure
     }
 }
 
+/// A file as it is stored, read forwards from some offset.
 pub struct FileBytes {
     reading: Reading,
-    source: Source,
+    backing: Backing,
     position: u64,
     expected_end: u64,
 }
 
-enum Source {
+/// Where the bytes come from.
+enum Backing {
     /// The kernel reads ahead.
     Local(PinnedFile),
+    /// The request in progress, if any.
     Remote(Option<ReadAhead>),
 }
 
 impl FileBytes {
-    /// Past the expected end, each step is as long as all those before it.
-    fn step_end(&self) -> u64 {
+    /// Where the next request to the store ends. Past the expected end the requests double in length, so that finishing
+    /// a short record fetches little, and a long one takes few requests.
+    fn request_end(&self) -> u64 {
         let overrun = self.position.saturating_sub(self.expected_end).max(OVERRUN);
         self.position.max(self.expected_end).saturating_add(overrun).min(self.reading.piece.file.size)
     }
 
-    fn fetch(&mut self, buffer: &mut [u8]) -> Fallible<usize> {
-        let step = self.position..self.step_end();
+    fn fetch(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        let step = self.position..self.request_end();
         let length = buffer.len().min(step.end.saturating_sub(step.start).try_into().unwrap_or(usize::MAX));
-        match &mut self.source {
+        match &mut self.backing {
             _ if length == 0 => Ok(0),
-            Source::Local(file) => file.read_exact_at(&mut buffer[..length], step.start).map(|()| length),
-            Source::Remote(ahead) => {
+            Backing::Local(file) => file.read_exact_at(&mut buffer[..length], step.start).map(|()| length),
+            Backing::Remote(ahead) => {
                 ahead.take_if(|ahead| ahead.end == step.start);
                 ahead.get_or_insert_with(|| ReadAhead::start(&self.reading, step)).read(buffer)
             }
@@ -112,7 +160,7 @@ impl FileBytes {
 
 impl io::Read for FileBytes {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.fetch(buffer).map_err(|failure| io::Error::other(*failure))?;
+        let length = self.fetch(buffer).map_err(as_io_error)?;
         self.position += length as u64;
         self.reading.fetched.fetch_add(length as u64, Ordering::Relaxed);
         Ok(length)
@@ -121,7 +169,7 @@ impl io::Read for FileBytes {
 
 /// A range that the runtime fetches while the guest computes.
 struct ReadAhead {
-    chunks: mpsc::Receiver<Fallible<Bytes>>,
+    chunks: mpsc::Receiver<Result<Bytes>>,
     chunk: Bytes,
     end: u64,
     _task: AbortOnDropHandle<()>,
@@ -139,7 +187,7 @@ impl ReadAhead {
         Self { chunks, chunk: Bytes::new(), end, _task: AbortOnDropHandle::new(task) }
     }
 
-    fn read(&mut self, buffer: &mut [u8]) -> Fallible<usize> {
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
         while self.chunk.is_empty() {
             let chunk = self.chunks.blocking_recv();
             self.chunk =

@@ -1,97 +1,209 @@
-//! JSON Lines: one object a line.
+//! JSON Lines: one object on each line.
+//!
+//! Each row names its own columns, so it is here, row by row, that a missing one becomes a folder's value or null.
 
-use std::collections::BTreeSet;
+mod lines;
+mod members;
 
-use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING};
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::column::{ColumnType, MAX_NESTING};
+use shufflebox_protocol::column::{FileColumns, InputReport};
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::plan::InputPlan;
 
-use super::cutter::Cutter;
-use super::{Parser, Read, Reading, Records};
-use crate::encoding::conform::{conform, find_column, same_name};
-use crate::encoding::value::Tokens;
-use crate::encoding::{Checked, Room, json};
+use self::lines::Lines;
+use self::members::Members;
+use super::record_splitter::RecordSplitter;
+use super::table::{self, Schema, Table, TableReader, TypedColumn, folder_values};
+use super::{Folder, Parser, Read, Reading, Records, folders_of};
+use crate::encoding::Checked;
+use crate::encoding::json::{self, Scanner, Skipped};
+use crate::encoding::names::{is_similar, list_names};
+use crate::encoding::value::{Container, Token};
 
-/// A row may leave out a null, so a column is missing only if it is in none of this many.
-const ROWS_TO_FIND_COLUMNS: usize = 20_000;
-const NAMES_TO_SHOW: usize = 200;
-
-pub fn open(reading: &Reading, plan: &InputPlan) -> Fallible<Box<dyn Parser>> {
-    if reading.piece.start == 0 && !plan.columns.is_empty() {
-        find_columns(Cutter::from_top(reading, plan)?, &plan.columns)?;
+/// Opens one piece of a JSON Lines file.
+pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+    if plan.columns.is_empty() {
+        let folders = folders_of(&reading.piece.file);
+        return Ok(Box::new(WholeObjects {
+            lines: Lines::new(RecordSplitter::open(reading, plan)?),
+            folders,
+        }));
     }
-    let kind =
-        if plan.columns.is_empty() { ColumnType::Any } else { ColumnType::Struct(plan.columns.clone()) };
-    let row = Row { kind, room: reading.limits.room, value: Vec::new() };
-    Ok(Box::new(Jsonl { cutter: Cutter::open(reading, plan)?, row }))
+    if reading.piece.start == 0 {
+        check_columns(reading, plan)?;
+    }
+    let rows = RowReader {
+        members: Members::new(&plan.columns),
+        folders: folder_values(reading, &plan.columns),
+        rows: 0,
+        rows_without: vec![0; plan.columns.len()],
+        nested: Vec::new(),
+    };
+    let reader = JsonlReader { lines: Lines::new(RecordSplitter::open(reading, plan)?), rows };
+    Ok(table::parser(reading, Schema::unbound(&plan.columns), reader))
 }
 
-/// Without this, a misspelt column would be read as all nulls.
-fn find_columns(mut cutter: Cutter, columns: &[Column]) -> Fallible<()> {
-    let (decoding, mut missing, mut seen) = (cutter.decoding, columns.to_vec(), BTreeSet::new());
-    for _ in 0..ROWS_TO_FIND_COLUMNS {
-        let Some((_, stored)) = cutter.next()? else { break };
+/// Applies the rule of [`Schema::bind`] to a whole file, by reading until it holds. The first row usually settles it.
+fn check_columns(reading: &Reading, plan: &InputPlan) -> Result<()> {
+    let folders = folder_values(reading, &plan.columns);
+    let mut missing: Vec<_> = (0..folders.len()).filter(|&index| folders[index].is_none()).collect();
+    let allowed = if plan.has_several_files { missing.len().saturating_sub(1) } else { 0 };
+    let mut lines = Lines::new(RecordSplitter::from_top(reading, plan)?);
+    let mut members = Members::new(&plan.columns);
+    while missing.len() > allowed {
+        let Some(line) = lines.next()? else {
+            if members.names_seen.is_empty() {
+                return Ok(());
+            }
+            let missing = list_names(missing.iter().map(|&index| &plan.columns[index].name));
+            let names = list_names(&members.names_seen);
+            return Err(reading.failure(format_args!("it has no column {missing}; its columns are {names}")));
+        };
         // A malformed row is reported when its turn comes.
-        let Ok(line) = decoding.record(stored) else { continue };
-        for name in json::utf8(&line).and_then(json::names).into_iter().flatten() {
-            missing.retain(|column| !same_name(&column.name, &name));
-            if seen.len() < NAMES_TO_SHOW {
-                seen.insert(format!("{name:.200}"));
+        if line.read_object(|text| members.find(text)).is_ok() {
+            missing.retain(|&index| !members.has(index));
+        }
+    }
+    Ok(())
+}
+
+/// The reader for a job that declares its columns.
+struct JsonlReader {
+    lines: Lines,
+    rows: RowReader,
+}
+
+impl TableReader for JsonlReader {
+    fn fill(&mut self, table: &mut Table) -> Result<bool> {
+        while !table.is_full() {
+            let Some(line) = self.lines.next()? else { return Ok(false) };
+            if !line.is_blank()
+                && let Err(fault) = line.read_object(|text| self.rows.push(table, line.offset, text))
+            {
+                table.reject(line.offset, fault, line.stored);
+                break;
             }
         }
-        if missing.is_empty() {
-            return Ok(());
+        Ok(true)
+    }
+
+    fn report(&self, report: &mut InputReport) {
+        let RowReader { members, rows, rows_without, .. } = &self.rows;
+        if *rows > 0 {
+            let file = self.lines.reading().piece.file.shown.clone();
+            let counts =
+                members.columns.iter().zip(rows_without).map(|(column, &rows)| (column.name.as_str(), rows));
+            let file = FileColumns { file, columns: list_names(&members.names_seen) };
+            report.add_piece(&file, *rows, counts.filter(|&(_, rows)| rows > 0));
         }
     }
-    if seen.is_empty() {
-        return Ok(());
+}
+
+/// Turns the text of objects into rows of a table.
+struct RowReader {
+    members: Members,
+    /// For each column, the value of the folder of its name.
+    folders: Vec<Option<Checked<Vec<u8>>>>,
+    /// How many rows have been pushed.
+    rows: u64,
+    /// For each column, how many of those rows had it neither as a member nor as a folder.
+    rows_without: Vec<u64>,
+    /// A nested value on its way to its column.
+    nested: Vec<u8>,
+}
+
+impl RowReader {
+    #[inline]
+    fn push(&mut self, table: &mut Table, offset: u64, text: &str) -> Checked<()> {
+        self.members.find(text)?;
+        let Self { members, folders, nested, .. } = self;
+        table.push_row(offset, |index, column| match (members.value(index)?, &folders[index]) {
+            (Some(value), _) => push_json(text, value, &members.columns[index].kind, column, nested),
+            (None, Some(folder)) => column.push_packed(folder.as_ref()?),
+            (None, None) => column.push(Token::Null),
+        })?;
+        self.rows += 1;
+        for (index, rows) in self.rows_without.iter_mut().enumerate() {
+            *rows += u64::from(!members.has(index) && folders[index].is_none());
+        }
+        Ok(())
     }
-    find_column(&missing[0].name, &Vec::from_iter(seen))
-        .map(drop)
-        .map_err(|fault| cutter.reading().failure(fault))
 }
 
-struct Jsonl {
-    cutter: Cutter,
-    row: Row,
+#[inline(always)]
+fn push_json(
+    row: &str,
+    value: Skipped,
+    kind: &ColumnType,
+    column: &mut TypedColumn,
+    nested: &mut Vec<u8>,
+) -> Checked<()> {
+    match value.plain_text(row).and_then(|text| column.push_plain(text)) {
+        Some(()) => Ok(()),
+        None => convert_json(value.json(row), kind, column, nested),
+    }
 }
 
-impl Parser for Jsonl {
-    fn fill(&mut self, records: &mut Records) -> Fallible<Read> {
-        let decoding = self.cutter.decoding;
+/// The general conversion, for what [`TypedColumn::push_plain`] does not take.
+#[inline(never)]
+fn convert_json(
+    text: &str,
+    kind: &ColumnType,
+    column: &mut TypedColumn,
+    nested: &mut Vec<u8>,
+) -> Checked<()> {
+    let mut scanner = Scanner::new(text);
+    if !matches!(scanner.peek(), Some(b'{' | b'[')) {
+        return json::read_scalar(&mut scanner, kind, |token| column.push(token));
+    }
+    nested.clear();
+    json::read(text, kind, MAX_NESTING - 1, nested)?;
+    column.push_packed(nested)
+}
+
+/// The parser for a job that declares no columns. With no columns in common, each object goes straight to its record.
+struct WholeObjects {
+    lines: Lines,
+    folders: Vec<Folder>,
+}
+
+impl Parser for WholeObjects {
+    fn fill(&mut self, records: &mut Records) -> Result<Read> {
+        let mut has_folder = vec![false; self.folders.len()];
         while !records.is_full() {
-            let Some((offset, stored)) = self.cutter.next()? else { return Ok(Read::End) };
-            if stored.trim_ascii().is_empty() {
+            let Some(line) = self.lines.next()? else { return Ok(Read::End) };
+            if line.is_blank() {
                 continue;
             }
+            let out = &mut records.values.data;
             if let Err(fault) =
-                decoding.record(stored).and_then(|line| self.row.write(&line, &mut records.values.data))
+                line.read_object(|text| write_object(text, &self.folders, &mut has_folder, out))
             {
                 records.values.truncate(records.offsets.len());
-                return Ok(Read::bad(offset, fault, stored));
+                return Ok(Read::bad(line.offset, fault, line.stored));
             }
             records.values.end_item();
-            records.offsets.push(offset);
+            records.offsets.push(line.offset);
         }
         Ok(Read::Records)
     }
 }
 
-struct Row {
-    kind: ColumnType,
-    room: Room,
-    /// The row as its JSON has it.
-    value: Vec<u8>,
-}
-
-impl Row {
-    fn write(&mut self, line: &[u8], out: &mut Vec<u8>) -> Checked<()> {
-        let text = str::from_utf8(line).map_err(|_| "it is not UTF-8: give --encoding")?.trim_ascii();
-        if !(text.starts_with('{') && text.ends_with('}')) {
-            return Err("the line is not one whole JSON object, as each line of JSON Lines must be".into());
-        }
-        self.value.clear();
-        json::read(text, &self.kind, MAX_NESTING, &mut self.value)?;
-        conform(&mut Tokens(&self.value), &self.kind, self.room, out)
+/// Appends an object's members, and then the folders that it has no member for. `has_folder` is scratch space.
+fn write_object(text: &str, folders: &[Folder], has_folder: &mut [bool], out: &mut Vec<u8>) -> Checked<()> {
+    let (mut scanner, mut map) = (Scanner::new(text), Container::start(out));
+    has_folder.fill(false);
+    scanner.object(|scanner, name| {
+        has_folder.iter_mut().zip(folders).for_each(|(has, folder)| *has |= is_similar(&folder.name, name));
+        map.length += 1;
+        Token::Text(name.as_bytes()).write(out);
+        json::read_value(scanner, &ColumnType::Any, MAX_NESTING - 1, out)
+    })?;
+    for (folder, _) in folders.iter().zip(has_folder).filter(|(_, has)| !**has) {
+        map.length += 1;
+        Token::Text(folder.name.as_bytes()).write(out);
+        folder.token().write(out);
     }
+    map.end(Token::Map, out);
+    scanner.finish()
 }

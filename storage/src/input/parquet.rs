@@ -1,135 +1,218 @@
 //! Parquet. A piece owns the row groups that start within it, and reads only the columns that the job wants.
+//!
+//! The `parquet` crate decodes. We give it the wanted part of the schema ([`projection`]) and each column's pages
+//! ([`pages`]), which is where the faults of old writers are mended and where memory is bounded ([`budget`]). A filter or
+//! a sample needs only some of the rows ([`selection`]).
 
+mod budget;
+mod chunk_bytes;
+mod footer;
+mod levels;
+mod page_index;
 mod pages;
-mod values;
+mod private_fields;
+mod projection;
+mod selection;
+mod statistics;
+mod stored_types;
 
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchReader};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
-use parquet::file::metadata::RowGroupMetaData;
-use shufflebox_protocol::column::{Column, ColumnType};
-use shufflebox_protocol::failure::Fallible;
+use arrow_array::RecordBatch;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use shufflebox_protocol::column::{ColumnType, InputReport};
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::plan::InputPlan;
 
-use self::pages::Pages;
-use super::{BATCH_BYTES, Parser, Read, Reading, Records};
-use crate::encoding::Checked;
-use crate::encoding::conform::{conform_field, find_column, in_column};
-use crate::encoding::value::{Token, Tokens};
+use self::budget::Budget;
+use self::pages::RowGroupPages;
+use self::projection::Projection;
+use self::selection::{Part, Selection, Selector, with_file_types};
+use super::table::{self, BatchSource, Calendar, EmptyFile, Schema};
+use super::{Parser, Reading};
 
-const MAX_DECODED_ROWS: i64 = 1024;
+/// The most rows that are decoded at once.
+const MAX_BATCH_ROWS: u64 = 4096;
+/// Wide rows are decoded in batches of about this many bytes.
+const BATCH_BYTES: u64 = 1 << 20;
+/// What the decoder holds for one value besides its content: its levels, and a number or a view of text.
+const BYTES_PER_VALUE: u64 = 20;
 
-pub fn open(reading: &Reading, plan: &InputPlan) -> Fallible<Box<dyn Parser>> {
-    let pages = Pages::new(reading);
-    // By the Parquet schema alone, a file reads the same whoever wrote it.
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let footer = decode(&pages, || ArrowReaderMetadata::load(&pages, options))?;
-    let names: Vec<_> = footer.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let all = || names.iter().map(|name| Column { name: name.clone(), kind: ColumnType::Any }).collect();
-    let columns: Vec<_> = if plan.columns.is_empty() { all() } else { plan.columns.clone() };
-    let roots = columns.iter().map(|column| find_column(&column.name, &names));
-    let roots: Vec<_> = roots.collect::<Checked<_>>().map_err(|fault| reading.failure(fault))?;
-
-    let groups = footer.metadata().row_groups();
-    let owned = (0..groups.len()).filter(|&index| {
-        let last_byte = reading.piece.file.size - 1;
-        (reading.piece.start..reading.piece.end).contains(&start_of(&groups[index]).min(last_byte))
+/// Opens one piece of a Parquet file.
+pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+    // Hive and Hadoop leave such a file for a task that had no rows.
+    if reading.piece.file.size == 0 {
+        return Ok(Box::new(EmptyFile));
+    }
+    let budget = Arc::new(Budget::new(reading));
+    let metadata = footer::read(&budget, &plan.filter)?;
+    let file = metadata.file_metadata();
+    let names: Vec<_> = file.schema().get_fields().iter().map(|field| field.name().to_owned()).collect();
+    if names.is_empty() {
+        return Ok(Box::new(EmptyFile));
+    }
+    let plan = &*with_file_types(plan, file, &names);
+    let schema = Schema::bind(reading, plan, &names, ColumnType::Any)?;
+    let projection = decode(&budget, || Projection::new(file.schema_descr(), schema.projection()))?;
+    let types = decode(&budget, || stored_types::of(file.schema_descr(), &schema.projection()))?;
+    let schema = schema.with_stored_types(types);
+    let calendar = Calendar::from_metadata(|key| {
+        let entry = file.key_value_metadata()?.iter().find(|entry| entry.key == key)?;
+        Some(entry.value.as_deref().unwrap_or_default())
     });
-    let owned: Vec<_> = owned.collect();
-    let before = &groups[..owned.first().copied().unwrap_or(0)];
-    let next_row = before.iter().fold(0u64, |rows, group| rows.saturating_add_signed(group.num_rows()));
-    let widest_row = groups.iter().map(|group| decoded_bytes(group) / group.num_rows().max(1)).max();
-    let rows_at_once = (BATCH_BYTES as i64 / widest_row.unwrap_or(0).max(1)).clamp(1, MAX_DECODED_ROWS);
-    let batches = decode(&pages, || {
-        let wanted = ProjectionMask::roots(footer.parquet_schema(), roots.iter().copied());
-        pages.expect(groups, &wanted);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), footer.clone());
-        builder.with_row_groups(owned).with_projection(wanted).with_batch_size(rows_at_once as usize).build()
-    })?;
-
-    // A batch has the wanted columns in the file's order.
-    let mut decoded = roots.clone();
-    decoded.sort_unstable();
-    decoded.dedup();
-    let columns = roots.iter().map(|root| decoded.partition_point(|it| it < root)).zip(columns).collect();
-    let batch = RecordBatch::new_empty(batches.schema());
-    Ok(Box::new(Parquet { pages, batches, columns, batch, taken: 0, next_row, value: Vec::new() }))
+    let groups = owned_row_groups(reading, &metadata);
+    let selector = Selector::new(reading, plan, &schema, &metadata, calendar)?;
+    Ok(table::from_arrow(
+        reading,
+        schema,
+        calendar,
+        Batches { budget, metadata, projection, selector, groups, open: None },
+    ))
 }
 
-/// A dictionary can make a group far smaller than its rows. Most writers say how large those are.
-fn decoded_bytes(group: &RowGroupMetaData) -> i64 {
-    let strings = group.columns().iter().filter_map(|column| column.unencoded_byte_array_data_bytes());
-    strings.fold(0, i64::saturating_add).max(group.total_byte_size())
+/// The index of each row group that starts within the piece, and the number of its first row.
+fn owned_row_groups(reading: &Reading, metadata: &ParquetMetaData) -> VecDeque<(usize, u64)> {
+    let (piece, mut next_row, mut owned) = (&reading.piece, 0u64, VecDeque::new());
+    for (index, group) in metadata.row_groups().iter().enumerate() {
+        let start = group.columns().first().map_or(0, |column| column.data_page_offset().unsigned_abs());
+        // A damaged offset must still belong to a piece, or its rows would vanish.
+        if (piece.start..piece.end).contains(&start.min(piece.file.size - 1)) {
+            owned.push_back((index, next_row));
+        }
+        next_row = next_row.saturating_add_signed(group.num_rows());
+    }
+    owned
 }
 
-fn start_of(group: &RowGroupMetaData) -> u64 {
-    group.columns().first().map_or(0, |column| column.data_page_offset().unsigned_abs())
-}
-
-/// The decoder panics on some damaged files, and turns a store's failure into text.
-fn decode<T, E: std::fmt::Display>(pages: &Pages, step: impl FnOnce() -> Result<T, E>) -> Fallible<T> {
+/// Runs a step of the decoder, which panics on some damaged files, and turns our own failures into text.
+fn decode<T, E: Display>(budget: &Budget, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
     let cause = match catch_unwind(AssertUnwindSafe(step)) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => error.to_string(),
         Err(_) => "it is damaged".into(),
     };
-    let invalid =
-        || pages.reading().failure(format_args!("it is not Parquet that can be read: {cause:.300}"));
-    Err(pages.take_failure().unwrap_or_else(invalid))
+    let cause = cause.rsplit("Parquet error: ").next().unwrap_or_default();
+    let invalid = || budget.reading.failure(format_args!("it is not Parquet that can be read: {cause:.300}"));
+    Err(budget.take_failure().unwrap_or_else(invalid))
 }
 
-struct Parquet {
-    pages: Pages,
+/// The batches of a piece's row groups, one group after another.
+struct Batches {
+    budget: Arc<Budget>,
+    metadata: ParquetMetaData,
+    projection: Projection,
+    selector: Selector,
+    /// The groups that have not been opened, as [`owned_row_groups`] gives them.
+    groups: VecDeque<(usize, u64)>,
+    open: Option<OpenRowGroup>,
+}
+
+/// The row group that is being decoded.
+struct OpenRowGroup {
     batches: ParquetRecordBatchReader,
-    /// Each with its index in a batch.
-    columns: Vec<(usize, Column)>,
-    batch: RecordBatch,
-    /// How many of the batch's rows are behind.
-    taken: usize,
-    next_row: u64,
-    /// One value as the file has it.
-    value: Vec<u8>,
+    first_row: u64,
+    rows_read: u64,
+    /// How many rows it should give, by the footer's account.
+    rows_expected: i64,
+    /// The runs of selected rows that have not been handed on. If all rows are selected, there is one run with no end.
+    runs: VecDeque<Range<usize>>,
+    /// Decoded rows that belong to a later run than the ones before them.
+    rest: Option<RecordBatch>,
 }
 
-impl Parser for Parquet {
-    fn fill(&mut self, records: &mut Records) -> Fallible<Read> {
-        while !records.is_full() {
-            while self.taken == self.batch.num_rows() {
-                let Some(batch) = decode(&self.pages, || self.batches.next().transpose())? else {
-                    return Ok(Read::End);
+impl OpenRowGroup {
+    /// Takes the consecutive rows at the start of a batch, after the number of the first, and keeps the others for later.
+    fn take_run(&mut self, mut batch: RecordBatch) -> (u64, RecordBatch) {
+        let run = self.runs.front_mut().expect("the decoder gives only selected rows");
+        let (first, rows) = (self.first_row.wrapping_add(run.start as u64), batch.num_rows().min(run.len()));
+        run.start += rows;
+        self.runs.pop_front_if(|run| run.start == run.end);
+        self.rows_read += rows as u64;
+        if rows < batch.num_rows() {
+            self.rest = Some(batch.slice(rows, batch.num_rows() - rows));
+            batch = batch.slice(0, rows);
+        }
+        (first, batch)
+    }
+}
+
+impl BatchSource for Batches {
+    fn next_batch(&mut self) -> Result<Option<(u64, RecordBatch)>> {
+        loop {
+            let Some(group) = &mut self.open else {
+                let Some((index, first_row)) = self.groups.pop_front() else { return Ok(None) };
+                let group = self.metadata.row_group(index);
+                self.open = match self.selector.select(index, group, &self.projection.leaves)? {
+                    Selection::Nothing => None,
+                    Selection::All => Some(self.open_row_group(index, first_row, None)?),
+                    Selection::Part(part) => Some(self.open_row_group(index, first_row, Some(&part))?),
                 };
-                (self.batch, self.taken) = (batch, 0);
+                continue;
+            };
+            let next = || group.rest.take().map(Ok).or_else(|| group.batches.next()).transpose();
+            if let Some(batch) = decode(&self.budget, next)? {
+                return Ok(Some(group.take_run(batch)));
             }
-            let (number, start) = (self.next_row, records.values.data.len());
-            let written = self.write_row(&mut records.values.data);
-            (self.taken, self.next_row) = (self.taken + 1, number.wrapping_add(1));
-            if let Err(fault) = written {
-                records.values.truncate(records.offsets.len());
-                return Ok(Read::bad(number, fault, format!("row {number}").as_bytes()));
+            let OpenRowGroup { rows_read, rows_expected, .. } = *group;
+            // Some writers leave a count at 0. The file's own total is never used, for the same reason.
+            if rows_expected != 0 && rows_read != rows_expected as u64 {
+                let fault = format!("it is damaged: a row group has {rows_read} rows, not {rows_expected}");
+                return Err(self.budget.reading.failure(fault));
             }
-            if records.values.data.len() - start > self.pages.reading().limits.record_bytes {
-                return Err(self.pages.reading().too_large(number));
-            }
-            records.values.end_item();
-            records.offsets.push(number);
+            self.open = None;
         }
-        Ok(Read::Records)
+    }
+
+    fn report(&self, report: &mut InputReport) {
+        report.skipped.add(self.selector.skipped);
     }
 }
 
-impl Parquet {
-    fn write_row(&mut self, out: &mut Vec<u8>) -> Checked<()> {
-        Token::Map(self.columns.len() as u32).write(out);
-        for (index, column) in &self.columns {
-            self.value.clear();
-            values::write(self.batch.column(*index), self.taken, &mut self.value)
-                .map_err(|it| in_column(column, &it))?;
-            conform_field(&mut Tokens(&self.value), column, self.pages.reading().limits.room, out)?;
-        }
-        Ok(())
+impl Batches {
+    fn open_row_group(&self, index: usize, first_row: u64, part: Option<&Part>) -> Result<OpenRowGroup> {
+        let Self { budget, metadata, projection, .. } = self;
+        let group = metadata.row_group(index);
+        let batches = decode(budget, || {
+            let row_bytes = average_row_bytes(group, &projection.leaves);
+            budget.check_one(row_bytes, "an average row").map_err(|failure| budget.fail(failure))?;
+            let rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize;
+            let pages = RowGroupPages {
+                budget,
+                metadata,
+                group,
+                leaves: &projection.leaves,
+                batch_rows: rows as u64,
+                part,
+            };
+            let selection = part.map(|part| {
+                RowSelection::from_consecutive_ranges(part.rows.iter().cloned(), group.num_rows() as usize)
+            });
+            ParquetRecordBatchReader::try_new_with_row_groups(&projection.levels, &pages, rows, selection)
+        })?;
+        let (runs, rows_expected) = match part {
+            Some(Part { rows, .. }) => (rows.clone().into(), rows.iter().map(|run| run.len() as i64).sum()),
+            None => (std::iter::once(0..usize::MAX).collect(), group.num_rows()),
+        };
+        Ok(OpenRowGroup { batches, first_row, rows_read: 0, rows_expected, runs, rest: None })
     }
+}
+
+/// What a row of these columns takes once it is decoded, by the footer's account.
+fn average_row_bytes(group: &RowGroupMetaData, leaves: &[usize]) -> u64 {
+    let count = |number: i64| u64::try_from(number).unwrap_or(0);
+    let chunk_bytes = |chunk: &ColumnChunkMetaData| {
+        let value_bytes = BYTES_PER_VALUE + count(chunk.column_descr().type_length().into());
+        let content = chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0));
+        count(chunk.num_values()).saturating_mul(value_bytes).saturating_add(count(content))
+    };
+    let chunks = || leaves.iter().map(|&leaf| group.column(leaf));
+    // A column has at least one value for each row, which is the best count where the group's own is 0.
+    let rows =
+        Some(group.num_rows()).filter(|&rows| rows > 0).or_else(|| chunks().map(|it| it.num_values()).min());
+    chunks().map(chunk_bytes).fold(0, u64::saturating_add).checked_div(count(rows.unwrap_or(0))).unwrap_or(0)
 }

@@ -1,34 +1,36 @@
 //! The formats whose records are bytes: `lines`, `key-value`, `delimited`, `fixed` and `raw`.
 
 use memchr::memmem::Finder;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::InputPlan;
 
-use super::cutter::Cutter;
+use super::record_splitter::RecordSplitter;
 use super::text::{self, Decoding};
 use super::window::Window;
 use super::{BATCH_BYTES, Parser, Read, Reading, Records};
 
-pub fn lines(reading: &Reading, plan: &InputPlan) -> Fallible<Box<dyn Parser>> {
+/// The parser of `lines`, `key-value` and `delimited`.
+pub fn lines(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
     let separator = match &plan.format {
         InputFormat::KeyValue { separator } => Some(Finder::new(separator).into_owned()),
         _ => None,
     };
-    Ok(Box::new(Lines { cutter: Cutter::open(reading, plan)?, separator }))
+    Ok(Box::new(Lines { splitter: RecordSplitter::open(reading, plan)?, separator }))
 }
 
+/// Records that end with a terminator.
 struct Lines {
-    cutter: Cutter,
-    /// Ends a line's key.
+    splitter: RecordSplitter,
+    /// In `key-value`, what ends a line's key.
     separator: Option<Finder<'static>>,
 }
 
 impl Parser for Lines {
-    fn fill(&mut self, records: &mut Records) -> Fallible<Read> {
-        let decoding = self.cutter.decoding;
+    fn fill(&mut self, records: &mut Records) -> Result<Read> {
+        let decoding = self.splitter.decoding;
         while !records.is_full() {
-            let Some((offset, stored)) = self.cutter.next()? else { return Ok(Read::End) };
+            let Some((offset, stored)) = self.splitter.next()? else { return Ok(Read::End) };
             match (decoding.record(stored), &self.separator) {
                 (Ok(line), None) => records.values.push(&line),
                 (Ok(line), Some(separator)) => {
@@ -44,27 +46,29 @@ impl Parser for Lines {
     }
 }
 
-/// A piece owns the records that start within it.
-pub fn fixed(reading: &Reading, plan: &InputPlan, length: u32) -> Fallible<Box<dyn Parser>> {
+/// The parser of `fixed`. A piece owns the records that start within it.
+pub fn fixed(reading: &Reading, plan: &InputPlan, length: u32) -> Result<Box<dyn Parser>> {
     let (piece, decoding) = (&reading.piece, text::decoding(plan)?);
     let start = piece.start.next_multiple_of(length.into());
     if length as usize > reading.limits.record_bytes {
         return Err(reading.too_large(start));
     }
-    let window = text::open(reading, decoding, start..piece.end.max(start))?;
-    let end = if text::is_splittable(plan, &piece.file) { piece.end } else { u64::MAX };
+    let window = text::open_binary(reading, decoding, start..piece.end.max(start))?;
+    let end = if window.is_whole_file { u64::MAX } else { piece.end };
     Ok(Box::new(Fixed { window, decoding, length: length as usize, end }))
 }
 
+/// Records of `length` bytes each.
 struct Fixed {
     window: Window,
     decoding: Decoding,
     length: usize,
+    /// No record that this piece owns starts at or after this offset.
     end: u64,
 }
 
 impl Parser for Fixed {
-    fn fill(&mut self, records: &mut Records) -> Fallible<Read> {
+    fn fill(&mut self, records: &mut Records) -> Result<Read> {
         while !records.is_full() {
             self.window.want(self.length)?;
             let (offset, length) = (self.window.offset(), self.window.bytes().len().min(self.length));
@@ -86,14 +90,16 @@ impl Parser for Fixed {
     }
 }
 
-pub fn raw(reading: &Reading, plan: &InputPlan) -> Fallible<Box<dyn Parser>> {
-    Ok(Box::new(Raw(text::open(reading, text::decoding(plan)?, 0..reading.piece.end)?)))
+/// The parser of `raw`.
+pub fn raw(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+    Ok(Box::new(Raw(text::open_binary(reading, text::decoding(plan)?, 0..reading.piece.end)?)))
 }
 
+/// A whole file, in chunks of one batch each.
 struct Raw(Window);
 
 impl Parser for Raw {
-    fn fill(&mut self, records: &mut Records) -> Fallible<Read> {
+    fn fill(&mut self, records: &mut Records) -> Result<Read> {
         let Self(window) = self;
         // The extra byte tells whether this chunk is the last, so that only an empty file has an empty one.
         window.want(BATCH_BYTES + 1)?;

@@ -1,43 +1,34 @@
-//! Undoing a file's compression and text encoding, and what that means for splitting it.
+//! Opening a file as text: undoing its compression and its encoding, and what those mean for splitting it.
+//!
+//! Splits are planned from names alone, so a file that is compressed but has no such ending may be cut into pieces. Each
+//! piece therefore looks at the file's first bytes. If they are compressed, the first piece reads the whole file and
+//! the others read nothing.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_16BE, UTF_16LE};
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::InputPlan;
 use shufflebox_protocol::store::InputFile;
 
 use super::Reading;
-use super::window::Window;
+use super::compression::{Codec, Decompressor};
+use super::signature::{self, Content, HEAD_BYTES};
+use super::window::{Window, WindowReader};
 use crate::encoding::Checked;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Copy)]
-enum Codec {
-    Gzip,
-    Bzip2,
-    Zstd,
-}
-
-fn codec(file: &InputFile) -> Option<Codec> {
-    match file.name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
-        "gz" | "gzip" => Some(Codec::Gzip),
-        "bz2" => Some(Codec::Bzip2),
-        "zst" | "zstd" => Some(Codec::Zstd),
-        _ => None,
-    }
-}
-
 /// Whether a reader that starts anywhere in the file can find the next record.
 pub fn is_splittable(plan: &InputPlan, file: &InputFile) -> bool {
-    let is_plain = || codec(file).is_none() && !matches!(decoding(plan), Ok(Decoding::Stream(_)));
+    let is_plain =
+        || Codec::of_name(&file.name).is_none() && !matches!(decoding(plan), Ok(Decoding::Stream(_)));
     match &plan.format {
-        InputFormat::Pairs | InputFormat::Parquet => true,
-        InputFormat::Raw | InputFormat::Csv { multiline: true, .. } => false,
+        InputFormat::Pairs | InputFormat::Parquet | InputFormat::Avro | InputFormat::Sequence => true,
+        InputFormat::Raw | InputFormat::Warc => false,
         // Where a delimiter can overlap itself, a match may be the middle of two others.
         InputFormat::Delimited { by } => {
             is_plain() && !(1..by.len()).any(|length| by.ends_with(&by[..length]))
@@ -46,12 +37,13 @@ pub fn is_splittable(plan: &InputPlan, file: &InputFile) -> bool {
     }
 }
 
-pub fn encoding(plan: &InputPlan) -> Fallible<Option<&'static Encoding>> {
+/// The encoding that `--encoding` names, if the format is one of text.
+pub fn encoding(plan: &InputPlan) -> Result<Option<&'static Encoding>> {
     let Some(label) = &plan.encoding else { return Ok(None) };
     // The standard's labels lack spellings such as latin-1 and utf_16.
     let spellings = [label.clone(), label.replace('_', "-"), label.replace(['-', '_'], "")];
     match spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())) {
-        Some(_) if matches!(plan.format, InputFormat::Pairs | InputFormat::Parquet) => Ok(None),
+        Some(_) if !plan.format.is_plain() => Ok(None),
         Some(encoding) => Ok(Some(encoding)),
         None => Err(FailureKind::Spec.because(format_args!(
             "{label:?} is not an encoding: use a label such as utf-8, utf-16, latin1, gbk or shift_jis"
@@ -59,8 +51,10 @@ pub fn encoding(plan: &InputPlan) -> Fallible<Option<&'static Encoding>> {
     }
 }
 
+/// When a file's bytes are converted to UTF-8.
 #[derive(Clone, Copy)]
 pub enum Decoding {
+    /// Never: they reach the job as they are.
     None,
     /// Records can be found in the bytes as they are stored, and keep their true offsets.
     EachRecord(&'static Encoding),
@@ -68,7 +62,7 @@ pub enum Decoding {
     Stream(&'static Encoding),
 }
 
-pub fn decoding(plan: &InputPlan) -> Fallible<Decoding> {
+pub fn decoding(plan: &InputPlan) -> Result<Decoding> {
     Ok(encoding(plan)?.map_or(Decoding::None, |encoding| match plan.format {
         InputFormat::Fixed { .. } => Decoding::EachRecord(encoding),
         InputFormat::Lines | InputFormat::KeyValue { .. } | InputFormat::Jsonl
@@ -81,6 +75,7 @@ pub fn decoding(plan: &InputPlan) -> Fallible<Decoding> {
 }
 
 impl Decoding {
+    /// One record as the job gets it.
     #[inline]
     pub fn record(self, bytes: &[u8]) -> Checked<Cow<'_, [u8]>> {
         let Self::EachRecord(encoding) = self else { return Ok(bytes.into()) };
@@ -92,35 +87,69 @@ impl Decoding {
     }
 }
 
-/// A window on the file's content, from the start of `expected`.
-pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Fallible<Window> {
-    let (offset, length) = (expected.start, expected.end - expected.start);
-    let stored = reading.bytes(expected)?;
-    let buffered = |stored| BufReader::with_capacity(BUFFER_BYTES, stored);
-    let codec = codec(&reading.piece.file);
-    let mut stream: Box<dyn Read + Send> = match codec {
-        None => Box::new(stored),
-        Some(Codec::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(buffered(stored))),
-        Some(Codec::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(buffered(stored))),
-        Some(Codec::Zstd) => Box::new(zstd::Decoder::new(stored).map_err(|error| reading.io_failure(error))?),
+/// A window on a text file's content, from the start of `expected`. A binary container is refused.
+pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
+    let is_first = expected.start == 0;
+    let mut top = Window::on_file(reading, if is_first { expected.clone() } else { 0..HEAD_BYTES as u64 })?;
+    let content = match detect_compression(&mut top)? {
+        None if is_first => top,
+        None => Window::on_file(reading, expected)?,
+        Some(_) if !is_first => Window::on_bytes(reading, Vec::new()),
+        Some(codec) => {
+            let mut content = Window::on_decoder(reading, Decompressor::new(codec, top)?);
+            if let Some(inner) = signature::identify(content.peek(HEAD_BYTES)?) {
+                return Err(reading.failure(format_args!("under its {} it is {inner}", codec.name())));
+            }
+            content
+        }
     };
-    if let Decoding::Stream(encoding) = decoding {
-        let source = BufReader::with_capacity(BUFFER_BYTES, stream);
-        let decoder = Some(encoding.new_decoder());
-        stream = Box::new(Decoded {
-            source,
-            asked: encoding,
-            decoder,
-            consumed: 0,
-            text: Vec::new(),
-            delivered: 0,
-        });
+    Ok(decode(content, decoding))
+}
+
+/// The same for `raw` and `fixed`, whose data may start with any bytes. Only an ending says that it is compressed.
+pub fn open_binary(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
+    let mut content = Window::on_file(reading, expected)?;
+    if Codec::of_name(&reading.piece.file.name).is_some()
+        && let Some(codec) = detect_compression(&mut content)?
+    {
+        content = Window::on_decoder(reading, Decompressor::new(codec, content)?);
     }
-    Ok(Window::new(reading, stream, offset, if codec.is_some() { length.saturating_mul(8) } else { length }))
+    Ok(decode(content, decoding))
+}
+
+/// By the file's signature if it has one, and else by its name. `top` is at the start of the file, and stays there.
+fn detect_compression(top: &mut Window) -> Result<Option<Codec>> {
+    let reading = top.reading.clone();
+    let head = top.peek(HEAD_BYTES)?;
+    let name = &reading.piece.file.name;
+    let content = signature::identify(head).or_else(|| signature::identify_by_ending(name, head));
+    match (content, Codec::of_name(name)) {
+        (Some(Content::Compressed(codec)), _) => Ok(Some(codec)),
+        (Some(container), _) => Err(reading.failure(format_args!("it is {container}"))),
+        (None, Some(_)) if head.is_empty() => {
+            Err(reading.failure("it is empty, which no compressed file is"))
+        }
+        (None, Some(codec)) if signature::is_text(head) => Err(reading.failure(format_args!(
+            "it is plain text, though its name says {}: take the ending off its name",
+            codec.name()
+        ))),
+        (None, Some(codec)) => Ok(Some(codec)),
+        (None, None) => signature::probe(&reading, head),
+    }
+}
+
+fn decode(content: Window, decoding: Decoding) -> Window {
+    let Decoding::Stream(asked) = decoding else { return content };
+    let (reading, source, decoder) =
+        (content.reading.clone(), WindowReader(content), Some(asked.new_decoder()));
+    Window::on_decoder(
+        &reading,
+        Decoded { source, asked, decoder, consumed: 0, text: Vec::new(), delivered: 0 },
+    )
 }
 
 /// Drops a UTF-8 byte order mark, and refuses one that the job's encoding would misread.
-pub fn skip_mark(window: &mut Window, decoding: Decoding) -> Fallible<()> {
+pub fn skip_mark(window: &mut Window, decoding: Decoding) -> Result<()> {
     window.want(3)?;
     let Some((marked, length)) = Encoding::for_bom(window.bytes()) else { return Ok(()) };
     let assumed = if let Decoding::EachRecord(encoding) = decoding { encoding } else { encoding_rs::UTF_8 };
@@ -136,17 +165,19 @@ fn contradiction(marked: &'static Encoding) -> String {
 }
 
 /// A stream as UTF-8. Bytes that are not valid fail it, where the usual adapters would replace them.
-struct Decoded<R> {
-    source: R,
+struct Decoded {
+    source: WindowReader,
     asked: &'static Encoding,
     /// None once it has seen the end.
     decoder: Option<Decoder>,
+    /// How many bytes of the source are decoded.
     consumed: usize,
+    /// `text[delivered..]` is decoded and not yet read.
     text: Vec<u8>,
     delivered: usize,
 }
 
-impl<R: BufRead> Read for Decoded<R> {
+impl Read for Decoded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.delivered == self.text.len()
             && let Some(decoder) = &mut self.decoder

@@ -1,41 +1,70 @@
 //! A buffer that slides over a stream, and grows only to hold one record.
 
-use std::io::Read;
+use std::io::{self, BufRead, Read};
+use std::ops::Range;
 
-use shufflebox_protocol::failure::Fallible;
+use memchr::memmem::Finder;
+use shufflebox_protocol::failure::{Failure, Result};
 
 use super::Reading;
 
 /// Small enough to stay in a core's cache between the read and the scan.
 const WINDOW_BYTES: usize = 128 << 10;
 
+/// A buffered stream that a parser can look ahead in. The stream is a file, or a decoder that reads another window.
+///
+/// ```text
+/// buffer:  |    taken    |    bytes()    |    free    |
+///          0           start            end
+/// ```
 pub struct Window {
     pub reading: Reading,
+    /// Whether the stream is decoded from the whole file, so that its offsets are not the ones that cut the pieces.
+    pub is_whole_file: bool,
     stream: Box<dyn Read + Send>,
     buffer: Vec<u8>,
-    /// `buffer[start..end]` is what has been read and not taken.
     start: usize,
     end: usize,
-    /// Of `buffer[start]`, in the stream.
+    /// The offset of `buffer[start]` in the stream.
     offset: u64,
     is_last: bool,
 }
 
 impl Window {
-    /// `expected_bytes` spares a small file a large buffer.
-    pub fn new(reading: &Reading, stream: Box<dyn Read + Send>, offset: u64, expected_bytes: u64) -> Self {
-        let size = expected_bytes
-            .saturating_add(4096)
-            .min(reading.limits.buffer_bytes.clamp(1, WINDOW_BYTES) as u64);
-        let buffer = vec![0; size as usize];
-        Self { reading: reading.clone(), stream, buffer, start: 0, end: 0, offset, is_last: false }
+    /// A window on the file as it is stored, from the start of `expected`. It can be read past the end of that.
+    pub fn on_file(reading: &Reading, expected: Range<u64>) -> Result<Self> {
+        let stream = Box::new(reading.bytes(expected.clone())?);
+        let mut window = Self::new(reading, stream, expected.end - expected.start);
+        window.offset = expected.start;
+        Ok(window)
     }
 
+    /// A window on what `decoder` makes of the whole file, or of one of its blocks.
+    pub fn on_decoder(reading: &Reading, decoder: impl Read + Send + 'static) -> Self {
+        let expected_bytes = reading.piece.file.size.saturating_mul(8);
+        Self { is_whole_file: true, ..Self::new(reading, Box::new(decoder), expected_bytes) }
+    }
+
+    /// A window on bytes that are in memory already.
+    pub fn on_bytes(reading: &Reading, buffer: Vec<u8>) -> Self {
+        let (reading, stream, end) = (reading.clone(), Box::new(io::empty()), buffer.len());
+        Self { reading, is_whole_file: false, stream, buffer, start: 0, end, offset: 0, is_last: true }
+    }
+
+    /// `expected_bytes` spares a small file a large buffer.
+    fn new(reading: &Reading, stream: Box<dyn Read + Send>, expected_bytes: u64) -> Self {
+        let largest = reading.limits.buffer_bytes.clamp(1, WINDOW_BYTES);
+        let buffer = vec![0; expected_bytes.saturating_add(4096).min(largest as u64) as usize];
+        Self { stream, end: 0, is_last: false, ..Self::on_bytes(reading, buffer) }
+    }
+
+    /// What has been read and not yet taken.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[self.start..self.end]
     }
 
+    /// Where [`Self::bytes`] starts in the stream.
     #[inline]
     pub fn offset(&self) -> u64 {
         self.offset
@@ -47,6 +76,7 @@ impl Window {
         self.is_last
     }
 
+    /// Moves past the first `length` of [`Self::bytes`], and returns them.
     #[inline]
     pub fn take(&mut self, length: usize) -> &[u8] {
         self.start += length;
@@ -56,20 +86,75 @@ impl Window {
 
     /// Reads until it holds `length` bytes or the stream ends.
     #[inline]
-    pub fn want(&mut self, length: usize) -> Fallible<()> {
+    pub fn want(&mut self, length: usize) -> Result<()> {
         while self.end - self.start < length && !self.is_last {
             self.slide()?;
         }
         Ok(())
     }
 
-    /// It fills the buffer and grows it by doubling, so a long record is scanned only a few times.
-    pub fn slide(&mut self) -> Fallible<()> {
+    /// The next `length` bytes, or all that are left, without taking them.
+    pub fn peek(&mut self, length: usize) -> Result<&[u8]> {
+        self.want(length)?;
+        Ok(&self.bytes()[..length.min(self.end - self.start)])
+    }
+
+    /// Takes `length` bytes, which the file must have. The caller has checked that they fit in memory.
+    #[inline]
+    pub fn take_exact(&mut self, length: usize) -> Result<&[u8]> {
+        self.want(length)?;
+        if self.bytes().len() < length { Err(self.reading.cut_short()) } else { Ok(self.take(length)) }
+    }
+
+    /// Takes a block of a container file, whose stated `length` may be damaged, or too much for the task's memory.
+    pub fn take_block(&mut self, length: u64) -> Result<&[u8]> {
+        if self.offset.saturating_add(length) > self.reading.piece.file.size {
+            return Err(self.reading.cut_short());
+        }
+        self.reading.reserve(length, "one of its blocks")?;
+        self.take_exact(length as usize)
+    }
+
+    /// Takes `N` bytes, which the file must have.
+    #[inline]
+    pub fn take_array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        Ok(self.take_exact(N)?.try_into().expect("that many bytes were taken"))
+    }
+
+    /// Passes over `length` bytes, which the file must have, without holding them.
+    pub fn skip(&mut self, mut length: u64) -> Result<()> {
+        while length > 0 {
+            let step = length.min(self.bytes().len().max(1) as u64);
+            self.take_exact(step as usize)?;
+            length -= step;
+        }
+        Ok(())
+    }
+
+    /// Moves to the next `marker`, and says whether there is one that starts before the offset `end`.
+    pub fn skip_to(&mut self, marker: &[u8], end: u64) -> Result<bool> {
+        let finder = Finder::new(marker);
+        while self.offset < end && self.peek(marker.len())?.len() == marker.len() {
+            if let Some(at) = finder.find(self.bytes()) {
+                self.take(at);
+                return Ok(self.offset < end);
+            }
+            // The bytes that stay may be the start of a marker.
+            self.take(self.bytes().len() + 1 - marker.len());
+        }
+        Ok(false)
+    }
+
+    /// Reads more. A full buffer doubles, so a long record is scanned only a few times.
+    pub fn slide(&mut self) -> Result<()> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
         if self.end == self.buffer.len() {
-            let most = self.reading.limits.record_bytes.max(self.end).saturating_add(4096);
-            self.buffer.resize((2 * self.end).min(most), 0);
+            // Growth pauses just above the record limit, which is where a search for a terminator gives up.
+            let limit = self.reading.limits.record_bytes.saturating_add(4096);
+            let size = if self.end < limit { (2 * self.end).min(limit) } else { self.end + self.end / 8 };
+            self.buffer.reserve_exact(size - self.end);
+            self.buffer.resize(size, 0);
         }
         while self.end < self.buffer.len() && !self.is_last {
             let length =
@@ -79,4 +164,32 @@ impl Window {
         }
         Ok(())
     }
+}
+
+/// Lends a window to a decoder from a library. It is not `Read` itself, whose `take` and `bytes` would hide its own.
+pub struct WindowReader(pub Window);
+
+impl Read for WindowReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.fill_buf()?.read(buffer)?;
+        self.consume(length);
+        Ok(length)
+    }
+}
+
+impl BufRead for WindowReader {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.0.want(1).map_err(as_io_error)?;
+        Ok(self.0.bytes())
+    }
+
+    fn consume(&mut self, length: usize) {
+        self.0.take(length);
+    }
+}
+
+/// Wraps a failure so that it passes through a decoder. [`Reading::io_failure`] unwraps it.
+#[expect(clippy::boxed_local, reason = "failures are always boxed")]
+pub fn as_io_error(failure: Box<Failure>) -> io::Error {
+    io::Error::other(*failure)
 }

@@ -7,28 +7,31 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
 
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::Compression;
 
 use super::encoder::Encoder;
 use super::sink::{self, Allowance};
 use crate::pairs::block::Block;
+use crate::scratch_folder::{DiskClaim, ScratchFolder};
 
 const NO_BLOCK: u64 = u64::MAX;
 
+/// The pairs that wait for a task's end, by the folder that they go to.
 pub struct Deferred {
     /// By the path under the job's output folder, an index into `queues`.
     folders: BTreeMap<String, usize>,
     queues: Vec<Queue>,
     held_bytes: usize,
     buffer_bytes: usize,
-    scratch: PathBuf,
+    scratch: ScratchFolder,
     spills: Option<File>,
+    spills_claim: DiskClaim,
     allowance: Allowance,
 }
 
+/// One folder's pairs: those in memory, and where its latest block is in the scratch file.
 struct Queue {
     held: Block,
     last_spilled: u64,
@@ -36,14 +39,15 @@ struct Queue {
 }
 
 impl Deferred {
-    pub fn new(scratch: PathBuf, buffer_bytes: usize, allowance: Allowance) -> Self {
+    pub fn new(scratch: ScratchFolder, buffer_bytes: usize, allowance: Allowance) -> Self {
         Self {
             folders: BTreeMap::new(),
             queues: Vec::new(),
             held_bytes: 0,
             buffer_bytes,
-            scratch,
             spills: None,
+            spills_claim: scratch.new_claim(),
+            scratch,
             allowance,
         }
     }
@@ -56,15 +60,22 @@ impl Deferred {
         })
     }
 
+    /// Each folder's path under the job's output folder, and its queue.
     pub fn folders(&self) -> &BTreeMap<String, usize> {
         &self.folders
     }
 
-    pub fn push(&mut self, queue: usize, key: &[u8], value: &[u8]) -> Fallible<()> {
+    /// How much has gone to the scratch file.
+    pub fn spilled_bytes(&self) -> u64 {
+        self.allowance.spent()
+    }
+
+    pub fn push(&mut self, queue: usize, key: &[u8], value: &[u8]) -> Result<()> {
         self.queues[queue].held.push(key, value);
         self.queues[queue].records += 1;
         self.held_bytes += 8 + key.len() + value.len();
         if self.held_bytes >= self.buffer_bytes {
+            self.spills_claim.grow(self.held_bytes as u64)?;
             self.allowance.spend(std::mem::take(&mut self.held_bytes) as u64)?;
             self.spill().map_err(sink::scratch_failure)?;
         }
@@ -72,7 +83,7 @@ impl Deferred {
     }
 
     /// Writes a folder's pairs in the order that they came, and returns how many there were.
-    pub fn drain(&mut self, queue: usize, encoder: &mut dyn Encoder) -> Fallible<u64> {
+    pub fn drain(&mut self, queue: usize, encoder: &mut dyn Encoder) -> Result<u64> {
         let Queue { held, last_spilled, records } = &mut self.queues[queue];
         if let Some(spills) = &mut self.spills {
             let mut block = Block::default();
@@ -90,7 +101,8 @@ impl Deferred {
         let spills = match &mut self.spills {
             Some(spills) => spills,
             none => none.insert(
-                std::fs::create_dir_all(&self.scratch).and_then(|()| tempfile::tempfile_in(&self.scratch))?,
+                std::fs::create_dir_all(self.scratch.path())
+                    .and_then(|()| tempfile::tempfile_in(self.scratch.path()))?,
             ),
         };
         let mut offset = spills.stream_position()?;

@@ -1,83 +1,136 @@
-//! A job's output folder, from the coordinator's side. Every step can be run again after a crash.
+//! A job's output folder, from the coordinator's side: claiming it, committing to it and giving it up.
+//!
+//! Every operation can be run again after a crash.
 
-use std::collections::{BTreeSet, HashSet};
-
-use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
-use shufflebox_protocol::counters::Counters;
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use chrono::{DateTime, Utc};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::JobId;
-use shufflebox_protocol::store::{InputFile, Location, StagedFile, Staging};
+use shufflebox_protocol::store::{InputFile, StagedFile, Staging};
 
-use super::manifest::{self, Manifest};
-use super::names;
-use crate::listing::Given;
-use crate::store::{Local, once};
+use super::claim::{CLAIM_FILE, Claim};
+use super::commit::{self, Commit};
+use super::manifest::{Manifest, OutputFacts, SUCCESS_FILE};
+use crate::listing::UserPath;
+use crate::store::concurrently;
 use crate::{EntryKind, Store, Stores, path};
 
-/// Is in the staging folder while attempts may write there.
-pub(super) const CLAIM: &str = "claim";
-/// Is in the staging folder while the output that it lists is being removed.
-const REPLACED: &str = "replaced";
-const REQUESTS_AT_ONCE: usize = 16;
-
-#[derive(Serialize, Deserialize)]
-struct Claim {
-    /// With `process`, it tells the leavings of a killed `shufflebox run` from the files of one that is running.
-    machine: String,
-    process: u32,
-    /// The output folder is the job's to remove if it fails.
-    made_folder: bool,
-}
-
-impl Claim {
-    fn machine() -> String {
-        rustix::system::uname().nodename().to_string_lossy().into()
-    }
-
-    fn is_abandoned(&self) -> bool {
-        let process = self.process.try_into().ok().and_then(rustix::process::Pid::from_raw);
-        self.machine == Self::machine()
-            && process
-                .is_some_and(|it| rustix::process::test_kill_process(it) == Err(rustix::io::Errno::SRCH))
-    }
-}
-
+/// One job's handle on its output folder.
 #[derive(Clone, Debug)]
 pub struct JobOutput {
     store: Store,
-    folder: Given,
+    folder: UserPath,
     job: JobId,
     staging: String,
+    resumable: bool,
+}
+
+/// A staging folder that another job left in the output folder.
+enum Leftover {
+    /// The job died before its commit, so its files are of no use.
+    Abandoned(String),
+    /// The job was cut short in its commit.
+    Interrupted(String, Box<Commit>),
 }
 
 impl JobOutput {
-    pub fn new(stores: &Stores, folder: Given, job: JobId) -> Fallible<Self> {
+    /// Does no I/O. The job is taken to die with this process, as that of a `run` does.
+    pub fn new(stores: &Stores, folder: UserPath, job: JobId) -> Result<Self> {
         let staging = path::staging_folder(&folder.location.path, job);
-        Ok(Self { store: stores.get(&folder.location.store)?.clone(), folder, job, staging })
+        Ok(Self {
+            store: stores.get(&folder.location.store)?.clone(),
+            folder,
+            job,
+            staging,
+            resumable: false,
+        })
     }
 
-    /// Refuses a folder that the job may not write to, and changes nothing.
-    pub async fn check(&self, overwrite: bool, inputs: &[Location]) -> Fallible<()> {
-        self.inspect(overwrite, inputs).await.map(drop)
+    /// Says whether the job goes on after this process has died, so that nobody clears its staged files meanwhile.
+    pub fn resumable(self, resumable: bool) -> Self {
+        Self { resumable, ..self }
     }
 
-    /// Checks the folder, and opens it to the job's attempts.
-    pub async fn prepare(&self, overwrite: bool, inputs: &[Location]) -> Fallible<()> {
-        let abandoned = self.inspect(overwrite, inputs).await?;
-        for staging in abandoned.iter().flatten() {
-            self.store.remove_all(staging).await?;
+    /// Finishes any commit that was cut short in the folder, and clears what killed jobs have staged there.
+    pub async fn recover(&self) -> Result<()> {
+        if !self.folder_exists().await? {
+            return Ok(());
         }
-        if self.claim_in(&self.staging).await?.is_none() {
-            let claim = Claim {
-                machine: Claim::machine(),
-                process: std::process::id(),
-                made_folder: abandoned.is_none(),
-            };
-            let json = serde_json::to_vec(&claim).expect("a claim has only plain data");
-            let claimed = self.store.write(&path::join(&self.staging, CLAIM), once(json)).await;
+        for leftover in self.leftovers().await? {
+            if let Leftover::Interrupted(_, commit) = &leftover {
+                commit.apply().await.map_err(|failure| {
+                    let (cause, folder) = (failure.message, &self.folder.shown);
+                    failure.kind.because(format_args!(
+                        "cannot finish an earlier job's commit: {cause}. Mend that, or remove {folder} to start afresh"
+                    ))
+                })?;
+            }
+            let (Leftover::Abandoned(staging) | Leftover::Interrupted(staging, _)) = &leftover;
+            self.remove_staging(staging).await?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a folder that the job may not write to, and changes nothing. Gives the manifest of the output that the
+    /// job would replace.
+    pub async fn check(&self, overwrite: bool) -> Result<Option<Manifest>> {
+        if !self.folder_exists().await? {
+            return Ok(None);
+        }
+        let interrupted = self.leftovers().await?.into_iter().find_map(|leftover| match leftover {
+            Leftover::Interrupted(_, commit) => Some(commit.into_manifest()),
+            Leftover::Abandoned(_) => None,
+        });
+        let is_settled = interrupted.is_none();
+        let earlier = if is_settled { self.manifest().await? } else { interrupted };
+        if earlier.is_some() && !overwrite {
+            return Err(self.refuse("already holds a job's output: choose another, or give --overwrite"));
+        }
+        if is_settled {
+            self.refuse_other_files(earlier.as_ref(), overwrite).await?;
+        }
+        Ok(earlier)
+    }
+
+    /// Recovers and checks the folder, and opens it to the job's attempts.
+    pub async fn prepare(&self, overwrite: bool) -> Result<()> {
+        let existed = self.folder_exists().await?;
+        if existed {
+            self.recover().await?;
+            self.check(overwrite).await?;
+        }
+        self.claim(!existed).await
+    }
+
+    /// Prepares the folder for a job that a restore from a backup has started again.
+    ///
+    /// The folder is as it was at some later time than the backup. What the job had staged by then is removed, and
+    /// what it had published stays. An output that another job wrote after `submitted_at` is never overwritten.
+    pub async fn prepare_after_restore(&self, overwrite: bool, submitted_at: DateTime<Utc>) -> Result<()> {
+        if !self.folder_exists().await? {
+            return self.prepare(overwrite).await;
+        }
+        if let Some(commit) = Commit::find(&self.store, &self.folder, &self.staging).await? {
+            commit.apply_or_abandon().await?;
+        }
+        self.remove_staging(&self.staging).await?;
+        self.recover().await?;
+        if self.manifest().await?.is_some_and(|manifest| manifest.job == self.job) {
+            return self.claim(false).await;
+        }
+        let success = self.store.stat(&path::join(&self.folder.location.path, SUCCESS_FILE)).await?;
+        if success.is_some_and(|success| success.modified > submitted_at) {
+            return Err(
+                self.refuse("has the output of a later job than this one, which was restored from a backup")
+            );
+        }
+        self.prepare(overwrite).await
+    }
+
+    async fn claim(&self, made_folder: bool) -> Result<()> {
+        if Claim::read(&self.store, &self.staging).await?.is_none() {
+            let claimed = Claim::new(self.resumable, made_folder).write(&self.store, &self.staging).await;
             // Of two jobs that claim at once, at least one sees the other now, which may be why its claim failed.
-            if let Err(failure) = self.abandoned().await {
+            if let Err(failure) = self.leftovers().await {
                 return self.store.remove_all(&self.staging).await.and(Err(failure));
             }
             claimed?;
@@ -85,214 +138,141 @@ impl JobOutput {
         Ok(())
     }
 
+    /// The folder's `_SUCCESS`, whichever job wrote it.
+    pub async fn manifest(&self) -> Result<Option<Manifest>> {
+        let manifest = Manifest::read(&self.store, &self.folder.location.path, &self.folder.shown).await;
+        manifest.map_err(|failure| match failure.kind {
+            FailureKind::Input => FailureKind::Output.because(failure.message),
+            _ => failure,
+        })
+    }
+
     /// A stage's output, as the next stage's input.
-    pub async fn handover(&self, file: &StagedFile) -> Fallible<InputFile> {
+    pub async fn stage_output(&self, file: &StagedFile) -> Result<InputFile> {
         let shown = path::join(&self.folder.shown, &file.name);
         let entry =
             if let Staging::File { path } = &file.staging { self.store.stat(path).await? } else { None };
         let entry = entry.filter(|entry| entry.size == file.size);
-        let entry = entry.ok_or_else(|| self.lost(file))?;
+        let entry = entry.ok_or_else(|| commit::lost(&self.folder, file))?;
         Ok(InputFile { name: file.name.clone(), ..entry.to_input(&self.folder.location.store, &shown) })
     }
 
     /// Drops staged files that will not be published.
-    pub async fn remove(&self, files: &[StagedFile]) -> Fallible<()> {
-        let removals = files
-            .iter()
-            .map(|file| async { self.store.unstage(&file.staging, &self.path(&file.name)).await });
-        all(removals.collect()).await
+    pub async fn remove(&self, files: &[StagedFile]) -> Result<()> {
+        let removals = files.iter().map(|file| async {
+            self.store.unstage(&file.staging, &path::join(&self.folder.location.path, &file.name)).await
+        });
+        concurrently(removals.collect()).await.map(drop)
+    }
+
+    /// Writes the intent to publish the winners' files. Gives none if they are published already.
+    pub async fn begin_commit(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<Option<Commit>> {
+        Commit::begin(&self.store, &self.folder, self.job, files, facts).await
     }
 
     /// Replaces any earlier output with the winners' files, writes `_SUCCESS`, and removes all that is still staged.
-    pub async fn publish(&self, files: &[StagedFile], counters: &Counters) -> Fallible<()> {
-        let success = self.path(manifest::NAME);
-        let present = Manifest::read(&self.store, &success).await?;
-        if present.as_ref().is_none_or(|manifest| manifest.job != self.job) {
-            let files = worth_publishing(files);
-            self.check_staged(&files, present.is_none()).await?;
-            self.remove_earlier(present).await?;
-            if let Err(failure) = self.move_into_place(&files, counters).await {
-                if !is_passing(&failure) {
-                    // The job will fail, so as far as the store allows, it leaves no part behind.
-                    for name in [manifest::NAME].into_iter().chain(files.iter().map(|file| &*file.name)) {
-                        let _ = self.store.remove(&self.path(name)).await;
-                    }
-                }
-                return Err(failure);
-            }
+    pub async fn publish(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<()> {
+        if let Some(commit) = self.begin_commit(files, facts).await? {
+            commit.apply().await.map_err(|mut failure| {
+                failure.message += &format!(
+                    ". The new output is kept: the next job that writes to {} finishes this commit first",
+                    self.folder.shown
+                );
+                failure
+            })?;
         }
-        // The output is whole, so a store that refuses to tidy up must not fail the job.
-        self.discard().await.or_else(|failure| if is_passing(&failure) { Err(failure) } else { Ok(()) })
+        // The output is whole, so a store that fails to tidy up must not fail the job. `discard` tries again.
+        self.remove_staging(&self.staging).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        Ok(())
     }
 
-    async fn move_into_place(&self, files: &[&StagedFile], counters: &Counters) -> Fallible<()> {
-        let moves = files.iter().map(|file| async { self.store.publish(file, &self.path(&file.name)).await });
-        all(moves.collect()).await?;
-        for folder in folders_of(files.iter().map(|file| &file.name)) {
-            self.store.sync_folder(&self.path(folder)).await?;
+    /// Gives the folder up to other jobs, and drops the open uploads. Stages' outputs can still be read.
+    pub async fn release(&self) -> Result<()> {
+        if let Some(claim) = Claim::read(&self.store, &self.staging).await? {
+            claim.note_release(&self.store, &self.staging).await?;
         }
-        let manifest = Manifest::new(self.job, files, counters).to_json();
-        self.store.write(&self.path(manifest::NAME), once(manifest)).await.map(drop)
+        self.give_up_claim(&self.staging).await
     }
 
-    /// Gives the folder up to other jobs, and drops the open uploads. Handovers can still be read.
-    pub async fn release(&self) -> Fallible<()> {
-        self.give_up_claim().await.map(drop)
-    }
-
-    /// Removes all that the job staged, and the folder if the job made it and it is empty.
-    pub async fn discard(&self) -> Fallible<()> {
-        let claim = self.give_up_claim().await?;
-        self.store.remove_all(&self.staging).await?;
-        if claim.is_some_and(|claim| claim.made_folder) && !self.folder.location.path.is_empty() {
+    /// Removes all that the job staged, and the folder if the job made it and it is empty. The files of an unfinished
+    /// commit stay, for the next job to publish.
+    pub async fn discard(&self) -> Result<()> {
+        if Commit::exists(&self.store, &self.staging).await?
+            && self.manifest().await?.is_none_or(|manifest| manifest.job != self.job)
+        {
+            return self.store.remove(&path::join(&self.staging, CLAIM_FILE)).await;
+        }
+        let made_folder = Claim::job_made_folder(&self.store, &self.staging).await?;
+        self.remove_staging(&self.staging).await?;
+        if made_folder && !self.folder.location.path.is_empty() {
             self.store.remove_if_empty(&self.folder.location.path).await?;
         }
         Ok(())
     }
 
-    /// Without a claim, the uploads under the folder are another job's.
-    async fn give_up_claim(&self) -> Fallible<Option<Claim>> {
-        let Some(claim) = self.claim_in(&self.staging).await? else { return Ok(None) };
-        // The first sweep is repeated after a crash. The second catches an attempt that last saw the claim in place.
-        self.store.abort_uploads(&self.folder.location.path).await?;
-        self.store.remove(&path::join(&self.staging, CLAIM)).await?;
-        self.store.abort_uploads(&self.folder.location.path).await?;
-        Ok(Some(claim))
+    async fn remove_staging(&self, staging: &str) -> Result<()> {
+        self.give_up_claim(staging).await?;
+        self.store.remove_all(staging).await
     }
 
-    /// The staging folders that were abandoned there, or none if the folder does not exist.
-    async fn inspect(&self, overwrite: bool, inputs: &[Location]) -> Fallible<Option<Vec<String>>> {
-        let folder = &self.folder.location;
-        match self.store.stat(&folder.path).await?.map(|entry| entry.kind) {
-            None => return Ok(None),
-            Some(EntryKind::Folder) => {}
-            Some(_) => return Err(self.refuse("exists, and is not a folder")),
+    /// An attempt keeps its upload only if it sees the claim afterwards. So once the claim is gone, one sweep finds
+    /// every upload that was kept.
+    async fn give_up_claim(&self, staging: &str) -> Result<()> {
+        self.store.remove(&path::join(staging, CLAIM_FILE)).await?;
+        self.store.abort_uploads(&self.folder.location.path, staging).await
+    }
+
+    async fn folder_exists(&self) -> Result<bool> {
+        match self.store.stat(&self.folder.location.path).await?.map(|entry| entry.kind) {
+            None => Ok(false),
+            Some(EntryKind::Folder) => Ok(true),
+            Some(_) => Err(self.refuse("exists, and is not a folder")),
         }
-        let earlier = Manifest::read(&self.store, &self.path(manifest::NAME)).await?;
-        if earlier.is_some() && !overwrite {
-            return Err(self.refuse("already holds a job's output: choose another, or give --overwrite"));
-        }
-        if overwrite
-            && inputs.iter().any(|it| it.store == folder.store && path::is_within(&it.path, &folder.path))
+    }
+
+    async fn refuse_other_files(&self, earlier: Option<&Manifest>, overwrite: bool) -> Result<()> {
+        let folder = &self.folder.location.path;
+        let files = self.store.walk(folder, |name| !path::is_staged(name)).await?;
+        let is_listed =
+            |name: &str| earlier.is_some_and(|it| name == SUCCESS_FILE || it.file(name).is_some());
+        match files.iter().filter_map(|file| path::relative(&file.path, folder)).find(|name| !is_listed(name))
         {
-            return Err(self.refuse("holds an input of this job, so it cannot be overwritten"));
+            Some(name) => {
+                let why = if overwrite { ", which no job wrote and --overwrite does not remove" } else { "" };
+                Err(self.refuse(&format!("is not empty: it holds {name}{why}")))
+            }
+            None => Ok(()),
         }
-        let abandoned = self.abandoned().await?;
-        let listed =
-            earlier.iter().flat_map(|it| it.files.iter().map(|file| &*file.name).chain([manifest::NAME]));
-        let listed: HashSet<_> = listed.map(|name| self.path(name)).collect();
-        let files = self.store.walk(&folder.path, |name| !path::is_staged(name)).await?;
-        if let Some(other) = files.iter().find(|file| !listed.contains(&file.path)) {
-            let name = path::relative(&other.path, &folder.path).unwrap_or_default();
-            let why = if overwrite { ", which no job wrote and --overwrite does not remove" } else { "" };
-            return Err(self.refuse(&format!("is not empty: it holds {name}{why}")));
-        }
-        Ok(Some(abandoned))
     }
 
-    /// Refuses a folder in which another job may still be staging files.
-    async fn abandoned(&self) -> Fallible<Vec<String>> {
-        let mut abandoned = Vec::new();
+    /// What other jobs have left in the folder. Refuses a folder in which one may still be at work.
+    async fn leftovers(&self) -> Result<Vec<Leftover>> {
+        let mut leftovers = Vec::new();
         for entry in self.store.children(&self.folder.location.path).await? {
-            let name = path::name(&entry.path);
-            if entry.kind != EntryKind::Folder || !path::is_staged(name) || entry.path == self.staging {
+            let (staging, kind) = (entry.path, entry.kind);
+            let name = path::name(&staging);
+            if kind != EntryKind::Folder || !path::is_staged(name) || staging == self.staging {
                 continue;
             }
-            // Only `run` writes as its caller, and only its jobs die with their process.
-            let is_run = matches!(self.store.as_local(), Some(Local::Caller));
-            match self.claim_in(&entry.path).await? {
-                Some(claim) if !(is_run && claim.is_abandoned()) => {
-                    return Err(self.refuse(&format!(
-                        "is in use by another job. If none is running, remove its {name}"
-                    )));
+            let claim = Claim::read(&self.store, &staging).await?;
+            if claim.as_ref().is_some_and(Claim::is_alive_elsewhere) {
+                return Err(self.refuse("is in use by another job"));
+            }
+            match (Commit::find(&self.store, &self.folder, &staging).await?, claim) {
+                (Some(commit), _) => leftovers.push(Leftover::Interrupted(staging, commit.into())),
+                (None, Some(claim)) if !claim.is_abandoned() => {
+                    let fault = format!("is in use by another job. If none is running, remove its {name}");
+                    return Err(self.refuse(&fault));
                 }
-                None if !is_run => {}
-                _ => abandoned.push(entry.path),
+                // A cluster keeps a failed job's data for replay, and removes it in its own time.
+                (None, None) if self.resumable => {}
+                (None, _) => leftovers.push(Leftover::Abandoned(staging)),
             }
         }
-        Ok(abandoned)
-    }
-
-    /// No new file is published until this is done, so it never removes one that took an old one's name.
-    async fn remove_earlier(&self, present: Option<Manifest>) -> Fallible<()> {
-        let replaced = path::join(&self.staging, REPLACED);
-        if let Some(present) = &present {
-            self.store.write(&replaced, once(present.to_json())).await?;
-            self.store.remove(&self.path(manifest::NAME)).await?;
-            self.store.sync_folder(&self.folder.location.path).await?;
-        }
-        let Some(earlier) = Manifest::read(&self.store, &replaced).await? else { return Ok(()) };
-        all(earlier
-            .files
-            .iter()
-            .map(|file| async { self.store.remove(&self.path(&file.name)).await })
-            .collect())
-        .await?;
-        for folder in folders_of(earlier.files.iter().map(|file| &file.name)).into_iter().rev() {
-            self.store.remove_if_empty(&self.path(folder)).await?;
-        }
-        self.store.remove(&replaced).await?;
-        self.store.sync_folder(&self.staging).await
-    }
-
-    /// So that a loss is found before an earlier output is removed, or a part is published.
-    async fn check_staged(&self, files: &[&StagedFile], may_be_published: bool) -> Fallible<()> {
-        let uploads = self.store.open_uploads(&self.folder.location.path).await?;
-        let uploads: HashSet<_> = uploads.iter().map(|(_, id)| id).collect();
-        let check = async |file: &StagedFile| {
-            let is_at = async |path: &str| {
-                Ok::<_, Box<Failure>>(self.store.stat(path).await?.is_some_and(|it| it.size == file.size))
-            };
-            let is_staged = match &file.staging {
-                Staging::File { path } => is_at(path).await?,
-                Staging::Upload { id, .. } => uploads.contains(id),
-            };
-            if is_staged || (may_be_published && is_at(&self.path(&file.name)).await?) {
-                Ok(())
-            } else {
-                Err(self.lost(file))
-            }
-        };
-        all(files.iter().map(|file| check(file)).collect()).await
-    }
-
-    fn lost(&self, file: &StagedFile) -> Box<Failure> {
-        self.refuse(&format!("has lost the staged file {}", file.name))
-    }
-
-    async fn claim_in(&self, staging: &str) -> Fallible<Option<Claim>> {
-        let json = self.store.read_small(&path::join(staging, CLAIM), 4096).await?;
-        Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
-    }
-
-    fn path(&self, name: &str) -> String {
-        path::join(&self.folder.location.path, name)
+        Ok(leftovers)
     }
 
     fn refuse(&self, fault: &str) -> Box<Failure> {
-        FailureKind::Output.because(format_args!("the output folder {} {fault}", self.folder.shown))
+        commit::refuse(&self.folder, fault)
     }
-}
-
-/// Whether publishing is tried again after this.
-fn is_passing(failure: &Failure) -> bool {
-    matches!(failure.kind, FailureKind::StoreUnavailable | FailureKind::Disk)
-}
-
-/// In name order. Where the main output lies in `name=value` folders, Hive's readers would trip on empty parts above them.
-fn worth_publishing(files: &[StagedFile]) -> Vec<&StagedFile> {
-    let has_folders =
-        files.iter().any(|file| file.name.contains('/') && names::output_of(&file.name).is_none());
-    let mut files: Vec<_> = files.iter().filter(|file| !has_folders || file.records > 0).collect();
-    files.sort_unstable_by_key(|file| &file.name);
-    files
-}
-
-/// Each folder on the way to some files, the top one included, and each before those in it.
-fn folders_of<'a>(files: impl Iterator<Item = &'a String>) -> BTreeSet<&'a str> {
-    files.flat_map(|file| path::ancestors(file)).collect()
-}
-
-async fn all(requests: Vec<impl Future<Output = Fallible<()>>>) -> Fallible<()> {
-    stream::iter(requests).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await
 }

@@ -1,69 +1,185 @@
-//! `_SUCCESS`, which says that a job's output is whole and lists it.
+//! `_SUCCESS`, the manifest of a job's output. It says that the output is whole, and which files it has.
+//!
+//! It is the truth about its folder: readers take their list of files, the format and the columns from it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
+use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use shufflebox_protocol::column::Column;
 use shufflebox_protocol::counters::Counters;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::format::OutputFormat;
 use shufflebox_protocol::ids::JobId;
+use shufflebox_protocol::plan::NamedOutputPlan;
 use shufflebox_protocol::store::StagedFile;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::names;
-use crate::{Store, path};
+use crate::{Entry, EntryKind, Store, path};
 
-pub const NAME: &str = "_SUCCESS";
-const VERSION: u32 = 1;
+/// The manifest's file name, which is the one that Hadoop's readers wait for.
+pub const SUCCESS_FILE: &str = "_SUCCESS";
+/// Version 1 lacks the fields of [`OutputFacts`].
+const VERSION: u32 = 2;
 /// Enough for two million files.
-const MAX_BYTES: u64 = 256 << 20;
+pub(super) const MAX_BYTES: u64 = 256 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
+/// The content of `_SUCCESS`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     version: u32,
+    /// The job that wrote the output.
     pub job: JobId,
-    pub files: Vec<File>,
-    counters: Counters,
+    /// The files of the main output and of the named ones, in name order.
+    pub files: Vec<ManifestFile>,
+    /// If the output lies inside an input of its job, its path from that input's own name down, such as `logs/out`.
+    /// A copy that lies anywhere else is input like any other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) path_in_input: Option<String>,
+    #[serde(flatten)]
+    pub(crate) facts: OutputFacts,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct File {
-    /// Relative to the output folder.
+/// What a manifest says about an output, besides its files.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutputFacts {
+    /// The format of the main output, and of named outputs that the job did not declare.
+    pub format: Option<OutputFormat>,
+    /// The columns of the main output, if the job declared any.
+    pub columns: Vec<Column>,
+    /// The named outputs that the job declared.
+    pub named_outputs: BTreeMap<String, NamedOutputPlan>,
+    /// How many folders below one of the job's own inputs the output lies, if it lies inside one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub depth_in_input: Option<u32>,
+    /// The job's counters.
+    pub counters: Counters,
+}
+
+/// One file in a manifest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManifestFile {
+    /// Its path under the output folder.
     pub name: String,
-    size: u64,
-    records: u64,
-    /// XXH3-64, in hex.
-    xxh3: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// How many records it holds.
+    pub records: u64,
+    /// The XXH3-64 of its bytes, in hex.
+    pub xxh3: String,
+}
+
+impl From<&StagedFile> for ManifestFile {
+    fn from(file: &StagedFile) -> Self {
+        Self { name: file.name.clone(), size: file.size, records: file.records, xxh3: hex(file.checksum) }
+    }
 }
 
 impl Manifest {
-    pub fn new(job: JobId, files: &[&StagedFile], counters: &Counters) -> Self {
-        let files = files.iter().map(|file| File {
-            name: file.name.clone(),
-            size: file.size,
-            records: file.records,
-            xxh3: format!("{:016x}", file.checksum),
+    pub(super) fn new(job: JobId, folder: &str, files: &[StagedFile], facts: OutputFacts) -> Self {
+        assert!(files.is_sorted_by(|a, b| a.name < b.name), "a manifest lists each file once, in name order");
+        let path_in_input = facts.depth_in_input.map(|depth| {
+            let above_input = path::ancestors(folder).nth(depth as usize).unwrap_or_default();
+            path::relative(folder, above_input).unwrap_or(folder).into()
         });
-        Self { version: VERSION, job, files: files.collect(), counters: counters.clone() }
+        Self { version: VERSION, job, files: files.iter().map(Into::into).collect(), path_in_input, facts }
     }
 
-    /// None if the file is missing or is another program's, as Hadoop's empty one is.
-    pub async fn read(store: &Store, path: &str) -> Fallible<Option<Self>> {
-        let json = store.read_small(path, MAX_BYTES).await?;
-        Ok(json.and_then(|json| serde_json::from_slice::<Self>(&json).ok()).filter(Self::is_sound))
+    /// Reads the manifest of a folder. See [`Self::parse`].
+    pub(crate) async fn read(store: &Store, folder: &str, shown: &str) -> Result<Option<Self>> {
+        match store.stat(&path::join(folder, SUCCESS_FILE)).await? {
+            Some(entry) if entry.kind == EntryKind::File => Self::read_listed(store, &entry, shown).await,
+            _ => Ok(None),
+        }
     }
 
-    /// Anyone who can write to the folder can write a manifest.
-    fn is_sound(&self) -> bool {
-        self.version == VERSION
-            && self.files.iter().all(|it| !it.name.is_empty() && path::check(&it.name).is_ok())
+    /// Reads a manifest at the version that a listing showed, or fails.
+    pub(crate) async fn read_listed(store: &Store, entry: &Entry, folder: &str) -> Result<Option<Self>> {
+        let file = entry.to_input("", &path::join(folder, SUCCESS_FILE));
+        let chunks: Vec<_> = store.read(&file, 0..entry.size.min(MAX_BYTES)).try_collect().await?;
+        Self::parse(&chunks.concat(), folder)
     }
 
-    pub fn to_json(&self) -> Vec<u8> {
+    /// Gives none for another program's `_SUCCESS`, such as Hadoop's empty one. One of ours that cannot be read is
+    /// an error, which names `folder`: its files would else be read unchecked.
+    pub fn parse(json: &[u8], folder: &str) -> Result<Option<Self>> {
+        let fault = match serde_json::from_slice::<Self>(json) {
+            Ok(manifest) if manifest.version > VERSION => "a newer version of Shufflebox wrote it".into(),
+            Ok(manifest) if manifest.is_sound() => return Ok(Some(manifest)),
+            Ok(_) => "its list of files is not one that a job makes".into(),
+            Err(error) if starts_as_ours(json) => error.to_string(),
+            Err(_) => return Ok(None),
+        };
+        let file = path::join(folder, SUCCESS_FILE);
+        Err(FailureKind::Input.because(format_args!("cannot read the manifest {file}: {fault:.200}")))
+    }
+
+    /// Anyone who can write to the folder can write a manifest, and its names are used to remove files.
+    pub(super) fn is_sound(&self) -> bool {
+        self.files.is_sorted_by(|a, b| a.name < b.name)
+            && self.files.iter().all(|file| !file.name.is_empty() && path::check(&file.name).is_ok())
+    }
+
+    pub(super) fn to_json(&self) -> Vec<u8> {
         let mut json = serde_json::to_vec_pretty(self).expect("a manifest has only plain data");
         json.push(b'\n');
         json
     }
 
-    pub fn named_outputs(&self) -> BTreeSet<&str> {
-        self.files.iter().filter_map(|file| names::output_of(&file.name)).collect()
+    /// The file with this path under the output folder.
+    pub fn file(&self, name: &str) -> Option<&ManifestFile> {
+        Some(&self.files[self.files.binary_search_by(|file| file.name.as_str().cmp(name)).ok()?])
     }
+
+    /// The files under a subfolder, in name order.
+    pub(crate) fn files_under(&self, subfolder: &str) -> impl Iterator<Item = &ManifestFile> {
+        let prefix = if subfolder.is_empty() { String::new() } else { format!("{subfolder}/") };
+        let first = self.files.partition_point(|file| file.name < prefix);
+        self.files[first..].iter().take_while(move |file| file.name.starts_with(&prefix))
+    }
+
+    /// The format and columns of the file with this path under the output folder. Version 1 does not say.
+    pub(crate) fn layout_of(&self, name: &str) -> Option<(&OutputFormat, &[Column])> {
+        match names::output_of(name) {
+            None => Some((self.facts.format.as_ref()?, &self.facts.columns)),
+            Some(names::SKIPPED) => Some((&OutputFormat::Jsonl, &[])),
+            Some(output) => match self.facts.named_outputs.get(output) {
+                Some(named) => Some((&named.format, &named.columns)),
+                None => Some((self.facts.format.as_ref()?, &[])),
+            },
+        }
+    }
+
+    /// How many records the job wrote, in all its outputs.
+    pub fn records(&self) -> u64 {
+        let outputs = self.files.iter().filter(|file| names::output_of(&file.name) != Some(names::SKIPPED));
+        outputs.fold(0, |sum, file| sum.saturating_add(file.records))
+    }
+}
+
+/// Whether this is the start of a manifest, whatever became of the rest.
+fn starts_as_ours(json: &[u8]) -> bool {
+    memchr::memmem::find(&json[..json.len().min(64)], br#""job": "job-"#).is_some()
+}
+
+/// Computes a file's [`ManifestFile::xxh3`] from its bytes.
+#[derive(Default)]
+pub struct Checksum(Box<Xxh3>);
+
+impl Checksum {
+    /// Adds the file's next bytes.
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    /// Whether the bytes so far have the checksum that a manifest gives.
+    pub fn matches(&self, xxh3: &str) -> bool {
+        hex(self.0.digest()) == xxh3
+    }
+}
+
+fn hex(checksum: u64) -> String {
+    format!("{checksum:016x}")
 }

@@ -17,10 +17,22 @@ const MAX_FOLDER_BYTES: usize = 700;
 /// What Hive escapes in a folder's name, besides control characters.
 const ESCAPED: &str = r##""#%'*/:=?\[]^{"##;
 
-/// Only the last stage's files go without its number.
-pub fn part(task: TaskId, is_last_stage: bool) -> String {
-    let stage = if is_last_stage { String::new() } else { format!("s{}-", task.stage) };
+/// The name of a task's file. It has the stage's number, unless the stage owns the output that the file is for.
+pub fn part(task: TaskId, is_owner: bool) -> String {
+    let stage = if is_owner { String::new() } else { format!("s{}-", task.stage) };
     format!("{PART_PREFIX}{stage}{}-{:05}", if task.phase == Phase::Reduce { 'r' } else { 'm' }, task.index)
+}
+
+/// The stage that wrote this file for later stages.
+pub fn stage_of_part(name: &str) -> Option<u32> {
+    name.strip_prefix(PART_PREFIX)?.strip_prefix('s')?.split_once('-')?.0.parse().ok()
+}
+
+/// Whether [`part`] could have made this name, with any ending.
+pub fn is_part(name: &str) -> bool {
+    let rest = name.strip_prefix(PART_PREFIX).unwrap_or_default();
+    let rest = rest.strip_prefix('s').and_then(|rest| rest.split_once('-')).map_or(rest, |(_, rest)| rest);
+    rest.starts_with("m-") || rest.starts_with("r-")
 }
 
 pub fn check_output(name: &str) -> Checked<()> {

@@ -1,91 +1,104 @@
 //! All that one attempt writes, but for the shuffle.
 
-mod area;
+mod staging;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use shufflebox_protocol::failure::{FailureKind, Fallible, Place};
+use shufflebox_protocol::failure::{FailureKind, Place, Result};
 use shufflebox_protocol::format::{Compression, OutputFormat};
+use shufflebox_protocol::graph::MAIN_OUTPUT;
 use shufflebox_protocol::ids::{AttemptId, Phase, TaskId};
-use shufflebox_protocol::plan::JobPlan;
+use shufflebox_protocol::plan::TaskContext;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::store::StagedFile;
 
-use self::area::Area;
+use self::staging::AttemptStaging;
 use super::deferred::Deferred;
 use super::encoder::{Encoder, Layout};
 use super::names;
 use super::sink::Allowance;
-use crate::batch::ColumnRef;
-use crate::encoding::Room;
+use crate::batch::BinaryColumnRef;
+use crate::encoding::ExpansionLimit;
 use crate::encoding::key::KeyReader;
 use crate::encoding::value::Token;
 use crate::pairs::block::Block;
+use crate::scratch_folder::ScratchFolder;
 use crate::{Stores, path};
 
+/// What a finished attempt has staged.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Written {
-    /// For the job's output folder.
+    /// The files for the job's output folder.
     pub files: Vec<StagedFile>,
-    /// For the next stage.
-    pub handover: Option<StagedFile>,
-    /// In the job's outputs, without the lists of skipped records.
+    /// The file for later stages.
+    pub stage_output: Option<StagedFile>,
+    /// The records in the job's outputs, without the lists of skipped records.
     pub records: u64,
+    /// The bytes of those same files.
     pub bytes: u64,
 }
 
+/// The writer of one attempt's files.
+///
 /// It blocks, so it needs a thread of its own that has entered a tokio runtime. Unless it is finished, it leaves nothing.
 pub struct TaskOutput {
-    plan: Arc<JobPlan>,
-    part: String,
-    is_last_stage: bool,
+    plan: Arc<TaskContext>,
+    task: TaskId,
+    /// The output that the task's stage writes. None if it writes for later stages.
+    own_output: Option<String>,
     /// Where [`Self::write`] goes, and how many pairs went there. A mapper that shuffles has none.
     main: Option<(Box<dyn Encoder>, u64)>,
+    /// The size of the main file so far.
+    main_bytes: Arc<AtomicU64>,
     deferred: Deferred,
     named: BTreeSet<String>,
     /// How many of the deferred folders are `name=value` ones.
     subfolders: usize,
     keys: KeyReader,
-    area: Area,
+    staging: AttemptStaging,
 }
 
 impl TaskOutput {
+    /// Opens the attempt's main file, if its task has one. `scratch` is for pairs and files that have to wait.
     pub fn new(
         stores: Stores,
-        plan: Arc<JobPlan>,
+        plan: Arc<TaskContext>,
         task: TaskId,
         attempt: AttemptId,
-        scratch: PathBuf,
-    ) -> Fallible<Self> {
+        scratch: impl Into<ScratchFolder>,
+    ) -> Result<Self> {
+        let scratch = scratch.into();
         let stage = plan.stages.get(task.stage as usize);
         let stage = stage
             .ok_or_else(|| FailureKind::Internal.because(format_args!("the plan has no task {task}")))?;
         let has_main = task.phase == Phase::Reduce || (task.phase == Phase::Map && stage.reducers == 0);
-        let is_last_stage = task.stage as usize + 1 == plan.stages.len();
         let allowance = Allowance::new(Limit::ScratchBytes, plan.spec.limits.scratch_bytes);
         let mut output = Self {
-            part: names::part(task, is_last_stage),
-            is_last_stage,
+            task,
+            own_output: plan.graph().output(task.stage).map(String::from),
             main: None,
+            main_bytes: Arc::default(),
             // A buffer may be twice as large as what it holds.
             deferred: Deferred::new(scratch.clone(), buffer_bytes(&plan) / 2, allowance),
             named: BTreeSet::new(),
             subfolders: 0,
             keys: KeyReader::default(),
-            area: Area::new(&stores, &plan, attempt, scratch)?,
+            staging: AttemptStaging::new(&stores, &plan, attempt, scratch)?,
             plan,
         };
         if has_main {
-            output.main =
-                Some((output.main_layout().encoder(output.area.open()?, buffer_bytes(&output.plan))?, 0));
+            output.admit(&output.own_output.clone().unwrap_or_default())?;
+            let sink = output.staging.open()?;
+            output.main_bytes = sink.shared_size.clone();
+            output.main = Some((output.main_layout().encoder(sink, buffer_bytes(&output.plan))?, 0));
         }
         Ok(output)
     }
 
-    /// To the main output in the last stage, and else to the next stage.
-    pub fn write(&mut self, keys: ColumnRef, values: ColumnRef) -> Fallible<()> {
+    /// Writes pairs to the stage's output, or for later stages.
+    pub fn write(&mut self, keys: BinaryColumnRef, values: BinaryColumnRef) -> Result<()> {
         check_lengths(keys, values)?;
         let (encoder, records) =
             self.main.as_mut().ok_or_else(|| FailureKind::Internal.because("the task shuffles"))?;
@@ -93,14 +106,16 @@ impl TaskOutput {
         encoder.write(keys, values)
     }
 
-    /// To a named output, or to the job's main one if `output` is empty. `folders` is empty or has a tuple for each pair.
+    /// Writes pairs to a named output, or to the job's main one if `output` is empty.
+    ///
+    /// `folders` is empty, or has for each pair a tuple of the names and values of its `name=value` folders.
     pub fn write_to(
         &mut self,
         output: &str,
-        folders: ColumnRef,
-        keys: ColumnRef,
-        values: ColumnRef,
-    ) -> Fallible<()> {
+        folders: BinaryColumnRef,
+        keys: BinaryColumnRef,
+        values: BinaryColumnRef,
+    ) -> Result<()> {
         check_lengths(keys, values)?;
         if !folders.is_empty() {
             check_lengths(keys, folders)?;
@@ -109,7 +124,7 @@ impl TaskOutput {
         let (mut latest, mut direct) = (None, Block::default());
         for (index, (key, value)) in keys.iter().zip(values.iter()).enumerate() {
             let tuple = if folders.is_empty() { &[] } else { folders.get(index) };
-            if tuple.is_empty() && output.is_empty() && self.is_last_stage && self.main.is_some() {
+            if tuple.is_empty() && self.own_output.as_deref() == Some(output) && self.main.is_some() {
                 direct.push(key, value);
                 continue;
             }
@@ -123,8 +138,13 @@ impl TaskOutput {
         if direct.keys.is_empty() { Ok(()) } else { self.write(direct.keys.as_ref(), direct.values.as_ref()) }
     }
 
+    /// How much the task has written so far. Pairs that wait for their files count as they are, uncompressed.
+    pub fn bytes_written(&self) -> u64 {
+        self.main_bytes.load(Ordering::Relaxed) + self.deferred.spilled_bytes()
+    }
+
     /// Lists a record in `_skipped/`.
-    pub fn skipped(&mut self, place: &Place, message: &str, record: &str) -> Fallible<()> {
+    pub fn skipped(&mut self, place: &Place, message: &str, record: &str) -> Result<()> {
         let mut value = Vec::new();
         Token::Map(3).write(&mut value);
         for text in ["place", &place.to_string(), "message", message, "record", record] {
@@ -135,26 +155,30 @@ impl TaskOutput {
     }
 
     /// Makes the files durable in the output's store, where they wait to be published.
-    pub fn finish(mut self) -> Fallible<Written> {
+    pub fn finish(mut self) -> Result<Written> {
         let mut written = Written::default();
         if let Some((encoder, records)) = self.main.take() {
-            let name = format!("{}{}", self.part, self.main_layout().extension());
-            let file = self.area.close(encoder.finish()?, name, records, self.is_last_stage)?;
-            if self.is_last_stage { written.files.push(file) } else { written.handover = Some(file) }
+            let is_output = self.own_output.is_some();
+            let part = names::part(self.task, is_output) + &self.main_layout().extension();
+            let name = path::join(self.own_output.as_deref().unwrap_or_default(), &part);
+            let file = self.staging.close(encoder.finish()?, name, records, is_output)?;
+            if is_output { written.files.push(file) } else { written.stage_output = Some(file) }
         }
         for (folder, queue) in self.deferred.folders().clone() {
-            let name = path::join(&folder, &self.part);
+            let output = folder.split('/').next().filter(|first| !first.contains('='));
+            let is_owner = self.plan.graph().owner(output.unwrap_or(MAIN_OUTPUT)) == self.task.stage;
+            let name = path::join(&folder, &names::part(self.task, is_owner));
             let layout = self.layout(names::output_of(&name));
-            let mut encoder = layout.encoder(self.area.open()?, buffer_bytes(&self.plan))?;
+            let mut encoder = layout.encoder(self.staging.open()?, buffer_bytes(&self.plan))?;
             let records = self.deferred.drain(queue, &mut *encoder)?;
-            written.files.push(self.area.close(
+            written.files.push(self.staging.close(
                 encoder.finish()?,
                 name + &layout.extension(),
                 records,
                 true,
             )?);
         }
-        self.area.keep()?;
+        self.staging.keep()?;
         for file in written.files.iter().filter(|file| names::output_of(&file.name) != Some(names::SKIPPED)) {
             written.records += file.records;
             written.bytes += file.size;
@@ -162,7 +186,7 @@ impl TaskOutput {
         Ok(written)
     }
 
-    fn admit(&mut self, output: &str) -> Fallible<()> {
+    fn admit(&mut self, output: &str) -> Result<()> {
         let limit = self.plan.spec.limits.named_outputs;
         if !output.is_empty() && !self.named.contains(output) {
             names::check_output(output).map_err(|fault| FailureKind::Guest.because(fault))?;
@@ -179,7 +203,7 @@ impl TaskOutput {
         Ok(())
     }
 
-    fn queue(&mut self, output: &str, tuple: &[u8]) -> Fallible<usize> {
+    fn queue(&mut self, output: &str, tuple: &[u8]) -> Result<usize> {
         let subfolder = names::folders(tuple, &mut self.keys);
         let subfolder =
             subfolder.map_err(|it| FailureKind::Guest.because(format_args!("bad output folders: {it}")))?;
@@ -195,32 +219,37 @@ impl TaskOutput {
     }
 
     fn main_layout(&self) -> Layout {
-        if self.is_last_stage { self.layout(None) } else { self.plain(OutputFormat::Pairs) }
+        match self.own_output.as_deref() {
+            Some(MAIN_OUTPUT) => self.layout(None),
+            None => self.plain(OutputFormat::Pairs),
+            named => self.layout(named),
+        }
     }
 
     fn layout(&self, output: Option<&str>) -> Layout {
-        let JobPlan { output: outputs, stages, spec, .. } = &*self.plan;
+        let TaskContext { output: outputs, spec, .. } = &*self.plan;
         let (format, columns) = match output.map(|name| (name, outputs.named.get(name))) {
             Some((names::SKIPPED, _)) => return self.plain(OutputFormat::Jsonl),
             Some((_, Some(named))) => (&named.format, named.columns.clone()),
             Some((_, None)) => (&outputs.format, Vec::new()),
-            None => (&outputs.format, stages.last().map(|stage| stage.columns.clone()).unwrap_or_default()),
+            None => (&outputs.format, self.plan.graph().main_columns().into()),
         };
-        Layout { columns, compression: spec.compress, ..self.plain(format.clone()) }
+        let passed_columns = self.plan.passed_columns(output.unwrap_or_default()).map(Vec::from);
+        Layout { columns, passed_columns, compression: spec.compress, ..self.plain(format.clone()) }
     }
 
     fn plain(&self, format: OutputFormat) -> Layout {
-        let room = Room(self.plan.spec.max_converted_bytes());
-        Layout { format, columns: Vec::new(), compression: Compression::None, room }
+        let room = ExpansionLimit(self.plan.spec.max_converted_bytes());
+        Layout { format, columns: Vec::new(), passed_columns: None, compression: Compression::None, room }
     }
 }
 
 /// The open file, its upload and the deferred pairs each get this. The rest of the share is for input.
-fn buffer_bytes(plan: &JobPlan) -> usize {
+fn buffer_bytes(plan: &TaskContext) -> usize {
     (plan.spec.memory_shares().io.bytes() / 4).min(256 << 20)
 }
 
-fn check_lengths(keys: ColumnRef, others: ColumnRef) -> Fallible<()> {
+fn check_lengths(keys: BinaryColumnRef, others: BinaryColumnRef) -> Result<()> {
     if keys.len() == others.len() {
         return Ok(());
     }

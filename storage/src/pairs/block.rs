@@ -1,22 +1,31 @@
-//! A run of pairs with a checksum, laid out as the columns that a guest reads.
+//! One block of a `pairs` file: a run of pairs with checksums, laid out as the columns that a guest reads.
+//!
+//! ```text
+//! header:   | first pair's number (8) | pairs (4) | content's length (4) | stored length (4) |
+//!           | stored content's checksum (4) | compression (1) | checksum of those 25 bytes (4) |
+//! content:  | where each key ends (4 each) | where each value ends (4 each) | the keys | the values |
+//! ```
+//!
+//! The header has a checksum of its own, so that a damaged length is never used to allocate.
 
 use std::io::{self, Read, Write};
 
 use shufflebox_protocol::format::Compression;
 
 use super::{array, damaged};
-use crate::batch::{Column, ColumnRef};
+use crate::batch::{BinaryColumn, BinaryColumnRef};
 
 const HEADER_BYTES: usize = 29;
 /// A block stores its compression as an index into this.
 const CODECS: [Compression; 3] = [Compression::None, Compression::Gzip, Compression::Zstd];
 
+/// The pairs of the block that is being written, or of the one that was last read.
 #[derive(Default)]
 pub struct Block {
     /// The number of its first pair within the file.
     pub first: u64,
-    pub keys: Column,
-    pub values: Column,
+    pub keys: BinaryColumn,
+    pub values: BinaryColumn,
     /// The content, as it is before compression.
     plain: Vec<u8>,
 }
@@ -28,18 +37,20 @@ impl Block {
         self.values.push(value);
     }
 
+    /// The size of its content before compression.
     #[inline]
     pub fn bytes(&self) -> usize {
         8 * self.keys.len() + self.keys.data.len() + self.values.data.len()
     }
 
+    /// Empties it, to hold the pairs that follow.
     pub fn start_next(&mut self) {
         self.first += self.keys.len() as u64;
         self.keys.clear();
         self.values.clear();
     }
 
-    /// Returns how many bytes that took.
+    /// Writes the block, compressed only if that makes it smaller, and returns the number of bytes written.
     pub fn write(&mut self, compression: Compression, out: &mut impl Write) -> io::Result<u64> {
         self.plain.clear();
         for column in [&self.keys, &self.values] {
@@ -89,6 +100,7 @@ impl Block {
         self.unpack(count).ok_or_else(damaged)
     }
 
+    /// Fills the columns from the content. None if that is not `count` pairs.
     fn unpack(&mut self, count: usize) -> Option<()> {
         let (mut ends, mut data) = self.plain.split_at_checked(count.checked_mul(8)?)?;
         for column in [&mut self.keys, &mut self.values] {
@@ -97,7 +109,7 @@ impl Block {
                 ends.split_off(..4 * count)?.as_chunks().0.iter().map(|end| u32::from_le_bytes(*end)),
             );
             column.data.extend(data.split_off(..column.ends.last().map_or(0, |&end| end as usize))?);
-            ColumnRef::new(&column.data, &column.ends)?;
+            BinaryColumnRef::new(&column.data, &column.ends)?;
         }
         data.is_empty().then_some(())
     }

@@ -1,162 +1,267 @@
-//! HDFS, spoken natively. Settings that a store does not give come from `HADOOP_CONF_DIR`.
+//! HDFS, through its own RPC protocol and with no Java.
+
+mod namenodes;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use async_trait::async_trait;
 use chrono::DateTime;
+use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use hdfs_native::acl::AclEntryScope;
 use hdfs_native::client::FileStatus;
-use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use hdfs_native::{Client, HdfsError, WriteOptions};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
-use super::transfer::PATIENCE;
+use self::namenodes::{NameNodes, with_timeout};
+use self::settings::Settings;
+use super::backend::Backend;
+use super::retry::STORE_TIMEOUT;
 use super::{ByteStream, Entry, EntryKind, changed, vanished};
 use crate::path;
 
-#[derive(Clone, Debug)]
-pub struct Hdfs {
-    client: Client,
+/// The modes of new files and folders, before a umask or a default ACL narrows them.
+const FILE_MODE: u32 = 0o666;
+const FOLDER_MODE: u32 = 0o777;
+
+/// One HDFS file system as a store.
+pub(super) struct Hdfs {
+    namenodes: NameNodes,
+    /// The URL as the user gave it, for messages.
     url: String,
+    umask: u32,
+    /// The umask in a folder that has a default ACL.
+    umask_under_acl: u32,
+}
+
+/// The client's own `Debug` would show every setting, and some are passwords.
+impl std::fmt::Debug for Hdfs {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.url)
+    }
 }
 
 impl Hdfs {
-    pub fn open(url: &str, settings: &BTreeMap<String, String>) -> Fallible<Self> {
-        let mut settings = settings.clone();
-        // A URL with a port names one NameNode. With none to fail over to, minutes of trying would only hide the cause.
-        if url::Url::parse(url).is_ok_and(|url| url.port().is_some()) {
-            settings.entry("dfs.client.failover.max.attempts".into()).or_insert_with(|| "1".into());
-        }
-        let builder = ClientBuilder::new().with_config(settings);
-        // With no host, the URL means `fs.defaultFS`.
-        let builder = if url == "hdfs://" { builder } else { builder.with_url(url) };
-        let client = builder
-            .build()
-            .map_err(|it| FailureKind::Spec.because(format_args!("cannot use {url}: {it}")))?;
-        Ok(Self { client, url: url.trim_end_matches('/').into() })
+    /// `overrides` are the store's own settings, which win over those in Hadoop's configuration files.
+    pub fn open(url: &str, overrides: &BTreeMap<String, String>) -> Result<Self> {
+        let open = || {
+            let settings = Settings::load(overrides)?;
+            let (umask, umask_under_acl) = (settings.umask()?, settings.umask_under_acl()?);
+            let shown = url.strip_suffix('/').filter(|rest| !rest.ends_with('/')).unwrap_or(url);
+            Ok(Self { namenodes: NameNodes::new(url, settings)?, url: shown.into(), umask, umask_under_acl })
+        };
+        open().map_err(|cause: String| FailureKind::Spec.because(format_args!("cannot use {url}: {cause}")))
     }
 
-    pub async fn stat(&self, path: &str) -> Fallible<Option<Entry>> {
-        let status = self.ask("read", path, self.client.get_file_info(&absolute(path))).await?;
+    /// Makes one request to the active NameNode. Returns `None` if the path is missing.
+    async fn call<'a, T>(
+        &'a self,
+        verb: &str,
+        path: &str,
+        request: impl Fn(&'a Client) -> BoxFuture<'a, hdfs_native::Result<T>>,
+    ) -> Result<Option<T>> {
+        let timeout = self.namenodes.rpc_timeout();
+        let outcome = self.namenodes.with_failover(|client| with_timeout(timeout, request(client))).await;
+        if_present(outcome).map_err(|error| failure(verb, &self.url, path, &error))
+    }
+
+    /// Makes a folder and those above it if they are missing, and returns the umask for what is made in it.
+    ///
+    /// In HDFS as in POSIX, a folder's default ACL takes the place of the umask. Hadoop's client sends the mode both
+    /// with and without the umask, and the NameNode chooses. Ours can send only one, so the choice is made here.
+    async fn make_folder(&self, folder: &str) -> Result<u32> {
+        let (mut umask, mut exists) = (self.umask, false);
+        for ancestor in [folder].into_iter().chain(path::ancestors(folder)) {
+            let hdfs_path = absolute(ancestor);
+            let acl = self.call("write", folder, |client| default_acl(client, &hdfs_path).boxed()).await?;
+            match acl {
+                None => continue,
+                Some(DefaultAcl::Unsupported) => {}
+                Some(DefaultAcl::Absent) => exists = ancestor == folder,
+                Some(DefaultAcl::Present) => (umask, exists) = (self.umask_under_acl, ancestor == folder),
+            }
+            break;
+        }
+        if !exists {
+            let (hdfs_path, mode) = (absolute(folder), FOLDER_MODE & !umask);
+            self.call("write", folder, |client| client.mkdirs(&hdfs_path, mode, true).boxed()).await?;
+        }
+        Ok(umask)
+    }
+
+    /// Writes and syncs a file in place, and returns its size.
+    async fn create(&self, path: &str, mut content: ByteStream) -> Result<u64> {
+        let (hdfs_path, umask) = (absolute(path), self.make_folder(path::parent(path)).await?);
+        // It overwrites, because a request that timed out may have made the file. It makes no folders, because the
+        // NameNode would give them their parent's mode, whatever the umask.
+        let options =
+            WriteOptions::default().permission(FILE_MODE & !umask).overwrite(true).create_parent(false);
+        let writer = self.call("write", path, |client| client.create(&hdfs_path, &options).boxed()).await?;
+        let mut writer = writer.ok_or_else(|| self.interrupted(path))?;
+
+        let failure = |error| failure("write", &self.url, path, &error);
+        let mut size = 0;
+        while let Some(chunk) = content.try_next().await? {
+            size +=
+                with_timeout(STORE_TIMEOUT, writer.write_bytes(chunk).boxed()).await.map_err(failure)? as u64;
+        }
+        if size > 0 {
+            with_timeout(STORE_TIMEOUT, writer.hsync().boxed()).await.map_err(failure)?;
+        }
+        with_timeout(STORE_TIMEOUT, writer.close().boxed()).await.map_err(failure)?;
+        Ok(size)
+    }
+
+    /// Renames into a folder that exists. Returns whether `from` was there.
+    async fn rename_over(&self, from: &str, to: &str) -> Result<bool> {
+        let (source, target) = (absolute(from), absolute(to));
+        Ok(self.call("write", to, |client| client.rename(&source, &target, true).boxed()).await?.is_some())
+    }
+
+    /// Unless `recursive`, a folder that is not empty stays.
+    async fn delete(&self, path: &str, recursive: bool) -> Result<()> {
+        let hdfs_path = absolute(path);
+        let unless_occupied = |outcome| match outcome {
+            Err(error) if is_exception(&error, "PathIsNotEmptyDirectoryException") => Ok(false),
+            outcome => outcome,
+        };
+        self.call("remove", path, |client| client.delete(&hdfs_path, recursive).map(unless_occupied).boxed())
+            .await
+            .map(drop)
+    }
+
+    /// The failure of a write whose folder or temporary file is gone. Starting again makes both.
+    fn interrupted(&self, path: &str) -> Box<Failure> {
+        FailureKind::StoreUnavailable.because(format_args!(
+            "cannot write {}/{path}: it was removed while it was being written",
+            self.url
+        ))
+    }
+}
+
+#[async_trait]
+impl Backend for Hdfs {
+    async fn stat(&self, path: &str) -> Result<Option<Entry>> {
+        let hdfs_path = absolute(path);
+        let status = self.call("read", path, |client| client.get_file_info(&hdfs_path).boxed()).await?;
         Ok(status.map(|status| entry(path.into(), &status)))
     }
 
-    pub async fn children(&self, folder: &str) -> Fallible<Vec<Entry>> {
-        let (pages, mut entries) = (self.client.list_status_iter(&absolute(folder), false), Vec::new());
-        while let Some(Some(status)) =
-            self.ask("list", folder, async { pages.next().await.transpose() }).await?
-        {
-            entries.push(entry(path::join(folder, path::name(&status.path)), &status));
-        }
-        Ok(entries)
+    async fn children(&self, folder: &str) -> Result<Vec<Entry>> {
+        let timeout = self.namenodes.rpc_timeout();
+        // A large folder takes many requests, so each has a timeout of its own.
+        let listing = self.namenodes.with_failover(|client| async move {
+            let (statuses, mut entries) = (client.list_status_iter(&absolute(folder), false), Vec::new());
+            while let Some(status) =
+                with_timeout(timeout, statuses.next().map(Option::transpose).boxed()).await?
+            {
+                entries.push(entry(path::join(folder, path::name(&status.path)), &status));
+            }
+            Ok(entries)
+        });
+        let entries =
+            if_present(listing.await).map_err(|error| failure("list", &self.url, folder, &error))?;
+        Ok(entries.unwrap_or_default())
     }
 
-    pub async fn read(&self, file: &InputFile, range: Range<u64>) -> Fallible<ByteStream> {
-        // The reader holds the file's blocks, so a version that is right after this is the version that is read.
-        let path = file.location.path.clone();
-        let reader = self.ask("read", &path, self.client.read(&absolute(&path))).await?;
+    async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream> {
+        // The reader holds the file's block list. So if the version is still right afterwards, it is the one that is read.
+        let (path, hdfs_path) = (file.location.path.clone(), absolute(&file.location.path));
+        let reader = self.call("read", &path, |client| client.read(&hdfs_path).boxed()).await?;
         let (reader, entry) = reader.zip(self.stat(&path).await?).ok_or_else(|| vanished(&file.shown))?;
         if entry.version != file.version || (reader.file_length() as u64) < range.end {
             return Err(changed(&file.shown));
         }
-        let hdfs = self.clone();
+        let url = self.url.clone();
         let chunks = reader.read_range_stream(range.start as usize, (range.end - range.start) as usize);
-        Ok(chunks.map_err(move |error| hdfs.failure("read", &path, &error)).boxed())
+        Ok(chunks.map_err(move |error| failure("read", &url, &path, &error)).boxed())
     }
 
-    pub async fn write(&self, path: &str, content: ByteStream) -> Fallible<u64> {
+    async fn write(&self, path: &str, content: ByteStream) -> Result<u64> {
         let draft = path::draft_of(path);
         let write = async {
             let size = self.create(&draft, content).await?;
-            self.insist(path, self.client.rename(&absolute(&draft), &absolute(path), true))
-                .await
-                .map(|()| size)
+            if self.rename_over(&draft, path).await? { Ok(size) } else { Err(self.interrupted(path)) }
         };
         let result = write.await;
         if result.is_err() {
-            self.remove(&draft, false).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+            self.remove(&draft).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
         }
         result
     }
 
-    async fn create(&self, path: &str, mut content: ByteStream) -> Fallible<u64> {
-        let mut writer =
-            self.insist(path, self.client.create(&absolute(path), WriteOptions::default())).await?;
-        let mut size = 0;
-        while let Some(chunk) = content.try_next().await? {
-            size += self.insist(path, writer.write_bytes(chunk)).await? as u64;
-        }
-        if size > 0 {
-            self.insist(path, writer.hsync()).await?;
-        }
-        self.insist(path, writer.close()).await.map(|()| size)
+    async fn rename(&self, from: &str, to: &str) -> Result<bool> {
+        self.make_folder(path::parent(to)).await?;
+        self.rename_over(from, to).await
     }
 
-    /// Returns whether `from` was there.
-    pub async fn rename(&self, from: &str, to: &str) -> Fallible<bool> {
-        self.insist(to, self.client.mkdirs(&absolute(path::parent(to)), 0o755, true)).await?;
-        Ok(self.ask("write", to, self.client.rename(&absolute(from), &absolute(to), true)).await?.is_some())
+    async fn remove(&self, path: &str) -> Result<()> {
+        self.delete(path, false).await
     }
 
-    /// Unless `recursive`, a folder that is not empty stays.
-    pub async fn remove(&self, path: &str, recursive: bool) -> Fallible<()> {
-        let delete = async {
-            match self.client.delete(&absolute(path), recursive).await {
-                Err(error) if is(&error, "PathIsNotEmptyDirectoryException") => Ok(false),
-                result => result,
-            }
-        };
-        self.ask("remove", path, delete).await.map(drop)
+    async fn remove_all(&self, folder: &str) -> Result<()> {
+        self.delete(folder, true).await
     }
 
-    /// None if the path is missing. The client's futures are boxed, since a few of them together overflow a stack.
-    fn ask<T>(
-        &self,
-        doing: &str,
-        path: &str,
-        request: impl Future<Output = hdfs_native::Result<T>>,
-    ) -> impl Future<Output = Fallible<Option<T>>> {
-        tokio::time::timeout(PATIENCE, Box::pin(request)).map(move |answer| {
-            match answer.unwrap_or_else(|elapsed| Err(HdfsError::IOError(elapsed.into()))) {
-                Ok(value) => Ok(Some(value)),
-                Err(HdfsError::FileNotFound(_)) => Ok(None),
-                Err(error) if is(&error, "FileNotFoundException") => Ok(None),
-                Err(error) => Err(self.failure(doing, path, &error)),
-            }
-        })
-    }
-
-    fn insist<T>(
-        &self,
-        path: &str,
-        request: impl Future<Output = hdfs_native::Result<T>>,
-    ) -> impl Future<Output = Fallible<T>> {
-        let missing = || self.failure("write", path, &HdfsError::FileNotFound(absolute(path)));
-        self.ask("write", path, request).map(move |answer| answer?.ok_or_else(missing))
-    }
-
-    fn failure(&self, doing: &str, path: &str, error: &HdfsError) -> Box<Failure> {
-        let kind = match error {
-            HdfsError::AlreadyExists(_) | HdfsError::FileNotFound(_) => FailureKind::Output,
-            HdfsError::InvalidPath(_) | HdfsError::InvalidArgument(_) => FailureKind::Spec,
-            HdfsError::SASLError(_) | HdfsError::GSSAPIError(..) | HdfsError::NoSASLMechanism => {
-                FailureKind::StoreRefused
-            }
-            _ if is(error, "ParentNotDirectoryException") => FailureKind::Output,
-            _ if is(error, "AccessControlException") || is(error, "QuotaExceededException") => {
-                FailureKind::StoreRefused
-            }
-            _ => FailureKind::StoreUnavailable,
-        };
-        // The rest is the server's stack.
-        let text = error.to_string();
-        let cause = text.lines().next().unwrap_or_default();
-        kind.because(format_args!("cannot {doing} {}/{path}: {cause}", self.url))
+    async fn remove_if_empty(&self, folder: &str) -> Result<()> {
+        self.delete(folder, false).await
     }
 }
 
-fn is(error: &HdfsError, exception: &str) -> bool {
-    matches!(error, HdfsError::RPCError(class, _) | HdfsError::FatalRPCError(class, _) if class.ends_with(exception))
+/// Whether a folder has a default ACL.
+enum DefaultAcl {
+    Present,
+    Absent,
+    /// The NameNode has ACLs turned off, or is a gateway without them. It has not said whether the folder exists.
+    Unsupported,
+}
+
+async fn default_acl(client: &Client, hdfs_path: &str) -> hdfs_native::Result<DefaultAcl> {
+    match client.get_acl_status(hdfs_path).await {
+        Ok(acl) if acl.entries.iter().any(|it| it.scope == AclEntryScope::Default) => Ok(DefaultAcl::Present),
+        Ok(_) => Ok(DefaultAcl::Absent),
+        Err(error) if is_exception(&error, "AclException") => Ok(DefaultAcl::Unsupported),
+        Err(error) if is_exception(&error, "UnsupportedOperationException") => Ok(DefaultAcl::Unsupported),
+        Err(error) => Err(error),
+    }
+}
+
+fn if_present<T>(outcome: hdfs_native::Result<T>) -> hdfs_native::Result<Option<T>> {
+    match outcome {
+        Err(HdfsError::FileNotFound(_)) => Ok(None),
+        Err(error) if is_exception(&error, "FileNotFoundException") => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Sorts an error by whether another attempt could fare better.
+fn failure(verb: &str, url: &str, path: &str, error: &HdfsError) -> Box<Failure> {
+    let kind = match error {
+        HdfsError::AlreadyExists(_) | HdfsError::FileNotFound(_) => FailureKind::Output,
+        HdfsError::InvalidPath(_) | HdfsError::InvalidArgument(_) => FailureKind::Spec,
+        HdfsError::SASLError(_) | HdfsError::GSSAPIError(..) | HdfsError::NoSASLMechanism => {
+            FailureKind::StoreRefused
+        }
+        _ if is_exception(error, "ParentNotDirectoryException") => FailureKind::Output,
+        _ if is_exception(error, "AccessControlException")
+            || is_exception(error, "QuotaExceededException") =>
+        {
+            FailureKind::StoreRefused
+        }
+        _ => FailureKind::StoreUnavailable,
+    };
+    // The lines after the first are the server's stack trace.
+    let text = error.to_string();
+    let cause = text.lines().next().unwrap_or_default();
+    kind.because(format_args!("cannot {verb} {url}/{path}: {cause}"))
+}
+
+/// Whether the NameNode threw a Java exception whose class name ends in `name`.
+fn is_exception(error: &HdfsError, name: &str) -> bool {
+    matches!(error, HdfsError::RPCError(class, _) | HdfsError::FatalRPCError(class, _) if class.ends_with(name))
 }
 
 fn absolute(path: &str) -> String {

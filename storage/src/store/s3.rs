@@ -1,33 +1,34 @@
-//! S3, and the services that speak its protocol.
+//! S3, and the servers that speak its protocol.
 
+mod client;
+mod error;
+mod listing;
 mod uploads;
 
-use std::collections::HashSet;
-use std::error::Error as _;
 use std::ops::Range;
-use std::time::Duration;
+use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3, AmazonS3Builder};
-use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
-use object_store::path::Path;
-use object_store::{ClientOptions, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+use object_store::{GetOptions, ObjectStore};
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::{InputFile, S3Credentials};
 
-use super::{ByteStream, Entry, EntryKind, changed, vanished};
-use crate::path;
+use self::client::{Client, object_key};
+use self::error::S3Error;
+use super::backend::{Backend, Multipart, NameFilter};
+use super::retry::retry;
+use super::{ByteStream, Entry, changed, vanished};
 
-/// Covers the whole of sending one part, which is all the client can observe.
-const SILENCE: Duration = Duration::from_secs(120);
+/// S3's limit for DeleteObjects.
+const MAX_KEYS_PER_DELETE: usize = 1000;
 
-#[derive(Clone)]
-pub struct S3 {
-    client: AmazonS3,
-    /// For the one request that `client` does not offer.
-    http: HttpClient,
-    bucket: String,
-    anonymous: bool,
+/// One bucket as a store.
+pub(super) struct S3 {
+    client: Client,
+    bucket: Arc<str>,
 }
 
 /// The client's own `Debug` would show the key's id.
@@ -43,191 +44,137 @@ impl S3 {
         endpoint: Option<&str>,
         region: Option<&str>,
         credentials: &S3Credentials,
-    ) -> Fallible<Self> {
-        let refuse = |cause: &dyn std::fmt::Display| {
+    ) -> Result<Self> {
+        let client = Client::new(bucket, endpoint, region, credentials).map_err(|cause| {
             FailureKind::Spec.because(format_args!("cannot use the bucket {bucket:?}: {cause}"))
-        };
-        check(bucket, endpoint, region, credentials).map_err(|cause| refuse(&cause))?;
-        let plain = endpoint.is_some_and(|url| url.starts_with("http://"));
-        let options = ClientOptions::new()
-            .with_allow_http(plain)
-            .with_no_system_certificates(plain)
-            .with_timeout_disabled()
-            .with_read_timeout(SILENCE);
-        let http = ReqwestConnector::default().connect(&options).map_err(|error| refuse(&error))?;
-        let mut builder = builder(credentials)
-            .with_bucket_name(bucket)
-            .with_client_options(options)
-            .with_retry(RetryConfig { max_retries: 3, ..RetryConfig::default() });
-        if let Some(endpoint) = endpoint {
-            builder = builder.with_endpoint(endpoint.trim_end_matches('/'));
-        }
-        if let Some(region) = region {
-            builder = builder.with_region(region);
-        }
-        let client = builder.build().map_err(|error| refuse(&error))?;
-        Ok(Self { client, http, bucket: bucket.into(), anonymous: *credentials == S3Credentials::Anonymous })
+        })?;
+        Ok(Self { client, bucket: bucket.into() })
     }
 
-    /// A folder exists while there is a file under it.
-    pub async fn stat(&self, path: &str) -> Fallible<Option<Entry>> {
-        let key = key(path)?;
-        // The listing goes first because its errors say what is wrong, and a HEAD's cannot.
-        let first =
-            self.client.list(Some(&key)).try_next().await.map_err(|it| self.failure("list", path, &it))?;
-        if first.is_some() || path.is_empty() {
-            return Ok(Some(Entry::without_content(path.into(), EntryKind::Folder)));
-        }
-        match self.client.head(&key).await {
-            Ok(meta) => Ok(Some(entry(meta))),
-            Err(Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(self.failure("read", path, &error)),
-        }
+    /// Sends a request, and again after a transient error. A failure reads "cannot VERB s3://BUCKET/PATH".
+    async fn send<T, E: Into<S3Error>, F: Future<Output = Result<T, E>>>(
+        &self,
+        verb: &str,
+        path: &str,
+        request: impl Fn() -> F,
+    ) -> Result<T> {
+        retry(|| async { request().await.map_err(|error| error.into().failure(verb, &self.bucket, path)) })
+            .await
     }
 
-    pub async fn children(&self, folder: &str) -> Fallible<Vec<Entry>> {
-        let listing = self.client.list_with_delimiter(Some(&key(folder)?)).await;
-        let listing = listing.map_err(|error| self.failure("list", folder, &error))?;
-        let folders = listing
-            .common_prefixes
-            .into_iter()
-            .map(|it| Entry::without_content(it.into(), EntryKind::Folder));
-        Ok(listing
-            .objects
-            .into_iter()
-            .map(entry)
-            .chain(folders)
-            .filter(|entry| entry.path != folder)
-            .collect())
-    }
-
-    pub async fn files_under(&self, folder: &str) -> Fallible<Vec<Entry>> {
-        let listing = self.client.list(Some(&key(folder)?)).map_ok(entry).try_collect::<Vec<_>>().await;
-        let mut files = listing.map_err(|error| self.failure("list", folder, &error))?;
-        // Consoles and Hadoop stand an empty object in for a folder.
-        let folders: HashSet<_> =
-            files.iter().flat_map(|file| path::ancestors(&file.path)).map(str::to_owned).collect();
-        files.retain(|file| file.path != folder && (file.size > 0 || !folders.contains(&file.path)));
-        Ok(files)
-    }
-
-    pub async fn read(&self, file: &InputFile, range: Range<u64>) -> Fallible<ByteStream> {
-        let version = Some(&file.version).filter(|version| !version.is_empty());
-        let options = GetOptions::new().with_range(Some(range)).with_if_match(version);
-        let (s3, path) = (self.clone(), file.location.path.clone());
-        match self.client.get_opts(&key(&path)?, options).await {
-            Ok(answer) => {
-                Ok(answer.into_stream().map_err(move |error| s3.failure("read", &path, &error)).boxed())
-            }
-            Err(Error::NotFound { .. }) => Err(vanished(&file.shown)),
-            Err(Error::Precondition { .. }) => Err(changed(&file.shown)),
-            Err(error) => Err(self.failure("read", &path, &error)),
-        }
-    }
-
-    pub async fn remove(&self, paths: Vec<String>) -> Fallible<()> {
-        let keys: Vec<_> = paths.iter().map(|path| key(path)).collect::<Fallible<_>>()?;
-        let removed =
-            self.client.delete_stream(stream::iter(keys).map(Ok).boxed()).try_collect::<Vec<_>>().await;
-        removed.map(drop).map_err(|error| self.failure("remove", &paths[0], &error))
-    }
-
-    fn failure(&self, doing: &str, path: &str, error: &Error) -> Box<Failure> {
-        let text = error.to_string();
-        let (kind, cause) = explain(&text).unwrap_or_else(|| match error {
-            Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
-                (FailureKind::StoreRefused, "access is denied: check the credentials".into())
-            }
-            _ if text.contains("incorrectly configured region") => {
-                (FailureKind::StoreRefused, "the bucket is in another region".into())
-            }
-            _ => {
-                let causes = std::iter::successors(error.source(), |&cause| cause.source());
-                let cause = causes.last().map_or(text.clone(), ToString::to_string);
-                (FailureKind::StoreUnavailable, format!("the store does not answer: {cause:.200}"))
-            }
-        });
-        kind.because(format_args!("cannot {doing} s3://{}/{path}: {cause}", self.bucket))
+    /// One DeleteObjects request. The keys need not be valid paths.
+    async fn delete_objects(&self, keys: &[String]) -> Result<(), S3Error> {
+        let request = Delete { quiet: true, object: keys.iter().map(|key| ObjectId { key }).collect() };
+        let body = quick_xml::se::to_string(&request).expect("a request has only plain data");
+        let reply: DeleteResult = self.client.call(Method::POST, None, &[("delete", "")], body).await?;
+        let mut codes = reply.code.into_iter().chain(reply.error.into_iter().map(|error| error.code));
+        codes.find(|code| code != "NoSuchKey").map_or(Ok(()), |code| Err(S3Error::in_body(code)))
     }
 }
 
-/// Given no keys, the builder would call the cloud's metadata address. So it has some unless the operator chose that.
-fn builder(credentials: &S3Credentials) -> AmazonS3Builder {
-    let with_keys = |id, secret| AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret);
-    match credentials {
-        S3Credentials::Keys { access_key_id, secret_access_key, session_token } => {
-            let builder = with_keys(access_key_id.expose(), secret_access_key.expose());
-            session_token.iter().fold(builder, |builder, token| builder.with_token(token.expose()))
+#[async_trait]
+impl Backend for S3 {
+    async fn stat(&self, path: &str) -> Result<Option<Entry>> {
+        self.find_entry(path).await
+    }
+
+    async fn children(&self, folder: &str) -> Result<Vec<Entry>> {
+        self.list_children(folder).await
+    }
+
+    async fn walk(&self, folder: &str, wanted: NameFilter) -> Result<Vec<Entry>> {
+        self.list_files(folder, wanted).await
+    }
+
+    /// A proxy may drop `Range` or `If-Match`, so the reply is checked for both. `object_store` checks its status and
+    /// `Content-Range`, and we check its ETag and the object's size.
+    async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream> {
+        let (bucket, path) = (self.bucket.clone(), file.location.path.clone());
+        let etag = Some(&file.version).filter(|version| !version.is_empty());
+        let range = Some(range).filter(|range| *range != (0..file.size));
+        let options = GetOptions::new().with_range(range).with_if_match(etag);
+        let reply = self.client.objects.get_opts(&object_key(&path)?, options).await;
+        let failure = move |error: S3Error| error.failure("read", &bucket, &path);
+        let reply = reply.map_err(|error| match S3Error::from(error) {
+            error if error.code() == Some("NoSuchKey") => vanished(&file.shown),
+            S3Error::Status { status: 412 | 416, .. } => changed(&file.shown),
+            error => failure(error),
+        })?;
+        match (etag, &reply.meta.e_tag) {
+            (Some(_), None) => Err(failure(S3Error::NoEtag)),
+            (Some(listed), Some(sent)) if bare_etag(listed) != bare_etag(sent) => Err(changed(&file.shown)),
+            _ if reply.meta.size != file.size => Err(changed(&file.shown)),
+            _ => Ok(reply.into_stream().map_err(move |error| failure(error.into())).boxed()),
         }
-        S3Credentials::Anonymous => with_keys("", "").with_skip_signature(true),
-        S3Credentials::InstanceRole => AmazonS3Builder::from_env(),
+    }
+
+    async fn write(&self, path: &str, content: ByteStream) -> Result<u64> {
+        self.put(path, content).await
+    }
+
+    async fn rename(&self, _from: &str, _to: &str) -> Result<bool> {
+        Err(FailureKind::Internal.because("S3 cannot rename a file"))
+    }
+
+    async fn remove(&self, path: &str) -> Result<()> {
+        self.remove_many(&[path.into()]).await
+    }
+
+    async fn remove_many(&self, paths: &[String]) -> Result<()> {
+        for keys in paths.chunks(MAX_KEYS_PER_DELETE) {
+            self.send("remove", &keys[0], || self.delete_objects(keys)).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_all(&self, folder: &str) -> Result<()> {
+        self.remove_many(&self.keys_of_folder(folder).await?).await
+    }
+
+    /// A folder goes with its last file, unless another tool left a marker for it, which is not ours to remove.
+    async fn remove_if_empty(&self, _folder: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn multipart(&self) -> Option<&dyn Multipart> {
+        Some(self)
     }
 }
 
-/// The client panics on what does not fit in a URL or a header.
-fn check(
-    bucket: &str,
-    endpoint: Option<&str>,
-    region: Option<&str>,
-    credentials: &S3Credentials,
-) -> Result<(), &'static str> {
-    let is_name = |name: &str| {
-        name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-    };
-    let is_printable = |text: &str| text.chars().all(|c| c.is_ascii_graphic());
-    let is_endpoint = |text: &str| {
-        is_printable(text)
-            && (text.starts_with("http://") || text.starts_with("https://"))
-            && url::Url::parse(text).is_ok_and(|url| url.username().is_empty() && url.query().is_none())
-    };
-    match credentials {
-        _ if !is_name(bucket) || !region.is_none_or(is_name) => {
-            Err("its name and region may hold only letters, digits, and - . _")
-        }
-        _ if !endpoint.is_none_or(is_endpoint) => Err("its endpoint must be an http:// or https:// URL"),
-        S3Credentials::Keys { access_key_id, session_token, .. }
-            if !session_token.iter().chain([access_key_id]).all(|secret| is_printable(secret.expose())) =>
-        {
-            Err("its key id or session token holds a space or an unprintable character")
-        }
-        _ => Ok(()),
-    }
+/// An ETag without its quotes, which some servers omit, and without the `W/` that a proxy may add.
+fn bare_etag(etag: &str) -> &str {
+    etag.trim_start_matches("W/").trim_matches('"')
 }
 
-/// Only the code is taken from an error document, since the rest can repeat the request's credentials.
-fn explain(answer: &str) -> Option<(FailureKind, String)> {
-    let code = error_code(answer)?;
-    let (kind, meaning) = match code {
-        "NoSuchBucket" => (FailureKind::StoreRefused, "the bucket does not exist"),
-        "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "InvalidToken" | "ExpiredToken" => {
-            (FailureKind::StoreRefused, "the credentials are wrong or have expired")
-        }
-        "AccessDenied" => (FailureKind::StoreRefused, "access is denied: check the credentials"),
-        "InternalError" | "ServiceUnavailable" | "SlowDown" | "RequestTimeout" | "OperationAborted" => {
-            (FailureKind::StoreUnavailable, "the store is failing or overloaded")
-        }
-        _ => (FailureKind::StoreRefused, "the store refused"),
-    };
-    Some((kind, format!("{meaning} ({code:.60})")))
+/// The body of a DeleteObjects request.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Delete<'a> {
+    /// Asks for a reply that lists only the keys that failed.
+    quiet: bool,
+    object: Vec<ObjectId<'a>>,
 }
 
-/// The client keeps its error types private, so their text is all there is to go by.
-fn error_code(answer: &str) -> Option<&str> {
-    Some(answer.split_once("<Code>")?.1.split_once("</Code>")?.0)
+/// One object to delete.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct ObjectId<'a> {
+    key: &'a str,
 }
 
-fn key(path: &str) -> Fallible<Path> {
-    Path::parse(path).map_err(|error| FailureKind::Spec.because(error))
+/// The body of a 200 reply to DeleteObjects.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DeleteResult {
+    /// Set if the body is an error document for the whole request.
+    code: Option<String>,
+    #[serde(default)]
+    error: Vec<KeyError>,
 }
 
-fn entry(meta: ObjectMeta) -> Entry {
-    Entry {
-        path: meta.location.into(),
-        kind: EntryKind::File,
-        size: meta.size,
-        modified: meta.last_modified,
-        version: meta.e_tag.unwrap_or_default(),
-        block_size: None,
-    }
+/// Why one key was not deleted.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct KeyError {
+    code: String,
 }

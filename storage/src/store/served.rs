@@ -1,28 +1,28 @@
-//! A home on the coordinator's disk, as a worker reaches it.
+//! A served home: a tenant's folder on the coordinator's disk, as a worker reaches it over HTTP.
 
-mod slices;
+mod file;
 
 use std::ops::Range;
-use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::Body;
+use shufflebox_protocol::api::MAX_CHUNK;
 use shufflebox_protocol::client::{Client, ClientError};
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
-pub use self::slices::SlicedFile;
-use super::transfer::PATIENCE;
-use super::{ByteStream, changed, vanished};
+pub use self::file::ServedFile;
+use super::backend::Backend;
+use super::{ByteStream, Entry, changed, vanished};
 
-/// An upload that is slower than this has stalled.
-const MIN_BYTES_PER_SECOND: u64 = 256 << 10;
-
+/// A served home, with the client of the attempt that uses it. A job's stores are opened before there is one.
 #[derive(Clone, Debug)]
 pub struct Served(pub Option<Client>);
 
 impl Served {
-    pub async fn read(&self, file: &InputFile, range: Range<u64>) -> Fallible<ByteStream> {
+    /// Requests a range of a file. The client checks that the response has that range of that version.
+    pub async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream> {
         let client = self.client()?.clone();
         let doing = format!("read {}", file.shown);
         match client.read_home(&file.location.path, range, &file.version).await {
@@ -35,32 +35,72 @@ impl Served {
         }
     }
 
-    /// The whole file, or the slice of it at `offset`.
-    pub async fn write(&self, path: &str, offset: Option<u64>, size: u64, content: Body) -> Fallible<()> {
-        let upload = self.client()?.write_home(path, offset, content);
-        match tokio::time::timeout(PATIENCE + Duration::from_secs(size / MIN_BYTES_PER_SECOND), upload).await
-        {
-            Ok(result) => result.map_err(|error| failure("write output", error)),
-            Err(_) => {
-                Err(FailureKind::StoreUnavailable.because("cannot write output: the coordinator is too slow"))
-            }
-        }
+    /// Writes a whole file, which the coordinator syncs before it answers.
+    pub async fn write(&self, path: &str, content: ByteStream) -> Result<()> {
+        self.write_in_chunks(path, content, MAX_CHUNK.bytes()).await
     }
 
-    fn client(&self) -> Fallible<&Client> {
+    async fn write_in_chunks(&self, path: &str, content: ByteStream, chunk_bytes: usize) -> Result<()> {
+        let written = self.client()?.write_home(path, Body::wrap_stream(content), chunk_bytes).await;
+        written.map_err(|error| failure("write output", error))
+    }
+
+    fn client(&self) -> Result<&Client> {
         self.0.as_ref().ok_or_else(|| FailureKind::Internal.because("a served home needs an attempt's token"))
     }
 }
 
-pub fn unsupported() -> Box<Failure> {
+/// A worker only reads a home and stages files in it. The coordinator does the rest, on its own disk.
+#[async_trait]
+impl Backend for Served {
+    async fn stat(&self, _path: &str) -> Result<Option<Entry>> {
+        Err(unsupported())
+    }
+
+    async fn children(&self, _folder: &str) -> Result<Vec<Entry>> {
+        Err(unsupported())
+    }
+
+    async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream> {
+        Served::read(self, file, range).await
+    }
+
+    async fn write(&self, _path: &str, _content: ByteStream) -> Result<u64> {
+        Err(unsupported())
+    }
+
+    async fn rename(&self, _from: &str, _to: &str) -> Result<bool> {
+        Err(unsupported())
+    }
+
+    async fn remove(&self, _path: &str) -> Result<()> {
+        Err(unsupported())
+    }
+
+    async fn remove_all(&self, _folder: &str) -> Result<()> {
+        Err(unsupported())
+    }
+
+    async fn remove_if_empty(&self, _folder: &str) -> Result<()> {
+        Err(unsupported())
+    }
+
+    fn as_served(&self) -> Option<&Served> {
+        Some(self)
+    }
+}
+
+fn unsupported() -> Box<Failure> {
     FailureKind::Internal.because("a worker can only read and stage the files of a served home")
 }
 
+/// Sorts a client's error by whether another attempt could fare better.
 fn failure(doing: &str, error: ClientError) -> Box<Failure> {
     let kind = match &error {
-        // The token died with its attempt, which says nothing about the next attempt.
+        // A token dies with its attempt, which says nothing about the next attempt.
         ClientError::Refused(problem) if matches!(problem.status, 401 | 500) => FailureKind::StoreUnavailable,
-        error if error.is_passing() => FailureKind::StoreUnavailable,
+        ClientError::Body(_) => FailureKind::Disk,
+        error if error.is_transient() => FailureKind::StoreUnavailable,
         _ => FailureKind::StoreRefused,
     };
     kind.because(format_args!("cannot {doing}: {error}"))

@@ -56,8 +56,7 @@ fn output_does_not_follow_a_link() {
     let (home, outside) = home_with_links();
     for folder in ["folder", "folder/out"] {
         assert!(
-            block_on(JobOutput::new(&home.stores, given(folder), JobId(1)).unwrap().prepare(true, &[]))
-                .is_err()
+            block_on(JobOutput::new(&home.stores, given(folder), JobId(1)).unwrap().prepare(true)).is_err()
         );
     }
     assert_eq!(std::fs::read_dir(&outside).unwrap().count(), 1);
@@ -69,7 +68,7 @@ fn a_forged_manifest_removes_nothing_outside_its_folder() {
     home.job("text", "").run(&[]).unwrap();
     home.write("out/_SUCCESS", home.text("out/_SUCCESS").replace("part-r-00000", "../other/a"));
     std::fs::remove_file(home.path("out/part-r-00000")).unwrap();
-    assert_says(home.job("text", "").run(&[]), "is not empty");
+    assert_says(home.job("text", "").run(&[]), "its list of files is not one that a job makes");
     assert_eq!(home.text("other/a"), "x\n");
 }
 

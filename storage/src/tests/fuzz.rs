@@ -1,5 +1,9 @@
 //! Seeded garbage for every decoder. None may panic, or allocate by a length that it has not checked.
 
+mod coverage;
+mod files;
+mod tables;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
@@ -7,7 +11,7 @@ use fastrand::Rng;
 
 use super::vectors::vectors;
 use super::*;
-use crate::batch::ColumnRef;
+use crate::batch::BinaryColumnRef;
 use crate::encoding::{partition_hash, show_key};
 
 const TYPES: [&str; 6] =
@@ -15,6 +19,7 @@ const TYPES: [&str; 6] =
 
 thread_local!(static LARGEST: Cell<usize> = const { Cell::new(0) });
 
+/// The system's allocator, which also notes each thread's largest request.
 struct Watching;
 
 #[global_allocator]
@@ -36,12 +41,16 @@ unsafe impl GlobalAlloc for Watching {
 
 fn fuzz(seeds: u64, mut round: impl FnMut(&mut Rng)) {
     for seed in 0..seeds {
-        LARGEST.set(0);
-        let outcome =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| round(&mut Rng::with_seed(seed))));
-        assert!(outcome.is_ok(), "seed {seed} panics");
-        assert!(LARGEST.get() < 4 << 20, "seed {seed} allocates {} bytes", LARGEST.get());
+        let outcome = watch(4 << 20, || round(&mut Rng::with_seed(seed)));
+        assert_eq!(outcome, Ok(()), "seed {seed}");
     }
+}
+
+/// Says what went wrong, if `action` panics or makes one allocation of more than `max_bytes`.
+fn watch(max_bytes: usize, action: impl FnOnce()) -> Result<(), String> {
+    LARGEST.set(0);
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(action)).map_err(|_| "it panics")?;
+    if LARGEST.get() > max_bytes { Err(format!("it allocates {} bytes", LARGEST.get())) } else { Ok(()) }
 }
 
 /// Mostly sound, so that the damage is reached.
@@ -50,8 +59,11 @@ fn mutated(random: &mut Rng, sound: &[u8]) -> Vec<u8> {
     for _ in 0..random.usize(..4) {
         let at = random.usize(..=bytes.len());
         let end = (at + random.usize(..4)).min(bytes.len());
-        match random.u8(..5) {
+        match random.u8(..8) {
             0 => bytes.truncate(at),
+            5 => drop(bytes.drain(at..end)),
+            6 => bytes[at..end].fill(random.choice(*b"\0\x01\x7f\x80\n\r\",09").unwrap()),
+            7 => bytes[at..end].iter_mut().take(1).for_each(|byte| *byte ^= 1 << random.u8(..8)),
             1 => drop(bytes.splice(at..at, sound.iter().copied().skip(random.usize(..=sound.len())).take(9))),
             2 => bytes[at..end].fill(0xff),
             _ => bytes[at..end].fill_with(|| random.u8(..)),
@@ -66,7 +78,7 @@ fn columns() {
         let data = vec![0; random.usize(..4)];
         let ends: Vec<_> =
             (0..random.usize(..4)).map(|_| random.choice([0, 1, 2, 3, u32::MAX]).unwrap()).collect();
-        if let Some(column) = ColumnRef::new(&data, &ends) {
+        if let Some(column) = BinaryColumnRef::new(&data, &ends) {
             assert!(column.iter().eq((0..ends.len()).map(|index| column.get(index))));
             assert_eq!(column.iter().map(<[u8]>::len).sum::<usize>(), data.len());
         }
@@ -88,10 +100,10 @@ fn keys_and_values_shown_and_hashed() {
 fn keys_and_values_written_in_every_format() {
     let (home, keys, values) = (Home::new(), vectors("keys"), vectors("values"));
     let mut job = home.job("text", "");
-    block_on(job.output.prepare(false, &[])).unwrap();
+    block_on(job.output.prepare(false)).unwrap();
     fuzz(1500, |random| {
         job.plan.output.format =
-            random.choice(["text", "pairs", "csv", "jsonl", "parquet"]).unwrap().parse().unwrap();
+            random.choice(["text", "pairs", "csv", "jsonl", "parquet", "avro"]).unwrap().parse().unwrap();
         job.plan.stages[0].columns = super::columns(&format!("a:any,b:{}", random.choice(TYPES).unwrap()));
         let pair = [&keys, &values].map(|sound| {
             let bytes = &sound[random.usize(..sound.len())].0;
@@ -101,23 +113,4 @@ fn keys_and_values_written_in_every_format() {
             assert_eq!(failure.kind, shufflebox_protocol::failure::FailureKind::Guest, "{failure}");
         }
     });
-}
-
-#[test]
-fn files_of_every_format() {
-    let (home, declared) = (Home::new(), "a:text,b:decimal(9,2),c:timestamp,d:list<map<float>>");
-    let pairs = vec![(key(&["k\"\n"]), value(r#"[-1.5,"2026-01-02T03:04:05Z",[{"x":1e9}]]"#)); 3];
-    for format in ["pairs", "csv", "jsonl", "parquet"] {
-        let sound =
-            std::fs::read(home.path(&home.job(format, declared).run(&pairs).unwrap().location.path)).unwrap();
-        let intact = home.read(&input(format, declared), &home.write("a", &sound), 1 << 20, LIMITS).unwrap();
-        fuzz(1000, |random| {
-            let file = home.write("a", mutated(random, &sound));
-            let read =
-                home.read(&input(format, if random.bool() { declared } else { "" }), &file, 1 << 20, LIMITS);
-            if let ("pairs", Ok(records)) = (format, read) {
-                assert_eq!(records, intact, "damage to pairs is always found");
-            }
-        });
-    }
 }

@@ -1,25 +1,9 @@
-use std::io::Write;
 use std::os::unix::fs::FileExt;
 
+use futures::TryStreamExt;
 use shufflebox_protocol::plan::Piece;
 
 use super::*;
-
-fn gzip(content: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-    encoder.write_all(content).unwrap();
-    encoder.finish().unwrap()
-}
-
-fn bzip2(content: &[u8]) -> Vec<u8> {
-    let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
-    encoder.write_all(content).unwrap();
-    encoder.finish().unwrap()
-}
-
-fn zstd(content: &[u8]) -> Vec<u8> {
-    zstd::encode_all(content, 0).unwrap()
-}
 
 fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
@@ -87,8 +71,7 @@ fn batches_do_not_depend_on_the_buffer() {
     let home = Home::new();
     let file = home.write("a", (0..40_000).map(|number| format!("line {number}\n")).collect::<String>());
     let batches = |buffer_bytes| {
-        let piece =
-            Piece { input: "main".into(), file: file.clone(), start: 0, end: file.size, keep_one_in: 1 };
+        let piece = Piece::new("main", &file, 0..file.size);
         let (inputs, split) = ([("main".into(), input("lines", ""))].into(), Split { pieces: vec![piece] });
         let mut reader = SplitReader::new(
             home.stores.clone(),
@@ -111,22 +94,9 @@ fn offsets_go_past_4_gib() {
     let sparse = std::fs::File::create(home.path("a")).unwrap();
     sparse.write_all_at(b"\nfar\n", start).unwrap();
     let file = home.list("a").unwrap().remove(0);
-    let piece = Piece { input: "main".into(), start: start - 10, end: file.size, file, keep_one_in: 1 };
+    let piece = Piece::new("main", &file, start - 10..file.size);
     let records = home.read_splits(&input("lines", ""), vec![Split { pieces: vec![piece] }], LIMITS).unwrap();
     assert_eq!(records, [Record { offset: start + 1, key: vec![], value: b"far".into() }]);
-}
-
-#[test]
-fn compressed_files_are_read_whole_with_every_member() {
-    let (home, plan) = (Home::new(), input("lines", ""));
-    for (name, compress) in [("a.gz", gzip as fn(&[u8]) -> Vec<u8>), ("a.bz2", bzip2), ("a.ZST", zstd)] {
-        let content = [compress(b"one\ntw"), compress(b"o\nthree\n")].concat();
-        let records = home.read(&plan, &home.write(name, &content), 5, LIMITS).unwrap();
-        assert_eq!(Vec::from_iter(records.iter().map(|it| &it.value[..])), [&b"one"[..], b"two", b"three"]);
-        for length in [0, 5, content.len() - 1] {
-            assert_says(home.values(&plan, name, &content[..length]), &format!("cannot read {name}"));
-        }
-    }
 }
 
 #[test]
@@ -189,4 +159,14 @@ fn an_input_that_changes_or_vanishes_fails_by_name() {
     assert_says(home.read(&input("lines", ""), &file, 99, LIMITS), "logs/a changed");
     std::fs::remove_file(home.path("logs/a")).unwrap();
     assert_says(home.read(&input("lines", ""), &file, 99, LIMITS), "logs/a was removed");
+}
+
+#[test]
+fn a_file_in_a_workers_cache_is_read_though_another_task_marks_it_as_used() {
+    let home = Home::new();
+    home.write("cached", "one\n");
+    let (stores, file) = crate::input::local_file(&home.path("cached"), "side.txt").unwrap();
+    std::fs::File::open(home.path("cached")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let store = stores.get(&file.location.store).unwrap();
+    assert_eq!(block_on(store.read(&file, 0..4).try_collect::<Vec<_>>()).unwrap().concat(), b"one\n");
 }

@@ -15,7 +15,7 @@ fn file(name: &str, size: u64) -> InputFile {
     }
 }
 
-fn plan(files: &[InputFile], spec: &JobSpec) -> Fallible<Vec<Split>> {
+fn plan(files: &[InputFile], spec: &JobSpec) -> Result<Vec<Split>> {
     splits::plan(
         &[Input { name: "main", plan: &InputPlan::default(), files }],
         &StagePlan::default(),

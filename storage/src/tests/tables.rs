@@ -1,7 +1,41 @@
+//! The table formats, read and written.
+
+mod columns;
+mod csv;
+mod filters;
+mod json_lines;
+mod output;
+mod parquet_lists;
+mod parquet_skipping;
+
+use shufflebox_protocol::column::TableReport;
+
 use super::*;
+use crate::encoding::value::Tokens;
 
 const SALES: &str = "region:text,units:int";
 const CLEAN: [&str; 2] = [r#"{"region":"north","units":1}"#, r#"{"region":"a,\"b\"\nc","units":null}"#];
+
+/// The values of records as text, or the failure.
+fn texts(records: Result<Vec<Record>>) -> Result<Vec<String>, String> {
+    let records = records.map_err(|failure| failure.to_string())?;
+    Ok(records.iter().map(|record| String::from_utf8_lossy(&record.value).into()).collect())
+}
+
+/// What the tasks that read these files report between them.
+fn report(home: &Home, plan: &InputPlan, files: &[InputFile], split_size: u64) -> TableReport {
+    let spec = JobSpec { split_size: Some(Size(split_size)), ..JobSpec::default() };
+    let (inputs, mut report) = ([("main".into(), plan.clone())].into(), TableReport::default());
+    for split in
+        splits::plan(&[splits::Input { name: "main", plan, files }], &StagePlan::default(), &spec, 999)
+            .unwrap()
+    {
+        let mut reader = SplitReader::new(home.stores.clone(), &inputs, split.into(), LIMITS);
+        while reader.next(&mut Records::default()).unwrap() != Read::End {}
+        report.add(reader.table_report());
+    }
+    report
+}
 
 #[test]
 fn csv_as_people_save_it_reads_like_the_clean_file() {
@@ -30,7 +64,7 @@ fn a_header_that_does_not_fit_names_the_cause() {
     assert_says(read(SALES, "region;units\nnorth;1\n"), "'csv:delimiter=;'");
     assert_says(read("", "region\tunits\nnorth\t1\n"), r"'csv:delimiter=\t'");
     assert_says(read(SALES, "Sales,\n\nregion,units\n"), "'csv:skip=2'");
-    assert_says(read(SALES, "sep=;\nregion;units\n"), "'csv:skip=1,delimiter=;'");
+    assert_says(read(SALES, "sep=;\nregion;units\n"), "'csv:delimiter=;,skip=1'");
     assert_says(read(SALES, "region,units,units\n"), "more than one column \"units\"");
     assert!(read("", "Sales,\nregion,units\n").unwrap()[0].contains("csv:skip=1"));
 }
@@ -42,7 +76,7 @@ fn a_malformed_row_is_a_bad_record_and_reading_goes_on() {
         ("csv", "a,1,2", "3 fields, not 2"),
         ("csv", "a,1.000", r#"in the column "units", "1.000" is not of type int"#),
         ("csv", "\"a\"b,1", "quotes of field 1"),
-        ("csv:multiline=false", "a,\"1", "quotes of field 2"),
+        ("csv:multiline=false", "a,\"1\"2", "quotes of field 2"),
         ("jsonl", r#"{"region":"a","units":1"#, "not one whole JSON object"),
         ("jsonl", r#"{"region":"a" "units":1}"#, "not valid JSON"),
         ("jsonl", r#"{"region":"a","units":[]}"#, "a list is not of type int"),
@@ -86,6 +120,16 @@ fn text_is_converted_only_where_nothing_is_lost_or_guessed() {
         ("timestamp", "2026-01-02 03:04:05.5+01", Some(r#""2026-01-02T02:04:05.500Z""#)),
         ("timestamp", "2026-01-02T03:04:05Z", Some(r#""2026-01-02T03:04:05Z""#)),
         ("timestamp", "2026-01-02", Some(r#""2026-01-02T00:00:00Z""#)),
+        ("timestamp", "2026-01-02 03:04:05.25 UTC", Some(r#""2026-01-02T03:04:05.250Z""#)),
+        ("timestamp", "2026-01-02 03:04:05+01 UTC", None),
+        ("timestamp", "+12026-01-02 03:04:05", Some(r#""+12026-01-02T03:04:05Z""#)),
+        ("date", "-0001-03-01", Some(r#""-0001-03-01""#)),
+        ("date", "2026-02-30", None),
+        ("date", "2026-01-02 00:00:00 UTC", Some(r#""2026-01-02""#)),
+        ("float", "1e400", None),
+        ("float", "-Infinity", Some(r#""-inf""#)),
+        ("decimal(4,0)", "-12", Some("-12")),
+        ("decimal(38,20)", "1e-19", Some("0.00000000000000000010")),
         ("date", "2026-01-02 00:00:00", Some(r#""2026-01-02""#)),
         ("date", "2026-01-02 00:00:01", None),
         ("date", "01-02-03", None),
@@ -130,7 +174,7 @@ fn a_table_reads_back_the_same_in_every_format() {
 }
 
 #[test]
-fn fields_are_dealt_to_columns_by_their_types() {
+fn fields_fill_columns_by_their_types() {
     let home = Home::new();
     let csv = |declared, json| {
         let file = home.job("csv:header=false", declared).run(&[(key(&["k"]), value(json))]);
@@ -153,7 +197,7 @@ fn fields_are_dealt_to_columns_by_their_types() {
 fn parquet_is_split_by_row_group_and_gives_the_chosen_columns() {
     let home = Home::new();
     let mut job = home.job("parquet", "Name:text,n:int");
-    job.plan.spec.memory = Size::mib(1);
+    job.plan.spec.memory = Size::mib(8);
     let pairs: Vec<_> = (0..9000).map(|n| (key(&[&format!("{n:0100}")]), encoded(Token::Int(n)))).collect();
     let (file, plan) = (job.run(&pairs).unwrap(), input("parquet", "N:float"));
     let spec = JobSpec { split_size: Some(Size(file.size / 10)), ..JobSpec::default() };
@@ -174,10 +218,10 @@ fn parquet_is_split_by_row_group_and_gives_the_chosen_columns() {
         home.read(&input("parquet", "m:int"), &file, 1 << 30, LIMITS),
         r#"its columns are "Name", "n""#,
     );
-    let cramped = ReadLimits { record_bytes: 8 << 10, buffer_bytes: 100, ..LIMITS };
+    let cramped = ReadLimits { decompressor_bytes: 64 << 10, ..LIMITS };
     assert_says(
-        home.read(&input("parquet", ""), &file, 1 << 30, cramped),
-        "too large; raise it with --memory",
+        home.read(&input("parquet", ""), &file, 1 << 30, cramped).map(drop),
+        "a page is larger than 64 KiB",
     );
     assert_says(home.values(&plan, "a", "n\n1\n2\n3\n4\n"), "cannot read a: it is not Parquet");
 }
@@ -222,7 +266,7 @@ fn json_numbers_are_never_rounded() {
 #[test]
 fn an_undeclared_output_that_needs_columns_is_named() {
     let home = Home::new();
-    let none = crate::batch::Column::default();
+    let none = crate::batch::BinaryColumn::default();
     let written = home
         .job("parquet", "n:int")
         .task(0, |output| output.write_to("extra", none.as_ref(), none.as_ref(), none.as_ref()));

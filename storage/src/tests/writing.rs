@@ -3,16 +3,16 @@ use shufflebox_protocol::format::Compression;
 use shufflebox_protocol::spec::Limit;
 
 use super::*;
-use crate::batch::ColumnRef;
+use crate::batch::BinaryColumnRef;
 
 fn numbered(count: i128) -> Vec<(Vec<u8>, Vec<u8>)> {
     (0..count).map(|number| (key(&[&format!("key {number}")]), encoded(Token::Int(number)))).collect()
 }
 
 /// One pair with no key.
-fn write_to(output: &mut TaskOutput, name: &str, folders: &[&str], json: &str) -> Fallible<()> {
+fn write_to(output: &mut TaskOutput, name: &str, folders: &[&str], json: &str) -> Result<()> {
     let [folders, keys, values] =
-        [key(folders), vec![], value(json)].map(|it| batch::Column::from_iter([it]));
+        [key(folders), vec![], value(json)].map(|it| batch::BinaryColumn::from_iter([it]));
     output.write_to(name, folders.as_ref(), keys.as_ref(), values.as_ref())
 }
 
@@ -86,7 +86,7 @@ fn an_earlier_stage_hands_pairs_over() {
     let written =
         job.task(3, |output| write(output, &numbered(2)).and(write_to(output, "side", &[], "1"))).unwrap();
     assert_eq!((written.records, &written.files[0].name[..]), (1, "side/part-s0-r-00003"));
-    let file = block_on(job.output.handover(&written.handover.unwrap())).unwrap();
+    let file = block_on(job.output.stage_output(&written.stage_output.unwrap())).unwrap();
     assert_eq!(home.read(&input("pairs", ""), &file, 99, LIMITS).unwrap()[1].key, key(&["key 1"]));
 }
 
@@ -135,7 +135,7 @@ fn many_folders_keep_their_order_through_spills() {
 fn what_a_guest_gets_wrong_is_its_own_fault() {
     let home = Home::new();
     let job = home.job("text", "");
-    let refused = |write: &dyn Fn(&mut TaskOutput) -> Fallible<()>| job.task(0, write).unwrap_err().kind;
+    let refused = |write: &dyn Fn(&mut TaskOutput) -> Result<()>| job.task(0, write).unwrap_err().kind;
     for name in ["..", "a/b", "_SUCCESS", "_skipped", "a=b", "part-r-00000", &"a".repeat(65)] {
         assert_eq!(refused(&|output| write_to(output, name, &[], "1")), FailureKind::Guest, "{name}");
     }
@@ -144,8 +144,8 @@ fn what_a_guest_gets_wrong_is_its_own_fault() {
     }
     assert_eq!(refused(&|output| write(output, &[(vec![2, b'a'], value("1"))])), FailureKind::Guest);
     assert_eq!(refused(&|output| write(output, &[(vec![], vec![1, 1])])), FailureKind::Guest);
-    let one = batch::Column::from_iter([[1]]);
-    assert_eq!(refused(&|output| output.write(ColumnRef::default(), one.as_ref())), FailureKind::Guest);
+    let one = batch::BinaryColumn::from_iter([[1]]);
+    assert_eq!(refused(&|output| output.write(BinaryColumnRef::default(), one.as_ref())), FailureKind::Guest);
     assert_eq!(home.files_under("out").len(), 1, "only the claim is left");
 }
 

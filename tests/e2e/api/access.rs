@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use shufflebox_protocol::api::UPLOAD_HEADER;
 use shufflebox_protocol::ids::{Digest, WorkerId};
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::{Assignment, Poll, Resources, VERSION, VERSION_HEADER};
@@ -19,6 +20,8 @@ enum For {
     Operator,
     Workers,
     Attempts,
+    /// The token, of any kind, that started the upload. To any other, it is gone.
+    Uploader,
 }
 
 const ROUTES: &[(&str, For)] = &[
@@ -41,12 +44,16 @@ const ROUTES: &[(&str, For)] = &[
     ("POST /v1/jobs/{id}/tasks/{task}/pack", For::Owner),
     ("POST /v1/jobs/{id}/cancel", For::Owner),
     ("GET /v1/files?tenant=ann&path=in", For::Owner),
+    ("GET /v1/files/input?tenant=ann&path=in", For::Owner),
     ("GET /v1/files/content?tenant=ann&path=in", For::Owner),
     ("PUT /v1/files/content?tenant=ann&path=in", For::Owner),
     ("DELETE /v1/files?tenant=ann&path=in", For::Owner),
     ("GET /v1/components", For::Tenants),
     ("POST /v1/components", For::Tenants),
     ("DELETE /v1/components/{digest}", For::Owner),
+    ("PUT /v1/uploads/{upload}?offset=0", For::Uploader),
+    ("POST /v1/uploads/{upload}?length=0", For::Uploader),
+    ("DELETE /v1/uploads/{upload}", For::Uploader),
     ("GET /v1/workers", For::Admin),
     ("GET /v1/shares", For::Admin),
     ("GET /v1/tenants", For::Admin),
@@ -79,6 +86,7 @@ fn take_attempt(cluster: &Cluster) -> Assignment {
         running: Vec::new(),
         finished: Vec::new(),
         holding: Vec::new(),
+        evicted: Vec::new(),
     };
     wait_for("an attempt", || {
         poll.sequence += 1;
@@ -114,12 +122,14 @@ fn each_route_turns_away_every_token_that_it_is_not_for() {
     let id = waiting_job(&cluster, &ann, "out");
     let attempt = take_attempt(&cluster).token;
     let digest = Digest::of(EMPTY_MODULE).to_string();
+    let upload = cluster.request(&ann, "PUT /v1/files/content?path=in").header(UPLOAD_HEADER, 0).ask().json();
 
     for &(route, audience) in ROUTES {
         let name = if audience == For::Anyone { "app.js" } else { "ann" };
         let route = route
             .replace("{id}", &id)
             .replace("{task}", "s0-map-0")
+            .replace("{upload}", upload["id"].as_str().unwrap())
             .replace("{digest}", &digest)
             .replace("{name}", name);
         let status = |token: &str| as_worker(&cluster, token, &route).status;
@@ -135,7 +145,7 @@ fn each_route_turns_away_every_token_that_it_is_not_for() {
             (attempt.expose(), &[For::Attempts]),
         ];
         for (token, _) in welcome.iter().filter(|(_, audiences)| !audiences.contains(&audience)) {
-            assert_eq!(status(token), 403, "{route}");
+            assert_eq!(status(token), if audience == For::Uploader { 410 } else { 403 }, "{route}");
         }
         if audience == For::Owner {
             assert_eq!(status(&bob), 404, "{route}");
@@ -158,23 +168,19 @@ fn an_attempts_token_opens_its_own_job_and_dies_with_it() {
         cluster.request(&ann, "POST /v1/components").body([EMPTY_MODULE, b"\0"].concat()).ask().json();
     let Assignment { token, attempt, .. } = take_attempt(&cluster);
     let ask = |route: &str| as_worker(&cluster, token.expose(), route);
+    let whole = cluster.request(&ann, "GET /v1/files/content?path=in").ask();
+    let version = whole.headers["etag"].to_str().unwrap().trim_matches('"');
+    let read = |path: &str| ask(&format!("GET /v1/work/home?path={path}&start=2&end=5&version={version}"));
 
-    assert_eq!(ask("GET /v1/work/home?path=in").text, "a b a\n");
+    assert_eq!(read("in").text, "b a");
+    super::put(&cluster, &ann, "in", "another text\n");
+    read("in").refused(412, "changed");
     assert_eq!(ask(&format!("GET /v1/work/components/{}", Digest::of(EMPTY_MODULE))).status, 200);
     assert_eq!(ask(&format!("PUT /v1/work/home?path=out/_staging-{id}/{attempt}/part")).status, 204);
-    let slice = |offset: u32, content: &'static str| {
-        let route = format!("PUT /v1/work/home?path=out/_staging-{id}/{attempt}/sliced&offset={offset}");
-        cluster.request(token.expose(), &route).header(VERSION_HEADER, VERSION).body(content).ask()
-    };
-    slice(3, "def").refused(409, "No such file");
-    for (offset, content) in [(0, "abc"), (6, "g"), (3, "def"), (0, "abc")] {
-        assert_eq!(slice(offset, content).status, 204);
-    }
-    assert_eq!(ask(&format!("GET /v1/work/home?path=out/_staging-{id}/{attempt}/sliced")).text, "abcdefg");
     ask(&format!("GET /v1/work/components/{}", other["digest"].as_str().unwrap()))
         .refused(404, "in this job");
-    ask("GET /v1/work/home?path=secret").refused(404, "secret");
-    ask("GET /v1/work/home?path=../bob/secret").refused(422, "..");
+    read("secret").refused(404, "secret");
+    read("../bob/secret").refused(422, "..");
     for path in ["in".into(), "out/part-r-00000".into(), format!("out/_staging-{id}/9-9/part")] {
         ask(&format!("PUT /v1/work/home?path={path}")).refused(403, "staging folder");
     }
@@ -184,5 +190,5 @@ fn an_attempts_token_opens_its_own_job_and_dies_with_it() {
     );
 
     cluster.request(&ann, &format!("POST /v1/jobs/{id}/cancel")).ask().json();
-    ask("GET /v1/work/home?path=in").refused(401, "unknown");
+    read("in").refused(401, "unknown");
 }

@@ -229,15 +229,13 @@ fn an_admin_manages_tenants_stores_and_grants() {
 
 #[test]
 fn a_backup_restores_tokens_tenants_and_usage() {
-    let mut cluster = with_books(1);
+    let cluster = with_books(1);
     let token = cluster.add_tenant("ada");
     cluster.submit(job("wordcount"), "books", "out").ok();
-    let chore = |line: &str| shufflebox(["coordinator"]).args(line.split(' ')).dir(cluster.scratch.path());
+    let subcommand =
+        |line: &str| shufflebox(["coordinator"]).args(line.split(' ')).dir(cluster.scratch.path());
     let (backup, restore) =
-        (chore("backup --data-dir coordinator saved"), chore("restore --data-dir restored saved"));
-    backup.outcome().exited_with(1);
-    cluster.coordinator.terminate();
-    cluster.coordinator.wait_for_exit().exited_with(0);
+        (subcommand("backup --data-dir coordinator saved"), subcommand("restore --data-dir restored saved"));
     backup.ok();
     restore.ok();
     restore.outcome().exited_with(1);

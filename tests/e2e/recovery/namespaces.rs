@@ -1,5 +1,8 @@
 //! Full disks and cut links, in mount and network namespaces that the tests make. They need root.
 
+mod coordinator_disk;
+mod worker_disk;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -53,7 +56,8 @@ fn a_full_disk_under_the_output_fails_the_job_and_leaves_nothing() {
     for freed in [0, 16 << 10] {
         let file = fs::File::options().write(true).open(&filler).unwrap();
         file.set_len(file.metadata().unwrap().len() - freed).unwrap();
-        table.submit("out").fails("No space left on device");
+        let said = table.submit("out").outcome().exited_with(1).stderr;
+        assert!(said.contains("No space left on device") || said.contains("disk is too full"), "{said}");
         assert_eq!(files_under(filler.with_file_name("default").join("out")), [""; 0]);
     }
     fs::remove_file(filler).unwrap();
@@ -73,6 +77,41 @@ fn a_coordinator_whose_journal_is_full_accepts_nothing_and_says_why() {
     let submit = table.submit("out").args(["--detach", "--param", &padding]).spawn();
     table.cluster.coordinator.wait_for_exit().exited_with(1).saying("No space left on device");
     assert_eq!(submit.stdout(), "");
+}
+
+#[test]
+fn a_coordinator_that_a_full_disk_stopped_starts_again_on_its_reserve() {
+    let mut cluster = Cluster::start(0);
+    // This process keeps the disk between the coordinator's lives.
+    let data_dir = cluster.coordinator.data_dir().to_owned();
+    let script = r#"mount -t tmpfs -o size=32m tmpfs "$0" && echo mounted && exec sleep 600"#;
+    let holder = Cmd::program("unshare").args(["--mount", "sh", "-c", script]).arg(&data_dir).spawn();
+    wait_until("the mount", || holder.stdout().contains("mounted"));
+    let disk = PathBuf::from(format!("/proc/{}/root{}", holder.pid(), data_dir.display()));
+    let namespace = format!("--mount=/proc/{}/ns/mnt", holder.pid());
+    cluster.coordinator.restart_with(|coordinator| coordinator.under(["nsenter", &namespace]));
+
+    let mut tenants = Vec::new();
+    for round in 0..2 {
+        let filler = disk.join("homes/default/filler");
+        assert_eq!(
+            fs::write(&filler, vec![1; 33 << 20]).unwrap_err().kind(),
+            std::io::ErrorKind::StorageFull
+        );
+        // The journal's last page has room for a few more writes.
+        let names = (0..).map(|number| format!("tenant-{round}-{number}"));
+        tenants.extend(
+            names.take_while(|name| cluster.command(["tenant", "add", name]).outcome().code == Some(0)),
+        );
+        cluster.coordinator.wait_for_exit().exited_with(1).saying("No space left on device");
+
+        cluster.coordinator.restart();
+        let listed = cluster.command(["tenant", "list"]).ok().stdout;
+        assert!(tenants.iter().all(|name| listed.contains(name)), "{listed} lacks some of {tenants:?}");
+        cluster.command(["fs", "rm", "filler"]).ok();
+        let reserve = disk.join("journal/reserve");
+        wait_until("a new reserve", || fs::metadata(&reserve).is_ok_and(|file| file.len() > 0));
+    }
 }
 
 /// Hosts on a bridge, which is in the first. No link leads out.

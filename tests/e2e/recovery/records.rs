@@ -77,7 +77,6 @@ fn a_restored_backup_goes_on_with_its_jobs_and_tenants() {
     );
     let coordinator =
         |action| shufflebox(["coordinator", action]).arg(&file).arg("--data-dir").arg(&data_dir);
-    coordinator("backup").fails("another coordinator is using");
     table.cluster.coordinator.kill();
     fs::create_dir(data_dir.join("lost+found")).unwrap();
     fs::write(data_dir.join("lost+found/orphan"), "").unwrap();

@@ -1,64 +1,165 @@
-//! A commit that stops half-way, which a kill is too blunt to bring about every time.
+//! Stops a commit after each of its steps, which a kill is too blunt to bring about, and checks what a reader sees.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
-use shufflebox_protocol::counters::Counters;
+use futures::TryStreamExt;
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::OutputFormat;
 use shufflebox_protocol::ids::{AttemptId, JobId, Phase, TaskId};
-use shufflebox_protocol::plan::{JobPlan, OutputPlan, StagePlan};
-use shufflebox_storage::batch::Column;
+use shufflebox_protocol::plan::{OutputPlan, StagePlan, TaskContext};
+use shufflebox_protocol::store::{StagedFile, StoreConfig};
+use shufflebox_storage::batch::BinaryColumn;
+use shufflebox_storage::listing::list_input;
 use shufflebox_storage::output::{JobOutput, TaskOutput};
-use shufflebox_tests::block_on;
+use shufflebox_storage::{fs, path};
+use shufflebox_tests::{Scratch, block_on};
 
 use super::Place;
 
-impl Place {
-    pub fn check_resumed_commit(&self) {
-        let plan = self.plan("resumed");
-        let output = JobOutput::new(&self.stores, self.given("resumed"), plan.job).unwrap();
-        let runtime = block_on(async { tokio::runtime::Handle::current() });
-        let _entered = runtime.enter();
-        let attempt = |index, serial, digit: u8| {
-            let (task, attempt) =
-                (TaskId { stage: 0, phase: Phase::Map, index }, AttemptId { boot: 1, serial });
-            let mut output = TaskOutput::new(
-                self.stores.clone(),
-                plan.clone(),
-                task,
-                attempt,
-                self.scratch.join("spool"),
-            )?;
-            output.write(Column::from_iter([[]]).as_ref(), Column::from_iter([[digit]]).as_ref())?;
-            output.finish().map(|written| written.files)
-        };
-        block_on(output.prepare(false, &[])).unwrap();
-        let winners = [attempt(0, 1, 1).unwrap(), attempt(1, 2, 2).unwrap()].concat();
-        let _loser = attempt(1, 3, 9).unwrap();
+/// The folders that each map task writes one digit to.
+type Shape = Vec<Vec<&'static str>>;
+/// What a reader gets: each file's name and text.
+type Seen = BTreeMap<String, String>;
 
-        // The first part is in place, and is no longer staged.
-        block_on(output.remove(&winners[..1])).unwrap();
-        block_on(self.store().write("resumed/part-m-00000", stream::iter([Ok("1\n".into())]).boxed()))
-            .unwrap();
-        for _ in 0..2 {
-            block_on(output.publish(&winners, &Counters::default())).unwrap();
-        }
-        assert!(attempt(1, 4, 9).is_err(), "an attempt that outlives its job fails");
-        assert_eq!(self.output("resumed").text(), "1\n2\n");
+#[test]
+fn a_local_commit_can_stop_at_any_step() {
+    let root = Scratch::new();
+    let place = Place::new("file:///mount", StoreConfig::Folder { root: root.path().into() });
+    place.check_resumed_commit();
+    for seed in 1..4 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut shape = || -> Shape {
+            let tasks = 0..random.usize(1..3);
+            tasks
+                .map(|_| ["a", "b", "c"].into_iter().filter(|it| *it == "a" || random.bool()).collect())
+                .collect()
+        };
+        place.stop_at_every_step(seed, &shape(), &shape());
+    }
+}
+
+impl Place {
+    /// The new output has a file that replaces one of the same size, and a new folder. An old folder goes.
+    pub fn check_resumed_commit(&self) {
+        self.stop_at_every_step(0, &vec![vec!["a", "b"]], &vec![vec!["a", "c"]]);
     }
 
-    fn plan(&self, folder: &str) -> Arc<JobPlan> {
-        let stage = StagePlan {
-            name: None,
-            inputs: Vec::new(),
-            reducers: 0,
-            combine: false,
-            partitioner: Default::default(),
-            secondary_sort: false,
-            columns: Vec::new(),
-        };
-        Arc::new(JobPlan {
+    /// A job has failed, and its lost worker goes on uploading. Cleaning up after it must spare the next job's upload
+    /// to the same name.
+    pub fn check_shared_upload_name(&self) {
+        let (plan, failed, _) = self.stage("contested", &vec![vec!["a"]], 1);
+        block_on(failed.release()).unwrap();
+        let plan_of_next = self.plan("contested");
+        let next =
+            JobOutput::new(&self.stores, self.given("contested"), plan_of_next.job).unwrap().resumable(true);
+        block_on(next.prepare(false)).unwrap();
+        let files = self.attempt(&plan_of_next, 0, &["a"], 2).unwrap();
+        let note = format!("contested/_staging-{}/uploads/lost/{}", plan.job, files[0].name);
+        block_on(self.put(&note, String::new()));
+
+        block_on(failed.discard()).unwrap();
+        block_on(next.publish(files, Default::default())).unwrap();
+        assert_eq!(self.read("contested").unwrap(), seen(&vec![vec!["a"]], 2));
+        assert_eq!(block_on(self.store().stat(&note)).unwrap(), None);
+    }
+
+    fn stop_at_every_step(&self, seed: u64, old: &Shape, new: &Shape) {
+        let (folder, mut random) = (&format!("commit-{seed}"), fastrand::Rng::with_seed(seed));
+        for steps in 0.. {
+            let (_, earlier, files) = self.stage(folder, old, 1);
+            block_on(earlier.publish(files, Default::default())).unwrap();
+            let (plan, output, files) = self.stage(folder, new, 2);
+            let _loser = self.attempt(&plan, 0, &new[0], 9).unwrap();
+            assert_eq!(self.read(folder).unwrap(), seen(old, 1));
+
+            let commit = block_on(output.begin_commit(files.clone(), Default::default())).unwrap().unwrap();
+            let mut rounds = commit.rounds();
+            rounds.iter_mut().for_each(|round| random.shuffle(round));
+            let all = rounds.concat();
+            all.iter().take(steps).for_each(|step| block_on(commit.take(*step)).unwrap());
+            let stopped = format!("seed {seed}, after {:?}", &all[..steps]);
+            match self.read(folder) {
+                Ok(files) if steps == 0 => assert_eq!(files, seen(old, 1), "{stopped}"),
+                Ok(files) => assert_eq!((files, steps), (seen(new, 2), all.len()), "{stopped}"),
+                Err(failure) => assert!(failure.message.contains("is unfinished"), "{stopped}: {failure}"),
+            }
+
+            if (steps as u64 + seed).is_multiple_of(2) {
+                // The coordinator restarts.
+                block_on(output.publish(files, Default::default())).unwrap();
+            } else {
+                // The job fails for good, and the next one finds its intent.
+                block_on(output.discard()).unwrap();
+                block_on(
+                    JobOutput::new(&self.stores, self.given(folder), JobId::random()).unwrap().recover(),
+                )
+                .unwrap();
+            }
+            assert_eq!(self.read(folder).unwrap(), seen(new, 2), "{stopped}");
+            let visible = block_on(fs::list(self.store(), folder, true)).unwrap().unwrap();
+            let stored = block_on(fs::usage(self.store(), folder)).unwrap();
+            assert_eq!(
+                visible.iter().map(|file| file.size).sum::<u64>(),
+                stored,
+                "{stopped}: something is staged"
+            );
+            if steps == all.len() {
+                return assert!(self.attempt(&plan, 0, &["a"], 9).is_err(), "an attempt outlives its job");
+            }
+        }
+    }
+
+    fn stage(
+        &self,
+        folder: &str,
+        shape: &Shape,
+        digit: u8,
+    ) -> (Arc<TaskContext>, JobOutput, Vec<StagedFile>) {
+        let plan = self.plan(folder);
+        let output = JobOutput::new(&self.stores, self.given(folder), plan.job).unwrap();
+        block_on(output.prepare(true)).unwrap();
+        let files =
+            (0..).zip(shape).flat_map(|(index, folders)| self.attempt(&plan, index, folders, digit).unwrap());
+        (plan.clone(), output, files.collect())
+    }
+
+    fn attempt(
+        &self,
+        plan: &Arc<TaskContext>,
+        index: u32,
+        folders: &[&str],
+        digit: u8,
+    ) -> Result<Vec<StagedFile>> {
+        let runtime = block_on(async { tokio::runtime::Handle::current() });
+        let _entered = runtime.enter();
+        let task = TaskId { stage: 0, phase: Phase::Map, index };
+        let attempt = AttemptId { boot: digit.into(), serial: index.into() };
+        let mut output =
+            TaskOutput::new(self.stores.clone(), plan.clone(), task, attempt, self.scratch.join("spool"))?;
+        for folder in folders {
+            // The key encoding of the tuple ("p", folder), an empty key, and the digit in MessagePack.
+            let tuple = [b"\x02p\0\x02", folder.as_bytes(), b"\0"].concat();
+            let [folders, keys, values] =
+                [tuple, vec![], vec![digit]].map(|item| BinaryColumn::from_iter([item]));
+            output.write_to("", folders.as_ref(), keys.as_ref(), values.as_ref())?;
+        }
+        output.finish().map(|written| written.files)
+    }
+
+    /// As a job would.
+    fn read(&self, folder: &str) -> Result<Seen> {
+        let listing = block_on(list_input(&self.stores, &[self.given(folder)], Default::default()))?;
+        let files = listing.files.into_iter().map(|file| {
+            let chunks: Vec<_> = block_on(self.store().read(&file, 0..file.size).try_collect())?;
+            Ok((file.name, String::from_utf8(chunks.concat()).unwrap()))
+        });
+        files.collect()
+    }
+
+    fn plan(&self, folder: &str) -> Arc<TaskContext> {
+        let stage = StagePlan::default();
+        Arc::new(TaskContext {
             job: JobId::random(),
             tenant: Default::default(),
             spec: Default::default(),
@@ -71,8 +172,18 @@ impl Place {
                 folder: self.given(folder).location,
                 format: OutputFormat::default(),
                 named: BTreeMap::new(),
+                passing_on: None,
             },
             stages: vec![stage],
+            broadcasts: Default::default(),
+            sizes: Default::default(),
         })
     }
+}
+
+fn seen(shape: &Shape, digit: u8) -> Seen {
+    let names = shape.iter().enumerate().flat_map(|(index, folders)| {
+        folders.iter().map(move |folder| path::join(&format!("p={folder}"), &format!("part-m-{index:05}")))
+    });
+    names.map(|name| (name, format!("{digit}\n"))).collect()
 }

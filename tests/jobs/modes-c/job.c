@@ -26,15 +26,7 @@ static sb_item combine(sb_item a, sb_item b) {
 static uint32_t partition(sb_item key, uint32_t reducers) { return (uint32_t)key.items[0].items->integer % reducers; }
 
 static void reduce(sb_item key) {
-    int64_t count = 0;
-    char last[64] = "";
-    for (sb_item value; sb_next(&value);) {
-        sb_slice word = value.items[1].slice;
-        if (word.length >= sizeof last) sb_fail("a word is too long");
-        if (memcmp(word.data, last, word.length) > 0) memcpy(last, word.data, word.length);
-        count += value.items[0].integer;
-    }
-    sb_emit(key, sb_tuple(sb_int(count), sb_text(last, strlen(last))));
+    for (sb_item value; sb_next(&value);) sb_emit(key, value);
 }
 
 const sb_job sb_main = {

@@ -1,7 +1,7 @@
 // One job for each `--param mode`. `../modes-python` has their twins.
 
 import ms from "ms";
-import { job, task } from "shufflebox";
+import { Decimal, job, task } from "shufflebox";
 
 import { number } from "./number.ts";
 
@@ -34,11 +34,25 @@ class Sizes {
   }
 }
 
+// It fails on an empty input.
+class Largest {
+  numbers = [];
+
+  map(line) {
+    this.numbers.push(Number(line));
+  }
+
+  *finish() {
+    yield ["largest", this.numbers.reduce((a, b) => Math.max(a, b))];
+  }
+}
+
 const product = { id: "text", category: "text", price: "decimal(9,2)" };
 const only = (stage, main = {}) => ({ stages: [stage], inputs: { main } });
 
 const jobs = {
   numbers: only({ map: numbers, combine: (a, b) => a + b }),
+  largest: only({ map: Largest, combine: Math.max, reduce: (key, values) => [[key, [...values]]] }),
   "bad-key": only({ reduce: (key) => [[number(key), null]] }),
   library: only({ map: (line) => [[line, ms(line)]] }),
   chance: only({ map: () => [[Math.random(), new Date()]] }),
@@ -48,6 +62,17 @@ const jobs = {
   raw: only({ map: Sizes }, { format: "raw" }),
   table: only(
     { map: (row) => [[row.id, [row.category, row.price]]], columns: product },
+    { format: "csv", columns: product },
+  ),
+  filter: only(
+    {
+      map: (row) => [[row.id, null]],
+      where: [
+        ["price", ">", new Decimal("1.5")],
+        ["seen", "<", new Date("2026-01-02T03:04:05.5Z")],
+        ["category", "!=", "'a'"],
+      ],
+    },
     { format: "csv", columns: product },
   ),
 };

@@ -54,10 +54,24 @@ class Sizes:
         yield "total", self.total
 
 
+class Largest:
+    """It fails on an empty input."""
+
+    def __init__(self):
+        self.numbers = []
+
+    def map(self, line):
+        self.numbers.append(int(line))
+
+    def finish(self):
+        yield "largest", max(self.numbers)
+
+
 PRODUCT = {"id": "text", "category": "text", "price": "decimal(9,2)"}
 
 JOBS = {
     "numbers": Job(Stage(map=numbers, combine=lambda a, b: a + b)),
+    "largest": Job(Stage(map=Largest, combine=max, reduce=lambda key, values: [(key, list(values))])),
     "bad-key": Job(Stage(reduce=lambda key, _: [(number(key), None)])),
     "library": Job(Stage(map=library)),
     "chance": Job(Stage(map=chance)),
@@ -69,6 +83,17 @@ JOBS = {
     "raw": Job(Stage(map=Sizes), inputs={"main": Input("raw")}),
     "table": Job(
         Stage(map=lambda row: [(row["id"], (row["category"], row["price"]))], columns=PRODUCT),
+        inputs={"main": Input("csv", PRODUCT)},
+    ),
+    "filter": Job(
+        Stage(
+            map=lambda row: [(row["id"], None)],
+            where=[
+                ("price", ">", 1.5),
+                ("seen", "<", datetime(2026, 1, 2, 3, 4, 5, 500_000, UTC)),
+                ("category", "!=", "'a'"),
+            ],
+        ),
         inputs={"main": Input("csv", PRODUCT)},
     ),
 }

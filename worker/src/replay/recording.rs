@@ -1,29 +1,30 @@
-//! A mapper's input as the batches that it was read in, so that replay needs no store and no format.
+//! Records a mapper's input as the batches that it was read in, and plays them back. So replay needs no store and no
+//! format.
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
-use shufflebox_storage::batch::Column;
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_storage::input::{BadRecord, Read, Records};
 
 use crate::scratch::ScratchWriter;
 use crate::task::{Origin, RecordSource};
 
+/// One thing that happened while the input was read.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Event {
     File(Origin),
-    Records { keys: (ByteBuf, Vec<u32>), values: (ByteBuf, Vec<u32>), offsets: Vec<u64>, bytes_read: u64 },
+    Records { records: Records, bytes_read: u64 },
     Bad { offset: u64, message: String, text: String },
     Failed(Box<Failure>),
     End,
 }
 
-pub fn record(mut source: Box<dyn RecordSource>, out: &mut ScratchWriter) -> Fallible<()> {
+/// Reads `source` to its end, and writes each event to `out`.
+pub fn record(mut source: Box<dyn RecordSource>, out: &mut ScratchWriter) -> Result<()> {
     let mut write =
         |event: &Event| out.write(&rmp_serde::to_vec_named(event).expect("an event is plain data"));
     let mut piece = None;
@@ -31,17 +32,13 @@ pub fn record(mut source: Box<dyn RecordSource>, out: &mut ScratchWriter) -> Fal
         let mut records = Records::default();
         let event = match source.next(&mut records) {
             Ok(Read::End) => return write(&Event::End),
-            // A malformed input is part of what the task met. A store that is down is not.
+            // A malformed input should fail the replay as it failed the task. A store that is down fails the pack.
             Err(failure) if matches!(failure.kind, FailureKind::Input | FailureKind::Limit { .. }) => {
                 return write(&Event::Failed(failure));
             }
             Err(failure) => return Err(failure),
             Ok(Read::Bad(BadRecord { offset, message, text })) => Event::Bad { offset, message, text },
-            Ok(Read::Records) => {
-                let [keys, values] =
-                    [records.keys, records.values].map(|column| (column.data.into(), column.ends));
-                Event::Records { keys, values, offsets: records.offsets, bytes_read: source.bytes_read() }
-            }
+            Ok(Read::Records) => Event::Records { records, bytes_read: source.bytes_read() },
         };
         if piece.replace(source.origin().piece) != Some(source.origin().piece) {
             write(&Event::File(source.origin().clone()))?;
@@ -50,6 +47,7 @@ pub fn record(mut source: Box<dyn RecordSource>, out: &mut ScratchWriter) -> Fal
     }
 }
 
+/// A source of records that repeats the events in a pack.
 pub struct Playback {
     /// None after the end.
     events: Option<BufReader<File>>,
@@ -66,15 +64,13 @@ impl Playback {
 }
 
 impl RecordSource for Playback {
-    fn next(&mut self, into: &mut Records) -> Fallible<Read> {
+    fn next(&mut self, into: &mut Records) -> Result<Read> {
         let damaged = |error| FailureKind::Input.because(format_args!("the pack is damaged: {error}"));
         while let Some(events) = &mut self.events {
             match rmp_serde::from_read(events).map_err(damaged)? {
                 Event::File(origin) => self.origin = Some(origin),
-                Event::Records { keys, values, offsets, bytes_read } => {
-                    let [keys, values] =
-                        [keys, values].map(|(data, ends)| Column { data: data.into_vec(), ends });
-                    (*into, self.bytes_read) = (Records { keys, values, offsets }, bytes_read);
+                Event::Records { records, bytes_read } => {
+                    (*into, self.bytes_read) = (records, bytes_read);
                     return Ok(Read::Records);
                 }
                 Event::Bad { offset, message, text } => {

@@ -16,6 +16,7 @@ use super::Sandbox;
 /// Go's runtime gives up on a clock that reads 0.
 const MONOTONIC_START: u64 = 1_000_000_000;
 
+/// A guest's wall clock and monotonic clock: the job's start time, plus the time that the guest has slept.
 #[derive(Clone)]
 pub struct Clock {
     start: Duration,
@@ -59,6 +60,7 @@ impl HostMonotonicClock for Clock {
     }
 }
 
+/// A WASI timer. It is ready as soon as it is polled, and moves the clock to its time.
 struct Alarm {
     clock: Clock,
     at: u64,
@@ -71,7 +73,7 @@ impl Pollable for Alarm {
     }
 }
 
-impl<T: Send> Sandbox<T> {
+impl Sandbox {
     fn alarm(&mut self, at: u64) -> Result<(Resource<DynPollable>,)> {
         let alarm = Alarm { clock: self.clock.clone(), at };
         let table = self.ctx().table;
@@ -80,8 +82,8 @@ impl<T: Send> Sandbox<T> {
     }
 }
 
-/// Epochs cannot interrupt wasmtime's own sleep, and a custom clock does not shorten it.
-pub fn shadow_sleep<T: Send>(linker: &mut Linker<Sandbox<T>>) -> Result<()> {
+/// Replaces WASI 0.2's timers with alarms. wasmtime's own would really sleep, and could not be interrupted.
+pub fn shadow_sleep(linker: &mut Linker<Sandbox>) -> Result<()> {
     // It must be the exact version that wasmtime-wasi links.
     let mut clocks = linker.allow_shadowing(true).instance("wasi:clocks/monotonic-clock@0.2.12")?;
     clocks.func_wrap("subscribe-duration", |mut store, (nanos,): (u64,)| {
@@ -94,8 +96,8 @@ pub fn shadow_sleep<T: Send>(linker: &mut Linker<Sandbox<T>>) -> Result<()> {
 }
 
 /// Preview 1's `poll_oneoff`. Streams are always ready, so the clock moves only if nothing else is awaited.
-pub fn poll_oneoff<T>(
-    mut caller: Caller<Sandbox<T>>,
+pub fn poll_oneoff(
+    mut caller: Caller<Sandbox>,
     input: u32,
     output: u32,
     count: u32,

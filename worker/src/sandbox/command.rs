@@ -1,20 +1,21 @@
-//! A plain WASI command, of preview 1 or 0.2.
+//! Links and runs a plain WASI command, of preview 1 or 0.2, as streaming mode uses.
 
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{self, FailureKind};
 use wasmtime::{InstancePre, Linker, Result};
 use wasmtime_wasi::p2::bindings::sync::CommandPre;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
 use super::engine::ENGINE;
-use super::{Compiled, Conditions, Sandbox, check_imports, clock, explain, not_runnable};
+use super::{Compiled, GuestConfig, Sandbox, check_imports, clock, explain, not_runnable, settle_host_time};
 
-pub enum Command {
-    Preview1(InstancePre<Sandbox<()>>),
-    Component(CommandPre<Sandbox<()>>),
+/// A command that is linked, and can be run any number of times.
+pub enum WasiCommand {
+    Preview1(InstancePre<Sandbox>),
+    Component(CommandPre<Sandbox>),
 }
 
-impl Command {
-    pub fn link(compiled: Compiled) -> Fallible<Self> {
+impl WasiCommand {
+    pub fn link(compiled: Compiled) -> failure::Result<Self> {
         let imports: Vec<String> = match &compiled {
             Compiled::Module(module) => {
                 module.imports().map(|import| format!("{}.{}", import.module(), import.name())).collect()
@@ -40,7 +41,7 @@ impl Command {
             }
             Compiled::Module(module) => {
                 wasmtime::ensure!(module.get_export("_start").is_some(), "it does not export _start");
-                let mut linker = Linker::<Sandbox<()>>::new(&ENGINE);
+                let mut linker = Linker::<Sandbox>::new(&ENGINE);
                 wasmtime_wasi::p1::add_to_linker_sync(&mut linker, |sandbox| &mut sandbox.wasi)?;
                 linker.allow_shadowing(true).func_wrap(
                     "wasi_snapshot_preview1",
@@ -52,8 +53,9 @@ impl Command {
         }
     }
 
-    pub fn run(&self, conditions: Conditions, wasi: &mut WasiCtxBuilder) -> Fallible<()> {
-        let store = &mut Sandbox::store(conditions, wasi, ());
+    /// Runs it in a fresh instance. An exit status other than 0 is a failure.
+    pub fn run(&self, config: GuestConfig, wasi: &mut WasiCtxBuilder) -> failure::Result<()> {
+        let store = &mut Sandbox::store(config, wasi, Box::new(()));
         let mut start = || match self {
             Self::Preview1(command) => {
                 command.instantiate(&mut *store)?.get_typed_func(&mut *store, "_start")?.call(&mut *store, ())
@@ -64,6 +66,7 @@ impl Command {
                 .call_run(&mut *store)?
                 .map_err(|()| I32Exit(1).into()),
         };
+        settle_host_time();
         match start() {
             Err(error) if !matches!(error.downcast_ref(), Some(I32Exit(0))) => Err(explain(&error)),
             _ => Ok(()),

@@ -1,4 +1,7 @@
-//! Compiling, in a child process: a crafted file can take a compiler any time and memory.
+//! Compiles WebAssembly to native code, and caches the result.
+//!
+//! A crafted file can make a compiler take any time and memory. So the worker starts its own program as a child
+//! process, which watches its own limits.
 
 use std::hash::{Hash, Hasher};
 use std::io::Write;
@@ -11,7 +14,7 @@ use bytes::Bytes;
 use rustix::process::Signal;
 use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{Digest, TenantName};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::{Size, Span};
@@ -24,32 +27,36 @@ use super::engine::ENGINE;
 use super::wrap::{into_component, not_runnable};
 use crate::cache::Cache;
 use crate::scratch::disk_failure;
-use crate::watch::{Watch, cpu_time};
+use crate::watchdog::{Watchdog, cpu_time};
 
 /// The first argument with which a worker starts its own program to compile.
 pub const COMPILE_ARGUMENT: &str = "--compile-for-worker";
 
+/// What a file is compiled as: a job for the guest contract, or a command for streaming mode.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Role {
     Job,
     Command,
 }
 
+/// Native code that is loaded, and not yet linked.
 pub enum Compiled {
     Component(Component),
     /// A preview 1 command. Go's runtime does not survive being wrapped.
     Module(Module),
 }
 
+/// Compiles jobs' code within limits, and keeps the native code in a cache on disk.
 pub struct Compiler {
     cache: Cache,
     cpu_time: Span,
     memory: Size,
 }
 
+/// What the worker asks of the child process, as its second argument.
 #[derive(Serialize, Deserialize)]
 struct Request {
-    /// It holds the WebAssembly, and then the native code.
+    /// The child reads the WebAssembly from this file, and overwrites it with the native code.
     file: PathBuf,
     role: Role,
     cpu_time: Span,
@@ -57,27 +64,28 @@ struct Request {
     parent: u32,
 }
 
-type Answer = (Fallible<()>, Duration);
+/// What the child prints: how compiling went, and the CPU time that it took.
+type Answer = (Result<()>, Duration);
 
 impl Compiler {
-    /// Processes of one user may share `cache_dir`. The time and the memory are for one component.
+    /// A compiler whose limits on time and memory are for each component. Processes of one user may share `cache_dir`.
     pub fn new(cache_dir: PathBuf, cache_bytes: Size, cpu_time: Span, memory: Size) -> Self {
         Self { cache: Cache::new(cache_dir, cache_bytes), cpu_time, memory }
     }
 
-    /// Calls `fetch` only if the code is not in the cache.
+    /// Loads the native code for `digest`. If it is not in the cache, `fetch` gives the WebAssembly to compile.
     pub(crate) fn load(
         &self,
         tenant: &TenantName,
         digest: Digest,
         role: Role,
-        watch: &Watch,
-        fetch: impl FnOnce() -> Fallible<Bytes>,
-    ) -> Fallible<Compiled> {
+        watchdog: &Watchdog,
+        fetch: impl FnOnce() -> Result<Bytes>,
+    ) -> Result<Compiled> {
         let mut engine = Xxh3::new();
         ENGINE.precompile_compatibility_hash().hash(&mut engine);
         let key = Digest::of(format!("{digest} {role:?} {}", engine.finish()));
-        let cached = self.cache.get(tenant, key, watch, |file| {
+        let cached = self.cache.get(tenant, key, watchdog, |file| {
             let wasm = fetch()?;
             if Digest::of(&wasm) != digest {
                 return Err(FailureKind::StoreUnavailable.because("the component arrived damaged"));
@@ -85,8 +93,8 @@ impl Compiler {
             std::fs::write(file, wasm).map_err(disk_failure)?;
             let Self { cpu_time, memory, .. } = *self;
             let request = Request { file: file.into(), role, cpu_time, memory, parent: std::process::id() };
-            let (outcome, cpu) = watch.wait_patiently(ask_child(&request))?;
-            watch.charge_child(cpu);
+            let (outcome, cpu) = watchdog.block_on_long_work(ask_child(&request))?;
+            watchdog.charge_child(cpu);
             outcome
         })?;
         deserialize(&cached.path).map_err(|error| {
@@ -98,7 +106,8 @@ impl Compiler {
 
 fn deserialize(path: &Path) -> wasmtime::Result<Compiled> {
     let kind = Engine::detect_precompiled_file(path)?;
-    // SAFETY: the cache is private to this user. Only our own child writes to it, and never to a file that has its name.
+    // SAFETY: the cache is private to this user. Only our own child writes to it, and only to drafts, so a
+    // file never changes once it has its final name.
     unsafe {
         match kind {
             Some(Precompiled::Module) => Module::deserialize_file(&ENGINE, path).map(Compiled::Module),
@@ -107,7 +116,7 @@ fn deserialize(path: &Path) -> wasmtime::Result<Compiled> {
     }
 }
 
-async fn ask_child(request: &Request) -> Fallible<Answer> {
+async fn ask_child(request: &Request) -> Result<Answer> {
     let failed = |error: &dyn std::error::Error| {
         FailureKind::Internal.because(format_args!("cannot start the compiler: {error}"))
     };
@@ -135,7 +144,7 @@ async fn ask_child(request: &Request) -> Fallible<Answer> {
     })
 }
 
-/// The whole life of the child. Its second argument says what to do.
+/// The `main` of the child process, for a program whose first argument is [`COMPILE_ARGUMENT`].
 pub fn compile_in_child() -> ExitCode {
     let Some(request) = std::env::args().nth(2).and_then(|text| serde_json::from_str::<Request>(&text).ok())
     else {
@@ -152,7 +161,7 @@ pub fn compile_in_child() -> ExitCode {
     })
 }
 
-fn compile(request: &Request) -> Fallible<()> {
+fn compile(request: &Request) -> Result<()> {
     let wasm = std::fs::read(&request.file).map_err(disk_failure)?;
     let code = match request.role {
         Role::Command if wasmparser::Parser::is_core_wasm(&wasm) => ENGINE.precompile_module(&wasm),
@@ -162,7 +171,7 @@ fn compile(request: &Request) -> Fallible<()> {
     std::fs::write(&request.file, code).map_err(disk_failure)
 }
 
-/// Gives up if there is nobody left to answer, or the compiler panicked.
+/// Ends the child when it passes a limit, when its parent has gone, or when the compiler has panicked.
 fn watch_limits(request: &Request, panicked: impl Fn() -> bool) -> ! {
     let Request { cpu_time: time, memory, .. } = *request;
     let (mut system, me) = (System::new(), Pid::from_u32(std::process::id()));
@@ -182,8 +191,8 @@ fn watch_limits(request: &Request, panicked: impl Fn() -> bool) -> ! {
     std::process::exit(1)
 }
 
-/// The lock is held to the end, so only the first answer is given.
-fn answer(outcome: Fallible<()>) -> ! {
+/// Prints the answer and exits. Stdout stays locked, so if two threads answer, only the first is heard.
+fn answer(outcome: Result<()>) -> ! {
     let answer: Answer = (outcome, cpu_time(ClockId::ProcessCPUTime));
     let mut stdout = std::io::stdout().lock();
     let sent = serde_json::to_writer(&mut stdout, &answer).is_ok() && stdout.flush().is_ok();

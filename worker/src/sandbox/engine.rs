@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use wasmtime::{Config, Engine, WasmBacktraceDetails, WasmFeatures};
@@ -11,17 +12,28 @@ pub const WASM_STACK_BYTES: usize = 2 << 20;
 /// How often a running guest is checked against its limits, and sampled for a profile.
 const EPOCH: Duration = Duration::from_millis(10);
 
+/// The engine's own count of epochs, which wasmtime does not show.
+static EPOCHS: AtomicU64 = AtomicU64::new(0);
+
+/// How many epochs have passed.
+pub fn current_epoch() -> u64 {
+    EPOCHS.load(Ordering::Relaxed)
+}
+
+/// The engine, set up for deterministic results. Its first use starts the thread that counts epochs.
 pub static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
-    let left_out = WasmFeatures::GC
+    let disabled = WasmFeatures::GC
         | WasmFeatures::EXCEPTIONS
         | WasmFeatures::THREADS
         | WasmFeatures::MEMORY64
         | WasmFeatures::CM_ASYNC;
     let mut config = Config::new();
     config
-        .wasm_features(left_out, false)
+        .wasm_features(disabled, false)
+        // Exact decimals are 128-bit integers.
+        .wasm_wide_arithmetic(true)
         .epoch_interruption(true)
-        // Each spares running code a check: at every indirect call, and for where its memory is.
+        // These two make guests faster: no check at each indirect call, and no reloading of the memory's address.
         .table_lazy_init(false)
         .memory_may_move(false)
         .max_wasm_stack(WASM_STACK_BYTES)
@@ -35,6 +47,7 @@ pub static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     std::thread::spawn(move || {
         loop {
             std::thread::sleep(EPOCH);
+            EPOCHS.fetch_add(1, Ordering::Relaxed);
             ticking.increment_epoch();
         }
     });

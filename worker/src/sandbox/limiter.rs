@@ -4,17 +4,19 @@ use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 use wasmtime::{ResourceLimiter, Result};
 
-pub struct Limiter {
+/// Counts a guest's memories and tables against its share of the container.
+pub struct MemoryLimiter {
     budget: Size,
     used: usize,
 }
 
-impl Limiter {
+impl MemoryLimiter {
     pub fn new(budget: Size) -> Self {
         Self { budget, used: 0 }
     }
 
-    /// Ends the task, so that the cause is named and not whatever the guest's allocator makes of a refusal.
+    /// Past the budget it ends the task with the cause. A mere refusal would reach the author as whatever the guest's
+    /// allocator makes of it.
     fn grow(
         &mut self,
         current: usize,
@@ -37,7 +39,7 @@ impl Limiter {
     }
 }
 
-impl ResourceLimiter for Limiter {
+impl ResourceLimiter for MemoryLimiter {
     fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
         self.grow(current, desired, maximum, 1)
     }
@@ -46,7 +48,7 @@ impl ResourceLimiter for Limiter {
         self.grow(current, desired, maximum, size_of::<usize>())
     }
 
-    /// A Python component has dozens.
+    /// The limit is generous, because a Python component has dozens of instances.
     fn instances(&self) -> usize {
         500
     }
@@ -55,7 +57,7 @@ impl ResourceLimiter for Limiter {
         100
     }
 
-    /// Each reserves 4 GiB of addresses.
+    /// The limit is low, because each memory reserves 4 GiB of addresses.
     fn memories(&self) -> usize {
         16
     }

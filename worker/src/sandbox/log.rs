@@ -8,12 +8,14 @@ use shufflebox_protocol::units::Size;
 
 use super::Stdout;
 
+/// One attempt's log. Clones write to the same log.
 #[derive(Clone)]
 pub struct Log {
     half: usize,
     kept: Arc<Mutex<Kept>>,
 }
 
+/// The start and the end of what was written, each at most half the limit.
 #[derive(Default)]
 struct Kept {
     head: Vec<u8>,
@@ -27,6 +29,7 @@ impl Log {
     }
 
     pub fn write(&self, bytes: &[u8]) {
+        let _work = super::HostWork::Log.start();
         let Kept { head, tail, written } = &mut *self.kept.lock();
         *written += bytes.len() as u64;
         let (first, rest) = bytes.split_at(bytes.len().min(self.half - head.len()));

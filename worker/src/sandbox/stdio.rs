@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::Result;
 use tokio::io::{AsyncRead, AsyncWrite};
 use wasmtime_wasi::async_trait;
 use wasmtime_wasi::cli::{IsTerminal, StdinStream, StdoutStream};
@@ -11,14 +11,15 @@ use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, Stream
 
 const WRITE_PERMIT_BYTES: usize = 64 << 10;
 
-/// The function gives at most the bytes asked for, and none only at the end.
+/// An input stream. Its function gives at most the bytes asked for, and none only at the end.
 #[derive(Clone)]
-pub struct Stdin(pub Arc<dyn Fn(usize) -> Fallible<Bytes> + Send + Sync>);
+pub struct Stdin(pub Arc<dyn Fn(usize) -> Result<Bytes> + Send + Sync>);
 
+/// An output stream, for stdout or stderr. Its function takes each piece that is written.
 #[derive(Clone)]
 pub struct Stdout(pub Arc<Write>);
 
-type Write = dyn Fn(&[u8]) -> Fallible<()> + Send + Sync;
+type Write = dyn Fn(&[u8]) -> Result<()> + Send + Sync;
 
 impl InputStream for Stdin {
     fn read(&mut self, size: usize) -> StreamResult<Bytes> {
@@ -31,7 +32,7 @@ impl InputStream for Stdin {
 
 impl OutputStream for Stdout {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        // Nothing holds a guest to its permit, and a piece may take many times its size in the function's hands.
+        // A guest may write more than it was permitted. Cutting it up bounds what the function allocates for it.
         bytes
             .chunks(WRITE_PERMIT_BYTES)
             .try_for_each(&*self.0)

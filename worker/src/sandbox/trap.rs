@@ -7,11 +7,12 @@ use wasmtime_wasi::I32Exit;
 const MAX_FRAMES: usize = 30;
 const MAX_NAME_CHARS: usize = 200;
 
-/// Whether the guest went down without saying why.
+/// Whether the guest trapped or exited, as opposed to calling `fail` or being ended by the host.
 pub fn is_trap(error: &Error) -> bool {
     !error.is::<Box<Failure>>()
 }
 
+/// The failure that an error stands for, with the guest's stack if the guest caused it.
 pub fn explain(error: &Error) -> Box<Failure> {
     let mut failure = error.downcast_ref::<Box<Failure>>().cloned().unwrap_or_else(|| {
         FailureKind::Guest.because(match (error.downcast_ref(), error.downcast_ref()) {
@@ -35,6 +36,7 @@ fn stack(backtrace: &WasmBacktrace) -> String {
         .join("\n")
 }
 
+/// A frame's function, demangled and made safe to print.
 pub fn function_name(frame: &FrameInfo) -> String {
     let Some(name) = frame.func_name() else {
         return format!("<function {}>", frame.func_index());

@@ -1,4 +1,4 @@
-//! What an upload must be, and how a core module becomes a component.
+//! Checks that an upload can run as a job, and wraps a core module into a component.
 
 use anyhow::{Context, bail, ensure};
 use shufflebox_protocol::failure::{Failure, FailureKind};
@@ -10,6 +10,7 @@ use wit_component::ComponentEncoder;
 
 const WASI_PACKAGES: [&str; 6] = ["cli", "clocks", "filesystem", "io", "random", "sockets"];
 
+/// The failure for an upload that is not a job or a command.
 pub fn not_runnable(cause: impl std::fmt::Display) -> Box<Failure> {
     let cause: String = format!("{cause:#}").chars().take(2000).collect();
     FailureKind::Component.because(cause)
@@ -45,11 +46,14 @@ pub fn into_component(wasm: &[u8]) -> anyhow::Result<Vec<u8>> {
         .context("the module is not a Shufflebox job")
 }
 
-/// A linker would name only the first that is missing.
+/// Fails with all the imports that the host does not offer. wasmtime's linker would name only the first.
 pub fn check_imports(names: impl Iterator<Item = String>) -> anyhow::Result<()> {
     let is_given = |name: &String| {
         let package = name.strip_prefix("wasi:").and_then(|rest| Some(rest.split_once('/')?.0));
         name.starts_with("shufflebox:job/host@1.")
+            || name.starts_with("shufflebox:tables/columns@1.")
+            || name.starts_with("shufflebox:graphs/planning@1.")
+            || name.starts_with("shufflebox:graphs/spill@1.")
             || name.starts_with(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME)
             || package.is_some_and(|package| WASI_PACKAGES.contains(&package) && name.contains("@0.2."))
     };

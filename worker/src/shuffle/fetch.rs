@@ -1,4 +1,4 @@
-//! A reducer's side of the shuffle: every map's run, exactly once, in the order of the maps.
+//! A reducer's side of the shuffle: fetches every map's segment exactly once, and checks it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -9,40 +9,42 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::StatusCode;
 use shufflebox_protocol::client::root_cause;
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::{StageId, WorkerId};
 use shufflebox_protocol::secret::Secret;
-use shufflebox_protocol::work::{Shuffle, Source};
+use shufflebox_protocol::work::{Shuffle, ShuffleSource};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout};
 use tokio_util::io::StreamReader;
 
-use super::{Offer, Outputs};
+use super::{MapOutputs, SegmentHeader};
 use crate::scratch::{Scratch, ScratchWriter};
 use crate::sort::block::{HEADER_BYTES, Header};
-use crate::sort::{Run, Stored};
+use crate::sort::{Run, RunStorage};
 
 const SOURCES_AT_ONCE: usize = 4;
 const PAUSES_BEFORE_RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(300)];
-const MAX_OFFER_BYTES: usize = 64;
+const MAX_SEGMENT_HEADER_BYTES: usize = 64;
 
-/// It writes to disk as it goes, so it runs on the attempt's own thread.
+/// The fetch of one partition. It writes to disk as it goes, so it runs on the attempt's own thread.
 pub struct Fetch<'a> {
     pub http: &'a reqwest::Client,
-    /// This worker, whose runs are read where they lie.
-    pub local: (WorkerId, &'a Outputs),
+    /// This worker and its map output, which is read in place.
+    pub local: (WorkerId, &'a MapOutputs),
     pub scratch: &'a Scratch,
     pub shuffle: &'a Shuffle,
     pub stage: StageId,
     pub partition: u32,
     pub token: &'a Secret,
     pub max_block_bytes: usize,
-    /// Runs that do not fit in this go to disk.
+    /// The memory left for segments. Those that do not fit go to disk.
     pub memory_left: Cell<u64>,
 }
 
 impl Fetch<'_> {
-    pub async fn all(&self) -> Fallible<Vec<Run>> {
+    /// Returns one run for each map, in the order of the maps. Fails if one is missing, or if their digests do not add
+    /// up to the coordinator's.
+    pub async fn all(&self) -> Result<Vec<Run>> {
         // Each reducer starts with another worker, so that they do not all queue at the first.
         let sources = &self.shuffle.sources;
         let rotated = sources.iter().cycle().skip(self.partition as usize % sources.len().max(1));
@@ -51,11 +53,13 @@ impl Fetch<'_> {
             .buffer_unordered(SOURCES_AT_ONCE);
         let mut by_map = BTreeMap::new();
         while let Some(runs) = fetches.try_next().await? {
-            for (offer, run) in runs {
-                // A worker that was given up for lost may still offer maps that ran again since.
-                if by_map.get(&offer.map).is_none_or(|(other, _): &(Offer, _)| other.attempt < offer.attempt)
+            for (segment, run) in runs {
+                // A worker that was given up for lost may still serve maps that ran again since.
+                if by_map
+                    .get(&segment.map)
+                    .is_none_or(|(other, _): &(SegmentHeader, _)| other.attempt < segment.attempt)
                 {
-                    by_map.insert(offer.map, (offer, run));
+                    by_map.insert(segment.map, (segment, run));
                 }
             }
         }
@@ -64,7 +68,7 @@ impl Fetch<'_> {
             let message = format!("no worker has the output of {} of the maps", maps.len());
             return Err(FailureKind::MapsMissing { maps }.because(message));
         }
-        let terms = by_map.values().map(|(offer, _)| Shuffle::digest_term(offer.map, offer.digest));
+        let terms = by_map.values().map(|(segment, _)| Shuffle::digest_term(segment.map, segment.digest));
         if terms.fold(0, u64::wrapping_add) != self.shuffle.digest {
             return Err(
                 FailureKind::NotRepeatable.because("the maps' output is not what they first reported")
@@ -73,11 +77,11 @@ impl Fetch<'_> {
         Ok(by_map.into_values().map(|(_, run)| run).collect())
     }
 
-    async fn with_retries(&self, source: &Source) -> Fallible<Vec<(Offer, Run)>> {
+    async fn with_retries(&self, source: &ShuffleSource) -> Result<Vec<(SegmentHeader, Run)>> {
         let (worker, outputs) = self.local;
         if source.worker == worker {
-            let mut runs = outputs.offers(self.stage, self.partition, self.token);
-            runs.iter_mut().for_each(|(offer, run)| run.if_damaged = offer.corrupt(worker));
+            let mut runs = outputs.segments(self.stage, self.partition, self.token);
+            runs.iter_mut().for_each(|(segment, run)| run.if_damaged = segment.corrupt(worker));
             return Ok(runs);
         }
         let started = Instant::now();
@@ -94,7 +98,7 @@ impl Fetch<'_> {
         self.download(source).await
     }
 
-    async fn download(&self, source: &Source) -> Fallible<Vec<(Offer, Run)>> {
+    async fn download(&self, source: &ShuffleSource) -> Result<Vec<(SegmentHeader, Run)>> {
         let StageId { job, stage } = self.stage;
         let url = format!(
             "{}/v1/shuffle/{job}/{stage}/{}",
@@ -115,54 +119,55 @@ impl Fetch<'_> {
             StreamReader::new(response.bytes_stream().map_err(|error| io::Error::other(root_cause(&error))));
         let mut download = Download { fetch: self, source, body, file: None };
         let mut runs = Vec::new();
-        for offer in download.offers().await? {
-            runs.push((offer, download.run(offer).await?));
+        for segment in download.segments().await? {
+            runs.push((segment, download.run(segment).await?));
         }
         download.file.map(ScratchWriter::finish).transpose()?;
         Ok(runs)
     }
 }
 
-impl Offer {
+impl SegmentHeader {
     fn corrupt(&self, worker: WorkerId) -> FailureKind {
         FailureKind::MapCorrupt { worker, map: self.map, attempt: self.attempt }
     }
 }
 
-fn unreachable(source: &Source, cause: impl Display) -> Box<Failure> {
+fn unreachable(source: &ShuffleSource, cause: impl Display) -> Box<Failure> {
     FailureKind::SourceUnreachable { worker: source.worker }
         .because(format_args!("cannot fetch map output from {}: {cause}", source.url))
 }
 
-/// One worker's answer.
+/// One worker's answer, as it is being read.
 struct Download<'a, R> {
     fetch: &'a Fetch<'a>,
-    source: &'a Source,
+    source: &'a ShuffleSource,
     body: R,
     /// For the runs that do not fit in memory.
     file: Option<ScratchWriter>,
 }
 
 impl<R: AsyncRead + Unpin> Download<'_, R> {
-    async fn offers(&mut self) -> Fallible<Vec<Offer>> {
-        let (max_bytes, mut block) = ((self.fetch.shuffle.maps as usize + 1) * MAX_OFFER_BYTES, Vec::new());
+    async fn segments(&mut self) -> Result<Vec<SegmentHeader>> {
+        let (max_bytes, mut block) =
+            ((self.fetch.shuffle.maps as usize + 1) * MAX_SEGMENT_HEADER_BYTES, Vec::new());
         let intact = self.append_block(&mut block, max_bytes, u64::MAX).await?;
-        let offers = intact.and_then(|_| rmp_serde::from_slice(&block[HEADER_BYTES..]).ok());
-        offers.ok_or_else(|| unreachable(self.source, "its list of maps is garbled"))
+        let segments = intact.and_then(|_| rmp_serde::from_slice(&block[HEADER_BYTES..]).ok());
+        segments.ok_or_else(|| unreachable(self.source, "its list of maps is garbled"))
     }
 
-    async fn run(&mut self, offer: Offer) -> Fallible<Run> {
+    async fn run(&mut self, segment: SegmentHeader) -> Result<Run> {
         let Fetch { memory_left, scratch, max_block_bytes, .. } = self.fetch;
-        let fits = memory_left.get().checked_sub(offer.bytes).map(|left| memory_left.set(left)).is_some();
+        let fits = memory_left.get().checked_sub(segment.bytes).map(|left| memory_left.set(left)).is_some();
         if !fits && self.file.is_none() {
             self.file = Some(scratch.create()?);
         }
-        let mut blocks = Vec::with_capacity(if fits { offer.bytes as usize } else { 0 });
-        let (mut left, mut largest_block) = (offer.bytes, 0);
+        let mut blocks = Vec::with_capacity(if fits { segment.bytes as usize } else { 0 });
+        let (mut left, mut largest_block) = (segment.bytes, 0);
         while left > 0 {
             let header = self.append_block(&mut blocks, *max_block_bytes, left).await?.ok_or_else(|| {
-                let message = format!("the output of map {} on {} is damaged", offer.map, self.source.url);
-                offer.corrupt(self.source.worker).because(message)
+                let message = format!("the output of map {} on {} is damaged", segment.map, self.source.url);
+                segment.corrupt(self.source.worker).because(message)
             })?;
             left -= (HEADER_BYTES + header.stored_bytes) as u64;
             largest_block = largest_block.max(header.raw_bytes);
@@ -172,8 +177,8 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
             }
         }
         let stored = match self.file.as_ref().map(ScratchWriter::file) {
-            Some(file) if !fits => Stored::File(file.clone(), file.size() - offer.bytes..file.size()),
-            _ => Stored::Memory(blocks.into()),
+            Some(file) if !fits => RunStorage::File(file.clone(), file.size() - segment.bytes..file.size()),
+            _ => RunStorage::Memory(blocks.into()),
         };
         Ok(Run { stored, largest_block, if_damaged: FailureKind::Disk })
     }
@@ -184,7 +189,7 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
         to: &mut Vec<u8>,
         max_raw_bytes: usize,
         bytes_left: u64,
-    ) -> Fallible<Option<Header>> {
+    ) -> Result<Option<Header>> {
         if bytes_left < HEADER_BYTES as u64 {
             return Ok(None);
         }
@@ -197,7 +202,7 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
         Ok(header.matches(self.append(to, header.stored_bytes).await?).then_some(header))
     }
 
-    async fn append<'a>(&mut self, to: &'a mut Vec<u8>, length: usize) -> Fallible<&'a [u8]> {
+    async fn append<'a>(&mut self, to: &'a mut Vec<u8>, length: usize) -> Result<&'a [u8]> {
         to.reserve(length);
         let mut wanted = (&mut self.body).take(length as u64);
         while wanted.limit() > 0 {
@@ -208,6 +213,6 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
                 Err(_) => return Err(unreachable(self.source, "it fell silent")),
             }
         }
-        self.fetch.scratch.watch.advance().map(|()| &to[to.len() - length..])
+        self.fetch.scratch.watchdog.note_progress().map(|()| &to[to.len() - length..])
     }
 }

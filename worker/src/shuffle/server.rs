@@ -12,29 +12,29 @@ use futures::{StreamExt, stream};
 use shufflebox_protocol::ids::{JobId, StageId};
 use tokio::task::{JoinError, spawn_blocking};
 
-use super::Outputs;
+use super::MapOutputs;
 use crate::server::bearer_token;
 use crate::sort::Run;
 use crate::sort::block::Header;
 
 const CHUNK_BYTES: usize = 512 << 10;
 
-pub fn routes(outputs: Arc<Outputs>) -> Router {
+pub fn routes(outputs: Arc<MapOutputs>) -> Router {
     Router::new().route("/v1/shuffle/{job}/{stage}/{partition}", get(partition)).with_state(outputs)
 }
 
 async fn partition(
-    State(outputs): State<Arc<Outputs>>,
+    State(outputs): State<Arc<MapOutputs>>,
     Path((job, stage, partition)): Path<(JobId, u32, u32)>,
     headers: HeaderMap,
 ) -> Result<Body, StatusCode> {
     let token = bearer_token(&headers).ok_or(StatusCode::UNAUTHORIZED)?;
-    let (offers, runs): (Vec<_>, VecDeque<_>) =
-        outputs.offers(StageId { job, stage }, partition, &token).into_iter().unzip();
-    if offers.is_empty() {
+    let (segments, runs): (Vec<_>, VecDeque<_>) =
+        outputs.segments(StageId { job, stage }, partition, &token).into_iter().unzip();
+    if segments.is_empty() {
         return Err(StatusCode::NOT_FOUND);
     }
-    let list = rmp_serde::to_vec(&offers).expect("offers are plain data");
+    let list = rmp_serde::to_vec(&segments).expect("segment headers are plain data");
     let list = [&Header::of(&list, list.len()).to_bytes()[..], &list].concat();
     let chunks = stream::try_unfold(Unsent { runs, sent_of_first: 0 }, |mut unsent| {
         spawn_blocking(move || unsent.next_chunk().map(|chunk| (chunk, unsent)))
@@ -42,13 +42,14 @@ async fn partition(
     Ok(Body::from_stream(stream::iter([Ok::<_, JoinError>(list)]).chain(chunks)))
 }
 
+/// The part of an answer that has not been sent yet.
 struct Unsent {
     runs: VecDeque<Run>,
     sent_of_first: u64,
 }
 
 impl Unsent {
-    /// Small runs share a chunk.
+    /// Reads the next piece of the answer. Small runs share a chunk.
     fn next_chunk(&mut self) -> Option<Vec<u8>> {
         let mut chunk = Vec::new();
         while let Some(run) = self.runs.front().filter(|_| chunk.len() < CHUNK_BYTES) {

@@ -1,10 +1,12 @@
+//! Fetches map output from real servers on loopback, intact and damaged.
+
 use std::cell::Cell;
 use std::sync::Arc;
 
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{AttemptId, JobId, StageId, WorkerId};
 use shufflebox_protocol::units::Span;
-use shufflebox_protocol::work::{Shuffle, Source, Verdict};
+use shufflebox_protocol::work::{Shuffle, ShuffleSource, Verdict};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
@@ -19,14 +21,14 @@ const PAIRS_PER_MAP: usize = 20_000;
 /// Worker 0 is the reducer's own.
 struct Workers {
     folder: tempfile::TempDir,
-    outputs: Vec<Arc<Outputs>>,
+    outputs: Vec<Arc<MapOutputs>>,
     shuffle: Shuffle,
 }
 
-async fn listen(worker: usize) -> (TcpListener, Source) {
+async fn listen(worker: usize) -> (TcpListener, ShuffleSource) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
-    (listener, Source { worker: WorkerId(worker as u64), url })
+    (listener, ShuffleSource { worker: WorkerId(worker as u64), url })
 }
 
 impl Workers {
@@ -34,7 +36,7 @@ impl Workers {
         let shuffle = Shuffle { sources: Vec::new(), maps: 0, digest: 0, timeout: Span::seconds(60) };
         let mut workers = Self { folder: tempfile::tempdir().unwrap(), outputs: Vec::new(), shuffle };
         for worker in 0..3 {
-            let ((listener, source), outputs) = (listen(worker).await, Arc::<Outputs>::default());
+            let ((listener, source), outputs) = (listen(worker).await, Arc::<MapOutputs>::default());
             tokio::spawn(axum::serve(listener, routes(outputs.clone())).into_future());
             workers.shuffle.sources.push(source);
             workers.outputs.push(outputs);
@@ -70,7 +72,8 @@ impl Workers {
         path
     }
 
-    async fn reduce(&self, token: &str, memory: u64) -> Fallible<Vec<u8>> {
+    async fn reduce(&self, token: &str, memory: u64) -> Result<Vec<u8>> {
+        shufflebox_protocol::tls::install_crypto_provider();
         let fetch = Fetch {
             http: &reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
             local: (WorkerId(0), &self.outputs[0]),
@@ -109,7 +112,7 @@ async fn each_map_arrives_once_and_in_order() {
 }
 
 #[tokio::test]
-async fn output_that_lost_or_is_another_jobs_is_not_offered() {
+async fn output_that_lost_or_is_another_jobs_is_not_served() {
     let mut workers = Workers::start().await;
     workers.add_map(0);
     workers.add_map(1);
@@ -155,13 +158,13 @@ async fn output_that_differs_from_what_was_reported_is_refused() {
 async fn arbitrary_answers_are_refused() {
     let answer = async |seed| {
         let rng = &mut fastrand::Rng::with_seed(seed);
-        let offer = Offer {
+        let segment = SegmentHeader {
             map: 0,
             attempt: AttemptId { boot: 0, serial: 0 },
             digest: 0,
             bytes: rng.u64(1..) >> rng.u32(..56),
         };
-        let mut list = rmp_serde::to_vec(&[offer]).unwrap();
+        let mut list = rmp_serde::to_vec(&[segment]).unwrap();
         if rng.bool() {
             let at = rng.usize(..list.len());
             list[at] = rng.u8(..);

@@ -1,7 +1,12 @@
-//! The unit of checksums and compression, on disk and between workers.
+//! Blocks: the unit of checksums and compression, on disk and between workers.
 //!
-//! A block is its stored length, its raw length and an XXH3-64 of the stored bytes that is seeded with
-//! both, all little-endian, and then those bytes. They are LZ4 if the lengths differ.
+//! ```text
+//! 0               4            8            16
+//! | stored length | raw length |  checksum  | stored bytes ...
+//! ```
+//!
+//! The numbers are little-endian. The checksum is an XXH3-64 of the stored bytes, seeded with both lengths. The stored
+//! bytes are LZ4 if the lengths differ.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -17,6 +22,7 @@ pub fn max_bytes(largest_pair: usize) -> usize {
     TARGET_BYTES + largest_pair + Pair::MAX_OVERHEAD
 }
 
+/// The 16 bytes before a block's content.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub stored_bytes: usize,
@@ -31,7 +37,7 @@ impl Header {
         header
     }
 
-    /// None if it claims more than `max_bytes`, so that damage cannot cause a large allocation.
+    /// Reads a header. None if it claims more than `max_bytes`, so that damage cannot cause a large allocation.
     pub fn parse(bytes: [u8; HEADER_BYTES], max_bytes: usize) -> Option<Self> {
         let number = u128::from_le_bytes(bytes);
         let (stored_bytes, raw_bytes) = (number as u32 as usize, (number >> 32) as u32 as usize);
@@ -56,17 +62,17 @@ impl Header {
     }
 }
 
-/// Compresses for as long as that pays, and otherwise tries again now and then.
+/// Compresses blocks with LZ4. After one that does not shrink by a quarter, it leaves the next few as they are.
 #[derive(Default)]
 pub struct Compressor {
     packed: Vec<u8>,
-    resting_blocks: u32,
+    blocks_to_skip: u32,
 }
 
 impl Compressor {
     pub fn compress(&mut self, raw: &[u8]) -> Option<&[u8]> {
-        if self.resting_blocks > 0 {
-            self.resting_blocks -= 1;
+        if self.blocks_to_skip > 0 {
+            self.blocks_to_skip -= 1;
             return None;
         }
         // An outsize block would double the memory that its one pair takes.
@@ -76,7 +82,7 @@ impl Compressor {
         self.packed.resize(lz4_flex::block::get_maximum_output_size(raw.len()), 0);
         let length = lz4_flex::block::compress_into(raw, &mut self.packed).ok()?;
         if length > raw.len() / 4 * 3 {
-            self.resting_blocks = 32;
+            self.blocks_to_skip = 32;
             return None;
         }
         Some(&self.packed[..length])

@@ -1,28 +1,38 @@
-//! The sort buffer: pairs fill it from the front, and an entry for each from the back.
+//! The sort buffer: one allocation, which pairs fill from the front, and their entries from the back.
+//!
+//! ```text
+//! 0                       pairs_end        entries_start             capacity
+//! | pair 0 | pair 1 | ... |      free      | ... | entry 1 | entry 0 |
+//! ```
+//!
+//! Only the entries are sorted. A pair stays where it was written until it is copied out.
 
 use memmap2::MmapMut;
-use shufflebox_protocol::failure::Fallible;
-use shufflebox_storage::short::prefix;
+use shufflebox_protocol::failure::Result;
+use shufflebox_storage::small_bytes::prefix;
 
-use super::entry::{Entry, Ties, WINDOW, entry, look_ahead, number, offset};
+use super::entry::{Entry, TieBreaker, WINDOW, entry, look_ahead, number, offset};
 use super::memory::SortMemory;
-use super::pair::{Cursor, Layout, Pair};
+use super::pair::{Cursor, Pair, PairPosition};
 
 /// Offsets must fit in 32 bits.
 const MAX_BYTES: usize = u32::MAX as usize / size_of::<Entry>() * size_of::<Entry>();
 
-pub struct Buffer {
+/// Pairs that have not been spilled, with a sort entry for each.
+pub struct SortBuffer {
     pub memory: MmapMut,
     /// It is full at this many bytes, though one pair alone may take more.
     budget: usize,
     pairs_end: usize,
     entries_start: usize,
+    /// The number of pairs in each partition.
     counts: Vec<u32>,
+    /// How many bytes of an entry's window the partition takes.
     partition_bytes: usize,
 }
 
-impl Buffer {
-    pub fn new(memory: &SortMemory, budget: usize, largest_pair: usize, partitions: u32) -> Fallible<Self> {
+impl SortBuffer {
+    pub fn new(memory: &SortMemory, budget: usize, largest_pair: usize, partitions: u32) -> Result<Self> {
         let needed = largest_pair + Pair::MAX_OVERHEAD + size_of::<Entry>();
         let capacity = budget.max(needed).next_multiple_of(size_of::<Entry>()).min(MAX_BYTES);
         Ok(Self {
@@ -52,6 +62,7 @@ impl Buffer {
         let entry = entry(window, WINDOW - self.partition_bytes, pair.key.len(), self.pairs_end);
         self.pairs_end = pair.store(&mut self.memory, self.pairs_end);
         self.entries_start -= size_of::<Entry>();
+        debug_assert!(self.pairs_end <= self.entries_start, "the pairs have run into the entries");
         self.memory[self.entries_start..][..size_of::<Entry>()].copy_from_slice(&entry);
         self.counts[partition as usize] += 1;
     }
@@ -63,13 +74,14 @@ impl Buffer {
 
     /// Sorts, and returns each partition's pairs.
     pub fn sorted(&mut self, has_order_keys: bool) -> impl Iterator<Item = BufferCursor<'_>> {
+        assert_eq!(self.counts.iter().map(|&count| count as usize).sum::<usize>(), self.len());
         let (pairs, entries) = self.memory.split_at_mut(self.entries_start);
         let (pairs, mut rest) = (&*pairs, entries.as_chunks_mut().0);
         rest.sort_unstable_by_key(number);
         let first_width = WINDOW - self.partition_bytes;
         self.counts.iter().map(move |&count| {
             let entries = rest.split_off_mut(..count as usize).expect("the counts add up to the entries");
-            let ties = Ties::new(pairs, first_width, has_order_keys);
+            let ties = TieBreaker::new(pairs, first_width, has_order_keys);
             let mut cursor = BufferCursor { pairs, entries, settled: 0, ties, current: None };
             cursor.arrive();
             cursor
@@ -77,38 +89,52 @@ impl Buffer {
     }
 }
 
-/// It settles ties as it comes to them, so a pair is fetched from memory once, for that and to be copied out.
+/// Walks one partition of a sorted buffer.
+///
+/// It breaks ties only as it comes to them. So a pair is loaded into the cache once, both to break its tie and to be
+/// copied out.
 pub struct BufferCursor<'a> {
     pairs: &'a [u8],
     entries: &'a mut [Entry],
     /// How many of the first entries are in their final order.
     settled: usize,
-    ties: Ties<'a>,
-    current: Option<Layout>,
+    ties: TieBreaker<'a>,
+    current: Option<PairPosition>,
 }
 
 impl BufferCursor<'_> {
+    fn sort_key(&self, position: PairPosition) -> (&[u8], &[u8], usize) {
+        let pair = position.pair(self.pairs);
+        (pair.key, pair.order, position.start)
+    }
+
+    /// Makes the first entry the current one, after putting any that tie with it in order.
     #[inline(always)]
     fn arrive(&mut self) {
         if self.settled == 0 {
             self.settled = self.ties.settle_first(self.entries);
         }
-        self.current = self.entries.first().and_then(|entry| Layout::read(self.pairs, offset(entry)));
+        self.current = self.entries.first().and_then(|entry| PairPosition::read(self.pairs, offset(entry)));
     }
 }
 
 impl Cursor for BufferCursor<'_> {
     #[inline(always)]
-    fn place(&self) -> Option<(Layout, &[u8])> {
-        self.current.map(|layout| (layout, self.pairs))
+    fn position(&self) -> Option<(PairPosition, &[u8])> {
+        self.current.map(|position| (position, self.pairs))
     }
 
     #[inline(always)]
-    fn advance(&mut self) -> Fallible<()> {
+    fn advance(&mut self) -> Result<()> {
         look_ahead(self.pairs, self.entries);
         self.entries.split_off_first_mut();
         self.settled -= 1;
+        let previous = self.current;
         self.arrive();
+        debug_assert!(
+            previous.zip(self.current).is_none_or(|(a, b)| self.sort_key(a) < self.sort_key(b)),
+            "a buffer's pairs are out of order"
+        );
         Ok(())
     }
 }

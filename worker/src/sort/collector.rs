@@ -1,37 +1,40 @@
 //! Takes a mapper's pairs in any order, and gives them back sorted, in bounded memory.
 
 use shufflebox_protocol::counters::Counters;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure::Result;
 
-use super::buffer::{Buffer, BufferCursor};
+use super::buffer::{BufferCursor, SortBuffer};
 use super::memory::SortMemory;
-use super::merge::{Merge, narrow};
-use super::pair::{Cursor, Layout, Pair};
-use super::run::{RunWriter, Sorted};
+use super::merge::{Merge, reduce_fan_in};
+use super::pair::{Cursor, Pair, PairPosition};
+use super::run::{PartitionedFile, RunWriter};
 use crate::scratch::Scratch;
 
-/// This many spills of one size are merged into one, which bounds the memory that their indexes take.
+/// When this many spills have been merged equally often, they are merged into one. That bounds the memory for their
+/// indexes.
 const SPILLS_PER_LEVEL: usize = 64;
 
+/// A map task's sort: a buffer, and the files that it has been spilled to.
 pub struct Collector {
-    buffer: Buffer,
+    buffer: SortBuffer,
     memory: SortMemory,
     spills: Spills,
     largest_pair: usize,
     has_order_keys: bool,
 }
 
+/// A collector's spill files, and what they add to the counters.
 struct Spills {
     scratch: Scratch,
     budget: usize,
     partitions: u32,
     /// Oldest first, each with the number of times that it was merged.
-    files: Vec<(u32, Sorted)>,
+    files: Vec<(u32, PartitionedFile)>,
     count: u64,
     pairs: u64,
 }
 
-/// One partition's pairs.
+/// One partition's sorted pairs: straight from the buffer if nothing was spilled, and else from a merge.
 pub enum Collected<'a> {
     Buffered(BufferCursor<'a>),
     Spilled(Merge),
@@ -45,9 +48,9 @@ impl Collector {
         largest_pair: usize,
         partitions: u32,
         has_order_keys: bool,
-    ) -> Fallible<Self> {
+    ) -> Result<Self> {
         Ok(Self {
-            buffer: Buffer::new(&memory, budget, largest_pair, partitions)?,
+            buffer: SortBuffer::new(&memory, budget, largest_pair, partitions)?,
             memory,
             spills: Spills { scratch, budget, partitions, files: Vec::new(), count: 0, pairs: 0 },
             largest_pair,
@@ -55,9 +58,9 @@ impl Collector {
         })
     }
 
-    /// The partition must exist, and the pair be within the size that `new` was given.
+    /// Adds a pair. The partition must exist, and the pair be within the size that `new` was given.
     #[inline]
-    pub fn push(&mut self, partition: u32, pair: Pair) -> Fallible<()> {
+    pub fn push(&mut self, partition: u32, pair: Pair) -> Result<()> {
         if !self.buffer.has_room_for(pair) {
             self.spill()?;
         }
@@ -65,13 +68,26 @@ impl Collector {
         Ok(())
     }
 
-    /// Hands over each partition in turn, and returns what spilling it took.
-    pub fn finish(mut self, mut each: impl FnMut(&mut Collected) -> Fallible<()>) -> Fallible<Counters> {
+    /// Gives back all memory above `budget`, for the rest of the task.
+    pub fn lower_budget(&mut self, budget: usize) -> Result<()> {
+        if budget < self.spills.budget {
+            if self.buffer.len() > 0 {
+                self.spill()?;
+            }
+            self.spills.budget = budget;
+            self.buffer =
+                SortBuffer::new(&SortMemory::default(), budget, self.largest_pair, self.spills.partitions)?;
+        }
+        Ok(())
+    }
+
+    /// Calls `each` with every partition in turn, and returns the counters of the spills.
+    pub fn finish(mut self, mut each: impl FnMut(&mut Collected) -> Result<()>) -> Result<Counters> {
         if self.spills.files.is_empty() {
             for pairs in self.buffer.sorted(self.has_order_keys) {
                 each(&mut Collected::Buffered(pairs))?;
             }
-            self.memory.hand_on(self.buffer.memory);
+            self.memory.recycle(self.buffer.memory);
             return Ok(Counters::default());
         }
         self.spill()?;
@@ -84,7 +100,7 @@ impl Collector {
     }
 
     #[cold]
-    fn spill(&mut self) -> Fallible<()> {
+    fn spill(&mut self) -> Result<()> {
         let Self { buffer, spills, .. } = self;
         spills.count += 1;
         spills.pairs += buffer.len() as u64;
@@ -98,7 +114,7 @@ impl Collector {
         while let Some(first) = spills.full_level() {
             // A new buffer takes no memory until it is filled, which leaves the budget to the merge.
             *buffer =
-                Buffer::new(&SortMemory::default(), spills.budget, self.largest_pair, spills.partitions)?;
+                SortBuffer::new(&SortMemory::default(), spills.budget, self.largest_pair, spills.partitions)?;
             spills.merge_from(first)?;
         }
         Ok(())
@@ -112,7 +128,7 @@ impl Spills {
         (self.files[first].0 == self.files.last()?.0).then_some(first)
     }
 
-    fn merge_from(&mut self, first: usize) -> Fallible<()> {
+    fn merge_from(&mut self, first: usize) -> Result<()> {
         let mut out = RunWriter::new(&self.scratch, false)?;
         for partition in 0..self.partitions {
             out.copy(&mut self.merge(first, partition)?)?;
@@ -124,23 +140,25 @@ impl Spills {
         Ok(())
     }
 
-    fn merge(&self, first: usize, partition: u32) -> Fallible<Merge> {
+    fn merge(&self, first: usize, partition: u32) -> Result<Merge> {
+        assert!(self.files.is_sorted_by(|(older, _), (newer, _)| older >= newer));
+        assert!(self.files.iter().all(|(_, spill)| spill.partitions() == self.partitions as usize));
         let runs = self.files[first..].iter().map(|(_, spill)| spill.run(partition as usize)).collect();
-        Merge::new(narrow(runs, self.budget, &self.scratch)?)
+        Merge::new(reduce_fan_in(runs, self.budget, &self.scratch)?)
     }
 }
 
 impl Cursor for Collected<'_> {
     #[inline(always)]
-    fn place(&self) -> Option<(Layout, &[u8])> {
+    fn position(&self) -> Option<(PairPosition, &[u8])> {
         match self {
-            Self::Buffered(pairs) => pairs.place(),
-            Self::Spilled(pairs) => pairs.place(),
+            Self::Buffered(pairs) => pairs.position(),
+            Self::Spilled(pairs) => pairs.position(),
         }
     }
 
     #[inline(always)]
-    fn advance(&mut self) -> Fallible<()> {
+    fn advance(&mut self) -> Result<()> {
         match self {
             Self::Buffered(pairs) => pairs.advance(),
             Self::Spilled(pairs) => pairs.advance(),

@@ -1,21 +1,33 @@
-//! What is sorted in a pair's stead.
+//! Sort entries: a 128-bit number for each pair, so that sorting compares integers and never moves a pair.
 //!
-//! An entry is one 128-bit number: a window of 11 bytes onto the partition and key, how many bytes
-//! the key has left, and the pair's offset. Sorting the numbers touches no pair. Entries that tie
-//! slide their windows on and sort again, so a long shared prefix is read once and never compared.
+//! ```text
+//!  127                                       40 39        32 31            0
+//! | window: the partition, then the key's bytes | bytes left | pair's offset |
+//! ```
+//!
+//! - The window has 11 bytes, padded with zeros. The partition takes 0 to 4 of them.
+//! - `bytes left` counts the key's bytes from the window's start, up to one more than the window holds. It puts `a`
+//!   before `a\0`, and says whether the key goes on past the window.
+//! - Offsets rise as pairs are added, so the sort is stable.
+//!
+//! Entries tie if all but their offsets are equal. Such entries slide their windows on to the next 11 bytes of the key,
+//! or at its end to the order key, and are sorted again. So a long shared prefix is read once for each pair, and not
+//! once for each comparison.
 
 use std::ops::Range;
 
-use shufflebox_storage::short::prefix;
+use shufflebox_storage::small_bytes::prefix;
 
-use super::pair::Layout;
+use super::pair::PairPosition;
 use super::prefetch::prefetch;
 
+/// An entry as it lies in the buffer: its number, in the machine's byte order.
 pub type Entry = [u8; 16];
 
+/// The width of an entry's window, in bytes.
 pub const WINDOW: usize = 11;
 
-/// Zero padding makes `a` and `a\0` look alike, so the bytes left break that tie.
+/// Packs an entry. The top 11 bytes of `window` are kept, of which `width` are from the key.
 #[inline]
 pub fn entry(window: u128, width: usize, bytes_left: usize, offset: usize) -> Entry {
     (window >> 40 << 40 | (bytes_left.min(width + 1) as u128) << 32 | offset as u128).to_ne_bytes()
@@ -41,7 +53,7 @@ fn tie(a: &Entry, b: &Entry) -> bool {
     number(a) >> 32 == number(b) >> 32
 }
 
-/// Asks for the pair of an entry that is some way into `entries`.
+/// Prefetches the pair of an entry that will soon be needed.
 #[inline]
 pub fn look_ahead(pairs: &[u8], entries: &[Entry]) {
     if let Some(entry) = entries.get(24) {
@@ -57,16 +69,17 @@ struct Window {
     width: usize,
 }
 
-pub struct Ties<'a> {
+/// Puts entries whose first windows tie into their final order.
+pub struct TieBreaker<'a> {
     pairs: &'a [u8],
     first: Window,
     has_order_keys: bool,
-    /// Sorted entries whose ties are still to be settled. A stack of our own, because a guest chooses
-    /// how deep keys tie.
+    /// Ranges of sorted entries that may still hold ties, each with the window that it was sorted on. Recursion would
+    /// not do, because a guest chooses how deep keys tie.
     unsettled: Vec<(Range<usize>, Window)>,
 }
 
-impl<'a> Ties<'a> {
+impl<'a> TieBreaker<'a> {
     pub fn new(pairs: &'a [u8], first_width: usize, has_order_keys: bool) -> Self {
         let first = Window { on_order_key: false, depth: 0, width: first_width };
         Self { pairs, first, has_order_keys, unsettled: Vec::new() }
@@ -108,7 +121,8 @@ impl<'a> Ties<'a> {
         for index in 0..entries.len() {
             look_ahead(self.pairs, &entries[index..]);
             let at = offset(&entries[index]);
-            let pair = Layout::read(self.pairs, at).expect("an entry points at a pair").pair(self.pairs);
+            let pair =
+                PairPosition::read(self.pairs, at).expect("an entry points at a pair").pair(self.pairs);
             let rest = &if on_order_key { pair.order } else { pair.key }[depth..];
             entries[index] = entry(prefix(rest), WINDOW, rest.len(), at);
             longest = rest.len().max(longest);

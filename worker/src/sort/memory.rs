@@ -1,25 +1,27 @@
-//! The memory of sort buffers. Clearing fresh pages costs as much as filling them, so a job's maps hand theirs on.
+//! Allocates sort buffers, and reuses them from one of a job's maps to the next. The system's zeroing of fresh pages
+//! costs as much as filling them.
 
 use std::sync::Arc;
 
 use memmap2::{MmapMut, UncheckedAdvice};
 use parking_lot::Mutex;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 
-/// Never more buffers than the job has had maps running here at once.
+/// One job's spare sort buffers. They are never more than the job has had maps running here at once.
 #[derive(Clone, Default)]
 pub struct SortMemory {
     spare: Arc<Mutex<Vec<MmapMut>>>,
 }
 
 impl SortMemory {
-    /// Its content is arbitrary until it is written.
-    pub(super) fn take(&self, bytes: usize) -> Fallible<MmapMut> {
+    /// A spare buffer of this size, or a new one. Its content is arbitrary until it is written.
+    pub(super) fn take(&self, bytes: usize) -> Result<MmapMut> {
         let spare = self.spare.lock().pop();
         spare.filter(|spare| spare.len() == bytes).map_or_else(|| fresh(bytes), Ok)
     }
 
-    pub(super) fn hand_on(&self, memory: MmapMut) {
+    /// Keeps a buffer for the job's next map.
+    pub(super) fn recycle(&self, memory: MmapMut) {
         // No container pays for it now, so the system must be free to take it back.
         // SAFETY: the pages may turn to zeros until they are written. Nothing borrows them, and whoever
         // takes them reads only what it has written.
@@ -28,12 +30,13 @@ impl SortMemory {
         }
     }
 
+    /// Frees the spare buffers.
     pub fn release(&self) {
         self.spare.lock().clear();
     }
 }
 
-fn fresh(bytes: usize) -> Fallible<MmapMut> {
+fn fresh(bytes: usize) -> Result<MmapMut> {
     let memory = MmapMut::map_anon(bytes).map_err(|error| {
         FailureKind::Internal.because(format_args!("the worker has no memory for a sort buffer: {error}"))
     })?;

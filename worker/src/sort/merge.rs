@@ -1,34 +1,46 @@
-//! Merging runs, with a tree of losers. Pairs that tie come out in the order of their runs.
+//! A k-way merge of runs, with a tree of losers. Pairs that tie come out in the order of their runs.
+//!
+//! Each run is a leaf. Each inner node keeps the run that lost the comparison there, and node 0 the overall winner.
+//! When the winner advances, it is compared only with the losers on its path to the root.
+//!
+//! ```text
+//!           tree[0]: the winner
+//!                tree[1]
+//!         tree[2]       tree[3]
+//!      run 0  run 1  run 2  run 3
+//! ```
 
 use std::hint::select_unpredictable;
 
-use shufflebox_protocol::failure::Fallible;
-use shufflebox_storage::short::prefix;
+use shufflebox_protocol::failure::Result;
+use shufflebox_storage::small_bytes::prefix;
 
-use super::pair::{Cursor, Layout, Pair};
-use super::run::{Run, RunReader, RunWriter, Sorted};
+use super::pair::{Cursor, Pair, PairPosition};
+use super::run::{PartitionedFile, Run, RunReader, RunWriter};
+use crate::sandbox::HostWork;
 use crate::scratch::Scratch;
 
+/// A cursor over the pairs of several runs, in order.
 pub struct Merge {
     readers: Vec<RunReader>,
-    heads: Vec<Head>,
+    heads: Vec<SortPrefix>,
     /// The run that lost at each inner node. The winner is at 0.
     tree: Vec<usize>,
 }
 
-/// The start of a run's current pair, as numbers that settle most matches.
+/// The start of a run's current key and order key, as numbers that decide most comparisons.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Head {
+struct SortPrefix {
     /// 15 bytes, and then the length.
     key: u128,
     /// 7 bytes, and then the length.
     order: u64,
-    /// Whether it holds all of both.
+    /// Whether it holds the whole key and the whole order key.
     is_whole: bool,
 }
 
-impl Head {
-    /// No key's head is as large.
+impl SortPrefix {
+    /// The prefix of a run that has ended, which sorts after every key.
     const ENDED: Self = Self { key: u128::MAX, order: 0, is_whole: true };
 
     #[inline(always)]
@@ -43,13 +55,16 @@ impl Head {
 }
 
 impl Merge {
-    pub fn new(runs: impl IntoIterator<Item = Run>) -> Fallible<Self> {
+    pub fn new(runs: impl IntoIterator<Item = Run>) -> Result<Self> {
         let runs: Vec<_> = runs.into_iter().filter(|run| run.bytes() > 0).collect();
         runs.iter().for_each(|run| run.read_ahead(0));
-        let readers = runs.into_iter().map(RunReader::open).collect::<Fallible<Vec<_>>>()?;
+        let readers = runs.into_iter().map(RunReader::open).collect::<Result<Vec<_>>>()?;
         let count = readers.len();
-        let mut merge =
-            Self { heads: readers.iter().map(Head::of).collect(), readers, tree: vec![0; count.max(1)] };
+        let mut merge = Self {
+            heads: readers.iter().map(SortPrefix::of).collect(),
+            readers,
+            tree: vec![0; count.max(1)],
+        };
         // Leaves follow the inner nodes, as in a heap.
         let mut winners: Vec<usize> = (0..count).chain(0..count).collect();
         for node in (1..count).rev() {
@@ -64,14 +79,15 @@ impl Merge {
         self.readers.iter().map(RunReader::bytes_read).sum()
     }
 
-    /// It has no branch on which one wins: that is a coin toss, and would be mispredicted half the time.
+    /// Whether the current pair of run `a` comes before that of run `b`. It does not branch on the answer, which would
+    /// be mispredicted half the time.
     #[inline(always)]
     fn precedes(&self, a: usize, b: usize) -> bool {
         let (first, second) = (&self.heads[a], &self.heads[b]);
         if !(first.is_whole & second.is_whole) && first.key == second.key {
             return self.precedes_in_full(a, b);
         }
-        let rest = |head: &Head, run: usize| u128::from(head.order) << 64 | run as u128;
+        let rest = |head: &SortPrefix, run: usize| u128::from(head.order) << 64 | run as u128;
         // The sum overflows only for a run that has ended, which still precedes no other.
         first.key < second.key.saturating_add((rest(first, a) < rest(second, b)).into())
     }
@@ -85,15 +101,15 @@ impl Merge {
 
 impl Cursor for Merge {
     #[inline(always)]
-    fn place(&self) -> Option<(Layout, &[u8])> {
-        self.readers.get(self.tree[0])?.place()
+    fn position(&self) -> Option<(PairPosition, &[u8])> {
+        self.readers.get(self.tree[0])?.position()
     }
 
     #[inline(always)]
-    fn advance(&mut self) -> Fallible<()> {
+    fn advance(&mut self) -> Result<()> {
         let mut winner = self.tree[0];
         self.readers[winner].advance()?;
-        let head = Head::of(&self.readers[winner]);
+        let head = SortPrefix::of(&self.readers[winner]);
         // A pair that ties with the one before it would win the same matches.
         if std::mem::replace(&mut self.heads[winner], head) == head && head.is_whole {
             return Ok(());
@@ -106,19 +122,25 @@ impl Cursor for Merge {
             node /= 2;
         }
         self.tree[0] = winner;
+        debug_assert!(
+            (0..self.readers.len()).all(|run| !self.precedes(run, winner)),
+            "the wrong run has won"
+        );
         Ok(())
     }
 }
 
-pub fn merge_into_one(runs: Vec<Run>, scratch: &Scratch) -> Fallible<Sorted> {
+/// Merges runs into a scratch file with a single partition.
+pub fn merge_into_one(runs: Vec<Run>, scratch: &Scratch) -> Result<PartitionedFile> {
     let mut out = RunWriter::new(scratch, false)?;
     out.copy(&mut Merge::new(runs)?)?;
     out.end_run()?;
     out.finish()
 }
 
-/// Merges neighbours until what is left can be read at once within `budget` bytes.
-pub fn narrow(mut runs: Vec<Run>, budget: usize, scratch: &Scratch) -> Fallible<Vec<Run>> {
+/// Merges neighbouring runs on disk, until one merge can read all that are left within `budget` bytes.
+pub fn reduce_fan_in(mut runs: Vec<Run>, budget: usize, scratch: &Scratch) -> Result<Vec<Run>> {
+    let _work = HostWork::Merge.start();
     runs.retain(|run| run.bytes() > 0);
     let mut cost: usize = runs.iter().map(Run::reading_cost).sum();
     while cost > budget && runs.len() > 2 {

@@ -1,8 +1,13 @@
-//! A pair, and how it is stored: three lengths as LEB128, then its key, order key and value.
+//! A pair, and how it is stored in a buffer or a block. The lengths are LEB128.
+//!
+//! ```text
+//! | key length | order length | value length | key | order key | value |
+//! ```
 
-use shufflebox_protocol::failure::Fallible;
-use shufflebox_storage::short;
+use shufflebox_protocol::failure::Result;
+use shufflebox_storage::small_bytes;
 
+/// An encoded key and value, with the order key that a secondary sort adds. That is empty in other stages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pair<'a> {
     pub key: &'a [u8],
@@ -13,18 +18,18 @@ pub struct Pair<'a> {
 /// A walk through sorted pairs.
 pub trait Cursor {
     /// Where the current pair is, and in which bytes. None at the end.
-    fn place(&self) -> Option<(Layout, &[u8])>;
-    fn advance(&mut self) -> Fallible<()>;
+    fn position(&self) -> Option<(PairPosition, &[u8])>;
+    fn advance(&mut self) -> Result<()>;
 
     #[inline(always)]
     fn current(&self) -> Option<Pair<'_>> {
-        self.place().map(|(layout, bytes)| layout.pair(bytes))
+        self.position().map(|(position, bytes)| position.pair(bytes))
     }
 }
 
 /// Where a stored pair and its parts start, and where it ends, in the bytes that hold it.
 #[derive(Clone, Copy, Default)]
-pub struct Layout {
+pub struct PairPosition {
     pub start: usize,
     key: usize,
     order: usize,
@@ -32,8 +37,8 @@ pub struct Layout {
     pub end: usize,
 }
 
-impl Layout {
-    /// Of the pair that starts at `at`, if `bytes` holds all of it.
+impl PairPosition {
+    /// The position of the pair that begins at `start`, if `bytes` holds all of it.
     #[inline(always)]
     pub fn read(bytes: &[u8], start: usize) -> Option<Self> {
         let ([key_length, order_length, value_length], at) = match *bytes.get(start..)? {
@@ -66,7 +71,7 @@ impl Pair<'_> {
         self.key.len() + self.order.len() + self.value.len()
     }
 
-    /// Returns where the pair ends. There must be room for it and `MAX_OVERHEAD`.
+    /// Writes the pair at `start`, and returns where it ends. There must be room for it and `MAX_OVERHEAD`.
     #[inline(always)]
     pub fn store(self, into: &mut [u8], start: usize) -> usize {
         let Self { key, order, value } = self;
@@ -76,9 +81,9 @@ impl Pair<'_> {
         } else {
             write_lengths([key.len(), order.len(), value.len()], into, start)
         };
-        short::copy(key, &mut into[at..]);
-        short::copy(order, &mut into[at + key.len()..]);
-        short::copy(value, &mut into[at + key.len() + order.len()..]);
+        small_bytes::copy(key, &mut into[at..]);
+        small_bytes::copy(order, &mut into[at + key.len()..]);
+        small_bytes::copy(value, &mut into[at + key.len() + order.len()..]);
         at + self.size()
     }
 }

@@ -1,4 +1,4 @@
-//! Asking for memory before it is needed, where the order of reads is one that no processor could guess.
+//! Prefetches memory that is about to be read in an order that the processor cannot predict.
 
 /// Fetches the two cache lines from `at`, which hold most pairs. It may lie past the end of `bytes`.
 #[inline(always)]

@@ -1,41 +1,52 @@
-//! Sorted pairs at rest: blocks end to end, in a file or in memory.
+//! Runs of sorted pairs, and the files that hold them: spills, and a map's output.
+//!
+//! ```text
+//! |<------ partition 0 ------>|<- partition 1 ->|<- partition 3 ->|
+//! |  block  |  block  | block |  block  | block |      block      |
+//!                          ends[0]       ends[1] = ends[2]     ends[3]
+//! ```
+//!
+//! A partition's run is whole blocks; here partition 2 is empty. The index, `ends`, stays in memory, since no file
+//! outlives its worker.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
-use shufflebox_storage::short;
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
+use shufflebox_storage::small_bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::block::{Compressor, HEADER_BYTES, Header, TARGET_BYTES};
-use super::pair::{Cursor, Layout, Pair};
+use super::pair::{Cursor, Pair, PairPosition};
 use super::prefetch::prefetch;
 use crate::scratch::{Scratch, ScratchFile, ScratchWriter};
 
-/// The step in which a run is asked of the disk. The system cannot tell that hundreds of them are each read in order.
+/// How much of a run is read ahead at a time. The system's own read-ahead cannot follow hundreds of runs at once.
 const READ_AHEAD_BYTES: u64 = 512 << 10;
 
+/// Where a run's blocks are: in memory, or in a range of a scratch file.
 #[derive(Clone)]
-pub enum Stored {
+pub enum RunStorage {
     Memory(Bytes),
     File(Arc<ScratchFile>, Range<u64>),
 }
 
+/// A sequence of sorted pairs, stored as blocks.
 #[derive(Clone)]
 pub struct Run {
-    pub stored: Stored,
-    /// In raw bytes.
+    pub stored: RunStorage,
+    /// An upper bound on the raw bytes in one of its blocks.
     pub largest_block: usize,
-    /// What it means if the run turns out to be damaged.
+    /// The kind of failure to report if the run is damaged, which decides what runs again.
     pub if_damaged: FailureKind,
 }
 
 impl Run {
     pub fn bytes(&self) -> u64 {
         match &self.stored {
-            Stored::Memory(bytes) => bytes.len() as u64,
-            Stored::File(_, range) => range.end - range.start,
+            RunStorage::Memory(bytes) => bytes.len() as u64,
+            RunStorage::File(_, range) => range.end - range.start,
         }
     }
 
@@ -44,22 +55,22 @@ impl Run {
         self.largest_block + self.largest_block.min(2 * TARGET_BYTES) + 256
     }
 
-    pub fn read_at(&self, at: u64, into: &mut [u8]) -> Fallible<()> {
+    pub fn read_at(&self, at: u64, into: &mut [u8]) -> Result<()> {
         if at + into.len() as u64 > self.bytes() {
             return Err(self.damaged("a block runs past its end"));
         }
         match &self.stored {
-            Stored::Memory(bytes) => into.copy_from_slice(&bytes[at as usize..][..into.len()]),
-            Stored::File(file, range) => {
+            RunStorage::Memory(bytes) => into.copy_from_slice(&bytes[at as usize..][..into.len()]),
+            RunStorage::File(file, range) => {
                 file.read_at(range.start + at, into).map_err(|error| self.damaged(error))?;
             }
         }
         Ok(())
     }
 
-    /// Has the disk start on the step that holds `at`.
+    /// Starts reading the `READ_AHEAD_BYTES` that hold `at` from the disk.
     pub fn read_ahead(&self, at: u64) {
-        if let Stored::File(file, range) = &self.stored
+        if let RunStorage::File(file, range) = &self.stored
             && self.bytes() > TARGET_BYTES as u64
         {
             let start = range.start + at / READ_AHEAD_BYTES * READ_AHEAD_BYTES;
@@ -73,16 +84,17 @@ impl Run {
     }
 }
 
-/// A run for each partition, in one file.
-pub struct Sorted {
+/// A file with one run for each partition, and its index.
+pub struct PartitionedFile {
     pub file: Arc<ScratchFile>,
-    /// Of the pairs and their partitions, however they were compressed.
+    /// A hash of the pairs and their partitions, which does not depend on compression.
     pub digest: u64,
+    /// Where each partition's run ends in the file.
     ends: Vec<u64>,
     largest_block: usize,
 }
 
-impl Sorted {
+impl PartitionedFile {
     pub fn partitions(&self) -> usize {
         self.ends.len()
     }
@@ -90,12 +102,17 @@ impl Sorted {
     pub fn run(&self, partition: usize) -> Run {
         let start = partition.checked_sub(1).map_or(0, |before| self.ends[before]);
         let range = start..self.ends[partition];
-        // LZ4 shrinks by less than this, so a short run cannot hold a large block.
+        // LZ4 shrinks nothing by a factor of 256, so a short run cannot hold a large block.
         let largest_block = self.largest_block.min((range.end - range.start) as usize * 256);
-        Run { stored: Stored::File(self.file.clone(), range), largest_block, if_damaged: FailureKind::Disk }
+        Run {
+            stored: RunStorage::File(self.file.clone(), range),
+            largest_block,
+            if_damaged: FailureKind::Disk,
+        }
     }
 }
 
+/// Writes a [`PartitionedFile`], one run after another.
 pub struct RunWriter {
     out: ScratchWriter,
     compressor: Option<Compressor>,
@@ -108,7 +125,7 @@ pub struct RunWriter {
 }
 
 impl RunWriter {
-    pub fn new(scratch: &Scratch, compress: bool) -> Fallible<Self> {
+    pub fn new(scratch: &Scratch, compress: bool) -> Result<Self> {
         Ok(Self {
             out: scratch.create()?,
             compressor: compress.then(Compressor::default),
@@ -121,17 +138,17 @@ impl RunWriter {
     }
 
     #[inline]
-    pub fn push(&mut self, pair: Pair) -> Fallible<()> {
+    pub fn push(&mut self, pair: Pair) -> Result<()> {
         self.make_room(pair.size() + Pair::MAX_OVERHEAD);
         self.filled = pair.store(&mut self.block, self.filled);
         self.end_pair()
     }
 
-    pub fn copy(&mut self, pairs: &mut impl Cursor) -> Fallible<()> {
-        while let Some((layout, bytes)) = pairs.place() {
-            let stored = &bytes[layout.start..layout.end];
+    pub fn copy(&mut self, pairs: &mut impl Cursor) -> Result<()> {
+        while let Some((position, bytes)) = pairs.position() {
+            let stored = &bytes[position.start..position.end];
             self.make_room(stored.len());
-            short::copy(stored, &mut self.block[self.filled..]);
+            small_bytes::copy(stored, &mut self.block[self.filled..]);
             self.filled += stored.len();
             self.end_pair()?;
             pairs.advance()?;
@@ -147,11 +164,12 @@ impl RunWriter {
     }
 
     #[inline(always)]
-    fn end_pair(&mut self) -> Fallible<()> {
+    fn end_pair(&mut self) -> Result<()> {
         if self.filled >= TARGET_BYTES { self.end_block() } else { Ok(()) }
     }
 
-    pub fn end_run(&mut self) -> Fallible<()> {
+    /// Ends the current partition's run, which may be empty.
+    pub fn end_run(&mut self) -> Result<()> {
         if self.filled > HEADER_BYTES {
             self.end_block()?;
         }
@@ -159,12 +177,13 @@ impl RunWriter {
         Ok(())
     }
 
-    pub fn finish(self) -> Fallible<Sorted> {
+    pub fn finish(self) -> Result<PartitionedFile> {
+        assert_eq!(self.filled, HEADER_BYTES, "the last run was not ended");
         let Self { out, ends, largest_block, digest, .. } = self;
-        Ok(Sorted { file: out.finish()?, digest, ends, largest_block })
+        Ok(PartitionedFile { file: out.finish()?, digest, ends, largest_block })
     }
 
-    fn end_block(&mut self) -> Fallible<()> {
+    fn end_block(&mut self) -> Result<()> {
         let block = &mut self.block[..std::mem::replace(&mut self.filled, HEADER_BYTES)];
         let raw = &block[HEADER_BYTES..];
         let header = Header::of(raw, raw.len());
@@ -180,50 +199,51 @@ impl RunWriter {
     }
 }
 
+/// A cursor over one run, which reads and checks a block at a time.
 pub struct RunReader {
     run: Run,
     /// Where the next block starts.
-    position: u64,
+    next_block_at: u64,
     /// Raw pairs in `pairs_end` bytes, the current one among them.
     block: Vec<u8>,
     pairs_end: usize,
-    current: Option<Layout>,
-    /// It is read along with the block before it, to save a system call.
+    current: Option<PairPosition>,
+    /// The next block's header. It is read along with the current block, to save a system call.
     next_header: [u8; HEADER_BYTES],
 }
 
 impl RunReader {
-    pub fn open(run: Run) -> Fallible<Self> {
+    pub fn open(run: Run) -> Result<Self> {
         let mut next_header = [0; HEADER_BYTES];
         if run.bytes() > 0 {
             run.read_at(0, &mut next_header)?;
         }
         let mut reader =
-            Self { run, position: 0, block: Vec::new(), pairs_end: 0, current: None, next_header };
+            Self { run, next_block_at: 0, block: Vec::new(), pairs_end: 0, current: None, next_header };
         reader.next_block()?;
         Ok(reader)
     }
 
     pub fn bytes_read(&self) -> u64 {
-        self.position
+        self.next_block_at
     }
 
     #[cold]
-    fn next_block(&mut self) -> Fallible<()> {
+    fn next_block(&mut self) -> Result<()> {
         let Self { run, block, .. } = self;
-        if self.position == run.bytes() {
+        if self.next_block_at == run.bytes() {
             (self.current, self.block) = (None, Vec::new());
             return Ok(());
         }
         let header = Header::parse(self.next_header, run.largest_block);
         let header = header.ok_or_else(|| run.damaged("a block has an impossible length"))?;
-        let start = self.position + HEADER_BYTES as u64;
-        self.position = start + header.stored_bytes as u64;
-        let [before, ahead] = [start, self.position].map(|at| at + READ_AHEAD_BYTES / 2);
+        let start = self.next_block_at + HEADER_BYTES as u64;
+        self.next_block_at = start + header.stored_bytes as u64;
+        let [before, ahead] = [start, self.next_block_at].map(|at| at + READ_AHEAD_BYTES / 2);
         if before / READ_AHEAD_BYTES < ahead / READ_AHEAD_BYTES {
             run.read_ahead(ahead);
         }
-        let following = if self.position < run.bytes() { HEADER_BYTES } else { 0 };
+        let following = if self.next_block_at < run.bytes() { HEADER_BYTES } else { 0 };
         // Blocks differ a little in size, and a vector would double for that, in each of hundreds of readers.
         block.reserve_exact((header.stored_bytes + following).saturating_sub(block.len()));
         block.resize(header.stored_bytes + following, 0);
@@ -243,8 +263,8 @@ impl RunReader {
     }
 
     #[inline(always)]
-    fn move_to(&mut self, at: usize) -> Fallible<()> {
-        self.current = Layout::read(&self.block[..self.pairs_end], at);
+    fn move_to(&mut self, at: usize) -> Result<()> {
+        self.current = PairPosition::read(&self.block[..self.pairs_end], at);
         let pair = self.current.ok_or_else(|| self.run.damaged("a pair runs past its block"))?;
         // By the time that this run wins again, the others have pushed its block out of the cache.
         prefetch(&self.block, pair.end);
@@ -254,14 +274,14 @@ impl RunReader {
 
 impl Cursor for RunReader {
     #[inline(always)]
-    fn place(&self) -> Option<(Layout, &[u8])> {
-        self.current.map(|layout| (layout, &self.block[..]))
+    fn position(&self) -> Option<(PairPosition, &[u8])> {
+        self.current.map(|position| (position, &self.block[..]))
     }
 
     #[inline(always)]
-    fn advance(&mut self) -> Fallible<()> {
+    fn advance(&mut self) -> Result<()> {
         match self.current {
-            Some(layout) if layout.end < self.pairs_end => self.move_to(layout.end),
+            Some(pair) if pair.end < self.pairs_end => self.move_to(pair.end),
             _ => self.next_block(),
         }
     }

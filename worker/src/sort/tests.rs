@@ -1,7 +1,9 @@
+//! Checks the sort against a stable sort in memory, and that damaged blocks are noticed.
+
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 
 use super::block::Header;
 use super::*;
@@ -29,7 +31,13 @@ fn random_pairs(rng: &mut Rng, count: usize, partitions: u32, has_order_keys: bo
     (0..count).map(pair).collect()
 }
 
-fn collect(scratch: &Scratch, pairs: &[Owned], partitions: u32, budget: usize, compress: bool) -> Sorted {
+fn collect(
+    scratch: &Scratch,
+    pairs: &[Owned],
+    partitions: u32,
+    budget: usize,
+    compress: bool,
+) -> PartitionedFile {
     let has_order_keys = pairs.iter().any(|pair| !pair.2.is_empty());
     let mut collector =
         Collector::new(scratch.clone(), MEMORY.clone(), budget, 1 << 20, partitions, has_order_keys).unwrap();
@@ -41,7 +49,7 @@ fn collect(scratch: &Scratch, pairs: &[Owned], partitions: u32, budget: usize, c
     out.finish().unwrap()
 }
 
-fn read(partition: u32, runs: Vec<Run>) -> Fallible<Vec<Owned>> {
+fn read(partition: u32, runs: Vec<Run>) -> Result<Vec<Owned>> {
     let (mut merge, mut pairs) = (Merge::new(runs)?, Vec::new());
     while let Some(pair) = merge.current() {
         pairs.push((partition, pair.key.into(), pair.order.into(), pair.value.into()));
@@ -70,7 +78,7 @@ fn collecting_and_merging_is_a_stable_sort() {
             .collect();
         let merged = (0..partitions).flat_map(|partition| {
             let runs = maps.iter().map(|map| map.run(partition as usize)).collect();
-            read(partition, narrow(runs, budget, &scratch).unwrap()).unwrap()
+            read(partition, reduce_fan_in(runs, budget, &scratch).unwrap()).unwrap()
         });
         assert!(merged.eq(stably_sorted(pairs)), "seed {seed}");
     }
@@ -108,7 +116,7 @@ fn the_digest_follows_the_pairs_and_not_the_compression() {
 }
 
 fn in_memory(bytes: Vec<u8>) -> Run {
-    Run { stored: Stored::Memory(bytes.into()), largest_block: 1 << 17, if_damaged: FailureKind::Disk }
+    Run { stored: RunStorage::Memory(bytes.into()), largest_block: 1 << 17, if_damaged: FailureKind::Disk }
 }
 
 #[test]

@@ -1,98 +1,144 @@
-//! The interface `host` of `wit/job.wit`, as calls on a task's ports.
+//! Implements the interfaces in `wit/`, by passing each call on to the task's [`TaskIo`].
 
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure;
+use shufflebox_protocol::graph::Sizes;
 use wasmtime::component::{Linker, LinkerInstance, WasmList};
 use wasmtime::{AsContext, Result, StoreContext, StoreContextMut};
 
-use super::ports::Ports;
+use super::io::TaskIo;
+use super::records::RowForm;
 use super::sink::Emitted;
-use super::wire::{LentColumn, Problem, broken_contract};
+use super::wire::{BorrowedColumn, Problem, broken_contract};
 use crate::sandbox::{Log, Sandbox};
 
+/// What the host functions of one guest work on.
 pub struct Host {
     pub log: Log,
-    /// None in `describe`.
-    pub ports: Option<Box<Ports>>,
+    /// None in `describe`, which has no input or output.
+    pub io: Option<Box<TaskIo>>,
+    /// What the job may choose its stages by.
+    pub sizes: Sizes,
     /// The item of the latest batch that `fail` named.
-    pub blamed: Option<u32>,
+    pub failed_item: Option<u32>,
 }
 
-pub type State = Sandbox<Host>;
+impl Host {
+    /// The state that [`Guest::new`](super::guest::Guest::new) put in a job's sandbox.
+    pub fn of(sandbox: &mut Sandbox) -> &mut Self {
+        sandbox.host.downcast_mut().expect("a job's sandbox holds a Host")
+    }
+}
 
-pub fn linker() -> Result<Linker<State>> {
+/// A linker with WASI and all the interfaces of `wit/` in it.
+pub fn linker() -> Result<Linker<Sandbox>> {
     let mut linker = Sandbox::linker()?;
     let host = &mut linker.instance("shufflebox:job/host@1.0.0")?;
     link_data(host)?;
     link_reports(host)?;
     link_side_files(host)?;
+    link_columns(&mut linker.instance("shufflebox:tables/columns@1.0.0")?)?;
+    link_planning(&mut linker.instance("shufflebox:graphs/planning@1.0.0")?)?;
+    link_spill(&mut linker.instance("shufflebox:graphs/spill@1.0.0")?)?;
     Ok(linker)
 }
 
-/// Takes the ports out of the store for the call, so that the guest's memory can be borrowed beside them.
-fn with_ports<R>(
-    mut store: StoreContextMut<State>,
-    call: impl FnOnce(&mut Ports, &StoreContext<State>) -> Fallible<R>,
+/// Takes the task's I/O out of the store for the call, so that the guest's memory can be borrowed beside it.
+fn with_io<R>(
+    mut store: StoreContextMut<Sandbox>,
+    call: impl FnOnce(&mut TaskIo, &StoreContext<Sandbox>) -> failure::Result<R>,
 ) -> Result<R> {
-    let ports = store.data_mut().host.ports.take();
-    let mut ports = ports.ok_or_else(|| broken_contract("`describe` may call only `log` and `fail`"))?;
-    let outcome = call(&mut ports, &store.as_context());
-    store.data_mut().host.ports = Some(ports);
+    let io = Host::of(store.data_mut()).io.take();
+    let mut io = io.ok_or_else(|| broken_contract("`describe` may call only `log`, `fail` and `sizes`"))?;
+    let outcome = call(&mut io, &store.as_context());
+    Host::of(store.data_mut()).io = Some(io);
     Ok(outcome?)
 }
 
-fn link_data(host: &mut LinkerInstance<State>) -> Result<()> {
-    host.func_wrap("read-records", |store, ()| with_ports(store, |ports, _| Ok((ports.read_records()?,))))?;
-    host.func_wrap("read-groups", |store, ()| with_ports(store, |ports, _| Ok((ports.read_groups()?,))))?;
-    host.func_wrap("emit", |store, batch: (LentColumn, LentColumn, LentColumn, WasmList<u32>)| {
-        let (keys, orders, values, partitions) = batch;
-        with_ports(store, |ports, memory| {
-            ports.emit(Emitted {
-                keys: keys.view(memory)?,
-                orders: orders.view(memory)?,
-                values: values.view(memory)?,
-                partitions: partitions.as_le_slice(memory),
-            })
-        })
+fn link_data(host: &mut LinkerInstance<Sandbox>) -> Result<()> {
+    host.func_wrap("read-records", |store, ()| {
+        with_io(store, |io, _| Ok((io.read_batch(RowForm::Maps)?.map(|batch| batch.records),)))
     })?;
-    host.func_wrap("emit-to", |store, batch: (String, LentColumn, LentColumn, LentColumn)| {
+    host.func_wrap("read-groups", |store, ()| with_io(store, |io, _| Ok((io.read_groups()?,))))?;
+    host.func_wrap(
+        "emit",
+        |store, batch: (BorrowedColumn, BorrowedColumn, BorrowedColumn, WasmList<u32>)| {
+            let (keys, orders, values, partitions) = batch;
+            with_io(store, |io, memory| {
+                io.emit(Emitted {
+                    keys: keys.view(memory)?,
+                    orders: orders.view(memory)?,
+                    values: values.view(memory)?,
+                    partitions: partitions.as_le_slice(memory),
+                })
+            })
+        },
+    )?;
+    host.func_wrap("emit-to", |store, batch: (String, BorrowedColumn, BorrowedColumn, BorrowedColumn)| {
         let (output, folders, keys, values) = batch;
-        with_ports(store, |ports, memory| {
-            ports.emit_to(&output, folders.view(memory)?, keys.view(memory)?, values.view(memory)?)
+        with_io(store, |io, memory| {
+            io.emit_to(&output, folders.view(memory)?, keys.view(memory)?, values.view(memory)?)
         })
     })
 }
 
-fn link_reports(host: &mut LinkerInstance<State>) -> Result<()> {
+fn link_reports(host: &mut LinkerInstance<Sandbox>) -> Result<()> {
     host.func_wrap("combined", |store, (inputs, outputs)| {
-        with_ports(store, |ports, _| ports.combined(inputs, outputs))
+        with_io(store, |io, _| io.combined(inputs, outputs))
     })?;
     host.func_wrap("count", |store, (name, amount): (String, i64)| {
-        with_ports(store, |ports, _| ports.count(&name, amount))
+        with_io(store, |io, _| io.count(&name, amount))
     })?;
-    host.func_wrap("log", |store, (text,): (WasmList<u8>,)| {
-        store.data().host.log.write(text.as_le_slice(&store));
+    host.func_wrap("log", |mut store, (text,): (WasmList<u8>,)| {
+        let log = Host::of(store.data_mut()).log.clone();
+        log.write(text.as_le_slice(&store));
         Ok(())
     })?;
-    host.func_wrap("skip", |store, (problem,): (Problem,)| {
-        with_ports(store, |ports, _| ports.skip_item(&problem))
-    })?;
+    host.func_wrap("skip", |store, (problem,): (Problem,)| with_io(store, |io, _| io.skip_item(&problem)))?;
     host.func_wrap("fail", |mut store, (problem,): (Problem,)| -> Result<()> {
-        store.data_mut().host.blamed = problem.item;
+        Host::of(store.data_mut()).failed_item = problem.item;
         Err(problem.failure().into())
     })
 }
 
-fn link_side_files(host: &mut LinkerInstance<State>) -> Result<()> {
+fn link_side_files(host: &mut LinkerInstance<Sandbox>) -> Result<()> {
     host.func_wrap("side-file-size", |store, (name,): (String,)| {
-        with_ports(store, |ports, _| Ok((ports.side_files.size(&name),)))
+        with_io(store, |io, _| Ok((io.side_files.size(&name),)))
     })?;
     host.func_wrap("read-side-file", |store, (name, offset, length): (String, u64, u32)| {
-        with_ports(store, |ports, _| Ok((ports.side_files.read(&name, offset, length)?,)))
+        with_io(store, |io, _| Ok((io.side_files.read(&name, offset, length)?,)))
     })?;
     host.func_wrap("open-side-records", |store, (name, input): (String, Vec<u8>)| {
-        with_ports(store, |ports, _| Ok((ports.side_files.open(&name, &input)?,)))
+        with_io(store, |io, _| Ok((io.side_files.open(&name, &input)?,)))
     })?;
     host.func_wrap("read-side-records", |store, (reader,)| {
-        with_ports(store, |ports, _| Ok((ports.side_files.next(reader)?,)))
+        with_io(store, |io, _| Ok((io.side_files.next(reader, RowForm::Maps)?.map(|batch| batch.records),)))
+    })
+}
+
+fn link_columns(columns: &mut LinkerInstance<Sandbox>) -> Result<()> {
+    columns.func_wrap("read-batch", |store, (side_reader,): (Option<u32>,)| {
+        with_io(store, |io, _| match side_reader {
+            None => Ok((io.read_batch(RowForm::Columns)?,)),
+            Some(reader) => Ok((io.side_files.next(reader, RowForm::Columns)?,)),
+        })
+    })
+}
+
+fn link_planning(planning: &mut LinkerInstance<Sandbox>) -> Result<()> {
+    planning.func_wrap("sizes", |mut store, ()| {
+        Ok((rmp_serde::to_vec_named(&Host::of(store.data_mut()).sizes)?,))
+    })
+}
+
+fn link_spill(spill: &mut LinkerInstance<Sandbox>) -> Result<()> {
+    spill.func_wrap("write-block", |store, (block,): (WasmList<u8>,)| {
+        with_io(store, |io, memory| io.spill.write(block.as_le_slice(memory)))
+    })?;
+    spill.func_wrap("read-block", |store, (index,)| with_io(store, |io, _| Ok((io.spill.read(index)?,))))?;
+    spill.func_wrap("clear-blocks", |store, ()| {
+        with_io(store, |io, _| {
+            io.spill.clear();
+            Ok(())
+        })
     })
 }

@@ -1,40 +1,46 @@
-//! Asking a job for its stages.
+//! Runs a job's `describe`, which gives its stages, or makes the description of a streaming job.
 
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use shufflebox_protocol::description::{CONTRACT_VERSION, Description, StageDescription};
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::graph::Sizes;
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::encoding::excerpt;
 
 use super::guest::Guest;
-use super::programs::{Commands, Programs};
+use super::programs::{Programs, StreamingPrograms};
 use super::wire::broken_contract;
-use crate::sandbox::{Conditions, Log, explain};
-use crate::watch::Watch;
+use crate::sandbox::{GuestConfig, Log, explain};
+use crate::watchdog::Watchdog;
 
 const MAX_MAP_BYTES: Size = Size::mib(1);
 const MAX_MAP_DEPTH: usize = 32;
 
-pub fn describe(programs: &Programs, spec: &JobSpec, watch: &Arc<Watch>, log: &Log) -> Fallible<Description> {
+pub fn describe(
+    programs: &Programs,
+    spec: &JobSpec,
+    sizes: &Sizes,
+    watchdog: &Arc<Watchdog>,
+    log: &Log,
+) -> Result<Description> {
     let program = match programs {
         Programs::Job(program) => program,
         Programs::Streaming(commands) => return describe_streaming(commands, spec),
     };
-    let conditions = Conditions {
-        watch: watch.clone(),
+    let config = GuestConfig {
+        watchdog: watchdog.clone(),
         memory: spec.memory_shares(),
         seed: spec.seed,
         start_time: spec.start_time.unwrap_or_default(),
-        profile: None,
     };
-    let described = Guest::new(program, conditions, log, None).describe(&spec.params);
+    let described = Guest::new(program, config, log, None).describe(&spec.params, sizes);
     decode_map(&described.map_err(|error| explain(&error))?, "its description")
 }
 
-fn describe_streaming(commands: &Commands, spec: &JobSpec) -> Fallible<Description> {
+fn describe_streaming(commands: &StreamingPrograms, spec: &JobSpec) -> Result<Description> {
     if !spec.files.is_empty() {
         return Err(
             FailureKind::Spec.because("streaming commands cannot read side files: use an SDK, or --param")
@@ -48,8 +54,8 @@ fn describe_streaming(commands: &Commands, spec: &JobSpec) -> Fallible<Descripti
     Ok(Description { version: CONTRACT_VERSION, stages: vec![stage], ..Default::default() })
 }
 
-/// One of the MessagePack maps that a guest gives the host.
-pub fn decode_map<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Fallible<T> {
+/// Decodes one of the MessagePack maps that a guest gives the host, within limits on size and depth.
+pub fn decode_map<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T> {
     if bytes.len() > MAX_MAP_BYTES.bytes() {
         return Err(broken_contract(format_args!("{what} is larger than {MAX_MAP_BYTES}")));
     }

@@ -1,11 +1,11 @@
-//! Cutting sorted pairs into batches of groups, for a reducer or a combiner.
+//! Cuts sorted pairs into batches of groups, for a reducer or a combiner. A group is a key with its values.
 
 use std::ops::Range;
 
-use shufflebox_protocol::failure::{Failure, Fallible, Place};
-use shufflebox_storage::batch::Column;
+use shufflebox_protocol::failure::{Failure, Place, Result};
+use shufflebox_storage::batch::BinaryColumn;
 use shufflebox_storage::encoding::{excerpt, show_key};
-use shufflebox_storage::short::prefix;
+use shufflebox_storage::small_bytes::prefix;
 
 use super::wire;
 use crate::sort::{Cursor, Merge, Pair};
@@ -13,13 +13,15 @@ use crate::sort::{Cursor, Merge, Pair};
 /// Small enough to stay in the cache on its way through the guest.
 const BATCH_BYTES: usize = 128 << 10;
 
+/// A batch of groups, laid out like the contract's `groups`.
 #[derive(Default)]
 pub struct Groups {
-    pub keys: Column,
+    pub keys: BinaryColumn,
     /// Where each key's values end.
     pub ends: Vec<u32>,
-    pub orders: Column,
-    pub values: Column,
+    pub orders: BinaryColumn,
+    pub values: BinaryColumn,
+    /// Whether the last key has more values, which go in the next batch.
     pub unfinished: bool,
 }
 
@@ -38,13 +40,22 @@ impl Groups {
         }
     }
 
+    /// Adds a key with the values `items` of `from`, in one copy. There must be at least one.
+    pub fn push_group(&mut self, key: &[u8], from: &BinaryColumn, items: Range<usize>) {
+        let start = items.start.checked_sub(1).map_or(0, |before| from.ends[before]);
+        let (end, new_start) = (from.ends[items.end - 1], self.values.data.len() as u32);
+        self.values.data.extend_from_slice(&from.data[start as usize..end as usize]);
+        self.values.ends.extend(from.ends[items].iter().map(|end| end - start + new_start));
+        self.start_key(key);
+    }
+
     pub fn clear(&mut self) {
-        [&mut self.keys, &mut self.orders, &mut self.values].into_iter().for_each(Column::clear);
+        [&mut self.keys, &mut self.orders, &mut self.values].into_iter().for_each(BinaryColumn::clear);
         self.ends.clear();
     }
 
-    /// Adds at least one pair, if there is one.
-    pub fn fill(&mut self, pairs: &mut impl Cursor, with_orders: bool, max_keys: usize) -> Fallible<()> {
+    /// Takes pairs until the batch is full or has `max_keys`. It takes at least one, if there is one.
+    pub fn fill(&mut self, pairs: &mut impl Cursor, with_orders: bool, max_keys: usize) -> Result<()> {
         let (mut bytes, mut last_key) = (0, self.keys.data.len()..self.keys.data.len());
         last_key.start -= self.keys.iter().last().map_or(0, <[u8]>::len);
         let mut last_prefix = prefix(&self.keys.data[last_key.clone()]);
@@ -80,7 +91,7 @@ impl Groups {
     }
 
     pub fn to_wire(&self) -> wire::Groups {
-        let whole = |column: &Column| wire::Column::copy_of(column, 0..column.len());
+        let whole = |column: &BinaryColumn| wire::Column::copy_of(column, 0..column.len());
         let Self { keys, ends, orders, values, unfinished } = self;
         wire::Groups {
             keys: whole(keys),
@@ -91,32 +102,33 @@ impl Groups {
         }
     }
 
-    /// Says in `failure` which key it is about: the one named, or the only one.
-    pub fn blame(&self, item: Option<u32>, failure: &mut Failure) {
+    /// Puts a key into `failure`: the one with the index `item`, or else the only one in the batch.
+    pub fn locate(&self, item: Option<u32>, failure: &mut Failure) {
         let key =
             item.or((self.keys.len() == 1).then_some(0)).and_then(|item| self.keys.iter().nth(item as usize));
         failure.place = key.map(|key| Place::Key { key: excerpt(show_key(key).as_bytes(), 1000) });
     }
 }
 
+/// Hands a reducer its batches, and remembers the latest.
 pub struct GroupFeed {
     pub pairs: Merge,
-    /// What the guest has in hand.
+    /// The latest batch.
     pub batch: Groups,
     with_orders: bool,
-    /// The numbers of the values whose keys are fed one at a time.
-    singly: Range<u64>,
+    /// The numbers of the values whose keys get a batch each, to find the one that traps.
+    one_at_a_time: Range<u64>,
     values_given: u64,
     pub keys_given: u64,
 }
 
 impl GroupFeed {
-    pub fn new(pairs: Merge, with_orders: bool, singly: Range<u64>) -> Self {
-        Self { pairs, batch: Groups::default(), with_orders, singly, values_given: 0, keys_given: 0 }
+    pub fn new(pairs: Merge, with_orders: bool, one_at_a_time: Range<u64>) -> Self {
+        Self { pairs, batch: Groups::default(), with_orders, one_at_a_time, values_given: 0, keys_given: 0 }
     }
 
-    pub fn next(&mut self) -> Fallible<Option<wire::Groups>> {
-        let max_keys = if self.singly.contains(&self.values_given) { 1 } else { usize::MAX };
+    pub fn next(&mut self) -> Result<Option<wire::Groups>> {
+        let max_keys = if self.one_at_a_time.contains(&self.values_given) { 1 } else { usize::MAX };
         let continued = self.batch.unfinished;
         self.batch.clear();
         self.batch.fill(&mut self.pairs, self.with_orders, max_keys)?;
@@ -125,8 +137,8 @@ impl GroupFeed {
         Ok((!self.batch.keys.is_empty()).then(|| self.batch.to_wire()))
     }
 
-    /// The numbers of the values that the guest has in hand.
-    pub fn in_hand(&self) -> Range<u64> {
+    /// The numbers of the values in the latest batch, counted from the start of the task's input.
+    pub fn current_items(&self) -> Range<u64> {
         self.values_given - self.batch.values.len() as u64..self.values_given
     }
 }

@@ -1,22 +1,24 @@
 //! One instance of a job's component, and calls to its exports.
 
 use serde::Serialize;
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::failure;
+use shufflebox_protocol::graph::Sizes;
 use wasmtime::component::{ComponentNamedList, Instance, InstancePre, Lift, Lower};
 use wasmtime::{Result, Store};
 use wasmtime_wasi::WasiCtxBuilder;
 
-use super::bindings::{self, Host, State};
-use super::ports::Ports;
+use super::bindings::{self, Host};
+use super::io::TaskIo;
 use super::wire::{Column, Groups};
-use crate::sandbox::{Compiled, Conditions, Log, Sandbox, check_imports, not_runnable};
+use crate::sandbox::{Compiled, GuestConfig, Log, Sandbox, check_imports, not_runnable, settle_host_time};
 
 const EXPORTS: [&str; 4] = ["describe", "map", "combine", "reduce"];
 
-pub struct JobProgram(InstancePre<State>);
+/// A job's component, linked and ready to be instantiated.
+pub struct JobProgram(InstancePre<Sandbox>);
 
 impl JobProgram {
-    pub fn link(compiled: Compiled) -> Fallible<Self> {
+    pub fn link(compiled: Compiled) -> failure::Result<Self> {
         let Compiled::Component(component) = compiled else {
             return Err(not_runnable("a job must be a component"));
         };
@@ -39,37 +41,40 @@ impl JobProgram {
     }
 }
 
+/// One instance of a job's component, in its sandbox.
 pub struct Guest {
-    store: Store<State>,
-    program: InstancePre<State>,
+    store: Store<Sandbox>,
+    program: InstancePre<Sandbox>,
     instance: Option<Instance>,
 }
 
 impl Guest {
-    pub fn new(program: &JobProgram, conditions: Conditions, log: &Log, ports: Option<Ports>) -> Self {
-        let host = Host { log: log.clone(), ports: ports.map(Box::new), blamed: None };
+    pub fn new(program: &JobProgram, config: GuestConfig, log: &Log, io: Option<TaskIo>) -> Self {
+        let sizes = io.as_ref().map(|io| io.task.plan.sizes.clone()).unwrap_or_default();
+        let host = Box::new(Host { log: log.clone(), io: io.map(Box::new), sizes, failed_item: None });
         let store =
-            Sandbox::store(conditions, WasiCtxBuilder::new().stdout(log.stream()).stderr(log.stream()), host);
+            Sandbox::store(config, WasiCtxBuilder::new().stdout(log.stream()).stderr(log.stream()), host);
         Self { store, program: program.0.clone(), instance: None }
     }
 
     pub fn host(&mut self) -> &mut Host {
-        &mut self.store.data_mut().host
+        Host::of(self.store.data_mut())
     }
 
-    pub fn ports(&mut self) -> &mut Ports {
-        self.host().ports.as_mut().expect("only `describe` runs without ports")
+    pub fn io(&mut self) -> &mut TaskIo {
+        self.host().io.as_mut().expect("only `describe` runs without I/O")
     }
 
-    pub fn into_ports(self) -> Ports {
-        *self.store.into_data().host.ports.expect("only `describe` runs without ports")
+    pub fn into_io(mut self) -> TaskIo {
+        *self.host().io.take().expect("only `describe` runs without I/O")
     }
 
-    pub fn describe(&mut self, params: &impl Serialize) -> Result<Vec<u8>> {
+    pub fn describe(&mut self, params: &impl Serialize, sizes: &Sizes) -> Result<Vec<u8>> {
+        self.host().sizes = sizes.clone();
         self.call("describe", (rmp_serde::to_vec_named(params)?,)).map(|(description,)| description)
     }
 
-    /// `export` is `map` or `reduce`.
+    /// Calls `export`, which is `map` or `reduce`.
     pub fn run(&mut self, export: &str, context: &impl Serialize) -> Result<()> {
         self.call(export, (rmp_serde::to_vec_named(context)?,))
     }
@@ -78,7 +83,7 @@ impl Guest {
         self.call("combine", (groups,)).map(|(values,)| values)
     }
 
-    /// The first call instantiates, which runs the guest's code too and can fail in the same ways.
+    /// Calls an export. The first call also instantiates, which runs guest code too and can fail in the same ways.
     fn call<P, R>(&mut self, export: &str, params: P) -> Result<R>
     where
         P: ComponentNamedList + Lower,
@@ -91,6 +96,7 @@ impl Guest {
         let function = instance.get_typed_func(&mut self.store, export).map_err(|error| {
             not_runnable(error.context(format!("the component's `{export}` does not fit shufflebox:job")))
         })?;
+        settle_host_time();
         function.call(&mut self.store, params)
     }
 }

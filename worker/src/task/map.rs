@@ -1,53 +1,59 @@
-//! Map and sample tasks.
+//! Runs a map task, or a sample task: a mapper whose keys are only sampled, to choose the ranges of a total order.
 
 use std::sync::Arc;
 
 use shufflebox_protocol::counters::Counters;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::{PREVIOUS_STAGE, Split};
 use shufflebox_protocol::work::{Sample, TaskResult};
 
-use super::blame::{Input, run_once, run_through};
 use super::combine::Combiner;
+use super::find_bad_record::{TaskInput, run_guest, run_to_completion};
 use super::guest::Guest;
-use super::ports::{Feed, Ports};
+use super::io::{Feed, TaskIo};
 use super::records::{RecordFeed, RecordSource, Rerun};
 use super::reservoir::Reservoir;
-use super::sink::{Partitioned, Sink};
-use super::{Programs, Task, largest_pair, streaming};
+use super::sink::{ShuffleSink, Sink};
+use super::{Programs, Task, largest_pair, sort_budget, streaming};
+use crate::sandbox::HostWork;
 use crate::scratch::Scratch;
-use crate::sort::{RunWriter, Sorted};
+use crate::sort::{PartitionedFile, RunWriter};
 
-/// Reads the split from its start, each time that it is called.
-pub type OpenSplit<'a> = &'a dyn Fn() -> Fallible<Box<dyn RecordSource>>;
+/// A function that reads the split from its start, each time that it is called.
+pub type OpenSplit<'a> = &'a dyn Fn() -> Result<Box<dyn RecordSource>>;
 
 impl Task {
-    /// Also returns the pairs for the shuffle, unless the stage is map-only.
-    pub fn map(self: &Arc<Self>, split: &Split, open: OpenSplit) -> Fallible<(TaskResult, Option<Sorted>)> {
-        let input = Input { open: &|rerun| self.feed(split, open, rerun), bytes: split.bytes() };
+    /// Maps one split. Also returns the output for the shuffle, unless the stage is map-only.
+    pub fn map(
+        self: &Arc<Self>,
+        split: &Split,
+        open: OpenSplit,
+    ) -> Result<(TaskResult, Option<PartitionedFile>)> {
+        let input = TaskInput { open: &|rerun| self.feed(split, open, rerun), bytes: split.bytes() };
         let sink = || match self.stage().reducers {
             0 => Ok(Sink::Output),
-            reducers => Partitioned::sink(self, reducers),
+            reducers => ShuffleSink::sink(self, reducers, sort_budget(&self.plan.spec)),
         };
         let (kept, compress) =
             (self.scratch.in_folder(self.map_output_folder.clone()), self.compress_map_output);
-        let (ports, sorted) = match &*self.programs {
+        let (io, sorted) = match &*self.programs {
             Programs::Job(program) => {
-                let mut guest = run_through(self, program, &input, sink)?;
-                let sink = std::mem::replace(&mut guest.ports().sink, Sink::Closed);
+                let mut guest = run_to_completion(self, program, &input, sink)?;
+                let sink = std::mem::replace(&mut guest.io().sink, Sink::Closed);
                 let combiner =
                     self.stage().combine.then(|| Combiner::new(&mut guest, largest_pair(&self.plan.spec)));
                 let sorted = sort(sink, combiner, &kept, compress)?;
-                (guest.into_ports(), sorted)
+                (guest.into_io(), sorted)
             }
             Programs::Streaming(commands) => {
-                let mut ports = streaming::map(self, commands, &input, sink)?;
-                let sorted = sort(std::mem::replace(&mut ports.sink, Sink::Closed), None, &kept, compress)?;
-                (ports, sorted)
+                let mut io = streaming::map(self, commands, &input, sink)?;
+                let sorted = sort(std::mem::replace(&mut io.sink, Sink::Closed), None, &kept, compress)?;
+                (io, sorted)
             }
         };
-        let mut result = ports.finish()?;
+        let mut result = io.finish()?;
+        count_intermediate_bytes(split, &mut result.counters);
         let sorted = sorted.map(|(sorted, spills)| {
             result.digest = sorted.digest;
             result.counters.add(&spills);
@@ -56,25 +62,26 @@ impl Task {
         Ok((result, sorted))
     }
 
-    pub fn sample(self: &Arc<Self>, split: &Split, open: OpenSplit) -> Fallible<Sample> {
+    /// Maps a sample of the input, and returns a sample of the keys that the mapper emits.
+    pub fn sample(self: &Arc<Self>, split: &Split, open: OpenSplit) -> Result<Sample> {
         let Programs::Job(program) = &*self.programs else { return Ok(Sample::default()) };
         let sink = Sink::Sample(Reservoir::new(self.stage().reducers, self.seed()));
-        let ports = Ports::new(self, self.feed(split, open, Rerun::default())?, split.bytes(), sink)?;
-        let mut guest = Guest::new(program, self.conditions(), &self.log, Some(ports));
-        // The map that meets the same record will name it or skip it. The keys so far are a sample still.
-        if let Err(halt) = run_once(self, &mut guest)
-            && halt.failure.kind != FailureKind::Guest
-            && halt.failure.place.is_none()
+        let io = TaskIo::new(self, self.feed(split, open, Rerun::default())?, split.bytes(), sink)?;
+        let mut guest = Guest::new(program, self.guest_config(), &self.log, Some(io));
+        // A bad record is left for the map task to name or skip. The keys before it still make a sample.
+        if let Err(failed) = run_guest(self, &mut guest)
+            && failed.failure.kind != FailureKind::Guest
+            && failed.failure.place.is_none()
         {
-            return Err(halt.failure);
+            return Err(failed.failure);
         }
-        match guest.into_ports().sink {
+        match guest.into_io().sink {
             Sink::Sample(reservoir) => Ok(reservoir.finish()),
             _ => Ok(Sample::default()),
         }
     }
 
-    fn feed(&self, split: &Split, open: OpenSplit, rerun: Rerun) -> Fallible<Feed> {
+    fn feed(&self, split: &Split, open: OpenSplit, rerun: Rerun) -> Result<Feed> {
         let has_records = |input: &String| {
             input != PREVIOUS_STAGE
                 && self.plan.inputs.get(input).is_some_and(|plan| plan.format != InputFormat::Raw)
@@ -85,14 +92,24 @@ impl Task {
     }
 }
 
-/// Writes out what a shuffle's sink has collected, and says what spilling it took.
+/// Takes what a map read from earlier stages out of its input bytes. A split has those pieces first.
+fn count_intermediate_bytes(split: &Split, counters: &mut Counters) {
+    let pieces = split.pieces.iter().filter(|piece| piece.input == PREVIOUS_STAGE);
+    let bytes: u64 = pieces.map(|piece| piece.end - piece.start).sum();
+    counters.intermediate_bytes = bytes.min(counters.input_bytes);
+    counters.input_bytes -= counters.intermediate_bytes;
+}
+
+/// Writes what a shuffle's sink has collected to one file, and returns it with the counters of the spills. Any other
+/// sink gives None.
 pub fn sort(
     sink: Sink,
     mut combiner: Option<Combiner>,
     scratch: &Scratch,
     compress: bool,
-) -> Fallible<Option<(Sorted, Counters)>> {
+) -> Result<Option<(PartitionedFile, Counters)>> {
     let Sink::Shuffle(partitioned) = sink else { return Ok(None) };
+    let _work = HostWork::Sort.start();
     let mut out = RunWriter::new(scratch, compress)?;
     let spills = partitioned.collector.finish(|pairs| {
         match &mut combiner {

@@ -1,17 +1,18 @@
-//! Finding a key's reducer in a stage with total order.
+//! Finds a key's reducer in a stage with total order.
 
 use std::sync::Arc;
 
 use shufflebox_protocol::plan::Boundaries;
-use shufflebox_storage::short::prefix;
+use shufflebox_storage::small_bytes::prefix;
 
-pub struct Ranges {
+/// A binary search among the keys at which the ranges start.
+pub struct RangePartitioner {
     starts: Arc<Boundaries>,
-    /// Of the starts. Searching these compares no bytes, and settles most keys.
+    /// The first 16 bytes of each start, as a number. Searching these is faster, and decides most keys.
     prefixes: Vec<u128>,
 }
 
-impl Ranges {
+impl RangePartitioner {
     pub fn new(starts: Arc<Boundaries>) -> Self {
         Self { prefixes: starts.0.iter().map(|start| prefix(start)).collect(), starts }
     }
@@ -36,7 +37,7 @@ mod tests {
         let long = |end| format!("{}{end}", "p".repeat(20));
         let keys = ["", "a", "a\0", "b", &long("a"), &long("b"), &long("c"), &long("d"), "q"];
         let starts = [keys[2], keys[5], keys[7]].map(|start| start.as_bytes().to_vec().into());
-        let ranges = Ranges::new(Boundaries(starts.into()).into());
+        let ranges = RangePartitioner::new(Boundaries(starts.into()).into());
         assert_eq!(keys.map(|key| ranges.of(key.as_bytes())), [0, 0, 1, 1, 1, 2, 2, 3, 3]);
     }
 }

@@ -1,36 +1,58 @@
-//! Reduce tasks.
+//! Runs a reduce task: merges the maps' runs, combines them if the stage has a combiner, and feeds the reducer.
 
 use std::sync::Arc;
 
-use shufflebox_protocol::failure::Fallible;
+use shufflebox_protocol::counters::Counters;
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::work::TaskResult;
 
-use super::blame::{Input, run_through};
+use super::combine::combine_runs;
+use super::find_bad_record::{TaskInput, run_to_completion};
 use super::groups::GroupFeed;
-use super::ports::{Feed, Ports};
+use super::guest::JobProgram;
+use super::io::{Feed, TaskIo};
 use super::records::Rerun;
 use super::sink::Sink;
 use super::{Programs, Task, sort_budget, streaming};
-use crate::sort::{Merge, Run, narrow};
+use crate::sort::{Merge, Run, reduce_fan_in};
 
 impl Task {
-    /// `runs` has one from each map, in their order. Those in memory may take half of the sort budget.
-    pub fn reduce(self: &Arc<Self>, runs: Vec<Run>) -> Fallible<TaskResult> {
+    /// Reduces one partition. `runs` has one from each map, in their order; those in memory may take half of the
+    /// sort budget.
+    pub fn reduce(self: &Arc<Self>, runs: Vec<Run>) -> Result<TaskResult> {
+        // Each map has combined its own output, so a key can repeat only across runs.
+        let keys_may_repeat = runs.iter().filter(|run| run.bytes() > 0).count() > 1;
+        self.reduce_runs(runs, keys_may_repeat)
+    }
+
+    /// Reduces one partition whose runs were merged into one beforehand, as they are for replay.
+    pub fn reduce_merged(self: &Arc<Self>, run: Run) -> Result<TaskResult> {
+        self.reduce_runs(vec![run], true)
+    }
+
+    fn reduce_runs(self: &Arc<Self>, runs: Vec<Run>, keys_may_repeat: bool) -> Result<TaskResult> {
         let shuffle_bytes = runs.iter().map(Run::bytes).sum();
-        let runs = narrow(runs, sort_budget(&self.plan.spec) / 2, &self.scratch)?;
+        let mut io = match &*self.programs {
+            Programs::Job(program) => {
+                self.run_reducer(program, runs, self.stage().combine && keys_may_repeat)?
+            }
+            Programs::Streaming(commands) => streaming::reduce(self, commands, runs)?,
+        };
+        io.counters.shuffle_bytes = shuffle_bytes;
+        io.finish()
+    }
+
+    fn run_reducer(self: &Arc<Self>, program: &JobProgram, runs: Vec<Run>, combine: bool) -> Result<TaskIo> {
+        let runs = reduce_fan_in(runs, sort_budget(&self.plan.spec) / 2, &self.scratch)?;
+        let (runs, combined) =
+            if combine { combine_runs(self, program, runs)? } else { (runs, Counters::default()) };
         let open = |rerun: Rerun| {
             let pairs = Merge::new(runs.iter().cloned())?;
-            Ok(Feed::Groups(GroupFeed::new(pairs, self.stage().secondary_sort, rerun.singly)))
+            Ok(Feed::Groups(GroupFeed::new(pairs, self.stage().secondary_sort, rerun.one_at_a_time)))
         };
-        let input = Input { open: &open, bytes: runs.iter().map(Run::bytes).sum() };
-        let mut ports = match &*self.programs {
-            Programs::Job(program) => run_through(self, program, &input, || Ok(Sink::Output))?.into_ports(),
-            Programs::Streaming(commands) => {
-                let ports = Ports::new(self, open(Rerun::default())?, input.bytes, Sink::Output)?;
-                streaming::reduce(commands.reducer.as_ref(), ports)?
-            }
-        };
-        ports.counters.shuffle_bytes = shuffle_bytes;
-        ports.finish()
+        let input = TaskInput { open: &open, bytes: runs.iter().map(Run::bytes).sum() };
+        let mut io = run_to_completion(self, program, &input, || Ok(Sink::Output))?.into_io();
+        io.counters.add(&combined);
+        Ok(io)
     }
 }

@@ -1,17 +1,18 @@
-//! Keeps an even sample of the keys that a mapper emits.
+//! Keeps a uniform sample of the keys that a mapper emits, by reservoir sampling.
 
 use serde_bytes::ByteBuf;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::work::Sample;
-use shufflebox_storage::batch::ColumnRef;
+use shufflebox_storage::batch::BinaryColumnRef;
 
-/// Keys are cut to fit. The start of a key divides the others as well as the whole does.
+/// The most that a sample holds. Long keys are cut to fit, since a prefix serves as a boundary too.
 const MAX_BYTES: usize = 4 << 20;
-/// What a key keeps past the start that it shares with its neighbours, to tell it from other tasks' keys too.
-const TELLING_BYTES: usize = 8;
-/// A sample task keeps nothing on disk, so no other limit would end one that emits for ever.
+/// How much of a key is kept beyond what it shares with its neighbours, to tell it from other tasks' keys too.
+const DISTINGUISHING_BYTES: usize = 8;
+/// A sample task ends after this many pairs. It writes nothing, so no other limit would end an endless emit.
 const ENOUGH_PAIRS: u64 = 1 << 24;
 
+/// The sample of one task, as it is being drawn.
 pub struct Reservoir {
     sample: Sample,
     capacity: usize,
@@ -25,7 +26,7 @@ impl Reservoir {
         Self { sample: Sample::default(), capacity, pairs_seen: 0, random: fastrand::Rng::with_seed(seed) }
     }
 
-    pub fn push(&mut self, keys: ColumnRef) -> Fallible<()> {
+    pub fn push(&mut self, keys: BinaryColumnRef) -> Result<()> {
         let Sample { keys: kept, emitted } = &mut self.sample;
         for key in keys.iter() {
             let start = || ByteBuf::from(&key[..key.len().min(MAX_BYTES / self.capacity)]);
@@ -39,7 +40,8 @@ impl Reservoir {
         self.note(keys.len() as u64)
     }
 
-    pub fn note(&mut self, pairs: u64) -> Fallible<()> {
+    /// Counts emitted pairs, and ends the task once there have been enough.
+    pub fn note(&mut self, pairs: u64) -> Result<()> {
         self.pairs_seen += pairs;
         if self.pairs_seen > ENOUGH_PAIRS {
             Err(FailureKind::Guest.because("the sample is complete"))
@@ -48,34 +50,35 @@ impl Reservoir {
         }
     }
 
-    /// The coordinator holds and journals every task's sample, so a full one is cut to what orders its keys.
+    /// Returns the sample. The coordinator holds and journals every task's, so in a full one each key is cut to the
+    /// prefix that orders it.
     pub fn finish(self) -> Sample {
         let Sample { mut keys, emitted } = self.sample;
         if keys.len() == self.capacity {
             keys.sort_unstable();
-            keys = (0..keys.len()).map(|index| telling_start(&keys, index).into()).collect();
+            keys = (0..keys.len()).map(|index| distinguishing_prefix(&keys, index).into()).collect();
         }
         Sample { keys, emitted }
     }
 }
 
-fn telling_start(sorted: &[ByteBuf], index: usize) -> Vec<u8> {
+fn distinguishing_prefix(sorted: &[ByteBuf], index: usize) -> Vec<u8> {
     let key = &sorted[index];
     let neighbours = [index.wrapping_sub(1), index + 1].into_iter().filter_map(|at| sorted.get(at));
     let shared = neighbours.map(|other| key.iter().zip(other).take_while(|(a, b)| a == b).count()).max();
-    key[..key.len().min(shared.unwrap_or(0) + TELLING_BYTES)].into()
+    key[..key.len().min(shared.unwrap_or(0) + DISTINGUISHING_BYTES)].into()
 }
 
 #[cfg(test)]
 mod tests {
-    use shufflebox_storage::batch::Column;
+    use shufflebox_storage::batch::BinaryColumn;
 
     use super::*;
 
     #[test]
     fn a_full_sample_keeps_the_order_of_its_keys_and_repeated_keys_whole() {
         let key = |number: u32| format!("{}{number:03}{}", "shared ".repeat(9), "tail".repeat(50));
-        let (mut keys, mut reservoir) = (Column::default(), Reservoir::new(2, 0));
+        let (mut keys, mut reservoir) = (BinaryColumn::default(), Reservoir::new(2, 0));
         (0..999).chain([500]).rev().for_each(|number| keys.push(key(number).as_bytes()));
         reservoir.push(keys.as_ref()).unwrap();
         let start = |number| if number == 500 { key(number) } else { key(number)[..73].into() };

@@ -1,11 +1,11 @@
-//! A task's side files, which are in the worker's cache before it starts.
+//! A task's side files, which are on the worker's disk before it starts.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use shufflebox_protocol::description::InputDescription;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::plan::{InputPlan, Piece, Split};
 use shufflebox_protocol::store::InputFile;
 use shufflebox_storage::encoding::excerpt;
@@ -13,14 +13,16 @@ use shufflebox_storage::input::local_file;
 
 use super::Task;
 use super::describe::decode_map;
-use super::records::{Next, RecordFeed, Rerun, SplitSource};
+use super::records::{Next, RecordFeed, Rerun, RowForm, SplitSource};
 use super::wire::{self, broken_contract};
-use crate::cache::Pinned;
+use crate::cache::PinnedFile;
+use crate::sandbox::HostWork;
 use crate::scratch::disk_failure;
 
 const MAX_READ_BYTES: u32 = 16 << 20;
 const MAX_READERS: usize = 8;
 
+/// A guest's access to the side files, with the record readers that it has open.
 pub struct SideFiles {
     task: Arc<Task>,
     readers: BTreeMap<u32, RecordFeed>,
@@ -33,35 +35,40 @@ impl SideFiles {
     }
 
     pub fn size(&self, name: &str) -> Option<u64> {
-        self.task.plan.side_files.get(name).map(|file| file.size)
+        self.task.side_files.get(name).map(|file| file.size)
     }
 
-    fn find(&self, name: &str) -> Fallible<(&InputFile, &Pinned)> {
-        self.task.plan.side_files.get(name).zip(self.task.side_files.get(name)).ok_or_else(|| {
+    fn find(&self, name: &str) -> Result<&PinnedFile> {
+        self.task.side_files.get(name).ok_or_else(|| {
             let name = excerpt(name.as_bytes(), 100);
             FailureKind::Spec
                 .because(format_args!("the job reads the side file {name}: give it with --file {name}=PATH"))
         })
     }
 
-    pub fn read(&self, name: &str, offset: u64, length: u32) -> Fallible<Vec<u8>> {
+    pub fn read(&self, name: &str, offset: u64, length: u32) -> Result<Vec<u8>> {
+        let _work = HostWork::ReadSideFile.start();
         if length > MAX_READ_BYTES {
             return Err(broken_contract("a side file is read at most 16 MiB at a time"));
         }
-        let (file, cached) = self.find(name)?;
-        let mut bytes = vec![0; file.size.saturating_sub(offset).min(length.into()) as usize];
+        let cached = self.find(name)?;
+        let mut bytes = vec![0; cached.size.saturating_sub(offset).min(length.into()) as usize];
         cached.file.read_exact_at(&mut bytes, offset).map_err(disk_failure)?;
         Ok(bytes)
     }
 
-    pub fn open(&mut self, name: &str, input: &[u8]) -> Fallible<u32> {
-        let InputDescription { format, columns } = decode_map(input, "a side file's format")?;
-        let (original, cached) = self.find(name)?;
-        let (stores, file) = local_file(&cached.path, &original.name)?;
-        let file = InputFile { shown: original.shown.clone(), ..file };
-        let piece = Piece { input: name.into(), start: 0, end: file.size, file, keep_one_in: 1 };
-        let inputs =
-            [(name.into(), InputPlan { format: format.unwrap_or_default(), encoding: None, columns })].into();
+    pub fn open(&mut self, name: &str, input: &[u8]) -> Result<u32> {
+        let InputDescription { format, columns, .. } = decode_map(input, "a side file's format")?;
+        // A broadcast was never a file of the user's.
+        let original = self.task.plan.side_files.get(name);
+        let (stores, file) = local_file(&self.find(name)?.path, original.map_or(name, |it| &it.name))?;
+        let file = InputFile { shown: original.map_or(name, |it| &it.shown).into(), ..file };
+        let piece = Piece::new(name, &file, 0..file.size);
+        let inputs = [(
+            name.into(),
+            InputPlan { format: format.unwrap_or_default(), columns, ..InputPlan::default() },
+        )]
+        .into();
         let source =
             SplitSource::new(stores, &inputs, Arc::new(Split { pieces: vec![piece] }), &self.task.plan.spec);
         // A guest cannot close a reader that it stops reading, so the oldest makes way.
@@ -73,14 +80,15 @@ impl SideFiles {
         Ok(self.opened)
     }
 
-    pub fn next(&mut self, reader: u32) -> Fallible<Option<wire::Records>> {
+    pub fn next(&mut self, reader: u32, form: RowForm) -> Result<Option<wire::Batch>> {
+        let _work = HostWork::ReadSideFile.start();
         let closed = || {
             broken_contract(format_args!(
                 "a side file's reader is closed: the newest {MAX_READERS} stay open"
             ))
         };
-        match self.readers.get_mut(&reader).ok_or_else(closed)?.next()? {
-            Next::Batch(records) => self.task.scratch.watch.advance().map(|()| Some(records)),
+        match self.readers.get_mut(&reader).ok_or_else(closed)?.next(form)? {
+            Next::Batch(records) => self.task.scratch.watchdog.note_progress().map(|()| Some(records)),
             Next::Bad(failure) => Err(failure),
             Next::End => {
                 self.readers.remove(&reader);

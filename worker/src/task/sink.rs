@@ -1,46 +1,50 @@
 //! Where the pairs that a task emits go.
 
 use shufflebox_protocol::description::Partitioner;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
-use shufflebox_storage::batch::ColumnRef;
+use shufflebox_storage::batch::BinaryColumnRef;
 use shufflebox_storage::encoding::partition_hash;
 
-use super::ranges::Ranges;
+use super::ranges::RangePartitioner;
 use super::reservoir::Reservoir;
 use super::wire::broken_contract;
-use super::{Task, largest_pair, sort_budget};
+use super::{Task, largest_pair};
 use crate::sort::{Collector, Pair};
 
+/// The destination of a task's `emit`.
 pub enum Sink {
-    Shuffle(Box<Partitioned>),
+    /// The sort buffer, in a mapper whose stage has reducers.
+    Shuffle(Box<ShuffleSink>),
+    /// A sample of the keys, in a sample task.
     Sample(Reservoir),
-    /// The job's main output, or the next stage.
+    /// The stage's output, or its pairs for later stages.
     Output,
-    /// For a run that only looks for a trap.
+    /// Nowhere, in a run that only looks for a trap or prepares to combine.
     Discard,
-    /// Once `map` has returned.
+    /// Emitting is an error, once `map` has returned.
     Closed,
 }
 
 impl Sink {
     /// Notes pairs for a named output that this run does not write.
-    pub fn pass_over(&mut self, count: u64) -> Fallible<()> {
+    pub fn count_unwritten(&mut self, count: u64) -> Result<()> {
         if let Self::Sample(reservoir) = self { reservoir.note(count) } else { Ok(()) }
     }
 }
 
+/// The columns of one call to `emit`.
 #[derive(Clone, Copy)]
 pub struct Emitted<'a> {
-    pub keys: ColumnRef<'a>,
-    pub orders: ColumnRef<'a>,
-    pub values: ColumnRef<'a>,
+    pub keys: BinaryColumnRef<'a>,
+    pub orders: BinaryColumnRef<'a>,
+    pub values: BinaryColumnRef<'a>,
     pub partitions: &'a [u32],
 }
 
 #[inline(always)]
-pub fn check_pair_size(size: usize, largest: usize) -> Fallible<()> {
+pub fn check_pair_size(size: usize, largest: usize) -> Result<()> {
     if size <= largest {
         return Ok(());
     }
@@ -49,19 +53,20 @@ pub fn check_pair_size(size: usize, largest: usize) -> Fallible<()> {
         .exceeded(format_args!("the job emitted a pair of {size}, and the most is {largest}")))
 }
 
-pub struct Partitioned {
+/// Picks each pair's partition, and hands it to the sort.
+pub struct ShuffleSink {
     pub collector: Collector,
     partitions: u32,
-    ranges: Ranges,
+    ranges: RangePartitioner,
 }
 
-impl Partitioned {
-    pub fn sink(task: &Task, partitions: u32) -> Fallible<Sink> {
+impl ShuffleSink {
+    pub fn sink(task: &Task, partitions: u32, budget: usize) -> Result<Sink> {
         let (spec, has_order_keys) = (&task.plan.spec, task.stage().secondary_sort);
         let collector = Collector::new(
             task.scratch.clone(),
             task.sort_memory.clone(),
-            sort_budget(spec),
+            budget,
             largest_pair(spec),
             partitions,
             has_order_keys,
@@ -69,11 +74,11 @@ impl Partitioned {
         Ok(Sink::Shuffle(Box::new(Self {
             collector,
             partitions,
-            ranges: Ranges::new(task.boundaries.clone()),
+            ranges: RangePartitioner::new(task.boundaries.clone()),
         })))
     }
 
-    pub fn push(&mut self, task: &Task, batch: Emitted) -> Fallible<()> {
+    pub fn push(&mut self, task: &Task, batch: Emitted) -> Result<()> {
         let (stage, count, largest) = (task.stage(), batch.keys.len(), largest_pair(&task.plan.spec));
         let expected = |declared: bool| if declared { count } else { 0 };
         if batch.orders.len() != expected(stage.secondary_sort) {

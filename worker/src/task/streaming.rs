@@ -1,4 +1,8 @@
 //! Jobs made of plain WASI commands, which read and write lines as in Hadoop Streaming.
+//!
+//! A combiner command may print any lines, so nothing says that it can read its own output, and it sees each line
+//! once. With a reducer it runs in each map task, and the reducer merges what the maps give. With none it runs in the
+//! reduce task instead, where it has all of a key's lines, so that the output does not depend on the number of maps.
 
 mod lines;
 mod pipes;
@@ -7,85 +11,114 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use shufflebox_protocol::counters::Counters;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
-use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_storage::encoding::excerpt;
 use tokio::task::block_in_place;
 use wasmtime_wasi::WasiCtxBuilder;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::pipes::Pipes;
-use super::Task;
-use super::blame::Input;
+use super::find_bad_record::TaskInput;
 use super::groups::GroupFeed;
-use super::ports::{Feed, Ports};
-use super::programs::{Commands, Program};
+use super::io::{Feed, TaskIo};
+use super::programs::{StreamingProgram, StreamingPrograms};
 use super::records::Rerun;
-use super::sink::{Partitioned, Sink};
-use crate::sandbox::{Stdin, Stdout};
-use crate::sort::Merge;
+use super::sink::{ShuffleSink, Sink};
+use super::{Task, sort_budget};
+use crate::sandbox::{Stdin, Stdout, settle_host_time};
+use crate::sort::{Merge, Run, reduce_fan_in};
 
 /// How much of a failed command's stderr stands in for its stack.
 const STDERR_LINES_SHOWN: usize = 30;
 
-/// Runs the mapper once for each file, whose name is in its environment, and then the combiner.
+/// Runs the mapper once for each file, whose name is in its environment. If there is a reducer, the combiner follows.
 pub fn map(
     task: &Arc<Task>,
-    commands: &Commands,
-    input: &Input,
-    sink: impl Fn() -> Fallible<Sink>,
-) -> Fallible<Ports> {
-    let first_sink = if commands.combiner.is_some() { Partitioned::sink(task, 1)? } else { sink()? };
-    let mut pipes = Pipes::new(Ports::new(task, (input.open)(Rerun::default())?, input.bytes, first_sink)?);
+    commands: &StreamingPrograms,
+    input: &TaskInput,
+    sink: impl Fn() -> Result<Sink>,
+) -> Result<TaskIo> {
+    let combiner = commands.combiner.as_ref().filter(|_| commands.reducer.is_some());
+    let first_sink =
+        if combiner.is_some() { ShuffleSink::sink(task, 1, sort_budget(&task.plan.spec))? } else { sink()? };
+    let mut pipes = Pipes::new(TaskIo::new(task, (input.open)(Rerun::default())?, input.bytes, first_sink)?);
     while let Some(file) = pipes.next_file()? {
         pipes = run(&commands.mapper, pipes, Some(&file))?;
     }
-    let mut ports = pipes.ports;
-    let Some(combiner) = &commands.combiner else { return Ok(ports) };
+    let mut io = pipes.io;
+    let Some(combiner) = combiner else { return Ok(io) };
 
-    // Its output is partitioned and sorted afresh, so it may print keys in any order.
-    let collected = std::mem::replace(&mut ports.sink, Sink::Closed);
-    let Some((sorted, spills)) = super::map::sort(collected, None, &task.scratch, false)? else {
-        return Ok(ports);
-    };
-    ports.feed = Feed::Groups(GroupFeed::new(Merge::new([sorted.run(0)])?, false, 0..0));
-    ports.sink = sink()?;
-    let mapped = ports.counters.clone();
-    let mut ports = run(combiner, Pipes::new(ports), None)?.ports;
-    ports.counters = Counters {
+    // The combiner's output is partitioned and sorted afresh, so it may print keys in any order.
+    sort_output_into_input(&mut io)?;
+    io.sink = sink()?;
+    let mapped = io.counters.clone();
+    let mut io = run(combiner, Pipes::new(io), None)?.io;
+    io.counters = Counters {
         combine_input_records: mapped.map_output_records,
-        combine_output_records: ports.counters.map_output_records - mapped.map_output_records,
-        user: std::mem::take(&mut ports.counters.user),
+        combine_output_records: io.counters.map_output_records - mapped.map_output_records,
+        user: std::mem::take(&mut io.counters.user),
         ..mapped
     };
-    ports.counters.add(&spills);
-    Ok(ports)
+    Ok(io)
 }
 
-/// With no reducer, the sorted lines pass through.
-pub fn reduce(reducer: Option<&Program>, ports: Ports) -> Fallible<Ports> {
-    match reducer {
-        Some(reducer) => Ok(run(reducer, Pipes::new(ports), None)?.ports),
-        None => Pipes::new(ports).pass_through(),
+/// Runs the reducer on a partition. With no reducer, the sorted lines pass through, by way of the combiner if any.
+pub fn reduce(task: &Arc<Task>, commands: &StreamingPrograms, runs: Vec<Run>) -> Result<TaskIo> {
+    // The other half of the budget holds the runs that were fetched into memory.
+    let budget = sort_budget(&task.plan.spec) / 2;
+    let open = |merge_budget, sink| {
+        let runs = reduce_fan_in(runs, merge_budget, &task.scratch)?;
+        let bytes = runs.iter().map(Run::bytes).sum();
+        TaskIo::new(task, sorted_lines(runs)?, bytes, sink).map(Pipes::new)
+    };
+    match (&commands.reducer, &commands.combiner) {
+        (Some(reducer), _) => Ok(run(reducer, open(budget, Sink::Output)?, None)?.io),
+        (None, None) => open(budget, Sink::Output)?.pass_through(),
+        (None, Some(combiner)) => {
+            let pipes = open(budget / 2, ShuffleSink::sink(task, 1, budget / 2)?)?;
+            let mut io = run(combiner, pipes, None)?.io;
+            io.counters = Counters {
+                combine_input_records: io.counters.reduce_input_records,
+                combine_output_records: io.counters.map_output_records,
+                user: std::mem::take(&mut io.counters.user),
+                ..Counters::default()
+            };
+            sort_output_into_input(&mut io)?;
+            io.sink = Sink::Output;
+            Pipes::new(io).pass_through()
+        }
     }
 }
 
-fn run(program: &Program, pipes: Pipes, file: Option<&str>) -> Fallible<Pipes> {
-    let task = pipes.ports.task.clone();
-    let mut conditions = task.conditions();
+/// Sorts the lines that were collected in a sink of one partition, and makes them the next command's input.
+fn sort_output_into_input(io: &mut TaskIo) -> Result<()> {
+    let collected = std::mem::replace(&mut io.sink, Sink::Closed);
+    let sorted = super::map::sort(collected, None, &io.task.scratch, false)?;
+    let (file, spills) = sorted.expect("the lines went to a sort buffer");
+    io.feed = sorted_lines(vec![file.run(0)])?;
+    io.counters.add(&spills);
+    Ok(())
+}
+
+fn sorted_lines(runs: Vec<Run>) -> Result<Feed> {
+    Ok(Feed::Groups(GroupFeed::new(Merge::new(runs)?, false, 0..0)))
+}
+
+fn run(program: &StreamingProgram, pipes: Pipes, file: Option<&str>) -> Result<Pipes> {
+    let task = pipes.io.task.clone();
+    let mut config = task.guest_config();
     // A task's runs must not all draw the same random bytes.
     let ordinal = pipes.piece().map_or(u64::MAX, |piece| piece as u64);
-    conditions.seed = xxh3_64_with_seed(&ordinal.to_le_bytes(), conditions.seed);
+    config.seed = xxh3_64_with_seed(&ordinal.to_le_bytes(), config.seed);
     let shared = Arc::new(Mutex::new(pipes));
     let [stdin, stdout, stderr] = [(); 3].map(|()| shared.clone());
     let mut wasi = WasiCtxBuilder::new();
-    // WASI calls these from inside the runtime, and they may have to wait for a store.
-    wasi.stdin(Stdin(Arc::new(move |size| block_in_place(|| stdin.lock().read(size)))))
-        .stdout(Stdout(Arc::new(move |bytes| block_in_place(|| stdout.lock().write(bytes)))))
+    wasi.stdin(Stdin(Arc::new(move |size| on_host(|| stdin.lock().read(size)))))
+        .stdout(Stdout(Arc::new(move |bytes| on_host(|| stdout.lock().write(bytes)))))
         .stderr(Stdout(Arc::new(move |bytes| stderr.lock().write_stderr(bytes))))
         .args(&program.argv)
-        .envs(&environment(&task, file));
-    let outcome = program.command.run(conditions, &mut wasi);
+        .envs(&environment(&task, program, file));
+    let outcome = program.command.run(config, &mut wasi);
     drop(wasi);
     let mut pipes = Arc::into_inner(shared).expect("the command's streams ended with it").into_inner();
     pipes.end_stderr()?;
@@ -102,17 +135,24 @@ fn run(program: &Program, pipes: Pipes, file: Option<&str>) -> Fallible<Pipes> {
     Ok(pipes)
 }
 
+/// Serves a command's read or write. WASI calls this from inside the runtime, and it may have to wait for a store.
+fn on_host<T>(serve: impl FnOnce() -> T) -> T {
+    let outcome = block_in_place(serve);
+    settle_host_time();
+    outcome
+}
+
 fn last_lines(text: &str) -> Option<String> {
     let lines: Vec<_> = text.lines().map(|line| excerpt(line.as_bytes(), 500)).collect();
     (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..].join("\n"))
 }
 
 /// Hadoop's names, and its rule that what is not a letter or a digit becomes an underscore.
-fn environment(task: &Task, file: Option<&str>) -> Vec<(String, String)> {
+fn environment(task: &Task, program: &StreamingProgram, file: Option<&str>) -> Vec<(String, String)> {
     let name = |param: &String| param.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let params = task.plan.spec.params.iter().map(|(param, value)| (name(param), value.clone()));
     let about_task = [
-        ("mapreduce_task_ismap", Some((task.id.phase == Phase::Map).to_string())),
+        ("mapreduce_task_ismap", Some((program.argv[0] != "reducer").to_string())),
         ("mapreduce_task_partition", Some(task.id.index.to_string())),
         ("mapreduce_job_reduces", Some(task.stage().reducers.to_string())),
         ("mapreduce_map_input_file", file.map(Into::into)),

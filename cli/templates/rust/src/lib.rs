@@ -3,7 +3,7 @@ use shufflebox::{Line, Stage};
 shufflebox::job!(|_params| {
     Stage::map(|line: &Line, out| line.words().for_each(|word| out.emit(word, 1u64)))
         .combine(|total, count| *total += count)
-        .reduce(|word, counts, out| out.emit(word, counts.sum::<u64>()))
+        .shuffle()
         .columns(["word", "count"])
 });
 

@@ -8,6 +8,7 @@ use serde::de::{self, DeserializeSeed, Deserializer as _, IntoDeserializer, Visi
 use super::{Error, Reader, Result, SPECIAL, Special, Token, signed};
 use crate::decimal::Exact;
 
+/// serde's deserializer for either encoding.
 pub struct Deserializer<R>(pub R);
 
 impl<R: Reader> Deserializer<R> {

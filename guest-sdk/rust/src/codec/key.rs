@@ -28,6 +28,7 @@ const ESCAPE: u8 = 0xff;
 const END: u8 = 0x00;
 const SIGN: u64 = 1 << 63;
 
+/// The encoding of keys.
 pub struct Keys;
 
 impl Encoding for Keys {
@@ -53,6 +54,7 @@ pub enum Level {
     NestedElement,
 }
 
+/// Appends an encoded key to a buffer.
 pub struct KeyWriter<'a> {
     to: &'a mut Vec<u8>,
     level: Level,
@@ -147,7 +149,8 @@ impl Writer for KeyWriter<'_> {
     }
 
     fn float(&mut self, value: f64) {
-        let bits = if value.is_nan() { 0x7ff8 << 48 } else { value.to_bits() };
+        // All NaNs are one key, and so are both zeros: adding 0.0 turns -0.0 into 0.0, and changes nothing else.
+        let bits = if value.is_nan() { 0x7ff8 << 48 } else { (value + 0.0).to_bits() };
         append_big_endian(self.to, FLOAT, if bits & SIGN == 0 { bits ^ SIGN } else { !bits }, 8);
     }
 

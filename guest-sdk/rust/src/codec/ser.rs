@@ -2,18 +2,23 @@
 
 use serde::ser::{self, Serialize};
 
-use super::{Collection, DESCENDING, Error, Result, SPECIAL, Special, Writer};
+use super::{Collection, DESCENDING, Error, Result, SPECIAL, Special, TEXT, Writer};
 
+/// serde's serializer for either encoding.
 pub struct Serializer<W> {
     writer: W,
     /// What the next `i128` stands for.
     special: Option<Special>,
+    /// How many maps' values the next item lies within.
+    map_depth: u32,
+    /// Whether the next bytes are written as text if they are UTF-8.
+    bytes_are_text: bool,
 }
 
 impl<W: Writer> Serializer<W> {
     #[inline(always)]
     pub fn new(writer: W) -> Self {
-        Self { writer, special: None }
+        Self { writer, special: None, map_depth: 0, bytes_are_text: false }
     }
 
     #[inline(always)]
@@ -26,7 +31,13 @@ impl<W: Writer> Serializer<W> {
     fn open_variant(&mut self, name: &str) -> Result<W::Open> {
         let open = self.writer.open(Collection::Map, Some(1))?;
         self.writer.text(name);
+        self.map_depth += 1;
         Ok(open)
+    }
+
+    fn close_variant(&mut self, open: W::Open) {
+        self.map_depth -= 1;
+        self.writer.close(open, 1);
     }
 
     fn open_in_variant(&mut self, name: &str, kind: Collection, length: usize) -> Result<Compound<'_, W>> {
@@ -69,7 +80,15 @@ impl<'a, W: Writer> ser::Serializer for &'a mut Serializer<W> {
         serialize_f32(f32) => float,
         serialize_f64(f64) => float,
         serialize_str(&str) => text,
-        serialize_bytes(&[u8]) => bytes,
+    }
+
+    #[inline(always)]
+    fn serialize_bytes(self, value: &[u8]) -> Result<()> {
+        match std::mem::take(&mut self.bytes_are_text).then(|| str::from_utf8(value)) {
+            Some(Ok(text)) => self.writer.text(text),
+            _ => self.writer.bytes(value),
+        }
+        Ok(())
     }
 
     fn serialize_u128(self, value: u128) -> Result<()> {
@@ -77,6 +96,7 @@ impl<'a, W: Writer> ser::Serializer for &'a mut Serializer<W> {
         Ok(())
     }
 
+    #[inline(always)]
     fn serialize_i128(self, value: i128) -> Result<()> {
         if let Some(kind) = self.special.take() {
             return self.writer.special(kind, value);
@@ -117,8 +137,10 @@ impl<'a, W: Writer> ser::Serializer for &'a mut Serializer<W> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &str, value: &T) -> Result<()> {
+        // A map may be written as JSON with no types declared, and bytes would be base64 there.
+        self.bytes_are_text = name == TEXT && self.map_depth > 0;
         if name != DESCENDING {
             return value.serialize(self);
         }
@@ -128,7 +150,7 @@ impl<'a, W: Writer> ser::Serializer for &'a mut Serializer<W> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_newtype_variant<T>(self, of: &str, index: u32, name: &str, value: &T) -> Result<()>
     where
         T: Serialize + ?Sized,
@@ -139,7 +161,7 @@ impl<'a, W: Writer> ser::Serializer for &'a mut Serializer<W> {
         }
         let open = self.open_variant(name)?;
         value.serialize(&mut *self)?;
-        self.writer.close(open, 1);
+        self.close_variant(open);
         Ok(())
     }
 
@@ -180,6 +202,7 @@ impl<'a, W: Writer> ser::Serializer for &'a mut Serializer<W> {
     }
 }
 
+/// A sequence, map or struct that is being written.
 pub struct Compound<'a, W: Writer> {
     to: &'a mut Serializer<W>,
     open: W::Open,
@@ -198,7 +221,7 @@ impl<W: Writer> Compound<'_, W> {
     fn close(self) -> Result<()> {
         self.to.writer.close(self.open, self.length);
         if let Some(variant) = self.variant {
-            self.to.writer.close(variant, 1);
+            self.to.close_variant(variant);
         }
         Ok(())
     }
@@ -253,6 +276,9 @@ compound!(SerializeMap {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
-        value.serialize(&mut *self.to)
+        self.to.map_depth += 1;
+        value.serialize(&mut *self.to)?;
+        self.to.map_depth -= 1;
+        Ok(())
     }
 });

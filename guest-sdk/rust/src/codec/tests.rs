@@ -38,7 +38,7 @@ impl Serialize for Item<'_> {
             "int" => text().parse::<i128>().unwrap().serialize(to),
             "float" => text().parse::<f64>().unwrap().serialize(to),
             "text" => text().serialize(to),
-            "bytes" => Text::new(&unhex(content)).serialize(to),
+            "bytes" => to.serialize_bytes(&unhex(content)),
             "tuple" => Item(content).serialize(to),
             "descending" => Descending(Item(content)).serialize(to),
             "date" => Date::from_days(number(content)).unwrap().serialize(to),
@@ -142,6 +142,13 @@ fn keys_sort_as_their_values_do_and_read_back() {
 }
 
 #[test]
+fn both_zeros_are_one_key_and_a_stored_negative_zero_still_reads() {
+    assert_eq!(encode::<Keys>(&(-0.0, Descending(-0.0f32))), encode::<Keys>(&(0.0, Descending(0.0f32))));
+    let stored: f64 = Keys::read(b"\x21\x7f\xff\xff\xff\xff\xff\xff\xff").unwrap();
+    assert_eq!(stored.to_bits(), (-0.0f64).to_bits());
+}
+
+#[test]
 fn keys_are_those_of_foundationdb() {
     use foundationdb_tuple::{Bytes, pack};
     let mut random = Rng::with_seed(5);
@@ -171,6 +178,33 @@ fn enums_maps_and_structs_read_back_as_values() {
     assert_eq!(Values::read::<Vec<Shape>>(&encode::<Values>(&shapes)).unwrap(), shapes);
     assert_eq!(Values::read::<Vec<Shape>>(&encode::<Maps>(&shapes)).unwrap(), shapes);
     assert!(Keys::write(&shapes[1], &mut Vec::new()).unwrap_err().to_string().contains("a key can't hold"));
+}
+
+#[test]
+fn a_decimal_is_written_as_it_prints() {
+    let mut random = Rng::with_seed(7);
+    let edges = [0, 1, -1, 10, i64::MAX.into(), i64::MIN.into()]
+        .map(|units| (0..=38).map(move |scale| (units, scale)));
+    let others = (0..20_000).map(|_| (integer(&mut random), random.u8(..=38)));
+    for (units, scale) in edges.into_iter().flatten().chain(others) {
+        let mut bytes = vec![9];
+        Values::writer(&mut bytes).special(Special::Decimal(scale), units).unwrap();
+        let text = Exact { units, scale }.to_string();
+        let header = match text.len() {
+            length @ (1 | 2 | 4 | 8 | 16) => vec![9, 0xd4 + length.ilog2() as u8, 2],
+            length => vec![9, 0xc7, length as u8, 2],
+        };
+        assert_eq!(bytes, [header, text.into()].concat());
+    }
+}
+
+#[test]
+fn text_in_a_map_travels_as_text_if_it_is_utf8() {
+    let (text, binary) = (TextBuf::from("é"), TextBuf::from(b"\xff"));
+    let value = (BTreeMap::from([("a".to_string(), (text.clone(), binary))]), text);
+    let bytes = encode::<Values>(&value);
+    assert_eq!(bytes, b"\x92\x81\xa1a\x92\xa2\xc3\xa9\xc4\x01\xff\xc4\x02\xc3\xa9");
+    assert_eq!(Values::read::<(BTreeMap<_, _>, _)>(&bytes).unwrap(), value);
 }
 
 #[test]

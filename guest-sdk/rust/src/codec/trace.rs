@@ -7,6 +7,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Visitor};
 
 use super::{Error, Result, SPECIAL, Special};
 
+/// The type of a table's column, which prints as the contract spells it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ColumnType {
     Unit,
@@ -40,9 +41,13 @@ impl fmt::Display for ColumnType {
 pub fn trace<T: DeserializeOwned>(key: bool) -> Result<ColumnType> {
     let mut found = ColumnType::Any;
     let name = std::any::type_name::<T>();
-    T::deserialize(Tracer { found: &mut found, key, depth: 0 })
-        .map_err(|error| Error::new(format_args!("can't tell the column types of {name}: {error}")))?;
-    Ok(found)
+    match T::deserialize(Tracer { found: &mut found, key, depth: 0 }) {
+        // A struct with a flattened field asks for a map, and then misses its own fields in the blank one.
+        Err(error) if !matches!(found, ColumnType::Map(_)) => {
+            Err(Error::new(format_args!("can't tell the column types of {name}: {error}")))
+        }
+        _ => Ok(found),
+    }
 }
 
 /// Notes what is asked for, and answers with a blank.
@@ -128,6 +133,7 @@ impl<'de> de::Deserializer<'de> for Tracer<'_> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        *self.found = ColumnType::Map(ColumnType::Any.into());
         let (value, mut types) = self.items(2, |items| visitor.visit_map(items))?;
         *self.found = ColumnType::Map(types.pop().unwrap_or_default().into());
         Ok(value)
@@ -168,6 +174,7 @@ impl<'de> de::Deserializer<'de> for Tracer<'_> {
     }
 }
 
+/// The items of a traced sequence or struct, whose types it collects.
 struct Items {
     found: Vec<ColumnType>,
     count: usize,

@@ -4,7 +4,7 @@ mod read;
 
 use std::io::Write;
 
-use self::read::ValueReader;
+pub use self::read::ValueReader;
 use super::{Collection, Encoding, Error, NANOS_PER_SECOND, Result, Special, Writer};
 use crate::bytes::{append, append_after, append_big_endian};
 use crate::decimal::Exact;
@@ -22,6 +22,7 @@ const FLOAT_64: u8 = 0xcb;
 const UINT_8: u8 = 0xcc;
 const INT_8: u8 = 0xd0;
 const FIX_EXT_1: u8 = 0xd4;
+const FIX_EXT_4: u8 = 0xd6;
 const STR_8: u8 = 0xd9;
 const ARRAY_16: u8 = 0xdc;
 const MAP_16: u8 = 0xde;
@@ -32,10 +33,14 @@ const DECIMAL: u8 = 2;
 const WIDE_INTEGER: u8 = 3;
 /// The bits that hold the seconds in a timestamp of 64.
 const SECONDS_BITS: u32 = 34;
+/// Up to this scale, a decimal of 64 bits has at most 19 digits, and takes at most 24 bytes.
+const MAX_SHORT_SCALE: u8 = 18;
 
-/// With `NAMED`, structs are written as maps. Either kind reads both.
+/// The encoding of values. With `NAMED`, structs are written as maps, and else as arrays. Either kind reads both.
 pub struct MessagePack<const NAMED: bool>;
+/// The encoding of a pair's value.
 pub type Values = MessagePack<false>;
+/// The encoding of rows, and of the contract's maps.
 pub type Maps = MessagePack<true>;
 
 impl<const NAMED: bool> Encoding for MessagePack<NAMED> {
@@ -53,6 +58,7 @@ impl<const NAMED: bool> Encoding for MessagePack<NAMED> {
     }
 }
 
+/// Appends MessagePack to a buffer.
 pub struct ValueWriter<'a, const NAMED: bool> {
     to: &'a mut Vec<u8>,
 }
@@ -94,6 +100,41 @@ impl<const NAMED: bool> ValueWriter<'_, NAMED> {
         let mut text = std::io::Cursor::new([0; 48]);
         text.write_fmt(number).expect("128 bits take 39 digits");
         self.extension(kind, &text.get_ref()[..text.position() as usize]);
+    }
+
+    /// Prints the digits straight into their place, from the last. Formatting would take ten times as long.
+    #[inline(never)]
+    fn short_decimal(&mut self, units: i64, scale: usize) {
+        let mut magnitude = units.unsigned_abs();
+        let digits = (magnitude.checked_ilog10().unwrap_or(0) as usize).max(scale) + 1;
+        let length = usize::from(units < 0) + digits + usize::from(scale > 0);
+        let (header, header_length) = match length.is_power_of_two() {
+            true => ([FIX_EXT_1 + length.trailing_zeros() as u8, DECIMAL, b'-', 0], 2),
+            false => ([EXT_8, length as u8, DECIMAL, b'-'], 3),
+        };
+        // Room of a fixed size needs no call to fill it. The first digit takes the sign's place if there is none.
+        let start = self.to.len();
+        self.to.extend_from_slice(&[0; 24]);
+        let room = &mut self.to[start..];
+        room[..4].copy_from_slice(&header);
+        let text = &mut room[header_length + usize::from(units < 0)..header_length + length];
+        let (whole, fraction) = text.split_at_mut(text.len() - scale);
+        let mut print = |places: &mut [u8]| {
+            for place in places.iter_mut().rev() {
+                (*place, magnitude) = (b'0' + (magnitude % 10) as u8, magnitude / 10);
+            }
+        };
+        print(fraction);
+        print(&mut whole[..digits - scale]);
+        if let Some(point) = whole.get_mut(digits - scale) {
+            *point = b'.';
+        }
+        self.to.truncate(start + header_length + length);
+    }
+
+    #[inline(never)]
+    fn long_decimal(&mut self, units: i128, scale: u8) {
+        self.ascii_extension(DECIMAL, format_args!("{}", Exact { units, scale }));
     }
 
     fn timestamp(&mut self, seconds: i64, nanos: u32) {
@@ -171,20 +212,26 @@ impl<const NAMED: bool> Writer for ValueWriter<'_, NAMED> {
     fn text(&mut self, value: &str) {
         match value.len() {
             length @ 0..32 => append_after(self.to, [FIX_STR + length as u8], value.as_bytes()),
+            length @ 32..256 => append_after(self.to, [STR_8, length as u8], value.as_bytes()),
             _ => long_string(self.to, STR_8, value.as_bytes()),
         }
     }
 
+    #[inline(always)]
     fn special(&mut self, kind: Special, number: i128) -> Result<()> {
         match kind {
             Special::Timestamp => {
                 let seconds = number.div_euclid(NANOS_PER_SECOND).try_into().map_err(Error::new)?;
                 self.timestamp(seconds, number.rem_euclid(NANOS_PER_SECOND) as u32);
             }
-            Special::Date => self.extension(DATE, &i32::try_from(number).map_err(Error::new)?.to_be_bytes()),
-            Special::Decimal(scale) => {
-                self.ascii_extension(DECIMAL, format_args!("{}", Exact { units: number, scale }));
+            Special::Date => {
+                let [a, b, c, d] = i32::try_from(number).map_err(Error::new)?.to_be_bytes();
+                self.to.extend_from_slice(&[FIX_EXT_4, DATE, a, b, c, d]);
             }
+            Special::Decimal(scale) => match i64::try_from(number) {
+                Ok(units) if scale <= MAX_SHORT_SCALE => self.short_decimal(units, scale.into()),
+                _ => self.long_decimal(number, scale),
+            },
         }
         Ok(())
     }

@@ -4,48 +4,49 @@ use std::collections::BTreeMap;
 
 use crate::host;
 
-/// So many names are handed to the host, which has the limit on them, before the task ends.
-const MOST_NAMES: usize = 256;
+/// With this many names, the totals go to the host early, so that it can enforce its limit on counters.
+const MAX_NAMES: usize = 256;
 
+/// A task's counters that the host has not been told of yet.
 #[derive(Default)]
 pub struct Counters {
-    places: BTreeMap<Box<str>, usize>,
+    indexes: BTreeMap<Box<str>, usize>,
     /// None while only discarded records have counted.
     totals: Vec<Option<i64>>,
-    /// What the record in hand has added, by place.
-    held: Vec<(usize, i64)>,
+    /// What the current record has added, by index into `totals`.
+    uncommitted: Vec<(usize, i64)>,
 }
 
 impl Counters {
-    pub fn add(&mut self, name: &str, amount: i64, holding: bool) {
-        let place = self.places.get(name).copied().unwrap_or_else(|| {
-            self.places.insert(name.into(), self.totals.len());
+    pub fn add(&mut self, name: &str, amount: i64, in_transaction: bool) {
+        let index = self.indexes.get(name).copied().unwrap_or_else(|| {
+            self.indexes.insert(name.into(), self.totals.len());
             self.totals.push(None);
             self.totals.len() - 1
         });
-        self.held.push((place, amount));
-        if !holding {
-            self.keep();
+        self.uncommitted.push((index, amount));
+        if !in_transaction {
+            self.commit();
         }
     }
 
-    pub fn keep(&mut self) {
-        for (place, amount) in self.held.drain(..) {
-            self.totals[place] = Some(self.totals[place].unwrap_or(0).saturating_add(amount));
+    pub fn commit(&mut self) {
+        for (index, amount) in self.uncommitted.drain(..) {
+            self.totals[index] = Some(self.totals[index].unwrap_or(0).saturating_add(amount));
         }
-        if self.totals.len() >= MOST_NAMES {
+        if self.totals.len() >= MAX_NAMES {
             self.flush();
         }
     }
 
-    pub fn discard(&mut self) {
-        self.held.clear();
+    pub fn roll_back(&mut self) {
+        self.uncommitted.clear();
     }
 
     pub fn flush(&mut self) {
-        let Self { places, totals, .. } = std::mem::take(self);
-        for (name, place) in places {
-            totals[place].inspect(|&total| host::count(&name, total));
+        let Self { indexes, totals, .. } = std::mem::take(self);
+        for (name, index) in indexes {
+            totals[index].inspect(|&total| host::count(&name, total));
         }
     }
 }

@@ -7,9 +7,10 @@ use crate::codec::{Encoding, Keys, Values};
 use crate::host::{self, Column};
 use crate::{Datum, failure};
 
-/// So many buffers are handed to the host, which has the limit on outputs, before the task ends.
-const MOST_BUFFERS: usize = 64;
+/// With this many buffers, all go to the host early, so that it can enforce its limit on named outputs.
+const MAX_BUFFERS: usize = 64;
 
+/// The buffers of a task's named outputs and subfolders.
 #[derive(Default)]
 pub struct Outputs {
     buffers: Vec<Buffer>,
@@ -17,13 +18,14 @@ pub struct Outputs {
     folders: Vec<u8>,
 }
 
+/// The pairs for one output that the host has not been given yet.
 struct Buffer {
     output: String,
     folders: Column,
     keys: Column,
     values: Column,
     /// How many pairs are from records that succeeded.
-    kept: usize,
+    committed: usize,
 }
 
 impl Buffer {
@@ -33,11 +35,11 @@ impl Buffer {
             .for_each(|column| column.truncate(pairs));
     }
 
-    fn keep(&mut self) {
+    fn commit(&mut self) {
         if self.folders.size() + self.keys.size() + self.values.size() >= BATCH_BYTES {
             self.flush();
         }
-        self.kept = self.keys.len();
+        self.committed = self.keys.len();
     }
 
     fn flush(&mut self) {
@@ -50,28 +52,28 @@ impl Buffer {
 }
 
 impl Outputs {
-    pub fn destination(&mut self, output: &str, holding: bool) -> Destination<'_> {
-        if !holding && self.buffers.len() >= MOST_BUFFERS {
+    pub fn destination(&mut self, output: &str, in_transaction: bool) -> Destination<'_> {
+        if !in_transaction && self.buffers.len() >= MAX_BUFFERS {
             self.flush();
         }
-        let place = self.buffers.iter().position(|buffer| buffer.output == output).unwrap_or_else(|| {
+        let index = self.buffers.iter().position(|buffer| buffer.output == output).unwrap_or_else(|| {
             let (folders, keys, values) = (Column::EMPTY, Column::EMPTY, Column::EMPTY);
-            self.buffers.push(Buffer { output: output.into(), folders, keys, values, kept: 0 });
+            self.buffers.push(Buffer { output: output.into(), folders, keys, values, committed: 0 });
             self.buffers.len() - 1
         });
         self.folders.clear();
-        Destination { buffer: &mut self.buffers[place], folders: &mut self.folders, holding }
+        Destination { buffer: &mut self.buffers[index], folders: &mut self.folders, in_transaction }
     }
 
-    pub fn keep(&mut self) {
-        if self.buffers.len() >= MOST_BUFFERS {
+    pub fn commit(&mut self) {
+        if self.buffers.len() >= MAX_BUFFERS {
             self.flush();
         }
-        self.buffers.iter_mut().for_each(Buffer::keep);
+        self.buffers.iter_mut().for_each(Buffer::commit);
     }
 
-    pub fn discard(&mut self) {
-        self.buffers.iter_mut().for_each(|buffer| buffer.truncate(buffer.kept));
+    pub fn roll_back(&mut self) {
+        self.buffers.iter_mut().for_each(|buffer| buffer.truncate(buffer.committed));
     }
 
     pub fn flush(&mut self) {
@@ -84,7 +86,7 @@ impl Outputs {
 pub struct Destination<'a> {
     buffer: &'a mut Buffer,
     folders: &'a mut Vec<u8>,
-    holding: bool,
+    in_transaction: bool,
 }
 
 impl Destination<'_> {
@@ -101,8 +103,8 @@ impl Destination<'_> {
         self.buffer.folders.push(self.folders);
         self.buffer.keys.encode::<Keys>(&key);
         self.buffer.values.encode::<Values>(&value);
-        if !self.holding {
-            self.buffer.keep();
+        if !self.in_transaction {
+            self.buffer.commit();
         }
     }
 }

@@ -6,6 +6,7 @@ use crate::host::{self, Column};
 /// From an encoded key to its reducer.
 pub type Partition = Box<dyn FnMut(&[u8]) -> u32>;
 
+/// The pairs for the host's next `emit`, in columns.
 pub struct Sink {
     pub keys: Column,
     pub orders: Column,

@@ -1,14 +1,15 @@
-//! The combining table: open addressing, with short keys in the slots themselves.
+//! The combining table: a hash table with linear probing, which holds short keys in the slots themselves.
 //!
-//! Pairs come in runs, whose slots are fetched together.
-//! What it does depends only on the pairs and the task's memory, so every attempt emits the same.
+//! Pairs come in batches, whose slots are prefetched together. When the table is full it grows, or hands its pairs to
+//! the host and starts empty. Where keys turn out not to repeat, pairs bypass it for a while. All of this depends only
+//! on the pairs and the task's memory, so every attempt emits the same.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::homes::{Homes, in_fours};
+use super::pending::{Entry, Key, PAIRS_AT_ONCE, PendingPairs};
 use super::sink::Sink;
-use super::waiting::{Entry, Key, PAIRS_AT_ONCE, Waiting};
+use super::slot_prefetch::{HomeSlots, in_fours};
 use crate::codec::{Encoding, Values};
 use crate::failure::{self, OrFail};
 use crate::host::{self, Column, Groups};
@@ -16,25 +17,26 @@ use crate::host::{self, Column, Groups};
 const FIRST_SLOTS: usize = 1 << 10;
 /// A smaller table fits the cache, and is worth its cost whatever the keys.
 const CHEAP_SLOTS: usize = 1 << 16;
-/// After a trial that failed, so many times its pairs go around the table.
-const REST_FACTOR: u64 = 32;
+/// When the table has not paid off on n pairs, the next n times this many bypass it.
+const BYPASS_FACTOR: u64 = 32;
 
-/// A table, without the type of its combiner.
-pub trait Combine<V> {
+/// A [`Table`], with the type of its combiner erased.
+pub trait CombiningTable<V> {
     /// Takes all these pairs. If it has to make room, others go to the sink, which it leaves empty.
-    fn absorb(&mut self, waiting: &mut Waiting<V>, sink: &mut Sink);
-    /// Whether pairs should go around it for now.
-    fn is_resting(&self) -> bool;
-    /// Says that so many did.
-    fn rest(&mut self, pairs: usize);
-    fn finish(self: Box<Self>, sink: &mut Sink) -> Box<dyn Merge>;
+    fn absorb(&mut self, pending: &mut PendingPairs<V>, sink: &mut Sink);
+    /// Whether pairs should go straight to the host for now.
+    fn is_bypassed(&self) -> bool;
+    /// Notes that this many pairs bypassed the table.
+    fn count_bypassed(&mut self, pairs: usize);
+    fn finish(self: Box<Self>, sink: &mut Sink) -> Box<dyn GroupCombiner>;
 }
 
-/// The combiner, as the host uses it on spills.
-pub trait Merge {
+/// The combiner as the `combine` export uses it: on sorted groups from the host, with no table.
+pub trait GroupCombiner {
     fn merge(&mut self, groups: &Groups) -> Column;
 }
 
+/// The combining table for values `V`, which the function `F` merges.
 pub struct Table<V, F> {
     combine: F,
     /// A power of two of them, at most five eighths in use.
@@ -45,7 +47,7 @@ pub struct Table<V, F> {
     pairs: u64,
     /// `keys` and `pairs` when it last grew.
     at_growth: (usize, u64),
-    pairs_to_rest: u64,
+    pairs_to_bypass: u64,
     /// It grows only while the guest's memory stays under this.
     memory_goal: u64,
     /// The guest's memory when the table was last empty.
@@ -63,16 +65,16 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
             keys: 0,
             pairs: 0,
             at_growth: (0, 0),
-            pairs_to_rest: 0,
+            pairs_to_bypass: 0,
             memory_goal: memory / 2,
             memory_when_empty: 0,
         }
     }
 
-    /// Takes the pairs from `start` on, which are at most a run.
+    /// Takes the pairs from `start` on, which are at most `PAIRS_AT_ONCE`.
     #[inline(never)]
-    fn absorb_run(&mut self, Waiting { pairs, long_keys }: &mut Waiting<V>, start: usize) {
-        let (homes, count) = (Homes::find(&self.slots, &pairs[start..]), pairs.len() - start);
+    fn absorb_batch(&mut self, PendingPairs { pairs, long_keys }: &mut PendingPairs<V>, start: usize) {
+        let (homes, count) = (HomeSlots::find(&self.slots, &pairs[start..]), pairs.len() - start);
         self.pairs += count as u64;
         // SAFETY: the vector only gives up items. They are moved out below, for half the cost of `drain`.
         unsafe { pairs.set_len(start) };
@@ -81,11 +83,11 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
             homes.as_slice(),
             #[inline(always)]
             |pair, home| {
-                // SAFETY: each pair is visited once. The home is of these slots, which change only between runs.
+                // SAFETY: each pair is visited once. The home is of these slots, which change only between batches.
                 let (Entry { key, value }, slot) =
                     unsafe { (pair.assume_init_read(), home.slot(&mut self.slots)) };
                 match slot {
-                    Some(other) if key.is_plainly(other.key) => (self.combine)(&mut other.value, value),
+                    Some(other) if key.equals_short_key(other.key) => (self.combine)(&mut other.value, value),
                     _ => self.probe(key, value, long_keys),
                 }
             },
@@ -97,7 +99,7 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
         let (mut at, last) = (key.home(self.slots.len()), self.slots.len() - 1);
         loop {
             match &mut self.slots[at] {
-                Some(other) if key.is(long_keys, other.key, &self.long_keys) => {
+                Some(other) if key.equals(long_keys, other.key, &self.long_keys) => {
                     return (self.combine)(&mut other.value, value);
                 }
                 Some(_) => at = (at + 1) & last,
@@ -109,20 +111,20 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
         }
     }
 
-    /// Makes sure that a run fits.
+    /// Makes sure that one more batch of pairs fits.
     fn make_room(&mut self, sink: &mut Sink) {
         // Values may own memory that can't be measured, except by the guest's as a whole.
         let used = host::memory_used();
-        let swollen = used > self.memory_goal.max(self.memory_when_empty)
+        let over_budget = used > self.memory_goal.max(self.memory_when_empty)
             || self.long_keys.size() as u64 > self.memory_goal / 4;
-        if !swollen && self.keys + PAIRS_AT_ONCE <= self.slots.len() / 8 * 5 {
+        if !over_budget && self.keys + PAIRS_AT_ONCE <= self.slots.len() / 8 * 5 {
             return;
         }
         let slots = self.slots.len() * if self.slots.len() < 1 << 20 { 4 } else { 2 };
         if self.slots.len() >= CHEAP_SLOTS && !self.is_worthwhile() {
-            self.pairs_to_rest = self.pairs * REST_FACTOR;
+            self.pairs_to_bypass = self.pairs * BYPASS_FACTOR;
             self.drain(sink);
-        } else if swollen || used + slots as u64 * Self::SLOT_BYTES > self.memory_goal {
+        } else if over_budget || used + slots as u64 * Self::SLOT_BYTES > self.memory_goal {
             self.drain(sink);
         } else {
             self.grow(slots);
@@ -169,37 +171,39 @@ fn empty_slots<T>(count: usize) -> Vec<Option<T>> {
     std::iter::repeat_with(|| None).take(count).collect()
 }
 
-impl<V: Serialize + DeserializeOwned + 'static, F: FnMut(&mut V, V) + 'static> Combine<V> for Table<V, F> {
-    fn absorb(&mut self, waiting: &mut Waiting<V>, sink: &mut Sink) {
-        // More than one run waits only after a record was held back.
-        while !waiting.pairs.is_empty() {
+impl<V: Serialize + DeserializeOwned + 'static, F: FnMut(&mut V, V) + 'static> CombiningTable<V>
+    for Table<V, F>
+{
+    fn absorb(&mut self, pending: &mut PendingPairs<V>, sink: &mut Sink) {
+        // More than one batch is pending only after a large record's transaction.
+        while !pending.pairs.is_empty() {
             self.make_room(sink);
-            self.absorb_run(waiting, waiting.pairs.len().saturating_sub(PAIRS_AT_ONCE));
+            self.absorb_batch(pending, pending.pairs.len().saturating_sub(PAIRS_AT_ONCE));
         }
-        waiting.long_keys.clear();
+        pending.long_keys.clear();
     }
 
-    fn is_resting(&self) -> bool {
-        self.pairs_to_rest > 0
+    fn is_bypassed(&self) -> bool {
+        self.pairs_to_bypass > 0
     }
 
-    fn rest(&mut self, pairs: usize) {
-        self.pairs_to_rest = self.pairs_to_rest.saturating_sub(pairs as u64);
+    fn count_bypassed(&mut self, pairs: usize) {
+        self.pairs_to_bypass = self.pairs_to_bypass.saturating_sub(pairs as u64);
     }
 
-    fn finish(mut self: Box<Self>, sink: &mut Sink) -> Box<dyn Merge> {
+    fn finish(mut self: Box<Self>, sink: &mut Sink) -> Box<dyn GroupCombiner> {
         self.drain(sink);
         (self.slots, self.long_keys) = (Vec::new(), Column::EMPTY);
         self
     }
 }
 
-impl<V: Serialize + DeserializeOwned, F: FnMut(&mut V, V)> Merge for Table<V, F> {
+impl<V: Serialize + DeserializeOwned, F: FnMut(&mut V, V)> GroupCombiner for Table<V, F> {
     fn merge(&mut self, groups: &Groups) -> Column {
         let (mut merged, mut start) = (Column::EMPTY, 0);
         let value = |index| Values::read::<V>(groups.values.get(index)).or_fail();
         for (group, &end) in groups.ends.iter().enumerate() {
-            failure::blame(group);
+            failure::set_current_item(group);
             let mut total = value(start);
             (start + 1..end as usize).for_each(|index| (self.combine)(&mut total, value(index)));
             merged.encode::<Values>(&total);

@@ -10,12 +10,14 @@ use super::Record;
 use crate::Result;
 use crate::codec::{Encoding, Maps};
 use crate::failure::OrFail;
-use crate::host::{self, Records};
+use crate::host::{self, Array, Records};
 
+/// The file that a batch came from: the contract's `source` map.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Source {
+pub(super) struct Source {
     input: String,
+    stage: Option<u32>,
     file: String,
     folders: BTreeMap<String, String>,
     kind: String,
@@ -26,7 +28,7 @@ struct Source {
 /// Where a record comes from. It prints as `FILE:OFFSET`.
 #[derive(Clone, Debug)]
 pub struct Place {
-    source: Rc<Source>,
+    pub(super) source: Rc<Source>,
     pub(super) offset: u64,
 }
 
@@ -65,17 +67,21 @@ impl fmt::Display for Place {
     }
 }
 
+/// Pulls batches of records from the host, from the task's input or from a side file.
 #[derive(Default)]
 pub struct Feed {
     /// A side file's reader, or none for the task's input.
     reader: Option<u32>,
     source: Rc<Source>,
     /// What was read, only to find that a file had ended.
-    ahead: Option<Option<Records>>,
+    ahead: Option<Option<host::Batch>>,
 }
 
+/// Consecutive records of one file, with the feed that they came from.
 pub struct Batch<'a> {
     pub records: Records,
+    /// The columns, if the records are rows that have no `values`.
+    pub arrays: Vec<Array>,
     pub feed: &'a mut Feed,
 }
 
@@ -84,25 +90,23 @@ impl Feed {
         Self { reader: Some(reader), ..Self::default() }
     }
 
-    fn read(&mut self) -> Option<Records> {
-        self.ahead
-            .take()
-            .unwrap_or_else(|| self.reader.map_or_else(host::read_records, host::read_side_records))
+    fn read(&mut self) -> Option<host::Batch> {
+        self.ahead.take().unwrap_or_else(|| host::read_batch(self.reader))
     }
 
     pub fn batch(&mut self) -> Option<Batch<'_>> {
-        let records = self.read()?;
+        let host::Batch { records, arrays } = self.read()?;
         if let Some(source) = &records.source {
             let source: Source = Maps::read(source).or_fail();
             let name_start = source.file.rfind('/').map_or(0, |slash| slash + 1);
             self.source = Rc::new(Source { name_start, ..source });
         }
-        Some(Batch { records, feed: self })
+        Some(Batch { records, arrays, feed: self })
     }
 
     pub fn more_of_this_file(&mut self) -> Option<Records> {
         match self.read() {
-            Some(records) if records.source.is_none() => Some(records),
+            Some(batch) if batch.records.source.is_none() => Some(batch.records),
             other => {
                 self.ahead = Some(other);
                 None
@@ -118,6 +122,11 @@ impl Feed {
 impl Batch<'_> {
     pub fn input(&self) -> &str {
         &self.feed.source.input
+    }
+
+    /// The earlier stage that it comes from, if it does.
+    pub fn stage(&self) -> Option<u32> {
+        self.feed.source.stage
     }
 
     pub fn check_kind<R: Record>(&self) -> Result<()> {

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::io::{self, Cursor, Read};
 
-use super::{Batch, Feed, Place, Record};
+use super::{Batch, Extent, Feed, Place, Record};
 use crate::Result;
-use crate::description::Data;
+use crate::description::DataDescription;
 
 /// A file in the format `raw`. As with `std::fs::File`, a `&File` is `Read`.
 pub struct File {
@@ -13,6 +13,7 @@ pub struct File {
     stream: RefCell<Stream>,
 }
 
+/// How far a [`File`] has been read.
 struct Stream {
     piece: Cursor<Vec<u8>>,
     feed: Feed,
@@ -38,18 +39,19 @@ impl Read for &File {
 
 impl Record for File {
     const KIND: (&str, &str) = ("chunks", "raw");
-    const IS_RECORD: bool = false;
+    const EXTENT: Extent = Extent::File;
 
-    fn input() -> Result<Data> {
-        Ok(Data::in_format("raw"))
+    fn input() -> Result<DataDescription> {
+        Ok(DataDescription::in_format("raw"))
     }
 
-    fn each(Batch { records, feed }: Batch<'_>, mut visit: impl FnMut(usize, Result<&Self>)) {
+    fn each(Batch { records, feed, .. }: Batch<'_>, mut visit: impl FnMut(usize, Result<&Self>)) {
         let place = feed.place(0);
         let stream = Stream { piece: Cursor::new(records.values.data), feed: std::mem::take(feed) };
         let file = Self { place, stream: RefCell::new(stream) };
         visit(0, Ok(&file));
         *feed = file.stream.into_inner().feed;
+        // What the mapper left unread is discarded, so that the next batch starts a new file.
         while feed.more_of_this_file().is_some() {}
     }
 }

@@ -8,12 +8,13 @@ use super::engine::Source;
 use super::show;
 use crate::codec::{Encoding, Maps};
 use crate::failure;
-use crate::host::{Column, Groups, Problem, Records};
+use crate::host::{Batch, Column, Groups, Problem};
 
 thread_local! {
     pub(super) static HOST: RefCell<Host> = RefCell::default();
 }
 
+/// One encoded pair that a task emitted.
 #[derive(Debug)]
 pub(super) struct Emitted {
     pub partition: u32,
@@ -22,16 +23,20 @@ pub(super) struct Emitted {
     pub value: Vec<u8>,
 }
 
+/// All that the stand-in for the host has to give, and has been given.
 #[derive(Default)]
 pub(super) struct Host {
-    pub records: VecDeque<Records>,
+    pub records: VecDeque<Batch>,
     pub groups: VecDeque<Groups>,
     pub file: String,
     /// The latest batch, to name one of its items.
     latest_offsets: Vec<u64>,
     latest_keys: Option<Column>,
-    side_files: BTreeMap<String, Vec<u8>>,
-    side_readers: Vec<VecDeque<Records>>,
+    pub side_files: BTreeMap<String, Source>,
+    side_readers: Vec<VecDeque<Batch>>,
+    /// The encoded `sizes` map.
+    pub sizes: Vec<u8>,
+    spill: Vec<Vec<u8>>,
     pub emitted: Vec<Emitted>,
     pub outputs: BTreeMap<String, Vec<Emitted>>,
     pub counters: BTreeMap<String, i64>,
@@ -41,7 +46,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub fn new(side_files: BTreeMap<String, Vec<u8>>) -> Self {
+    pub fn new(side_files: BTreeMap<String, Source>) -> Self {
         Self { side_files, ..Self::default() }
     }
 
@@ -57,7 +62,7 @@ impl Host {
     pub fn explain(&self, panic: Box<dyn Any + Send>) -> String {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         let panicked = failure::problem(format!("panicked: {}", text.unwrap_or("no message")));
-        failure::blame_nothing();
+        failure::clear_current_item();
         self.locate(panic.downcast_ref().unwrap_or(&panicked))
     }
 
@@ -66,11 +71,14 @@ impl Host {
     }
 }
 
-pub fn read_records() -> Option<Records> {
+pub fn read_batch(side_reader: Option<u32>) -> Option<Batch> {
     HOST.with_borrow_mut(|host| {
-        let records = host.records.pop_front()?;
-        (host.latest_offsets, host.latest_keys) = (records.offsets.clone(), None);
-        Some(records)
+        if let Some(reader) = side_reader {
+            return host.side_readers[reader as usize].pop_front();
+        }
+        let batch = host.records.pop_front()?;
+        (host.latest_offsets, host.latest_keys) = (batch.records.offsets.clone(), None);
+        Some(batch)
     })
 }
 
@@ -116,11 +124,11 @@ pub fn log(text: &[u8]) {
 }
 
 pub fn side_file_size(name: &str) -> Option<u64> {
-    HOST.with_borrow(|host| Some(host.side_files.get(name)?.len() as u64))
+    HOST.with_borrow(|host| Some(host.side_files.get(name)?.size().0))
 }
 
 pub fn read_side_file(name: &str, offset: u64, length: u32) -> Vec<u8> {
-    HOST.with_borrow(|host| host.side_files[name][offset as usize..][..length as usize].into())
+    HOST.with_borrow(|host| host.side_files[name].bytes()[offset as usize..][..length as usize].into())
 }
 
 pub fn open_side_records(name: &str, input: &[u8]) -> u32 {
@@ -130,14 +138,25 @@ pub fn open_side_records(name: &str, input: &[u8]) -> u32 {
     }
     let Input { format } = Maps::read(input).expect("the SDK encoded it");
     HOST.with_borrow_mut(|host| {
-        host.side_readers
-            .push(Source::file(name, name, host.side_files[name].clone()).batches(format.as_deref()));
+        host.side_readers.push(host.side_files[name].batches(format.as_deref()));
         host.side_readers.len() as u32 - 1
     })
 }
 
-pub fn read_side_records(reader: u32) -> Option<Records> {
-    HOST.with_borrow_mut(|host| host.side_readers[reader as usize].pop_front())
+pub fn sizes() -> Vec<u8> {
+    HOST.with_borrow(|host| host.sizes.clone())
+}
+
+pub fn write_block(block: &[u8]) {
+    HOST.with_borrow_mut(|host| host.spill.push(block.into()));
+}
+
+pub fn read_block(index: u32) -> Vec<u8> {
+    HOST.with_borrow(|host| host.spill[index as usize].clone())
+}
+
+pub fn clear_blocks() {
+    HOST.with_borrow_mut(|host| host.spill.clear());
 }
 
 pub fn skip(problem: &Problem) {

@@ -1,4 +1,4 @@
-//! Pairs as text, as `docs/contract.md` has it.
+//! Formats pairs as lines of text, as `docs/contract.md` defines them.
 
 use crate::Text;
 use crate::codec::{Encoding, Keys, Reader, Result, Token, Values};

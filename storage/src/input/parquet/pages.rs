@@ -1,166 +1,199 @@
-//! A Parquet file's bytes. The decoder asks for a page at a time from each column in turn, so each has a window.
+//! The pages of one row group's columns, as the decoder asks for them.
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use parking_lot::Mutex;
-use parquet::arrow::ProjectionMask;
-use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::reader::{ChunkReader, Length};
-use shufflebox_protocol::failure::{Failure, Fallible};
-use shufflebox_protocol::spec::Limit;
+use parquet::arrow::arrow_reader::RowGroups;
+use parquet::basic::{Compression, Type as PhysicalType};
+use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::input::Reading;
+use super::BYTES_PER_VALUE;
+use super::budget::{Budget, Charge};
+use super::chunk_bytes::ChunkBytes;
+use super::levels::largest_batch;
+use super::page_index::PageLocations;
+use super::selection::Part;
 
-const MAX_WINDOW_BYTES: usize = 4 << 20;
+/// The most that is fetched ahead for one column.
+const MAX_READ_AHEAD: u64 = 4 << 20;
+/// The least, when only some of its pages are wanted.
+const MIN_READ_AHEAD: u64 = 16 << 10;
+/// Before 1.2.9, parquet-mr left the header of a dictionary page out of a chunk's size. None is longer than this.
+const UNCOUNTED_HEADER_BYTES: u64 = 100;
+/// What a column's decoder takes besides its pages.
+const DECODER_BYTES: u64 = 8 << 10;
+/// The same, with the context that zstd keeps.
+const ZSTD_DECODER_BYTES: u64 = 48 << 10;
 
-#[derive(Clone)]
-pub struct Pages {
-    reading: Reading,
-    state: Arc<Mutex<State>>,
+/// One row group, as the decoder sees it: it has only the columns in `leaves`.
+pub struct RowGroupPages<'a> {
+    pub budget: &'a Arc<Budget>,
+    pub metadata: &'a ParquetMetaData,
+    pub group: &'a RowGroupMetaData,
+    pub leaves: &'a [usize],
+    /// How many rows are decoded at once.
+    pub batch_rows: u64,
+    /// The rows that are decoded, unless all are.
+    pub part: Option<&'a Part>,
 }
 
-#[derive(Default)]
-struct State {
-    /// Where each wanted column chunk ends, in order. No window reaches past one.
-    chunk_ends: Vec<u64>,
-    columns: usize,
-    /// Each with its offset. The one that was used last is at the back.
-    windows: VecDeque<(u64, Bytes)>,
-    failure: Option<Box<Failure>>,
-}
-
-impl Pages {
-    pub fn new(reading: &Reading) -> Self {
-        Self { reading: reading.clone(), state: Arc::default() }
+impl RowGroups for RowGroupPages<'_> {
+    fn num_rows(&self) -> usize {
+        self.group.num_rows() as usize
     }
 
-    pub fn reading(&self) -> &Reading {
-        &self.reading
-    }
-
-    pub fn expect(&self, groups: &[RowGroupMetaData], wanted: &ProjectionMask) {
-        let mut state = self.state.lock();
-        for (_, chunk) in groups
-            .iter()
-            .flat_map(|it| it.columns().iter().enumerate())
-            .filter(|it| wanted.leaf_included(it.0))
-        {
-            let (start, length) = chunk.byte_range();
-            state.chunk_ends.push(start.saturating_add(length));
+    fn column_chunks(&self, index: usize) -> Result<Box<dyn PageIterator>> {
+        let mut read_ahead = (self.budget.reading.limits.buffer_bytes / self.leaves.len()) as u64;
+        let chunk = self.group.column(self.leaves[index]);
+        let locations = self.part.and_then(|part| part.locations[index].as_ref());
+        if let (Some(part), Some(locations)) = (self.part, locations) {
+            // To fetch much more than a run of wanted rows would be to fetch the pages that are skipped.
+            let run_rows = part.rows.iter().map(|run| run.len()).sum::<usize>() / part.rows.len();
+            let run_bytes = chunk.compressed_size() as f64 * run_rows as f64 / locations.rows as f64;
+            read_ahead = read_ahead.min(MIN_READ_AHEAD.max(run_bytes as u64));
         }
-        state.chunk_ends.sort_unstable();
-        state.columns = state.chunk_ends.len() / groups.len().max(1);
+        let pages =
+            ChunkPages::open(self.budget, chunk, locations, read_ahead.min(MAX_READ_AHEAD), self.batch_rows)?;
+        Ok(Box::new(OneChunk(Some(Box::new(pages)))))
     }
 
-    pub fn take_failure(&self) -> Option<Box<Failure>> {
-        self.state.lock().failure.take()
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(std::iter::once(self.group))
     }
 
-    /// At least `length` bytes from `start`.
-    fn at(&self, start: u64, length: usize) -> io::Result<Bytes> {
-        let end = start
-            .checked_add(length as u64)
-            .filter(|&end| end <= self.len())
-            .ok_or(io::ErrorKind::UnexpectedEof)?;
-        let mut state = self.state.lock();
-        let touched = state
-            .windows
-            .iter()
-            .position(|(from, bytes)| (*from..=from + bytes.len() as u64).contains(&start));
-        let (from, bytes) = match touched.and_then(|index| state.windows.remove(index)) {
-            Some((from, bytes)) if end <= from + bytes.len() as u64 => (from, bytes),
-            _ => {
-                let share = (self.reading.limits.buffer_bytes / state.columns.max(1)).min(MAX_WINDOW_BYTES);
-                let chunk_end = state.chunk_ends.get(state.chunk_ends.partition_point(|&it| it < end));
-                let window_end = chunk_end.map_or(end, |&it| it.min(end + share as u64).min(self.len()));
-                (start, self.fetch(start, length, window_end).map_err(|failure| state.fail(failure))?)
+    fn metadata(&self) -> &ParquetMetaData {
+        self.metadata
+    }
+}
+
+/// The decoder takes a column as a series of chunks. Ours has one.
+struct OneChunk(Option<Box<dyn PageReader>>);
+
+impl Iterator for OneChunk {
+    type Item = Result<Box<dyn PageReader>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.take().map(Ok)
+    }
+}
+
+impl PageIterator for OneChunk {}
+
+/// The pages of one column chunk. It ends after the number of values that the footer gives, as in parquet-mr.
+struct ChunkPages {
+    pages: SerializedPageReader<ChunkBytes>,
+    budget: Arc<Budget>,
+    values_left: u64,
+    /// Whether an offset index says where its pages lie. If so, `values_left` does not go down as they are skipped.
+    is_indexed: bool,
+    /// How many lists its values lie within. Unless that is 0, a row may have any number of them.
+    max_repetition: i16,
+    batch_rows: u64,
+    /// Whether its values are text or bytes, which are decoded as views.
+    is_text: bool,
+    /// What the decoder keeps until the chunk ends: its own state, and its copy or index of the dictionary.
+    charges: Vec<Charge>,
+}
+
+impl ChunkPages {
+    fn open(
+        budget: &Arc<Budget>,
+        chunk: &ColumnChunkMetaData,
+        locations: Option<&PageLocations>,
+        read_ahead: u64,
+        batch_rows: u64,
+    ) -> Result<Self> {
+        // Some writers give a dictionary's offset as 0 where there is none.
+        let data_offset = chunk.data_page_offset();
+        let dictionary_offset =
+            chunk.dictionary_page_offset().filter(|offset| (1..data_offset).contains(offset));
+        let size = chunk.compressed_size().saturating_add(UNCOUNTED_HEADER_BYTES as i64);
+        let builder = chunk.clone().into_builder().set_dictionary_page_offset(dictionary_offset);
+        let chunk = builder.set_total_compressed_size(size).build()?;
+
+        let (start, length) = chunk.byte_range();
+        let bytes = ChunkBytes::new(budget, start.saturating_add(length), read_ahead, locations.is_some());
+        let (rows, pages) = locations.map(|it| (it.rows, it.pages.clone())).unzip();
+        let is_zstd = matches!(chunk.compression(), Compression::ZSTD(_));
+        Ok(Self {
+            pages: SerializedPageReader::new(bytes.into(), &chunk, rows.unwrap_or(0), pages)?,
+            is_indexed: locations.is_some(),
+            budget: budget.clone(),
+            values_left: chunk.num_values().try_into()?,
+            is_text: chunk.column_type() == PhysicalType::BYTE_ARRAY,
+            max_repetition: chunk.column_descr().max_rep_level(),
+            batch_rows,
+            charges: vec![budget.charge(if is_zstd { ZSTD_DECODER_BYTES } else { DECODER_BYTES })],
+        })
+    }
+
+    /// Counts a page's values and memory.
+    fn account(&mut self, page: &Page) -> Result<()> {
+        let (values, bytes) = (u64::from(page.num_values()), page.buffer().len() as u64);
+        let check =
+            |bytes, what| self.budget.check_one(bytes, what).map_err(|failure| self.budget.fail(failure));
+        if page.is_dictionary_page() {
+            if values > 8 * bytes {
+                return Err(ParquetError::General("a dictionary has more values than bits".into()));
             }
-        };
-        if state.windows.len() > state.columns {
-            state.windows.pop_front();
-        }
-        state.windows.push_back((from, bytes.clone()));
-        Ok(bytes.slice((start - from) as usize..))
-    }
-
-    fn fetch(&self, start: u64, needed: usize, end: u64) -> Fallible<Bytes> {
-        self.check_size(needed as u64)?;
-        let mut bytes = vec![0; (end - start) as usize];
-        self.reading
-            .bytes(start..end)?
-            .read_exact(&mut bytes)
-            .map_err(|error| self.reading.io_failure(error))?;
-        Ok(bytes.into())
-    }
-
-    fn check_size(&self, bytes: u64) -> Fallible<()> {
-        if bytes / 8 <= self.reading.limits.record_bytes as u64 {
+            // Numbers are copied out of the page, which is then dropped. Text stays there, and gets a 16-byte view each.
+            let kept = if self.is_text { 16 * values } else { bytes };
+            check(kept, "a dictionary")?;
+            self.charges.push(self.budget.charge(kept));
             return Ok(());
         }
-        let file = &self.reading.piece.file.shown;
-        Err(Limit::Memory.exceeded(format_args!("{file} has a page of {bytes} bytes, which is too large")))
-    }
-
-    /// The decoder would allocate whatever a page's header says that the page unpacks to.
-    fn check_header(&self, start: u64) -> io::Result<()> {
-        let header = self.at(start, self.len().saturating_sub(start).min(8) as usize)?;
-        // In Thrift's compact form, the page's type and then that size, which is a zigzag varint.
-        let [0x15, 0..0x80, 0x15, size @ ..] = &header[..] else {
-            return Err(io::Error::other("a page has no header"));
-        };
-        let length = size.iter().take_while(|byte| **byte >= 0x80).count() + 1;
-        let zigzag = size
-            .iter()
-            .take(length)
-            .rev()
-            .fold(0u64, |sum, byte| sum.saturating_mul(128).saturating_add((byte & 0x7f).into()));
-        self.check_size(zigzag / 2).map_err(|failure| self.state.lock().fail(failure))
-    }
-}
-
-impl State {
-    fn fail(&mut self, failure: Box<Failure>) -> io::Error {
-        self.failure = Some(failure);
-        io::ErrorKind::Other.into()
-    }
-}
-
-impl Length for Pages {
-    fn len(&self) -> u64 {
-        self.reading.piece.file.size
-    }
-}
-
-impl ChunkReader for Pages {
-    type T = Cursor;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Cursor> {
-        // Once the footer has been read, the decoder streams nothing but page headers.
-        Ok(Cursor { pages: self.clone(), position: start, is_at_header: self.state.lock().columns > 0 })
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        Ok(self.at(start, length)?.slice(..length))
-    }
-}
-
-pub struct Cursor {
-    pages: Pages,
-    position: u64,
-    is_at_header: bool,
-}
-
-impl Read for Cursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if std::mem::take(&mut self.is_at_header) {
-            self.pages.check_header(self.position)?;
+        // Run-length encoding can put any number of values in a few bytes, and they may all be one row's. Only a page
+        // that would be too large as one batch is worth a look at its rows.
+        let limit = self.budget.reading.limits.decompressor_bytes as u64;
+        if self.max_repetition > 0 && values.saturating_sub(bytes) * BYTES_PER_VALUE > limit {
+            let batch_values = largest_batch(page, self.max_repetition, self.batch_rows).unwrap_or(values);
+            check(batch_values * BYTES_PER_VALUE, "a batch of its lists")?;
         }
-        let length = (buffer.len() as u64).min(self.pages.len().saturating_sub(self.position)) as usize;
-        buffer[..length].copy_from_slice(&self.pages.at(self.position, length)?[..length]);
-        self.position += length as u64;
-        Ok(length)
+        self.count_values(values)
+    }
+
+    fn count_values(&mut self, values: u64) -> Result<()> {
+        let values_left = self.values_left.checked_sub(values);
+        self.values_left =
+            values_left.ok_or_else(|| ParquetError::General("a column has too many values".into()))?;
+        Ok(())
+    }
+}
+
+impl PageReader for ChunkPages {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        if self.values_left == 0 {
+            return Ok(None);
+        }
+        let mut page = match self.pages.get_next_page()? {
+            Some(page) => page,
+            None if self.is_indexed => return Ok(None),
+            None => return Err(ParquetError::General("a column has too few values".into())),
+        };
+        self.account(&page)?;
+        let (Page::DataPage { buf, .. } | Page::DataPageV2 { buf, .. } | Page::DictionaryPage { buf, .. }) =
+            &mut page;
+        *buf = self.budget.track(std::mem::take(buf));
+        Ok(Some(page))
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        if self.values_left == 0 { Ok(None) } else { self.pages.peek_next_page() }
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        let values = self.peek_next_page()?.and_then(|page| page.num_levels);
+        self.count_values(values.unwrap_or(0) as u64)?;
+        self.pages.skip_next_page()
+    }
+}
+
+impl Iterator for ChunkPages {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
     }
 }

@@ -5,11 +5,14 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+/// How much is written between background syncs.
 const SYNC_BYTES: usize = 8 << 20;
 
+/// A file being written, which is all on the disk once `flush` returns.
 pub struct DurableFile {
     file: Arc<File>,
     unsynced_bytes: usize,
+    /// The thread of the latest background sync.
     syncing: Option<JoinHandle<io::Result<()>>>,
 }
 

@@ -7,13 +7,15 @@ use std::os::unix::fs::FileExt;
 
 use futures::{StreamExt, stream};
 use rustix::fs::OFlags;
-use shufflebox_protocol::failure::{Failure, FailureKind, Fallible};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
-use super::{Local, if_present, version_of};
+use super::{Local, if_present};
+use crate::local_version;
 use crate::store::transfer::CHUNK_BYTES;
 use crate::store::{ByteStream, changed, vanished};
 
+/// An open input file, whose version is checked again after every read.
 pub struct PinnedFile {
     file: File,
     version: String,
@@ -21,17 +23,18 @@ pub struct PinnedFile {
 }
 
 impl Local {
-    pub fn pin(&self, input: &InputFile) -> Fallible<PinnedFile> {
+    /// Opens an input file, and fails unless it is the version that was listed.
+    pub fn pin(&self, input: &InputFile) -> Result<PinnedFile> {
         // Without NONBLOCK, a pipe that took the file's place would hold the thread for ever.
         let opened = if_present(self.open(&input.location.path, OFlags::CLOEXEC | OFlags::NONBLOCK));
         let file =
             opened.map_err(|error| unreadable(&input.shown, error))?.ok_or_else(|| vanished(&input.shown))?;
         let pinned =
             PinnedFile { file: file.into(), version: input.version.clone(), shown: input.shown.clone() };
-        pinned.check().map(|()| pinned)
+        pinned.check_version().map(|()| pinned)
     }
 
-    pub(in crate::store) async fn read(&self, input: &InputFile, range: Range<u64>) -> Fallible<ByteStream> {
+    pub(in crate::store) async fn read(&self, input: &InputFile, range: Range<u64>) -> Result<ByteStream> {
         let input = input.clone();
         let file = std::sync::Arc::new(self.spawn("", move |local, _| local.pin(&input)).await?);
         let local = self.clone();
@@ -49,15 +52,20 @@ impl Local {
 }
 
 impl PinnedFile {
-    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Fallible<()> {
+    /// Fills `buffer`. The version is checked afterwards, so that a change during the read is caught too.
+    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         let read = self.file.read_exact_at(buffer, offset);
-        self.check()?;
+        self.check_version()?;
         read.map_err(|error| unreadable(&self.shown, error))
     }
 
-    fn check(&self) -> Fallible<()> {
+    fn check_version(&self) -> Result<()> {
         let stat = rustix::fs::fstat(&self.file).map_err(|error| unreadable(&self.shown, error.into()))?;
-        if version_of(&stat) == self.version { Ok(()) } else { Err(changed(&self.shown)) }
+        if local_version::is_unchanged(&self.version, &local_version::of(&stat)) {
+            Ok(())
+        } else {
+            Err(changed(&self.shown))
+        }
     }
 }
 

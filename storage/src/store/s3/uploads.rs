@@ -1,180 +1,202 @@
-//! Multipart uploads, which one process can fill and another complete.
+//! Writing objects: small ones with one PUT, and large or staged ones as multipart uploads.
 
-use futures::TryStreamExt;
-use object_store::client::{HttpRequest, HttpRequestBody};
-use object_store::multipart::{MultipartStore, PartId};
-use object_store::signer::{SignedUrlOptions, Signer};
-use object_store::{Error, ObjectStoreExt, PutPayload};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::Fuse;
+use futures::{StreamExt, TryStreamExt};
+use object_store::multipart::MultipartStore;
+use object_store::{ObjectStoreExt, PutPayload};
 use reqwest::Method;
-use serde::Deserialize;
-use shufflebox_protocol::failure::{FailureKind, Fallible};
+use serde::{Deserialize, Serialize};
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::store::Staging;
 
-use super::{S3, SILENCE, error_code, key};
+use super::S3;
+use super::client::object_key;
+use super::error::S3Error;
 use crate::store::ByteStream;
+use crate::store::backend::Multipart;
 
-/// S3 wants at least 5 MiB a part, and at most 10,000 parts.
+/// The size of the first parts. S3 wants at least 5 MiB in each but the last.
 const PART_BYTES: usize = 8 << 20;
+/// S3 takes at most 10,000 parts, so they double in size after each run of this many.
 const PARTS_PER_DOUBLING: usize = 2000;
+/// The error for an upload that has been completed or aborted.
+const NO_SUCH_UPLOAD: &str = "NoSuchUpload";
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Upload {
-    pub key: String,
-    pub upload_id: String,
+impl S3 {
+    /// Writes a whole object, and returns its size.
+    pub(super) async fn put(&self, path: &str, content: ByteStream) -> Result<u64> {
+        let (key, mut parts) = (object_key(path)?, PartSplitter::new(content));
+        let first = parts.next().await?;
+        if first.content_length() < PART_BYTES {
+            self.send("write", path, || self.client.objects.put(&key, first.clone())).await?;
+        } else {
+            let (id, etags) = self.upload_parts(path, first, &mut parts).await?;
+            if !self.complete(path, &id, &etags).await? {
+                return Err(S3Error::in_body(NO_SUCH_UPLOAD.into()).failure("write", &self.bucket, path));
+            }
+        }
+        Ok(parts.total_bytes)
+    }
+
+    /// Opens an upload, and sends `part` and the rest. Returns the upload's id and the ETags of its parts.
+    async fn upload_parts(
+        &self,
+        path: &str,
+        mut part: PutPayload,
+        rest: &mut PartSplitter,
+    ) -> Result<(String, Vec<String>)> {
+        let (key, objects) = (object_key(path)?, &self.client.objects);
+        let id = self.send("write", path, || objects.create_multipart(&key)).await?;
+        let send_parts = async {
+            let mut etags = Vec::new();
+            // An empty file still needs one part.
+            while etags.is_empty() || part.content_length() > 0 {
+                let request = || objects.put_part(&key, &id, etags.len(), part.clone());
+                let sent = self.send("write", path, request).await?;
+                etags.push(sent.content_id);
+                // Freed before the next is read, so that only one part is in memory.
+                drop(part);
+                part = rest.next().await?;
+            }
+            Ok(etags)
+        };
+        let etags: Result<_> = send_parts.await;
+        if etags.is_err() {
+            self.abort(path, &id).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        }
+        Ok((id, etags?))
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct UploadsPage {
-    upload: Vec<Upload>,
-    is_truncated: bool,
-    next_key_marker: String,
-    next_upload_id_marker: String,
-}
+#[async_trait]
+impl Multipart for S3 {
+    async fn stage(&self, path: &str, content: ByteStream) -> Result<Staging> {
+        let mut parts = PartSplitter::new(content);
+        let (id, parts) = self.upload_parts(path, parts.next().await?, &mut parts).await?;
+        Ok(Staging::Upload { id, parts })
+    }
 
-/// Cuts a stream into parts.
-struct Parts {
-    content: ByteStream,
-    left_over: bytes::Bytes,
-    count: usize,
-    size: u64,
-}
-
-impl Parts {
-    fn new(content: ByteStream) -> Self {
-        Self {
-            content: Box::pin(futures::StreamExt::fuse(content)),
-            left_over: bytes::Bytes::new(),
-            count: 0,
-            size: 0,
+    async fn open_uploads(&self, path: &str) -> Result<Vec<String>> {
+        let (mut ids, mut last_page) = (Vec::new(), None::<UploadsPage>);
+        loop {
+            let mut query = vec![("uploads", ""), ("prefix", path)];
+            if let Some(page) = &last_page {
+                query.push(("key-marker", &page.next_key_marker));
+                query.push(("upload-id-marker", &page.next_upload_id_marker));
+            }
+            let request = || self.client.call(Method::GET, None, &query, String::new());
+            let page: UploadsPage = self.send("list the uploads to", path, request).await?;
+            ids.extend(page.upload.iter().filter(|it| it.key == path).map(|it| it.upload_id.clone()));
+            if !page.is_truncated {
+                return Ok(ids);
+            }
+            last_page = Some(page);
         }
     }
 
-    /// Empty at the end.
-    async fn next(&mut self) -> Fallible<PutPayload> {
-        let (mut chunks, mut room) = (Vec::new(), PART_BYTES << (self.count / PARTS_PER_DOUBLING));
-        while room > 0 {
+    async fn complete(&self, path: &str, id: &str, etags: &[String]) -> Result<bool> {
+        let part = etags.iter().zip(1..).map(|(etag, part_number)| Part { part_number, etag }).collect();
+        let body = quick_xml::se::to_string(&CompleteMultipartUpload { part })
+            .expect("a request has only plain data");
+        let (key, query) = (object_key(path)?, [("uploadId", id)]);
+        let request = || async {
+            let reply = self.client.call::<Completed>(Method::POST, Some(&key), &query, body.clone()).await;
+            was_open(reply.map(drop))
+        };
+        self.send("write", path, request).await
+    }
+
+    async fn abort(&self, path: &str, id: &str) -> Result<()> {
+        let (key, id) = (object_key(path)?, id.to_owned());
+        let request =
+            || async { was_open(self.client.objects.abort_multipart(&key, &id).await.map_err(Into::into)) };
+        self.send("remove", path, request).await.map(drop)
+    }
+}
+
+/// Whether the request that closes an upload found it open.
+fn was_open(outcome: Result<(), S3Error>) -> Result<bool, S3Error> {
+    match outcome {
+        Err(error) if error.code() == Some(NO_SUCH_UPLOAD) => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
+/// Cuts a stream into the parts of an upload, without copying.
+struct PartSplitter {
+    content: Fuse<ByteStream>,
+    /// What the last part left of the last chunk.
+    left_over: Bytes,
+    part_count: usize,
+    total_bytes: u64,
+}
+
+impl PartSplitter {
+    fn new(content: ByteStream) -> Self {
+        Self { content: content.fuse(), left_over: Bytes::new(), part_count: 0, total_bytes: 0 }
+    }
+
+    /// The next part, which is empty once the content has ended.
+    async fn next(&mut self) -> Result<PutPayload> {
+        let (mut chunks, mut missing) = (Vec::new(), PART_BYTES << (self.part_count / PARTS_PER_DOUBLING));
+        while missing > 0 {
             if self.left_over.is_empty() {
                 let Some(chunk) = self.content.try_next().await? else { break };
                 self.left_over = chunk;
             }
-            let chunk = self.left_over.split_to(room.min(self.left_over.len()));
-            room -= chunk.len();
-            self.size += chunk.len() as u64;
+            let chunk = self.left_over.split_to(missing.min(self.left_over.len()));
+            missing -= chunk.len();
+            self.total_bytes += chunk.len() as u64;
             chunks.push(chunk);
         }
-        self.count += 1;
+        self.part_count += 1;
         Ok(chunks.into_iter().collect())
     }
 }
 
-impl S3 {
-    pub async fn write(&self, path: &str, content: ByteStream) -> Fallible<u64> {
-        let mut parts = Parts::new(content);
-        let first = parts.next().await?;
-        if first.content_length() < PART_BYTES {
-            self.client.put(&key(path)?, first).await.map_err(|error| self.failure("write", path, &error))?;
-        } else {
-            let (id, tags) = self.upload(path, first, &mut parts).await?;
-            if !self.complete(path, &id, &tags).await? {
-                return Err(
-                    FailureKind::StoreUnavailable.because(format_args!("the upload of {path} was aborted"))
-                );
-            }
-        }
-        Ok(parts.size)
-    }
-
-    pub async fn stage(&self, path: &str, content: ByteStream) -> Fallible<Staging> {
-        let mut parts = Parts::new(content);
-        let (id, parts) = self.upload(path, parts.next().await?, &mut parts).await?;
-        Ok(Staging::Upload { id, parts })
-    }
-
-    async fn upload(
-        &self,
-        path: &str,
-        mut part: PutPayload,
-        rest: &mut Parts,
-    ) -> Fallible<(String, Vec<String>)> {
-        let (key, failure) = (key(path)?, |error| self.failure("write", path, &error));
-        let id = self.client.create_multipart(&key).await.map_err(failure)?;
-        let send = async {
-            let mut tags = Vec::new();
-            while tags.is_empty() || part.content_length() > 0 {
-                tags.push(
-                    self.client.put_part(&key, &id, tags.len(), part).await.map_err(failure)?.content_id,
-                );
-                part = rest.next().await?;
-            }
-            Ok(tags)
-        };
-        let tags: Fallible<_> = send.await;
-        if tags.is_err() {
-            self.abort(path, &id).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
-        }
-        Ok((id, tags?))
-    }
-
-    /// Returns whether the upload was still open.
-    pub async fn complete(&self, path: &str, id: &String, tags: &[String]) -> Fallible<bool> {
-        let parts = tags.iter().map(|tag| PartId { content_id: tag.clone() }).collect();
-        match self.client.complete_multipart(&key(path)?, id, parts).await {
-            Ok(_) => Ok(true),
-            Err(error) if is_closed(&error) => Ok(false),
-            Err(error) => Err(self.failure("write", path, &error)),
-        }
-    }
-
-    pub async fn abort(&self, path: &str, id: &String) -> Fallible<()> {
-        match self.client.abort_multipart(&key(path)?, id).await {
-            Err(error) if !is_closed(&error) => Err(self.failure("remove", path, &error)),
-            _ => Ok(()),
-        }
-    }
-
-    /// The open uploads. Nobody else knows of those whose worker died.
-    pub async fn uploads_under(&self, folder: &str) -> Fallible<Vec<Upload>> {
-        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        let (mut uploads, mut markers) = (Vec::new(), Vec::new());
-        loop {
-            let query = [("uploads", String::new()), ("prefix", prefix.clone())].into_iter().chain(markers);
-            let page = self.uploads_page(query.collect()).await;
-            let page = page.map_err(|source| {
-                self.failure("list uploads in", folder, &Error::Generic { store: "S3", source })
-            })?;
-            uploads.extend(page.upload.into_iter().filter(|upload| upload.key.starts_with(&prefix)));
-            if !page.is_truncated {
-                return Ok(uploads);
-            }
-            markers =
-                vec![("key-marker", page.next_key_marker), ("upload-id-marker", page.next_upload_id_marker)];
-        }
-    }
-
-    async fn uploads_page(
-        &self,
-        query: Vec<(&str, String)>,
-    ) -> Result<UploadsPage, Box<dyn std::error::Error + Send + Sync>> {
-        let options = SignedUrlOptions::new().with_query(query.clone());
-        let mut url =
-            self.client.signed_url_opts(Method::GET, &Default::default(), SILENCE, &options).await?;
-        if self.anonymous {
-            url.query_pairs_mut().clear().extend_pairs(query);
-        }
-        let mut request = HttpRequest::new(HttpRequestBody::empty());
-        *request.uri_mut() = url.as_str().parse()?;
-        let answer = self.http.execute(request).await?;
-        let status = answer.status();
-        let body = String::from_utf8(answer.into_body().bytes().await?.into())?;
-        if !status.is_success() {
-            return Err(format!("{status} {body}").into());
-        }
-        Ok(quick_xml::de::from_str(&body)?)
-    }
+/// A reply to ListMultipartUploads.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct UploadsPage {
+    #[serde(default)]
+    upload: Vec<Upload>,
+    is_truncated: bool,
+    #[serde(default)]
+    next_key_marker: String,
+    #[serde(default)]
+    next_upload_id_marker: String,
 }
 
-fn is_closed(error: &Error) -> bool {
-    error_code(&error.to_string()) == Some("NoSuchUpload")
+/// One open upload in such a reply.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Upload {
+    key: String,
+    upload_id: String,
+}
+
+/// The body of the request of that name.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct CompleteMultipartUpload<'a> {
+    part: Vec<Part<'a>>,
+}
+
+/// One uploaded part in such a request.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Part<'a> {
+    part_number: u32,
+    #[serde(rename = "ETag")]
+    etag: &'a str,
+}
+
+/// A successful reply to CompleteMultipartUpload. S3 sends the status 200 before it does the work, so only the ETag
+/// tells this from an error document.
+#[derive(Deserialize)]
+struct Completed {
+    #[serde(rename = "ETag")]
+    _etag: String,
 }

@@ -17,7 +17,5 @@ shufflebox::job!(|params| {
             }
         }
     });
-    Ok(stage
-        .combine(|total, count| *total += count)
-        .reduce(|word, counts, out| out.emit(word, counts.sum::<u64>())))
+    Ok(stage.combine(|total, count| *total += count).shuffle())
 });

@@ -11,8 +11,10 @@ pub fn faults() -> impl IntoPlan {
         line.words().try_for_each(|word| misbehave(word, "map-"))
     })
     .combine(|total, count| *total += count)
-    .reduce(|word, counts, out| {
-        out.emit(word, counts.sum::<u64>());
+    .reduce(|word, totals, out| {
+        let totals: Vec<_> = totals.collect();
+        assert_eq!(totals.len(), 1, "the combiner leaves one value");
+        out.emit(word, totals[0]);
         misbehave(word, "reduce-")
     })
 }

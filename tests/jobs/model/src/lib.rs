@@ -1,5 +1,6 @@
 //! Small jobs that each use one part of the model, picked by `--param mode=NAME`.
 
+mod crawl;
 mod faults;
 mod inputs;
 mod shuffles;
@@ -18,7 +19,11 @@ shufflebox::job!(|params| match params.require::<String>("mode")?.as_str() {
     "ranges" => shuffles::ranges().into_plan(),
     "one-key" => shuffles::one_key().into_plan(),
     "sets" => shuffles::sets().into_plan(),
+    "longest" => shuffles::longest().into_plan(),
+    "floats" => shuffles::floats().into_plan(),
     "faults" => faults::faults().into_plan(),
+    "pages" => crawl::pages().into_plan(),
+    "filters" => tables::filters().into_plan(),
     "table" => tables::copy().into_plan(),
     other => Err(format!("there is no mode {other}").into()),
 });

@@ -60,6 +60,23 @@ pub fn one_key() -> impl IntoPlan {
     })
 }
 
+/// Lists the values that reach the reducer: the length of the longest line. Its mapper fails on an empty input.
+pub fn longest() -> impl IntoPlan {
+    Stage::map_task(|input, out| {
+        let mut longest = None;
+        input.for_each(out, |line: &Line, _| longest = longest.max(Some(line.len())));
+        out.emit("longest", longest.expect("a mapper has a record"));
+    })
+    .combine(|longest, other| *longest = other.max(*longest))
+    .reduce(|key, lengths, out| out.emit(key, lengths.collect::<Vec<_>>()))
+}
+
+/// Counts each number, as a float.
+pub fn floats() -> impl IntoPlan {
+    Stage::map(|line: &Line, out| line.parse::<f64>().map(|number| out.emit(number, ())))
+        .reduce(|number, seen, out| out.emit(number, seen.count()))
+}
+
 /// Combines values that own memory: about a kilobyte for each of as many keys as each line says, each met twice.
 pub fn sets() -> impl IntoPlan {
     Stage::map(|line: &Line, out| {

@@ -29,3 +29,21 @@ pub fn copy() -> impl IntoPlan {
         .map_only()
         .columns(["id", "name", "ok", "ratio", "price", "day", "seen", "tags", "sizes", "origin"])
 }
+
+#[derive(Deserialize)]
+struct Id {
+    id: i64,
+}
+
+/// Reads the input `t` in two stages, each through a filter of its own.
+pub fn filters() -> impl IntoPlan {
+    Stage::map_input("t", |row: &Row<Id>, out| out.emit(row.id, &String::from("early")))
+        .filter("day", "<", "1970-01-03")
+        .map_only()
+        .then()
+        .and_map("t", |row: &Row<Id>, out| out.emit(row.id, &String::from("late")))
+        .filter("day", ">=", "1970-01-04")
+        .filter("id", "!=", 6)
+        .reducers(1)
+        .shuffle()
+}

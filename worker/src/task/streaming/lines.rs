@@ -1,24 +1,24 @@
-//! Between lines of `KEY TAB VALUE` and pairs in the contract's encodings.
+//! Converts between lines of `KEY TAB VALUE` and pairs in the contract's encodings.
 
-use shufflebox_protocol::failure::Fallible;
-use shufflebox_storage::batch::Column;
+use shufflebox_protocol::failure::Result;
+use shufflebox_storage::batch::BinaryColumn;
 use shufflebox_storage::encoding::{Token, write_string_key};
 
 use crate::task::sink::check_pair_size;
 
-/// Cuts a stream into lines, however it is written.
+/// Splits a stream into lines, wherever its writes end.
 #[derive(Default)]
-pub struct LineCutter {
+pub struct LineSplitter {
     unfinished: Vec<u8>,
 }
 
-impl LineCutter {
+impl LineSplitter {
     pub fn feed(
         &mut self,
         bytes: &[u8],
         longest: usize,
-        mut each: impl FnMut(&[u8]) -> Fallible<()>,
-    ) -> Fallible<()> {
+        mut each: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', bytes) {
             let mut line = &bytes[start..end];
@@ -44,9 +44,11 @@ impl LineCutter {
     }
 }
 
-/// A line with no tab has the unit value, so it is written out as it came. Sorted keys must all be
-/// of one type, so only output, where tables want it, is `as_text`.
-pub fn encode(line: &[u8], as_text: bool, keys: &mut Column, values: &mut Column) {
+/// Appends a line as a pair. A line with no tab gets the unit value, so that it is written out as it came.
+///
+/// With `as_text`, a line that is UTF-8 becomes text and not bytes, which tables need. That is only for output: in the
+/// shuffle, text and bytes would sort apart.
+pub fn encode(line: &[u8], as_text: bool, keys: &mut BinaryColumn, values: &mut BinaryColumn) {
     let (key, value) =
         memchr::memchr(b'\t', line).map_or((line, None), |tab| (&line[..tab], Some(&line[tab + 1..])));
     let as_text = as_text && str::from_utf8(line).is_ok();
@@ -57,7 +59,7 @@ pub fn encode(line: &[u8], as_text: bool, keys: &mut Column, values: &mut Column
     values.end_item();
 }
 
-/// Undoes `encode`. As in Hadoop, a reducer finds a tab after every key: that is `always_tab`.
+/// Undoes `encode`. With `always_tab`, a key with no value gets a tab too, as a reducer expects from Hadoop.
 pub fn decode(key: &[u8], mut value: &[u8], always_tab: bool, line: &mut Vec<u8>) {
     let mut parts = key[1..key.len() - 1].split_inclusive(|&byte| byte == 0);
     line.extend(parts.next().unwrap_or_default());
@@ -76,14 +78,14 @@ mod tests {
     fn lines_survive_any_cut_and_the_encoding() {
         let text = b"plain\n\nkey\t\n\0a\0\0\xff\t\0b\tc\n\tno key\n\0\n";
         for step in 1..text.len() {
-            let (mut cutter, mut keys, mut values) =
-                (LineCutter::default(), Column::default(), Column::default());
+            let (mut splitter, mut keys, mut values) =
+                (LineSplitter::default(), BinaryColumn::default(), BinaryColumn::default());
             for bytes in text.chunks(step) {
                 let push = |line: &[u8]| {
                     encode(line, false, &mut keys, &mut values);
                     Ok(())
                 };
-                cutter.feed(bytes, 100, push).unwrap();
+                splitter.feed(bytes, 100, push).unwrap();
             }
             let mut decoded = Vec::new();
             keys.iter().zip(values.iter()).for_each(|(key, value)| decode(key, value, false, &mut decoded));

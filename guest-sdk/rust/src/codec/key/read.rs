@@ -8,6 +8,7 @@ use crate::scan;
 
 const ONE_BYTE: u8 = ZERO + 1;
 
+/// Reads the tokens of one encoded key.
 pub struct KeyReader<'a> {
     rest: &'a [u8],
     started: bool,

@@ -4,6 +4,7 @@ use super::*;
 use crate::Text;
 use crate::codec::{Reader, Token};
 
+/// Reads the tokens of one MessagePack item.
 pub struct ValueReader<'a> {
     whole: &'a [u8],
     rest: &'a [u8],

@@ -1,0 +1,90 @@
+//! Deciding, as a job is planned, which `name=value` folders its filters rule out.
+//!
+//! A file's own column comes before a folder of the same name, and need not agree with it. To open every file would cost
+//! much of what skipping saves, so some of those that would be skipped are looked at. If one has such a column, the
+//! comparisons on it skip no folders.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use shufflebox_protocol::column::InputReport;
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::plan::{InputFilter, InputPlan};
+use shufflebox_protocol::store::InputFile;
+use shufflebox_protocol::work::InspectedInput;
+use shufflebox_storage::Stores;
+use shufflebox_storage::input::{FolderFilter, own_columns, with_filter};
+
+use super::blocking;
+use crate::scheduler::{Plan, Submission};
+
+/// How many of the files that would be skipped are looked at.
+const FILES_LOOKED_AT: usize = 32;
+const FILES_AT_ONCE: usize = 8;
+
+/// Fills in what the filters skip, in the stages that this round has settled.
+pub async fn skip_folders(plan: &mut Plan, submission: &Arc<Submission>, stores: &Stores) -> Result<()> {
+    let round = plan.sizes.stages.len()..plan.settled() as usize;
+    for (name, input) in &plan.inputs {
+        for stage in &mut plan.stages[round.clone()] {
+            let Some(filter) = stage.filters.get_mut(name) else { continue };
+            let input = Arc::new(with_filter(input, &filter.comparisons));
+            let (submission, input_name, plan) = (submission.clone(), name.clone(), input.clone());
+            let ruled_out = blocking(move || {
+                let folders = FolderFilter::new(&plan, &plan.filter);
+                submission.inputs[&input_name]
+                    .iter()
+                    .filter(|file| folders.rules_out(file))
+                    .collect::<Vec<_>>()
+            });
+            let ruled_out = ruled_out.await;
+            let own = columns_in_some(&ruled_out, &input, stores).await?;
+            let (settled, report) = blocking(move || settle(&input, ruled_out, own)).await;
+            *filter = settled;
+            stage.skipped.inputs.insert(name.clone(), report);
+        }
+    }
+    Ok(())
+}
+
+/// The wanted columns that any of a sample of the files has. The sample is even, from the first file to the last.
+async fn columns_in_some(
+    files: &[InputFile],
+    input: &Arc<InputPlan>,
+    stores: &Stores,
+) -> Result<BTreeSet<String>> {
+    let files: Vec<_> = files.iter().filter(|file| file.size > 0).collect();
+    let sample = InspectedInput::spread(files.len(), FILES_LOOKED_AT).map(|index| files[index].clone());
+    let looks = stream::iter(sample.collect::<Vec<_>>()).map(|file| {
+        let (stores, input) = (stores.clone(), input.clone());
+        blocking(move || match own_columns(stores, &input, file) {
+            // A file that cannot be read as a table has no rows that could pass.
+            Err(failure) if matches!(failure.kind, FailureKind::Input | FailureKind::Limit { .. }) => {
+                Ok(BTreeSet::new())
+            }
+            columns => columns,
+        })
+    });
+    let found: Vec<_> = looks.buffered(FILES_AT_ONCE).try_collect().await?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+/// Keeps the comparisons that are not on `own` columns for folders, and counts the files that they skip.
+fn settle(input: &InputPlan, mut files: Vec<InputFile>, own: BTreeSet<String>) -> (InputFilter, InputReport) {
+    let mut on_folders = input.filter.clone();
+    on_folders.retain(|comparison| !own.contains(&comparison.column));
+    let folders = FolderFilter::new(input, &on_folders);
+    files.retain(|file| folders.rules_out(file));
+
+    let mut report = InputReport::default();
+    let parents: BTreeSet<_> = files
+        .iter()
+        .map(|it| (&it.location.store, it.location.path.rsplit_once('/').map(|(parent, _)| parent)))
+        .collect();
+    (report.skipped.folders, report.skipped.files) = (parents.len() as u64, files.len() as u64);
+    report.columns_elsewhere = own;
+    let failed = files.iter().flat_map(|file| folders.failed_by(file));
+    report.columns_elsewhere.extend(failed.map(|comparison| comparison.column.clone()));
+    (InputFilter { comparisons: input.filter.clone(), on_folders }, report)
+}

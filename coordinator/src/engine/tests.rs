@@ -1,0 +1,20 @@
+use super::*;
+use crate::places::CallerPaths;
+
+#[tokio::test]
+async fn a_panic_in_a_timer_or_in_a_step_ends_the_coordinator() {
+    for in_timer in [true, false] {
+        let (data_dir, journal) = (tempfile::tempdir().unwrap(), Journal::in_memory());
+        let places = Arc::new(CallerPaths::default());
+        let engine = Engine::start(Default::default(), journal.clone(), data_dir.path(), places, [].into());
+        let engine = engine.await.unwrap();
+        if in_timer {
+            engine.repeat(TICK, |_| async { panic!("on purpose") });
+        } else {
+            // As a request does, in a task that is not the engine's.
+            tokio::spawn(async move { engine.step::<()>(|_, _| panic!("on purpose")) });
+        }
+        let ended = tokio::time::timeout(Duration::from_secs(300), journal.failed()).await;
+        assert!(matches!(ended, Ok(JournalError::Panicked)));
+    }
+}

@@ -1,0 +1,104 @@
+//! The thread that writes the journal, and the queue that feeds it.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::disk::Disk;
+use super::halt::HaltOnPanic;
+use super::{Batch, JournalError};
+
+/// How often the thread turns to [`Disk::upkeep`], busy or not.
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How many batches are on disk, or why no more will be.
+type Progress = Result<u64, JournalError>;
+
+/// A handle to the writing thread. The thread ends when this is closed or dropped, or a write fails.
+pub struct Writer {
+    queue: Mutex<Queue>,
+    progress: watch::Receiver<Progress>,
+}
+
+/// The sending end of the writer thread's queue.
+struct Queue {
+    /// None once the journal is closed.
+    sender: Option<mpsc::Sender<Batch>>,
+    /// The number of batches that were ever queued.
+    batch_count: u64,
+}
+
+impl Writer {
+    pub fn start(mut disk: Disk, halted: CancellationToken) -> Self {
+        let (sender, batches) = mpsc::channel();
+        let (report, progress) = watch::channel(Ok(0));
+        std::thread::spawn(move || {
+            let _guard = HaltOnPanic(&halted);
+            if let Err(error) = write_batches(&mut disk, &batches, &report) {
+                report.send_modify(|progress| *progress = Err(error));
+            }
+            // `close` returns when `report` is dropped, and the folder must be unlocked by then.
+            drop(disk);
+        });
+        Self { queue: Mutex::new(Queue { sender: Some(sender), batch_count: 0 }), progress }
+    }
+
+    pub fn queue(&self, batch: Batch) {
+        let mut queue = self.queue.lock();
+        queue.batch_count += 1;
+        // If the thread has ended, `synced` says so.
+        let _ = queue.sender.as_ref().map(|sender| sender.send(batch));
+    }
+
+    pub async fn synced(&self) -> Result<(), JournalError> {
+        let queued = self.queue.lock().batch_count;
+        let mut progress = self.progress.clone();
+        let settled =
+            progress.wait_for(|progress| !progress.as_ref().is_ok_and(|count| *count < queued)).await;
+        settled.map_err(|_| JournalError::Closed)?.clone().map(drop)
+    }
+
+    pub async fn failed(&self) -> JournalError {
+        if let Ok(Err(error)) = self.progress.clone().wait_for(Result::is_err).await.as_deref() {
+            return error.clone();
+        }
+        std::future::pending().await
+    }
+
+    pub async fn close(&self) {
+        self.queue.lock().sender = None;
+        let _ = self.progress.clone().wait_for(|_| false).await;
+    }
+}
+
+/// Group commit: all the batches that arrived during one write go into the next.
+fn write_batches(
+    disk: &mut Disk,
+    batches: &mpsc::Receiver<Batch>,
+    report: &watch::Sender<Progress>,
+) -> Result<(), JournalError> {
+    let mut batch_count = 0;
+    let mut next_upkeep = Instant::now() + UPKEEP_INTERVAL;
+    loop {
+        match batches.recv_timeout(next_upkeep.saturating_duration_since(Instant::now())) {
+            Ok(mut group) => {
+                batch_count += 1;
+                for batch in batches.try_iter() {
+                    group.0.extend(batch.0);
+                    batch_count += 1;
+                }
+                disk.write(&group)?;
+                report.send_modify(|progress| *progress = Ok(batch_count));
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return disk.sync_checkpoint(),
+        }
+        if Instant::now() >= next_upkeep {
+            disk.upkeep()?;
+            next_upkeep = Instant::now() + UPKEEP_INTERVAL;
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Noticing that a worker has gone, and recovering its attempts and its map output.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use shufflebox_protocol::failure::FailureKind;
+use shufflebox_protocol::ids::{Phase, StageId, WorkerId};
+
+use super::attempts::{AttemptOutcome, Delivery};
+use super::pool::RegisteredWorker;
+use super::{Effect, Scheduler, between};
+
+/// A task that was running on this many workers when they died is taken to be the cause.
+const DEATHS_PER_TASK: usize = 3;
+
+impl Scheduler {
+    /// What a tick does for the workers.
+    pub(super) fn tick_workers(&mut self) {
+        let (now, timeout) = (self.now, self.settings.worker_timeout.0);
+        // If the coordinator itself was frozen, the workers' silence says nothing about them.
+        let was_frozen = self.since(self.last_tick) > timeout / 2;
+        let set_aside_time = self.settings.set_aside_time.0;
+        let is_silent = |worker: &RegisteredWorker| between(worker.last_heard_at, now) > timeout;
+        let may_return = |worker: &RegisteredWorker| {
+            worker.set_aside_at.is_some_and(|at| between(at, now) >= set_aside_time)
+        };
+        // 1. Lose the silent workers, and take back those that were set aside for long enough.
+        let due =
+            self.pool.iter().filter(|(_, worker)| was_frozen || is_silent(worker) || may_return(worker));
+        for id in due.map(|(id, _)| id).collect::<Vec<_>>() {
+            let lost = self.pool.update(id, |worker| {
+                if was_frozen {
+                    worker.last_heard_at = now;
+                }
+                if may_return(worker) {
+                    (worker.set_aside_at, worker.consecutive_failures) = (None, 0);
+                }
+                is_silent(worker)
+            });
+            if lost == Some(true) {
+                self.lose_worker(id);
+            }
+        }
+        // 2. After a restart, give up the map output of workers that have not come back.
+        match self.awaiting_rejoin {
+            Some(_) if was_frozen => self.awaiting_rejoin = Some(now),
+            Some(since) if self.since(since) > timeout => {
+                self.awaiting_rejoin = None;
+                self.lose_output_where(|scheduler, source| scheduler.pool.get(source).is_none());
+            }
+            _ => {}
+        }
+        // 3. A draining worker stays so that others can fetch from it. If all drain, nobody will, so let them go.
+        if self.attempts.is_empty() && self.pool.iter().all(|(_, worker)| worker.draining) {
+            self.lose_output_where(|scheduler, source| scheduler.pool.get(source).is_some());
+        }
+    }
+
+    /// Removes a worker that went silent, and counts its death against each task that it was running.
+    fn lose_worker(&mut self, id: WorkerId) {
+        tracing::warn!(worker = %id, "lost a worker: it has been silent for {}", self.settings.worker_timeout);
+        self.totals.workers_lost += 1;
+        let attempts = self.pool.get(id).into_iter().flat_map(|worker| &worker.attempts);
+        let suspects: Vec<_> = (attempts.map(|attempt| &self.attempts[attempt]))
+            .filter(|attempt| attempt.delivery != Delivery::Unsent && !attempt.is_pack())
+            .map(|attempt| (attempt.job, attempt.task))
+            .collect();
+        self.remove_worker(id);
+        for (job, task) in suspects {
+            let deaths = self.job_mut(job).tasks_mut(task).update(task.index, |task| {
+                task.history().lost_workers.insert(id);
+                task.history().lost_workers.len()
+            });
+            if deaths >= DEATHS_PER_TASK {
+                let message = format!("it was running on {deaths} workers when they died, lastly on {id}");
+                self.fail(job, Some(task), FailureKind::WorkerLost.because(message));
+            }
+        }
+    }
+
+    /// Removes a worker that has left or is lost. Its attempts and its map output go with it.
+    pub(super) fn remove_worker(&mut self, id: WorkerId) {
+        for attempt in self.pool.get(id).map(|worker| worker.attempts.clone()).unwrap_or_default() {
+            self.end_attempt(attempt, AttemptOutcome::Lost);
+        }
+        self.replace_stopping(id, BTreeMap::new());
+        self.pool.remove(id);
+        self.lose_output_where(|_, source| source == id);
+        self.effects.push(Effect::Wake(id));
+    }
+
+    /// Gives up the map output on the workers that `is_gone` picks, in every stage that still needs it.
+    fn lose_output_where(&mut self, is_gone: impl Fn(&Self, WorkerId) -> bool) {
+        let mut losses = Vec::new();
+        for job in self.jobs.values() {
+            for (index, stage) in job.running_stages() {
+                let gone = stage.sources.iter().filter(|(source, _)| is_gone(self, **source));
+                let maps: BTreeSet<u32> = gone.flat_map(|(_, maps)| maps).copied().collect();
+                losses.extend((!maps.is_empty()).then_some((StageId { job: job.id, stage: index }, maps)));
+            }
+        }
+        for (stage, maps) in losses {
+            self.lose_maps(stage, &maps);
+        }
+    }
+
+    /// Makes the maps pending again. The stage's reducers that are still fetching are stopped, since the maps may need
+    /// their containers.
+    pub(super) fn lose_maps(&mut self, StageId { job, stage }: StageId, maps: &BTreeSet<u32>) {
+        if self.job_mut(job).stages.get_mut(&stage).is_some_and(|stage| stage.lose_output(maps)) {
+            self.stop_attempts(job, |it| {
+                it.task.stage == stage && it.task.phase == Phase::Reduce && it.fetching
+            });
+        }
+    }
+}

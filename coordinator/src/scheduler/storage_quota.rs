@@ -1,0 +1,96 @@
+//! Holding what a tenant's jobs write to its home within its storage quota.
+//!
+//! Workers write straight to a home that is in a store, and keep named outputs on their own disks until a task ends.
+//! So only the scheduler, which hears from all of them, can add up what is on its way. It counts that against what the
+//! home had left when it was last measured: at a submission, after a removal, or when the quota changed.
+
+use shufflebox_protocol::failure::FailureKind;
+use shufflebox_protocol::ids::{JobId, TenantName};
+use shufflebox_protocol::spec::Limit;
+use shufflebox_protocol::units::Size;
+
+use super::lifecycle::Lifecycle;
+use super::{Job, Scheduler, Time};
+
+/// What is left of a tenant's quota for the jobs that have not finished.
+#[derive(Clone, Copy)]
+pub(super) struct QuotaLeft {
+    bytes: u64,
+    measured_at: Time,
+}
+
+impl Scheduler {
+    /// Takes the measurement that came with an unfinished job, unless there is a later one.
+    pub(super) fn note_quota(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        let tenant = self.tenants.get_mut(job.tenant()).expect("a job's tenant is known");
+        // A finished job's measurement lacks that job's own output, which may have been charged since.
+        if job.finished_at.is_none()
+            && let Some(Size(bytes)) = job.submission.findings.quota_left
+            && tenant.quota_left.is_none_or(|left| left.measured_at <= job.submitted_at)
+        {
+            tenant.quota_left = Some(QuotaLeft { bytes, measured_at: job.submitted_at });
+        }
+    }
+
+    /// Takes a new measurement of what is left of a tenant's quota, or none if it has no quota any more.
+    pub fn set_quota_left(&mut self, now: Time, tenant: &TenantName, left: Option<Size>) {
+        if let Some(tenant) = self.tenants.get_mut(tenant) {
+            tenant.quota_left = left.map(|Size(bytes)| QuotaLeft { bytes, measured_at: now });
+        }
+    }
+
+    /// Counts a job's published output as stored, in place of the output that it replaced.
+    pub(super) fn charge_quota(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        let tenant = self.tenants.get_mut(job.tenant()).expect("a job's tenant is known");
+        if let Some(left) = tenant.quota_left.as_mut().filter(|_| job.has_quota()) {
+            left.bytes = left
+                .bytes
+                .saturating_add(job.submission.findings.replaced_bytes)
+                .saturating_sub(job.counters.output_bytes);
+        }
+    }
+
+    /// Called when a job has written more. If its tenant's jobs are now over the quota, the largest of them fails.
+    pub(super) fn enforce_quota(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        let Some(left) = self.tenants[job.tenant()].quota_left.filter(|_| job.has_quota()) else { return };
+        let jobs = self.jobs.values().filter(|other| other.tenant() == job.tenant() && other.has_quota());
+        let written: Vec<_> = jobs.map(|other| (self.bytes_written(other), other)).collect();
+        if written.iter().map(|(bytes, _)| bytes).sum::<u64>() <= left.bytes {
+            return;
+        }
+        let can_fail = written.into_iter().filter(|(_, job)| job.lifecycle() == Lifecycle::Running);
+        if let Some((bytes, largest)) = can_fail.map(|(bytes, job)| (Size(bytes), job.id)).max() {
+            let failure = FailureKind::Limit { limit: Limit::OutputBytes }.because(format_args!(
+                "the job has written {bytes}, counting data between stages, and the tenant's quota leaves {} for \
+                 all its jobs; remove files or components, or have the admin raise max_stored_bytes",
+                Size(left.bytes)
+            ));
+            self.fail(largest, None, failure);
+        }
+    }
+
+    /// What the job has staged or is writing, or keeps for replay.
+    fn bytes_written(&self, job: &Job) -> u64 {
+        match job.lifecycle() {
+            Lifecycle::Running | Lifecycle::Publishing => {
+                // Only one attempt of a task is kept, so a speculative one does not count.
+                let running = job.running.iter().map(|id| &self.attempts[id]).filter(|it| !it.speculative);
+                running.map(|attempt| attempt.written_bytes).sum::<u64>()
+                    + job.stage_output_bytes()
+                    + job.counters.output_bytes
+            }
+            _ if job.keeps_stage_output_for().is_some() => job.stage_output_bytes(),
+            Lifecycle::Aborting | Lifecycle::CleaningUp | Lifecycle::Done => 0,
+        }
+    }
+}
+
+impl Job {
+    /// Whether the job's output counts towards its tenant's quota.
+    fn has_quota(&self) -> bool {
+        self.submission.findings.quota_left.is_some()
+    }
+}

@@ -1,0 +1,76 @@
+//! When a slow attempt gets a speculative one.
+
+use shufflebox_protocol::api::{AttemptState, Policy};
+use shufflebox_protocol::failure::FailureKind;
+use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::units::Size;
+
+use crate::manual::{W1, W2, W3, W4};
+use crate::world::{Millis, SimJob, World};
+
+fn speculated(world: &World) -> u64 {
+    world.scheduler().totals().attempts_speculative
+}
+
+#[test]
+fn an_attempt_is_slow_only_past_the_median_of_the_latest_fifteen() {
+    let (mut world, _) = World::running(2, SimJob::new(20 + 15 + 1, 0));
+    // Each task's time is its pause and the 80 ms that finishing the one before took.
+    let recent: [Millis; 15] = [9, 9, 9, 9, 0, 0, 0, 9, 0, 0, 0, 0, 2, 9, 9];
+    world.drain(W2);
+    for seconds in [0; 19].into_iter().chain(recent) {
+        world.run_for(seconds * 1000);
+        world.finish_attempt(W1);
+    }
+    world.fail_attempt(W2, FailureKind::Stopped);
+    world.add_worker(2, 2);
+    let waited = world.run_until("it is overtaken", |world| speculated(world) > 0);
+    assert!((1800..2200).contains(&waited), "{waited} ms");
+}
+
+#[test]
+fn an_attempt_that_is_late_but_nearly_done_is_left_alone() {
+    let mut world = World::with_workers(2, 1);
+    world.worker(W1).extra_slowness = 1;
+    let job = world.submit(SimJob::new(3, 0).taking(5000));
+    world.finish(job);
+    assert_eq!(speculated(&world), 0);
+}
+
+#[test]
+fn speculation_keeps_to_the_tenants_maximum() {
+    let mut world = World::with_workers(4, 1);
+    world.set_policy("a", Policy { max_share: 0.25, ..Policy::default() });
+    world.start(SimJob::new(2, 0));
+    world.finish_attempt(W4);
+    world.run_for(5000);
+    assert_eq!(speculated(&world), 0);
+}
+
+#[test]
+fn speculation_takes_no_room_that_a_waiting_task_is_owed() {
+    let mut world = World::new(0);
+    let (large, small) = (world.add_worker(2, 2), world.add_worker(1, 1));
+    world.pause();
+    world.start(SimJob::new(3, 0));
+    let mut waiting = SimJob::new(1, 0);
+    waiting.spec.memory = Size::gib(2);
+    world.start(waiting);
+    world.finish_attempt(large);
+    world.run_for(5000);
+    assert_eq!((speculated(&world), world.worker(small).running.len()), (0, 1));
+}
+
+#[test]
+fn no_reducer_is_speculated_while_a_lost_map_runs_again() {
+    let (mut world, job) = World::running(3, SimJob::new(3, 3));
+    world.finish_phase(Phase::Map);
+    world.workers.values_mut().flat_map(|it| it.running.values_mut()).for_each(|run| run.fetching = false);
+    world.poll(W2);
+    world.poll(W3);
+    world.pause();
+    world.fail_attempt(W1, FailureKind::MapsMissing { maps: vec![0] });
+    world.add_worker(1, 1);
+    world.run_for(1000);
+    assert_eq!(world.count(job, Phase::Reduce, AttemptState::Running), 2);
+}

@@ -1,0 +1,100 @@
+"""A dataset's steps as the author wrote them, and calling the author's functions."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from os.path import basename
+from typing import Any, TypeAlias
+
+from .._failure import blame, is_own_file
+from .._keys import decode_key, encode_key
+
+Function: TypeAlias = Callable[[Any], Any]
+Key: TypeAlias = str | Sequence[str] | Callable[..., Any]
+"""A field's name, several of them, or a function of the record."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a dataset's method in the job's source. It prints as `map at job.py:12`."""
+
+    method: str
+    file: str
+    line: int
+
+    @classmethod
+    def here(cls, method: str) -> "Step":
+        frame = sys._getframe()
+        while frame.f_back and is_own_file(frame.f_code.co_filename):
+            frame = frame.f_back
+        return cls(method, basename(frame.f_code.co_filename), frame.f_lineno)
+
+    def __str__(self) -> str:
+        return f"{self.method} at {self.file}:{self.line}"
+
+    def guard(self, function: Callable[..., Any]) -> Function:
+        """Makes a function of one record, whose errors name this step."""
+        spreads = _takes_several(function)
+
+        def guarded(record: Any) -> Any:
+            try:
+                return function(*record) if spreads else function(record)
+            except Exception as error:
+                blame(error, str(self))
+                raise
+
+        return guarded
+
+    def guard_items(self, function: Callable[..., Iterable[Any] | None]) -> Callable[[Any], Iterator[Any]]:
+        """The same for a function that gives any number of records, or `None`."""
+        call = self.guard(function)
+
+        def guarded(record: Any) -> Iterator[Any]:
+            try:
+                yield from call(record) or ()
+            except Exception as error:
+                blame(error, str(self))
+                raise
+
+        return guarded
+
+    def key(self, key: Key) -> Function:
+        if callable(key):
+            return self.guard(key)
+        if isinstance(key, str):
+            return self.guard(lambda record: _field(record, key))
+        return self.guard(lambda record: tuple(_field(record, name) for name in key))
+
+
+def _field(record: Any, name: str) -> Any:
+    return record[name] if isinstance(record, dict) else getattr(record, name)
+
+
+def _takes_several(function: Callable[..., Any]) -> bool:
+    """A function with several required parameters gets a tuple's items."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-in functions have no signature.
+        return False
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return sum(it.kind in positional and it.default is it.empty for it in parameters) > 1
+
+
+def wrap_key(key: Any) -> tuple[Any]:
+    """A key as it is emitted. Bare, a tuple of one could not be told from its item."""
+    return (key,)
+
+
+def unwrap_key(decoded: Any) -> Any:
+    return decoded[0] if type(decoded) is tuple else decoded
+
+
+def lookup_key(key: Any) -> Any:
+    """A key for a `dict`, which is equal to another only if the shuffle would find them equal."""
+    if type(key) is int or type(key) is str:
+        return key
+    # A subclass of either, such as an enum, is the same key as its plain value.
+    if isinstance(key, str | int) and not isinstance(key, bool):
+        return decode_key(encode_key(key))
+    return encode_key(wrap_key(key))

@@ -1,0 +1,92 @@
+//! The encoding of request and response bodies: JSON for the API, and MessagePack for workers.
+//!
+//! Each body implements [`Message`] here, with no generic code. So its serde code is compiled once, in this crate,
+//! and not again in every crate that sends or receives it.
+
+use std::sync::Arc;
+
+use crate::api::{
+    Account, AttemptLog, AttemptStatus, ComponentInfo, FileEntry, InputEntry, IssuedToken, JobStatus,
+    NewTenant, Pack, Page, Problem, SplitStatus, StartedUpload, StoreInfo, Tenant, TenantSettings,
+    TenantShare, UsageRecord, WorkerStatus,
+};
+use crate::plan::{Boundaries, TaskContext};
+use crate::spec::JobSpec;
+use crate::store::StoreConfig;
+use crate::work::{Orders, Poll};
+
+/// A value that travels as the whole body of a request or a response.
+pub trait Message: Sized {
+    /// The `Content-Type` of the encoded value.
+    const CONTENT_TYPE: &'static str;
+
+    /// Encodes the value. A message holds only plain data, so this cannot fail.
+    fn encode(&self) -> Vec<u8>;
+
+    /// Decodes a body, or says what is wrong with it.
+    fn decode(body: &[u8]) -> Result<Self, String>;
+}
+
+impl<T: Message> Message for Arc<T> {
+    const CONTENT_TYPE: &'static str = T::CONTENT_TYPE;
+
+    fn encode(&self) -> Vec<u8> {
+        T::encode(self)
+    }
+
+    fn decode(body: &[u8]) -> Result<Self, String> {
+        T::decode(body).map(Arc::new)
+    }
+}
+
+macro_rules! messages {
+    ($content_type:literal, $encode:path, $decode:path, [$($type:ty,)*]) => {$(
+        impl Message for $type {
+            const CONTENT_TYPE: &'static str = $content_type;
+
+            fn encode(&self) -> Vec<u8> {
+                $encode(self).expect("a message holds only plain data")
+            }
+
+            fn decode(body: &[u8]) -> Result<Self, String> {
+                $decode(body).map_err(|error| error.to_string())
+            }
+        }
+    )*};
+}
+
+messages!(
+    "application/msgpack",
+    rmp_serde::to_vec_named,
+    rmp_serde::from_slice,
+    [Boundaries, TaskContext, Orders, Poll,]
+);
+
+messages!("application/problem+json", serde_json::to_vec, serde_json::from_slice, [Problem,]);
+
+messages!("application/json", serde_json::to_vec, serde_json::from_slice, [
+    Account,
+    ComponentInfo,
+    IssuedToken,
+    JobSpec,
+    JobStatus,
+    NewTenant,
+    Pack,
+    Page<AttemptLog>,
+    Page<AttemptStatus>,
+    Page<ComponentInfo>,
+    Page<FileEntry>,
+    Page<InputEntry>,
+    Page<JobStatus>,
+    Page<SplitStatus>,
+    Page<StoreInfo>,
+    Page<Tenant>,
+    Page<TenantShare>,
+    Page<UsageRecord>,
+    Page<WorkerStatus>,
+    StartedUpload,
+    StoreConfig,
+    StoreInfo,
+    Tenant,
+    TenantSettings,
+]);

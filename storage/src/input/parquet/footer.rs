@@ -1,0 +1,63 @@
+//! The end of a Parquet file, which holds its schema and says where its row groups lie.
+//!
+//! ```text
+//! | PAR1 | row groups | metadata | the metadata's length (4) | PAR1 |
+//! ```
+
+use parquet::file::metadata::{
+    ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+};
+use shufflebox_protocol::failure::{Failure, Result};
+use shufflebox_protocol::filter::Comparison;
+
+use super::budget::Budget;
+use super::chunk_bytes::fetch;
+use super::decode;
+use super::private_fields::hide_private_fields;
+use crate::encoding::names::is_similar;
+use crate::input::{Reading, signature};
+
+const MAGIC: &[u8] = b"PAR1";
+const ENCRYPTED_MAGIC: &[u8] = b"PARE";
+const TAIL_BYTES: u64 = 8;
+/// Metadata takes about this many times its stored size once it is parsed.
+const PARSED_FACTOR: u64 = 6;
+
+/// Reads a file's metadata, with the statistics of only those columns that the filter names.
+pub fn read(budget: &Budget, filter: &[Comparison]) -> Result<ParquetMetaData> {
+    let reading = &budget.reading;
+    let size = reading.piece.file.size;
+    let tail = fetch(reading, size.saturating_sub(TAIL_BYTES)..size)?;
+    let length = match tail.split_first_chunk() {
+        Some((length, MAGIC)) => u64::from(u32::from_le_bytes(*length)),
+        Some((_, ENCRYPTED_MAGIC)) => return Err(reading.failure("it is encrypted Parquet")),
+        _ => return Err(without_footer(reading)),
+    };
+    let start = (size - TAIL_BYTES).checked_sub(length);
+    let start = start.ok_or_else(|| reading.failure("it is damaged: its footer is longer than the file"))?;
+    budget.check_one(PARSED_FACTOR * length, "its footer")?;
+    let mut stored = Vec::from(fetch(reading, start..start + length)?);
+    hide_private_fields(&mut stored);
+    let options = ParquetMetaDataOptions::new()
+        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let parse = |options| ParquetMetaDataReader::decode_metadata_with_options(&stored, Some(&options));
+    let with_statistics = || {
+        let schema = ParquetMetaDataReader::decode_schema(&stored)?;
+        let is_named =
+            |leaf: &usize| filter.iter().any(|it| is_similar(schema.column(*leaf).name(), &it.column));
+        let leaves: Vec<_> = (0..schema.num_columns()).filter(is_named).collect();
+        parse(options.clone().with_column_stats_policy(ParquetStatisticsPolicy::skip_except(&leaves)))
+    };
+    // Statistics only save work, so those that cannot be parsed are done without.
+    let metadata = (!filter.is_empty()).then(|| decode(budget, with_statistics));
+    metadata.filter(Result::is_ok).unwrap_or_else(|| decode(budget, || parse(options)))
+}
+
+fn without_footer(reading: &Reading) -> Box<Failure> {
+    match fetch(reading, 0..reading.piece.file.size.min(MAGIC.len() as u64)) {
+        Ok(start) if start == MAGIC => reading.failure("it is Parquet that is cut short: it has no footer"),
+        Ok(_) => signature::not_a(reading, "Parquet"),
+        Err(failure) => failure,
+    }
+}

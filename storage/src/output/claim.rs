@@ -1,0 +1,106 @@
+//! The file by which a job keeps other jobs out of its output folder.
+
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+use shufflebox_protocol::failure::Result;
+
+use crate::store::once;
+use crate::{Store, path};
+
+/// It is in a job's staging folder while the job's attempts may write there.
+pub(super) const CLAIM_FILE: &str = "claim";
+
+/// Takes the claim's place when a failed job gives the folder up but keeps data there.
+const RELEASED_FILE: &str = "released";
+
+/// Says which process drives a job, so that what a killed `run` left can be told from a job that is running.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Claim {
+    machine: String,
+    process: u32,
+    /// When the process started, in clock ticks since boot. A later process may get the same id.
+    #[serde(default)]
+    started: Option<u64>,
+    /// Whether the job goes on after its process has died, as a cluster's does.
+    #[serde(default)]
+    resumable: bool,
+    /// Whether the job made the output folder, and so removes it if it fails.
+    made_folder: bool,
+}
+
+/// What is known of the process that wrote a claim.
+#[derive(PartialEq)]
+enum Liveness {
+    Alive,
+    Dead,
+    /// It is on another machine.
+    Unknown,
+}
+
+impl Claim {
+    /// A claim by this process.
+    pub fn new(resumable: bool, made_folder: bool) -> Self {
+        let process = std::process::id();
+        let started = process_state(process).map(|(_, started)| started);
+        Self { machine: machine(), process, started, resumable, made_folder }
+    }
+
+    pub async fn read(store: &Store, staging: &str) -> Result<Option<Self>> {
+        let json = store.read_small(&path::join(staging, CLAIM_FILE), 4096).await?;
+        Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    /// Notes that a job which is giving up this claim made the output folder, if it did.
+    pub async fn note_release(&self, store: &Store, staging: &str) -> Result<()> {
+        if self.made_folder {
+            store.write(&path::join(staging, RELEASED_FILE), once("")).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the job with this staging folder made the output folder, and so removes it if it fails.
+    pub async fn job_made_folder(store: &Store, staging: &str) -> Result<bool> {
+        Ok(match Self::read(store, staging).await? {
+            Some(claim) => claim.made_folder,
+            None => store.stat(&path::join(staging, RELEASED_FILE)).await?.is_some(),
+        })
+    }
+
+    pub async fn write(&self, store: &Store, staging: &str) -> Result<()> {
+        let json = serde_json::to_vec(self).expect("a claim has only plain data");
+        store.write(&path::join(staging, CLAIM_FILE), once(json)).await.map(drop)
+    }
+
+    /// Whether its process is known to be running, and is not this one. A coordinator keeps its own unfinished jobs
+    /// apart, so a claim of its own is one that a finished job could not remove.
+    pub fn is_alive_elsewhere(&self) -> bool {
+        self.liveness() == Liveness::Alive && self.process != std::process::id()
+    }
+
+    /// Whether its job is known never to go on.
+    pub fn is_abandoned(&self) -> bool {
+        !self.resumable && self.liveness() == Liveness::Dead
+    }
+
+    fn liveness(&self) -> Liveness {
+        let pid = self.process.try_into().ok().and_then(Pid::from_raw);
+        let Some(pid) = pid.filter(|_| self.machine == machine()) else { return Liveness::Unknown };
+        let is_gone = match process_state(self.process) {
+            Some((is_zombie, started)) => is_zombie || self.started.is_some_and(|ours| ours != started),
+            None => rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH),
+        };
+        if is_gone { Liveness::Dead } else { Liveness::Alive }
+    }
+}
+
+fn machine() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// Whether a process is a zombie, and when it started: fields 3 and 22 of `/proc/PID/stat`.
+fn process_state(process: u32) -> Option<(bool, u64)> {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    // The second field is the program's name in brackets, which may hold anything.
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    Some((fields.next()? == "Z", fields.nth(18)?.parse().ok()?))
+}

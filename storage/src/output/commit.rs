@@ -1,0 +1,273 @@
+//! The commit protocol: how a job's staged files become the output folder's content.
+//!
+//! A commit is one *intent*, a file in the job's staging folder that lists what to add, what to remove and the
+//! manifest that results. It is written before anything visible changes. Whoever finds one can apply it: the
+//! coordinator after a restart, or the next job to use the folder.
+//!
+//! | Step                   | What a reader sees if we stop after it          |
+//! |------------------------|-------------------------------------------------|
+//! | Check the staged files | The old output. The job may still be discarded  |
+//! | Write the intent       | The old output. From here on, only forward      |
+//! | Remove `_SUCCESS`      | An unfinished folder, which is refused as input |
+//! | Publish each new file  | Unfinished                                      |
+//! | Remove each old file   | Unfinished                                      |
+//! | Write `_SUCCESS`       | The new output                                  |
+//! | Remove staging         | The new output                                  |
+//!
+//! Invariants:
+//! - A folder that has `_SUCCESS` holds exactly the files that it lists.
+//! - Between the intent and the new `_SUCCESS`, every new file is either staged or published. No error removes one.
+//! - An old file goes only when a new one takes its name, or when all the new ones are in place.
+//! - Every step can be taken twice.
+
+use std::collections::BTreeSet;
+
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
+use shufflebox_protocol::ids::JobId;
+use shufflebox_protocol::store::{StagedFile, Staging};
+
+use super::manifest::{self, Checksum, Manifest, OutputFacts, SUCCESS_FILE};
+use super::names;
+use crate::listing::UserPath;
+use crate::store::{concurrently, once};
+use crate::{Store, path};
+
+const INTENT_FILE: &str = "intent";
+/// It holds two manifests and the staged files.
+const MAX_INTENT_BYTES: u64 = 3 * manifest::MAX_BYTES;
+/// Where a commit of version 0.1.0 kept the old manifest while it removed the old files.
+const REPLACED_FILE: &str = "replaced";
+
+/// The content of the intent file: all that is needed to finish a commit.
+#[derive(Serialize, Deserialize)]
+struct Intent {
+    /// The new files, in the order of `manifest`.
+    add: Vec<StagedFile>,
+    /// The manifest of the output that is replaced. Its files are removed, unless new ones take their names.
+    replaced: Option<Manifest>,
+    manifest: Manifest,
+}
+
+/// A commit whose intent is written.
+pub struct Commit {
+    store: Store,
+    folder: UserPath,
+    intent: Intent,
+}
+
+/// One request of a commit. Paths are under the output folder.
+#[derive(Clone, Copy, Debug)]
+pub enum CommitStep<'a> {
+    /// Removes a file if it is there.
+    Remove(&'a str),
+    /// Gives a staged file its name.
+    Publish(&'a StagedFile),
+    /// Makes the changes to a folder's names last through a loss of power.
+    Sync(&'a str),
+    /// Removes a folder that only old files were in.
+    RemoveFolder(&'a str),
+    /// Writes the new `_SUCCESS`.
+    WriteManifest,
+}
+
+impl Commit {
+    /// Writes the intent, unless a staged file is lost. Gives none if the job's commit has been finished already.
+    pub(super) async fn begin(
+        store: &Store,
+        folder: &UserPath,
+        job: JobId,
+        files: Vec<StagedFile>,
+        facts: OutputFacts,
+    ) -> Result<Option<Self>> {
+        let staging = path::staging_folder(&folder.location.path, job);
+        if let Some(commit) = Self::find(store, folder, &staging).await? {
+            return Ok(Some(commit));
+        }
+        let present = Manifest::read(store, &folder.location.path, &folder.shown).await?;
+        let may_be_half_published = present.is_none();
+        let replaced = match present {
+            Some(present) if present.job == job => return Ok(None),
+            Some(present) => Some(present),
+            None => {
+                let json =
+                    store.read_small(&path::join(&staging, REPLACED_FILE), manifest::MAX_BYTES).await?;
+                json.map_or(Ok(None), |json| Manifest::parse(&json, &folder.shown))?
+            }
+        };
+        let add = worth_publishing(files);
+        let intent =
+            Intent { manifest: Manifest::new(job, &folder.location.path, &add, facts), add, replaced };
+        let commit = Self { store: store.clone(), folder: folder.clone(), intent };
+        concurrently(
+            commit.intent.add.iter().map(|file| commit.check_staged(file, may_be_half_published)).collect(),
+        )
+        .await?;
+        let json = serde_json::to_vec(&commit.intent).expect("an intent has only plain data");
+        store.write(&path::join(&staging, INTENT_FILE), once(json)).await?;
+        Ok(Some(commit))
+    }
+
+    /// The commit whose intent lies in this staging folder.
+    pub(super) async fn find(store: &Store, folder: &UserPath, staging: &str) -> Result<Option<Self>> {
+        let Some(json) = store.read_small(&path::join(staging, INTENT_FILE), MAX_INTENT_BYTES).await? else {
+            return Ok(None);
+        };
+        let intent = serde_json::from_slice::<Intent>(&json).ok().filter(|intent| intent.is_sound(staging));
+        let damaged = || refuse(folder, &format!("has a damaged commit in {}", path::name(staging)));
+        Ok(Some(Self { store: store.clone(), folder: folder.clone(), intent: intent.ok_or_else(damaged)? }))
+    }
+
+    /// Whether this staging folder holds an intent, which is cheaper to learn than [`Self::find`].
+    pub(super) async fn exists(store: &Store, staging: &str) -> Result<bool> {
+        Ok(store.stat(&path::join(staging, INTENT_FILE)).await?.is_some())
+    }
+
+    /// The manifest that the folder will have.
+    pub(super) fn into_manifest(self) -> Manifest {
+        self.intent.manifest
+    }
+
+    /// The steps that follow the intent, in rounds. Those of one round may be taken in any order, or at once.
+    pub fn rounds(&self) -> Vec<Vec<CommitStep<'_>>> {
+        let Intent { add, replaced, manifest } = &self.intent;
+        let old = replaced.iter().flat_map(|replaced| &replaced.files).map(|file| &*file.name);
+        let old: Vec<&str> = old.filter(|name| manifest.file(name).is_none()).collect();
+        let new_folders: BTreeSet<&str> = add.iter().flat_map(|file| path::ancestors(&file.name)).collect();
+        let old_folders: BTreeSet<&str> = old.iter().flat_map(|name| path::ancestors(name)).collect();
+
+        let mut rounds = Vec::new();
+        if replaced.is_some() {
+            rounds.extend([vec![CommitStep::Remove(SUCCESS_FILE)], vec![CommitStep::Sync("")]]);
+        }
+        rounds.push(add.iter().map(CommitStep::Publish).collect());
+        rounds.push(old.into_iter().map(CommitStep::Remove).collect());
+        rounds.push(new_folders.union(&old_folders).map(|folder| CommitStep::Sync(folder)).collect());
+        // The deepest go first, so that those above them are empty in their turn.
+        let mut emptied: Vec<_> = old_folders.difference(&new_folders).filter(|it| !it.is_empty()).collect();
+        emptied.sort_by_key(|folder| std::cmp::Reverse(path::depth(folder)));
+        let levels = emptied.chunk_by(|a, b| path::depth(a) == path::depth(b));
+        rounds.extend(levels.map(|level| level.iter().map(|it| CommitStep::RemoveFolder(it)).collect()));
+        rounds.push(vec![CommitStep::WriteManifest]);
+        rounds.retain(|round: &Vec<_>| !round.is_empty());
+        rounds
+    }
+
+    /// Takes all the steps that follow the intent.
+    pub(super) async fn apply(&self) -> Result<()> {
+        for round in self.rounds() {
+            if self.is_over().await? {
+                break;
+            }
+            concurrently(round.into_iter().map(|step| self.take(step)).collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// Applies the commit, unless a new file is neither staged nor published, as in a copy of the folder that was made
+    /// while the files moved. An unfinished folder is then emptied of both outputs, for the job to run again.
+    pub(super) async fn apply_or_abandon(&self) -> Result<()> {
+        let Intent { add, replaced, manifest } = &self.intent;
+        match concurrently(add.iter().map(|file| self.check_staged(file, true)).collect()).await {
+            Ok(_) => self.apply().await,
+            Err(failure) if failure.kind != FailureKind::Output => Err(failure),
+            Err(_) if self.store.stat(&self.path(SUCCESS_FILE)).await?.is_some() => Ok(()),
+            Err(_) => {
+                let files = replaced.iter().chain([manifest]).flat_map(|manifest| &manifest.files);
+                concurrently(files.map(|file| self.take(CommitStep::Remove(&file.name))).collect())
+                    .await
+                    .map(drop)
+            }
+        }
+    }
+
+    /// Whether `_SUCCESS` is this commit's or a later one's. Another process may be applying the same intent.
+    async fn is_over(&self) -> Result<bool> {
+        let present = Manifest::read(&self.store, &self.folder.location.path, &self.folder.shown).await?;
+        let replaced_job = self.intent.replaced.as_ref().map(|replaced| replaced.job);
+        Ok(present.is_some_and(|present| Some(present.job) != replaced_job))
+    }
+
+    /// Takes one step.
+    pub async fn take(&self, step: CommitStep<'_>) -> Result<()> {
+        match step {
+            CommitStep::Remove(name) => self.store.remove(&self.path(name)).await,
+            CommitStep::Publish(file) => {
+                let is_there = self.store.publish(file, &self.path(&file.name)).await?
+                    || self.is_published(file).await?;
+                if is_there { Ok(()) } else { Err(lost(&self.folder, file)) }
+            }
+            CommitStep::Sync(folder) => match self.store.sync_folder(&self.path(folder)).await {
+                // An earlier try may have removed the folder.
+                Err(_) if self.store.stat(&self.path(folder)).await?.is_none() => Ok(()),
+                result => result,
+            },
+            CommitStep::RemoveFolder(folder) => self.store.remove_if_empty(&self.path(folder)).await,
+            CommitStep::WriteManifest => self
+                .store
+                .write(&self.path(SUCCESS_FILE), once(self.intent.manifest.to_json()))
+                .await
+                .map(drop),
+        }
+    }
+
+    /// A commit that version 0.1.0 began has no intent, and may have published some files.
+    async fn check_staged(&self, file: &StagedFile, may_be_published: bool) -> Result<()> {
+        let is_there = self.store.is_staged(file, &self.path(&file.name)).await?
+            || (may_be_published && self.is_published(file).await?);
+        if is_there { Ok(()) } else { Err(lost(&self.folder, file)) }
+    }
+
+    /// Whether the file that has this one's name is this one, and not the old output's.
+    async fn is_published(&self, file: &StagedFile) -> Result<bool> {
+        let entry = self.store.stat(&self.path(&file.name)).await?;
+        let Some(entry) = entry.filter(|entry| entry.size == file.size) else { return Ok(false) };
+        let new = self.intent.manifest.file(&file.name).expect("the manifest lists every new file");
+        let old = self.intent.replaced.as_ref().and_then(|replaced| replaced.file(&file.name));
+        if old.is_none_or(|old| old.size != new.size || old.xxh3 == new.xxh3) {
+            return Ok(true);
+        }
+        // Only the bytes can tell the two apart.
+        let mut checksum = Checksum::default();
+        let mut content = self.store.read(&entry.to_input("", &file.name), 0..entry.size);
+        while let Some(chunk) = content.try_next().await? {
+            checksum.update(&chunk);
+        }
+        Ok(checksum.matches(&new.xxh3))
+    }
+
+    fn path(&self, name: &str) -> String {
+        path::join(&self.folder.location.path, name)
+    }
+}
+
+impl Intent {
+    /// Anyone who can write to the folder can write an intent, and it must not move files from outside the folder.
+    fn is_sound(&self, staging: &str) -> bool {
+        let is_staged_here = |file: &StagedFile| match &file.staging {
+            Staging::File { path } => path::check(path).is_ok() && path::is_within(path, staging),
+            Staging::Upload { .. } => true,
+        };
+        self.replaced.iter().chain([&self.manifest]).all(Manifest::is_sound)
+            && self.add.iter().map(|file| &file.name).eq(self.manifest.files.iter().map(|file| &file.name))
+            && self.add.iter().all(is_staged_here)
+    }
+}
+
+/// In name order. Where the main output lies in `name=value` folders, Hive's readers would trip on empty parts above them.
+fn worth_publishing(mut files: Vec<StagedFile>) -> Vec<StagedFile> {
+    if files.iter().any(|file| file.name.contains('/') && names::output_of(&file.name).is_none()) {
+        files.retain(|file| file.records > 0);
+    }
+    files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    files
+}
+
+pub(super) fn lost(folder: &UserPath, file: &StagedFile) -> Box<Failure> {
+    refuse(folder, &format!("has lost the staged file {}", file.name))
+}
+
+pub(super) fn refuse(folder: &UserPath, fault: &str) -> Box<Failure> {
+    FailureKind::Output.because(format_args!("the output folder {} {fault}", folder.shown))
+}

@@ -1,0 +1,100 @@
+//! The interface that each kind of store implements.
+//!
+//! Backends are trait objects, and their futures are boxed. An `async fn` is compiled in the crate that polls it, so
+//! without this the S3 and HDFS clients would be compiled again in every crate that uses a store.
+
+use std::fmt::Debug;
+use std::ops::Range;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use shufflebox_protocol::failure::Result;
+use shufflebox_protocol::store::{InputFile, Staging};
+
+use super::{ByteStream, Entry, EntryKind, Local, Served};
+use crate::path;
+
+const CONCURRENT_REQUESTS: usize = 16;
+
+/// One kind of store. Paths have been checked, and listings may be in any order. A method with no comment does what
+/// [`Store`](super::Store)'s method of that name says.
+#[async_trait]
+pub(super) trait Backend: Debug + Send + Sync {
+    async fn stat(&self, path: &str) -> Result<Option<Entry>>;
+
+    async fn children(&self, folder: &str) -> Result<Vec<Entry>>;
+
+    async fn walk(&self, folder: &str, wanted: NameFilter) -> Result<Vec<Entry>> {
+        let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+        while let Some(folder) = folders.pop() {
+            path::check(&folder)?;
+            for entry in self.children(&folder).await?.into_iter().filter(|it| wanted(path::name(&it.path))) {
+                match entry.kind {
+                    EntryKind::Folder => folders.push(entry.path),
+                    EntryKind::File | EntryKind::Other => files.push(entry),
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    /// Makes one request for a range that is not empty, and fails unless the reply is that range of that version.
+    async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream>;
+
+    async fn write(&self, path: &str, content: ByteStream) -> Result<u64>;
+
+    /// Moves a file atomically over any at `to`, making its folders. Returns whether `from` was there.
+    async fn rename(&self, from: &str, to: &str) -> Result<bool>;
+
+    async fn remove(&self, path: &str) -> Result<()>;
+
+    async fn remove_many(&self, paths: &[String]) -> Result<()> {
+        concurrently(paths.iter().map(|path| self.remove(path)).collect()).await.map(drop)
+    }
+
+    async fn remove_all(&self, folder: &str) -> Result<()>;
+
+    async fn remove_if_empty(&self, folder: &str) -> Result<()>;
+
+    /// A remote store has made each change durable by the time it answers.
+    async fn sync_folder(&self, _folder: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn as_local(&self) -> Option<&Local> {
+        None
+    }
+
+    fn as_served(&self) -> Option<&Served> {
+        None
+    }
+
+    /// The store's multipart uploads, if it stages files in those because it cannot rename.
+    fn multipart(&self) -> Option<&dyn Multipart> {
+        None
+    }
+}
+
+/// Decides whether a walk includes a file or enters a folder, by its name.
+pub(super) type NameFilter = fn(&str) -> bool;
+
+/// Uploads that one process can fill and another complete. Nobody sees the file until then.
+#[async_trait]
+pub(super) trait Multipart: Sync {
+    /// Uploads all of `content` for `path`, and leaves the upload open.
+    async fn stage(&self, path: &str, content: ByteStream) -> Result<Staging>;
+
+    /// The ids of the open uploads for exactly this path.
+    async fn open_uploads(&self, path: &str) -> Result<Vec<String>>;
+
+    /// Makes the file appear, given the ETags of its parts. Returns whether the upload was still open.
+    async fn complete(&self, path: &str, id: &str, etags: &[String]) -> Result<bool>;
+
+    /// Drops an upload, if it is still open.
+    async fn abort(&self, path: &str, id: &str) -> Result<()>;
+}
+
+/// Runs a few requests at a time until one fails, and returns their results in order.
+pub(crate) async fn concurrently<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    stream::iter(requests).buffered(CONCURRENT_REQUESTS).try_collect().await
+}

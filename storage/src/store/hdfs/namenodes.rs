@@ -1,0 +1,139 @@
+//! Finding a file system's NameNodes, and failing over from one that is frozen.
+//!
+//! `hdfs-native` tries a name service's NameNodes in order, and moves on when one refuses the connection or is a standby.
+//! But it has no timeout, so it waits for ever on one that has stopped answering. We therefore keep a client for each
+//! rotation of that order, and change to the next client when a request times out.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use hdfs_native::{Client, ClientBuilder, HdfsError};
+use parking_lot::Mutex;
+use url::Url;
+
+use super::settings::Settings;
+use crate::store::retry::STORE_TIMEOUT;
+
+/// Hadoop's default port for a NameNode's RPC.
+const DEFAULT_PORT: u16 = 8020;
+/// How long a NameNode may stay silent when there is another to try. It leaves a read time to try that one.
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(STORE_TIMEOUT.as_secs() / 2);
+
+/// [`NameNodes::current`] for each list of addresses. The coordinator opens a store anew for each request, and each
+/// would otherwise wait for the frozen NameNode again.
+static CURRENT_CLIENTS: Mutex<BTreeMap<Vec<String>, Arc<AtomicUsize>>> = Mutex::new(BTreeMap::new());
+
+/// The clients of one file system.
+pub(super) struct NameNodes {
+    /// Client `i` tries NameNode `i` first.
+    clients: Vec<Client>,
+    /// The index of the client to use.
+    current: Arc<AtomicUsize>,
+}
+
+impl NameNodes {
+    /// The URL's host is a name service if the settings list its NameNodes, and otherwise one NameNode. With no host,
+    /// the URL means `fs.defaultFS`.
+    pub fn new(url: &str, mut settings: Settings) -> Result<Self, String> {
+        let url = match url {
+            "hdfs://" => settings.get("fs.defaultFS").ok_or("it has no host, and fs.defaultFS is not set")?,
+            url => url,
+        };
+        let mut url = Url::parse(url).map_err(|error| format!("{url} is not a valid URL: {error}"))?;
+        let host = url.host_str().unwrap_or_default().to_owned();
+        if url.port().is_none() && settings.get(&format!("dfs.ha.namenodes.{host}")).is_some() {
+            return Self::of_name_service(&url, &host, settings);
+        }
+        if url.scheme() == "hdfs" {
+            url.set_port(url.port().or(Some(DEFAULT_PORT))).map_err(|()| format!("{url} has no host"))?;
+            // With no NameNode to fail over to, minutes of trying would only hide the cause.
+            settings.set_default("dfs.client.failover.max.attempts", "1");
+        }
+        Ok(Self { clients: vec![client(&url, &settings)?], current: Arc::default() })
+    }
+
+    fn of_name_service(url: &Url, service: &str, mut settings: Settings) -> Result<Self, String> {
+        let ids_key = format!("dfs.ha.namenodes.{service}");
+        let ids = settings.get(&ids_key).unwrap_or_default().split(',').map(str::trim);
+        let mut ids: Vec<_> = ids.filter(|id| !id.is_empty()).map(String::from).collect();
+        if ids.is_empty() {
+            return Err(format!("{ids_key} names no NameNode"));
+        }
+
+        let mut addresses = Vec::new();
+        for id in &ids {
+            let key = format!("dfs.namenode.rpc-address.{service}.{id}");
+            let address = with_port(settings.get(&key).ok_or_else(|| format!("{key} is not set"))?);
+            settings.set(&key, &address);
+            addresses.push(address);
+        }
+
+        // The library's shuffle would undo the rotations, so a random order becomes a random first client.
+        let random_key = format!("dfs.client.failover.random.order.{service}");
+        let is_random = settings.get(&random_key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let first = if is_random { fastrand::usize(..ids.len()) } else { 0 };
+        settings.set(&random_key, "false");
+
+        let mut clients = Vec::new();
+        for _ in 0..ids.len() {
+            settings.set(&ids_key, &ids.join(","));
+            clients.push(client(url, &settings)?);
+            ids.rotate_left(1);
+        }
+        let current =
+            CURRENT_CLIENTS.lock().entry(addresses).or_insert_with(|| Arc::new(first.into())).clone();
+        Ok(Self { clients, current })
+    }
+
+    /// How long one request may go unanswered.
+    pub fn rpc_timeout(&self) -> Duration {
+        if self.clients.len() > 1 { FAILOVER_TIMEOUT } else { STORE_TIMEOUT }
+    }
+
+    /// Runs an operation with the current client, and after a timeout with each of the others. The operation must be
+    /// safe to repeat, since a request that timed out may have taken effect.
+    pub async fn with_failover<'a, T, F: Future<Output = hdfs_native::Result<T>>>(
+        &'a self,
+        operation: impl Fn(&'a Client) -> F,
+    ) -> hdfs_native::Result<T> {
+        let mut timeouts = 0;
+        loop {
+            let index = self.current.load(Relaxed);
+            let outcome = operation(&self.clients[index]).await;
+            if !matches!(&outcome, Err(HdfsError::IOError(error)) if error.kind() == ErrorKind::TimedOut) {
+                return outcome;
+            }
+            // Of many requests that time out together, only the first moves on.
+            let _ = self.current.compare_exchange(index, (index + 1) % self.clients.len(), Relaxed, Relaxed);
+            timeouts += 1;
+            if timeouts == self.clients.len() {
+                return outcome;
+            }
+        }
+    }
+}
+
+/// Fails a request that takes longer than `timeout`. The client's futures are boxed, since a few of them together
+/// overflow a stack.
+pub(super) async fn with_timeout<T>(
+    timeout: Duration,
+    request: BoxFuture<'_, hdfs_native::Result<T>>,
+) -> hdfs_native::Result<T> {
+    let timed_out = |_| Err(io::Error::new(ErrorKind::TimedOut, format!("no answer in {timeout:?}")).into());
+    tokio::time::timeout(timeout, request).await.unwrap_or_else(timed_out)
+}
+
+fn client(url: &Url, settings: &Settings) -> Result<Client, String> {
+    let builder = ClientBuilder::new().with_url(url.as_str()).with_config(settings.to_map());
+    builder.build().map_err(|error| error.to_string())
+}
+
+/// `HOST:PORT`, from that or from `HOST`.
+fn with_port(address: &str) -> String {
+    let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    if has_port { address.into() } else { format!("{address}:{DEFAULT_PORT}") }
+}

@@ -1,0 +1,142 @@
+//! Staged files: written whole where nobody sees them, and published later without a copy.
+//!
+//! A store that can rename stages a file in its attempt's folder. S3 cannot, so it stages the file as a multipart upload
+//! to its final path, and leaves that open. An open upload is in no folder, and MinIO lists uploads only by their whole
+//! key. So an attempt writes an empty *upload note* before it opens one, by which the uploads of a dead worker are found.
+//!
+//! ```text
+//! OUTPUT/_staging-JOB/ATTEMPT/0                 a staged file
+//! OUTPUT/_staging-JOB/uploads/ATTEMPT/NAME      the note of an upload to OUTPUT/NAME
+//! ```
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use futures::future::BoxFuture;
+use shufflebox_protocol::failure::Result;
+use shufflebox_protocol::store::{StagedFile, Staging};
+
+use super::backend::concurrently;
+use super::retry::retry;
+use super::transfer::open_scratch_file;
+use super::{EntryKind, Store, once};
+use crate::path;
+
+const NOTES_FOLDER: &str = "uploads";
+
+impl Store {
+    /// Stages a file from this machine's disk. `path` is its place in its attempt's folder, and `target` its place in
+    /// the output folder. A file with no target is never published, and is read at `path`.
+    pub(crate) fn stage<'a>(
+        &'a self,
+        from: &'a Path,
+        path: String,
+        target: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<Staging>> {
+        Box::pin(async move {
+            let Some((uploads, target)) = self.0.multipart().zip(target) else {
+                return self.upload(&path, from).await.map(|()| Staging::File { path });
+            };
+            let attempt_folder = path::parent(&path);
+            let output_folder = path::parent(path::parent(attempt_folder));
+            let name = path::relative(target, output_folder).expect("a target lies in its output folder");
+            // The note's path holds all of the target's names, so writing it checks those too.
+            self.write(&path::join(&notes_of_attempt(attempt_folder), name), once("")).await?;
+            retry(|| async { uploads.stage(target, open_scratch_file(from).await?).await }).await
+        })
+    }
+
+    /// Whether a staged file is still there, whole.
+    pub(crate) async fn is_staged(&self, file: &StagedFile, target: &str) -> Result<bool> {
+        Ok(match (&file.staging, self.backend_for(target)?.multipart()) {
+            (Staging::File { path }, _) => {
+                self.stat(path).await?.is_some_and(|it| it.kind == EntryKind::File && it.size == file.size)
+            }
+            (Staging::Upload { id, .. }, Some(uploads)) => uploads.open_uploads(target).await?.contains(id),
+            (Staging::Upload { .. }, None) => false,
+        })
+    }
+
+    /// Gives a staged file its name, atomically replacing any file there. Returns false if it was no longer staged,
+    /// which is also the case when an earlier request published it and the reply was lost.
+    pub(crate) async fn publish(&self, file: &StagedFile, target: &str) -> Result<bool> {
+        match (&file.staging, self.backend_for(target)?.multipart()) {
+            (Staging::File { path }, _) => self.backend_for(path)?.rename(path, target).await,
+            (Staging::Upload { id, parts }, Some(uploads)) => uploads.complete(target, id, parts).await,
+            (Staging::Upload { .. }, None) => Ok(false),
+        }
+    }
+
+    /// Drops a staged file, if it is still there.
+    pub(crate) async fn unstage(&self, staging: &Staging, target: &str) -> Result<()> {
+        match (staging, self.backend_for(target)?.multipart()) {
+            (Staging::File { path }, _) => self.remove(path).await,
+            (Staging::Upload { id, .. }, Some(uploads)) => uploads.abort(target, id).await,
+            (Staging::Upload { .. }, None) => Ok(()),
+        }
+    }
+
+    /// Removes what is left of an attempt whose files have been unstaged. That includes the job's staging folder if
+    /// it is empty, since an attempt that outlives its job makes it again.
+    pub(crate) async fn remove_attempt_folder(&self, attempt_folder: &str) -> Result<()> {
+        if self.0.multipart().is_some() {
+            return self.remove_all(&notes_of_attempt(attempt_folder)).await;
+        }
+        self.remove_if_empty(attempt_folder).await?;
+        self.remove_if_empty(path::parent(attempt_folder)).await
+    }
+
+    /// Aborts a job's open uploads into the output `folder`, reported or not, and removes their notes.
+    ///
+    /// A path that another job has noted too is left to that job, whose own call aborts the uploads of both.
+    pub(crate) fn abort_uploads<'a>(
+        &'a self,
+        folder: &'a str,
+        staging_folder: &'a str,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let Some(uploads) = self.0.multipart() else { return Ok(()) };
+            let (notes, targets) = self.upload_notes(folder, staging_folder).await?;
+            let ids = concurrently(targets.iter().map(|it| uploads.open_uploads(it)).collect()).await?;
+            let mut open: Vec<_> = targets.iter().zip(ids).filter(|(_, ids)| !ids.is_empty()).collect();
+
+            // The other jobs' notes are read second, so that any upload of theirs that was listed has its note by now.
+            if !open.is_empty() {
+                for other in self.children(folder).await? {
+                    if path::is_staged(path::name(&other.path)) && other.path != staging_folder {
+                        let (_, theirs) = self.upload_notes(folder, &other.path).await?;
+                        open.retain(|(target, _)| !theirs.contains(*target));
+                    }
+                }
+            }
+
+            let mut aborts = Vec::new();
+            for (target, ids) in &open {
+                aborts.extend(ids.iter().map(|id| uploads.abort(target, id)));
+            }
+            concurrently(aborts).await?;
+            self.remove_many(&notes).await
+        })
+    }
+
+    /// The paths of a job's upload notes, and the paths in the output `folder` that they stand for.
+    async fn upload_notes(
+        &self,
+        folder: &str,
+        staging_folder: &str,
+    ) -> Result<(Vec<String>, BTreeSet<String>)> {
+        let notes_folder = path::join(staging_folder, NOTES_FOLDER);
+        let notes: Vec<_> = self.walk(&notes_folder, |_| true).await?.into_iter().map(|it| it.path).collect();
+        let targets = notes.iter().filter_map(|note| {
+            let (_attempt, name) = path::relative(note, &notes_folder)?.split_once('/')?;
+            Some(path::join(folder, name))
+        });
+        let targets = targets.collect();
+        Ok((notes, targets))
+    }
+}
+
+/// The folder that holds an attempt's upload notes.
+fn notes_of_attempt(attempt_folder: &str) -> String {
+    format!("{}/{NOTES_FOLDER}/{}", path::parent(attempt_folder), path::name(attempt_folder))
+}

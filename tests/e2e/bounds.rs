@@ -1,0 +1,148 @@
+//! What keeps one tenant's jobs from using up what all share, or from reading what is no longer theirs.
+
+use std::fs;
+
+use shufflebox_protocol::api::JobState;
+use shufflebox_tests::*;
+
+use crate::outputs::{by_day, days};
+
+/// A cluster with the mount `lake`, and the token of a tenant who may read its folder `books`.
+fn with_lake(workers: usize, lake: &Scratch) -> (Cluster, String) {
+    let cluster = Cluster::start(workers);
+    let token = cluster.add_tenant("ann");
+    cluster.command(["store", "add", "lake", &format!("file://{}", lake.path().display())]).ok();
+    cluster.command(["tenant", "grant", "ann", "lake/books"]).ok();
+    (cluster, token)
+}
+
+#[test]
+fn a_grant_that_is_taken_back_ends_jobs_and_replays() {
+    let lake = Scratch::new();
+    lake.write("books/a.txt", "a secret\n");
+    let (mut cluster, ann) = with_lake(1, &lake);
+    let books = format!("file://{}/books", lake.path().display());
+    let count = |cluster: &Cluster, output| {
+        let submit = cluster.command_as(&ann, ["submit", "--input", &books, "--output", output, "--detach"]);
+        submit.arg(job("wordcount")).ok().line()
+    };
+    let finished = count(&cluster, "first");
+    assert_eq!(cluster.wait(&finished).state, JobState::Succeeded);
+    cluster.command_as(&ann, ["replay", &finished, "s0-map-0"]).ok();
+    cluster.workers[0].terminate();
+    let waiting = count(&cluster, "second");
+
+    cluster.command(["tenant", "ungrant", "ann", "lake/books"]).ok();
+    let failure = cluster.wait(&waiting).failure.unwrap();
+    assert!(failure.message.contains(&format!("no grant to read {books:?}")), "{failure}");
+    cluster.add_worker(|worker| worker);
+    cluster.command_as(&ann, ["replay", &finished, "s0-map-0"]).fails("no grant to read");
+}
+
+#[test]
+fn a_quota_counts_data_between_stages_and_named_outputs_across_tasks() {
+    let lake = Scratch::new();
+    let numbers: String = (0..100_000).map(|_| "1234567\n").collect();
+    lake.write("books/numbers", numbers);
+    lake.write("books/line", "a line\n");
+    let (cluster, ann) = with_lake(2, &lake);
+    let quota =
+        ["model", "excess"].map(|name| fs::metadata(job(name)).unwrap().len()).iter().sum::<u64>() + 300_000;
+    cluster
+        .command(["tenant", "set", "ann", "--home", "lake/ann", "--max-stored-bytes", &quota.to_string()])
+        .ok();
+    let submit = |name, input, mode| {
+        let input = format!("file://{}/books/{input}", lake.path().display());
+        let flags = ["--output", "out", "--compress", "gzip", "--split-size", "64KiB", "--param", mode];
+        cluster.command_as(&ann, ["submit", "--input", &input]).args(flags).arg(job(name))
+    };
+    submit("excess", "line", "mode=named-flood").fails("max_stored_bytes");
+    // No task writes as much as the quota leaves, and the output would take a few kilobytes.
+    submit("model", "numbers", "mode=ranges").fails("max_stored_bytes");
+    wait_until("the data to go", || files_under(lake.join("ann")).is_empty());
+}
+
+#[test]
+fn too_many_tiny_splits_or_output_files_are_refused() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "a\n".repeat(450_000));
+    scratch.run(job("wordcount"), "out").args(["--split-size", "1"]).fails("raise --split-size");
+
+    scratch.write("input/a.txt", days(30, "message"));
+    by_day(&scratch).args(["--reducers", "3", "--limit", "output_files=29"]).fails("--limit output_files=N");
+    by_day(&scratch).args(["--reducers", "3", "--limit", "output_files=30"]).ok();
+}
+
+/// The bytes of journal and of memory that waiting jobs take for each file of their input.
+fn cost_of_waiting_jobs(jobs: u64, files: u64) -> (u64, u64) {
+    let cluster = Cluster::start(0);
+    let data_dir = cluster.coordinator.data_dir();
+    fs::create_dir(data_dir.join("homes/default/logs")).unwrap();
+    for file in 0..files {
+        fs::write(
+            data_dir.join(format!("homes/default/logs/events-{file:06}.log")),
+            "x".repeat(file as usize % 99),
+        )
+        .unwrap();
+    }
+    let journal = || -> u64 {
+        let sizes =
+            files_under(data_dir.join("journal")).into_iter().map(|name| data_dir.join("journal").join(name));
+        sizes.map(|file| fs::metadata(file).map_or(0, |file| file.len())).sum()
+    };
+    let before = journal();
+    for number in 0..jobs {
+        cluster.submit(job("wordcount"), "logs", &format!("out-{number}")).arg("--detach").ok();
+    }
+    (journal().saturating_sub(before), cluster.coordinator.peak_memory())
+}
+
+#[test]
+fn a_waiting_job_takes_little_journal_for_each_of_its_files() {
+    let (journal, _) = cost_of_waiting_jobs(8, 5000);
+    assert!(journal < 8 * 5000 * 66, "{journal}");
+}
+
+#[test]
+#[ignore = "stress: lists 3 million files"]
+fn sixty_waiting_jobs_over_50000_files_take_under_200_mb() {
+    let (journal, memory) = cost_of_waiting_jobs(60, 50_000);
+    println!("journal {journal}, memory {memory}");
+    assert!(journal < 200_000_000 && memory < 200_000_000);
+}
+
+#[test]
+fn accepted_jobs_get_the_room_that_overwriting_removing_or_a_higher_quota_makes() {
+    let mut cluster = Cluster::start(1);
+    let ann = cluster.add_tenant("ann");
+    let as_ann = |cluster: &Cluster, args: &[&str]| cluster.command_as(&ann, args);
+    let lines = cluster.scratch.write("lines", "123456789\n".repeat(10_000));
+    let size = 100_000;
+    let quota = |outputs: u64| {
+        (fs::metadata(job("sort")).unwrap().len() + size + outputs * size + size / 2).to_string()
+    };
+    let sort = |cluster: &Cluster, output| {
+        let submit =
+            as_ann(cluster, &["submit", "--input", "in", "--output", output, "--overwrite", "--detach"]);
+        submit.arg(job("sort")).ok().line()
+    };
+    let finish = |cluster: &mut Cluster, ids: &[String]| {
+        cluster.add_worker(|worker| worker);
+        ids.iter().for_each(|id| assert_eq!(cluster.wait(id).failure, None));
+        cluster.workers.last_mut().unwrap().terminate();
+    };
+    cluster.workers[0].terminate();
+    cluster
+        .command(["tenant", "set", "ann", "--max-running-jobs", "1", "--max-stored-bytes", &quota(0)])
+        .ok();
+    as_ann(&cluster, &["fs", "put"]).arg(lines).arg("in").ok();
+
+    let ids = ["a", "b"].map(|output| sort(&cluster, output));
+    cluster.command(["tenant", "set", "ann", "--max-stored-bytes", &quota(3)]).ok();
+    finish(&mut cluster, &ids);
+    let ids = ["a", "b"].map(|output| sort(&cluster, output));
+    finish(&mut cluster, &ids);
+    let ids = ["c", "d"].map(|output| sort(&cluster, output));
+    as_ann(&cluster, &["fs", "rm", "-r", "a"]).ok();
+    finish(&mut cluster, &ids);
+}

@@ -1,0 +1,127 @@
+//! Jobs on Hadoop's own NameNode and DataNode.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use hdfs_native::acl::AclEntry;
+
+use super::proxy::{free_port, relay};
+use super::*;
+
+#[test]
+fn hadoop() {
+    let mut server = HdfsServer::start();
+    let place = Place::new(&server.url, server.config());
+    place.check_run(|command| command);
+    std::thread::scope(|threads| {
+        // It spends most of its time waiting for the frozen NameNode.
+        threads.spawn(|| check_failover(&place));
+        place.check_resumed_commit();
+        place.check_cluster(|command| command);
+        let maps = place.check_large_file(|command| command);
+        assert_eq!(maps, 10, "one for each block");
+        place.check_long_listing();
+        check_default_port(&place);
+        check_permissions(&place);
+        check_killed_commit(&place);
+    });
+
+    let as_stranger =
+        place.run("run/input", "refused", |command| command.env("HADOOP_USER_NAME", "stranger"));
+    as_stranger.fails("Permission denied");
+    server.kill();
+    place.run("run/input", "refused", |command| command).fails(&server.url).saying("onnection refused");
+}
+
+fn namenode(place: &Place) -> &str {
+    place.url.trim_start_matches("hdfs://")
+}
+
+/// Gives a command a `HADOOP_CONF_DIR` with these settings.
+fn configured(place: &Place, command: Cmd, settings: &[(&str, &str)]) -> Cmd {
+    let property =
+        |(name, value): &_| format!("<property><name>{name}</name><value>{value}</value></property>");
+    let site = format!("<configuration>{}</configuration>", String::from_iter(settings.iter().map(property)));
+    let file = place.scratch.write(format!("conf-{}/core-site.xml", fastrand::u64(..)), site);
+    command.env("HADOOP_CONF_DIR", file.parent().unwrap())
+}
+
+/// The first NameNode of a name service freezes in the middle of a job, and the second has to take over.
+fn check_failover(place: &Place) {
+    let is_frozen = Arc::new(AtomicBool::new(false));
+    let (freeze, gate) = (is_frozen.clone(), Gate::default());
+    let first = relay(free_port(), namenode(place), u64::MAX, move |request| {
+        if freeze.fetch_or(contains(request, "getBlockLocations"), SeqCst) { gate.hold() } else { true }
+    });
+    let settings = [
+        ("fs.defaultFS", "hdfs://${service}"),
+        ("service", "lake"),
+        ("dfs.ha.namenodes.lake", "nn1, nn2"),
+        ("dfs.namenode.rpc-address.lake.nn1", &first),
+        ("dfs.namenode.rpc-address.lake.nn2", "\n  ${env.SECOND_NAMENODE}\n"),
+    ];
+    let command = run(job("flow-rank"), "hdfs:///run/input", "hdfs://lake/failed-over").args(FLAGS);
+    configured(place, command, &settings).env("SECOND_NAMENODE", namenode(place)).ok();
+    assert!(is_frozen.load(SeqCst));
+    place.output("failed-over").assert_same_as(&place.expected);
+}
+
+fn check_default_port(place: &Place) {
+    let host = own_loopback_ip();
+    relay(TcpListener::bind((&*host, 8020)).unwrap(), namenode(place), u64::MAX, |_| true);
+    run(job("flow-rank"), format!("hdfs://{host}/run/input"), place.scratch.join("fetched")).args(FLAGS).ok();
+    place.scratch.output("fetched").assert_same_as(&place.expected);
+}
+
+/// Files and folders get the modes that Hadoop's client gives them: the umask's, or a default ACL's in its place.
+fn check_permissions(place: &Place) {
+    block_on(place.put("levels", "monday\terror\tdisk\ntuesday\tinfo\tfine\n".into()));
+    let client = block_on(async { hdfs_native::ClientBuilder::new().with_url(&place.url).build().unwrap() });
+    let entries = [
+        ("user", None, "rwx"),
+        ("user", Some("alice"), "r-x"),
+        ("group", None, "---"),
+        ("other", None, "---"),
+    ];
+    let acl =
+        entries.map(|(kind, name, rights)| AclEntry::new(kind, "default", rights, name.map(Into::into)));
+    block_on(client.mkdirs("/shared", 0o755, true)).unwrap();
+    block_on(client.modify_acl_entries("/shared", acl.into())).unwrap();
+
+    // Under an ACL the group's bits are its mask, which must let Alice read.
+    for (top, folder_mode, file_mode) in [("/private", 0o700, 0o600), ("/shared/new", 0o750, 0o640)] {
+        let command = run(job("model"), format!("{}/levels", place.url), format!("{}{top}/out", place.url));
+        configured(place, command, &[("fs.permissions.umask-mode", "077")])
+            .args(["--param", "mode=outputs"])
+            .ok();
+        let mut made = block_on(client.list_status(top, true)).unwrap();
+        made.push(block_on(client.get_file_info(top)).unwrap());
+        assert!(made.iter().any(|status| status.path.contains("/errors/day=monday/level=error/part-")));
+        for status in made {
+            let mode = if status.isdir { folder_mode } else { file_mode };
+            assert_eq!(format!("{:o}", status.permission & 0o777), format!("{mode:o}"), "{}", status.path);
+        }
+    }
+    let inherited = block_on(client.get_acl_status("/shared/new/out/_SUCCESS")).unwrap().entries;
+    assert!(inherited.iter().any(|entry| entry.name.as_deref() == Some("alice")));
+}
+
+fn check_killed_commit(place: &Place) {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let proxy = relay(free_port(), namenode(place), u64::MAX, move |request| {
+        if contains(request, "/killed/part-r-00005") && contains(request, "_staging-") {
+            held.hold()
+        } else {
+            true
+        }
+    });
+    let held_run =
+        run(job("flow-rank"), format!("hdfs://{proxy}/run/input"), format!("hdfs://{proxy}/killed"));
+    place.check_killed_commit(&gate, held_run.args(FLAGS), |command| command);
+}
+
+fn contains(bytes: &[u8], text: &str) -> bool {
+    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+}

@@ -1,0 +1,133 @@
+//! Caches in memory what a job's attempts on this worker share, so that each stage's plan is fetched and its
+//! code linked only once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use shufflebox_protocol::client::{Client, ClientError};
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::ids::JobId;
+use shufflebox_protocol::plan::{Boundaries, TaskContext};
+use shufflebox_storage::Stores;
+use tokio::sync::OnceCell;
+
+use crate::broadcast::Broadcasts;
+use crate::sort::SortMemory;
+use crate::task::Programs;
+
+const IDLE_TIME: Duration = Duration::from_secs(30);
+/// After this long, an idle job gives up its sort buffers and its broadcasts.
+const BUFFERS_IDLE_TIME: Duration = Duration::from_secs(3);
+const MAX_IDLE_JOBS: usize = 16;
+const MAX_IDLE_STAGES: usize = 4;
+
+/// The caches of the jobs that have run here lately.
+#[derive(Default)]
+pub struct JobCaches {
+    last_used: Mutex<HashMap<JobId, (Instant, Arc<JobCache>)>>,
+}
+
+impl JobCaches {
+    pub fn get(&self, job: JobId) -> Arc<JobCache> {
+        let mut jobs = self.last_used.lock();
+        let (last_used, job) = jobs.entry(job).or_insert_with(|| (Instant::now(), Arc::default()));
+        *last_used = Instant::now();
+        job.clone()
+    }
+
+    /// Drops the caches that no attempt has used for a while, and sooner than that their buffers.
+    pub fn forget_idle(&self) {
+        let mut jobs = self.last_used.lock();
+        let crowded = jobs.len() > MAX_IDLE_JOBS;
+        jobs.retain(|_, (last_used, job)| {
+            let is_in_use = Arc::strong_count(job) > 1;
+            if is_in_use {
+                *last_used = Instant::now();
+            } else if last_used.elapsed() > BUFFERS_IDLE_TIME {
+                job.sort_memory.release();
+                job.stages.lock().clear();
+            }
+            is_in_use || (!crowded && last_used.elapsed() < IDLE_TIME)
+        });
+    }
+}
+
+/// One job's linked code, stores and spare sort buffers.
+#[derive(Default)]
+pub struct JobCache {
+    pub sort_memory: SortMemory,
+    stores: OnceCell<Stores>,
+    programs: OnceLock<Arc<Programs>>,
+    /// The stages that have run here lately, each with its index. The latest is first.
+    stages: Mutex<Vec<(u32, Arc<StageCache>)>>,
+}
+
+/// One stage's plan, range boundaries and broadcasts.
+#[derive(Default)]
+pub struct StageCache {
+    pub broadcasts: Broadcasts,
+    plan: OnceCell<Arc<TaskContext>>,
+    boundaries: OnceCell<Arc<Boundaries>>,
+}
+
+impl JobCache {
+    pub fn stage(&self, index: u32) -> Arc<StageCache> {
+        let mut stages = self.stages.lock();
+        let known = stages.extract_if(.., |(other, _)| *other == index).next();
+        let stage = known.map_or_else(Arc::default, |(_, stage)| stage);
+        let mut idle = 0;
+        stages.retain(|(_, other)| {
+            let is_in_use = Arc::strong_count(other) > 1;
+            idle += usize::from(!is_in_use);
+            is_in_use || idle <= MAX_IDLE_STAGES
+        });
+        stages.insert(0, (index, stage.clone()));
+        stage
+    }
+
+    /// The job's stores, set up to use the token of `client`.
+    pub async fn stores(&self, plan: &TaskContext, client: &Client) -> Result<Stores> {
+        let stores = self.stores.get_or_try_init(async || Stores::open(&plan.stores)).await?;
+        Ok(stores.clone().with_client(client.clone()))
+    }
+
+    pub fn programs(&self, load: impl FnOnce() -> Result<Programs>) -> Result<Arc<Programs>> {
+        if let Some(programs) = self.programs.get() {
+            return Ok(programs.clone());
+        }
+        let loaded = Arc::new(load()?);
+        Ok(self.programs.get_or_init(|| loaded).clone())
+    }
+}
+
+impl StageCache {
+    /// The token of `client` must be that of one of the stage's attempts, here and for the boundaries.
+    pub async fn plan(&self, client: &Client) -> Result<Arc<TaskContext>> {
+        let fetch = async || retry_until_answered(|| client.plan()).await.map(Arc::new);
+        self.plan.get_or_try_init(fetch).await.cloned()
+    }
+
+    pub async fn boundaries(&self, client: &Client) -> Result<Arc<Boundaries>> {
+        let fetch = async || retry_until_answered(|| client.boundaries()).await.map(Arc::new);
+        self.boundaries.get_or_try_init(fetch).await.cloned()
+    }
+}
+
+/// Repeats a request for as long as the coordinator is away. That ends, because a coordinator that comes back stops the
+/// attempts that it does not want.
+pub async fn retry_until_answered<T, F: Future<Output = Result<T, ClientError>>>(
+    request: impl Fn() -> F,
+) -> Result<T> {
+    loop {
+        match tokio::time::timeout(Duration::from_secs(120), request()).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(ClientError::Refused(problem))) if problem.status == 401 => {
+                return Err(FailureKind::Stopped.because("the coordinator has ended the attempt"));
+            }
+            Ok(Err(error)) if !error.is_transient() => return Err(FailureKind::Internal.because(error)),
+            _ => tokio::time::sleep(Duration::from_millis(200)).await,
+        }
+    }
+}

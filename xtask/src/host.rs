@@ -1,0 +1,54 @@
+//! Building Shufflebox itself.
+//!
+//! Dependencies are built once, in the release profile. Our own crates are built twice on top of them: optimised for
+//! the binary, and unoptimised under Clippy for the unit tests. So the lint needs no pass of its own.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::shell::{Run, host_cargo, on_path};
+
+/// The crates whose unit tests would take minutes to optimise, for no gain.
+const LARGE_CRATES: [&str; 6] = ["bench", "cli", "coordinator", "protocol", "storage", "worker"];
+
+/// Builds `target/release/shufflebox`.
+pub fn build_binary() -> Result<()> {
+    build_programs(&["shufflebox"])
+}
+
+/// Builds these programs of the workspace into `target/release/`.
+pub fn build_programs(names: &[&str]) -> Result<()> {
+    host_cargo("build").args(names.iter().flat_map(|name| ["--bin", name])).run()
+}
+
+/// A `cargo test` of every target, which lints them as it builds them if Clippy is installed.
+pub fn cargo_test() -> Command {
+    let mut cargo = host_cargo("test");
+    for name in LARGE_CRATES {
+        let package = format!("--config=profile.release.package.shufflebox-{name}");
+        cargo.args([format!("{package}.opt-level=0"), format!("{package}.debug-assertions=true")]);
+    }
+    if has_clippy() {
+        // The same setting in the environment would reach the builds of guests that tests start.
+        cargo.arg(r#"--config=build.rustc-workspace-wrapper="clippy-driver""#);
+    }
+    cargo.arg("--all-targets");
+    cargo
+}
+
+/// Fails if building the tests gives a warning. Cargo repeats those of crates that are built already.
+pub fn lint() -> Result<()> {
+    ensure!(has_clippy(), "Clippy is missing: run `rustup component add clippy`");
+    cargo_test().arg("--no-run").run()?;
+    let messages = cargo_test().args(["--no-run", "--quiet", "--message-format=json"]).read()?;
+    ensure!(!messages.contains(r#""reason":"compiler-message""#), "Clippy or the compiler gave warnings");
+    Ok(())
+}
+
+/// rustup puts a stand-in on `PATH` even where the component is missing.
+fn has_clippy() -> bool {
+    on_path("clippy-driver").is_some_and(|driver| {
+        Command::new(driver).arg("--version").output().is_ok_and(|it| it.status.success())
+    })
+}
