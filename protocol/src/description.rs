@@ -65,6 +65,8 @@ pub struct StageDescription {
     pub partitioner: Partitioner,
     /// Whether its pairs carry an order key, which sorts the values of each key.
     pub secondary_sort: bool,
+    /// Whether the job fails if its keys mix types of numbers, or text and bytes, where that would decide their order.
+    pub strict_keys: bool,
     /// A fixed number of reducers, which overrides the spec's.
     pub reducers: Option<u32>,
     /// Its output's columns: the key's fields, and then the value's.

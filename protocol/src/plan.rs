@@ -157,6 +157,9 @@ pub struct StagePlan {
     pub partitioner: Partitioner,
     /// Whether its pairs carry an order key, which sorts the values of each key.
     pub secondary_sort: bool,
+    /// Whether the job fails if its keys mix types of numbers, or text and bytes, where that would decide their order.
+    #[serde(default)]
+    pub strict_keys: bool,
     /// Its output's columns: the key's fields, and then the value's.
     pub columns: Vec<Column>,
     /// The filters on its inputs, by the input's name.

@@ -179,6 +179,10 @@ pub struct TaskResult {
     /// What a map found out about the columns of the tables that it read.
     #[serde(default)]
     pub tables: TableReport,
+    /// A reducer's first and last keys and a few others, in order, if its stage has strict keys and is in total order
+    /// over several reducers. The coordinator checks them against the other reducers'.
+    #[serde(default)]
+    pub edge_keys: Vec<ByteBuf>,
 }
 
 /// The answer to a [`Poll`]: what the worker must change.

@@ -59,6 +59,7 @@ pub fn plan_job(
             combine: stage.reduce && stage.combine,
             partitioner: if stage.reduce { stage.partitioner } else { Default::default() },
             secondary_sort: stage.reduce && stage.secondary_sort,
+            strict_keys: stage.reduce && stage.strict_keys,
             columns: stage.columns.clone(),
             ..StagePlan::default()
         })

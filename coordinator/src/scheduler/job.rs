@@ -243,6 +243,8 @@ impl Job {
         let stage = self.stage_mut(task.stage);
         if task.phase == Phase::Map {
             stage.digest = stage.digest.wrapping_add(Shuffle::digest_term(task.index, result.digest));
+        } else {
+            stage.add_edge_keys(task.index, &result.edge_keys);
         }
         if let Some(file) = &result.stage_output {
             stage.output_size.bytes += file.size;

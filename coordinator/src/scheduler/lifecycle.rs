@@ -241,7 +241,7 @@ impl Scheduler {
             return;
         }
         let (kind, operation) = match job.lifecycle() {
-            Lifecycle::Running if let Err(failure) = job.check_columns() => {
+            Lifecycle::Running if let Err(failure) = job.check_columns().and_then(|()| job.check_keys()) => {
                 return self.fail(id, None, failure);
             }
             Lifecycle::Running if job.is_complete() => return self.decide(id, Decision::Commit),
@@ -332,6 +332,12 @@ impl Job {
     fn check_columns(&self) -> Result<()> {
         let mut mapped = self.stages.values().filter(|stage| stage.maps.all_won());
         mapped.try_for_each(|stage| stage.tables.check_complete())
+    }
+
+    /// Fails if keys of a complete stage clash, though no one reducer had both.
+    fn check_keys(&self) -> Result<()> {
+        let clash = self.stages.values().find_map(|stage| stage.clash.as_ref());
+        clash.map_or(Ok(()), |clash| Err(clash.failure(None)))
     }
 
     fn publishing(&self) -> Operation {

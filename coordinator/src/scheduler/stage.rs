@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde_bytes::ByteBuf;
 use shufflebox_protocol::column::TableReport;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Partitioner;
@@ -11,6 +12,7 @@ use shufflebox_protocol::ids::{AttemptId, Phase, WorkerId};
 use shufflebox_protocol::plan::{Boundaries, StagePlan};
 use shufflebox_protocol::store::{InputFile, StagedFile};
 use shufflebox_protocol::work::{Sample, Shuffle};
+use shufflebox_storage::encoding::Clash;
 
 use super::tasks::Tasks;
 use super::{CompactList, StageStart, StoredSplit};
@@ -37,6 +39,10 @@ pub struct Stage {
     pub counters: Counters,
     /// What its maps have found out about the columns of its inputs.
     pub tables: TableReport,
+    /// The keys at the edges of each reducer's range, by reducer, until the stage is complete.
+    edge_keys: BTreeMap<u32, Vec<ByteBuf>>,
+    /// Two keys of different ranges that strict keys do not allow together. It is known once the stage is complete.
+    pub clash: Option<Clash>,
     /// The files that later stages read, by the index of the task that wrote each. Empty once they are removed.
     pub stage_output: BTreeMap<u32, StagedFile>,
     /// The size of those files together, as they were written.
@@ -74,6 +80,8 @@ impl Stage {
             boundaries: (plan.partitioner != Partitioner::Range).then(Arc::default),
             counters,
             tables: plan.skipped.clone(),
+            edge_keys: BTreeMap::new(),
+            clash: None,
             stage_output: BTreeMap::new(),
             output_size: StageSize { id: plan.id, bytes: 0, records: 0 },
             sources: BTreeMap::new(),
@@ -111,6 +119,14 @@ impl Stage {
     pub fn add_output(&mut self, map: u32, worker: WorkerId, attempt: AttemptId) {
         self.sources.entry(worker).or_default().insert(map);
         self.unconfirmed_wins.insert(worker, attempt);
+    }
+
+    /// Takes the edge keys of a reducer that has won. After the last reducer's, it looks for a clash among them all.
+    pub fn add_edge_keys(&mut self, reducer: u32, keys: &[ByteBuf]) {
+        self.edge_keys.insert(reducer, keys.into());
+        if self.is_complete() {
+            self.clash = Clash::among(std::mem::take(&mut self.edge_keys).into_values().flatten());
+        }
     }
 
     /// Makes the maps pending again, and says whether any had a winner.

@@ -137,6 +137,7 @@ pub fn success(stages: &[StageShape], assignment: &Assignment) -> Done {
             });
             Done::Ran(Box::new(TaskResult {
                 tables: Default::default(),
+                edge_keys: Vec::new(),
                 counters: Counters { output_records: 1, ..Counters::default() },
                 digest: if writes { 0 } else { digest(task.index) },
                 stage_output: file.take_if(|_| task.stage as usize + 1 < stages.len()),

@@ -10,12 +10,17 @@
 //!
 //! A descending element is `DESCENDING` and then the element and an `END`, with every bit of both inverted.
 
-use std::cell::RefCell;
+mod clash;
+mod hash;
+mod literal;
+#[cfg(test)]
+mod tests;
 
 use memchr::memchr;
 use shufflebox_protocol::column::MAX_NESTING;
-use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::clash::{Clash, ClashFinder};
+pub use self::hash::{partition_hash, strict_partition_hash};
 use super::value::{NANOS_PER_SECOND, Token};
 use super::{Checked, nested};
 use crate::small_bytes;
@@ -27,6 +32,9 @@ const TEXT: u8 = 0x02;
 const TUPLE: u8 = 0x05;
 /// The integer 0. Another integer's code is this plus its length in bytes, or minus it if it is negative.
 const ZERO: u8 = 0x14;
+/// The codes of integers of over 8 bytes, which their length follows.
+const LONG_NEGATIVE: u8 = 0x0b;
+const LONG_POSITIVE: u8 = 0x1d;
 const FLOAT: u8 = 0x21;
 const FALSE: u8 = 0x26;
 const TRUE: u8 = 0x27;
@@ -57,11 +65,21 @@ pub fn write_bool_key(value: bool, out: &mut Vec<u8>) {
 
 /// Appends a key that is one integer.
 pub fn write_int_key(value: i64, out: &mut Vec<u8>) {
-    let magnitude = value.unsigned_abs();
-    let length = (u64::BITS - magnitude.leading_zeros()).div_ceil(8) as u8;
-    let (code, bits) = if value < 0 { (ZERO - length, !magnitude) } else { (ZERO + length, magnitude) };
-    out.push(code);
-    out.extend(&bits.to_be_bytes()[usize::from(8 - length)..]);
+    write_integer(value < 0, value.unsigned_abs().into(), out);
+}
+
+/// Appends an integer of up to 128 bits.
+#[inline]
+fn write_integer(negative: bool, magnitude: u128, out: &mut Vec<u8>) {
+    let length = (u128::BITS - magnitude.leading_zeros()).div_ceil(8) as u8;
+    match (negative, length) {
+        (false, ..=8) => out.push(ZERO + length),
+        (true, ..=8) => out.push(ZERO - length),
+        (false, _) => out.extend([LONG_POSITIVE, length]),
+        (true, _) => out.extend([LONG_NEGATIVE, !length]),
+    }
+    let bits = if negative { !magnitude } else { magnitude };
+    out.extend(&bits.to_be_bytes()[usize::from(16 - length)..]);
 }
 
 /// Appends a key that is one float. Both zeros are one key, and so are all NaNs.
@@ -69,34 +87,6 @@ pub fn write_float_key(value: f64, out: &mut Vec<u8>) {
     let bits = if value.is_nan() { 0x7ff8 << 48 } else { (value + 0.0).to_bits() };
     out.push(FLOAT);
     out.extend(if bits >> 63 == 1 { !bits } else { bits | 1 << 63 }.to_be_bytes());
-}
-
-/// The hash that picks a key's reducer. Text and bytes of equal content hash alike.
-#[inline]
-pub fn partition_hash(key: &[u8]) -> u64 {
-    match *key {
-        _ if as_plain_string(key).is_some() => xxh3_64(&key[1..]),
-        [code @ 0x0c..=0x1c, ..] if key.len() == 1 + usize::from(code.abs_diff(ZERO)) => xxh3_64(key),
-        _ => hash_compound(key),
-    }
-}
-
-/// Hashes a key without its strings' type codes.
-fn hash_compound(key: &[u8]) -> u64 {
-    thread_local!(static STRIPPED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-    STRIPPED.with_borrow_mut(|stripped| {
-        stripped.clear();
-        let mut copied = 0;
-        // A malformed key still has a hash. It is refused where it is written out.
-        let _ = walk(key, &mut |element| {
-            if let Element::String { at, .. } = element {
-                stripped.extend_from_slice(&key[copied..at]);
-                copied = at + 1;
-            }
-        });
-        stripped.extend_from_slice(&key[copied..]);
-        xxh3_64(stripped)
-    })
 }
 
 /// The content of the commonest key: one string, with nothing escaped.
@@ -117,7 +107,7 @@ pub fn split_plain_string(key: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// Fails if a key is malformed.
 pub fn check(key: &[u8]) -> Checked<()> {
-    if as_plain_string(key).is_some() { Ok(()) } else { walk(key, &mut |_| ()) }
+    if as_plain_string(key).is_some() { Ok(()) } else { walk(key, &mut |_, _| ()) }
 }
 
 /// A converter from keys to values, so that the formats need to know of only one encoding.
@@ -134,19 +124,20 @@ impl KeyReader {
     pub fn read(&mut self, key: &[u8]) -> Checked<&[u8]> {
         self.values.clear();
         self.open.clear();
-        walk(key, &mut |element| self.add(element))?;
+        walk(key, &mut |element, _| self.add(element))?;
         Ok(&self.values)
     }
 
     fn add(&mut self, element: Element) {
         let out = &mut self.values;
         match element {
+            Element::TypeCode { .. } | Element::DescendingStart | Element::DescendingEnd => return,
             Element::Scalar(token) => token.write(out),
             Element::WideInt { negative, magnitude } => {
                 Token::BigInt(&format!("{}{magnitude}", sign(negative))).write(out)
             }
             Element::Decimal { floor, remainder } => Token::Decimal(&decimal(floor, remainder)).write(out),
-            Element::String { is_text, content, mask, .. } => {
+            Element::String { is_text, content, mask } => {
                 unescape(content, mask, &mut self.unescaped);
                 if is_text { Token::Text(&self.unescaped) } else { Token::Bytes(&self.unescaped) }.write(out);
             }
@@ -194,6 +185,11 @@ fn decimal(floor: i128, remainder: u128) -> String {
 
 /// One step of a walk through a key.
 enum Element<'a> {
+    /// An element starts at `at`, and its bytes are XORed with `mask`. This step comes before the element is parsed.
+    TypeCode {
+        at: usize,
+        mask: u8,
+    },
     Scalar(Token<'static>),
     /// An integer that does not fit an `i128`.
     WideInt {
@@ -204,19 +200,20 @@ enum Element<'a> {
         floor: i128,
         remainder: u128,
     },
-    /// `at` is the place of its type code. Its content is still escaped and masked.
+    /// Its content is still escaped and masked.
     String {
-        at: usize,
         is_text: bool,
         content: &'a [u8],
         mask: u8,
     },
     TupleStart,
     TupleEnd,
+    DescendingStart,
+    DescendingEnd,
 }
 
-/// Calls `visit` for each element of a key in order, and at the start and end of each nested tuple.
-fn walk<'a>(key: &'a [u8], visit: &mut impl FnMut(Element<'a>)) -> Checked<()> {
+/// Calls `visit` for each step through a key, with the number of bytes that have been read.
+fn walk<'a>(key: &'a [u8], visit: &mut impl FnMut(Element<'a>, usize)) -> Checked<()> {
     let mut parser = KeyParser { key, at: 0, mask: 0 };
     while parser.at < key.len() {
         parser.element(MAX_NESTING, visit)?;
@@ -233,27 +230,30 @@ struct KeyParser<'a> {
 }
 
 impl<'a> KeyParser<'a> {
-    fn element(&mut self, depth_left: usize, visit: &mut impl FnMut(Element<'a>)) -> Checked<()> {
+    fn element(&mut self, depth_left: usize, visit: &mut impl FnMut(Element<'a>, usize)) -> Checked<()> {
         let malformed = || "it is not a valid tuple".to_owned();
+        visit(Element::TypeCode { at: self.at, mask: self.mask }, self.at);
         match self.byte().ok_or_else(malformed)? {
             TUPLE => {
                 let depth_left = nested(depth_left)?;
-                visit(Element::TupleStart);
+                visit(Element::TupleStart, self.at);
                 loop {
                     match self.take_if(END) {
                         false => self.element(depth_left, visit)?,
-                        true if self.take_if(ESCAPE) => visit(Element::Scalar(Token::Null)),
-                        true => break visit(Element::TupleEnd),
+                        true if self.take_if(ESCAPE) => visit(Element::Scalar(Token::Null), self.at),
+                        true => break visit(Element::TupleEnd, self.at),
                     }
                 }
             }
             DESCENDING => {
+                visit(Element::DescendingStart, self.at);
                 self.mask = !self.mask;
                 self.element(nested(depth_left)?, visit)?;
                 self.take_if(END).then_some(()).ok_or_else(malformed)?;
                 self.mask = !self.mask;
+                visit(Element::DescendingEnd, self.at);
             }
-            code => visit(self.scalar(code).ok_or_else(malformed)?),
+            code => visit(self.scalar(code).ok_or_else(malformed)?, self.at),
         }
         Ok(())
     }
@@ -295,7 +295,7 @@ impl<'a> KeyParser<'a> {
             self.at += memchr(END ^ self.mask, &self.key[self.at..])? + 1;
             if !self.take_if(ESCAPE) {
                 let content = &self.key[start..self.at - 1];
-                return Some(Element::String { at: start - 1, is_text, content, mask: self.mask });
+                return Some(Element::String { is_text, content, mask: self.mask });
             }
         }
     }
@@ -310,7 +310,9 @@ impl<'a> KeyParser<'a> {
         let inversion = if code < ZERO { 0xff } else { 0 };
         let length = match code {
             0x0c..=0x1c => code.abs_diff(ZERO),
-            0x0b | 0x1d => self.byte().map(|length| length ^ inversion).filter(|length| *length <= 16)?,
+            LONG_NEGATIVE | LONG_POSITIVE => {
+                self.byte().map(|length| length ^ inversion).filter(|length| *length <= 16)?
+            }
             _ => return None,
         };
         self.big_endian(length, inversion)

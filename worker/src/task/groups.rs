@@ -1,5 +1,7 @@
 //! Cuts sorted pairs into batches of groups, for a reducer or a combiner. A group is a key with its values.
 
+mod key_check;
+
 use std::ops::Range;
 
 use shufflebox_protocol::failure::{Failure, Place, Result};
@@ -7,6 +9,7 @@ use shufflebox_storage::batch::BinaryColumn;
 use shufflebox_storage::encoding::{excerpt, show_key};
 use shufflebox_storage::small_bytes::prefix;
 
+pub use self::key_check::KeyCheck;
 use super::wire;
 use crate::sort::{Cursor, Merge, Pair};
 
@@ -120,11 +123,14 @@ pub struct GroupFeed {
     one_at_a_time: Range<u64>,
     values_given: u64,
     pub keys_given: u64,
+    /// Set in a stage with strict keys.
+    pub key_check: Option<Box<KeyCheck>>,
 }
 
 impl GroupFeed {
     pub fn new(pairs: Merge, with_orders: bool, one_at_a_time: Range<u64>) -> Self {
-        Self { pairs, batch: Groups::default(), with_orders, one_at_a_time, values_given: 0, keys_given: 0 }
+        let batch = Groups::default();
+        Self { pairs, batch, with_orders, one_at_a_time, values_given: 0, keys_given: 0, key_check: None }
     }
 
     pub fn next(&mut self) -> Result<Option<wire::Groups>> {
@@ -132,6 +138,9 @@ impl GroupFeed {
         let continued = self.batch.unfinished;
         self.batch.clear();
         self.batch.fill(&mut self.pairs, self.with_orders, max_keys)?;
+        if let Some(key_check) = &mut self.key_check {
+            key_check.check(&self.batch, continued)?;
+        }
         self.values_given += self.batch.values.len() as u64;
         self.keys_given += self.batch.keys.len() as u64 - u64::from(continued);
         Ok((!self.batch.keys.is_empty()).then(|| self.batch.to_wire()))

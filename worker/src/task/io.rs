@@ -226,9 +226,11 @@ impl TaskIo {
     /// Makes the task's files durable, and returns its result.
     pub fn finish(self) -> Result<TaskResult> {
         let Self { task, mut counters, output, feed, .. } = self;
-        let tables = match feed {
-            Feed::Records { feed, .. } => feed.source.table_report(),
-            Feed::Groups(_) => TableReport::default(),
+        let (tables, edge_keys) = match feed {
+            Feed::Records { feed, .. } => (feed.source.table_report(), Vec::new()),
+            Feed::Groups(feed) => {
+                (TableReport::default(), feed.key_check.map(|check| check.edge_keys()).unwrap_or_default())
+            }
         };
         counters.blank_rows = tables.blank_rows();
         tables.count_skipped(&mut counters);
@@ -242,6 +244,7 @@ impl TaskIo {
             files: written.files,
             stage_output: written.stage_output,
             tables,
+            edge_keys,
         })
     }
 }

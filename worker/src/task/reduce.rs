@@ -1,6 +1,6 @@
 //! Runs a reduce task: merges the maps' runs, combines them if the stage has a combiner, and feeds the reducer.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::Result;
@@ -8,7 +8,7 @@ use shufflebox_protocol::work::TaskResult;
 
 use super::combine::combine_runs;
 use super::find_bad_record::{TaskInput, run_to_completion};
-use super::groups::GroupFeed;
+use super::groups::{GroupFeed, KeyCheck};
 use super::guest::JobProgram;
 use super::io::{Feed, TaskIo};
 use super::records::Rerun;
@@ -46,12 +46,20 @@ impl Task {
         let runs = reduce_fan_in(runs, sort_budget(&self.plan.spec) / 2, &self.scratch)?;
         let (runs, combined) =
             if combine { combine_runs(self, program, runs)? } else { (runs, Counters::default()) };
+        let (stage, clash) = (self.stage(), Arc::new(OnceLock::new()));
         let open = |rerun: Rerun| {
             let pairs = Merge::new(runs.iter().cloned())?;
-            Ok(Feed::Groups(GroupFeed::new(pairs, self.stage().secondary_sort, rerun.one_at_a_time)))
+            let mut feed = GroupFeed::new(pairs, stage.secondary_sort, rerun.one_at_a_time);
+            feed.key_check = stage.strict_keys.then(|| KeyCheck::new(stage, clash.clone()).into());
+            Ok(Feed::Groups(feed))
         };
         let input = TaskInput { open: &open, bytes: runs.iter().map(Run::bytes).sum() };
-        let mut io = run_to_completion(self, program, &input, || Ok(Sink::Output))?.into_io();
+        let outcome = run_to_completion(self, program, &input, || Ok(Sink::Output));
+        // The failure is made anew, without the stack of a reducer that was only asking for its next batch.
+        if let Some(clash) = clash.get() {
+            return Err(clash.failure(&runs, &self.scratch.watchdog));
+        }
+        let mut io = outcome?.into_io();
         io.counters.add(&combined);
         Ok(io)
     }

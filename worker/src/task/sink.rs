@@ -5,7 +5,7 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::batch::BinaryColumnRef;
-use shufflebox_storage::encoding::partition_hash;
+use shufflebox_storage::encoding::{partition_hash, strict_partition_hash};
 
 use super::ranges::RangePartitioner;
 use super::reservoir::Reservoir;
@@ -99,7 +99,9 @@ impl ShuffleSink {
                 Partitioner::Own => batch.partitions[index],
                 _ if self.partitions == 1 => 0,
                 Partitioner::Hash => {
-                    ((u128::from(partition_hash(key)) * u128::from(self.partitions)) >> 64) as u32
+                    let hash =
+                        if stage.strict_keys { strict_partition_hash(key) } else { partition_hash(key) };
+                    ((u128::from(hash) * u128::from(self.partitions)) >> 64) as u32
                 }
                 Partitioner::Range => self.ranges.of(key),
             };
