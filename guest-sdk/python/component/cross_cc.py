@@ -16,14 +16,14 @@ import toolchain
 
 # Options for the host's processor, linker or debugger, and its folders of headers and libraries.
 _HOST_OPTION = re.compile(
-    r"-m.*|-g(\d|gdb|dwarf.*)?|-pthread|-rdynamic|-static-lib.*|-Wl,(?!--version).*"
+    r"-m.*|-g(\d|gdb|dwarf.*)?|-pthread|-rdynamic|-static-lib.*|-Wl,(?!--version|--(no-)?whole-archive$).*"
     r"|-f(lto|cf-protection|stack-protector|stack-clash|no-plt|PIE).*"
     rf"|-(I|L|isystem)(/usr(/local)?/(include|lib\w*)|{re.escape(sysconfig.get_path('include'))})(/.*)?"
 )
 # Parts of libc and libc++, which the runtime has.
 _RUNTIME_LIBRARY = re.compile(r"-l(c|m|dl|rt|util|pthread|atomic|gcc|stdc\+\+|c\+\+|python3.*)")
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|c\+\+|C)")
-_LINKER_INPUT = re.compile(r"[^-].*\.(o|obj|a)|-[lL].+")
+_LINKER_INPUT = re.compile(r"[^-].*\.(o|obj|a)|-[lL].+|-Wl,--(no-)?whole-archive")
 
 
 def main(driver: str, arguments: list[str]) -> int:
@@ -50,9 +50,9 @@ def _link(driver: str, arguments: list[str]) -> int:
     if "-o" in arguments:
         at = arguments.index("-o")
         output, arguments = arguments[at + 1], arguments[:at] + arguments[at + 2 :]
-    inputs = [it for it in arguments if _LINKER_INPUT.fullmatch(it)]
+    inputs = [it.removeprefix("-Wl,") for it in arguments if _LINKER_INPUT.fullmatch(it)]
     sources = [it for it in arguments if _SOURCE.fullmatch(it)]
-    options = [it for it in arguments if it not in (*inputs, *sources, "-shared")]
+    options = [it for it in arguments if not _LINKER_INPUT.fullmatch(it) and it not in (*sources, "-shared")]
     if "-shared" in arguments:
         linker = toolchain.shared_linker()
     else:

@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import unquote, urlsplit
 from zipfile import BadZipFile, ZipFile
 
 import causes
+import supplied_wheels
 import symbols
 from causes import UnusableError
-from packaging.tags import compatible_tags, cpython_tags
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from resolver import Pin, ResolutionError, resolve
 from source_builds import build_wheel
@@ -30,28 +30,19 @@ _EXTENSION_SUFFIX = ".cpython-314-wasm32-wasi.so"
 
 def install(requirements: Sequence[str], wheels: Path, folder: Path) -> None:
     """Fills the empty `folder`, or exits with the reason why it cannot. `wheels` need not exist."""
-    constraints = _supplied(wheels) if requirements else []
-    wheels_only: list[str] = []
-    first_refusal = None
-    while requirements:
+    if not requirements:
+        return
+    with TemporaryDirectory() as temporary:
         try:
-            pins = resolve(requirements, constraints, wheels_only)
-        except ResolutionError as error:
-            sys.exit(first_refusal or f"The job's dependencies cannot be resolved.\n{error}")
-        with TemporaryDirectory() as temporary:
-            refused = _install_all(pins, Path(temporary), folder)
-        if refused is None:
-            return
-        pin, cause = refused
-        first_refusal = first_refusal or _refusal(pin, cause)
-        # A pure package may have older releases that do without this one, as pydantic and jsonschema have.
-        pure = [it.name for it in pins if it.has_pure_wheel]
-        if not pin.needed_by or not set(pin.needed_by) <= set(pure):
-            sys.exit(first_refusal)
-        parents = ", ".join(pin.needed_by)
-        print(f"{pin.name} cannot work in a job. Trying older releases of {parents}.", file=sys.stderr)
-        constraints = [it for it in constraints if not it.startswith(f"{pin.name} @")] + [f"{pin.name}<0"]
-        wheels_only += pure
+            wanted = [Requirement(text) for text in requirements]
+            supplied = supplied_wheels.find(wanted, wheels)
+            stand_ins = {name: supplied_wheels.stand_in(it, Path(temporary)) for name, it in supplied.items()}
+        except (InvalidRequirement, InvalidWheelFilename, OSError) as error:
+            sys.exit(f"The job's dependencies cannot be read.\n{error}")
+        for requirement in filter(supplied_wheels.named_by, wanted):
+            requirement.url = None
+        constraints = {name: f"{name} @ {path.as_uri()}" for name, path in stand_ins.items()}
+        _install_newest_usable([str(it) for it in wanted], constraints, supplied, folder)
 
 
 def pure_entries(folder: Path) -> list[Path]:
@@ -64,89 +55,88 @@ def pure_entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if entry.name not in native)
 
 
-def _supplied(wheels: Path) -> list[str]:
-    """A constraint for each package in `wheels`, which names its newest wheel that fits, or else any."""
-    ranked = []
-    for path in wheels.glob("*.whl"):
+def _install_newest_usable(
+    requirements: Sequence[str], constraints: dict[str, str], supplied: dict[str, Path], folder: Path
+) -> None:
+    """If a pure package needs one that cannot work, tries its older releases. pydantic 1 needs no Rust."""
+    wheels_only: list[str] = []
+    first_refusal = None
+    while True:
         try:
-            name, version, _, _ = parse_wheel_filename(path.name)
-        except InvalidWheelFilename as error:
-            sys.exit(f"{path}: {error}")
-        ranked.append((bool(_fitting_platforms(path.name)), version, name, path.resolve()))
-    best = {name: path for _, _, name, path in sorted(ranked)}
-    return [f"{name} @ {path.as_uri()}" for name, path in best.items()]
+            pins = resolve(requirements, list(constraints.values()), wheels_only)
+        except ResolutionError as error:
+            sys.exit(first_refusal or f"The job's dependencies cannot be resolved.\n{error}")
+        with TemporaryDirectory() as temporary:
+            refused = _install_all(pins, supplied, Path(temporary), folder)
+        if refused is None:
+            return
+        pin, cause = refused
+        first_refusal = first_refusal or _refusal(pin, cause)
+        pure = [it.name for it in pins if it.has_pure_wheel]
+        if pin.name in supplied or not pin.needed_by or not set(pin.needed_by) <= set(pure):
+            sys.exit(first_refusal)
+        parents = ", ".join(pin.needed_by)
+        print(f"{pin.name} cannot work in a job. Trying older releases of {parents}.", file=sys.stderr)
+        constraints[pin.name] = f"{pin.name}<0"
+        wheels_only += pure
 
 
-def _fitting_platforms(wheel_name: str) -> set[str]:
-    """The platforms in a wheel's name for which the runtime can load it. WASI's has several spellings."""
-    tags = parse_wheel_filename(wheel_name)[3]
-    platforms = [
-        "any",
-        *(tag.platform for tag in tags if re.search("wasi.*wasm32|wasm32.wasi", tag.platform)),
-    ]
-    known = {*cpython_tags((3, 14), ["cp314"], platforms), *compatible_tags((3, 14), "cp314", platforms)}
-    return {tag.platform for tag in tags & known}
-
-
-def _install_all(pins: Sequence[Pin], scratch: Path, folder: Path) -> tuple[Pin, UnusableError] | None:
+def _install_all(
+    pins: Sequence[Pin], supplied: dict[str, Path], scratch: Path, folder: Path
+) -> tuple[Pin, UnusableError] | None:
     """Gives the first package that cannot work, if there is one, and then leaves `folder` empty."""
     staged = scratch / "staged"
-    downloaded = _download(pins, scratch / "downloaded")
+    staged.mkdir()
+    pure = [pin for pin in pins if pin.has_pure_wheel and pin.name not in supplied]
+    ready = _download(pure, scratch / "downloaded")
     # Those that the job names come first, since no other choice of versions does without them.
     for pin in sorted(pins, key=lambda it: bool(it.needed_by)):
         try:
-            _unpack(downloaded.get(pin.name) or _from_source(pin, scratch / "built"), staged)
+            if pin.name in supplied:
+                wheel = _check_fit(supplied[pin.name])
+            else:
+                wheel = ready.get(pin.name) or _from_source(pin, scratch / "built")
+            _unpack(wheel, staged)
         except UnusableError as cause:
             return pin, cause
-    if pins:
-        shutil.copytree(staged, folder, dirs_exist_ok=True)
+    shutil.copytree(staged, folder, dirs_exist_ok=True)
     return None
 
 
-def _named_wheel(pin: Pin) -> str | None:
-    """The file name of the wheel that a pin's URL names."""
-    name = unquote(urlsplit(pin.requirement.url or "").path).rpartition("/")[2]
-    return name if name.endswith(".whl") else None
-
-
 def _download(pins: Sequence[Pin], folder: Path) -> dict[str, Path]:
-    """The wheels that need no building, by their packages' names."""
-    wanted, platforms = [], {"any"}
-    for pin in pins:
-        name = _named_wheel(pin)
-        fitting = _fitting_platforms(name) if name else set()
-        if fitting or pin.has_pure_wheel:
-            wanted.append(str(pin.requirement))
-            platforms |= fitting
+    """Their pure wheels, by package name."""
     command = [*PIP, "download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.14"]
-    command += [f"--dest={folder}", *(f"--platform={platform}" for platform in platforms)]
-    if wanted and subprocess.call([*command, "--", *wanted]):
+    command += ["--platform=any", f"--dest={folder}", "--", *(str(pin.requirement) for pin in pins)]
+    if pins and subprocess.call(command):
         sys.exit("The job's dependencies cannot be downloaded.")
     return {parse_wheel_filename(path.name)[0]: path for path in folder.glob("*.whl")}
 
 
-def _from_source(pin: Pin, scratch: Path) -> Path:
-    if name := _named_wheel(pin):
+def _check_fit(wheel: Path) -> Path:
+    if not supplied_wheels.fits(wheel):
         raise UnusableError(
-            f"its wheel, {name}, is for another platform or Python.\n"
+            f"its wheel, {wheel.name}, is for another platform or Python.\n"
             "The name of one that fits ends like cp314-cp314-wasi_0_0_0_wasm32.whl"
         )
+    return wheel
+
+
+def _from_source(pin: Pin, scratch: Path) -> Path:
     if not pin.has_source:
-        raise UnusableError("it has no source distribution, and its wheels are for other platforms")
+        raise UnusableError("it has no pure wheel and no source. A wheel for WASI belongs in `wheels/`")
     return build_wheel(pin.requirement, scratch)
 
 
 def _unpack(wheel: Path, folder: Path) -> None:
     """Unlike pip, this adds nothing that depends on this machine, such as scripts or the wheel's path."""
     files = _read_wheel(wheel)
-    modules = {name: content for name, content in files.items() if symbols.is_shared_library(content)}
-    for name, content in files.items():
-        if name.endswith(".so") and name not in modules and not wheel.name.endswith("-any.whl"):
-            raise UnusableError(f"it has a module, {name}, that is not a WebAssembly shared library")
-        if name in modules:
-            available = symbols.in_runtime().union(*map(symbols.offered, modules.values()))
-            if missing := symbols.needed(content) - available:
-                raise UnusableError(causes.of_missing_symbols(name, missing))
+    libraries = {name: content for name, content in files.items() if name.endswith(".so")}
+    modules = {name: content for name, content in libraries.items() if symbols.is_shared_library(content)}
+    # A pure wheel may carry native libraries that it does not need.
+    if (native := libraries.keys() - modules) and not wheel.name.endswith("-any.whl"):
+        raise UnusableError(f"it has a module, {min(native)}, that is not a WebAssembly shared library")
+    if modules:
+        _check_symbols(modules)
     for name in modules:
         files[re.sub(r"(\.[^./]+)?\.so$", _EXTENSION_SUFFIX, name)] = files.pop(name)
     for name, content in files.items():
@@ -154,6 +144,16 @@ def _unpack(wheel: Path, folder: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         is_record = re.fullmatch(r"[^/]+\.dist-info/RECORD", name)
         path.write_bytes(_record(sorted(files)) if is_record else content)
+
+
+def _check_symbols(modules: dict[str, bytes]) -> None:
+    try:
+        available = symbols.in_runtime().union(*map(symbols.offered, modules.values()))
+        for name, content in modules.items():
+            if missing := symbols.needed(content) - available:
+                raise UnusableError(causes.of_missing_symbols(name, missing))
+    except IndexError as error:
+        raise UnusableError("one of its extension modules is damaged") from error
 
 
 def _read_wheel(wheel: Path) -> dict[str, bytes]:

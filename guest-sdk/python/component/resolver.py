@@ -5,21 +5,24 @@ uv does that, because pip evaluates environment markers only for the interpreter
 
 import ast
 import json
+import os
 import re
 import subprocess
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os.path import abspath, exists
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.tags import compatible_tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from toolchain import PIP
 
+_JOB = "the-job"
 _MARKERS = {
     "implementation_name": "cpython",
     "implementation_version": "3.14.0",
@@ -33,7 +36,7 @@ _MARKERS = {
     "python_version": "3.14",
     "sys_platform": "wasi",
 }
-PURE_TAGS = frozenset(compatible_tags((3, 14), "cp314", ["any"]))
+_PURE_TAGS = frozenset(compatible_tags((3, 14), "cp314", ["any"]))
 
 
 @dataclass(frozen=True)
@@ -58,38 +61,42 @@ class ResolutionError(Exception):
 
 def resolve(requirements: Sequence[str], constraints: Sequence[str], wheels_only: Sequence[str]) -> list[Pin]:
     """Packages named in `wheels_only` take only a version that has a wheel."""
-    for text in requirements:
-        try:
-            Requirement(text)
-        except InvalidRequirement as error:
-            raise ResolutionError(str(error)) from error
-    environment = " and ".join(f"{name} == '{value}'" for name, value in _MARKERS.items())
-    manifest = f"""
-        [project]
-        name = "the-job"
-        version = "0"
-        dependencies = {json.dumps(list(requirements), ensure_ascii=False)}
-        [tool.uv]
-        environments = {json.dumps([environment])}
-        constraint-dependencies = {json.dumps(list(constraints), ensure_ascii=False)}
-    """
-    options = [*_index_options(), *(f"--only-binary={name}" for name in wheels_only)]
+    settings = _index_settings()
+    options = [f"--only-binary={name}" for name in wheels_only]
+    if cert := settings.pop("cert", None):
+        options.append(f"--cert={cert}")
+    settings["environments"] = [" and ".join(f"{name} == '{value}'" for name, value in _MARKERS.items())]
+    settings["constraint-dependencies"] = constraints
+    project = {"name": _JOB, "version": "0", "dependencies": requirements}
     with TemporaryDirectory() as temporary:
+        manifest = _table("project", project) + _table("tool.uv", settings)
         Path(temporary, "pyproject.toml").write_text(manifest, encoding="utf-8")
         # One format says who needs each package, and the other which files it has.
         pins = _compile(temporary, [*options, "--annotation-style=line"])
         lock = _compile(temporary, [*options, "--format=pylock.toml"])
-    packages = {package["name"]: package for package in tomllib.loads(lock)["packages"]}
+    return _read_pins(pins, lock)
+
+
+def _table(name: str, settings: Mapping[str, object]) -> str:
+    """A TOML table. JSON spells strings, booleans and their lists the same way."""
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
+    return f"[{name}]\n{''.join(lines)}"
+
+
+def _read_pins(pins: str, lock: str) -> list[Pin]:
+    packages = {package["name"]: package for package in tomllib.loads(lock).get("packages", [])}
     resolution = []
     for text, via in re.findall(r"^(\S.*?) +# via (.*)$", pins, re.MULTILINE):
         requirement = Requirement(text)
         if requirement.marker is None or requirement.marker.evaluate(_MARKERS):
             requirement.marker = None
             package = packages[canonicalize_name(requirement.name)]
-            files = [it.get("name") or it.get("url") or it["path"] for it in package.get("wheels", [])]
-            needed_by = [] if "the-job (pyproject.toml)" in via else via.split(", ")
+            wheels = [it.get("name") or it.get("url") or it["path"] for it in package.get("wheels", [])]
             has_source = not {"sdist", "archive", "directory", "vcs"}.isdisjoint(package)
-            resolution.append(Pin(requirement, needed_by, any(map(_is_pure, files)), has_source))
+            if (path := urlsplit(requirement.url or "").path).endswith(".whl"):
+                wheels, has_source = [path], False
+            needed_by = [] if _JOB in via else [it for it in via.split(", ") if not it.startswith("-c")]
+            resolution.append(Pin(requirement, needed_by, any(map(_is_pure, wheels)), has_source))
     return resolution
 
 
@@ -97,7 +104,10 @@ def _compile(project: str, options: Sequence[str]) -> str:
     command = [str(Path(sys.executable).with_name("uv")), "pip", "compile", "pyproject.toml", "--universal"]
     command += ["--python-version=3.14.0", f"--python={sys.executable}", "--no-python-downloads"]
     command += [f"--cache-dir={Path(sys.prefix, 'uv-cache')}", "--no-header", "--color=never", *options]
-    done = subprocess.run(command, cwd=project, capture_output=True, encoding="utf-8", errors="replace")
+    # The user's own settings for uv could name an index that pip does not use.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    environment |= {"XDG_CONFIG_HOME": project, "UV_NO_SYSTEM_CONFIG": "1", "UV_SYSTEM_CERTS": "1"}
+    done = subprocess.run(command, cwd=project, env=environment, capture_output=True, encoding="utf-8")
     if done.returncode:
         raise ResolutionError(_tidy(done.stderr))
     return done.stdout
@@ -107,25 +117,29 @@ def _tidy(message: str) -> str:
     """uv spells out all the markers wherever it means WASI, and its hints are about other interpreters."""
     message = re.sub(r"^error: No solution.*\n *cause: |^hint: .*", "", message, flags=re.M)
     markers = r"`implementation_version == [^`]*`-compatible wheels"
-    return re.sub(markers, "source distribution and no wheel for WASI,", message).strip()
+    return re.sub(markers, "source distribution and no wheel for WASI", message).strip()
 
 
-def _index_options() -> list[str]:
-    """pip's settings for where packages come from, as uv's options. pip fetches what uv chose."""
+def _index_settings() -> dict[str, object]:
+    """pip's settings for where packages come from, under uv's names. pip fetches what uv chose."""
     listed = subprocess.check_output([*PIP, "config", "list"], text=True)
-    settings = {}
+    pip = {}
     for section in ("global", "install", ":env:"):
         for name, value in re.findall(rf"^{section}\.([\w-]+)=(.*)$", listed, re.MULTILINE):
-            settings[name] = ast.literal_eval(value)
-    options = ["--index-strategy=unsafe-best-match", "--system-certs"]
-    for name in ("index-url", "extra-index-url", "find-links", "trusted-host"):
-        options += [f"--{name}={value}" for value in settings.get(name, "").split()]
-    if "cert" in settings:
-        options.append(f"--cert={settings['cert']}")
-    if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
-        options.append("--no-index")
-    return options
+            pip[name] = ast.literal_eval(value)
+    links = pip.get("find-links", "").split()
+    settings = {
+        "index-strategy": "unsafe-best-match",
+        "index-url": pip.get("index-url"),
+        "extra-index-url": pip.get("extra-index-url", "").split(),
+        "no-index": pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
+        "find-links": [it if "://" in it else abspath(it) for it in links if "://" in it or exists(it)],
+        "allow-insecure-host": pip.get("trusted-host", "").split(),
+        "https-proxy": pip.get("proxy"),
+        "cert": pip.get("cert"),
+    }
+    return {name: value for name, value in settings.items() if value}
 
 
 def _is_pure(url: str) -> bool:
-    return not PURE_TAGS.isdisjoint(parse_wheel_filename(unquote(url.rpartition("/")[2]))[3])
+    return not _PURE_TAGS.isdisjoint(parse_wheel_filename(unquote(url.rpartition("/")[2]))[3])

@@ -29,6 +29,23 @@ _START_HOOK = (
     "import os; '_PYPROJECT_HOOKS_BUILD_BACKEND' in os.environ and 'SHUFFLEBOX_CROSS_SITE' in os.environ"
     " and __import__('runpy').run_path(os.environ.pop('SHUFFLEBOX_CROSS_SITE'))\n"
 )
+_MESON_CROSS_FILE = f"""
+[binaries]
+c = 'wasi-cc'
+cpp = 'wasi-c++'
+ar = 'wasi-ar'
+python = {sys.executable!r}
+
+[host_machine]
+system = 'wasi'
+cpu_family = 'wasm32'
+cpu = 'wasm32'
+endian = 'little'
+
+[properties]
+needs_exe_wrapper = true
+longdouble_format = 'IEEE_QUAD_LE'
+"""
 
 
 def build_wheel(requirement: Requirement, scratch: Path) -> Path:
@@ -56,6 +73,9 @@ def _build(requirement: Requirement, folder: Path) -> None:
         command = [*toolchain.PIP, "wheel", "--verbose", "--no-deps", f"--no-binary={requirement.name}"]
         # The resolver has checked Requires-Python against the runtime's version.
         command += ["--ignore-requires-python", f"--build-constraint={(tools / 'refused.txt').as_uri()}"]
+        # Only Meson's backend reads this setting.
+        (tools / "meson.ini").write_text(_MESON_CROSS_FILE)
+        command.append(f"--config-settings=setup-args=--cross-file={tools / 'meson.ini'}")
         command += [f"--wheel-dir={folder}", str(requirement)]
         environment = _cross_environment(tools)
         status = subprocess.call(command, env=environment, stdout=output, stderr=subprocess.STDOUT)

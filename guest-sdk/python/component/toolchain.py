@@ -58,7 +58,7 @@ def compiler(*, cxx: bool = False) -> list[str]:
     """The command that compiles for the runtime. Unlike `zig cc`, `zig clang` builds no libc of its own."""
     zig_lib, python = ZIG.with_name("lib"), python_headers()
     command = [str(ZIG), "clang", "--target=wasm32-wasip1", "-fPIC", "-mbulk-memory"]
-    command += ["-nostdinc", f"-I{python}", f"-ffile-prefix-map={sys.prefix}=."]
+    command += ["-nostdinc", f"-isystem{python}", f"-ffile-prefix-map={sys.prefix}=."]
     command += [f"-D_WASI_EMULATED_{part}=1" for part in ("GETPID", "MMAN", "PROCESS_CLOCKS", "SIGNAL")]
     includes = ["include", "libc/include/wasm-wasi-musl", "libc/include/generic-musl"]
     if cxx:
