@@ -1,7 +1,9 @@
 //! What `run` and `submit` have in common: a job, and the flags that make its spec.
 
 mod flags;
+mod side_file;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -16,7 +18,7 @@ use shufflebox_protocol::spec::{JobSpec, StreamingCommand};
 
 use self::flags::{InputFlags, OutputFlags, RunningFlags};
 pub use self::flags::{moment, name_and_value, set};
-use crate::project::Project;
+use crate::project::{Project, build_script};
 use crate::terminal::Out;
 use crate::{WrongUsage, report};
 
@@ -49,14 +51,14 @@ pub struct JobArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Streaming mode")]
 struct StreamingFlags {
-    /// In place of JOB: a WASI command that reads lines, and writes lines of key, tab and value
-    #[arg(long, value_name = "WASM", conflicts_with = "job")]
+    /// In place of JOB: a WASI command or a .py script that reads lines, and writes lines of key, tab and value
+    #[arg(long, value_name = "FILE", conflicts_with = "job")]
     mapper: Option<PathBuf>,
-    /// A WASI command that merges a mapper's sorted lines
-    #[arg(long, value_name = "WASM", requires = "mapper", conflicts_with = "job")]
+    /// A command or a script that merges a mapper's sorted lines
+    #[arg(long, value_name = "FILE", requires = "mapper", conflicts_with = "job")]
     combiner: Option<PathBuf>,
-    /// A WASI command that reads a partition's sorted lines
-    #[arg(long, value_name = "WASM", requires = "mapper", conflicts_with = "job")]
+    /// A command or a script that reads a partition's sorted lines
+    #[arg(long, value_name = "FILE", requires = "mapper", conflicts_with = "job")]
     reducer: Option<PathBuf>,
     /// An argument for the mapper. Repeat it for more
     #[arg(long, value_name = "ARG", requires = "mapper", conflicts_with = "job", allow_hyphen_values = true)]
@@ -85,7 +87,7 @@ impl JobArgs {
     /// Builds the job if it is a project.
     pub fn submission(self) -> Result<SubmitRequest> {
         let mut spec = self.spec.as_deref().map(read_spec).transpose()?.unwrap_or_default();
-        self.input.apply(&mut spec);
+        self.input.apply(&mut spec)?;
         self.output.apply(&mut spec);
         self.running.apply(&mut spec)?;
         spec.plan_only |= self.plan;
@@ -116,32 +118,48 @@ impl StreamingFlags {
         let Some(mapper) = &self.mapper else { return Ok(()) };
         submission.spec.component = None;
         let streaming = submission.spec.streaming.get_or_insert_default();
-        submission.mapper = set_command(&mut streaming.mapper, mapper, self.mapper_arg, quiet)?;
+        let mut commands = CommandLoader { uploads: BTreeMap::new(), quiet };
+        submission.mapper = commands.set(&mut streaming.mapper, mapper, self.mapper_arg)?;
         if let Some(path) = &self.combiner {
             submission.combiner =
-                set_command(streaming.combiner.get_or_insert_default(), path, self.combiner_arg, quiet)?;
+                commands.set(streaming.combiner.get_or_insert_default(), path, self.combiner_arg)?;
         }
         if let Some(path) = &self.reducer {
             submission.reducer =
-                set_command(streaming.reducer.get_or_insert_default(), path, self.reducer_arg, quiet)?;
+                commands.set(streaming.reducer.get_or_insert_default(), path, self.reducer_arg)?;
         }
         Ok(())
     }
 }
 
-/// Returns what must be uploaded for it.
-fn set_command(
-    command: &mut StreamingCommand,
-    path: &Path,
-    args: Vec<String>,
+/// Reads or builds a streaming job's commands. A script carries a whole interpreter, so a path that is given for
+/// several roles is built and uploaded once.
+struct CommandLoader<'a> {
+    uploads: BTreeMap<&'a Path, Bytes>,
     quiet: bool,
-) -> Result<Option<Bytes>> {
-    let (digest, upload) = load(path, quiet)?;
-    command.component = digest;
-    if !args.is_empty() {
-        command.args = args;
+}
+
+impl<'a> CommandLoader<'a> {
+    /// Returns what must be uploaded for the command.
+    fn set(
+        &mut self,
+        command: &mut StreamingCommand,
+        path: &'a Path,
+        args: Vec<String>,
+    ) -> Result<Option<Bytes>> {
+        let is_script = path.extension().is_some_and(|ending| ending == "py") && !path.is_dir();
+        let (digest, upload) = match self.uploads.get(path) {
+            Some(uploaded) => (Some(Digest::of(uploaded)), None),
+            None if is_script => (None, Some(build_script(path)?.into())),
+            None => load(path, self.quiet)?,
+        };
+        self.uploads.extend(upload.clone().map(|bytes| (path, bytes)));
+        command.component = digest;
+        if !args.is_empty() {
+            command.args = args;
+        }
+        Ok(upload)
     }
-    Ok(upload)
 }
 
 /// A project may be given as `.` or `..`, which name nothing.

@@ -4,6 +4,7 @@ mod commands;
 mod connection;
 mod follow;
 mod job_args;
+mod local_compiler;
 mod process;
 mod project;
 mod report;

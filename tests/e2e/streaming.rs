@@ -20,18 +20,23 @@ const CAT: &str = r#"(module
             (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
             (br_if 0 (i32.load (i32.const 4))))))"#;
 
-/// As a preview 1 module, and as a WASI 0.2 component.
-fn cats(scratch: &Scratch) -> [PathBuf; 2] {
-    let module = wat::parse_str(CAT).unwrap();
-    let component = (wit_component::ComponentEncoder::default().module(&module))
+/// Wraps a preview 1 command into one of WASI 0.2.
+pub fn as_component(module: &[u8]) -> Vec<u8> {
+    (wit_component::ComponentEncoder::default().module(module))
         .and_then(|encoder| {
             encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER)
         })
-        .and_then(|mut encoder| encoder.encode());
-    [scratch.write("module.wasm", module), scratch.write("component.wasm", component.unwrap())]
+        .and_then(|mut encoder| encoder.encode())
+        .unwrap()
 }
 
-fn stream(scratch: &Scratch, mapper: &PathBuf, output: &str) -> Cmd {
+/// As a preview 1 module, and as a WASI 0.2 component.
+fn cats(scratch: &Scratch) -> [PathBuf; 2] {
+    let module = wat::parse_str(CAT).unwrap();
+    [scratch.write("module.wasm", &module), scratch.write("component.wasm", as_component(&module))]
+}
+
+pub fn stream(scratch: &Scratch, mapper: &PathBuf, output: &str) -> Cmd {
     shufflebox(["run", "--input", "input", "--output", output, "--mapper"]).arg(mapper).dir(scratch.path())
 }
 
@@ -157,7 +162,6 @@ fn what_a_command_cannot_do_is_refused_by_name() {
         .fails("the mapper: the file is a Shufflebox job")
         .saying("as JOB");
     stream(&scratch, &cat, "out").args(["--input-format", "jsonl"]).fails("a streaming mapper reads text");
-    stream(&scratch, &cat, "out").args(["--file", "x=input/a.jsonl"]).fails("cannot read side files");
     scratch.run(&cat, "out").fails("run it with --mapper");
 }
 
@@ -226,6 +230,17 @@ fn go_commands_see_their_file_arguments_and_parameters_and_a_repeatable_world() 
     assert_eq!(first.counters.user["probe.runs"], 2);
     probe("again", "1").assert_same_as(&first);
     assert_ne!(probe("reseeded", "2").text(), first.text());
+}
+
+#[test]
+fn go_commands_walk_and_read_their_side_files() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "one");
+    scratch.write("data/b.tsv", "two");
+    let flags = ["--mapper-arg", "files", "--file", "data/b.tsv", "--file", "deep/c.txt=input/a.txt"];
+    stream(&scratch, &job("probe-go"), "out").args(flags).ok();
+    let refusal = "open b.tsv: Read-only file system";
+    assert_eq!(scratch.output("out").text(), format!("b.tsv two <nil>\ndeep/c.txt one <nil>\n{refusal}\n"));
 }
 
 #[test]

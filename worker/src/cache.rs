@@ -7,6 +7,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use shufflebox_protocol::failure::Result;
@@ -27,7 +28,7 @@ pub struct Cache {
 /// A file that stays in the cache for as long as this is held.
 pub struct PinnedFile {
     pub path: PathBuf,
-    pub file: File,
+    pub file: Arc<File>,
     pub size: u64,
 }
 
@@ -60,7 +61,7 @@ impl Cache {
         draft.as_file().sync_data().map_err(disk_failure)?;
         let file = draft.persist(&path).map_err(|failed| disk_failure(failed.error))?;
         self.trim_to(self.limit);
-        Ok(PinnedFile { size: file.metadata().map_err(disk_failure)?.len(), path, file })
+        Ok(PinnedFile { size: file.metadata().map_err(disk_failure)?.len(), path, file: file.into() })
     }
 
     /// Deletes every file that is not pinned, and returns how many bytes that freed.
@@ -103,7 +104,7 @@ impl PinnedFile {
         file.set_modified(SystemTime::now())?;
         // It may have been evicted between opening and locking.
         let size = file.metadata()?.len();
-        Ok(path.exists().then(|| Self { path: path.into(), file, size }))
+        Ok(path.exists().then(|| Self { path: path.into(), file: file.into(), size }))
     }
 }
 
@@ -136,7 +137,6 @@ impl Drop for BuildLock {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::sync::atomic::{AtomicU32, Ordering};
 
     use super::*;

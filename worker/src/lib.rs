@@ -25,7 +25,8 @@ mod watchdog;
 mod worker;
 
 pub use replay::{Replayed, replay};
-pub use sandbox::{COMPILE_ARGUMENT, Compiler, Profile, compile_in_child, into_component};
+pub use sandbox::{COMPILE_ARGUMENT, Compiler, Profile, bundle, compile_in_child, into_component};
+pub use task::{Checked, check};
 pub use worker::{
     DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Worker, WorkerSettings,
     machine_resources,

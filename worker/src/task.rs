@@ -13,6 +13,7 @@
 //! `--sort-buffer` lowers the share for sorting, and a decompressor with a long window borrows from it.
 
 mod bindings;
+mod check;
 mod combine;
 mod describe;
 mod find_bad_record;
@@ -35,6 +36,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use check::{Checked, check};
 pub use describe::describe;
 pub use programs::Programs;
 pub use records::{Origin, RecordSource, SplitSource, bad_record_failure, read_limits, too_many_bad_records};

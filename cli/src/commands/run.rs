@@ -17,12 +17,12 @@ use shufflebox_protocol::work::Resources;
 use shufflebox_worker::{Profile, Worker, WorkerSettings};
 
 use super::worker::CompilingArgs;
-use crate::WrongUsage;
 use crate::follow::Follower;
 use crate::job_args::{JobArgs, conclude};
 use crate::process::{self, LogFormat, Signals, socket_address};
 use crate::scratch::Scratch;
 use crate::terminal::{Out, say};
+use crate::{WrongUsage, local_compiler};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,6 +65,7 @@ impl Args {
     pub async fn run(self, out: Out) -> Result<ExitCode> {
         let Self { job, machine } = self;
         let quiet = job.quiet;
+        local_compiler::use_flags(&machine.compiling);
         let submission = job.submission()?;
         // The job's own report tells of all that goes wrong.
         process::prepare(LogFormat::Text, "off");

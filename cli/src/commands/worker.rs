@@ -52,7 +52,7 @@ pub struct Args {
 }
 
 // The flags for the compiler and its cache, which `worker`, `run` and `replay` share.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct CompilingArgs {
     /// Keeps compiled jobs. Nobody else may be able to write to it
     #[arg(long, value_name = "DIR", env = "SHUFFLEBOX_WORKER_CACHE_DIR")]

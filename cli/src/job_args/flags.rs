@@ -10,6 +10,8 @@ use shufflebox_protocol::format::{Compression, InputFormat, OutputFormat};
 use shufflebox_protocol::spec::{JobSpec, Limits, MAIN_INPUT};
 use shufflebox_protocol::units::Size;
 
+use super::side_file::{self, SideFile};
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputFlags {
@@ -35,9 +37,9 @@ pub struct InputFlags {
     /// it for more
     #[arg(long = "where", value_name = "COLUMN>=VALUE")]
     filter: Vec<Comparison>,
-    /// A side file, which every task can read
-    #[arg(long, value_name = "NAME=PATH", value_parser = name_and_value::<String>)]
-    file: Vec<(String, String)>,
+    /// A side file, which every task can read. Without NAME, it goes by its own name. Repeat it for more
+    #[arg(long, value_name = "[NAME=]PATH")]
+    file: Vec<SideFile>,
     /// Fail if there are no input files
     #[arg(long)]
     require_input: bool,
@@ -59,7 +61,7 @@ pub struct InputFlags {
 }
 
 impl InputFlags {
-    pub fn apply(self, spec: &mut JobSpec) {
+    pub fn apply(self, spec: &mut JobSpec) -> Result<()> {
         if !self.input.is_empty() {
             spec.input = self.input;
         }
@@ -78,13 +80,14 @@ impl InputFlags {
             spec.named_inputs.entry(name).or_default().encoding = Some(encoding);
         }
         set_filters(spec, self.filter);
-        spec.files.extend(self.file);
+        spec.files.extend(side_file::by_name(self.file)?);
         spec.require_input |= self.require_input;
         set(&mut spec.skip_bad_records, self.skip_bad_records);
         set(&mut spec.split_size, self.split_size);
         set(&mut spec.min_split_size, self.min_split_size);
         set(&mut spec.max_split_size, self.max_split_size);
         spec.pack_small_files &= !self.no_pack;
+        Ok(())
     }
 }
 

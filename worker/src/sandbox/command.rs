@@ -6,6 +6,7 @@ use wasmtime_wasi::p2::bindings::sync::CommandPre;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
 use super::engine::ENGINE;
+use super::files::{FileTree, preview1};
 use super::{Compiled, GuestConfig, Sandbox, check_imports, clock, explain, not_runnable, settle_host_time};
 
 /// A command that is linked, and can be run any number of times.
@@ -48,14 +49,20 @@ impl WasiCommand {
                     "poll_oneoff",
                     clock::poll_oneoff,
                 )?;
+                preview1::shadow(&mut linker)?;
                 linker.instantiate_pre(&module).map(Self::Preview1)
             }
         }
     }
 
     /// Runs it in a fresh instance. An exit status other than 0 is a failure.
-    pub fn run(&self, config: GuestConfig, wasi: &mut WasiCtxBuilder) -> failure::Result<()> {
-        let store = &mut Sandbox::store(config, wasi, Box::new(()));
+    pub fn run(
+        &self,
+        config: GuestConfig,
+        files: FileTree,
+        wasi: &mut WasiCtxBuilder,
+    ) -> failure::Result<()> {
+        let store = &mut Sandbox::store(config, files, wasi, Box::new(()));
         let mut start = || match self {
             Self::Preview1(command) => {
                 command.instantiate(&mut *store)?.get_typed_func(&mut *store, "_start")?.call(&mut *store, ())

@@ -3,6 +3,8 @@
 //! A crafted file can make a compiler take any time and memory. So the worker starts its own program as a child
 //! process, which watches its own limits.
 
+use std::cell::LazyCell;
+use std::fmt::Display;
 use std::hash::{Hash, Hasher};
 use std::io::Write;
 use std::os::unix::process::{ExitStatusExt, parent_id};
@@ -14,7 +16,7 @@ use bytes::Bytes;
 use rustix::process::Signal;
 use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
-use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::{Digest, TenantName};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::{Size, Span};
@@ -23,9 +25,11 @@ use wasmtime::component::Component;
 use wasmtime::{Engine, Module, Precompiled};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::bundle::{Archive, Bundle};
 use super::engine::ENGINE;
+use super::files::FileTree;
 use super::wrap::{into_component, not_runnable};
-use crate::cache::Cache;
+use crate::cache::{Cache, PinnedFile};
 use crate::scratch::disk_failure;
 use crate::watchdog::{Watchdog, cpu_time};
 
@@ -73,35 +77,58 @@ impl Compiler {
         Self { cache: Cache::new(cache_dir, cache_bytes), cpu_time, memory }
     }
 
-    /// Loads the native code for `digest`. If it is not in the cache, `fetch` gives the WebAssembly to compile.
+    /// Loads the native code and the bundled files of the upload with this digest. `fetch` gives the upload, and is
+    /// called only if the cache lacks something.
+    ///
+    /// Under an upload's digest the cache has its native code, or for a bundle an archive of its files. The archive has
+    /// the digest of the runtime, which is cached as if it had been uploaded alone.
     pub(crate) fn load(
         &self,
         tenant: &TenantName,
         digest: Digest,
         role: Role,
         watchdog: &Watchdog,
-        fetch: impl FnOnce() -> Result<Bytes>,
-    ) -> Result<Compiled> {
-        let mut engine = Xxh3::new();
-        ENGINE.precompile_compatibility_hash().hash(&mut engine);
-        let key = Digest::of(format!("{digest} {role:?} {}", engine.finish()));
-        let cached = self.cache.get(tenant, key, watchdog, |file| {
-            let wasm = fetch()?;
-            if Digest::of(&wasm) != digest {
-                return Err(FailureKind::StoreUnavailable.because("the component arrived damaged"));
-            }
-            std::fs::write(file, wasm).map_err(disk_failure)?;
-            let Self { cpu_time, memory, .. } = *self;
-            let request = Request { file: file.into(), role, cpu_time, memory, parent: std::process::id() };
-            let (outcome, cpu) = watchdog.block_on_long_work(ask_child(&request))?;
-            watchdog.charge_child(cpu);
-            outcome
+        fetch: impl Fn() -> Result<Bytes>,
+    ) -> Result<(Compiled, FileTree)> {
+        let upload = LazyCell::new(|| match fetch()? {
+            wasm if Digest::of(&wasm) == digest => Ok(wasm),
+            _ => Err(FailureKind::StoreUnavailable.because("the component arrived damaged")),
+        });
+        let bundle = || Bundle::parse(upload.as_ref().map_err(Clone::clone)?).map_err(not_runnable);
+        let cached = self.cache.get(tenant, cache_key(digest, role), watchdog, |file| match bundle()? {
+            bundle if bundle.has_files() => bundle.write_archive(file, role).map_err(disk_failure),
+            bundle => self.compile_to(file, &bundle.runtime(), role, watchdog),
         })?;
-        deserialize(&cached.path).map_err(|error| {
-            let _ = std::fs::remove_file(&cached.path);
-            FailureKind::Disk.because(format_args!("cannot load compiled code from the cache: {error:#}"))
-        })
+        let (code, files) = match Archive::open(&cached.file).map_err(|error| discard(&cached, error))? {
+            None => (cached, FileTree::default()),
+            Some(Archive { runtime, role, files }) => {
+                let compile = |file: &_| self.compile_to(file, &bundle()?.runtime(), role, watchdog);
+                (self.cache.get(tenant, cache_key(runtime, role), watchdog, compile)?, files)
+            }
+        };
+        Ok((deserialize(&code.path).map_err(|error| discard(&code, error))?, files))
     }
+
+    fn compile_to(&self, file: &Path, wasm: &[u8], role: Role, watchdog: &Watchdog) -> Result<()> {
+        std::fs::write(file, wasm).map_err(disk_failure)?;
+        let Self { cpu_time, memory, .. } = *self;
+        let request = Request { file: file.into(), role, cpu_time, memory, parent: std::process::id() };
+        let (outcome, cpu) = watchdog.block_on_long_work(ask_child(&request))?;
+        watchdog.charge_child(cpu);
+        outcome
+    }
+}
+
+fn cache_key(digest: Digest, role: Role) -> Digest {
+    let mut engine = Xxh3::new();
+    ENGINE.precompile_compatibility_hash().hash(&mut engine);
+    Digest::of(format!("{digest} {role:?} {}", engine.finish()))
+}
+
+/// Deletes a file of the cache that cannot be loaded, so that the next attempt makes it again.
+fn discard(cached: &PinnedFile, error: impl Display) -> Box<Failure> {
+    let _ = std::fs::remove_file(&cached.path);
+    FailureKind::Disk.because(format_args!("cannot load compiled code from the cache: {error:#}"))
 }
 
 fn deserialize(path: &Path) -> wasmtime::Result<Compiled> {

@@ -11,7 +11,7 @@ use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, Stream
 
 const WRITE_PERMIT_BYTES: usize = 64 << 10;
 
-/// An input stream. Its function gives at most the bytes asked for, and none only at the end.
+/// An input stream, for stdin or a file. Its function gives at most the bytes asked for, and none only at the end.
 #[derive(Clone)]
 pub struct Stdin(pub Arc<dyn Fn(usize) -> Result<Bytes> + Send + Sync>);
 

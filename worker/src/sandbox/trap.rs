@@ -1,11 +1,23 @@
 //! From wasmtime's errors to failures that a job's author can act on.
 
+use std::fmt;
+
 use shufflebox_protocol::failure::{Failure, FailureKind};
 use wasmtime::{Error, FrameInfo, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 const MAX_FRAMES: usize = 30;
 const MAX_NAME_CHARS: usize = 200;
+
+/// The context of an error that has a stack in the job's own language, which beats that of its interpreter.
+#[derive(Debug)]
+pub struct InterpretedStack(pub String);
+
+impl fmt::Display for InterpretedStack {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
 
 /// Whether the guest trapped or exited, as opposed to calling `fail` or being ended by the host.
 pub fn is_trap(error: &Error) -> bool {
@@ -23,7 +35,8 @@ pub fn explain(error: &Error) -> Box<Failure> {
     });
     let is_the_guests_doing = matches!(failure.kind, FailureKind::Guest | FailureKind::Limit { .. });
     if is_the_guests_doing && failure.stack.is_none() {
-        failure.stack = error.downcast_ref().map(stack).filter(|stack| !stack.is_empty());
+        let interpreted = error.downcast_ref().map(|InterpretedStack(stack)| stack.clone());
+        failure.stack = interpreted.or_else(|| error.downcast_ref().map(stack)).filter(|stack| !stack.is_empty());
     }
     failure
 }

@@ -1,14 +1,17 @@
 //! Implements the interfaces in `wit/`, by passing each call on to the task's [`TaskIo`].
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use shufflebox_protocol::failure;
 use shufflebox_protocol::graph::Sizes;
+use shufflebox_storage::encoding::excerpt;
 use wasmtime::component::{Linker, LinkerInstance, WasmList};
 use wasmtime::{AsContext, Result, StoreContext, StoreContextMut};
 
 use super::io::TaskIo;
 use super::records::RowForm;
 use super::sink::Emitted;
-use super::wire::{BorrowedColumn, Problem, broken_contract};
+use super::wire::{BorrowedColumn, MAX_STACK_BYTES, Problem, broken_contract};
 use crate::sandbox::{Log, Sandbox};
 
 /// What the host functions of one guest work on.
@@ -20,9 +23,16 @@ pub struct Host {
     pub sizes: Sizes,
     /// The item of the latest batch that `fail` named.
     pub failed_item: Option<u32>,
+    /// What `set-stack` last gave.
+    pub stack: Option<String>,
 }
 
 impl Host {
+    pub fn new(log: Log, io: Option<TaskIo>) -> Self {
+        let sizes = io.as_ref().map(|io| io.task.plan.sizes.clone()).unwrap_or_default();
+        Self { log, io: io.map(Box::new), sizes, failed_item: None, stack: None }
+    }
+
     /// The state that [`Guest::new`](super::guest::Guest::new) put in a job's sandbox.
     pub fn of(sandbox: &mut Sandbox) -> &mut Self {
         sandbox.host.downcast_mut().expect("a job's sandbox holds a Host")
@@ -39,6 +49,7 @@ pub fn linker() -> Result<Linker<Sandbox>> {
     link_columns(&mut linker.instance("shufflebox:tables/columns@1.0.0")?)?;
     link_planning(&mut linker.instance("shufflebox:graphs/planning@1.0.0")?)?;
     link_spill(&mut linker.instance("shufflebox:graphs/spill@1.0.0")?)?;
+    link_interpreter(&mut linker.instance("shufflebox:runtime/interpreter@1.0.0")?)?;
     Ok(linker)
 }
 
@@ -140,5 +151,16 @@ fn link_spill(spill: &mut LinkerInstance<Sandbox>) -> Result<()> {
             io.spill.clear();
             Ok(())
         })
+    })
+}
+
+fn link_interpreter(interpreter: &mut LinkerInstance<Sandbox>) -> Result<()> {
+    interpreter.func_wrap("set-loading", |store, (is_loading,)| {
+        store.data().is_loading.store(is_loading, Relaxed);
+        Ok(())
+    })?;
+    interpreter.func_wrap("set-stack", |mut store, (stack,): (String,)| {
+        Host::of(store.data_mut()).stack = Some(excerpt(stack.as_bytes(), MAX_STACK_BYTES));
+        Ok(())
     })
 }

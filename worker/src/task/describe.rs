@@ -12,8 +12,9 @@ use shufflebox_storage::encoding::excerpt;
 
 use super::guest::Guest;
 use super::programs::{Programs, StreamingPrograms};
+use super::streaming::bad_side_file_name;
 use super::wire::broken_contract;
-use crate::sandbox::{GuestConfig, Log, explain};
+use crate::sandbox::{GuestConfig, Log, check_paths, explain};
 use crate::watchdog::Watchdog;
 
 const MAX_MAP_BYTES: Size = Size::mib(1);
@@ -41,11 +42,7 @@ pub fn describe(
 }
 
 fn describe_streaming(commands: &StreamingPrograms, spec: &JobSpec) -> Result<Description> {
-    if !spec.files.is_empty() {
-        return Err(
-            FailureKind::Spec.because("streaming commands cannot read side files: use an SDK, or --param")
-        );
-    }
+    check_paths(spec.files.keys().map(String::as_str)).map_err(bad_side_file_name)?;
     let reduce = commands.reducer.is_some() || spec.reducers.is_some_and(|reducers| reducers > 0);
     if commands.combiner.is_some() && !reduce {
         return Err(FailureKind::Spec.because("a combiner needs --reducer or --reducers"));

@@ -10,15 +10,21 @@ use wasmtime_wasi::WasiCtxBuilder;
 use super::bindings::{self, Host};
 use super::io::TaskIo;
 use super::wire::{Column, Groups};
-use crate::sandbox::{Compiled, GuestConfig, Log, Sandbox, check_imports, not_runnable, settle_host_time};
+use crate::sandbox::{
+    Compiled, FileTree, GuestConfig, InterpretedStack, Log, Sandbox, check_imports, is_trap, not_runnable, settle_host_time,
+};
 
 const EXPORTS: [&str; 4] = ["describe", "map", "combine", "reduce"];
 
 /// A job's component, linked and ready to be instantiated.
-pub struct JobProgram(InstancePre<Sandbox>);
+#[derive(Clone)]
+pub struct JobProgram {
+    linked: InstancePre<Sandbox>,
+    bundled_files: FileTree,
+}
 
 impl JobProgram {
-    pub fn link(compiled: Compiled) -> failure::Result<Self> {
+    pub fn link(compiled: Compiled, bundled_files: FileTree) -> failure::Result<Self> {
         let Compiled::Component(component) = compiled else {
             return Err(not_runnable("a job must be a component"));
         };
@@ -36,7 +42,7 @@ impl JobProgram {
         }
         let linked = bindings::linker().and_then(|linker| linker.instantiate_pre(&component));
         linked
-            .map(Self)
+            .map(|linked| Self { linked, bundled_files })
             .map_err(|error| not_runnable(error.context("the component does not fit shufflebox:job")))
     }
 }
@@ -50,11 +56,12 @@ pub struct Guest {
 
 impl Guest {
     pub fn new(program: &JobProgram, config: GuestConfig, log: &Log, io: Option<TaskIo>) -> Self {
-        let sizes = io.as_ref().map(|io| io.task.plan.sizes.clone()).unwrap_or_default();
-        let host = Box::new(Host { log: log.clone(), io: io.map(Box::new), sizes, failed_item: None });
+        let host = Box::new(Host::new(log.clone(), io));
+        let JobProgram { linked, bundled_files } = program.clone();
+        let mut wasi = WasiCtxBuilder::new();
         let store =
-            Sandbox::store(config, WasiCtxBuilder::new().stdout(log.stream()).stderr(log.stream()), host);
-        Self { store, program: program.0.clone(), instance: None }
+            Sandbox::store(config, bundled_files, wasi.stdout(log.stream()).stderr(log.stream()), host);
+        Self { store, program: linked, instance: None }
     }
 
     pub fn host(&mut self) -> &mut Host {
@@ -97,6 +104,10 @@ impl Guest {
             not_runnable(error.context(format!("the component's `{export}` does not fit shufflebox:job")))
         })?;
         settle_host_time();
-        function.call(&mut self.store, params)
+        function.call(&mut self.store, params).map_err(|error| match self.host().stack.clone() {
+            // A trap is in native code, such as an extension module, so its own stack says more.
+            Some(stack) if !is_trap(&error) => error.context(InterpretedStack(stack)),
+            _ => error,
+        })
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use shufflebox_protocol::counters::Counters;
-use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_storage::encoding::excerpt;
 use tokio::task::block_in_place;
 use wasmtime_wasi::WasiCtxBuilder;
@@ -25,7 +25,7 @@ use super::programs::{StreamingProgram, StreamingPrograms};
 use super::records::Rerun;
 use super::sink::{ShuffleSink, Sink};
 use super::{Task, sort_budget};
-use crate::sandbox::{Stdin, Stdout, settle_host_time};
+use crate::sandbox::{Content, FileTree, Stdin, Stdout, settle_host_time};
 use crate::sort::{Merge, Run, reduce_fan_in};
 
 /// How much of a failed command's stderr stands in for its stack.
@@ -110,6 +110,7 @@ fn run(program: &StreamingProgram, pipes: Pipes, file: Option<&str>) -> Result<P
     // A task's runs must not all draw the same random bytes.
     let ordinal = pipes.piece().map_or(u64::MAX, |piece| piece as u64);
     config.seed = xxh3_64_with_seed(&ordinal.to_le_bytes(), config.seed);
+    let files = program.bundled_files.overlaid_with(&side_files(&task)?);
     let shared = Arc::new(Mutex::new(pipes));
     let [stdin, stdout, stderr] = [(); 3].map(|()| shared.clone());
     let mut wasi = WasiCtxBuilder::new();
@@ -118,7 +119,7 @@ fn run(program: &StreamingProgram, pipes: Pipes, file: Option<&str>) -> Result<P
         .stderr(Stdout(Arc::new(move |bytes| stderr.lock().write_stderr(bytes))))
         .args(&program.argv)
         .envs(&environment(&task, program, file));
-    let outcome = program.command.run(config, &mut wasi);
+    let outcome = program.command.run(config, files, &mut wasi);
     drop(wasi);
     let mut pipes = Arc::into_inner(shared).expect("the command's streams ended with it").into_inner();
     pipes.end_stderr()?;
@@ -133,6 +134,17 @@ fn run(program: &StreamingProgram, pipes: Pipes, file: Option<&str>) -> Result<P
     }
     pipes.end_stdout()?;
     Ok(pipes)
+}
+
+fn side_files(task: &Task) -> Result<FileTree> {
+    let files = task.side_files.iter().map(|(name, pinned)| {
+        (name.as_str().into(), Content::Cached { file: pinned.file.clone(), start: 0, size: pinned.size })
+    });
+    FileTree::new(files).map_err(bad_side_file_name)
+}
+
+pub fn bad_side_file_name(error: anyhow::Error) -> Box<Failure> {
+    FailureKind::Spec.because(format_args!("a streaming command opens a side file by its name, but {error}"))
 }
 
 /// Serves a command's read or write. WASI calls this from inside the runtime, and it may have to wait for a store.

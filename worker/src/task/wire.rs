@@ -11,6 +11,9 @@ use wasmtime::{AsContext, StoreContext};
 
 use crate::sandbox::Sandbox;
 
+/// The most that is kept of a stack that a guest gives.
+pub const MAX_STACK_BYTES: usize = 16 << 10;
+
 /// The failure for a guest that does what `docs/contract.md` forbids.
 pub fn broken_contract(how: impl std::fmt::Display) -> Box<Failure> {
     FailureKind::Guest.because(format_args!("the job broke the guest contract: {how}"))
@@ -158,7 +161,7 @@ pub struct Problem {
 impl Problem {
     pub fn failure(&self) -> Box<Failure> {
         let mut failure = FailureKind::Guest.because(excerpt(self.message.as_bytes(), 4 << 10));
-        failure.stack = (!self.stack.is_empty()).then(|| excerpt(self.stack.as_bytes(), 16 << 10));
+        failure.stack = (!self.stack.is_empty()).then(|| excerpt(self.stack.as_bytes(), MAX_STACK_BYTES));
         failure
     }
 }
