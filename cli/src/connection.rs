@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use shufflebox_protocol::client::Client;
+use shufflebox_protocol::client::{Client, ClientError};
 use shufflebox_protocol::secret::Secret;
 use url::Url;
 
 use crate::WrongUsage;
-use crate::terminal::Out;
+use crate::terminal::{Event, Out};
 
 // A command's own arguments, and those that name its cluster. (A doc comment would replace its help.)
 #[derive(clap::Args)]
@@ -26,7 +26,16 @@ pub trait Request: clap::Args {
 
 impl<A: Request> Remote<A> {
     pub async fn run(self, out: Out) -> Result<()> {
-        self.args.run(&self.connection.client()?, out).await
+        self.args.run(&self.connection.client()?, out).await.inspect_err(emit_cause)
+    }
+}
+
+/// Tells a calling program whether a command failed because a request was refused, or was not answered.
+pub fn emit_cause(error: &anyhow::Error) {
+    match error.downcast_ref() {
+        Some(ClientError::Refused(problem)) => Event::Refused { status: problem.status }.emit(),
+        Some(error) if error.is_unanswered() => Event::Unreachable.emit(),
+        _ => {}
     }
 }
 

@@ -8,7 +8,7 @@ use shufflebox_protocol::client::{Client, ClientError};
 use shufflebox_protocol::units::Span;
 
 use crate::report;
-use crate::terminal::{one_line, say};
+use crate::terminal::{Event, one_line, say};
 
 /// A coordinator that is frozen or cut off leaves a request hanging, so one is given up after this long.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -33,8 +33,11 @@ impl<'a> Follower<'a> {
 
     pub async fn until_finished(&self, mut status: JobStatus) -> Result<JobStatus, ClientError> {
         let interval = Span(Duration::from_millis(if self.display.is_hidden() { 2000 } else { 200 }));
-        let mut told = None;
+        let (mut told, mut emitted) = (None, None);
         while !status.state.is_finished() {
+            if emitted.as_ref() != Some(&status) {
+                Event::Progress { job: emitted.insert(status.clone()) }.emit();
+            }
             let wait = || answered(self.client, self.client.wait(status.id, interval));
             status = self.persist(ClientError::is_transient, wait).await?;
             self.display.set_message(picture(&status));

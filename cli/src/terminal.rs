@@ -1,11 +1,15 @@
 //! All the text that we print passes through here, because much of it was written by guests or other tenants.
 
+mod event;
+
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::Result;
 use console::{Alignment, measure_text_width, pad_str, style};
 use serde::Serialize;
+
+pub use self::event::Event;
 
 /// Spells out what could drive a terminal or reorder its text, in a way that is also valid in a JSON string.
 pub fn harmless(text: impl Display) -> String {
@@ -41,7 +45,12 @@ pub fn say(text: impl Display) {
 }
 
 pub fn error(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{} {}", style("error:").for_stderr().red().bold(), harmless(text));
+    let message = &harmless(text);
+    if Event::are_wanted() {
+        Event::Error { message }.emit();
+    } else {
+        let _ = writeln!(io::stderr(), "{} {message}", style("error:").for_stderr().red().bold());
+    }
 }
 
 /// Stderr for the log, which writes a whole event at a time.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::Value;
-use shufflebox_tests::{Cmd, Scratch, job, root, shufflebox};
+use shufflebox_tests::{Cluster, Cmd, Scratch, job, root, shufflebox};
 use xtask::shell::target_dir;
 
 const COUNTS: &str = "be\t2\nnot\t1\nor\t1\nto\t2\n";
@@ -25,7 +25,7 @@ fn new_then_run(command: &Cmd, language: &str, scratch: &Scratch) {
 }
 
 /// The SDK's dependencies are built once, for the examples too.
-fn with_rust(command: Cmd) -> Cmd {
+pub fn with_rust(command: Cmd) -> Cmd {
     xtask::tools::wasm_rust().unwrap();
     command.env("CARGO_TARGET_DIR", xtask::tools::guest_target_dir())
 }
@@ -125,6 +125,16 @@ fn the_wheel_works_with_python_alone() {
         Cmd::program("shufflebox").env("PATH", &bin).env("SHUFFLEBOX_CACHE_DIR", scratch.join("cache"));
     counts_words(&command, job("wordcount"), &scratch);
     new_then_run(&command, "python", &scratch);
+
+    // The manual's first lines, in an environment that is not activated, and then on a cluster.
+    command.dir(scratch.path()).args(["new", "wc", "--lang", "python"]).ok();
+    let python = Cmd::program(bin.join("python")).dir(scratch.path()).env("PATH", scratch.join("empty"));
+    let python = python.env("SHUFFLEBOX_CACHE_DIR", scratch.join("cache"));
+    let (examples, cluster) = (crate::python_client::manual_examples(), Cluster::start(1));
+    let python = python.env("SHUFFLEBOX_URL", cluster.url()).env("SHUFFLEBOX_TOKEN", &cluster.admin_token);
+    for example in &examples[..2] {
+        assert!(python.clone().args(["-c", example]).ok().stdout.contains(COUNTS));
+    }
 }
 
 #[test]

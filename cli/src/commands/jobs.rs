@@ -8,7 +8,7 @@ use shufflebox_protocol::client::Client;
 use shufflebox_protocol::ids::{JobId, TaskId, TenantName};
 
 use crate::connection::Request;
-use crate::follow::Follower;
+use crate::follow::{Follower, answered};
 use crate::report::{self, time, took, word};
 use crate::terminal::{Out, indented};
 
@@ -55,7 +55,7 @@ pub struct Status {
 impl Request for Status {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
         if !self.attempts {
-            return out.show(&client.status(self.id).await?, report::details);
+            return out.show(&answered(client, client.status(self.id)).await?, report::details);
         }
         let header = ["TASK", "ATTEMPT", "STATE", "WORKER", "STARTED", "RECORDS", "FAILURE"];
         out.list(&client.attempts(self.id).await?, header, |attempt| {
@@ -99,7 +99,7 @@ pub struct Cancel {
 impl Request for Cancel {
     /// Returns once the job has cleaned up, so that its output folder can be used again.
     async fn run(self, client: &Client, out: Out) -> Result<()> {
-        let status = client.cancel(self.id).await?;
+        let status = answered(client, client.cancel(self.id)).await?;
         let status = Follower::new(client, Duration::from_secs(60), true).until_finished(status).await?;
         out.show(&status, report::headline)
     }

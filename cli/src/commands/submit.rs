@@ -10,6 +10,7 @@ use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::units::Span;
 
+use crate::connection::emit_cause;
 use crate::follow::{Follower, answered};
 use crate::job_args::{JobArgs, conclude};
 use crate::process::Signals;
@@ -32,14 +33,30 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Reconnect {
-    /// How long to keep trying if the coordinator goes away
-    #[arg(long, value_name = "TIME", default_value = "10m")]
-    reconnect_for: Span,
+    /// How long to keep trying if the coordinator goes away [default: 10m]
+    #[arg(long, value_name = "TIME")]
+    reconnect_for: Option<Span>,
+}
+
+impl Reconnect {
+    fn patience(&self) -> Duration {
+        self.reconnect_for.unwrap_or(Span::seconds(600)).0
+    }
+
+    /// For a coordinator that has not answered yet. The default is enough for a restart that is under way, and little
+    /// for a wrong address.
+    fn patience_at_first(&self) -> Duration {
+        self.reconnect_for.unwrap_or(Span::seconds(5)).0
+    }
 }
 
 impl Args {
     pub async fn run(self, client: &Client, out: Out) -> Result<ExitCode> {
-        let (quiet, patience) = (self.job.quiet, self.reconnect.reconnect_for.0);
+        self.submit(client, out).await.inspect_err(emit_cause)
+    }
+
+    async fn submit(self, client: &Client, out: Out) -> Result<ExitCode> {
+        let (quiet, patience) = (self.job.quiet, self.reconnect.patience());
         let mut submission = self.job.submission()?;
         let has_users_key = self.idempotency_key.is_some();
         // With a key, it is safe to submit again when the answer was lost.
@@ -78,16 +95,18 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self, client: &Client, out: Out) -> Result<ExitCode> {
-        /// Enough for a restart that is under way, and little for a wrong address.
-        const FIRST_CONTACT: Duration = Duration::from_secs(5);
-        let patience = self.reconnect.reconnect_for.0;
+        self.wait(client, out).await.inspect_err(emit_cause)
+    }
+
+    async fn wait(self, client: &Client, out: Out) -> Result<ExitCode> {
         let first = || answered(client, client.status(self.id));
-        let (brief, follower) = (
-            Follower::new(client, patience.min(FIRST_CONTACT), true),
-            Follower::new(client, patience, self.quiet),
+        let (at_first, follower) = (
+            Follower::new(client, self.reconnect.patience_at_first(), self.quiet),
+            Follower::new(client, self.reconnect.patience(), self.quiet),
         );
         let is_transient = |error: &ClientError| error.is_transient() && !is_intercepted(error);
-        let status = follower.persist(is_intercepted, || brief.persist(is_transient, first)).await?;
+        let status = follower.persist(is_intercepted, || at_first.persist(is_transient, first)).await?;
+        drop(at_first);
         let status = follow(follower, status, &mut Signals::catch()?).await?;
         report::finish(&status, out, self.quiet)
     }
