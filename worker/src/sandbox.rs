@@ -105,7 +105,8 @@ impl Sandbox {
         wasi.ctx().table.set_max_capacity(MAX_HANDLES);
 
         let (descriptors, limiter) = (Descriptors::preopen(&files), MemoryLimiter::new(memory.guest));
-        let mut store = Store::new(&ENGINE, Self { wasi, clock, files, descriptors, limiter, is_loading, host });
+        let mut store =
+            Store::new(&ENGINE, Self { wasi, clock, files, descriptors, limiter, is_loading, host });
         store.limiter(|sandbox| &mut sandbox.limiter);
         store.set_hostcall_fuel(memory.io.bytes());
         store.set_max_component_handles(MAX_HANDLES);

@@ -36,7 +36,8 @@ pub fn explain(error: &Error) -> Box<Failure> {
     let is_the_guests_doing = matches!(failure.kind, FailureKind::Guest | FailureKind::Limit { .. });
     if is_the_guests_doing && failure.stack.is_none() {
         let interpreted = error.downcast_ref().map(|InterpretedStack(stack)| stack.clone());
-        failure.stack = interpreted.or_else(|| error.downcast_ref().map(stack)).filter(|stack| !stack.is_empty());
+        failure.stack =
+            interpreted.or_else(|| error.downcast_ref().map(stack)).filter(|stack| !stack.is_empty());
     }
     failure
 }

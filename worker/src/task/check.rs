@@ -64,7 +64,12 @@ pub fn check(
     Ok(Checked { used: used.map(|(name, _)| name.into()).collect(), made })
 }
 
-fn run(compiler: &Compiler, tenant: &TenantName, runtime: &[u8], offered: &FileTree) -> anyhow::Result<MadeFiles> {
+fn run(
+    compiler: &Compiler,
+    tenant: &TenantName,
+    runtime: &[u8],
+    offered: &FileTree,
+) -> anyhow::Result<MadeFiles> {
     let watchdog = Watchdog::new(Arc::default(), Limits::default());
     let fetch = || Ok(Bytes::copy_from_slice(runtime));
     let (compiled, bundled) = compiler.load(tenant, Digest::of(runtime), Role::Job, &watchdog, fetch)?;

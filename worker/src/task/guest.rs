@@ -11,7 +11,8 @@ use super::bindings::{self, Host};
 use super::io::TaskIo;
 use super::wire::{Column, Groups};
 use crate::sandbox::{
-    Compiled, FileTree, GuestConfig, InterpretedStack, Log, Sandbox, check_imports, is_trap, not_runnable, settle_host_time,
+    Compiled, FileTree, GuestConfig, InterpretedStack, Log, Sandbox, check_imports, is_trap, not_runnable,
+    settle_host_time,
 };
 
 const EXPORTS: [&str; 4] = ["describe", "map", "combine", "reduce"];
