@@ -204,12 +204,20 @@ impl Commit {
                 result => result,
             },
             CommitStep::RemoveFolder(folder) => self.store.remove_if_empty(&self.path(folder)).await,
-            CommitStep::WriteManifest => self
-                .store
-                .write(&self.path(SUCCESS_FILE), once(self.intent.manifest.to_json()))
-                .await
-                .map(drop),
+            CommitStep::WriteManifest => self.write_manifest().await,
         }
+    }
+
+    async fn write_manifest(&self) -> Result<()> {
+        let manifest = &self.intent.manifest;
+        let staging = path::staging_folder(&self.folder.location.path, manifest.job);
+        let is_written =
+            self.store.write_by_way_of(&staging, &self.path(SUCCESS_FILE), manifest.to_json()).await?;
+        // Another process that applies this intent removes the staging folder when it is done.
+        if is_written || self.is_over().await? {
+            return Ok(());
+        }
+        Err(refuse(&self.folder, &format!("has lost the staged file {SUCCESS_FILE}")))
     }
 
     /// A commit that version 0.1.0 began has no intent, and may have published some files.

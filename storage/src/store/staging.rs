@@ -67,6 +67,23 @@ impl Store {
         }
     }
 
+    /// Writes a file as [`Self::write`] does, but keeps its draft in a staging folder. So a process that is killed
+    /// meanwhile leaves nothing beside `target`. Returns false if the draft was gone before it could be renamed.
+    pub(crate) async fn write_by_way_of(
+        &self,
+        staging: &str,
+        target: &str,
+        content: Vec<u8>,
+    ) -> Result<bool> {
+        if self.0.multipart().is_some() {
+            return self.write(target, once(content)).await.map(|_| true);
+        }
+        let draft = path::draft_of(&path::join(staging, path::name(target)));
+        self.write(&draft, once(content)).await?;
+        let is_renamed = self.backend_for(target)?.rename(&draft, target).await?;
+        self.sync_folder(path::parent(target)).await.map(|()| is_renamed)
+    }
+
     /// Drops a staged file, if it is still there.
     pub(crate) async fn unstage(&self, staging: &Staging, target: &str) -> Result<()> {
         match (staging, self.backend_for(target)?.multipart()) {
