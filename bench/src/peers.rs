@@ -22,6 +22,7 @@ pub enum Peer {
     SparkSql,
     DuckDB,
     Datatrove,
+    CPython,
 }
 
 /// What a peer is asked to do.
@@ -47,6 +48,11 @@ impl Peer {
             Self::DuckDB => {
                 let mut python = Command::new(peers()?.join("python"));
                 python.arg(source("duckdb_jobs.py")).arg(job);
+                python
+            }
+            Self::CPython => {
+                let mut python = Command::new(peers()?.join("python"));
+                python.arg("-B").arg(source("cpython_jobs.py")).arg(job);
                 python
             }
             Self::Spark => {

@@ -5,6 +5,7 @@ mod cluster;
 mod dedup;
 mod growth;
 mod languages;
+mod python;
 mod sandbox;
 mod tables;
 
@@ -54,7 +55,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "dedup", data: |scale| dedup::data(scale).into(), run: dedup::run },
     Row { name: "tiny", data: |_| vec![TINY.data], run: languages::tiny },
     Row { name: "sandbox", data: |scale| vec![sandbox::text(scale)], run: sandbox::map_function },
-    Row { name: "python", data: |scale| vec![languages::text(scale)], run: languages::python },
+    Row { name: "python", data: python::data, run: python::all },
     Row { name: "languages", data: languages::others_data, run: languages::others },
     Row { name: "cluster", data: cluster::data, run: cluster::classics },
     Row { name: "straggler", data: |scale| vec![WORDCOUNT.work(scale).data], run: cluster::straggler },

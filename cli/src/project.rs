@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 use shufflebox_storage::output::SUCCESS_FILE;
 
 pub use self::embedded::{Embedded, write_if_changed};
+pub use self::python::build_script;
 use self::tools::Check;
 use crate::terminal::say;
 
@@ -121,37 +122,8 @@ impl Project {
         self.language.sources.iter().any(|ending| path.to_string_lossy().ends_with(ending))
     }
 
-    /// In name order. What is hidden, packages, and what builds make are passed over.
     fn files(&self) -> Result<Vec<PathBuf>> {
-        let wanted = |entry: &walkdir::DirEntry| {
-            let name = entry.file_name().to_string_lossy();
-            let passed_over = name.starts_with('.')
-                || name.ends_with(".wasm")
-                || ["__pycache__", "node_modules", "target", "venv"].contains(&&*name);
-            // A job's output is not its source, wherever it was put.
-            entry.depth() == 0 || !(passed_over || entry.path().join(SUCCESS_FILE).exists())
-        };
-        let mut files = Vec::new();
-        for entry in walkdir::WalkDir::new(&self.dir)
-            .follow_links(true)
-            .sort_by_file_name()
-            .into_iter()
-            .filter_entry(wanted)
-        {
-            let entry = match entry {
-                // A link that leads nowhere, as editors make to lock a file.
-                Err(error)
-                    if error.io_error().is_some_and(|it| it.kind() == std::io::ErrorKind::NotFound) =>
-                {
-                    continue;
-                }
-                entry => entry?,
-            };
-            if entry.file_type().is_file() {
-                files.push(entry.into_path());
-            }
-        }
-        Ok(files)
+        files_under(&self.dir)
     }
 
     fn fingerprint(&self) -> Result<Option<String>> {
@@ -179,6 +151,35 @@ impl Project {
         }
         Ok(Some(hex::encode(hash.finalize())))
     }
+}
+
+/// In name order. What is hidden, packages, and what builds make are passed over.
+fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
+    let wanted = |entry: &walkdir::DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let passed_over = name.starts_with('.')
+            || name.ends_with(".wasm")
+            || ["__pycache__", "node_modules", "target", "venv"].contains(&&*name);
+        // A job's output and a Python environment are not source, whatever they are called.
+        let is_made = || [SUCCESS_FILE, "pyvenv.cfg"].iter().any(|mark| entry.path().join(mark).exists());
+        entry.depth() == 0 || !(passed_over || (entry.file_type().is_dir() && is_made()))
+    };
+    let mut files = Vec::new();
+    for entry in
+        walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted)
+    {
+        let entry = match entry {
+            // A link that leads nowhere, as editors make to lock a file.
+            Err(error) if error.io_error().is_some_and(|it| it.kind() == std::io::ErrorKind::NotFound) => {
+                continue;
+            }
+            entry => entry?,
+        };
+        if entry.file_type().is_file() {
+            files.push(entry.into_path());
+        }
+    }
+    Ok(files)
 }
 
 /// A name that Cargo, pip and npm all accept.

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from operator import add
 
-from shufflebox import Each, Job, Stage
+from shufflebox import Job, Stage
 
 
-def words(line: bytes) -> Iterator[tuple[Each, int]]:
-    yield Each(line.split()), 1
+def words(line: bytes) -> Iterator[tuple[bytes, int]]:
+    for word in line.split():
+        yield word, 1
 
 
 job = Job(Stage(map=words, combine=add, binary=True, columns={"word": "text", "count": "int"}))

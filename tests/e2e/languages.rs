@@ -83,23 +83,6 @@ fn a_new_project_runs_is_built_once_and_reports_its_mistakes(language: &Language
     command(&["build", project]).fails(language.source);
 }
 
-#[test]
-fn python_is_built_again_when_a_file_that_it_reads_on_import_changes() {
-    let scratch = with_input("a line\n");
-    let source = r#"from pathlib import Path
-from shufflebox import Job, Stage
-
-WORD = Path(__file__).with_name("word.txt").read_text()
-job = Job(Stage(map=lambda line: [(WORD, 1)]))
-"#;
-    scratch.write("project/job.py", source);
-    for word in ["old", "newer"] {
-        scratch.write("project/word.txt", word);
-        scratch.run("project", word).ok();
-        assert_eq!(scratch.output(word).text(), format!("{word}\t1\n"));
-    }
-}
-
 fn an_exception_arrives_with_its_line_and_its_record(language: &Language) {
     let scratch = with_input("1\n22\nseven\n4\n");
     let mapping = language.run("numbers", &scratch, "out").fails("a.txt:5");

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::examples;
-use crate::shell::{Run, root};
+use crate::shell::{Run, root, target_dir};
 use crate::tools::{self, python_env};
 use crate::user_cache::cache_dir;
 
@@ -18,7 +18,12 @@ const CHECKS: &str = "xtask/js";
 pub fn lint() -> Result<()> {
     python_tool("ruff")?.arg("check").run()?;
     python_tool("ruff")?.args(["format", "--check"]).run()?;
-    mypy(&["guest-sdk/python/shufflebox", "guest-sdk/python/component", "bench/peers"])?;
+    mypy(&[
+        "guest-sdk/python/shufflebox",
+        "guest-sdk/python/component",
+        "guest-sdk/python/runtime",
+        "bench/peers",
+    ])?;
     // Each is the module `job`, so mypy takes them one by one.
     mypy(&["cli/templates/python/job.py"])?;
     for name in examples::names()?.iter().filter(|name| examples::language(name) == Some("python")) {
@@ -34,9 +39,32 @@ pub fn install_js_tools() -> Result<()> {
     [CHECKS, "guest-sdk/js/component"].into_iter().try_for_each(|folder| npm_install(folder).map(drop))
 }
 
-/// Runs the Python SDK's own tests, natively.
+/// Runs the Python SDK's own tests natively: once as a project's unit tests run it, and once with its C.
 pub fn test_python_sdk() -> Result<()> {
-    python_tool("pytest")?.args(["--quiet", PYTHON_SDK]).run()
+    python_tool("pytest")?.args(["--quiet", PYTHON_SDK]).run()?;
+    let folder = target_dir().join("python-native");
+    build_python_native(&folder)?;
+    // The debug allocator catches writes past a buffer's end, and objects that are used after they are freed.
+    let mut with_native = python_tool("pytest")?;
+    with_native.env("PYTHONPATH", folder).env("PYTHONMALLOC", "debug").args(["--quiet", PYTHON_SDK]).run()
+}
+
+/// Builds the SDK's C for this machine's Python, with all warnings as errors.
+fn build_python_native(folder: &Path) -> Result<()> {
+    examples::c_toolchain()?;
+    fs::create_dir_all(folder)?;
+    let headers = python_tool("python")?
+        .args(["-c", "import sysconfig; print(sysconfig.get_path('include'))"])
+        .read()?;
+    let mut sources = fs::read_dir(root().join(PYTHON_SDK).join("native"))?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    sources.retain(|path| path.extension() == Some("c".as_ref()));
+    let mut clang = Command::new("clang-19");
+    clang.args(["-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-isystem", &headers]);
+    clang.args(["-fsanitize=undefined", "-fno-sanitize=function", "-fsanitize-trap=all"]);
+    clang.args(["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]);
+    clang.args(sources).arg("-o").arg(folder.join("_shufflebox.so")).run()
 }
 
 /// Runs the JavaScript SDK's own tests, in Node.js.

@@ -8,17 +8,13 @@ use crate::data::Data;
 use crate::peers::Peer;
 use crate::report::{Figure, Target};
 
-const TEXT_MEGABYTES: u64 = 300;
+pub const TEXT_MEGABYTES: u64 = 300;
 /// JavaScript is interpreted, slowly, so it gets less.
 const OTHERS: [(&str, &str, u64); 3] = [
     ("C", "wordcount-c", TEXT_MEGABYTES),
     ("Go (streaming)", "wordcount-go", TEXT_MEGABYTES),
     ("JavaScript", "wordcount-js", 30),
 ];
-
-pub fn text(scale: f64) -> Data {
-    Data::Text(megabytes(TEXT_MEGABYTES, scale))
-}
 
 pub fn others_data(scale: f64) -> Vec<Data> {
     OTHERS.map(|(.., size)| Data::Text(megabytes(size, scale))).into()
@@ -36,16 +32,6 @@ pub fn tiny(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-pub fn python(bench: &mut Bench) -> Result<()> {
-    let (title, work) = wordcount("Python", TEXT_MEGABYTES, bench.scale);
-    let (rust, python) = (bench.ours(work)?, bench.run(work, &[&job("wordcount-python")?])?);
-    bench.report.compare(&title, &python, "Rust", &rust, Target::None);
-    if let Some(pyspark) = bench.peer(Peer::PySpark, work)? {
-        bench.report.compare(&title, &python, "PySpark", &pyspark, Target::Times(0.666));
-    }
-    Ok(())
-}
-
 pub fn others(bench: &mut Bench) -> Result<()> {
     for (language, example, size) in OTHERS {
         let ((title, work), wasm) = (wordcount(language, size, bench.scale), job(example)?);
@@ -57,7 +43,7 @@ pub fn others(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn wordcount(language: &str, size: u64, scale: f64) -> (String, Work) {
+pub fn wordcount(language: &str, size: u64, scale: f64) -> (String, Work) {
     let bytes = megabytes(size, scale);
     let title = format!("Word count in {language}, {}", Figure::Bytes(bytes));
     (title, Work::new("wordcount", Data::Text(bytes)))

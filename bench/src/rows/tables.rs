@@ -18,7 +18,7 @@ pub struct TableJob {
     /// At the benchmark's full size. TPC-H's `lineitem` has 6 million for each unit of its scale factor.
     rows: u64,
     /// The work on a table of about so many rows.
-    work: fn(u64) -> Work,
+    pub work: fn(u64) -> Work,
     target: Target,
 }
 

@@ -1,15 +1,24 @@
-//! Python jobs, built by componentize-py.
+//! Python jobs and streaming scripts: a runtime that is built once, with the author's files bundled beside it.
+//!
+//! 1. [`cache`] has the runtime, the standard library and the dependencies. Only a first build waits for them.
+//! 2. The runtime loads the author's files in the sandbox, which finds their errors. It also shows which data
+//!    files they read, and gives the bytecode of what they import, so that no task has to compile that.
+//! 3. All those files are appended to the runtime.
 
-use std::process::Command;
+mod cache;
 
-use anyhow::Result;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
 use include_dir::include_dir;
+use shufflebox_worker::{Checked, bundle};
 
-use super::tools::{self, Check};
-use super::{Embedded, Language, Project};
-
-const COMPONENTIZE_PY: &str = "0.25.1";
-const TZDATA: &str = "2026.6";
+use self::cache::{Packages, Runtime, World};
+use super::{Embedded, Language, Project, files_under};
+use crate::local_compiler;
 
 pub static PYTHON: Language = Language {
     name: "python",
@@ -17,10 +26,20 @@ pub static PYTHON: Language = Language {
     template: include_dir!("$CARGO_MANIFEST_DIR/templates/python"),
     sdk: &[
         Embedded::WIT,
+        Embedded::TABLES_WIT,
         Embedded::GRAPHS_WIT,
+        Embedded::RUNTIME_WIT,
         Embedded::Folder(
             "guest-sdk/python/shufflebox",
             include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/python/shufflebox"),
+        ),
+        Embedded::Folder(
+            "guest-sdk/python/native",
+            include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/python/native"),
+        ),
+        Embedded::Folder(
+            "guest-sdk/python/runtime",
+            include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/python/runtime"),
         ),
         Embedded::Folder(
             "guest-sdk/python/component",
@@ -29,33 +48,95 @@ pub static PYTHON: Language = Language {
     ],
     sources: &[".py", "pyproject.toml"],
     build_reads_data_files: true,
-    checks,
+    checks: || vec![cache::python()],
     build,
 };
 
-fn checks() -> Vec<Check> {
-    // `tomllib` came with 3.11, and Debian packs `ensurepip` apart.
-    let probe = "import ensurepip, platform, tomllib; print(platform.python_version())";
-    vec![Check {
-        name: "Python 3.11 or later, with venv",
-        found: tools::first_line(Command::new("python3").args(["-I", "-c", probe])),
-        install: "sudo apt-get install python3 python3-venv".into(),
-    }]
-}
+/// Files on this machine, by their paths in the sandbox.
+type Files = BTreeMap<String, PathBuf>;
 
 fn build(project: &Project) -> Result<Vec<u8>> {
-    let environment =
-        tools::install_once(&format!("componentize-py-{COMPONENTIZE_PY}-{TZDATA}"), |folder| {
-            tools::run(Command::new("python3").args(["-I", "-m", "venv"]).arg(folder))?;
-            tools::run(
-                Command::new(folder.join("bin/python"))
-                    .args(["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"])
-                    .args([format!("componentize-py=={COMPONENTIZE_PY}"), format!("tzdata=={TZDATA}")]),
-            )
-        })?;
-    let work_dir = project.work_dir();
-    let (script, built) = (work_dir.join("guest-sdk/python/component/build.py"), work_dir.join("built"));
-    let mut python = Command::new(environment.join("bin/python"));
-    tools::run(python.args(["-E", "-B"]).args([&script, &project.dir, &work_dir, &built]))?;
-    tools::take(&built)
+    let packages = Packages::of_project(&project.dir)?;
+    link_for_unit_tests(&packages, project)?;
+    let (sources, data) =
+        named(&project.dir, "", project.files()?)?.into_iter().partition(|(name, _)| name.ends_with(".py"));
+    assemble(World::Job, &packages, sources, data)
+}
+
+/// The template's `pyproject.toml` has pytest look for dependencies there.
+fn link_for_unit_tests(packages: &Packages, project: &Project) -> Result<()> {
+    let link = project.work_dir().join("packages");
+    if fs::symlink_metadata(&link).is_ok() {
+        fs::remove_dir_all(&link)?;
+    }
+    Ok(symlink(packages.pure(), link)?)
+}
+
+/// Builds a script for streaming mode into a WASI command.
+pub fn build_script(script: &Path) -> Result<Vec<u8>> {
+    let build = || {
+        let script = script.canonicalize()?;
+        let folder = script.parent().context("it is not a file")?;
+        let mut sources = named(folder, "", script_and_its_modules(&script, folder)?)?;
+        let name = tempfile::NamedTempFile::new()?;
+        fs::write(&name, script.strip_prefix(folder)?.as_os_str().as_encoded_bytes())?;
+        sources.insert(".python/script".into(), name.path().into());
+        assemble(World::Script, &Packages::of_project(folder)?, sources, Files::new())
+    };
+    build().with_context(|| format!("cannot build {}", script.display()))
+}
+
+/// A script may lie in a folder full of other things, such as a home. So it takes only those modules and packages
+/// beside it whose names are words in it, or in one that it takes.
+fn script_and_its_modules(script: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut taken, mut unread, mut tried) = (Vec::new(), vec![script.to_owned()], BTreeSet::new());
+    while let Some(path) = unread.pop() {
+        let source = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        for word in String::from_utf8_lossy(&source).split(|c: char| !(c.is_alphanumeric() || c == '_')) {
+            if word.is_empty() || !tried.insert(word.to_owned()) {
+                continue;
+            }
+            let (module, package) = (folder.join(format!("{word}.py")), folder.join(word));
+            if package.join("__init__.py").is_file() {
+                unread.extend(
+                    files_under(&package)?.into_iter().filter(|it| it.extension() == Some("py".as_ref())),
+                );
+            } else if module.is_file() {
+                unread.push(module);
+            }
+        }
+        taken.push(path);
+    }
+    Ok(taken)
+}
+
+/// Of `data`, only the files that the sources read as they load are bundled.
+fn assemble(world: World, packages: &Packages, sources: Files, data: Files) -> Result<Vec<u8>> {
+    let runtime = Runtime::with(world, packages)?;
+    let mut files = sources;
+    for (prefix, folder) in [(".python/lib/", runtime.library()), (".python/packages/", packages.files())] {
+        files.extend(named(&folder, prefix, cache::all_files(&folder)?)?);
+    }
+    let (wasm, offered) = (runtime.wasm()?, data.clone().into_iter().chain(files.clone()).collect());
+    let Checked { used, made } = local_compiler::check(&wasm, &offered)?;
+
+    files.extend(data.into_iter().filter(|(name, _)| used.contains(name)));
+    let scratch = tempfile::tempdir()?;
+    for (index, (name, content)) in made.into_iter().enumerate() {
+        let path = scratch.path().join(index.to_string());
+        fs::write(&path, content)?;
+        files.insert(name, path);
+    }
+    bundle(&wasm, &files)
+}
+
+/// Names each file by its path in `folder`. One whose path is not UTF-8 is left out, since WASI cannot name it.
+fn named(folder: &Path, prefix: &str, paths: Vec<PathBuf>) -> Result<Files> {
+    let mut files = Files::new();
+    for path in paths {
+        if let Some(name) = path.strip_prefix(folder)?.to_str().map(|name| format!("{prefix}{name}")) {
+            files.insert(name, path);
+        }
+    }
+    Ok(files)
 }

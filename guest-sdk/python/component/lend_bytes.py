@@ -2,7 +2,7 @@
 
 Its `wit_dylib_pop_list` copies each `bytes` that goes to the host, and never frees the copy, so a task
 would keep all that it emitted. With these instructions changed, it lends the object's own buffer. That is
-sound while the object lives: a caller holds an import's arguments, and `shufflebox_entry` an export's result.
+sound while the object lives: a caller holds an import's arguments, and the runtime an export's result.
 """
 
 import re

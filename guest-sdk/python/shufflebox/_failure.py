@@ -1,21 +1,25 @@
-"""Turns an exception into what the host shows."""
+"""Turns an exception into what the host shows: the author's own frames, and none of the SDK's."""
 
-import traceback
-from collections.abc import Iterator
+import dis
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from os.path import dirname, sep
+from inspect import unwrap
+from os.path import dirname
+from traceback import FrameSummary, StackSummary, TracebackException
+from types import CodeType, GeneratorType
+from typing import Any
 
 from ._host import Host, Problem
 from ._task import task
 
-# componentize-py mounts the first folder of its path, the project, here.
-_PROJECT_MOUNT = 'File "/0/'
-_STEP = "_shufflebox_step"
+_STEP, _FRAME = "_shufflebox_step", "_shufflebox_frame"
+# The package, the runtime's modules beside it, and Python's import machinery.
+_OWN_PATHS = (f"{dirname(__file__)}/", f"{dirname(__file__)}_", "<frozen ", "/python/importlib/__init__.py")
 
 
 def is_own_file(path: str) -> bool:
     """Whether the code in this file is the SDK's, and not the author's."""
-    return path.startswith(dirname(__file__) + sep)
+    return path.startswith(_OWN_PATHS)
 
 
 def blame(error: BaseException, step: str) -> None:
@@ -23,22 +27,64 @@ def blame(error: BaseException, step: str) -> None:
     vars(error).setdefault(_STEP, step)
 
 
+def note_call(error: BaseException, call: Any) -> None:
+    """Notes the function or generator that gave something bad. It is not on the stack when that is found."""
+    while isinstance(call, GeneratorType) and isinstance(call.gi_yieldfrom, GeneratorType):
+        call = call.gi_yieldfrom
+    frame = getattr(call, "gi_frame", None)
+    if frame and is_own_file(frame.f_code.co_filename):
+        # It is the generator that stands in for a plain function.
+        call, frame = frame.f_locals.get("function"), None
+    if code := _code_of(call):
+        vars(error).setdefault(_FRAME, _frame(code, frame.f_lineno if frame else code.co_firstlineno))
+
+
+def _code_of(function: Any) -> CodeType | None:
+    code = getattr(function, "gi_code", None) or getattr(unwrap(function), "__code__", None)
+    return None if code is None or is_own_file(code.co_filename) else code
+
+
+def _frame(code: CodeType, line: int) -> FrameSummary:
+    return FrameSummary(code.co_filename, line, code.co_name)
+
+
 def problem(error: BaseException) -> Problem:
-    report = traceback.TracebackException.from_exception(error)
+    report = TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not is_own_file(frame.filename)]
-    # A syntax error's place comes first, indented, and notes come last.
-    message = next(line for line in report.format_exception_only() if not line.startswith(" ")).strip()
     if isinstance(error, UnicodeDecodeError) and not report.stack:
         message = "the record is not UTF-8: name its encoding with --encoding, or give the stage binary=True"
+    else:
+        # A syntax error's place comes first, indented, and notes come last.
+        message = next(line for line in report.format_exception_only() if not line.startswith(" ")).strip()
+    if _FRAME in vars(error) and not report.stack:
+        report.stack.append(vars(error)[_FRAME])
     if _STEP in vars(error):
         message = f"{vars(error)[_STEP]}: {message}"
-    stack = "".join(report.format()).replace(_PROJECT_MOUNT, 'File "')
     cursor = task.attempt and task.attempt.cursor
-    return Problem(cursor.index if cursor else None, _as_utf8(message), _as_utf8(stack))
+    return Problem(cursor.index if cursor else None, _shown(message), _shown("".join(report.format())))
 
 
-def _as_utf8(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+def emitting_lines(functions: Iterable[Any]) -> str:
+    """Where these functions emit. The host checks output in batches, when no line of theirs is running."""
+    frames = []
+    for code in filter(None, map(_code_of, functions)):
+        lines = {
+            it.positions.lineno
+            for it in dis.get_instructions(code)
+            if it.opname == "YIELD_VALUE" or it.argval in ("emit_to", "emit_in")
+            if it.positions and it.positions.lineno
+        }
+        frames += [_frame(code, line) for line in sorted(lines) or [code.co_firstlineno]]
+    return emitted_at(frames)
+
+
+def emitted_at(frames: list[FrameSummary]) -> str:
+    return _shown("".join(["The task emits at:\n", *StackSummary(frames).format()])) if frames else ""
+
+
+def _shown(text: str) -> str:
+    """The project is the root of the sandbox's files, so its paths are shown without the slash."""
+    return text.replace('  File "/', '  File "').encode(errors="backslashreplace").decode()
 
 
 @contextmanager

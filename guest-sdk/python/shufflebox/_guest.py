@@ -4,15 +4,15 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from ._accelerated import decode_value, encode_value
 from ._dataset.api import Write, plan
 from ._failure import reporting_failures
-from ._host import Column, Graphs, Groups, Host
+from ._host import Column, Groups, Host
 from ._mapping import MapTask
 from ._model import Job, Stage
 from ._output_buffer import OutputBuffer
 from ._reducing import ReduceTask, combine_groups, identity_reduce
 from ._task import Attempt, task
-from ._values import decode_value, encode_value
 
 _Job: TypeAlias = Job | Write | Sequence[Write]
 Definition: TypeAlias = _Job | Callable[[Mapping[str, str]], _Job]
@@ -24,10 +24,10 @@ class Guest:
 
     _stage: Stage
 
-    def __init__(self, definition: Definition, host: Host, graphs: Graphs) -> None:
-        self._definition = definition
+    def __init__(self, load: Callable[[], Definition], host: Host) -> None:
+        """`load` gives the job's definition. It may import the job, and fail as the job's code may."""
+        self._load = load
         self._host = host
-        self._graphs = graphs
 
     def describe(self, params: bytes) -> bytes:
         with reporting_failures(self._host):
@@ -56,7 +56,9 @@ class Guest:
             attempt.output.flush()
 
     def _job(self, params: Mapping[str, str]) -> Job:
-        job = self._definition(params) if callable(self._definition) else self._definition
+        self._host.set_stack("")
+        definition = self._load()
+        job = definition(params) if callable(definition) else definition
         if isinstance(job, Job):
             return job
         writes: Sequence[Any] = job if isinstance(job, list | tuple) else [job]
@@ -65,16 +67,15 @@ class Guest:
                 "`job` must be a Job, what a dataset's `write` gives, a list of those, or a function that "
                 f"returns one, not a {type(job).__name__}"
             )
-        return plan(writes, decode_value(self._graphs.sizes()))
+        return plan(writes, decode_value(self._host.sizes()))
 
     def _begin(self, context: Mapping[str, Any], mapping: bool) -> Attempt:
         params = _Params(context["params"])
         stage = self._stage = self._job(params).stages[context["stage"]]
-        # The generator's state was frozen into the component when it was built.
         random.seed(context["seed"])
         partition, ordered = (stage.partition, stage.secondary_sort) if mapping else (None, False)
         output = OutputBuffer(self._host, partition, context["reducers"], ordered)
-        task.attempt = Attempt(self._host, self._graphs, {**context, "params": params}, output)
+        task.attempt = Attempt(self._host, {**context, "params": params}, output)
         return task.attempt
 
 

@@ -1,9 +1,9 @@
-"""The host's side of `wit/job.wit`. A component gets generated bindings, and a test gets a fake."""
+"""The host's side of `wit/`. A component gets generated bindings, and a test gets a fake."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Protocol
+from typing import Any, Protocol
 
 
 @dataclass(slots=True)
@@ -22,6 +22,14 @@ class Records:
     keys: Column
     values: Column
     offsets: list[int]
+
+
+@dataclass(slots=True)
+class Batch:
+    """Records, and their columns if they are rows that have no `values`."""
+
+    records: Records
+    arrays: Sequence[Any] = ()
 
 
 @dataclass(slots=True)
@@ -47,7 +55,7 @@ class Problem:
 class Host(Protocol):
     """The functions that the host offers to a task."""
 
-    def read_records(self) -> Records | None: ...
+    def read_batch(self, side_reader: int | None) -> Batch | None: ...
     def read_groups(self) -> Groups | None: ...
     def emit(self, keys: Column, orders: Column, values: Column, partitions: list[int]) -> None: ...
     def emit_to(self, output: str, folders: Column, keys: Column, values: Column) -> None: ...
@@ -56,18 +64,13 @@ class Host(Protocol):
     def side_file_size(self, name: str) -> int | None: ...
     def read_side_file(self, name: str, offset: int, length: int) -> bytes: ...
     def open_side_records(self, name: str, description: bytes) -> int: ...
-    def read_side_records(self, reader: int) -> Records | None: ...
     def skip(self, problem: Problem) -> None: ...
     def fail(self, problem: Problem) -> None: ...
-
-
-class Graphs(Protocol):
-    """The functions of `wit/graphs/graphs.wit`."""
-
     def sizes(self) -> bytes: ...
     def write_block(self, block: bytes) -> None: ...
     def read_block(self, index: int) -> bytes: ...
     def clear_blocks(self) -> None: ...
+    def set_stack(self, stack: str) -> None: ...
 
 
 def pack(items: Sequence[bytes]) -> Column:

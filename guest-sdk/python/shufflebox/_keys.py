@@ -1,4 +1,7 @@
-"""Keys as FoundationDB tuples, whose bytes sort as the keys do. `docs/contract.md` has the table."""
+"""Keys as FoundationDB tuples, whose bytes sort as the keys do. `docs/contract.md` has the table.
+
+`../native/keys.c` is the twin of `encode_key` and `decode_key`.
+"""
 
 import struct
 from collections.abc import Callable
@@ -24,19 +27,19 @@ def encode_key(key: Any) -> bytes:
     if kind in _ENCODERS:
         return _ENCODERS[kind](key)
     if kind is Descending or isinstance(key, _SCALARS):
-        return _element(key, 0)
-    return b"".join([_element(item, 0) for item in fields_of(key, "key", 0)])
+        return encode_element(key, 0)
+    return b"".join([encode_element(item, 0) for item in fields_of(key, "key", 0)])
 
 
-def _element(value: Any, depth: int) -> bytes:
+def encode_element(value: Any, depth: int) -> bytes:
     if type(value) in _ENCODERS:
         return _ENCODERS[type(value)](value)
     if isinstance(value, _SCALARS):
         return next(encode for kind, encode in _ENCODERS.items() if isinstance(value, kind))(value)
     items = fields_of(value, "key", depth)
     if isinstance(value, Descending):
-        return b"\x40" + (_element(value.value, depth + 1) + b"\0").translate(_INVERSE)
-    return b"\x05%b\0" % b"".join([b"\0\xff" if x is None else _element(x, depth + 1) for x in items])
+        return b"\x40" + (encode_element(value.value, depth + 1) + b"\0").translate(_INVERSE)
+    return b"\x05%b\0" % b"".join([b"\0\xff" if x is None else encode_element(x, depth + 1) for x in items])
 
 
 def _integer(number: int) -> bytes:
@@ -81,19 +84,14 @@ _SCALARS = tuple(_ENCODERS)
 
 def decode_key(data: bytes) -> Any:
     """A tuple of one comes back as its element, unless that is a tuple too."""
-    if data.find(0) == len(data) - 1 > 0:
-        if data[0] == TEXT:
-            return data[1:-1].decode()
-        if data[0] == BYTES:
-            return data[1:-1]
     items, at = [], 0
     while at < len(data):
-        item, at = _read(data, at)
+        item, at = read_element(data, at)
         items.append(item)
     return items[0] if len(items) == 1 and type(items[0]) is not tuple else tuple(items)
 
 
-def _read(data: bytes, at: int) -> tuple[Any, int]:
+def read_element(data: bytes, at: int) -> tuple[Any, int]:
     """The element that starts at `at`, and where the next one does."""
     code = data[at]
     at += 1
@@ -114,14 +112,14 @@ def _read(data: bytes, at: int) -> tuple[Any, int]:
     if code == NESTED:
         return _read_nested(data, at)
     if code == DESCENDING:
-        value, length = _read(data[at:].translate(_INVERSE), 0)
+        value, length = read_element(data[at:].translate(_INVERSE), 0)
         return Descending(value), at + length + 1
     if code == DATE:
-        days, at = _read(data, at)
+        days, at = read_element(data, at)
         return from_days(days), at
     if code in (TIMESTAMP, DECIMAL):
-        whole, at = _read(data, at)
-        part, at = _read(data, at)
+        whole, at = read_element(data, at)
+        part, at = read_element(data, at)
         return from_epoch(whole, part) if code == TIMESTAMP else _join_decimal(whole, part), at
     raise ValueError(f"a key holds the unknown type code {code:#04x}")
 
@@ -138,7 +136,7 @@ def _read_integer(code: int, data: bytes, at: int) -> tuple[int, int]:
 def _read_nested(data: bytes, at: int) -> tuple[tuple[Any, ...], int]:
     items = []
     while data[at] != NULL or data[at + 1 : at + 2] == b"\xff":
-        item, at = (None, at + 2) if data[at] == NULL else _read(data, at)
+        item, at = (None, at + 2) if data[at] == NULL else read_element(data, at)
         items.append(item)
     return tuple(items), at + 1
 

@@ -1,18 +1,19 @@
 """Runs a map task."""
 
 import io
-from collections.abc import Iterator, Mapping
-from itertools import chain, starmap
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, starmap
 from typing import Any
 
-from ._combiner import CombiningTable
-from ._failure import problem
-from ._host import Records, pack
+from ._accelerated import decode_value
+from ._combiner import Combiner
+from ._failure import emitting_lines, problem
+from ._host import Batch, pack
 from ._model import Stage
-from ._records import Cursor, RawFile, decoder, has_keys, undecoded
-from ._step import Generator, start
+from ._pairs import Call
+from ._records import RawFile, decode, has_keys
+from ._step import Generator, Sink, emit, start
 from ._task import Attempt
-from ._values import decode_value
 
 
 class MapTask:
@@ -23,71 +24,72 @@ class MapTask:
         self._attempt = attempt
         self._skipping = attempt.context["skipping"]
         # A merge cannot be taken back, so while records may be skipped, only the host combines.
-        self._sink = (
-            CombiningTable(stage.combine, attempt.host, attempt.output, attempt.context["memory"] // 4)
-            if stage.combine and not self._skipping
-            else attempt.output
+        self._sink: Sink = (
+            Combiner(stage.combine, attempt) if stage.combine and not self._skipping else attempt.output
         )
         steps: Mapping[Any, Any] = stage.map if isinstance(stage.map, Mapping) else {None: stage.map}
         self._mappers = {name: start(step, "map") for name, step in steps.items() if step}
+        attempt.host.set_stack(emitting_lines(it for step in self._mappers.values() for it in step.written))
 
     def run(self) -> None:
         attempt = self._attempt
-        batch = attempt.host.read_records()
+        batch = self._read()
         while batch:
-            if batch.source:
-                attempt.source = decode_value(batch.source)
+            if batch.records.source:
+                attempt.source = decode_value(batch.records.source)
             batch = self._map_file(batch) if attempt.source["kind"] == "chunks" else self._map_batch(batch)
         attempt.source = {}
-        for mapper in self._mappers.values():
-            self._sink.add(mapper.finish())
+        self._emit(mapper.finish() for mapper in self._mappers.values())
         self._sink.flush()
+
+    def _read(self) -> Batch | None:
+        return self._attempt.host.read_batch(None)
+
+    def _emit(self, calls: Iterable[Call]) -> None:
+        emit(calls, self._sink, 3 if self._stage.secondary_sort else 2)
 
     def _mapper(self) -> Generator | None:
         mapper = self._mappers.get(self._attempt.source["input"]) or self._mappers.get(None)
         return mapper.each if mapper else None
 
-    def _map_file(self, first: Records) -> Records | None:
-        file = RawFile(first, self._attempt.host.read_records)
+    def _map_file(self, first: Batch) -> Batch | None:
+        file = RawFile(first, self._read)
         mapper = self._mapper()
         if mapper is None:
             raise ValueError("a stage that reads a raw input needs a mapper")
-        self._sink.add(mapper(io.BufferedReader(file)))
+        self._emit([mapper(io.BufferedReader(file))])
         return file.following()
 
-    def _map_batch(self, batch: Records) -> Records | None:
+    def _map_batch(self, batch: Batch) -> Batch | None:
         attempt, stage, mapper = self._attempt, self._stage, self._mapper()
         kind = attempt.source["kind"]
         if kind == "pairs" and not (mapper or stage.partition or stage.secondary_sort):
             attempt.output.flush()
-            attempt.host.emit(batch.keys, pack(()), batch.values, [])
-            return attempt.host.read_records()
-        attempt.offsets, attempt.cursor = batch.offsets, Cursor(undecoded(batch, kind))
-        records = attempt.cursor.items
-        if not (kind == "bytes" and stage.binary):
-            records = map(decoder(kind, stage.binary), records)
+            attempt.host.emit(batch.records.keys, pack(()), batch.records.values, [])
+            return self._read()
+        attempt.offsets = batch.records.offsets
+        attempt.cursor, records = decode(batch, kind, stage.binary)
         mapper = mapper or _PASS_ON[kind]
-        results = starmap(mapper, records) if has_keys(kind) else map(mapper, records)
+        calls = starmap(mapper, records) if has_keys(kind) else map(mapper, records)
         if self._skipping:
-            self._add_or_skip(results, len(batch.offsets))
+            self._emit_or_skip(calls, len(attempt.offsets))
         else:
-            self._sink.add(chain.from_iterable(results))
+            self._emit(calls)
         attempt.cursor = None
-        return attempt.host.read_records()
+        return self._read()
 
-    def _add_or_skip(self, results: Iterator[Iterator[Any]], count: int) -> None:
-        output = self._attempt.output
+    def _emit_or_skip(self, calls: Iterator[Call], count: int) -> None:
         for _ in range(count):
             try:
-                with output.transaction():
-                    output.add(next(results))
+                with self._attempt.output.transaction():
+                    self._emit(islice(calls, 1))
             except MemoryError:
                 raise
             except Exception as error:
                 self._attempt.host.skip(problem(error))
 
 
-def _pass_pair(key: Any, value: Any) -> Iterator[Any]:
+def _pass_pair(key: Any, value: Any) -> Call:
     yield key, value
 
 

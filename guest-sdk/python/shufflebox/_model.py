@@ -49,6 +49,7 @@ class Wiring:
     broadcasts: Mapping[str, int]
     output: str | None
     is_provisional: bool
+    strict_keys: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +142,7 @@ def _describe_stage(stage: Stage) -> dict[str, Any]:
         "combine": stage.combine is not None,
         "partitioner": "own" if stage.partition else "range" if stage.total_order else "hash",
         "secondary_sort": stage.secondary_sort,
+        "strict_keys": True,
         "reducers": stage.reducers,
         "columns": _describe_columns(stage.columns),
         "filters": _describe_filters(stage),

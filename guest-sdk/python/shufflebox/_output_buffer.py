@@ -1,30 +1,17 @@
 """Pairs and counts on their way to the host, gathered into batches."""
 
 import operator
-import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+from ._accelerated import decode_key, encode_key, encode_value
 from ._host import Host, pack
-from ._keys import decode_key, encode_key
-from ._values import encode_value
 
-_BATCH_BYTES = 256 << 10
+BATCH_BYTES = 256 << 10
 _PAIR_OVERHEAD_BYTES = 32
-
-
-class Each(list[Any]):
-    """Several keys that get the same value: `yield Each(words), 1` is one pair for each word."""
-
-    __slots__ = ()
-
-
-def not_a_pair(pair: Any, shape: str = "key, value") -> TypeError:
-    """The error for something yielded that is not a pair."""
-    return TypeError(f"expected `yield {shape}`, but got {reprlib.repr(pair)}")
 
 
 class OutputBuffer:
@@ -33,7 +20,7 @@ class OutputBuffer:
     def __init__(
         self, host: Host, partition: Callable[[Any, int], int] | None, reducers: int, ordered: bool
     ) -> None:
-        self.partition = partition
+        self._partition = partition
         self._host = host
         self._reducers = reducers
         self._ordered = ordered
@@ -48,35 +35,32 @@ class OutputBuffer:
         self._size = 0
         self._in_transaction = False
 
-    def add(self, pairs: Iterable[Any]) -> None:
-        keys, values, ordered, partition = self._keys, self._values, self._ordered, self.partition
+    def add(self, pairs: Iterable[tuple[Any, ...]]) -> None:
+        keys, values, ordered, partition = self._keys, self._values, self._ordered, self._partition
         for pair in pairs:
-            if not (type(pair) is tuple or isinstance(pair, (tuple, list))) or len(pair) != 2 + ordered:
-                raise not_a_pair(pair, "key, order, value") if ordered else not_a_pair(pair)
-            if type(pair[0]) is Each:
-                self.add((key, *pair[1:]) for key in pair[0])
-                continue
             key, value = encode_key(pair[0]), encode_value(pair[-1])
             if ordered:
                 self._orders.append(encode_key(pair[1]))
                 self._size += len(self._orders[-1])
             if partition:
-                # Decoded, so that keys which are equal to the shuffle look alike here too.
-                self._partitions.append(self._checked(partition(decode_key(key), self._reducers)))
+                self._partitions.append(self._place(partition, key))
             keys.append(key)
             values.append(value)
             self._size += len(key) + len(value) + _PAIR_OVERHEAD_BYTES
-            if self._size > _BATCH_BYTES:
+            if self._size > BATCH_BYTES:
                 self.flush()
 
-    def add_encoded(self, key: bytes, values: Iterable[bytes]) -> None:
-        """Adds a pair for each value of one key, in a task that neither partitions nor orders."""
-        for value in values:
-            self._keys.append(key)
-            self._values.append(value)
-            self._grow(len(key) + len(value))
+    def add_encoded(self, keys: list[bytes], values: list[bytes]) -> None:
+        """Adds a batch's worth of pairs, in a task that has no secondary sort."""
+        if self._partition:
+            self._partitions += [self._place(self._partition, key) for key in keys]
+        self._keys += keys
+        self._values += values
+        self._grow(sum(map(len, chain(keys, values))) + _PAIR_OVERHEAD_BYTES * len(keys))
 
-    def _checked(self, partition: Any) -> int:
+    def _place(self, partitioner: Callable[[Any, int], int], key: bytes) -> int:
+        # Decoded, so that keys which are equal to the shuffle look alike here too.
+        partition = partitioner(decode_key(key), self._reducers)
         if not isinstance(partition, int) or not 0 <= partition < self._reducers:
             raise ValueError(f"the partitioner chose {partition!r}, but there are {self._reducers} reducers")
         return partition
@@ -94,7 +78,7 @@ class OutputBuffer:
 
     def _grow(self, size: int) -> None:
         self._size += size + _PAIR_OVERHEAD_BYTES
-        if self._size > _BATCH_BYTES:
+        if self._size > BATCH_BYTES:
             self.flush()
 
     @contextmanager

@@ -5,13 +5,15 @@ from functools import reduce
 from itertools import chain
 from typing import Any
 
-from ._host import Column, Groups, pack, unpack
-from ._keys import decode_key
+from ._accelerated import decode_key, decode_values, encode_value, unpack
+from ._failure import emitting_lines
+from ._host import Column, Groups, pack
 from ._model import Stage, Step
+from ._output_buffer import BATCH_BYTES
+from ._pairs import Call
 from ._records import Cursor
-from ._step import Generator, start
+from ._step import Generator, emit, start
 from ._task import Attempt
-from ._values import decode_values, encode_value
 
 
 def combine_groups(combine: Callable[[Any, Any], Any], groups: Groups, attempt: Attempt) -> Column:
@@ -33,7 +35,10 @@ def identity_reduce(attempt: Attempt) -> None:
             continue
         values = unpack(batch.values)
         for key, first, end in zip(unpack(batch.keys), [0, *batch.ends], batch.ends, strict=False):
-            attempt.output.add_encoded(key, values[first:end])
+            # Each value gets its own copy of the key, which may be long.
+            step = max(BATCH_BYTES // (len(key) + 1), 1)
+            for some in (values[at : min(at + step, end)] for at in range(first, end, step)):
+                attempt.output.add_encoded([key] * len(some), some)
 
 
 def _decode_all(column: Column) -> list[Any]:
@@ -55,10 +60,11 @@ class ReduceTask:
 
     def run(self, step: Step) -> None:
         reducer = start(step, "reduce")
-        self._attempt.output.add(chain.from_iterable(self._results(reducer.each)))
-        self._attempt.output.add(reducer.finish())
+        self._attempt.host.set_stack(emitting_lines(reducer.written))
+        emit(self._calls(reducer.each), self._attempt.output)
+        emit([reducer.finish()], self._attempt.output)
 
-    def _results(self, reducer: Generator) -> Iterator[Iterator[Any]]:
+    def _calls(self, reducer: Generator) -> Iterator[Call]:
         while self._read_batch():
             # Reading a key's further values replaces the groups.
             while group := next(self._groups, None):

@@ -31,7 +31,7 @@ def to_epoch(time: datetime) -> tuple[int, int]:
 
 def from_epoch(seconds: int, nanoseconds: int) -> datetime:
     microseconds, rest = divmod(nanoseconds, 1000)
-    time = _EPOCH + timedelta(seconds=seconds, microseconds=microseconds)
+    time = _EPOCH + timedelta(0, seconds, microseconds)
     if not rest:
         return time
     precise = Timestamp.combine(time.date(), time.timetz())

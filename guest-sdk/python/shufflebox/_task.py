@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._host import Graphs, Host
+from ._accelerated import decode_value, encode_value
+from ._host import Host
 from ._model import Input, describe_table
 from ._output_buffer import OutputBuffer
-from ._records import Cursor, decoder, undecoded
-from ._values import decode_value, encode_value
+from ._records import Cursor, decode
 
 _MAX_READ_BYTES = 16 << 20
 
@@ -18,7 +18,6 @@ class Attempt:
     """The state of the one task that this instance runs."""
 
     host: Host
-    graphs: Graphs
     context: Mapping[str, Any]
     output: OutputBuffer
     source: Mapping[str, Any] = field(default_factory=dict)
@@ -52,9 +51,9 @@ class SideFile:
         """The records, as a mapper would get them. Those with keys come as pairs."""
         description = encode_value(describe_table(Input(format, columns)))
         reader, kind = self._host.open_side_records(self.name, description), ""
-        while batch := self._host.read_side_records(reader):
-            kind = decode_value(batch.source)["kind"] if batch.source else kind
-            yield from map(decoder(kind, binary), undecoded(batch, kind))
+        while batch := self._host.read_batch(reader):
+            kind = decode_value(batch.records.source)["kind"] if batch.records.source else kind
+            yield from decode(batch, kind, binary)[1]
 
 
 class Task:
@@ -158,6 +157,5 @@ def current_origin() -> str | int:
     return origin
 
 
-def spill() -> Graphs:
-    """The running task's blocks on the worker's disk."""
-    return task._running.graphs
+def current_host() -> Host:
+    return task._running.host

@@ -1,6 +1,8 @@
-"""Values as MessagePack, always in the shortest form. `docs/contract.md` lists the extensions."""
+"""Values as MessagePack, always in the shortest form. `docs/contract.md` lists the extensions.
 
-import re
+`../native/values.c` is the twin of `encode_value` and `decode_value`.
+"""
+
 import struct
 from collections.abc import Callable
 from datetime import date, datetime
@@ -16,8 +18,6 @@ _FIXED_EXTENSIONS = {1: b"\xd4", 2: b"\xd5", 4: b"\xd6", 8: b"\xd7", 16: b"\xd8"
 
 
 def encode_value(value: Any, depth: int = 0) -> bytes:
-    if type(value) is int and 0 <= value < 0x80:
-        return _BYTE[value]
     if type(value) in _ENCODERS:
         return _ENCODERS[type(value)](value)
     if isinstance(value, _SCALARS):
@@ -94,30 +94,24 @@ _ENCODERS: dict[type, Callable[[Any], bytes]] = {
 }
 _SCALARS = tuple(_ENCODERS)
 
-_SMALL_COUNTS = re.compile(rb"[\0-\x7f]+")
 _CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
 _NUMBERS = {0xCA + index: struct.Struct(">" + letter) for index, letter in enumerate("fdBHIQbhiq")}
 
 
 def decode_value(data: bytes) -> Any:
-    return _read(data, 0)[0]
+    return read_item(data, 0)[0]
 
 
 def decode_values(data: bytes) -> list[Any]:
-    """Values that lie end to end. Small counts are their own bytes, so a run of them takes one step."""
-    values: list[Any] = []
-    at = 0
+    """Values that lie end to end."""
+    values, at = [], 0
     while at < len(data):
-        if data[at] < 0x80 and (run := _SMALL_COUNTS.match(data, at)):
-            values += run[0]
-            at = run.end()
-        else:
-            value, at = _read(data, at)
-            values.append(value)
+        value, at = read_item(data, at)
+        values.append(value)
     return values
 
 
-def _read(data: bytes, at: int) -> tuple[Any, int]:
+def read_item(data: bytes, at: int) -> tuple[Any, int]:
     """The item that starts at `at`, and where the next one does."""
     code = data[at]
     at += 1
@@ -143,7 +137,7 @@ def _read_bytes(data: bytes, at: int, length: int) -> tuple[bytes, int]:
 def _read_array(data: bytes, at: int, length: int) -> tuple[tuple[Any, ...], int]:
     items = []
     for _ in range(length):
-        item, at = _read(data, at)
+        item, at = read_item(data, at)
         items.append(item)
     return tuple(items), at
 

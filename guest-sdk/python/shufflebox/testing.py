@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, TypeAlias
 
+from ._accelerated import decode_key, decode_value, encode_key, encode_value, unpack
+from ._clash import check_sorted
 from ._guest import Definition, Guest
-from ._host import Column, Groups, Problem, Records, pack, unpack
-from ._keys import decode_key, encode_key
+from ._host import Batch, Column, Groups, Problem, Records, pack
 from ._model import CONTRACT_VERSION, PREVIOUS
 from ._task import task
-from ._values import decode_value, encode_value
 
 Content: TypeAlias = str | bytes | Sequence[Any]
 """A file: its text, or a list of its records, which are lines, rows (dicts) or pairs (tuples)."""
@@ -57,7 +57,7 @@ def run(
     `memory` is in bytes. The table of a combiner takes a part of it, and with little, joins shuffle.
     """
     host = _Host(side_files or {})
-    guest, named = Guest(job, host, host), {"main": input, **(inputs or {})}
+    guest, named = Guest(lambda: job, host), {"main": input, **(inputs or {})}
     context = {"version": CONTRACT_VERSION, "params": dict(params or {}), "task": 0, "memory": memory}
     context |= {"skipping": skip_bad_records, "combine_only": False}
     sizes: dict[str, Any] = {"memory": memory, "inputs": {name: len(repr(it)) for name, it in named.items()}}
@@ -75,9 +75,7 @@ def run(
                 host.broadcasts = {name: written[it] for name, it in stage.get("broadcasts", {}).items()}
                 count = (stage["reducers"] or reducers) if stage["reduce"] else 0
                 context |= {"stage": index, "seed": index, "reducers": count}
-                pairs = [
-                    (key, value) for _, key, _, value in _run_stage(guest, host, context, stage["combine"])
-                ]
+                pairs = [(key, value) for _, key, _, value in _run_stage(guest, host, context, stage)]
                 host.finish_stage(
                     stage["name"], stage.get("output", "" if index == len(stages) - 1 else None), pairs
                 )
@@ -106,7 +104,7 @@ _Pair: TypeAlias = tuple[int, bytes, bytes, bytes]
 """Partition, key, order and value."""
 
 
-def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], combines: bool) -> list[_Pair]:
+def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], stage: Mapping[str, Any]) -> list[_Pair]:
     reducers = context["reducers"]
     mapped: list[_Pair] = []
     host.emitted = mapped
@@ -114,7 +112,11 @@ def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], combines: b
     if not reducers:
         return mapped
     mapped.sort(key=lambda pair: pair[:3])
-    if combines:
+    if stage["strict_keys"]:
+        check_sorted(sorted({key for _, key, _, _ in mapped}))
+        for (_, key), same in groupby(mapped, lambda pair: pair[:2]):
+            check_sorted((order for _, _, order, _ in same), key)
+    if stage["combine"]:
         guest.map(encode_value({**context, "combine_only": True}))
         mapped = [_combine(guest, list(same)) for _, same in groupby(mapped, lambda pair: pair[:2])]
     host.emitted = []
@@ -202,8 +204,9 @@ class _Host:
             kept = self.result.outputs.setdefault(output, []) if output else self.result.pairs
             kept += [(decode_key(key), decode_value(value)) for key, value in pairs]
 
-    def read_records(self) -> Records | None:
-        return self.batches.pop(0) if self.batches else None
+    def read_batch(self, side_reader: int | None) -> Batch | None:
+        batches = self.batches if side_reader is None else self._readers[side_reader]
+        return Batch(batches.pop(0)) if batches else None
 
     def read_groups(self) -> Groups | None:
         return self.groups.pop(0) if self.groups else None
@@ -248,9 +251,6 @@ class _Host:
             self._readers.append(_batches(name, self._side_files[name], decode_value(description)))
         return len(self._readers) - 1
 
-    def read_side_records(self, reader: int) -> Records | None:
-        return self._readers[reader].pop() if self._readers[reader] else None
-
     def sizes(self) -> bytes:
         return self.encoded_sizes
 
@@ -262,6 +262,9 @@ class _Host:
 
     def clear_blocks(self) -> None:
         self._blocks.clear()
+
+    def set_stack(self, stack: str) -> None:
+        """Only the real host fails a task by itself."""
 
     def skip(self, problem: Problem) -> None:
         self.result.skipped.append(problem.message)

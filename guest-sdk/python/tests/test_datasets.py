@@ -149,14 +149,24 @@ def test_a_dataset_that_is_used_twice_is_computed_once():
     assert (output.counters["sampled"], output.outputs["total"]) == (count, [((), count)])
 
 
-def test_keys_are_equal_only_as_they_are_in_the_shuffle():
-    keys = [1, 1.0, True, (1,), "1", Decimal("1.0"), Decimal(1), None, (None, 1)]
-    numbered = lines().map(int).map(lambda index: (keys[index], 1))
-    indexes = [str(index) for index in range(len(keys))]
-    assert sorted(count for _, count in run(numbered.sum_by_key().write(), indexes).records) == [1] * 7 + [2]
-    for memory in (1 << 28, 1000):
-        matches = numbered.join(numbered, lambda key, _: key).aggregate(agg.count())
-        assert run(matches.write(), indexes, memory=memory).records == [5 + 4]
+def numbered(keys):
+    return lines().map(int).map(lambda index: (keys[index], 1)), [str(index) for index in range(len(keys))]
+
+
+@pytest.mark.parametrize("memory", [1 << 28, 1000])
+def test_a_join_matches_keys_by_value(memory):
+    ones, halves = [1, 1.0, True, Decimal("1.0")], [0.5, Decimal("0.5")]
+    others = [(1,), Decimal("0.1"), 0.1, b"\xff", 1e300]
+    pairs, indexes = numbered([*ones, *halves, "1", b"1", *others, None, (None, 1)])
+    matches = pairs.join(pairs, lambda key, _: key).aggregate(agg.count())
+    assert run(matches.write(), indexes, memory=memory).records == [4 * 4 + 2 * 2 + 2 * 2 + len(others)]
+
+
+def test_groups_and_orders_refuse_keys_of_mixed_types():
+    pairs, indexes = numbered([*range(1, 30), 0.5])
+    for dataset in (pairs.sum_by_key(), pairs.distinct(), pairs.top(2, by=lambda key, _: key)):
+        with pytest.raises(TypeError, match="mix int and float"):
+            run(dataset.write(), indexes)
 
 
 @dataclass

@@ -126,9 +126,49 @@ def test_stop_iteration_does_not_end_the_input_silently():
         run(Job(Stage(map=lambda _: next(iter(())))), "line")
 
 
-def test_the_combiner_keeps_apart_keys_that_python_holds_equal():
-    job = Job(Stage(map=lambda _: [(key, 1) for key in (1, 1.0, True, [1, 2], "\0", b"\0")], combine=add))
-    assert repr(run(job, "x\ny").pairs) == repr([(key, 2) for key in (b"\0", "\0", 1, (1, 2), 1.0, True)])
+@pytest.mark.parametrize("combine", [None, add])
+@pytest.mark.parametrize("keys", [(1, 1.0), (1, True), (b"a", "a")])
+def test_keys_that_only_their_types_tell_apart_are_refused(keys, combine):
+    job = Job(Stage(map=lambda _: [(key, 1) for key in keys], combine=combine, reducers=1))
+    with pytest.raises(TypeError, match=f"keys {keys[0]!r} and {keys[1]!r} mix"):
+        run(job, "x\ny")
+
+
+def returns_a_pair(line):
+    return (line, "b"), (1, 2)
+
+
+def returns_a_dict(line):
+    return {(line, "b"): 1}
+
+
+def returns_after_yielding(line):
+    yield line, 1
+    return line, 2
+
+
+def yields_a_set(line):
+    yield line, 1
+    yield line, {2}
+
+
+@pytest.mark.parametrize("combine", [None, add])
+@pytest.mark.parametrize(
+    ("mapper", "message", "line"),
+    [
+        (returns_a_pair, "say `yield key, value` in place of `return`", "def returns_a_pair"),
+        (returns_a_dict, "say `yield key, value` in place of `return`", "def returns_a_dict"),
+        (returns_after_yielding, "which is dropped", "def returns_after_yielding"),
+        (yields_a_set, "cannot hold a set", "yield line, {2}"),
+        (lambda line: [(line, {3})], "cannot hold a set", "[(line, {3})]"),
+    ],
+)
+def test_a_wrong_result_is_refused_at_the_authors_line(mapper, message, line, combine):
+    with pytest.raises(TypeError, match=message) as caught:
+        run(Job(Stage(map=mapper, combine=combine)), "a")
+    # Without this test's own frame.
+    stack = problem(caught.value.with_traceback(caught.tb.tb_next)).stack
+    assert line in stack and stack.count("File ") == 1
 
 
 def test_the_combiner_sees_a_copy_with_the_types_of_the_shuffle():
@@ -161,12 +201,6 @@ def test_each_is_one_pair_for_each_key(combine, value, kind):
     assert result(lambda line: [(Each(map(kind, line.split())), value)]) == one_by_one
 
 
-def test_each_may_mix_words_with_keys_that_python_holds_equal():
-    keys = ["a", 1, 1.0, True, None, "a", 1, (1, "a")]
-    counts = run(Job(Stage(map=lambda _: [(Each(keys), 1)], combine=add)), "x\ny").pairs
-    assert repr(counts) == repr([(None, 2), ("a", 4), (1, 4), ((1, "a"), 2), (1.0, 2), (True, 2)])
-
-
 def test_a_reducer_gets_small_counts_among_other_values():
     values = [0, 127, 128, 1, 2, -1, "\0\1", (3, 4), 5, None, 6]
     assert run(Job(Stage(reduce=listed)), [("k", value) for value in values]).pairs == [("k", tuple(values))]
@@ -190,11 +224,12 @@ def test_a_reducer_gets_whole_groups_wherever_batches_end(monkeypatch, size):
     assert run(Job(Stage(reduce=lambda key, _: [(key, 0)])), pairs).pairs == [(key, 0) for key, _ in groups]
 
 
-@pytest.mark.parametrize(("first", "blamed"), [("\ud800", None), (Each(["a", []]), None), (object(), 0)])
-def test_a_record_is_blamed_only_for_its_own_key(monkeypatch, first, blamed):
+@pytest.mark.parametrize(("pair", "blamed"), [(("\ud800", 1), 7), ((object(), 1), 7), (("6", 1), None)])
+def test_a_record_is_blamed_only_for_its_own_pair(monkeypatch, pair, blamed):
     items = []
     monkeypatch.setattr("shufflebox.testing._Host.fail", lambda _, problem: items.append(problem.item))
-    job = Job(Stage(map=lambda line: [(first if line == "0" else line, 1)], combine=add))
+    # What this combiner gives fails only later, when the full table is encoded.
+    job = Job(Stage(map=lambda line: [pair if line == "7" else (line, 1)], combine=lambda a, b: {a, b}))
     with pytest.raises((TypeError, UnicodeEncodeError)):
         run(job, [str(number) for number in range(200)], memory=20_000)
     assert items == [blamed]

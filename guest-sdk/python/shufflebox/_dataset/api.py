@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from operator import itemgetter
 from random import Random
+from traceback import FrameSummary
 from typing import Any, Generic, TypeVar, overload
 
+from .._failure import emitted_at
 from .._model import Comparison, Input, Job, Output
-from .._task import task
+from .._task import current_host, task
 from ..agg import Aggregate
 from . import joins, shuffles
 from .flow import Chain, Channel, Flow, Link, Pairs, extend, filtering, flat_mapping, mapping
@@ -175,7 +176,7 @@ class Dataset(Generic[T]):
 
     def sum_by_key(self: Dataset[tuple[K, V]]) -> Dataset[tuple[K, V]]:
         """Adds up the numbers of each key."""
-        return self._combine(Step.here("sum_by_key"), _either(lambda a, b: a + b), grows=False)
+        return self._combine(Step.here("sum_by_key"), _sum_of_two, grows=False)
 
     def aggregate(self, *aggregates: Aggregate) -> Dataset[Any]:
         """One record that sums up all of them, or none if there are none. See `Grouped.aggregate`."""
@@ -246,11 +247,9 @@ class Dataset(Generic[T]):
         return Dataset(step, (self,), lambda _, flow: extend(flow, link, may_shrink=may_shrink), cls)
 
     def _combine(self, step: Step, merge: Callable[[Any, Any], Any], **options: Any) -> Dataset[Any]:
-        guarded = step.guard(lambda a, b: merge(a, b))
+        guarded = step.guard_merge(merge)
         return Dataset(
-            step,
-            (self,),
-            lambda planner, flow: shuffles.combine(flow, planner, lambda *two: guarded(two), **options),
+            step, (self,), lambda planner, flow: shuffles.combine(flow, planner, guarded, **options)
         )
 
     def _sort(self, step: Step, by: Key, first: int | None) -> Dataset[T]:
@@ -268,9 +267,8 @@ class Dataset(Generic[T]):
         )
 
 
-def _either(merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Makes a merge pass over `None`."""
-    return lambda a, b: b if a is None else a if b is None else merge(a, b)
+def _sum_of_two(a: Any, b: Any) -> Any:
+    return b if a is None else a if b is None else a + b
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -299,10 +297,13 @@ class Grouped(Generic[K, V]):
         return Dataset(step, (self._pairs,), lambda planner, flow: shuffles.group(flow, planner, reduce))
 
     def _aggregate(self, step: Step, aggregates: Sequence[Aggregate], **options: Any) -> Dataset[Any]:
-        starts, merges = [it.start for it in aggregates], [_either(it.merge) for it in aggregates]
+        starts, merges = [it.start for it in aggregates], [it.merge for it in aggregates]
 
         def merge(states: list[Any], others: list[Any]) -> list[Any]:
-            return [merge(a, b) for merge, a, b in zip(merges, states, others, strict=True)]
+            return [
+                b if a is None else a if b is None else merge(a, b)
+                for merge, a, b in zip(merges, states, others, strict=False)
+            ]
 
         def finish(key: Any, states: list[Any]) -> tuple[Any, Any]:
             results = tuple(
@@ -329,7 +330,12 @@ class Write:
     folders: Mapping[str, Callable[[Any], Any]]
     as_pair: Callable[[Any], tuple[Any, ...]]
 
-    def emit(self, record: Any) -> Pairs:
+    def start(self) -> Chain:
+        """Makes the end of a task's chain."""
+        current_host().set_stack(emitted_at([FrameSummary(self.step.file, self.step.line, self.step.method)]))
+        return Chain(self._emit)
+
+    def _emit(self, record: Any) -> Pairs:
         if not self.folders:
             return [self.as_pair(record)]
         key, value = self.as_pair(record)
@@ -355,7 +361,7 @@ def plan(writes: Sequence[Write], sizes: Mapping[str, Any]) -> Job:
             )
         planner.enter(write.step)
         planner.outputs[write.to] = write.output
-        planner.end(flows[write.dataset], partial(Chain, write.emit)).output = write.to
+        planner.end(flows[write.dataset], write.start).output = write.to
     return planner.finish()
 
 

@@ -11,7 +11,7 @@ from operator import or_
 from pickle import loads
 from typing import Any, NamedTuple
 
-from .._keys import encode_key
+from .._accelerated import encode_key
 from .flow import Chain, Channel, Pairs
 from .planner import Draft, Planner
 from .shuffles import combine

@@ -9,7 +9,9 @@ A side's real size is known only once a stage has written it, which is called *m
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from enum import Enum
 from pickle import loads
 from typing import Any
@@ -26,6 +28,7 @@ _TOO_LARGE_TO_MEASURE = 64
 """A side that reads this many times the budget, and drops nothing, has too many keys for a filter to be of
 use.
 """
+_LARGEST_INTEGER_KEY = 2.0**128
 _MOST_BROADCASTS = 30
 _TABLE_ENTRY_BYTES = 200
 
@@ -49,11 +52,26 @@ def has_null(key: Any) -> bool:
     return key is None or (isinstance(key, tuple | list) and any(map(has_null, key)))
 
 
+def _by_value(key: Any) -> Any:
+    """Gives equal keys one type, since one table's `1` is often another's `1.0`."""
+    if type(key) is int or type(key) is str:
+        return key
+    if isinstance(key, tuple | list):
+        return tuple(map(_by_value, key))
+    if isinstance(key, bytes):
+        with suppress(UnicodeDecodeError):
+            return key.decode()
+    if isinstance(key, bool | float | Decimal) and abs(float(key)) < _LARGEST_INTEGER_KEY:
+        return next((it for it in (int(key), float(key)) if it == key), key)
+    return key
+
+
 class _Side:
     """One side of a join."""
 
     def __init__(self, flow: Flow, key: Function, kind: Kind, is_left: bool, planner: Planner) -> None:
-        self.key, self.is_left = key, is_left
+        self.key: Function = lambda record: _by_value(key(record))
+        self.is_left = is_left
         self.keeps_unmatched = kind is Kind.FULL or (is_left and kind in (Kind.LEFT, Kind.ANTI))
         # No mapper sees all of the other side, so none can tell whether a broadcast record has a match
         # somewhere.
@@ -122,6 +140,8 @@ def join(kind: Kind, flows: tuple[Flow, Flow], keys: tuple[Function, Function], 
     draft = planner.draft(
         "", left.mappers(first is right) + right.mappers(first is left), secondary_sort=True
     )
+    # Equal keys have one type by now, and the order of the others does not matter.
+    draft.strict_keys = False
 
     def reduce(group: Any) -> Iterator[Any]:
         matches_nothing = has_null(unwrap_key(group[0]))

@@ -8,7 +8,7 @@ blocks too, and each of those is paired with every spilled block: a block nested
 from collections.abc import Iterator
 from pickle import dumps, loads
 
-from .._task import spill, task
+from .._task import current_host, task
 
 _VALUE_BYTES = 64
 """What a value in a list takes, besides its content."""
@@ -36,7 +36,7 @@ class _Held:
 
     def add(self, value: bytes) -> None:
         if self._latest.add(value):
-            spill().write_block(dumps(list(self._latest)))
+            current_host().write_block(dumps(list(self._latest)))
             self.spilled_blocks, self._latest = self.spilled_blocks + 1, _Block()
 
     def __bool__(self) -> bool:
@@ -44,7 +44,7 @@ class _Held:
 
     def __iter__(self) -> Iterator[bytes]:
         for index in range(self.spilled_blocks):
-            yield from loads(spill().read_block(index))
+            yield from loads(current_host().read_block(index))
         yield from self._latest
 
 
@@ -73,4 +73,4 @@ def merge(
     if keeps_first and not was_matched:
         yield from ((first, None) for first in held)
     if held.spilled_blocks:
-        spill().clear_blocks()
+        current_host().clear_blocks()

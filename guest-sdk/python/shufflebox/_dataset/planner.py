@@ -37,6 +37,8 @@ class Draft:
     options: dict[str, Any] = field(default_factory=dict)
     """Arguments for `Stage`."""
     output: str | None = None
+    strict_keys: bool = True
+    """Whether it fails on keys that only their types put in order, such as `1` and `2.5`."""
 
     @property
     def side_file(self) -> str:
@@ -154,6 +156,7 @@ def _stage(draft: Draft, indexes: Mapping[Draft, int], columns: Mapping[str, str
         broadcasts={stage.side_file: indexes[stage] for channel in channels for stage in channel.broadcasts},
         output=draft.output,
         is_provisional=draft.is_provisional,
+        strict_keys=draft.strict_keys,
     )
     where = {channel.origin: channel.where for channel in channels if isinstance(channel.origin, str)}
     mapper = _mapper(dict(zip(origins, draft.mappers, strict=True)))

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
+from operator import is_
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
@@ -18,6 +19,7 @@ _PLAIN_TYPES: dict[Any, str] = {
     Any: "any",
 }
 _FLOAT_DIGITS = 15
+_MOST_FITTING_TYPES = 256
 
 
 class _Field(NamedTuple):
@@ -104,30 +106,38 @@ def _decimal(value: Any) -> Decimal | None:
 
 def row_reader(cls: type) -> Callable[[Mapping[str, Any]], Any]:
     """Makes the function from a row to an instance."""
-    fields, make = _fields(cls, for_output=False), _constructor(cls)
-    conversions = [(name, field.convert) for name, field in fields.items() if field.convert]
-    required = [name for name, field in fields.items() if not field.is_optional]
+    fields = _fields(cls, for_output=False)
+    names, make = list(fields), _constructor(cls, list(fields))
+    # Whether values need checking or converting follows from their types, which few rows differ in.
+    fitting_types: set[tuple[type, ...]] = set()
 
     def read(row: Mapping[str, Any]) -> Any:
-        values = {name: row.get(name) for name in fields}
-        for name in required:
-            if values[name] is None:
-                raise ValueError(f"the column {name!r} is null, and {cls.__name__}.{name} cannot be None")
-        for name, convert in conversions:
-            if values[name] is not None:
-                values[name] = convert(values[name])
-        return make(values)
+        values = tuple(map(row.get, names))
+        types = tuple(map(type, values))
+        if types in fitting_types:
+            return make(*values)
+        converted = tuple(map(convert, names, values))
+        if all(map(is_, values, converted)) and len(fitting_types) < _MOST_FITTING_TYPES:
+            fitting_types.add(types)
+        return make(*converted)
+
+    def convert(name: str, value: Any) -> Any:
+        if value is None and not fields[name].is_optional:
+            raise ValueError(f"the column {name!r} is null, and {cls.__name__}.{name} cannot be None")
+        return _converted(fields[name], value)
 
     return read
 
 
-def _constructor(cls: type) -> Callable[[dict[str, Any]], Any]:
+def _constructor(cls: type, names: list[str]) -> Callable[..., Any]:
+    """Makes the function from the values of these fields to an instance."""
     if dataclasses.is_dataclass(cls) or issubclass(cls, tuple | dict):
-        return lambda values: cls(**values)
+        is_positional = list(getattr(cls, "__match_args__", ())) == names
+        return cls if is_positional else lambda *values: cls(**dict(zip(names, values, strict=True)))
 
-    def plain(values: dict[str, Any]) -> Any:
+    def plain(*values: Any) -> Any:
         instance = object.__new__(cls)
-        vars(instance).update(values)
+        vars(instance).update(zip(names, values, strict=True))
         return instance
 
     return plain

@@ -1,12 +1,14 @@
 """The stages that group and sort a dataset's records."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from pickle import loads
 from typing import Any
 
-from .._keys import encode_key
+from .._accelerated import decode_key, encode_key
+from .._scalars import Descending
 from .._task import task
 from .flow import Chain, Flow, Pairs, Reducing, dumps, extend, flat_mapping, mapping
 from .planner import Planner
@@ -103,38 +105,51 @@ def sort(flow: Flow, planner: Planner, key: Function, first: int | None = None) 
     return Reducing(planner.draft("", mappers, **options), (take,))
 
 
+def _types(key: Any) -> Any:
+    if type(key) is Descending:
+        return _types(key.value)
+    return tuple(map(_types, key)) if type(key) is tuple else type(key)
+
+
 def _leaders(count: int, key: Function, rest: Chain) -> Chain:
     """Holds the first `count` of a task's records.
 
-    It sorts whenever it has twice as many, and keeps the better half.
+    It sorts whenever it has twice as many, and keeps the better half. Keys of other types compete apart,
+    since `3` would beat `0.5` here, and the reducer must see both to refuse them.
     """
-    held: list[tuple[bytes, bytes]] = []
-    last: bytes | None = None
-    held_bytes, most_bytes = 0, task.memory // 8
+    held: defaultdict[Any, list[tuple[bytes, int, bytes]]] = defaultdict(list)
+    last: dict[Any, bytes] = {}
+    arrivals, held_bytes, most_bytes = 0, 0, task.memory // 8
 
-    def trim() -> None:
-        nonlocal last, held_bytes
-        held.sort(key=lambda entry: entry[0])
-        del held[count:]
-        last = held[-1][0] if held and len(held) == count else last
-        held_bytes = sum(len(rank) + len(record) + _ENTRY_BYTES for rank, record in held)
+    def trim(types: Any) -> None:
+        nonlocal held_bytes
+        entries = held[types]
+        entries.sort()
+        held_bytes -= sum(len(rank) + len(record) + _ENTRY_BYTES for rank, _, record in entries[count:])
+        del entries[count:]
+        if entries and len(entries) == count:
+            last[types] = entries[-1][0]
 
     def pass_on() -> Pairs:
         nonlocal held_bytes
-        trim()
-        for _, record in held:
+        for types in held:
+            trim(types)
+        for *_, record in sorted(chain(*held.values())):
             yield from rest.push(loads(record))
         held.clear()
+        last.clear()
         held_bytes = 0
 
     def push(record: Any) -> Pairs:
-        nonlocal held_bytes
+        nonlocal arrivals, held_bytes
         rank = encode_key(wrap_key(key(record)))
-        if last is None or rank < last:
-            held.append((rank, dumps(record)))
-            held_bytes += len(rank) + len(held[-1][1]) + _ENTRY_BYTES
-            if len(held) > 2 * count:
-                trim()
+        types = _types(decode_key(rank))
+        if types not in last or rank < last[types]:
+            pickled, arrivals = dumps(record), arrivals + 1
+            held[types].append((rank, arrivals, pickled))
+            held_bytes += len(rank) + len(pickled) + _ENTRY_BYTES
+            if len(held[types]) > 2 * count:
+                trim(types)
         return pass_on() if held_bytes > most_bytes else ()
 
     def finish() -> Pairs:

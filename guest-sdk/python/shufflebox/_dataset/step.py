@@ -4,11 +4,12 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter, itemgetter
 from os.path import basename
 from typing import Any, TypeAlias
 
+from .._accelerated import decode_key, encode_key
 from .._failure import blame, is_own_file
-from .._keys import decode_key, encode_key
 
 Function: TypeAlias = Callable[[Any], Any]
 Key: TypeAlias = str | Sequence[str] | Callable[..., Any]
@@ -46,6 +47,18 @@ class Step:
 
         return guarded
 
+    def guard_merge(self, merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        """The same for a function of two values."""
+
+        def guarded(one: Any, other: Any) -> Any:
+            try:
+                return merge(one, other)
+            except Exception as error:
+                blame(error, str(self))
+                raise
+
+        return guarded
+
     def guard_items(self, function: Callable[..., Iterable[Any] | None]) -> Callable[[Any], Iterator[Any]]:
         """The same for a function that gives any number of records, or `None`."""
         call = self.guard(function)
@@ -62,13 +75,20 @@ class Step:
     def key(self, key: Key) -> Function:
         if callable(key):
             return self.guard(key)
-        if isinstance(key, str):
-            return self.guard(lambda record: _field(record, key))
-        return self.guard(lambda record: tuple(_field(record, name) for name in key))
+        names = [key] if isinstance(key, str) else key
+        if not isinstance(key, str) and len(names) < 2:
+            fields = list(map(self.key, names))
+            return lambda record: tuple(field(record) for field in fields)
+        items, attributes = itemgetter(*names), attrgetter(*names)
 
+        def fields_of(record: Any) -> Any:
+            try:
+                return items(record) if isinstance(record, dict) else attributes(record)
+            except Exception as error:
+                blame(error, str(self))
+                raise
 
-def _field(record: Any, name: str) -> Any:
-    return record[name] if isinstance(record, dict) else getattr(record, name)
+        return fields_of
 
 
 def _takes_several(function: Callable[..., Any]) -> bool:
