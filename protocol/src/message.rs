@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use crate::api::{
-    Account, AttemptLog, AttemptStatus, ComponentInfo, FileEntry, InputEntry, IssuedToken, JobStatus,
-    NewTenant, Pack, Page, Problem, SplitStatus, StartedUpload, StoreInfo, Tenant, TenantSettings,
+    Account, AttemptLog, AttemptStatus, ComponentInfo, FileChecksum, FileEntry, InputEntry, IssuedToken,
+    JobStatus, NewTenant, Pack, Page, Problem, SplitStatus, StartedUpload, StoreInfo, Tenant, TenantSettings,
     TenantShare, UsageRecord, WorkerStatus,
 };
 use crate::plan::{Boundaries, TaskContext};
@@ -67,6 +67,7 @@ messages!("application/problem+json", serde_json::to_vec, serde_json::from_slice
 messages!("application/json", serde_json::to_vec, serde_json::from_slice, [
     Account,
     ComponentInfo,
+    FileChecksum,
     IssuedToken,
     JobSpec,
     JobStatus,

@@ -62,7 +62,9 @@ pub struct JobSpec {
     pub compress: Compression,
     /// Replace an earlier job's output, once the new output is complete.
     pub overwrite: bool,
-    /// Lets `overwrite` replace an output that has records even if an input has no files.
+    /// Replace only the `name=value` folders that the job writes, and keep the rest of the table in `output`.
+    pub overwrite_partitions: bool,
+    /// Lets `overwrite` or `overwrite_partitions` replace records even if an input has no files.
     pub allow_empty_overwrite: bool,
 
     /// The number of reducers for each stage that does not set its own. By default it follows from the input's size.
@@ -112,6 +114,7 @@ impl Default for JobSpec {
             output_format: None,
             compress: Compression::None,
             overwrite: false,
+            overwrite_partitions: false,
             allow_empty_overwrite: false,
             reducers: None,
             memory: Size::mib(512),

@@ -267,7 +267,7 @@ fn input_file(entry: &Entry, store: &str, shown: &str) -> Result<InputFile> {
 }
 
 /// For a look at a folder above the input, which the user may have no right to see.
-fn unless_denied<T: Default>(result: Result<T>) -> Result<T> {
+pub(crate) fn unless_denied<T: Default>(result: Result<T>) -> Result<T> {
     result.or_else(
         |failure| if failure.kind == FailureKind::StoreRefused { Ok(T::default()) } else { Err(failure) },
     )

@@ -116,7 +116,7 @@ pub(crate) fn is_partition(name: &str) -> bool {
 }
 
 /// Whether a folder's readers pass over this name. It is Spark's rule, with the files that stand for folders on S3.
-pub(crate) fn is_hidden(name: &str) -> bool {
+pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.')
         || (name.starts_with('_') && !is_partition(name))
         || name.ends_with("._COPYING_")
@@ -124,6 +124,6 @@ pub(crate) fn is_hidden(name: &str) -> bool {
 }
 
 /// The folders that hold `path`, from the nearest to the root.
-pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| parent(path))).skip(1)
 }

@@ -2,6 +2,7 @@
 
 mod on_a_cluster;
 mod on_one_machine;
+mod sync;
 
 use std::fs;
 
@@ -86,5 +87,8 @@ fn bash_completes_flags() {
     let script = scratch.write("script", shufflebox(["completions", "bash"]).ok().stdout);
     let complete = r#"source "$0"; COMP_WORDS=(shufflebox run --over); COMP_CWORD=2
         _shufflebox shufflebox --over run; echo "${COMPREPLY[@]}""#;
-    assert_eq!(Cmd::program("bash").args(["-c", complete]).arg(script).ok().line(), "--overwrite");
+    assert_eq!(
+        Cmd::program("bash").args(["-c", complete]).arg(script).ok().line(),
+        "--overwrite --overwrite-partitions"
+    );
 }

@@ -2,6 +2,7 @@
 
 mod full_disk;
 mod interrupted;
+mod partitions;
 
 use std::fs;
 
@@ -10,6 +11,7 @@ use shufflebox_protocol::api::{JobState, JobStatus};
 use shufflebox_tests::*;
 
 pub use self::interrupted::{by_day, days};
+pub use self::partitions::{BY_PARTITION, partitions};
 
 #[test]
 fn the_manifest_gives_each_outputs_format_and_columns() {

@@ -17,6 +17,7 @@ use shufflebox_storage::{Store, Stores, fs};
 use shufflebox_tests::*;
 
 use self::proxy::Gate;
+use crate::outputs::{BY_PARTITION, partitions};
 
 /// Enough tasks in both stages for a kill to land among them.
 const FLAGS: [&str; 4] = ["--reducers", "12", "--split-size", "16KiB"];
@@ -119,6 +120,22 @@ impl Place {
         assert_eq!(block_on(fs::usage(self.store(), "run/failed")).unwrap(), 0);
     }
 
+    /// Three runs write to a new table at once, each a day of its own and one that they have in common.
+    fn check_shared_table(&self, reach: impl Fn(Cmd) -> Cmd) {
+        let runs = [1, 2, 3].map(|day| {
+            let input = self.scratch.write(format!("day-{day}"), format!("{day}\t{day}\nall\t{day}\n"));
+            reach(run(job("model"), input, format!("{}/table", self.url))).args(BY_PARTITION).spawn()
+        });
+        for mut running in runs {
+            running.wait().exited_with(0);
+        }
+        let found = partitions(&self.output("table"));
+        assert_eq!(found[..3], ["day=1 1", "day=2 2", "day=3 3"]);
+        assert!(found.len() == 4 && found[3].starts_with("day=all "), "{found:?}");
+        let listing = block_on(list_input(&self.stores, &[self.given("table")], Default::default()));
+        assert_eq!(listing.unwrap().files.len(), 4);
+    }
+
     /// A tenant's home is in the store. A worker is killed in the first stage, and the coordinator in the second.
     fn check_cluster(&self, reach: impl Fn(Cmd) -> Cmd) {
         let mut cluster =
@@ -126,6 +143,13 @@ impl Place {
         reach(cluster.command(["store", "add", "lake", &self.url])).ok();
         let token = cluster.command(["tenant", "add", "team", "--home", "lake/cluster"]).ok().line();
         cluster.command_as(&token, ["fs", "put"]).arg(self.scratch.join("input")).arg("input").ok();
+        let sync = cluster
+            .command_as(&token, ["fs", "sync", "--delete"])
+            .arg(self.scratch.join("input"))
+            .arg("input");
+        let sync = sync.env("SHUFFLEBOX_CACHE_DIR", cluster.scratch.join("cache"));
+        block_on(self.put("cluster/input/old/log", String::new()));
+        assert_eq!(sync.ok().line(), "0 uploaded, 1 deleted, 1 unchanged");
         let submit =
             cluster.command_as(&token, ["submit", "--input", "input", "--output", "out", "--detach"]);
         let id = submit.arg(job("flow-rank")).args(FLAGS).ok().line();

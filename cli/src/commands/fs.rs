@@ -2,6 +2,7 @@
 
 mod cat;
 mod get;
+mod sync;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use walkdir::WalkDir;
 use self::cat::cat;
 pub use self::get::download;
 use self::get::get;
+use self::sync::sync;
 use crate::connection::Request;
 use crate::report::time;
 use crate::terminal::Out;
@@ -41,6 +43,14 @@ enum Action {
         local: PathBuf,
         /// A file goes inside it if it is a folder, or ends in a slash
         remote: String,
+    },
+    /// Upload the files of a folder that are new or whose bytes differ, and leave the others untouched
+    Sync {
+        local: PathBuf,
+        remote: String,
+        /// Also delete the remote files that the local folder lacks
+        #[arg(long)]
+        delete: bool,
     },
     /// Download a file, or all that is in a folder, replacing files of the same names and a job's earlier output
     Get {
@@ -76,6 +86,9 @@ impl Request for Args {
         let client = &self.tenant.map_or_else(|| client.clone(), |tenant| client.for_files_of(tenant));
         match self.action {
             Action::Put { local, remote } => put(client, &local, &remote).await,
+            Action::Sync { local, remote, delete } => {
+                out.show(&sync(client, &local, &remote, delete).await?, |summary| summary.line())
+            }
             Action::Get { remote, local } => get(client, &remote, &local).await,
             Action::Ls { remote, recursive } => {
                 let entries = client.list_files(&remote.unwrap_or_default(), recursive).await?;
@@ -102,7 +115,7 @@ async fn each<'a, T, F: Future<Output = Result<()>>>(
 }
 
 /// Many small files can outrun a tenant's quota of requests, which is only a reason to slow down.
-async fn within_rate(mut request: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+async fn within_rate<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     for _ in 0..600 {
         match request().await {
             Err(error) if matches!(error.downcast_ref(), Some(ClientError::Refused(problem)) if problem.status == 429) =>
@@ -124,7 +137,8 @@ fn is_one_file(listing: &[FileEntry]) -> bool {
     matches!(listing, [entry] if entry.name.is_empty())
 }
 
-async fn put(client: &Client, local: &Path, remote: &str) -> Result<()> {
+/// The file itself, or the files at any depth in a folder, of which there must be one. Links are followed.
+fn local_files(local: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in WalkDir::new(local).follow_links(true).sort_by_file_name() {
         let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
@@ -132,18 +146,26 @@ async fn put(client: &Client, local: &Path, remote: &str) -> Result<()> {
             continue;
         }
         ensure!(entry.file_type().is_file(), "{} is not a regular file", entry.path().display());
-        let target = if entry.depth() > 0 {
-            inside(remote, entry.path().strip_prefix(local)?)?
+        files.push(entry.into_path());
+    }
+    ensure!(!files.is_empty(), "{} has no files in it", local.display());
+    Ok(files)
+}
+
+async fn put(client: &Client, local: &Path, remote: &str) -> Result<()> {
+    let mut files = Vec::new();
+    for file in local_files(local)? {
+        let target = if file != local {
+            inside(remote, file.strip_prefix(local)?)?
         } else if remote.ends_with('/')
             || client.list_files(remote, false).await.is_ok_and(|there| !is_one_file(&there))
         {
-            inside(remote, entry.file_name().as_ref())?
+            inside(remote, file.file_name().unwrap_or_default().as_ref())?
         } else {
             remote.into()
         };
-        files.push((entry.into_path(), target));
+        files.push((file, target));
     }
-    ensure!(!files.is_empty(), "{} has no files in it", local.display());
     // What says that an output is whole goes last.
     let (last, first): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|(local, _)| local.ends_with(SUCCESS_FILE));

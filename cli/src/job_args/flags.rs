@@ -124,7 +124,10 @@ pub struct OutputFlags {
     /// Replace an earlier job's output, once the new output is complete
     #[arg(long)]
     overwrite: bool,
-    /// Let --overwrite replace an output that has records even if an input has no files
+    /// Replace only the name=value folders that the job writes, and keep the rest of the table
+    #[arg(long)]
+    overwrite_partitions: bool,
+    /// Let either of those replace records even if an input has no files
     #[arg(long)]
     allow_empty_overwrite: bool,
 }
@@ -135,6 +138,7 @@ impl OutputFlags {
         set(&mut spec.output_format, self.output_format);
         set(&mut spec.compress, self.compress);
         spec.overwrite |= self.overwrite;
+        spec.overwrite_partitions |= self.overwrite_partitions;
         spec.allow_empty_overwrite |= self.allow_empty_overwrite;
     }
 }

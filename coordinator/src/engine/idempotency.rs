@@ -1,7 +1,7 @@
 //! Deciding whether a submission with an idempotency key is a repeat of an earlier job.
 
 use serde_json::Value;
-use shufflebox_protocol::api::JobState;
+use shufflebox_protocol::api::{JobState, JobStatus};
 use shufflebox_protocol::failure::{self, FailureKind};
 use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::spec::JobSpec;
@@ -17,7 +17,7 @@ const IMMATERIAL: [&str; 7] =
 impl Engine {
     /// Whether a submission of `spec` attaches to the `earlier` job with its key. If not, it starts a new job.
     pub(super) async fn attaches_to(&self, earlier: JobId, spec: &JobSpec) -> Result<bool> {
-        let state = self.status(earlier).await?.state;
+        let JobStatus { state, counters, .. } = self.status(earlier).await?;
         if matches!(state, JobState::Failed | JobState::Cancelled) {
             return Ok(false);
         }
@@ -30,11 +30,17 @@ impl Engine {
                 differences.join(", ")
             )));
         }
-        Ok(state != JobState::Succeeded || self.still_has_output(earlier, &submission).await?)
+        Ok(state != JobState::Succeeded
+            || self.still_has_output(earlier, &submission, counters.output_records).await?)
     }
 
-    /// Whether the output folder is whole, and its manifest names this job.
-    async fn still_has_output(&self, job: JobId, submission: &Submission) -> failure::Result<bool> {
+    /// Whether the output folder is whole, and has all the `records` that this job wrote.
+    async fn still_has_output(
+        &self,
+        job: JobId,
+        submission: &Submission,
+        records: u64,
+    ) -> failure::Result<bool> {
         self.check_grants(submission)?;
         let stores = self.stores([submission.output.store.clone()])?;
         let folder = UserPath { location: submission.output.clone(), shown: submission.spec.output.clone() };
@@ -42,8 +48,10 @@ impl Engine {
             Err(failure) if failure.kind == FailureKind::Input => return Ok(false),
             whole => whole?,
         }
-        let manifest = self.job_output(&stores, folder, job)?.manifest().await?;
-        Ok(manifest.is_some_and(|manifest| manifest.job == job))
+        let manifest = self.job_output(&stores, folder, job, &submission.spec)?.manifest().await?;
+        Ok(manifest.is_some_and(|manifest| {
+            manifest.job == job || (manifest.has_commit_of(job) && manifest.records_of(job) == records)
+        }))
     }
 }
 

@@ -8,6 +8,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::JobId;
+use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{InputFile, StagedFile};
 use shufflebox_storage::Stores;
 use shufflebox_storage::listing::UserPath;
@@ -45,7 +46,7 @@ impl Engine {
         let spec = &submission.spec;
         let output = || {
             let folder = UserPath { location: submission.output.clone(), shown: spec.output.clone() };
-            self.job_output(&self.stores([submission.output.store.clone()])?, folder, job)
+            self.job_output(&self.stores([submission.output.store.clone()])?, folder, job, spec)
         };
         match operation {
             Operation::Plan { description, sizes, earlier } => {
@@ -67,6 +68,12 @@ impl Engine {
                 Ok(Record::Planned(Arc::new(plan)))
             }
             Operation::StartStage { plan, stage, dependencies } => {
+                // Not when it is planned, since an output may take its columns from an input that is inspected later.
+                if spec.overwrite_partitions && !spec.output.is_empty() {
+                    let facts = output_facts(&submission, &plan, Counters::default());
+                    let has_input = submission.inputs.values().any(|files| !files.is_empty());
+                    output()?.check_fit(&facts, plan.provisional == 0 && has_input).await?;
+                }
                 let mut earlier = BTreeMap::new();
                 for (index, files) in dependencies {
                     let files =
@@ -107,8 +114,15 @@ impl Engine {
     }
 
     /// The job's output folder, through which its files are staged, published and removed.
-    pub(super) fn job_output(&self, stores: &Stores, folder: UserPath, job: JobId) -> Result<JobOutput> {
-        Ok(JobOutput::new(stores, folder, job)?.resumable(self.0.settings.resumes_jobs))
+    pub(super) fn job_output(
+        &self,
+        stores: &Stores,
+        folder: UserPath,
+        job: JobId,
+        spec: &JobSpec,
+    ) -> Result<JobOutput> {
+        let output = JobOutput::new(stores, folder, job)?.resumable(self.0.settings.resumes_jobs);
+        Ok(output.by_partition(spec.overwrite_partitions))
     }
 }
 

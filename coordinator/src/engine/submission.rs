@@ -123,15 +123,17 @@ impl Engine {
         let JobRequest { tenant, spec, .. } = request;
         let paths = self.locate(tenant, spec)?;
         let output_folder = paths.output.as_ref().map(|output| &output.location);
-        if output_folder.is_some_and(|folder| self.claimant(folder).is_some()) {
+        if output_folder.is_some_and(|folder| self.0.state.lock().scheduler.is_claimed(folder, spec)) {
             return Err(Rejection::OutputClaimed(spec.output.clone()).into());
         }
         let store_names: BTreeSet<_> = paths.read().chain(output_folder).map(|at| at.store.clone()).collect();
         let stores = self.stores(store_names.clone())?;
         let _turn = self.0.listing_queues.turn((tenant.clone(), store_names)).await;
 
-        let output = paths.output.clone().map(|folder| self.job_output(&stores, folder, id)).transpose()?;
-        if let Some(output) = output.as_ref().filter(|_| !spec.plan_only) {
+        let output =
+            paths.output.clone().map(|folder| self.job_output(&stores, folder, id, spec)).transpose()?;
+        // A job that shares its folder recovers it when it is planned, where waiting for the lock holds up no request.
+        if let Some(output) = output.as_ref().filter(|_| !spec.plan_only && !spec.overwrite_partitions) {
             output.recover().await?;
         }
         let mut submission = self.list(request, &paths, &stores).await?;
@@ -144,8 +146,9 @@ impl Engine {
             && let Some(replaced) = output.check(spec.overwrite).await?
         {
             check_overwrite(&submission, &replaced)?;
-            // Anyone can write a manifest, so its sizes are not taken on trust.
-            if request.quota_left.is_some() {
+            // Anyone can write a manifest, so its sizes are not taken on trust. Which partitions a job replaces is
+            // not known yet, so their room counts only from the next measurement.
+            if request.quota_left.is_some() && spec.overwrite {
                 let Location { store, path } = &submission.output;
                 let files = fs::list(stores.get(store)?, path, true).await?.unwrap_or_default();
                 submission.findings.replaced_bytes = files.iter().map(|file| file.size).sum();
@@ -202,7 +205,7 @@ impl Engine {
         for (name, path) in &paths.side_files {
             side_files.insert(name.clone(), listing::one_file(stores, path).await?);
         }
-        if request.spec.overwrite && reads_output {
+        if (request.spec.overwrite || request.spec.overwrite_partitions) && reads_output {
             return Err(FailureKind::Output.because(format_args!(
                 "the output folder {} holds an input of this job, so it cannot be overwritten",
                 request.spec.output
@@ -225,6 +228,10 @@ impl Engine {
 /// Refuses to replace an output that has records when an input has no files, which is usually a mistake in a path.
 fn check_overwrite(submission: &Submission, replaced: &Manifest) -> failure::Result<()> {
     let spec = &submission.spec;
+    // With no input at all, as on a quiet day, there are no partitions to write.
+    if spec.overwrite_partitions && submission.inputs.values().all(|files| files.is_empty()) {
+        return Ok(());
+    }
     match submission.inputs.iter().find(|(_, files)| files.is_empty()) {
         Some((name, _)) if replaced.records() > 0 && !spec.allow_empty_overwrite => Err(FailureKind::Output
             .because(format_args!(
@@ -248,6 +255,8 @@ fn check(spec: &JobSpec, settings: &SchedulerConfig) -> failure::Result<()> {
     let sizes = [spec.split_size, spec.max_split_size, spec.sort_buffer];
     let problem = if spec.output.is_empty() && !spec.plan_only {
         "the job has no output folder: give one with --output".into()
+    } else if spec.overwrite && spec.overwrite_partitions {
+        "--overwrite replaces the whole output, and --overwrite-partitions a part of it: give only one".into()
     } else if paths_by_input(spec).next().is_none() {
         "the job has no input: give one with --input".into()
     } else if let Some((name, _)) =

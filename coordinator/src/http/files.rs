@@ -3,12 +3,13 @@
 use axum::extract::{Query, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
-use shufflebox_protocol::api::{Access, FileEntry, InputEntry, Page, Tenant};
+use shufflebox_protocol::api::{Access, CHECKSUM_BYTES, FileChecksum, FileEntry, InputEntry, Page, Tenant};
 use shufflebox_protocol::failure::{Failure, FailureKind};
-use shufflebox_protocol::store::Location;
+use shufflebox_protocol::store::{InputFile, Location};
 use shufflebox_storage::listing::{self, UserPath};
+use shufflebox_storage::output::Checksum;
 use shufflebox_storage::{Entry, EntryKind, Store, Stores, fs, path};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -16,6 +17,7 @@ use utoipa_axum::routes;
 use super::auth::{Caller, TenantParam};
 use super::openapi::Binary;
 use super::paging::{Paged, Paging};
+use super::reply::Reply;
 use super::{Routes, Shared, transfer};
 use crate::error::{ApiError, Result};
 use crate::quota::QuotaAllowance;
@@ -26,6 +28,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_files, remove_file))
         .routes(routes!(read_file, write_file))
         .routes(routes!(list_input))
+        .routes(routes!(file_checksum))
 }
 
 /// The query parameter that names a file or a folder.
@@ -58,6 +61,16 @@ struct WholeParam {
     whole: bool,
 }
 
+/// The query parameter that says where a piece of a file starts.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct OffsetParam {
+    /// The piece's first byte. By default, the file's.
+    #[serde(default)]
+    #[param(required = false)]
+    offset: u64,
+}
+
 impl PathParam {
     /// Resolves the path and opens its store. A write is refused where an unfinished job has its output.
     fn open(&self, app: &App, tenant: &Tenant, access: Access) -> Result<(Store, Location)> {
@@ -76,6 +89,16 @@ impl PathParam {
         Ok((app.open_store(&location.store)?, location))
     }
 
+    /// Resolves the path to a file that the tenant may read, at its present version.
+    async fn open_file(&self, app: &App, tenant: &Tenant) -> Result<(Store, InputFile)> {
+        let (store, location) = self.open(app, tenant, Access::Read)?;
+        let entry = fs::stat(&store, &location.path).await?.ok_or_else(|| self.missing())?;
+        if entry.kind != EntryKind::File {
+            return Err(ApiError::conflict(format_args!("{:?} is not a file", self.path)));
+        }
+        Ok((store, entry.to_input(&location.store, &self.path)))
+    }
+
     fn missing(&self) -> ApiError {
         ApiError::missing(format_args!("file or folder {:?}", self.path))
     }
@@ -87,7 +110,8 @@ impl PathParam {
         let is_folder = entry.kind == EntryKind::Folder;
         // Object stores keep no time for a folder.
         let modified_at = (!is_folder).then_some(entry.modified);
-        FileEntry { path, name: name.into(), is_folder, size: entry.size, modified_at }
+        let version = (!entry.version.is_empty() && !is_folder).then_some(entry.version);
+        FileEntry { path, name: name.into(), is_folder, size: entry.size, modified_at, version }
     }
 }
 
@@ -187,12 +211,31 @@ async fn read_file(
     Query(named): Query<TenantParam>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let (store, location) = target.open(&app, &caller.acting_as(named, &app)?, Access::Read)?;
-    let entry = fs::stat(&store, &location.path).await?.ok_or_else(|| target.missing())?;
-    if entry.kind != EntryKind::File {
-        return Err(ApiError::conflict(format_args!("{:?} is not a file", target.path)));
+    let tenant = caller.acting_as(named, &app)?;
+    let (store, file) = target.open_file(&app, &tenant).await?;
+    transfer::download(&store, &file, &headers)
+}
+
+/// Compute a file's checksum
+///
+/// It covers 256 MiB from `offset`, or as much of that as the file has.
+#[utoipa::path(get, path = "/v1/files/checksum", tag = "files", params(PathParam, OffsetParam, TenantParam),
+    responses((status = 200, description = "The checksum", body = FileChecksum)))]
+async fn file_checksum(
+    caller: Caller,
+    State(app): Shared,
+    Query(target): Query<PathParam>,
+    Query(OffsetParam { offset }): Query<OffsetParam>,
+    Query(named): Query<TenantParam>,
+) -> Result<Reply<FileChecksum>> {
+    let tenant = caller.acting_as(named, &app)?;
+    let (store, file) = target.open_file(&app, &tenant).await?;
+    let mut piece = store.read(&file, offset..offset.saturating_add(CHECKSUM_BYTES));
+    let mut checksum = Checksum::default();
+    while let Some(chunk) = piece.try_next().await.map_err(unreadable)? {
+        checksum.update(&chunk);
     }
-    transfer::download(&store, &entry.to_input(&location.store, &target.path), &headers)
+    Ok(Reply(FileChecksum { xxh3: checksum.to_hex() }))
 }
 
 /// Upload a file

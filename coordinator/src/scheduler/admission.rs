@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use shufflebox_protocol::api::AttemptState;
 use shufflebox_protocol::ids::{JobId, TenantName};
+use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::Location;
 use shufflebox_storage::path::overlap;
 
@@ -32,7 +33,7 @@ impl Scheduler {
     /// Accepts a new job, which is queued if its tenant runs as many as it may.
     pub fn submit(&mut self, now: Time, id: JobId, submission: Submission) -> Result<(), Rejection> {
         self.now = now;
-        if self.claimant(&submission.output).is_some() {
+        if self.is_claimed(&submission.output, &submission.spec) {
             return Err(Rejection::OutputClaimed(submission.spec.output.clone()));
         }
         let policy = self.tenants.entry(submission.tenant.clone()).or_default().policy;
@@ -89,8 +90,16 @@ impl Scheduler {
 
     /// The unfinished job whose output holds this path, or lies under it.
     pub fn claimant(&self, at: &Location) -> Option<JobId> {
-        let overlaps = |output: &Location| output.store == at.store && overlap(&at.path, &output.path);
-        self.writers().find(|job| overlaps(&job.submission.output)).map(|job| job.id)
+        self.writers().find(|job| overlaps(at, &job.submission.output)).map(|job| job.id)
+    }
+
+    /// Whether an unfinished job keeps one with this spec out of `output`. Jobs that replace partitions share a table.
+    pub fn is_claimed(&self, output: &Location, spec: &JobSpec) -> bool {
+        self.writers().map(|job| &job.submission).any(|other| {
+            let is_shared =
+                spec.overwrite_partitions && other.spec.overwrite_partitions && other.output == *output;
+            overlaps(output, &other.output) && !is_shared
+        })
     }
 
     /// Lets queued jobs run, by priority and then by age, as far as each tenant's `max_running_jobs` allows.
@@ -115,4 +124,8 @@ impl Scheduler {
             (running + u32::from(job.admitted), queued + u32::from(!job.admitted))
         })
     }
+}
+
+fn overlaps(one: &Location, other: &Location) -> bool {
+    one.store == other.store && overlap(&one.path, &other.path)
 }

@@ -20,6 +20,18 @@ pub struct FileEntry {
     pub size: u64,
     /// When the file was last written. A folder has no time, because object stores keep none.
     pub modified_at: Option<DateTime<Utc>>,
+    /// An opaque text that changes when the file does. A folder has none.
+    pub version: Option<String>,
+}
+
+/// How much of a file one checksum covers at most, so that a request ends before a proxy gives up on it.
+pub const CHECKSUM_BYTES: u64 = 256 << 20;
+
+/// The checksum of a piece of a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FileChecksum {
+    /// The XXH3-64 of the piece's bytes, in hex.
+    pub xxh3: String,
 }
 
 /// One of the files that a job would read from a path.

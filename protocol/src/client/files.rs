@@ -4,7 +4,7 @@ use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Body, Method, RequestBuilder, Response};
 
 use super::{Client, ClientError};
-use crate::api::{ComponentInfo, FileEntry, InputEntry};
+use crate::api::{ComponentInfo, FileChecksum, FileEntry, InputEntry};
 use crate::ids::{Digest, TenantName};
 
 impl Client {
@@ -34,6 +34,11 @@ impl Client {
     /// Starts to download a file, which is the response's body.
     pub async fn read_file(&self, path: &str) -> Result<Response, ClientError> {
         self.send(self.file(Method::GET, &["files", "content"], path)).await
+    }
+
+    /// The checksum of a file's bytes from `offset`, up to [`CHECKSUM_BYTES`](crate::api::CHECKSUM_BYTES) of them.
+    pub async fn checksum(&self, path: &str, offset: u64) -> Result<FileChecksum, ClientError> {
+        self.fetch(self.file(Method::GET, &["files", "checksum"], path).query(&[("offset", offset)])).await
     }
 
     /// Makes or replaces a file of `size` bytes, which appears whole or not at all.

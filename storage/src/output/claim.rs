@@ -17,7 +17,7 @@ const RELEASED_FILE: &str = "released";
 #[derive(Serialize, Deserialize)]
 pub(super) struct Claim {
     machine: String,
-    process: u32,
+    pub process: u32,
     /// When the process started, in clock ticks since boot. A later process may get the same id.
     #[serde(default)]
     started: Option<u64>,
@@ -26,6 +26,12 @@ pub(super) struct Claim {
     resumable: bool,
     /// Whether the job made the output folder, and so removes it if it fails.
     made_folder: bool,
+    /// Whether the job replaces only its own partitions, so that others like it may write to the folder meanwhile.
+    #[serde(default)]
+    pub shared: bool,
+    /// In a lock's flag, a random number that changes each time the flag is raised.
+    #[serde(default)]
+    pub renewal: u64,
 }
 
 /// What is known of the process that wrote a claim.
@@ -39,10 +45,15 @@ enum Liveness {
 
 impl Claim {
     /// A claim by this process.
-    pub fn new(resumable: bool, made_folder: bool) -> Self {
+    pub fn new(resumable: bool, made_folder: bool, shared: bool) -> Self {
         let process = std::process::id();
         let started = process_state(process).map(|(_, started)| started);
-        Self { machine: machine(), process, started, resumable, made_folder }
+        Self { machine: machine(), process, started, resumable, made_folder, shared, renewal: 0 }
+    }
+
+    /// This process's flag in a [lock](super::lock), which dies with the process even if the job goes on.
+    pub fn for_lock() -> Self {
+        Self { renewal: fastrand::u64(..), ..Self::new(false, false, true) }
     }
 
     pub async fn read(store: &Store, staging: &str) -> Result<Option<Self>> {

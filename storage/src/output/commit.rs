@@ -19,6 +19,8 @@
 //! - Between the intent and the new `_SUCCESS`, every new file is either staged or published. No error removes one.
 //! - An old file goes only when a new one takes its name, or when all the new ones are in place.
 //! - Every step can be taken twice.
+//! - A folder has at most one intent. Jobs that share a table hold its [lock](super::lock) from before they read the
+//!   manifest until the last step, and first finish and remove any intent that they find.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +31,7 @@ use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::store::{StagedFile, Staging};
 
 use super::manifest::{self, Checksum, Manifest, OutputFacts, SUCCESS_FILE};
-use super::names;
+use super::{names, partitions};
 use crate::listing::UserPath;
 use crate::store::{concurrently, once};
 use crate::{Store, path};
@@ -45,8 +47,9 @@ const REPLACED_FILE: &str = "replaced";
 struct Intent {
     /// The new files, in the order of `manifest`.
     add: Vec<StagedFile>,
-    /// The manifest of the output that is replaced. Its files are removed, unless new ones take their names.
+    /// The manifest of the output that is replaced. Its files are removed, unless `manifest` lists their names.
     replaced: Option<Manifest>,
+    /// The new files, and the old ones that stay.
     manifest: Manifest,
 }
 
@@ -74,12 +77,15 @@ pub enum CommitStep<'a> {
 
 impl Commit {
     /// Writes the intent, unless a staged file is lost. Gives none if the job's commit has been finished already.
+    ///
+    /// With `by_partition`, the old files stay unless the job has written to their folders.
     pub(super) async fn begin(
         store: &Store,
         folder: &UserPath,
         job: JobId,
         files: Vec<StagedFile>,
         facts: OutputFacts,
+        by_partition: bool,
     ) -> Result<Option<Self>> {
         let staging = path::staging_folder(&folder.location.path, job);
         if let Some(commit) = Self::find(store, folder, &staging).await? {
@@ -88,7 +94,7 @@ impl Commit {
         let present = Manifest::read(store, &folder.location.path, &folder.shown).await?;
         let may_be_half_published = present.is_none();
         let replaced = match present {
-            Some(present) if present.job == job => return Ok(None),
+            Some(present) if present.has_commit_of(job) => return Ok(None),
             Some(present) => Some(present),
             None => {
                 let json =
@@ -96,9 +102,13 @@ impl Commit {
                 json.map_or(Ok(None), |json| Manifest::parse(&json, &folder.shown))?
             }
         };
-        let add = worth_publishing(files);
-        let intent =
-            Intent { manifest: Manifest::new(job, &folder.location.path, &add, facts), add, replaced };
+        let add = worth_publishing(files, by_partition);
+        let mut manifest = Manifest::new(job, &folder.location.path, &add, facts);
+        if by_partition {
+            manifest =
+                partitions::merge(replaced.as_ref(), manifest).map_err(|fault| refuse(folder, &fault))?;
+        }
+        let intent = Intent { add, replaced, manifest };
         let commit = Self { store: store.clone(), folder: folder.clone(), intent };
         concurrently(
             commit.intent.add.iter().map(|file| commit.check_staged(file, may_be_half_published)).collect(),
@@ -166,20 +176,33 @@ impl Commit {
     }
 
     /// Applies the commit, unless a new file is neither staged nor published, as in a copy of the folder that was made
-    /// while the files moved. An unfinished folder is then emptied of both outputs, for the job to run again.
+    /// while the files moved. An unfinished folder is then emptied of the new files and of those that they replace,
+    /// for the job to run again.
     pub(super) async fn apply_or_abandon(&self) -> Result<()> {
-        let Intent { add, replaced, manifest } = &self.intent;
+        let add = &self.intent.add;
         match concurrently(add.iter().map(|file| self.check_staged(file, true)).collect()).await {
             Ok(_) => self.apply().await,
             Err(failure) if failure.kind != FailureKind::Output => Err(failure),
             Err(_) if self.store.stat(&self.path(SUCCESS_FILE)).await?.is_some() => Ok(()),
-            Err(_) => {
-                let files = replaced.iter().chain([manifest]).flat_map(|manifest| &manifest.files);
-                concurrently(files.map(|file| self.take(CommitStep::Remove(&file.name))).collect())
-                    .await
-                    .map(drop)
+            Err(_) => self.abandon().await,
+        }
+    }
+
+    /// Leaves only the partitions that the commit does not touch, with a manifest if there are any.
+    async fn abandon(&self) -> Result<()> {
+        let Intent { replaced, manifest, .. } = &self.intent;
+        let stays = |name: &str| manifest.file(name).is_some() && !self.intent.adds(name);
+        let files = replaced.iter().chain([manifest]).flat_map(|manifest| &manifest.files);
+        let removed: Vec<_> =
+            files.filter(|file| !stays(&file.name)).map(|file| self.path(&file.name)).collect();
+        self.store.remove_many(&removed).await?;
+        if let Some(mut rest) = replaced.clone() {
+            rest.files.retain(|file| stays(&file.name));
+            if !rest.files.is_empty() {
+                self.store.write(&self.path(SUCCESS_FILE), once(rest.to_json())).await?;
             }
         }
+        Ok(())
     }
 
     /// Whether `_SUCCESS` is this commit's or a later one's. Another process may be applying the same intent.
@@ -257,15 +280,23 @@ impl Intent {
             Staging::File { path } => path::check(path).is_ok() && path::is_within(path, staging),
             Staging::Upload { .. } => true,
         };
+        let is_old = |name: &str| self.replaced.as_ref().is_some_and(|old| old.file(name).is_some());
         self.replaced.iter().chain([&self.manifest]).all(Manifest::is_sound)
-            && self.add.iter().map(|file| &file.name).eq(self.manifest.files.iter().map(|file| &file.name))
-            && self.add.iter().all(is_staged_here)
+            && self.add.is_sorted_by(|a, b| a.name < b.name)
+            && self.add.iter().all(|file| self.manifest.file(&file.name).is_some() && is_staged_here(file))
+            && self.manifest.files.iter().all(|file| self.adds(&file.name) || is_old(&file.name))
+    }
+
+    fn adds(&self, name: &str) -> bool {
+        self.add.binary_search_by(|file| file.name.as_str().cmp(name)).is_ok()
     }
 }
 
 /// In name order. Where the main output lies in `name=value` folders, Hive's readers would trip on empty parts above them.
-fn worth_publishing(mut files: Vec<StagedFile>) -> Vec<StagedFile> {
-    if files.iter().any(|file| file.name.contains('/') && names::output_of(&file.name).is_none()) {
+fn worth_publishing(mut files: Vec<StagedFile>, by_partition: bool) -> Vec<StagedFile> {
+    if by_partition
+        || files.iter().any(|file| file.name.contains('/') && names::output_of(&file.name).is_none())
+    {
         files.retain(|file| file.records > 0);
     }
     files.sort_unstable_by(|a, b| a.name.cmp(&b.name));

@@ -1,16 +1,22 @@
 //! A job's output folder, from the coordinator's side: claiming it, committing to it and giving it up.
 //!
 //! Every operation can be run again after a crash.
+//!
+//! A job has the folder to itself, unless it replaces only its own partitions. Any number of those share a folder, and
+//! hold its [lock](super::lock) while they claim it and while they commit.
 
 use chrono::{DateTime, Utc};
+use futures::future::BoxFuture;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::store::{InputFile, StagedFile, Staging};
 
 use super::claim::{CLAIM_FILE, Claim};
 use super::commit::{self, Commit};
+use super::lock::{self, TableLock};
 use super::manifest::{Manifest, OutputFacts, SUCCESS_FILE};
-use crate::listing::UserPath;
+use super::partitions;
+use crate::listing::{UserPath, unless_denied};
 use crate::store::concurrently;
 use crate::{EntryKind, Store, Stores, path};
 
@@ -22,6 +28,7 @@ pub struct JobOutput {
     job: JobId,
     staging: String,
     resumable: bool,
+    by_partition: bool,
 }
 
 /// A staging folder that another job left in the output folder.
@@ -42,6 +49,7 @@ impl JobOutput {
             job,
             staging,
             resumable: false,
+            by_partition: false,
         })
     }
 
@@ -50,19 +58,25 @@ impl JobOutput {
         Self { resumable, ..self }
     }
 
+    /// Says whether the job replaces only the partitions that it writes, as under `--overwrite-partitions`.
+    pub fn by_partition(self, by_partition: bool) -> Self {
+        Self { by_partition, ..self }
+    }
+
     /// Finishes any commit that was cut short in the folder, and clears what killed jobs have staged there.
+    ///
+    /// A job that shares the folder may have to wait for the lock first.
     pub async fn recover(&self) -> Result<()> {
         if !self.folder_exists().await? {
             return Ok(());
         }
+        self.in_turn(Box::pin(self.clear_leftovers())).await
+    }
+
+    async fn clear_leftovers(&self) -> Result<()> {
         for leftover in self.leftovers().await? {
             if let Leftover::Interrupted(_, commit) = &leftover {
-                commit.apply().await.map_err(|failure| {
-                    let (cause, folder) = (failure.message, &self.folder.shown);
-                    failure.kind.because(format_args!(
-                        "cannot finish an earlier job's commit: {cause}. Mend that, or remove {folder} to start afresh"
-                    ))
-                })?;
+                self.finish_earlier(commit).await?;
             }
             let (Leftover::Abandoned(staging) | Leftover::Interrupted(staging, _)) = &leftover;
             self.remove_staging(staging).await?;
@@ -70,9 +84,19 @@ impl JobOutput {
         Ok(())
     }
 
+    async fn finish_earlier(&self, commit: &Commit) -> Result<()> {
+        commit.apply().await.map_err(|failure| {
+            let (cause, folder) = (failure.message, &self.folder.shown);
+            failure.kind.because(format_args!(
+                "cannot finish an earlier job's commit: {cause}. Mend that, or remove {folder} to start afresh"
+            ))
+        })
+    }
+
     /// Refuses a folder that the job may not write to, and changes nothing. Gives the manifest of the output that the
-    /// job would replace.
+    /// job would replace, or replace partitions of.
     pub async fn check(&self, overwrite: bool) -> Result<Option<Manifest>> {
+        self.refuse_partition_of_table().await?;
         if !self.folder_exists().await? {
             return Ok(None);
         }
@@ -82,8 +106,14 @@ impl JobOutput {
         });
         let is_settled = interrupted.is_none();
         let earlier = if is_settled { self.manifest().await? } else { interrupted };
+        // Another job may be committing, so the files are compared with the manifest only under the lock.
+        if self.by_partition {
+            return Ok(earlier);
+        }
         if earlier.is_some() && !overwrite {
-            return Err(self.refuse("already holds a job's output: choose another, or give --overwrite"));
+            return Err(self.refuse(
+                "already holds a job's output: choose another, or give --overwrite or --overwrite-partitions",
+            ));
         }
         if is_settled {
             self.refuse_other_files(earlier.as_ref(), overwrite).await?;
@@ -91,11 +121,29 @@ impl JobOutput {
         Ok(earlier)
     }
 
+    /// Refuses, before the job's work is done, partitions that its commit would refuse for their format. The columns
+    /// are checked too, if they are final.
+    pub async fn check_fit(&self, facts: &OutputFacts, columns_are_final: bool) -> Result<()> {
+        let Some(table) = self.manifest().await? else { return Ok(()) };
+        partitions::check_format(&table, facts).map_err(|fault| self.refuse(&fault))?;
+        if columns_are_final {
+            partitions::check_columns(&table, facts).map_err(|fault| self.refuse(&fault))?;
+        }
+        Ok(())
+    }
+
     /// Recovers and checks the folder, and opens it to the job's attempts.
     pub async fn prepare(&self, overwrite: bool) -> Result<()> {
         let existed = self.folder_exists().await?;
-        if existed {
-            self.recover().await?;
+        self.in_turn(Box::pin(self.check_and_claim(overwrite, existed))).await
+    }
+
+    async fn check_and_claim(&self, overwrite: bool, existed: bool) -> Result<()> {
+        if self.by_partition {
+            self.clear_leftovers().await?;
+            self.refuse_other_files(self.manifest().await?.as_ref(), true).await?;
+        } else if existed {
+            self.clear_leftovers().await?;
             self.check(overwrite).await?;
         }
         self.claim(!existed).await
@@ -109,26 +157,44 @@ impl JobOutput {
         if !self.folder_exists().await? {
             return self.prepare(overwrite).await;
         }
-        if let Some(commit) = Commit::find(&self.store, &self.folder, &self.staging).await? {
+        self.in_turn(Box::pin(self.claim_after_restore(overwrite, submitted_at))).await
+    }
+
+    async fn claim_after_restore(&self, overwrite: bool, submitted_at: DateTime<Utc>) -> Result<()> {
+        // Looked at first, since giving up a commit may write the manifest of the partitions that stay.
+        let success = self.store.stat(&path::join(&self.folder.location.path, SUCCESS_FILE)).await?;
+        let own_commit = Commit::find(&self.store, &self.folder, &self.staging).await?;
+        let was_committing = own_commit.is_some() && success.is_none();
+        if let Some(commit) = own_commit {
             commit.apply_or_abandon().await?;
         }
         self.remove_staging(&self.staging).await?;
-        self.recover().await?;
-        if self.manifest().await?.is_some_and(|manifest| manifest.job == self.job) {
+        self.clear_leftovers().await?;
+        if self.manifest().await?.is_some_and(|manifest| manifest.has_commit_of(self.job)) {
             return self.claim(false).await;
         }
         let success = self.store.stat(&path::join(&self.folder.location.path, SUCCESS_FILE)).await?;
-        if success.is_some_and(|success| success.modified > submitted_at) {
+        if !was_committing && success.is_some_and(|success| success.modified > submitted_at) {
             return Err(
                 self.refuse("has the output of a later job than this one, which was restored from a backup")
             );
         }
-        self.prepare(overwrite).await
+        self.check_and_claim(overwrite, true).await
+    }
+
+    /// Does the work under the folder's lock, if the job shares the folder.
+    async fn in_turn(&self, work: BoxFuture<'_, Result<()>>) -> Result<()> {
+        if self.by_partition { self.lock().hold(work).await } else { work.await }
+    }
+
+    fn lock(&self) -> TableLock<'_> {
+        TableLock::new(&self.store, &self.folder, self.job)
     }
 
     async fn claim(&self, made_folder: bool) -> Result<()> {
         if Claim::read(&self.store, &self.staging).await?.is_none() {
-            let claimed = Claim::new(self.resumable, made_folder).write(&self.store, &self.staging).await;
+            let claim = Claim::new(self.resumable, made_folder, self.by_partition);
+            let claimed = claim.write(&self.store, &self.staging).await;
             // Of two jobs that claim at once, at least one sees the other now, which may be why its claim failed.
             if let Err(failure) = self.leftovers().await {
                 return self.store.remove_all(&self.staging).await.and(Err(failure));
@@ -166,12 +232,36 @@ impl JobOutput {
     }
 
     /// Writes the intent to publish the winners' files. Gives none if they are published already.
+    ///
+    /// It takes no lock: [`Self::publish`] holds one around the whole commit.
     pub async fn begin_commit(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<Option<Commit>> {
-        Commit::begin(&self.store, &self.folder, self.job, files, facts).await
+        if self.by_partition {
+            self.settle_table().await?;
+        }
+        Commit::begin(&self.store, &self.folder, self.job, files, facts, self.by_partition).await
+    }
+
+    /// Finishes any commit that was cut short since the job claimed the table, so that the manifest can be built on.
+    async fn settle_table(&self) -> Result<()> {
+        for staging in self.other_staging_folders().await? {
+            if let Some(commit) = Commit::find(&self.store, &self.folder, &staging).await? {
+                self.finish_earlier(&commit).await?;
+                self.remove_staging(&staging).await?;
+            }
+        }
+        // If someone has removed the manifest, a new one would leave out the other partitions.
+        if !Commit::exists(&self.store, &self.staging).await? && self.manifest().await?.is_none() {
+            self.refuse_other_files(None, true).await?;
+        }
+        Ok(())
     }
 
     /// Replaces any earlier output with the winners' files, writes `_SUCCESS`, and removes all that is still staged.
     pub async fn publish(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<()> {
+        self.in_turn(Box::pin(self.commit(files, facts))).await
+    }
+
+    async fn commit(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<()> {
         if let Some(commit) = self.begin_commit(files, facts).await? {
             commit.apply().await.map_err(|mut failure| {
                 failure.message += &format!(
@@ -197,8 +287,11 @@ impl JobOutput {
     /// Removes all that the job staged, and the folder if the job made it and it is empty. The files of an unfinished
     /// commit stay, for the next job to publish.
     pub async fn discard(&self) -> Result<()> {
+        if self.by_partition {
+            self.lock().release().await?;
+        }
         if Commit::exists(&self.store, &self.staging).await?
-            && self.manifest().await?.is_none_or(|manifest| manifest.job != self.job)
+            && self.manifest().await?.is_none_or(|manifest| !manifest.has_commit_of(self.job))
         {
             return self.store.remove(&path::join(&self.staging, CLAIM_FILE)).await;
         }
@@ -238,28 +331,81 @@ impl JobOutput {
         match files.iter().filter_map(|file| path::relative(&file.path, folder)).find(|name| !is_listed(name))
         {
             Some(name) => {
-                let why = if overwrite { ", which no job wrote and --overwrite does not remove" } else { "" };
+                let why = match (self.by_partition, overwrite) {
+                    (true, _) => {
+                        ", which no job wrote to this table. --overwrite-partitions needs a folder that is \
+                                  new, or is all one job's output"
+                    }
+                    (false, true) => ", which no job wrote and --overwrite does not remove",
+                    (false, false) => "",
+                };
                 Err(self.refuse(&format!("is not empty: it holds {name}{why}")))
             }
             None => Ok(()),
         }
     }
 
-    /// What other jobs have left in the folder. Refuses a folder in which one may still be at work.
+    /// Refuses a `name=value` folder of another output, whose manifest would no longer match its files.
+    async fn refuse_partition_of_table(&self) -> Result<()> {
+        let folder = &self.folder.location.path;
+        if !path::is_partition(path::name(folder)) {
+            return Ok(());
+        }
+        // The table is at or under the nearest plain folder above, unless that is one of its named outputs.
+        let plain =
+            path::ancestors(folder).find(|it| !path::is_partition(path::name(it))).unwrap_or_default();
+        let nearest: Vec<_> =
+            path::ancestors(folder).take(path::depth(folder) - path::depth(plain) + 1).collect();
+        for table in nearest {
+            let is_main_output = path::is_within(table, plain);
+            let is_table = match unless_denied(Manifest::read(&self.store, table, table).await)? {
+                Some(manifest) => is_main_output || manifest.files_under(path::name(plain)).next().is_some(),
+                None if is_main_output => {
+                    let entries = unless_denied(self.store.children(table).await)?;
+                    entries.iter().any(|entry| path::is_job_staging(path::name(&entry.path)))
+                }
+                None => false,
+            };
+            if is_table {
+                let partition = path::relative(folder, table).unwrap_or_default();
+                let shown = self.folder.shown.trim_end_matches('/').strip_suffix(partition);
+                let shown = shown.map_or("TABLE", |above| above.strip_suffix('/').unwrap_or("."));
+                return Err(self.refuse(&format!(
+                    "is a partition of a table, whose {SUCCESS_FILE} must list its files. Have the job write its \
+                     records to the folder {partition}, and give --output {shown} --overwrite-partitions"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// To a job that takes no lock, the flag of one that holds it is one more claim on the folder.
+    async fn other_staging_folders(&self) -> Result<Vec<String>> {
+        let mut entries = self.store.children(&self.folder.location.path).await?;
+        entries.retain(|entry| {
+            let name = path::name(&entry.path);
+            entry.kind == EntryKind::Folder
+                && path::is_staged(name)
+                && entry.path != self.staging
+                && !(self.by_partition && lock::is_flag(name))
+        });
+        Ok(entries.into_iter().map(|entry| entry.path).collect())
+    }
+
+    /// What other jobs have left in the folder. Refuses a folder in which one may still be at work, unless both jobs
+    /// share it.
     async fn leftovers(&self) -> Result<Vec<Leftover>> {
         let mut leftovers = Vec::new();
-        for entry in self.store.children(&self.folder.location.path).await? {
-            let (staging, kind) = (entry.path, entry.kind);
+        for staging in self.other_staging_folders().await? {
             let name = path::name(&staging);
-            if kind != EntryKind::Folder || !path::is_staged(name) || staging == self.staging {
-                continue;
-            }
             let claim = Claim::read(&self.store, &staging).await?;
-            if claim.as_ref().is_some_and(Claim::is_alive_elsewhere) {
+            let is_shared = self.by_partition && claim.as_ref().is_some_and(|claim| claim.shared);
+            if !is_shared && claim.as_ref().is_some_and(Claim::is_alive_elsewhere) {
                 return Err(self.refuse("is in use by another job"));
             }
             match (Commit::find(&self.store, &self.folder, &staging).await?, claim) {
                 (Some(commit), _) => leftovers.push(Leftover::Interrupted(staging, commit.into())),
+                (None, Some(claim)) if is_shared && !claim.is_abandoned() => {}
                 (None, Some(claim)) if !claim.is_abandoned() => {
                     let fault = format!("is in use by another job. If none is running, remove its {name}");
                     return Err(self.refuse(&fault));

@@ -16,7 +16,7 @@ use shufflebox_protocol::store::StagedFile;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::names;
-use crate::{Entry, EntryKind, Store, path};
+use crate::{Entry, Store, path};
 
 /// The manifest's file name, which is the one that Hadoop's readers wait for.
 pub const SUCCESS_FILE: &str = "_SUCCESS";
@@ -29,8 +29,12 @@ pub(super) const MAX_BYTES: u64 = 256 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     version: u32,
-    /// The job that wrote the output.
+    /// The job that wrote the output, or that was the last to replace partitions in it.
     pub job: JobId,
+    /// The jobs that committed to the table before that one, from the latest. By this a job that was interrupted
+    /// learns that its commit is finished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) earlier_jobs: Vec<JobId>,
     /// The files of the main output and of the named ones, in name order.
     pub files: Vec<ManifestFile>,
     /// If the output lies inside an input of its job, its path from that input's own name down, such as `logs/out`.
@@ -69,11 +73,20 @@ pub struct ManifestFile {
     pub records: u64,
     /// The XXH3-64 of its bytes, in hex.
     pub xxh3: String,
+    /// The job that wrote it, in a table whose partitions are replaced one by one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobId>,
 }
 
 impl From<&StagedFile> for ManifestFile {
     fn from(file: &StagedFile) -> Self {
-        Self { name: file.name.clone(), size: file.size, records: file.records, xxh3: hex(file.checksum) }
+        Self {
+            name: file.name.clone(),
+            size: file.size,
+            records: file.records,
+            xxh3: hex(file.checksum),
+            job: None,
+        }
     }
 }
 
@@ -84,15 +97,14 @@ impl Manifest {
             let above_input = path::ancestors(folder).nth(depth as usize).unwrap_or_default();
             path::relative(folder, above_input).unwrap_or(folder).into()
         });
-        Self { version: VERSION, job, files: files.iter().map(Into::into).collect(), path_in_input, facts }
+        let files = files.iter().map(Into::into).collect();
+        Self { version: VERSION, job, earlier_jobs: Vec::new(), files, path_in_input, facts }
     }
 
     /// Reads the manifest of a folder. See [`Self::parse`].
     pub(crate) async fn read(store: &Store, folder: &str, shown: &str) -> Result<Option<Self>> {
-        match store.stat(&path::join(folder, SUCCESS_FILE)).await? {
-            Some(entry) if entry.kind == EntryKind::File => Self::read_listed(store, &entry, shown).await,
-            _ => Ok(None),
-        }
+        let json = store.read_start(&path::join(folder, SUCCESS_FILE), MAX_BYTES).await?;
+        json.map_or(Ok(None), |json| Self::parse(&json, shown))
     }
 
     /// Reads a manifest at the version that a listing showed, or fails.
@@ -152,11 +164,29 @@ impl Manifest {
         }
     }
 
-    /// How many records the job wrote, in all its outputs.
-    pub fn records(&self) -> u64 {
-        let outputs = self.files.iter().filter(|file| names::output_of(&file.name) != Some(names::SKIPPED));
-        outputs.fold(0, |sum, file| sum.saturating_add(file.records))
+    /// Whether the job's commit has been applied to this output, whatever has become of its files since.
+    pub fn has_commit_of(&self, job: JobId) -> bool {
+        self.job == job || self.earlier_jobs.contains(&job)
     }
+
+    pub(super) fn writer_of(&self, file: &ManifestFile) -> JobId {
+        file.job.unwrap_or(self.job)
+    }
+
+    /// How many records the folder has, in all its outputs.
+    pub fn records(&self) -> u64 {
+        count_records(self.files.iter())
+    }
+
+    /// How many of those records this job wrote.
+    pub fn records_of(&self, job: JobId) -> u64 {
+        count_records(self.files.iter().filter(|file| self.writer_of(file) == job))
+    }
+}
+
+fn count_records<'a>(files: impl Iterator<Item = &'a ManifestFile>) -> u64 {
+    let outputs = files.filter(|file| names::output_of(&file.name) != Some(names::SKIPPED));
+    outputs.fold(0, |sum, file| sum.saturating_add(file.records))
 }
 
 /// Whether this is the start of a manifest, whatever became of the rest.
@@ -176,7 +206,12 @@ impl Checksum {
 
     /// Whether the bytes so far have the checksum that a manifest gives.
     pub fn matches(&self, xxh3: &str) -> bool {
-        hex(self.0.digest()) == xxh3
+        self.to_hex() == xxh3
+    }
+
+    /// The checksum of the bytes so far, as a manifest gives it.
+    pub fn to_hex(&self) -> String {
+        hex(self.0.digest())
     }
 }
 

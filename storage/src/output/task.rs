@@ -17,8 +17,8 @@ use shufflebox_protocol::store::StagedFile;
 use self::staging::AttemptStaging;
 use super::deferred::Deferred;
 use super::encoder::{Encoder, Layout};
-use super::names;
 use super::sink::Allowance;
+use super::{names, partitions};
 use crate::batch::BinaryColumnRef;
 use crate::encoding::ExpansionLimit;
 use crate::encoding::key::KeyReader;
@@ -100,6 +100,9 @@ impl TaskOutput {
     /// Writes pairs to the stage's output, or for later stages.
     pub fn write(&mut self, keys: BinaryColumnRef, values: BinaryColumnRef) -> Result<()> {
         check_lengths(keys, values)?;
+        if let Some(output) = self.own_output.as_deref().filter(|_| !keys.is_empty()) {
+            self.admit_without_folder(output)?;
+        }
         let (encoder, records) =
             self.main.as_mut().ok_or_else(|| FailureKind::Internal.because("the task shuffles"))?;
         *records += keys.len() as u64;
@@ -150,7 +153,9 @@ impl TaskOutput {
         for text in ["place", &place.to_string(), "message", message, "record", record] {
             Token::Text(text.as_bytes()).write(&mut value);
         }
-        let queue = self.deferred.queue(names::SKIPPED.into());
+        // Jobs that share a table would give their lists the same names.
+        let job = if self.plan.spec.overwrite_partitions { self.plan.job.to_string() } else { String::new() };
+        let queue = self.deferred.queue(path::join(names::SKIPPED, &job));
         self.deferred.push(queue, &[], &value)
     }
 
@@ -203,7 +208,19 @@ impl TaskOutput {
         Ok(())
     }
 
+    /// The commit would refuse such a record too, but only when all the work is done.
+    fn admit_without_folder(&self, output: &str) -> Result<()> {
+        if self.plan.spec.overwrite_partitions {
+            let (folder, fault) = (&self.plan.spec.output, partitions::outside_partitions(output));
+            return Err(FailureKind::Output.because(format_args!("the output folder {folder} {fault}")));
+        }
+        Ok(())
+    }
+
     fn queue(&mut self, output: &str, tuple: &[u8]) -> Result<usize> {
+        if tuple.is_empty() {
+            self.admit_without_folder(output)?;
+        }
         let subfolder = names::folders(tuple, &mut self.keys);
         let subfolder =
             subfolder.map_err(|it| FailureKind::Guest.because(format_args!("bad output folders: {it}")))?;

@@ -16,6 +16,7 @@ use super::{ByteStream, EntryKind, Store};
 
 /// About the most that a store delivers at once.
 pub(crate) const CHUNK_BYTES: usize = 512 << 10;
+const TRIES_OF_CHANGING_FILE: u32 = 5;
 
 impl Store {
     /// Streams a range of a file, resuming after a broken connection. Fails if the file is no longer the version
@@ -36,13 +37,22 @@ impl Store {
 
     /// The whole of a file, or `None` if it is missing or larger than `max_bytes`.
     pub(crate) async fn read_small(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        match self.stat(path).await? {
-            Some(entry) if entry.kind == EntryKind::File && entry.size <= max_bytes => {
-                let chunks: Vec<_> =
-                    self.read(&entry.to_input("", path), 0..entry.size).try_collect().await?;
-                Ok(Some(chunks.concat()))
+        let content = self.read_start(path, max_bytes + 1).await?;
+        Ok(content.filter(|content| content.len() as u64 <= max_bytes))
+    }
+
+    /// Up to `max_bytes` of a file, or `None` if it is missing. It starts again if another job replaces or removes
+    /// the file meanwhile.
+    pub(crate) async fn read_start(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
+        let mut tries_left = TRIES_OF_CHANGING_FILE;
+        loop {
+            let entry = self.stat(path).await?.filter(|entry| entry.kind == EntryKind::File);
+            let Some(entry) = entry else { return Ok(None) };
+            tries_left -= 1;
+            match self.read(&entry.to_input("", path), 0..max_bytes).try_collect::<Vec<_>>().await {
+                Err(failure) if failure.kind == FailureKind::Input && tries_left > 0 => {}
+                chunks => return Ok(Some(chunks?.concat())),
             }
-            _ => Ok(None),
         }
     }
 

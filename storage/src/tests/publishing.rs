@@ -1,3 +1,5 @@
+mod partitions;
+
 use super::*;
 
 /// Two parts that hold `word`, staged.

@@ -45,6 +45,7 @@ const ROUTES: &[(&str, For)] = &[
     ("POST /v1/jobs/{id}/cancel", For::Owner),
     ("GET /v1/files?tenant=ann&path=in", For::Owner),
     ("GET /v1/files/input?tenant=ann&path=in", For::Owner),
+    ("GET /v1/files/checksum?tenant=ann&path=in", For::Owner),
     ("GET /v1/files/content?tenant=ann&path=in", For::Owner),
     ("PUT /v1/files/content?tenant=ann&path=in", For::Owner),
     ("DELETE /v1/files?tenant=ann&path=in", For::Owner),

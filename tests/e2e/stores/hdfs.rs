@@ -18,6 +18,7 @@ fn hadoop() {
         // It spends most of its time waiting for the frozen NameNode.
         threads.spawn(|| check_failover(&place));
         place.check_resumed_commit();
+        place.check_shared_table(|command| command);
         place.check_cluster(|command| command);
         let maps = place.check_large_file(|command| command);
         assert_eq!(maps, 10, "one for each block");

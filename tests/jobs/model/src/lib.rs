@@ -16,6 +16,7 @@ shufflebox::job!(|params| match params.require::<String>("mode")?.as_str() {
     "side-files" => inputs::side_files().into_plan(),
     "tasks" => shuffles::tasks().into_plan(),
     "outputs" => shuffles::outputs().into_plan(),
+    "days" => shuffles::days(&params.get::<String>("column")?.unwrap_or("message".into())).into_plan(),
     "ranges" => shuffles::ranges().into_plan(),
     "one-key" => shuffles::one_key().into_plan(),
     "sets" => shuffles::sets().into_plan(),

@@ -39,6 +39,21 @@ pub fn outputs() -> impl IntoPlan {
     .output("errors", Output::format("jsonl").columns::<(), String>(&["message"]))
 }
 
+/// Writes each line's message to the folder of its day, or for the day `none` to no folder.
+pub fn days(column: &str) -> impl IntoPlan + use<> {
+    Stage::map(|line: &Line, out| {
+        let [day, message] = line.fields().exactly()?;
+        if day == "none" {
+            out.emit((), message);
+        } else {
+            out.folder("day", day).emit((), message);
+        }
+        Ok(())
+    })
+    .map_only()
+    .columns([column])
+}
+
 /// Sorts numbers from the largest down, in a second stage.
 pub fn ranges() -> impl IntoPlan {
     let numbers =
