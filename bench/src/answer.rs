@@ -5,8 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use shufflebox_tests::files_under;
 use xtask::shell::Run;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::peers::duckdb_tables;
 
@@ -39,6 +40,19 @@ impl Answer {
                 answer.sorted &= previous <= line;
                 std::mem::swap(&mut line, &mut previous);
                 line.clear();
+            }
+        }
+        Ok(answer)
+    }
+
+    /// Of the CSV files at any depth, without their headers, each row with the folder that it lies in.
+    pub fn of_rows_below(folder: &Path) -> Result<Self> {
+        let mut answer = Self { bytes: 0, sum: 0, sorted: false };
+        for name in files_under(folder).iter().filter(|name| !name.starts_with('_')) {
+            let seed = xxh3_64(name.rsplit_once('/').unwrap_or_default().0.as_bytes());
+            for row in fs::read_to_string(folder.join(name))?.lines().skip(1) {
+                answer.bytes += row.len() as u64;
+                answer.sum = answer.sum.wrapping_add(xxh3_64_with_seed(row.as_bytes(), seed));
             }
         }
         Ok(answer)

@@ -47,12 +47,15 @@ pub enum Data {
     SalesByDay(u64),
     /// The same in one Parquet file, sorted by day.
     SortedSales(u64),
+    /// This many `day=` folders, each with so many bytes of sales in CSV.
+    Days(u32, u64),
 }
 
 impl Data {
     /// Its folder in `parent`.
     pub fn make(self, parent: &Path) -> Result<PathBuf> {
-        let name = format!("{self:?}v{VERSION}").to_lowercase().replace(['(', ')'], "-");
+        let name =
+            format!("{self:?}v{VERSION}").to_lowercase().replace(['(', ')', ','], "-").replace(' ', "");
         let folder = parent.join(name);
         if !folder.exists() {
             eprintln!("Making {}", folder.display());
@@ -87,6 +90,9 @@ impl Data {
             Self::SalesJsonl(rows) => sales("jsonl", folder, rows),
             Self::SalesByDay(rows) => sales("by-day", folder, rows),
             Self::SortedSales(rows) => sales("sorted", folder, rows),
+            Self::Days(count, bytes) => {
+                (0..count).try_for_each(|day| sales_of_day(&folder.join(day_folder(day)), bytes, random))
+            }
         }
     }
 }
@@ -96,6 +102,23 @@ fn sales(layout: &str, folder: &Path, rows: u64) -> Result<()> {
     write_tpch(&["lineitem"], rows as f64 / LINE_ITEMS_AT_SCALE_1, source.path())?;
     let lineitem = source.path().join("lineitem/lineitem.parquet");
     duckdb_tables("sales")?.arg(layout).arg(lineitem).arg(folder).run_aside()
+}
+
+/// The name of the folder of a day, counted from 2020. Each month has 28.
+pub fn day_folder(day: u32) -> String {
+    format!("day={}-{:02}-{:02}", 2020 + day / 28 / 12, 1 + day / 28 % 12, 1 + day % 28)
+}
+
+fn sales_of_day(folder: &Path, bytes: u64, random: &mut Rng) -> Result<()> {
+    fs::create_dir(folder)?;
+    let mut header = Some("order,product,region,units,price");
+    fill(&folder.join("sales.csv"), bytes, |line| {
+        if let Some(header) = header.take() {
+            return Ok(line.write_all(header.as_bytes())?);
+        }
+        write!(line, "{},P{:07},region {},", random.u32(..), random.u32(..1_000_000), random.u8(..25))?;
+        Ok(write!(line, "{},{}.{:02}", random.u8(1..=20), random.u32(1..1000), random.u8(..100))?)
+    })
 }
 
 /// Writes lines until the file has at least this many bytes.

@@ -4,6 +4,7 @@ mod classic;
 mod cluster;
 mod dedup;
 mod growth;
+mod incremental;
 mod languages;
 mod python;
 mod sandbox;
@@ -52,6 +53,8 @@ pub const ROWS: &[Row] = &[
         data: |scale| tables::days(scale).map(|(_, data)| data).into(),
         run: tables::one_day,
     },
+    Row { name: "incremental", data: |scale| vec![incremental::days(scale)], run: incremental::hundred_days },
+    Row { name: "1000-days", data: |scale| vec![incremental::days(scale)], run: incremental::thousand_days },
     Row { name: "dedup", data: |scale| dedup::data(scale).into(), run: dedup::run },
     Row { name: "tiny", data: |_| vec![TINY.data], run: languages::tiny },
     Row { name: "sandbox", data: |scale| vec![sandbox::text(scale)], run: sandbox::map_function },

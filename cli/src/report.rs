@@ -6,7 +6,7 @@ use anyhow::Result;
 use chrono::{DateTime, Local, Utc};
 use indicatif::HumanCount;
 use serde::Serialize;
-use shufflebox_protocol::api::{JobState, JobStatus, SplitStatus, StageStatus};
+use shufflebox_protocol::api::{JobState, JobStatus, ReuseStatus, SplitStatus, StageStatus};
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::Failure;
@@ -78,16 +78,14 @@ pub fn exit_code(succeeded: bool, shown: Result<()>) -> Result<ExitCode> {
 
 fn summary(status: &JobStatus) -> String {
     let counters = &status.counters;
-    let phases = || status.stages.iter().flat_map(|stage| &stage.phases);
-    let tasks = |wanted| {
-        phases().filter(|phase| phase.phase == wanted).map(|phase| u64::from(phase.tasks)).sum::<u64>()
-    };
+    let ((maps, reducers), reuse) = (task_counts(status), total_reuse(status));
+    let reused = reuse.clone().unwrap_or_default();
     let mut lines = vec![
         format!("read     {}, {}", counted(counters.input_records(), "record"), Size(counters.input_bytes)),
         format!(
             "ran      {}, {}",
-            counted(tasks(Phase::Map), "map"),
-            counted(tasks(Phase::Reduce), "reducer")
+            counted(maps - reused.maps, "map"),
+            counted(reducers - reused.reducers, "reducer")
         ),
         format!(
             "wrote    {}, {}, to {}",
@@ -96,6 +94,10 @@ fn summary(status: &JobStatus) -> String {
             one_line(&status.output)
         ),
     ];
+    if let Some(reuse) = reuse {
+        lines[1] += &because(&reuse.reasons);
+        lines.insert(1, format!("reused   {}", reused_part(&reuse, maps, reducers)));
+    }
     lines.splice(1..1, filter_line(counters));
     if counters.skipped_records > 0 {
         lines.push(format!(
@@ -110,6 +112,46 @@ fn summary(status: &JobStatus) -> String {
         lines.push(format!("counted  {more} more, listed in _SUCCESS"));
     }
     lines.join("\n")
+}
+
+/// The job's maps and its reducers, over the stages that have started.
+fn task_counts(status: &JobStatus) -> (u32, u32) {
+    let sum = |phase| status.stages.iter().map(|stage| task_count(stage, phase)).sum();
+    (sum(Phase::Map), sum(Phase::Reduce))
+}
+
+fn task_count(stage: &StageStatus, phase: Phase) -> u32 {
+    stage.phases.iter().find(|it| it.phase == phase).map_or(0, |it| it.tasks)
+}
+
+/// What all the stages of an incremental job have reused, and each of their reasons once.
+fn total_reuse(status: &JobStatus) -> Option<ReuseStatus> {
+    status.stages.iter().filter_map(|stage| stage.reuse.clone()).reduce(|mut total, mut stage| {
+        stage.reasons.retain(|reason| !total.reasons.contains(reason));
+        total.reasons.append(&mut stage.reasons);
+        ReuseStatus { maps: total.maps + stage.maps, reducers: total.reducers + stage.reducers, ..total }
+    })
+}
+
+fn reused_part(reuse: &ReuseStatus, maps: u32, reducers: u32) -> String {
+    let part =
+        |reused: u32, all: u32, noun| format!("{} of {}", HumanCount(reused.into()), counted(all, noun));
+    match reducers {
+        0 => part(reuse.maps, maps, "map"),
+        _ => format!("{}, {}", part(reuse.maps, maps, "map"), part(reuse.reducers, reducers, "reducer")),
+    }
+}
+
+fn because(reasons: &[String]) -> String {
+    if reasons.is_empty() { String::new() } else { format!(": {}", reasons.join("; ")) }
+}
+
+/// What one stage of an incremental job reuses, and why the rest runs. `verb` is in the tense that suits the job.
+fn reuse_line(stage: &StageStatus, verb: &str) -> Option<String> {
+    let reuse = stage.reuse.as_ref()?;
+    let reused = reused_part(reuse, task_count(stage, Phase::Map), task_count(stage, Phase::Reduce));
+    let rest = if reuse.reasons.is_empty() { "" } else { ". The rest runs" };
+    Some(format!("  {verb} {reused}{rest}{}", because(&reuse.reasons)))
 }
 
 /// What filters kept from the job, if anything.
@@ -165,7 +207,7 @@ pub fn details(status: &JobStatus) -> String {
                 phase.running
             )
         });
-        parts.extend(phases);
+        parts.extend(phases.chain(reuse_line(stage, "reused")));
     }
     parts.push(format!("counters\n{}", indented(&counter_table(&status.counters))));
     parts
@@ -219,6 +261,7 @@ pub async fn plan(client: &Client, status: JobStatus, out: Out) -> Result<ExitCo
         let mut lines = Vec::new();
         for (index, stage) in status.stages.iter().enumerate() {
             lines.push(stage_line(index, stage));
+            lines.extend(reuse_line(stage, "would reuse"));
             for split in splits.iter().filter(|split| split.task.stage as usize == index) {
                 lines.extend(split.pieces.iter().map(|piece| {
                     format!("  {}  {}:{}+{}", split.task, one_line(&piece.file), piece.start, piece.length)

@@ -8,6 +8,7 @@ mod grants;
 mod idempotency;
 mod job_index;
 mod logs;
+mod lookup;
 mod operations;
 mod planning;
 mod queries;

@@ -21,7 +21,7 @@
 //! 2. **Tasks.** A task is pending, running or won, and never two of those.
 //! 3. **Containers.** A tenant's use is the sum of its running attempts' containers. A worker's use also counts the
 //!    attempts that are stopping. Its running attempts fit its capacity.
-//! 4. **Map output.** In a stage that shuffles, each map that has won has its output on exactly one worker.
+//! 4. **Map output.** In a stage that shuffles, each map that an attempt has won has its output on exactly one worker.
 //! 5. **Jobs.** Tasks run only while their job is admitted and undecided, and only in stages that are not complete. A
 //!    stage starts once all that it reads are complete, and their output stays until it is complete too.
 //!    A job's records follow the order in `lifecycle`.
@@ -46,6 +46,7 @@ mod preemption;
 mod record;
 mod replay_packs;
 mod retry_policy;
+mod reuse;
 mod speculation;
 mod stage;
 mod status;
@@ -71,6 +72,7 @@ pub use self::job::Job;
 pub use self::lifecycle::Operation;
 use self::pool::WorkerPool;
 pub use self::record::{Decision, Findings, JournalEntry, Plan, Record, StageStart, StoredSplit, Submission};
+pub use self::reuse::{DAMAGED, KeyedTask, Lookup};
 pub use self::status::Totals;
 
 /// A moment, as the caller's clock gives it.

@@ -24,6 +24,7 @@ interface StageStatus {
   combine: boolean;
   phases: PhaseStatus[];
   counters: Counters;
+  reuse: { maps: number; reducers: number; reasons: string[] } | null;
 }
 
 interface Failure {

@@ -107,8 +107,9 @@ SB_EXPORT("describe") sb_buffer *sb_describe(const char *encoded_params, size_t 
     sb_item table = as_map(sb_tuple(TEXT("columns"), described_columns(sb_main.input_columns)));
     // With no inputs listed, a job reads any input as lines.
     sb_item inputs = sb_main.map_batch ? as_map(sb_tuple(TEXT("main"), table)) : (sb_item){.type = SB_MAP};
+    sb_item yes = {.type = SB_BOOL, .integer = true};
     sb_item job = as_map(sb_tuple(TEXT("version"), sb_int(CONTRACT_VERSION), TEXT("stages"), sb_tuple(stage),
-                                  TEXT("inputs"), inputs));
+                                  TEXT("inputs"), inputs, TEXT("short_context"), yes));
     static sb_buffer description;
     sb_write_value(&description, &job);
     return &description;

@@ -37,6 +37,8 @@ pub struct Description {
     pub outputs: BTreeMap<String, OutputDescription>,
     /// The names of the side files that it cannot run without.
     pub side_files: Vec<String>,
+    /// Whether its tasks do without the index and the start time in their context.
+    pub short_context: bool,
 }
 
 /// One stage, as the job describes it.

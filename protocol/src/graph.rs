@@ -69,6 +69,22 @@ pub struct Sizes {
     pub stages: Vec<StageSize>,
 }
 
+impl Sizes {
+    /// Each size rounded up to a power of two, and small ones to a floor. An incremental job is told these, since a task
+    /// that has asked for them can be reused only while they stay the same.
+    pub fn rounded_up(mut self) -> Self {
+        const LEAST_BYTES: u64 = 1 << 20;
+        const LEAST_RECORDS: u64 = 1 << 12;
+        let round = |size: u64, least| size.max(least).checked_next_power_of_two().unwrap_or(u64::MAX);
+        self.inputs.values_mut().for_each(|bytes| *bytes = round(*bytes, LEAST_BYTES));
+        for stage in &mut self.stages {
+            (stage.bytes, stage.records) =
+                (round(stage.bytes, LEAST_BYTES), round(stage.records, LEAST_RECORDS));
+        }
+        self
+    }
+}
+
 /// How much a complete stage has written for later stages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StageSize {

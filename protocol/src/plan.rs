@@ -160,6 +160,9 @@ pub struct StagePlan {
     /// Whether the job fails if its keys mix types of numbers, or text and bytes, where that would decide their order.
     #[serde(default)]
     pub strict_keys: bool,
+    /// Whether its tasks' context leaves out the index and the start time, for which the job asks if it needs them.
+    #[serde(default)]
+    pub short_context: bool,
     /// Its output's columns: the key's fields, and then the value's.
     pub columns: Vec<Column>,
     /// The filters on its inputs, by the input's name.
@@ -184,9 +187,18 @@ pub struct InputFilter {
 pub struct Split {
     /// Ranges of files, in the order that they are read.
     pub pieces: Vec<Piece>,
+    /// In an incremental job, what stands for the map's index in its seed and in the names of its files. It is unique in
+    /// the stage, and stays the same when other splits come and go.
+    #[serde(default)]
+    pub label: Option<String>,
 }
 
 impl Split {
+    /// A split with no label.
+    pub fn new(pieces: Vec<Piece>) -> Self {
+        Self { pieces, label: None }
+    }
+
     /// The length of all its pieces together.
     pub fn bytes(&self) -> u64 {
         self.pieces.iter().map(|piece| piece.end - piece.start).sum()

@@ -64,7 +64,9 @@ pub struct JobSpec {
     pub overwrite: bool,
     /// Replace only the `name=value` folders that the job writes, and keep the rest of the table in `output`.
     pub overwrite_partitions: bool,
-    /// Lets `overwrite` or `overwrite_partitions` replace records even if an input has no files.
+    /// Reuse the tasks of the last such run whose inputs are unchanged, and replace its output.
+    pub incremental: bool,
+    /// Lets any of those three replace records even if an input has no files.
     pub allow_empty_overwrite: bool,
 
     /// The number of reducers for each stage that does not set its own. By default it follows from the input's size.
@@ -115,6 +117,7 @@ impl Default for JobSpec {
             compress: Compression::None,
             overwrite: false,
             overwrite_partitions: false,
+            incremental: false,
             allow_empty_overwrite: false,
             reducers: None,
             memory: Size::mib(512),

@@ -119,4 +119,27 @@ pub enum Staging {
         /// The ETags of its parts, in order.
         parts: Vec<String>,
     },
+    /// In a file that an earlier incremental run left: published already, or among its kept data. It is not this job's
+    /// to remove.
+    Kept {
+        /// The file's path in the output's store.
+        path: String,
+        /// Its version when it was known to be whole.
+        version: String,
+    },
+}
+
+impl StagedFile {
+    /// The file as it can be read, if an earlier run left it. `store` is the name of the output's store.
+    pub fn as_kept(&self, store: &str) -> Option<InputFile> {
+        let Staging::Kept { path, version } = &self.staging else { return None };
+        Some(InputFile {
+            location: Location { store: store.into(), path: path.clone() },
+            shown: path.clone(),
+            name: self.name.clone(),
+            size: self.size,
+            version: version.clone(),
+            block_size: None,
+        })
+    }
 }

@@ -9,6 +9,7 @@
 use std::ops::{Add, Sub};
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use url::Url;
@@ -19,7 +20,7 @@ use crate::counters::Counters;
 use crate::description::Description;
 use crate::failure::{Failure, Result};
 use crate::graph::Sizes;
-use crate::ids::{AttemptId, JobId, StageId, TaskId, TenantName, WorkerId};
+use crate::ids::{AttemptId, Digest, JobId, StageId, TaskId, TenantName, WorkerId};
 use crate::plan::Split;
 use crate::secret::Secret;
 use crate::spec::JobSpec;
@@ -145,6 +146,39 @@ pub enum Done {
     Inspected(Box<Inspection>),
 }
 
+impl Done {
+    /// What the task learned as it ran. None for the kinds of task that are never reused.
+    pub fn observed(&self) -> Option<&Observed> {
+        match self {
+            Self::Sampled(sample) => Some(&sample.observed),
+            Self::Ran(result) => Some(&result.observed),
+            Self::Described(_) | Self::Packed | Self::Inspected(_) => None,
+        }
+    }
+
+    /// The result of a map or a reduce task.
+    pub fn task_result(&self) -> Option<&TaskResult> {
+        if let Self::Ran(result) = self { Some(result) } else { None }
+    }
+}
+
+/// What a task of an incremental job has learned as it ran, beyond what it was given. A later run can reuse its result
+/// only if it would learn the same.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Observed {
+    /// The job's start time, if the task read the clock.
+    pub start_time: Option<DateTime<Utc>>,
+    /// Its own index, if it asked for that.
+    pub index: Option<u32>,
+    /// The job's sizes, if it asked for them.
+    pub sizes: Option<Sizes>,
+    /// For a reducer, a hash of the runs that it fetched.
+    pub partition: Option<Digest>,
+    /// For a reducer, the [`Shuffle::digest`] of the maps that those runs came from.
+    pub shuffle: Option<u64>,
+}
+
 /// What an inspect task found. If the files do not fit the job, the task fails instead.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inspection {
@@ -161,6 +195,9 @@ pub struct Sample {
     pub keys: Vec<ByteBuf>,
     /// How many pairs the mapper emitted, which gives each drawn key its weight.
     pub emitted: u64,
+    /// What the task learned as it ran.
+    #[serde(default)]
+    pub observed: Observed,
 }
 
 /// What a map or a reduce task wrote and counted.
@@ -183,6 +220,22 @@ pub struct TaskResult {
     /// over several reducers. The coordinator checks them against the other reducers'.
     #[serde(default)]
     pub edge_keys: Vec<ByteBuf>,
+    /// In an incremental job, the copy of a map's output for the shuffle that it staged for later runs.
+    #[serde(default)]
+    pub map_output: Option<StagedFile>,
+    /// What the task learned as it ran.
+    #[serde(default)]
+    pub observed: Observed,
+    /// Whether the task did not run, because an earlier run had this result.
+    #[serde(default)]
+    pub is_reused: bool,
+}
+
+impl TaskResult {
+    /// Every file that the task wrote to the output's store, whatever it is for.
+    pub fn all_files(&self) -> impl Iterator<Item = &StagedFile> {
+        self.files.iter().chain(&self.stage_output).chain(&self.map_output)
+    }
 }
 
 /// The answer to a [`Poll`]: what the worker must change.
@@ -225,6 +278,10 @@ pub struct Assignment {
     pub token: Secret,
     /// What it is to do.
     pub work: Work,
+    /// Results of earlier runs that may spare it the work. A map restores its output from one, and a reducer takes one
+    /// that was made from the partition that it has fetched.
+    #[serde(default)]
+    pub kept: Vec<TaskResult>,
 }
 
 /// What an attempt is to do.

@@ -9,13 +9,16 @@ pub async fn stat(store: &Store, path: &str) -> Result<Option<Entry>> {
     if path::is_staged(path) { Ok(None) } else { store.stat(path).await }
 }
 
-/// A folder's entries or a file's own, in name order. A recursive listing leaves the folders out.
+/// A folder's entries or a file's own, in name order. A recursive listing leaves out the folders, and what
+/// incremental runs keep, which is of use only where it lies.
 pub async fn list(store: &Store, path: &str, recursive: bool) -> Result<Option<Vec<Entry>>> {
     let mut entries = match stat(store, path).await? {
         // An object store has no folder until it has a file.
         None => return Ok(path.is_empty().then(Vec::new)),
         Some(entry) if entry.kind != EntryKind::Folder => vec![entry],
-        Some(_) if recursive => store.walk(path, |name| !path::is_staged(name)).await?,
+        Some(_) if recursive => {
+            store.walk(path, |name| !path::is_staged(name) && name != path::KEPT_FOLDER).await?
+        }
         Some(_) => store.children(path).await?,
     };
     entries.retain(|entry| !path::is_staged(&entry.path));

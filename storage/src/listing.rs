@@ -223,7 +223,7 @@ async fn walk(store: &Store, folder: &str) -> Result<(Vec<Entry>, Vec<Entry>)> {
 
 /// Whether a hidden name says that its folder is a job's output, or a table that has a log.
 fn is_marker(name: &str) -> bool {
-    name == SUCCESS_FILE || path::is_job_staging(name) || logged_tables::kind_of_log(name).is_some()
+    name == SUCCESS_FILE || path::is_job_folder(name) || logged_tables::kind_of_log(name).is_some()
 }
 
 impl Found<'_> {

@@ -8,6 +8,7 @@ mod commit;
 mod deferred;
 mod encoder;
 mod job;
+mod kept;
 mod lock;
 mod manifest;
 pub(crate) mod names;
@@ -27,6 +28,7 @@ use shufflebox_protocol::store::Location;
 
 pub use self::commit::{Commit, CommitStep};
 pub use self::job::JobOutput;
+pub use self::kept::{Basis, FinishedRun, KeptResults, KeptTask, TaskKey};
 pub use self::manifest::{Checksum, Manifest, ManifestFile, OutputFacts, SUCCESS_FILE};
 pub use self::names::stage_of_part;
 pub use self::task::{TaskOutput, Written};

@@ -5,6 +5,8 @@ use shufflebox_protocol::ids::{AttemptId, JobId};
 
 /// Starts the name of whatever is written but not yet published.
 pub(crate) const STAGING_PREFIX: &str = "_staging-";
+/// The hidden folder of an output in which incremental runs keep results for the next.
+pub const KEPT_FOLDER: &str = "_shufflebox_kept";
 pub(crate) const PART_PREFIX: &str = "part-";
 
 /// What Hive writes in a `name=value` folder for a null or empty value.
@@ -66,6 +68,12 @@ pub fn is_staged(path: &str) -> bool {
 /// Whether a name is that of a job's staging folder, and not of a single file that is being written.
 pub(crate) fn is_job_staging(name: &str) -> bool {
     name.strip_prefix(STAGING_PREFIX).is_some_and(|job| job.parse::<JobId>().is_ok())
+}
+
+/// Whether a name is that of a folder in which a job has put files that are not output. Beside no `_SUCCESS`, it shows
+/// that the job has not finished.
+pub(crate) fn is_job_folder(name: &str) -> bool {
+    is_job_staging(name) || name == KEPT_FOLDER
 }
 
 /// Refuses a user's path that would pass for a staged one.

@@ -7,23 +7,36 @@
 //! files    |          a          | b | c |    d.gz    |
 //! splits   |  0   |  1   |   2   |   3   |     4      |
 //! ```
+//!
+//! An incremental job reuses a map only if its split is the same as before. So there, nothing about a split follows from
+//! the input as a whole: the size is fixed, a file decides for itself whether it starts a pack, and a label stands for the
+//! index.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::InputFormat;
-use shufflebox_protocol::plan::{InputPlan, Piece, SampleWindows, Split, StagePlan};
-use shufflebox_protocol::spec::JobSpec;
+use shufflebox_protocol::plan::{InputPlan, PREVIOUS_STAGE, Piece, SampleWindows, Split, StagePlan};
+use shufflebox_protocol::spec::{JobSpec, MAIN_INPUT};
 use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::units::Size;
 
 use crate::input::is_splittable;
+use crate::path;
 
 /// A modest input still makes this many splits, to keep a machine's cores busy.
 const SPLITS_WANTED: u64 = 8;
 /// The bounds of the default split size, for stores that have no block size of their own.
 const MIN_BLOCK: Size = Size::mib(8);
 const MAX_BLOCK: Size = Size::mib(128);
+/// The most that the default is in an incremental job, where it bounds what one changed file costs.
+const INCREMENTAL_BLOCK: Size = Size::mib(32);
+/// In an incremental job, a pack is this many times smaller than a split on average, and has at most so many files.
+const PACKS_PER_SPLIT: u64 = 8;
+const USUAL_FILES_PER_PACK: u64 = 64;
+/// Leaves room in a file's name for the rest of it.
+const MAX_LABEL_BYTES: usize = 150;
 /// Opening a file costs a task about as much as reading this many bytes.
 const OPENING_COST: u64 = 4 << 10;
 /// Keeps a task's assignment small.
@@ -69,6 +82,10 @@ pub fn plan(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usi
             let packable = spec.pack_small_files && end - start == file.size;
             let cost = file.size.saturating_add(OPENING_COST.min(size / 16));
             let is_full = splits.len() >= max_splits;
+            let previous = splits.last().and_then(|split| split.pieces.last());
+            if spec.incremental && previous.is_some_and(|it| starts_pack(it, input, file, size)) {
+                room = 0;
+            }
             match splits.last_mut() {
                 Some(last) if packable && cost <= room && room > 0 && last.pieces.len() < MAX_PIECES => {
                     last.pieces.push(input.piece(file, start, end));
@@ -81,13 +98,46 @@ pub fn plan(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usi
                     )));
                 }
                 _ => {
-                    splits.push(Split { pieces: vec![input.piece(file, start, end)] });
+                    splits.push(Split::new(vec![input.piece(file, start, end)]));
                     room = if packable { size.saturating_sub(cost) } else { 0 };
                 }
             }
         }
     }
+    if spec.incremental {
+        label(&mut splits, spec);
+    }
     Ok(splits)
+}
+
+/// Whether a file of an incremental job starts a new pack: at a folder's edge, or where its name's hash says. The larger
+/// the file, the likelier that is.
+fn starts_pack(previous: &Piece, input: &Input, file: &InputFile, split_size: u64) -> bool {
+    let pack_bytes = split_size.div_ceil(PACKS_PER_SPLIT);
+    let draw = xxhash_rust::xxh3::xxh3_64(file.name.as_bytes()) % pack_bytes;
+    previous.input != input.name
+        || path::parent(&previous.file.shown) != path::parent(&file.shown)
+        || draw < file.size.max(pack_bytes / USUAL_FILES_PER_PACK)
+}
+
+/// Labels each split with the name of its first file, and a number that counts the splits with that name. So labels sort
+/// much as the splits do.
+fn label(splits: &mut [Split], spec: &JobSpec) {
+    let mut counts = HashMap::<String, u32>::new();
+    for split in splits {
+        let Piece { input, file, .. } = &split.pieces[0];
+        let paths = spec.named_inputs.get(input).map_or(&spec.input, |named| &named.paths);
+        // Under several paths, such as a folder for each day, the files may all have one name.
+        let name = if paths.len() > 1 && input != PREVIOUS_STAGE { &file.shown } else { &file.name };
+        let name = if input == MAIN_INPUT { name.clone() } else { format!("{input}-{name}") };
+        let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        let stem = words.collect::<Vec<_>>().join("-");
+        let stem = &stem[stem.ceil_char_boundary(stem.len().saturating_sub(MAX_LABEL_BYTES))..];
+        // Some file systems do not tell capitals from small letters.
+        let count = counts.entry(stem.to_lowercase()).or_default();
+        split.label = Some(format!("{stem}-{count:05}"));
+        *count += 1;
+    }
 }
 
 /// The split size when nothing sets one: enough splits to use every core, each small enough to be sorted in memory.
@@ -95,7 +145,8 @@ fn default_block(input_bytes: u64, stage: &StagePlan, spec: &JobSpec) -> u64 {
     let sorts_every_pair = stage.reducers > 0 && !stage.combine;
     // Short records take twice their size in the sort buffer, and a map that spills writes them all twice.
     let fitting = if sorts_every_pair { spec.memory_shares().sort.0 / 3 } else { u64::MAX };
-    input_bytes.div_ceil(SPLITS_WANTED).min(fitting).clamp(MIN_BLOCK.0, MAX_BLOCK.0)
+    let wanted = if spec.incremental { INCREMENTAL_BLOCK.0 } else { input_bytes.div_ceil(SPLITS_WANTED) };
+    wanted.min(fitting).clamp(MIN_BLOCK.0, MAX_BLOCK.0)
 }
 
 /// Hadoop's `max(min, min(max, block))`.
@@ -184,7 +235,7 @@ pub(crate) fn windows_in(windows: SampleWindows, range: Range<u64>) -> impl Iter
 fn group_into_tasks(pieces: Vec<Piece>) -> Vec<Split> {
     let bytes: u64 = pieces.iter().map(|piece| piece.end - piece.start).sum();
     let tasks = (bytes.div_ceil(4 << 20) as usize).clamp(1, SAMPLE_TASKS);
-    pieces.chunks(pieces.len().div_ceil(tasks).max(1)).map(|pieces| Split { pieces: pieces.into() }).collect()
+    pieces.chunks(pieces.len().div_ceil(tasks).max(1)).map(|pieces| Split::new(pieces.into())).collect()
 }
 
 fn files<'a>(inputs: &'a [Input]) -> impl Iterator<Item = (&'a Input<'a>, &'a InputFile)> {

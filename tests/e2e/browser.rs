@@ -95,7 +95,7 @@ fn read_jobs_that_speak_in_markup(browser: &Browser, cluster: &Cluster, token: &
             .command_as(token, ["submit", "--input", "lines", "--output", output, "--name", MARKUP])
             .arg(job)
     };
-    submit("spoken", "(call $read_all)").ok();
+    submit("spoken", "(call $read_all)").arg("--incremental").ok();
     submit("failed", &call("$fail", &[1, 0, 512, length, 512, length])).fails("<img");
 
     browser.click("nav [href='#/jobs']");
@@ -107,6 +107,7 @@ fn read_jobs_that_speak_in_markup(browser: &Browser, cluster: &Cluster, token: &
     for part in ["h1", "#counters", "#logs pre"] {
         browser.sees(part, MARKUP);
     }
+    browser.sees("#stages", "Reused 0 of 1 map. The rest runs: no earlier run has left results");
     assert_markup_stayed_text(browser);
 
     browser.click("nav [href='#/jobs']");

@@ -12,6 +12,7 @@ mod datasets;
 mod formats;
 mod guest_files;
 mod hadoop;
+mod incremental;
 mod install;
 mod languages;
 mod model;

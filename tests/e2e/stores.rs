@@ -13,10 +13,12 @@ use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::ids::Phase;
 use shufflebox_protocol::store::{Location, StoreConfig};
 use shufflebox_storage::listing::{UserPath, list_input};
+use shufflebox_storage::path::KEPT_FOLDER;
 use shufflebox_storage::{Store, Stores, fs};
 use shufflebox_tests::*;
 
 use self::proxy::Gate;
+use crate::incremental::{daily, day_log, reused};
 use crate::outputs::{BY_PARTITION, partitions};
 
 /// Enough tasks in both stages for a kill to land among them.
@@ -81,7 +83,8 @@ impl Place {
 
     /// Asserts that the folder holds nothing that is hidden from this copy, as a staged file would be.
     fn output(&self, folder: &str) -> Output {
-        let (copy, mut size) = (Scratch::new(), 0);
+        let kept = block_on(fs::usage(self.store(), &format!("{folder}/{KEPT_FOLDER}"))).unwrap();
+        let (copy, mut size) = (Scratch::new(), kept);
         for entry in block_on(fs::list(self.store(), folder, true)).unwrap().unwrap() {
             let content = self.store().read(&entry.to_input(&self.url, &entry.path), 0..entry.size);
             copy.write(&entry.path, block_on(content.try_collect::<Vec<_>>()).unwrap().concat());
@@ -134,6 +137,30 @@ impl Place {
         assert!(found.len() == 4 && found[3].starts_with("day=all "), "{found:?}");
         let listing = block_on(list_input(&self.stores, &[self.given("table")], Default::default()));
         assert_eq!(listing.unwrap().files.len(), 4);
+    }
+
+    /// Incremental runs fail on a bad day, go on once it is mended, and then find a file damaged.
+    fn check_incremental(&self, reach: impl Fn(Cmd) -> Cmd) {
+        for mode in ["folders", "by-day"] {
+            let put = |day: u32, log: String| block_on(self.put(&format!("{mode}/input/{day}/log"), log));
+            let run_into = |output: &str| {
+                let [input, output] = ["input", output].map(|name| format!("{}/{mode}/{name}", self.url));
+                reach(run(job("model"), input, output)).args(daily(mode)).args(["--cores", "1"])
+            };
+            let reused_maps = || run_into("out").json::<JobStatus>().stages[0].reuse.clone().unwrap().maps;
+            (1..=2).for_each(|day| put(day, day_log(day)));
+            put(3, "bad\n".into());
+            run_into("out").fails("3/log:0");
+            put(3, day_log(3));
+            assert_eq!(reused_maps(), 2);
+            assert_eq!(reused(&run_into("out").json()).2, "");
+
+            let part = self.output(&format!("{mode}/out")).files.into_keys().next().unwrap();
+            block_on(self.put(&format!("{mode}/out/{part}"), "damaged\n".into()));
+            assert!(reused(&run_into("out").json()).2.contains("damaged"));
+            run_into("first").ok();
+            self.output(&format!("{mode}/out")).assert_same_as(&self.output(&format!("{mode}/first")));
+        }
     }
 
     /// A tenant's home is in the store. A worker is killed in the first stage, and the coordinator in the second.

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use shufflebox_protocol::counters::Counters;
+use shufflebox_storage::path::KEPT_FOLDER;
 
 /// The files at any depth, hidden ones too, relative to the folder and sorted. A missing folder has none.
 pub fn files_under(folder: impl AsRef<Path>) -> Vec<String> {
@@ -18,7 +19,7 @@ pub fn files_under(folder: impl AsRef<Path>) -> Vec<String> {
 /// The content of a finished job's output folder, read into memory.
 #[derive(Clone, Debug)]
 pub struct Output {
-    /// Every file but `_SUCCESS`, by its path in the folder.
+    /// Every file but `_SUCCESS` and those that incremental runs keep, by its path in the folder.
     pub files: BTreeMap<String, Vec<u8>>,
     /// The job's counters, from `_SUCCESS`.
     pub counters: Counters,
@@ -34,7 +35,8 @@ impl Output {
         }
         let folder = folder.as_ref();
         let with_content = |name: String| (name.clone(), fs::read(folder.join(name)).unwrap());
-        let mut files: BTreeMap<_, _> = files_under(folder).into_iter().map(with_content).collect();
+        let names = files_under(folder).into_iter().filter(|name| !name.starts_with(KEPT_FOLDER));
+        let mut files: BTreeMap<_, _> = names.map(with_content).collect();
         let Some(success) = files.remove("_SUCCESS") else { panic!("{} has no _SUCCESS", folder.display()) };
         Self { files, counters: serde_json::from_slice::<Success>(&success).unwrap().counters }
     }

@@ -18,24 +18,23 @@ use shufflebox_protocol::plan::{Split, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{Location, StagedFile, StoreConfig};
 use shufflebox_protocol::units::Span;
-use shufflebox_protocol::work::{Assignment, Done, Report, Shuffle, Work};
+use shufflebox_protocol::work::{Assignment, Done, Report, Shuffle, TaskResult, Work};
 use shufflebox_storage::Stores;
 use shufflebox_storage::listing::UserPath;
 use shufflebox_storage::output::{JobOutput, upload};
 use shufflebox_storage::scratch_folder::ScratchFolder;
 
 use crate::disk::{Disk, JobAccount};
-use crate::inspect;
 use crate::job_cache::{JobCache, JobCaches, StageCache, retry_until_answered};
 use crate::replay::PackWriter;
 use crate::sandbox::{Compiler, HostWork, Log, Profile};
 use crate::scratch::Scratch;
 use crate::server::Metrics;
 use crate::shuffle::{Fetch, MapOutput, MapOutputs};
-use crate::side_file_cache;
-use crate::sort::{Run, block};
-use crate::task::{self, Programs, RecordSource, SplitSource, Task};
+use crate::sort::{PartitionedFile, Run, block};
+use crate::task::{self, Asked, Programs, RecordSource, SplitSource, Task};
 use crate::watchdog::{AttemptHandle, Watchdog};
+use crate::{inspect, reuse, side_file_cache};
 
 /// The worker's settings and services, which all its attempts share.
 pub struct WorkerContext {
@@ -164,7 +163,7 @@ impl JobContext {
 
     fn staged(&self, done: &Done) -> Option<StagedOutput> {
         let (Self::Planned(plan, stores), Done::Ran(result)) = (self, done) else { return None };
-        let files: Vec<_> = result.files.iter().chain(&result.stage_output).cloned().collect();
+        let files: Vec<_> = result.all_files().cloned().collect();
         let folder = UserPath { location: plan.output.folder.clone(), shown: plan.spec.output.clone() };
         let output = JobOutput::new(stores, folder, plan.job).ok()?;
         (!files.is_empty()).then_some(StagedOutput { output, files })
@@ -192,6 +191,9 @@ impl AttemptRunner {
                 let inspection = inspect::run(plan, stores, inputs, &self.watchdog)?;
                 return Ok((Done::Inspected(inspection.into()), None));
             }
+            JobContext::Planned(plan, stores) if let Some(restored) = self.restore_map(plan, stores) => {
+                return Ok(restored);
+            }
             JobContext::Planned(plan, stores) => self.task(plan, stores)?,
             JobContext::Unplanned(tenant, spec, sizes) => {
                 let programs = self.programs(tenant, spec)?;
@@ -208,25 +210,51 @@ impl AttemptRunner {
             Work::Sample(split) => Ok((Done::Sampled(task.sample(split, &|| Ok(open(&task, split)))?), None)),
             Work::Map(split) => {
                 let (result, sorted) = task.map(split, &|| Ok(open(&task, split)))?;
-                let (stage, shuffle_token) = (stage_of(&task), task.plan.shuffle_token.clone());
-                let output = sorted.map(|sorted| MapOutput {
-                    stage,
-                    map: task.id.index,
-                    attempt: task.attempt,
-                    shuffle_token,
-                    sorted,
-                });
-                Ok((Done::Ran(result.into()), output))
+                Ok((Done::Ran(result.into()), sorted.map(|sorted| self.map_output(&task.plan, sorted))))
             }
-            Work::Reduce(shuffle) => {
-                task.sort_memory.release();
-                Ok((Done::Ran(task.reduce(self.fetch(&task, shuffle)?)?.into()), None))
-            }
+            Work::Reduce(shuffle) => Ok((Done::Ran(self.reduce(&task, shuffle)?.into()), None)),
             Work::Pack { work, store, path } => {
                 self.pack(&task, work, store, path).map(|()| (Done::Packed, None))
             }
             Work::Describe { .. } | Work::Inspect(_) => unreachable!("these have no task to run"),
         }
+    }
+
+    /// Takes a map's result and output from an earlier run. None if there are none that are whole, and the map must run.
+    fn restore_map(&self, plan: &TaskContext, stores: &Stores) -> Option<Outcome> {
+        let kept = self.assignment.kept.first().filter(|_| matches!(self.assignment.work, Work::Map(_)))?;
+        let reducers = plan.stages[self.assignment.task.stage as usize].reducers;
+        let scratch = self.scratch(plan).in_folder(self.worker.map_output_folder.clone());
+        let sorted = reuse::restore_map_output(kept, reducers, plan, stores, &scratch);
+        let sorted = sorted.inspect_err(|failure| tracing::debug!("cannot reuse a map: {failure}")).ok()?;
+        Some((Done::Ran(kept.clone().into()), Some(self.map_output(plan, sorted))))
+    }
+
+    fn map_output(&self, plan: &TaskContext, sorted: PartitionedFile) -> MapOutput {
+        let Assignment { job, task, attempt, .. } = self.assignment;
+        let (stage, shuffle_token) = (StageId { job, stage: task.stage }, plan.shuffle_token.clone());
+        MapOutput { stage, map: task.index, attempt, shuffle_token, sorted }
+    }
+
+    /// Fetches the task's partition, and reduces it unless an earlier run has reduced the same.
+    fn reduce(&self, task: &Arc<Task>, shuffle: &Shuffle) -> Result<TaskResult> {
+        task.sort_memory.release();
+        let runs = self.fetch(task, shuffle)?;
+        if !task.plan.spec.incremental {
+            return task.reduce(runs);
+        }
+        let partition = Some(reuse::partition_digest(&runs)?);
+        let mut result = match self.assignment.kept.iter().find(|kept| kept.observed.partition == partition) {
+            Some(kept) => kept.clone(),
+            None => task.reduce(runs)?,
+        };
+        (result.observed.partition, result.observed.shuffle) = (partition, Some(shuffle.digest));
+        Ok(result)
+    }
+
+    fn scratch(&self, plan: &TaskContext) -> Scratch {
+        let folder = ScratchFolder::metered(self.worker.scratch_folder.clone(), self.account.clone());
+        Scratch::new(folder, plan.spec.limits.scratch_bytes, self.watchdog.clone())
     }
 
     fn task(&self, plan: &Arc<TaskContext>, stores: &Stores) -> Result<Arc<Task>> {
@@ -237,14 +265,14 @@ impl AttemptRunner {
         };
         let boundaries =
             needs_boundaries.then(|| self.watchdog.block_on_long_work(self.stage.boundaries(&self.client)));
-        let folder = ScratchFolder::metered(worker.scratch_folder.clone(), self.account.clone());
-        let scratch = Scratch::new(folder, plan.spec.limits.scratch_bytes, self.watchdog.clone());
+        let scratch = self.scratch(plan);
         let mut side_files =
             side_file_cache::pin_all(&worker.disk.side_files, self.client.url(), plan, stores, &scratch)?;
         side_files.append(&mut self.stage.broadcasts.open_all(plan, stores, &scratch)?);
         Ok(Arc::new(Task {
             plan: plan.clone(),
             id,
+            label: if let Work::Map(split) = &self.assignment.work { split.label.clone() } else { None },
             attempt: self.assignment.attempt,
             programs: self.programs(&plan.tenant, &plan.spec)?,
             stores: stores.clone(),
@@ -255,6 +283,7 @@ impl AttemptRunner {
             map_output_folder: worker.map_output_folder.clone(),
             compress_map_output: worker.compress_map_output,
             log: self.log.clone(),
+            asked: Asked::default(),
         }))
     }
 

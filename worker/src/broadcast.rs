@@ -54,7 +54,7 @@ fn copy(
 ) -> Result<Arc<ScratchFile>> {
     let pieces = parts.iter().map(|part| Piece::new(PREVIOUS_STAGE, part, 0..part.size)).collect();
     let reader =
-        SplitReader::new(stores.clone(), &plan.inputs, Split { pieces }.into(), read_limits(&plan.spec));
+        SplitReader::new(stores.clone(), &plan.inputs, Split::new(pieces).into(), read_limits(&plan.spec));
     let mut copy = scratch.create()?;
     concatenate_pairs(reader, |bytes| copy.write(bytes))?;
     copy.finish()

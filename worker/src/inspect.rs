@@ -138,7 +138,7 @@ impl Inspector<'_> {
         let read_start = &|file: &InputFile, row_bytes| {
             let _entered = runtime.enter();
             let piece = Piece::new(input, file, 0..file.size);
-            let split = Arc::new(Split { pieces: vec![piece] });
+            let split = Arc::new(Split::new(vec![piece]));
             SplitReader::new(stores.clone(), plans, split, read_limits(&plan.spec)).inspect(row_bytes)
         };
         std::thread::scope(|scope| {

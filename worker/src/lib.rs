@@ -14,6 +14,7 @@ mod disk;
 mod inspect;
 mod job_cache;
 mod replay;
+mod reuse;
 mod sandbox;
 mod scratch;
 mod server;

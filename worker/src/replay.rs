@@ -121,6 +121,7 @@ impl Replay {
             stores: self.redirect_output(&mut plan)?,
             plan: plan.into(),
             id,
+            label: split.as_ref().and_then(|split| split.label.clone()),
             attempt: AttemptId { boot: 0, serial: 0 },
             side_files,
             boundaries: boundaries.into(),
@@ -129,6 +130,7 @@ impl Replay {
             map_output_folder: self.scratch.folder().path().into(),
             compress_map_output: false,
             log: self.log.clone(),
+            asked: Default::default(),
         });
         let profile = self.profile.take();
         Profile::record(profile.as_ref(), || self.run_task(&task, split))

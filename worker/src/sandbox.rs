@@ -58,6 +58,8 @@ pub struct GuestConfig {
     pub memory: MemoryShares,
     pub seed: u64,
     pub start_time: DateTime<Utc>,
+    /// Set if the guest reads the wall clock.
+    pub clock_is_read: Arc<AtomicBool>,
 }
 
 /// The data of a guest's wasmtime store.
@@ -86,8 +88,8 @@ impl Sandbox {
         wasi: &mut WasiCtxBuilder,
         host: Box<dyn Any + Send>,
     ) -> Store<Self> {
-        let GuestConfig { watchdog, memory, seed, start_time } = config;
-        let (clock, is_loading) = (Clock::starting_at(start_time), Arc::default());
+        let GuestConfig { watchdog, memory, seed, start_time, clock_is_read } = config;
+        let (clock, is_loading) = (Clock::starting_at(start_time, clock_is_read), Arc::default());
         if !files.is_empty() {
             wasi.initial_cwd(files::ROOT);
         }

@@ -12,6 +12,7 @@
 //!
 //! `--sort-buffer` lowers the share for sorting, and a decompressor with a long window borrows from it.
 
+mod asked;
 mod bindings;
 mod check;
 mod combine;
@@ -36,6 +37,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use asked::Asked;
 pub use check::{Checked, check};
 pub use describe::describe;
 pub use programs::Programs;
@@ -56,6 +58,8 @@ use crate::sort::SortMemory;
 pub struct Task {
     pub plan: Arc<TaskContext>,
     pub id: TaskId,
+    /// The label of its split, if it has one.
+    pub label: Option<String>,
     pub attempt: AttemptId,
     pub programs: Arc<Programs>,
     pub stores: Stores,
@@ -68,6 +72,7 @@ pub struct Task {
     pub map_output_folder: PathBuf,
     pub compress_map_output: bool,
     pub log: Log,
+    pub asked: Asked,
 }
 
 impl Task {
@@ -77,7 +82,11 @@ impl Task {
 
     /// The seed of the task's random numbers, which is the same for every attempt.
     fn seed(&self) -> u64 {
-        xxh3_64_with_seed(self.id.to_string().as_bytes(), self.plan.spec.seed)
+        let name = match &self.label {
+            Some(label) => format!("s{}-{label}", self.id.stage),
+            None => self.id.to_string(),
+        };
+        xxh3_64_with_seed(name.as_bytes(), self.plan.spec.seed)
     }
 
     fn guest_config(&self) -> GuestConfig {
@@ -86,6 +95,7 @@ impl Task {
             memory: self.plan.spec.memory_shares(),
             seed: self.seed(),
             start_time: self.plan.start_time,
+            clock_is_read: self.asked.start_time.clone(),
         }
     }
 }

@@ -127,7 +127,10 @@ pub struct OutputFlags {
     /// Replace only the name=value folders that the job writes, and keep the rest of the table
     #[arg(long)]
     overwrite_partitions: bool,
-    /// Let either of those replace records even if an input has no files
+    /// Reuse what the last such run left in the output folder, compute only what changed, and replace its output
+    #[arg(long)]
+    incremental: bool,
+    /// Let any of those three replace records even if an input has no files
     #[arg(long)]
     allow_empty_overwrite: bool,
 }
@@ -139,6 +142,7 @@ impl OutputFlags {
         set(&mut spec.compress, self.compress);
         spec.overwrite |= self.overwrite;
         spec.overwrite_partitions |= self.overwrite_partitions;
+        spec.incremental |= self.incremental;
         spec.allow_empty_overwrite |= self.allow_empty_overwrite;
     }
 }

@@ -58,6 +58,8 @@ fn build(project: &Project) -> Result<Vec<u8>> {
         project.sources()?.into_iter().chain(sdk).filter(|path| path.extension() == Some("c".as_ref()));
     let mut clang = clang();
     clang.args(["-O2", "-flto", "-msimd128", "-mbulk-memory", "-Wall", "-Wextra", "-mexec-model=reactor"]);
+    // So that the component is the same in any folder.
+    clang.arg(format!("-ffile-prefix-map={}/=", project.dir.display()));
     // With the stack first, an overflow traps instead of running into the job's data.
     clang.arg("-Wl,-z,stack-size=1048576,--stack-first,--strip-debug");
     tools::run(clang.arg("-I").arg(work_dir.join(SDK)).args(sources).arg("-o").arg(&module))?;

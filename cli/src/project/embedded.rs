@@ -20,6 +20,7 @@ impl Embedded {
         Self::File("wit/tables/tables.wit", include_bytes!("../../../wit/tables/tables.wit"));
     pub const GRAPHS_WIT: Self =
         Self::File("wit/graphs/graphs.wit", include_bytes!("../../../wit/graphs/graphs.wit"));
+    pub const TASK_WIT: Self = Self::File("wit/task/task.wit", include_bytes!("../../../wit/task/task.wit"));
     pub const RUNTIME_WIT: Self =
         Self::File("wit/runtime/runtime.wit", include_bytes!("../../../wit/runtime/runtime.wit"));
 

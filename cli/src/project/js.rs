@@ -21,6 +21,7 @@ pub static JS: Language = Language {
     template: include_dir!("$CARGO_MANIFEST_DIR/templates/js"),
     sdk: &[
         Embedded::WIT,
+        Embedded::TASK_WIT,
         Embedded::File("guest-sdk/js/package.json", include_bytes!("../../../guest-sdk/js/package.json")),
         Embedded::Folder("guest-sdk/js/src", include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/js/src")),
         Embedded::File(

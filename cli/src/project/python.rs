@@ -28,6 +28,7 @@ pub static PYTHON: Language = Language {
         Embedded::WIT,
         Embedded::TABLES_WIT,
         Embedded::GRAPHS_WIT,
+        Embedded::TASK_WIT,
         Embedded::RUNTIME_WIT,
         Embedded::Folder(
             "guest-sdk/python/shufflebox",

@@ -22,6 +22,7 @@ pub static RUST: Language = Language {
         Embedded::WIT,
         Embedded::TABLES_WIT,
         Embedded::GRAPHS_WIT,
+        Embedded::TASK_WIT,
         Embedded::File("guest-sdk/rust/Cargo.toml", include_bytes!("../../../guest-sdk/rust/Cargo.toml")),
         Embedded::Folder("guest-sdk/rust/src", include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/rust/src")),
     ],

@@ -56,7 +56,7 @@ mod tests {
 
     fn sample(keys: impl IntoIterator<Item = u32>, weight: u64) -> Sample {
         let keys: Vec<_> = keys.into_iter().map(|key| ByteBuf::from(key.to_be_bytes())).collect();
-        Sample { emitted: keys.len() as u64 * weight, keys }
+        Sample { emitted: keys.len() as u64 * weight, keys, ..Sample::default() }
     }
 
     fn range_weights(samples: &[Sample], reducers: u32) -> Vec<u64> {

@@ -12,9 +12,10 @@ use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{InputFile, StagedFile};
 use shufflebox_storage::Stores;
 use shufflebox_storage::listing::UserPath;
-use shufflebox_storage::output::{JobOutput, OutputFacts};
+use shufflebox_storage::output::{FinishedRun, JobOutput, KeptResults, OutputFacts};
 
 use super::boundaries::boundaries;
+use super::lookup::{self, basis};
 use super::planning::{plan_job, revise};
 use super::skipped_folders::skip_folders;
 use super::stage_start::start_stage;
@@ -90,11 +91,32 @@ impl Engine {
             Operation::ChooseBoundaries { samples, reducers } => {
                 Ok(Record::BoundariesChosen(Arc::new(blocking(move || boundaries(&samples, reducers)).await)))
             }
+            Operation::LookUp { plan, stage, splits, boundaries, earlier, start_time } => {
+                let kept = match submission.output_folder() {
+                    Some(_) => output()?.kept_results().await?,
+                    None => KeptResults::default(),
+                };
+                let request =
+                    lookup::Request { submission, plan, stage, splits, boundaries, earlier, start_time };
+                Ok(Record::LookedUp(Arc::new(blocking(move || request.look_up(&kept)).await)))
+            }
             Operation::CleanUp if spec.plan_only => Ok(Record::CleanedUp),
             _ if spec.plan_only => Ok(Record::Finished),
-            Operation::Publish { plan, files, counters } => {
+            Operation::Publish { plan, files, counters, tasks } => {
                 let facts = output_facts(&submission, &plan, *counters);
-                output()?.publish(files, facts).await.map(|()| Record::Finished)
+                if spec.incremental {
+                    output()?
+                        .publish_and_keep(FinishedRun { basis: basis(&submission, &plan), tasks }, facts)
+                        .await?;
+                } else {
+                    output()?.publish(files, facts).await?;
+                }
+                Ok(Record::Finished)
+            }
+            Operation::KeepAndDiscard { plan, tasks } => {
+                let (output, run) = (output()?, FinishedRun { basis: basis(&submission, &plan), tasks });
+                let kept = output.keep_unfinished(run).await;
+                output.discard().await.and(kept).map(|()| Record::Finished)
             }
             Operation::DiscardOutput(files) => {
                 let output = output()?;
@@ -122,7 +144,7 @@ impl Engine {
         spec: &JobSpec,
     ) -> Result<JobOutput> {
         let output = JobOutput::new(stores, folder, job)?.resumable(self.0.settings.resumes_jobs);
-        Ok(output.by_partition(spec.overwrite_partitions))
+        Ok(output.by_partition(spec.overwrite_partitions).incremental(spec.incremental))
     }
 }
 
@@ -139,6 +161,7 @@ fn output_facts(submission: &Submission, plan: &Plan, counters: Counters) -> Out
         columns: plan.graph().main_columns().into(),
         named_outputs: plan.output.named.clone(),
         depth_in_input: submission.findings.depth_in_input,
+        incremental: submission.spec.incremental,
         counters,
     }
 }

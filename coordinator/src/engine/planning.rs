@@ -60,6 +60,7 @@ pub fn plan_job(
             partitioner: if stage.reduce { stage.partitioner } else { Default::default() },
             secondary_sort: stage.reduce && stage.secondary_sort,
             strict_keys: stage.reduce && stage.strict_keys,
+            short_context: description.short_context,
             columns: stage.columns.clone(),
             ..StagePlan::default()
         })
@@ -208,7 +209,9 @@ fn input_plans(submission: &Submission, description: &Description) -> Result<BTr
         };
         let declared = description.inputs.get(name).cloned().unwrap_or_default();
         let written = submission.findings.written_as.get(name);
-        let plan = InputPlan { encoding, ..plan_input(format, declared, written, files.iter())? };
+        let mut plan = InputPlan { encoding, ..plan_input(format, declared, written, files.iter())? };
+        // So that the second file does not change how the first is read.
+        plan.has_several_files |= spec.incremental;
         input::check(&plan)?;
         plans.insert(name.clone(), plan);
     }

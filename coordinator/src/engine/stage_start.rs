@@ -47,7 +47,8 @@ pub fn start_stage(
         filtered.iter().map(|(name, plan, files)| splits::Input { name, plan, files }).collect();
 
     // 2. Choose its reducers, and with those its splits.
-    let reducers = stage.reducers_follow_size.then(|| reducers_for(&inputs, settings)).transpose()?;
+    let reducers =
+        stage.reducers_follow_size.then(|| reducers_for(&inputs, &submission.spec, settings)).transpose()?;
     stage.reducers = reducers.unwrap_or(stage.reducers);
     let maps = map_splits(&inputs, &stage, &submission.spec, settings.max_splits.into())?;
     let samples = if stage.partitioner == Partitioner::Range && stage.reducers > 1 {
@@ -76,9 +77,12 @@ pub fn start_stage(
     })
 }
 
-fn reducers_for(inputs: &[splits::Input], settings: &SchedulerConfig) -> Result<u32> {
+fn reducers_for(inputs: &[splits::Input], spec: &JobSpec, settings: &SchedulerConfig) -> Result<u32> {
     let bytes: u64 = inputs.iter().flat_map(|input| input.files).map(|file| file.size).sum();
-    match bytes.div_ceil(INPUT_PER_REDUCER.0).clamp(1, MOST_REDUCERS_BY_DEFAULT) as u32 {
+    let wanted = bytes.div_ceil(INPUT_PER_REDUCER.0);
+    // No map can be reused once the number has changed, so in an incremental job it seldom does.
+    let wanted = if spec.incremental { wanted.next_power_of_two() } else { wanted };
+    match wanted.clamp(1, MOST_REDUCERS_BY_DEFAULT) as u32 {
         count if count > settings.max_reducers => {
             Err(FailureKind::Spec.because(too_many_reducers(count, settings)))
         }

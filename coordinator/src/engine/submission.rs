@@ -13,7 +13,7 @@ use shufflebox_protocol::store::Location;
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::listing::{self, UserPath, Writers};
 use shufflebox_storage::output::Manifest;
-use shufflebox_storage::{Stores, fs};
+use shufflebox_storage::{Stores, fs, path};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::planning::show_input;
@@ -148,10 +148,11 @@ impl Engine {
             check_overwrite(&submission, &replaced)?;
             // Anyone can write a manifest, so its sizes are not taken on trust. Which partitions a job replaces is
             // not known yet, so their room counts only from the next measurement.
-            if request.quota_left.is_some() && spec.overwrite {
+            if request.quota_left.is_some() && !spec.overwrite_partitions {
                 let Location { store, path } = &submission.output;
                 let files = fs::list(stores.get(store)?, path, true).await?.unwrap_or_default();
-                submission.findings.replaced_bytes = files.iter().map(|file| file.size).sum();
+                let kept = fs::usage(stores.get(store)?, &path::join(path, path::KEPT_FOLDER)).await?;
+                submission.findings.replaced_bytes = kept + files.iter().map(|file| file.size).sum::<u64>();
             }
         }
         Ok(submission)
@@ -205,7 +206,8 @@ impl Engine {
         for (name, path) in &paths.side_files {
             side_files.insert(name.clone(), listing::one_file(stores, path).await?);
         }
-        if (request.spec.overwrite || request.spec.overwrite_partitions) && reads_output {
+        let JobSpec { overwrite, overwrite_partitions, incremental, .. } = request.spec;
+        if (overwrite || overwrite_partitions || incremental) && reads_output {
             return Err(FailureKind::Output.because(format_args!(
                 "the output folder {} holds an input of this job, so it cannot be overwritten",
                 request.spec.output
@@ -257,6 +259,9 @@ fn check(spec: &JobSpec, settings: &SchedulerConfig) -> failure::Result<()> {
         "the job has no output folder: give one with --output".into()
     } else if spec.overwrite && spec.overwrite_partitions {
         "--overwrite replaces the whole output, and --overwrite-partitions a part of it: give only one".into()
+    } else if spec.incremental && spec.overwrite_partitions {
+        "--incremental replaces the whole output, and --overwrite-partitions a part of it: give only one"
+            .into()
     } else if paths_by_input(spec).next().is_none() {
         "the job has no input: give one with --input".into()
     } else if let Some((name, _)) =

@@ -194,7 +194,16 @@ impl Scheduler {
     /// The order that starts the attempt on its worker.
     pub(super) fn assignment(&self, attempt: &RunningAttempt) -> Assignment {
         let RunningAttempt { id, job, task, container, .. } = *attempt;
-        Assignment { attempt: id, job, task, container, token: self.token(id), work: attempt.work.clone() }
+        let kept = self.jobs[&job].kept_results(task);
+        Assignment {
+            attempt: id,
+            job,
+            task,
+            container,
+            token: self.token(id),
+            work: attempt.work.clone(),
+            kept,
+        }
     }
 
     /// The attempt's id with a proof that this scheduler made it. So no token needs to be stored.

@@ -61,18 +61,19 @@ impl Job {
     pub(super) fn is_complete(&self) -> bool {
         let Some(plan) = self.plan.as_ref().filter(|_| self.inspect_task.all_won()) else { return false };
         match self.submission.spec.plan_only {
-            true => self.next_stage(plan).is_none(),
+            true => self.next_planning().is_none(),
             false => plan.provisional == 0 && self.has_run(plan),
         }
     }
 
     /// What the job is told as it is described.
     pub(super) fn sizes(&self) -> Sizes {
-        Sizes {
+        let sizes = Sizes {
             memory: self.submission.spec.memory_shares().guest,
             inputs: self.submission.findings.input_bytes.clone(),
             stages: self.stages.values().map(|stage| stage.output_size).collect(),
-        }
+        };
+        if self.submission.spec.incremental { sizes.rounded_up() } else { sizes }
     }
 
     /// The operation that prepares the job's next tasks, or else frees space. None while the job waits for tasks.
@@ -95,6 +96,10 @@ impl Job {
         {
             let samples = stage.samples.values().cloned().collect();
             return Some(Operation::ChooseBoundaries { samples, reducers: stage.reducers.count() });
+        }
+        // An incremental job keeps every stage's output.
+        if self.submission.spec.incremental {
+            return self.next_lookup();
         }
         let stages = self.spent_stages(plan);
         let files = stages.iter().flat_map(|&stage| files(stage)).collect();

@@ -113,7 +113,7 @@ fn check_graph(job: &Job) {
 
 fn check_map_output(stage: &Stage) {
     let held = || stage.sources.values().flatten();
-    let expected = if stage.shuffles() { stage.maps.won() as usize } else { 0 };
+    let expected = stage.maps.iter().filter(|task| task.winner.is_some() && stage.shuffles()).count();
     assert_eq!(held().count(), expected, "each winning map's output is on one worker");
     let has_won = |map: &u32| stage.maps.get(*map).is_some_and(|task| task.winner.is_some());
     assert!(held().all(has_won), "a worker is a source for a map with no winner");

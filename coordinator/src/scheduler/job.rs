@@ -166,6 +166,7 @@ impl Job {
                 stage.samples.clear();
                 stage.boundaries = Some(boundaries.clone());
             }
+            Record::LookedUp(lookup) => self.apply_lookup(lookup),
             Record::StageOutputRemoved(stages) => {
                 stages.iter().for_each(|&stage| self.stage_mut(stage).stage_output.clear());
             }
@@ -192,7 +193,7 @@ impl Job {
             let planned = &mut Arc::make_mut(plan).stages[index as usize];
             (planned.reducers, planned.reducers_follow_size) = (reducers, false);
         }
-        let stage = Stage::new(&plan.stages[index as usize], start);
+        let stage = Stage::new(&plan.stages[index as usize], start, self.submission.spec.incremental);
         self.counters.add(&stage.counters);
         self.incomplete_stages.extend((!stage.is_complete()).then_some(index));
         self.stages.insert(index, stage);
@@ -200,19 +201,36 @@ impl Job {
 
     fn apply_win(&mut self, status: &AttemptStatus, done: &Done, at: Time) {
         let task = status.task;
-        let digest = if let Done::Ran(result) = done { result.digest } else { 0 };
         let tasks = self.tasks_mut(task);
-        tasks.note_duration(between(status.started_at, at));
-        let (replaces, is_first) = tasks.update(task.index, |task| {
-            let is_first = task.first_win.is_none();
-            task.first_win.get_or_insert(FirstWin { digest, input_bytes: status.input_bytes });
-            (task.winner.is_some(), is_first)
-        });
-        if replaces {
+        // Restoring a result says nothing of how long it takes to compute one.
+        if done.task_result().is_none_or(|result| !result.is_reused) {
+            tasks.note_duration(between(status.started_at, at));
+        }
+        if tasks.get(task.index).is_some_and(|task| task.winner.is_some()) {
             // Only in a replay, since the loss of a map's output is not journalled.
             self.stage_mut(task.stage).lose_output(&[task.index].into());
         }
         self.tasks_mut(task).update(task.index, |task| task.winner = Some(status.id));
+        if task.phase == Phase::Map && self.stages[&task.stage].shuffles() {
+            self.stage_mut(task.stage).add_output(task.index, status.worker, status.id);
+        }
+        self.take_result(task, done, status.input_bytes);
+    }
+
+    /// Takes the result of a task that has won, by an attempt or by reuse.
+    pub(super) fn take_result(&mut self, task: TaskId, done: &Done, input_bytes: u64) {
+        let first_win = FirstWin { digest: done.task_result().map_or(0, |it| it.digest), input_bytes };
+        let is_first = self.tasks_mut(task).update(task.index, |task| {
+            let is_first = task.first_win.is_none();
+            task.first_win.get_or_insert(first_win);
+            is_first
+        });
+        if is_first
+            && done.observed().is_some()
+            && let Some(reuse) = &mut self.stage_mut(task.stage).reuse
+        {
+            reuse.add(task, done);
+        }
         match done {
             Done::Described(description) => self.description = Some(Arc::new((**description).clone())),
             Done::Inspected(inspection) => {
@@ -223,11 +241,7 @@ impl Job {
                 self.stage_mut(task.stage).samples.insert(task.index, sample.clone());
             }
             Done::Ran(result) => {
-                let stage = self.stage_mut(task.stage);
-                if task.phase == Phase::Map && stage.shuffles() {
-                    stage.add_output(task.index, status.worker, status.id);
-                }
-                if stage.is_complete() {
+                if self.has_completed(task.stage) {
                     self.incomplete_stages.remove(&task.stage);
                 }
                 if is_first {

@@ -22,12 +22,15 @@ use shufflebox_protocol::description::Description;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::graph::Sizes;
 use shufflebox_protocol::ids::{JobId, TaskId};
+use shufflebox_protocol::plan::Boundaries;
 use shufflebox_protocol::store::StagedFile;
 use shufflebox_protocol::units::Span;
-use shufflebox_protocol::work::Sample;
+use shufflebox_protocol::work::{Done, Sample};
+use shufflebox_storage::output::TaskKey;
 
 use super::job::{Job, OperationKind, OperationRetry};
-use super::{Decision, Effect, Plan, Record, Rejection, Scheduler, Time};
+use super::retry_policy::check_totals;
+use super::{CompactList, Decision, Effect, Plan, Record, Rejection, Scheduler, StoredSplit, Time};
 
 /// How long a finished job's details stay in memory after the last question about them.
 const DETAILS_CACHE_TIME: Duration = Duration::from_secs(60);
@@ -96,6 +99,21 @@ pub enum Operation {
         /// How many ranges to make.
         reducers: u32,
     },
+    /// Match a stage's samples, or else its maps and reducers, with kept results. Answer with [`Record::LookedUp`].
+    LookUp {
+        /// The job's plan.
+        plan: Arc<Plan>,
+        /// The index of the stage.
+        stage: u32,
+        /// What the samples or the maps read.
+        splits: CompactList<StoredSplit>,
+        /// The stage's key ranges. None if its samples are still to run.
+        boundaries: Option<Arc<Boundaries>>,
+        /// The output of the stages that it depends on.
+        earlier: Vec<StagedFile>,
+        /// What the job's clock reads.
+        start_time: Time,
+    },
     /// Commit the output. Answer with [`Record::Finished`].
     Publish {
         /// The job's plan, whose formats go into the manifest.
@@ -104,6 +122,15 @@ pub enum Operation {
         files: Vec<StagedFile>,
         /// The job's counters, which go into the manifest too.
         counters: Box<Counters>,
+        /// An incremental job's tasks, whose results are kept for the next run.
+        tasks: Vec<(TaskKey, Option<Done>)>,
+    },
+    /// Keep what an incremental job has finished, and remove all else that is staged. Answer with [`Record::Finished`].
+    KeepAndDiscard {
+        /// The job's plan.
+        plan: Arc<Plan>,
+        /// The tasks that it came to, with the results that are to be kept.
+        tasks: Vec<(TaskKey, Option<Done>)>,
     },
     /// Remove all that is staged. Answer with [`Record::Finished`].
     Discard,
@@ -151,6 +178,10 @@ impl Scheduler {
             Ok(record) => {
                 job.retry = None;
                 self.record(id, record);
+                // Reused results count towards the job's limits too.
+                if let Err(failure) = check_totals(&self.jobs[&id]) {
+                    self.fail(id, None, failure);
+                }
             }
             Err(failure) => self.operation_failed(id, failure),
         }
@@ -205,13 +236,11 @@ impl Scheduler {
         self.job_mut(id).retry = None;
         self.record(id, Record::Finished);
         match self.jobs[&id].state() {
-            JobState::Succeeded => {
-                self.totals.jobs_succeeded += 1;
-                self.charge_quota(id);
-            }
+            JobState::Succeeded => self.totals.jobs_succeeded += 1,
             JobState::Cancelled => self.totals.jobs_cancelled += 1,
             _ => self.totals.jobs_failed += 1,
         }
+        self.charge_quota(id);
         self.admit_jobs();
     }
 
@@ -263,8 +292,12 @@ impl Scheduler {
     /// writing.
     fn discarding(&self, job: &Job) -> Option<Operation> {
         let needs_stage_output = !self.replay_time(job).is_zero() && job.keeps_stage_output_for().is_some();
-        self.has_stopped_writing(job).then(|| {
-            if needs_stage_output { Operation::DiscardOutput(job.files.clone()) } else { Operation::Discard }
+        self.has_stopped_writing(job).then(|| match job.plan.clone() {
+            Some(plan) if job.submission.spec.incremental => {
+                Operation::KeepAndDiscard { plan, tasks: job.tasks_to_keep() }
+            }
+            _ if needs_stage_output => Operation::DiscardOutput(job.files.clone()),
+            _ => Operation::Discard,
         })
     }
 
@@ -342,6 +375,7 @@ impl Job {
 
     fn publishing(&self) -> Operation {
         let plan = self.plan.clone().expect("a job commits only once it is planned");
-        Operation::Publish { plan, files: self.files.clone(), counters: self.counters.clone().into() }
+        let (files, counters) = (self.files.clone(), self.counters.clone().into());
+        Operation::Publish { plan, files, counters, tasks: self.tasks_to_keep() }
     }
 }

@@ -19,7 +19,7 @@ use shufflebox_protocol::store::{InputFile, Location};
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::{Done, Inspection};
 
-use super::{CompactList, Time};
+use super::{CompactList, Lookup, Time};
 
 /// A record with its time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub enum Record {
     /// Key ranges are chosen for total order, in the first started stage that has none.
     #[serde(rename = "bounded")]
     BoundariesChosen(Arc<Boundaries>),
+    /// Tasks of an incremental job have been matched with what earlier runs have kept.
+    LookedUp(Arc<Lookup>),
     /// What these stages wrote for later ones is deleted, since all of those are complete.
     StageOutputRemoved(Vec<u32>),
     /// How the job ends. Only a commit that cannot be applied is followed by a second decision.
@@ -172,7 +174,7 @@ impl Submission {
                 };
                 Piece { input, file, start, end, keep_one_in, windows }
             });
-        Split { pieces: pieces.collect() }
+        Split { pieces: pieces.collect(), label: split.label }
     }
 }
 
@@ -180,6 +182,8 @@ impl Submission {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StoredSplit {
     pieces: Vec<StoredPiece>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    label: Option<String>,
 }
 
 /// A [`Piece`] of a stored split.
@@ -213,7 +217,7 @@ impl StoredSplit {
             let file = index.map_or(StoredFile::Inline(file), StoredFile::Listed);
             StoredPiece { input, file, start, end, keep_one_in, windows }
         });
-        Self { pieces: pieces.collect() }
+        Self { pieces: pieces.collect(), label: split.label }
     }
 }
 

@@ -230,7 +230,7 @@ fn check_result(job: &Job, attempt: &RunningAttempt, done: Done) -> Result<Done>
 }
 
 /// Checks the limits that apply to a job's sums. Each task checks its own part, but only the scheduler knows the whole.
-fn check_totals(job: &Job) -> Result<()> {
+pub(super) fn check_totals(job: &Job) -> Result<()> {
     let (spec, counters) = (&job.submission.spec, &job.counters);
     if counters.skipped_records > spec.skip_bad_records {
         let limit = spec.skip_bad_records;

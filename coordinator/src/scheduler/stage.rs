@@ -14,6 +14,7 @@ use shufflebox_protocol::store::{InputFile, StagedFile};
 use shufflebox_protocol::work::{Sample, Shuffle};
 use shufflebox_storage::encoding::Clash;
 
+use super::reuse::StageReuse;
 use super::tasks::Tasks;
 use super::{CompactList, StageStart, StoredSplit};
 
@@ -47,6 +48,8 @@ pub struct Stage {
     pub stage_output: BTreeMap<u32, StagedFile>,
     /// The size of those files together, as they were written.
     pub output_size: StageSize,
+    /// What it reuses and keeps, if the job is incremental.
+    pub reuse: Option<StageReuse>,
 
     /// The maps whose winning output each worker has.
     pub sources: BTreeMap<WorkerId, BTreeSet<u32>>,
@@ -65,7 +68,7 @@ pub struct Stage {
 
 impl Stage {
     /// Makes a stage whose tasks are all pending.
-    pub fn new(plan: &StagePlan, start: &StageStart) -> Self {
+    pub fn new(plan: &StagePlan, start: &StageStart, is_incremental: bool) -> Self {
         let StageStart { samples: sample_splits, maps: map_splits, broadcasts, .. } = start.clone();
         let mut counters = Counters::default();
         plan.skipped.count_skipped(&mut counters);
@@ -84,6 +87,7 @@ impl Stage {
             clash: None,
             stage_output: BTreeMap::new(),
             output_size: StageSize { id: plan.id, bytes: 0, records: 0 },
+            reuse: is_incremental.then(StageReuse::default),
             sources: BTreeMap::new(),
             unconfirmed_wins: BTreeMap::new(),
             digest: 0,
@@ -105,7 +109,9 @@ impl Stage {
 
     /// The phase whose tasks can start now.
     pub fn open_phase(&self) -> Option<Phase> {
-        if self.boundaries.is_none() {
+        if self.lookup_due().is_some() {
+            None
+        } else if self.boundaries.is_none() {
             Some(Phase::Sample)
         } else if self.maps.all_won() {
             self.unconfirmed_wins.is_empty().then_some(Phase::Reduce)

@@ -3,6 +3,7 @@
 use shufflebox_protocol::api::{
     AttemptStatus, JobState, JobStatus, PhaseStatus, StageStatus, TenantShare, UsageRecord, WorkerStatus,
 };
+use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::ids::{Phase, TaskId, WorkerId};
 use shufflebox_protocol::plan::Split;
 use shufflebox_protocol::units::Size;
@@ -95,6 +96,7 @@ impl Scheduler {
             combine: planned.combine,
             phases: phases.collect(),
             counters: job.stages.get(&index).map(|stage| stage.counters.clone()).unwrap_or_default(),
+            reuse: job.stages.get(&index).and_then(|stage| stage.reuse_status(job.submission.spec.plan_only)),
         }
     }
 
@@ -224,6 +226,9 @@ impl Job {
     /// What the job used, once it has finished.
     pub fn usage(&self) -> Option<UsageRecord> {
         let (spec, seconds) = (&self.submission.spec, self.container_time.as_secs_f64());
+        let without_reused = |counter: fn(&Counters) -> u64| {
+            counter(&self.counters).saturating_sub(self.sum_of_reuse(|it| counter(&it.reused_counters)))
+        };
         Some(UsageRecord {
             job: self.id,
             tenant: self.tenant().clone(),
@@ -235,9 +240,9 @@ impl Job {
             core_seconds: seconds * f64::from(self.container().cores),
             memory_gib_seconds: seconds * spec.memory.0 as f64 / Size::gib(1).0 as f64,
             cpu_seconds: self.cpu_time.as_secs_f64(),
-            input_bytes: self.counters.input_bytes,
-            shuffle_bytes: self.counters.shuffle_bytes,
-            output_bytes: self.counters.output_bytes,
+            input_bytes: without_reused(|it| it.input_bytes),
+            shuffle_bytes: without_reused(|it| it.shuffle_bytes),
+            output_bytes: without_reused(|it| it.output_bytes),
         })
     }
 }

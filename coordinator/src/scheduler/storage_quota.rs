@@ -4,6 +4,7 @@
 //! So only the scheduler, which hears from all of them, can add up what is on its way. It counts that against what the
 //! home had left when it was last measured: at a submission, after a removal, or when the quota changed.
 
+use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{JobId, TenantName};
 use shufflebox_protocol::spec::Limit;
@@ -40,15 +41,21 @@ impl Scheduler {
         }
     }
 
-    /// Counts a job's published output as stored, in place of the output that it replaced.
+    /// Counts what a finished job has left as stored, in place of the output that it replaced.
     pub(super) fn charge_quota(&mut self, id: JobId) {
         let job = &self.jobs[&id];
+        let replaced = job.submission.findings.replaced_bytes;
+        let (freed, taken) = match job.state() {
+            JobState::Succeeded if job.keeps_results() => (replaced, job.sum_of_reuse(|it| it.all_bytes)),
+            JobState::Succeeded => (replaced, job.counters.output_bytes),
+            _ if job.keeps_results() => (0, job.sum_of_reuse(|it| it.new_bytes)),
+            _ => (0, 0),
+        };
         let tenant = self.tenants.get_mut(job.tenant()).expect("a job's tenant is known");
-        if let Some(left) = tenant.quota_left.as_mut().filter(|_| job.has_quota()) {
-            left.bytes = left
-                .bytes
-                .saturating_add(job.submission.findings.replaced_bytes)
-                .saturating_sub(job.counters.output_bytes);
+        if let Some(left) =
+            tenant.quota_left.as_mut().filter(|_| job.has_quota() && !job.submission.spec.plan_only)
+        {
+            left.bytes = left.bytes.saturating_add(freed).saturating_sub(taken);
         }
     }
 
@@ -74,15 +81,18 @@ impl Scheduler {
 
     /// What the job has staged or is writing, or keeps for replay.
     fn bytes_written(&self, job: &Job) -> u64 {
+        let is_incremental = job.submission.spec.incremental;
         match job.lifecycle() {
             Lifecycle::Running | Lifecycle::Publishing => {
+                let finished = match is_incremental {
+                    true => job.sum_of_reuse(|it| it.new_bytes),
+                    false => job.stage_output_bytes() + job.counters.output_bytes,
+                };
                 // Only one attempt of a task is kept, so a speculative one does not count.
                 let running = job.running.iter().map(|id| &self.attempts[id]).filter(|it| !it.speculative);
-                running.map(|attempt| attempt.written_bytes).sum::<u64>()
-                    + job.stage_output_bytes()
-                    + job.counters.output_bytes
+                running.map(|attempt| attempt.written_bytes).sum::<u64>() + finished
             }
-            _ if job.keeps_stage_output_for().is_some() => job.stage_output_bytes(),
+            _ if job.keeps_stage_output_for().is_some() && !is_incremental => job.stage_output_bytes(),
             Lifecycle::Aborting | Lifecycle::CleaningUp | Lifecycle::Done => 0,
         }
     }

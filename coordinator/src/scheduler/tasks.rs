@@ -13,6 +13,8 @@ const RECENT_WINS: usize = 15;
 pub struct TaskState {
     /// The attempt whose output is in use. A map loses its winner when that output is lost.
     pub winner: Option<AttemptId>,
+    /// Whether it has won with no attempt, by a result that an earlier run has kept.
+    pub is_reused: bool,
     /// What its first winner gave. Only that one's counters and files count.
     pub first_win: Option<FirstWin>,
     /// Its running attempts, the older first. A second one is speculative.
@@ -54,8 +56,12 @@ impl TaskState {
         self.history.as_ref().is_some_and(|history| history.avoided_workers.contains(&worker))
     }
 
+    fn has_won(&self) -> bool {
+        self.winner.is_some() || self.is_reused
+    }
+
     fn is_idle(&self) -> bool {
-        self.winner.is_none() && self.running.is_empty()
+        !self.has_won() && self.running.is_empty()
     }
 }
 
@@ -114,9 +120,9 @@ impl Tasks {
     /// Changes a task, and keeps `pending` and `won` in step.
     pub fn update<T>(&mut self, index: u32, change: impl FnOnce(&mut TaskState) -> T) -> T {
         let task = &mut self.tasks[index as usize];
-        self.won -= u32::from(task.winner.is_some());
+        self.won -= u32::from(task.has_won());
         let result = change(task);
-        self.won += u32::from(task.winner.is_some());
+        self.won += u32::from(task.has_won());
         if task.is_idle() {
             self.pending.insert(index);
         } else {

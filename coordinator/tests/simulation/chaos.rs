@@ -196,7 +196,12 @@ fn random_job(random: &mut fastrand::Rng) -> SimJob {
     let memory = Size::mib([256, 512, 2048][random.usize(..3)]);
     SimJob {
         tenant: TENANTS[random.usize(..3)],
-        spec: JobSpec { memory, priority: random.i32(0..2), ..JobSpec::default() },
+        spec: JobSpec {
+            memory,
+            priority: random.i32(0..2),
+            incremental: random.u8(..4) == 0,
+            ..JobSpec::default()
+        },
         stages,
         task_time: 2..[20, 200, 800][random.usize(..3)],
         bug: (random.u32(0..5) == 0).then_some(bug),

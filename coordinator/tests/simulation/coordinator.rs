@@ -209,7 +209,7 @@ impl World {
                 self.staged.retain(|attempt, _| files.iter().all(|file| writer(file) != *attempt));
             }
             Operation::Publish { files, .. } => self.publish(job, files),
-            Operation::Discard | Operation::DiscardOutput(_) => {
+            Operation::Discard | Operation::DiscardOutput(_) | Operation::KeepAndDiscard { .. } => {
                 assert!(!self.published.contains_key(&job), "a published job is discarded");
                 self.discarded.insert(job);
             }
@@ -248,7 +248,9 @@ fn name_of(operation: &Operation) -> &'static str {
         Operation::RemoveStageOutput { .. } => "remove a stage's output",
         Operation::StartStage { .. } => "start a stage",
         Operation::ChooseBoundaries { .. } => "choose boundaries",
+        Operation::LookUp { .. } => "look up kept results",
         Operation::Publish { .. } => "publish",
+        Operation::KeepAndDiscard { .. } => "keep and discard",
         Operation::Discard => "discard",
         Operation::DiscardOutput(_) => "discard the output",
         Operation::CleanUp => "clean up",

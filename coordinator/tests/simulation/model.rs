@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use shufflebox_coordinator::scheduler::{Operation, Plan, Record, StageStart, StoredSplit, Submission};
+use shufflebox_coordinator::scheduler::{
+    KeyedTask, Lookup, Operation, Plan, Record, StageStart, StoredSplit, Submission,
+};
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Partitioner;
-use shufflebox_protocol::ids::{JobId, Phase};
+use shufflebox_protocol::ids::{Digest, JobId, Phase};
 use shufflebox_protocol::plan::{OutputPlan, Piece, Split, StagePlan};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{InputFile, Location, StagedFile, Staging};
@@ -92,7 +94,34 @@ pub fn answer(job: JobId, stages: &[StageShape], operation: &Operation) -> Recor
         }
         Operation::RemoveStageOutput { stages, .. } => Record::StageOutputRemoved(stages.clone()),
         Operation::ChooseBoundaries { .. } => Record::BoundariesChosen(Arc::default()),
-        Operation::Publish { .. } | Operation::Discard | Operation::DiscardOutput(_) => Record::Finished,
+        Operation::LookUp { stage, boundaries, .. } => {
+            let StageShape { samples, maps, reducers, .. } = stages[*stage as usize];
+            let phases = match boundaries {
+                None => vec![(Phase::Sample, samples)],
+                Some(_) => vec![(Phase::Map, maps), (Phase::Reduce, reducers)],
+            };
+            // Every other sample has a kept result, and wins with no attempt.
+            let keyed = |phase, index| KeyedTask {
+                key: Digest([0; 32]),
+                kept: Vec::from_iter(
+                    (phase == Phase::Sample && index % 2 == 0).then(|| Done::Sampled(Sample::default())),
+                ),
+            };
+            let tasks = phases
+                .into_iter()
+                .map(|(phase, count)| (phase, (0..count).map(|it| keyed(phase, it)).collect()));
+            let needs_no_attempts = boundaries.is_none();
+            Record::LookedUp(Arc::new(Lookup {
+                stage: *stage,
+                tasks: tasks.collect(),
+                needs_no_attempts,
+                reasons: Vec::new(),
+            }))
+        }
+        Operation::Publish { .. }
+        | Operation::Discard
+        | Operation::DiscardOutput(_)
+        | Operation::KeepAndDiscard { .. } => Record::Finished,
         Operation::CleanUp => Record::CleanedUp,
     }
 }
@@ -111,7 +140,7 @@ pub fn file(path: &str) -> InputFile {
 fn split(index: u32) -> StoredSplit {
     let file = file(&format!("logs/2026/events-{index:06}.txt"));
     let piece = Piece::new("main", &file, 0..file.size);
-    StoredSplit::new(Split { pieces: vec![piece] }, |_| None)
+    StoredSplit::new(Split::new(vec![piece]), |_| None)
 }
 
 pub fn digest(map: u32) -> u64 {
@@ -136,12 +165,11 @@ pub fn success(stages: &[StageShape], assignment: &Assignment) -> Done {
                 staging: Staging::File { path: assignment.attempt.to_string() },
             });
             Done::Ran(Box::new(TaskResult {
-                tables: Default::default(),
-                edge_keys: Vec::new(),
                 counters: Counters { output_records: 1, ..Counters::default() },
                 digest: if writes { 0 } else { digest(task.index) },
                 stage_output: file.take_if(|_| task.stage as usize + 1 < stages.len()),
                 files: file.into_iter().collect(),
+                ..TaskResult::default()
             }))
         }
     }

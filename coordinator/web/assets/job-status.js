@@ -66,6 +66,15 @@ function connections({ inputs, reads, broadcasts, output, provisional }) {
     .join(" · ");
 }
 
+/** What a stage of an incremental job has reused, and why the rest runs. @param {StageStatus} stage */
+function reuseLine({ reuse, phases, reducers }) {
+  if (!reuse) return null;
+  const maps = phases.find(({ phase }) => phase === "map")?.tasks ?? 0;
+  const ofReducers = reducers > 0 && `, ${count(reuse.reducers)} of ${counted(reducers, "reducer")}`;
+  const rest = reuse.reasons.length > 0 && `. The rest runs: ${reuse.reasons.join("; ")}`;
+  return h("small", "", `Reused ${count(reuse.maps)} of ${counted(maps, "map")}`, ofReducers, rest);
+}
+
 /** @param {StageStatus} stage @param {number} index */
 function stageBlock(stage, index) {
   const { name, reducers, partitioner, combine, phases } = stage;
@@ -77,7 +86,7 @@ function stageBlock(stage, index) {
     h("h3", "", `Stage ${index}`, name && `: ${name}`),
     h("small", "", traits.filter(Boolean).join(" · ")),
   );
-  return h("div", "stack stage", title, h("small", "", connections(stage)), phases.map(phaseRow));
+  return h("div", "stack stage", title, h("small", "", connections(stage)), reuseLine(stage), phases.map(phaseRow));
 }
 
 /** @param {JobStatus} job */

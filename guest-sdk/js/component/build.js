@@ -1,6 +1,6 @@
 /** Builds a JavaScript or TypeScript project into a component: `node build.js JOB_FILE WORK_FOLDER OUTPUT`. */
 
-import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { cp, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { SourceMap } from "node:module";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
@@ -12,16 +12,18 @@ import * as esbuild from "esbuild";
 import "./free-arguments.js";
 
 const HOST = "shufflebox:job/host@1.0.0";
+const INFO = "shufflebox:task/info@1.0.0";
 const BUNDLE = "bundle.js";
 const SDK = fileURLToPath(new URL("../src", import.meta.url));
 
 /** @param {string} jobFile */
 const entry = (jobFile) => `
   import * as host from "${HOST}";
+  import { index } from "${INFO}";
   import definition from ${JSON.stringify(jobFile)};
   import { Guest } from "./guest.ts";
   import { locate } from "./stack.ts";
-  const guest = new Guest(definition, host, (stack) => locate(stack, "${BUNDLE}", shuffleboxOrigins));
+  const guest = new Guest(definition, { ...host, index }, (stack) => locate(stack, "${BUNDLE}", shuffleboxOrigins));
   export const describe = (params) => guest.describe(params);
   export const map = (context) => guest.map(context);
   export const combine = (groups) => guest.combine(groups);
@@ -37,7 +39,7 @@ async function bundle(jobFile) {
     stdin: { contents: entry(jobFile), resolveDir: SDK, sourcefile: "entry.js" },
     absWorkingDir: dirname(jobFile),
     alias: { shufflebox: join(SDK, "index.ts") },
-    external: [HOST],
+    external: [HOST, INFO],
     bundle: true,
     format: "esm",
     target: "es2022",
@@ -71,8 +73,10 @@ const scratch = await mkdtemp(join(tmpdir(), "shufflebox-"));
 try {
   const sourcePath = join(scratch, BUNDLE);
   await writeFile(sourcePath, await bundle(jobFile));
-  const witWorld = await readFile(join(workFolder, "wit/job.wit"), "utf8");
-  const options = { sourcePath, witWorld };
+  const witPath = join(scratch, "wit");
+  await cp(join(workFolder, "wit/task/task.wit"), join(witPath, "task.wit"));
+  await cp(join(workFolder, "wit/job.wit"), join(witPath, "deps/job.wit"));
+  const options = { sourcePath, witPath };
   const { component } = await componentize({ ...options, disableFeatures: ["http", "fetch-event"] });
   await writeFile(output, component);
 } catch (error) {

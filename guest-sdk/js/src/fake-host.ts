@@ -41,6 +41,7 @@ export class FakeHost implements Host {
   readonly emitted: Emitted[] = [];
   batches: Records[] = [];
   groups: Groups[] = [];
+  task = 0;
   readonly #readers: Records[][] = [];
 
   constructor(private readonly sideFiles: Readonly<Record<string, Content>>) {}
@@ -50,6 +51,10 @@ export class FakeHost implements Host {
       throw new Error(`the test helper cannot read text as ${format}: give it an array of the records`);
     }
     return batchOf(input, path, ...recordsOf(content, format?.split(":")[0]));
+  }
+
+  index(): number {
+    return this.task;
   }
 
   readRecords(): Records | undefined {

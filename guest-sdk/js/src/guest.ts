@@ -31,10 +31,6 @@ export class Guest {
 
   map(context: Uint8Array): void {
     this.#runTask(context, true, (attempt) => {
-      if (this.#stage.combine && attempt.context.combine_only === undefined) {
-        // Such a host would leave one value from each map, and the job's output would be wrong.
-        throw new Error("a stage with a combiner needs a newer Shufflebox than 0.1.0: upgrade the cluster");
-      }
       if (attempt.context.combine_only) return;
       new MapTask(this.#stage, attempt, (error) => this.host.skip(this.#problem(error))).run();
     });

@@ -1,4 +1,4 @@
-/** The host's side of `wit/job.wit`. A component gets generated bindings, and a test gets a fake. */
+/** The host's side of `wit/`. A component gets generated bindings, and a test gets a fake. */
 
 /** Byte strings laid end to end: item `i` is the bytes from `ends[i - 1]` up to `ends[i]`. */
 export interface Column {
@@ -44,18 +44,18 @@ export interface Host {
   readSideRecords(reader: number): Records | undefined;
   skip(problem: Problem): void;
   fail(problem: Problem): void;
+  index(): number;
 }
 
 /** What the host tells a task as it starts. */
 export interface Context {
   params: Record<string, string>;
   stage: number;
-  task: number;
   reducers: number;
   skipping: boolean;
   memory: number;
-  /** Whether `map` is called only to prepare for `combine`. A host that does not combine across maps omits it. */
-  combine_only?: boolean;
+  /** Whether `map` is called only to prepare for `combine`. */
+  combine_only: boolean;
 }
 
 /** The shape of a file's records, which follows from its format. */

@@ -132,6 +132,7 @@ export function describeJob(job: Job): object {
   return {
     version: job.stages.some((stage) => describeFilters(stage).size) ? VERSION_WITH_FILTERS : CONTRACT_VERSION,
     name: job.name ?? null,
+    short_context: true,
     stages: job.stages.map(describeStage),
     inputs: tables(job.inputs),
     output: { format: job.outputFormat ?? null },

@@ -90,7 +90,7 @@ export const task = {
 
   /** This task's index among the stage's mappers or reducers, from 0. */
   get index(): number {
-    return running().context.task;
+    return running().host.index();
   },
 
   /** How many reducers the stage has. */

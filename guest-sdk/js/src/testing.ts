@@ -52,7 +52,7 @@ export function run(job: Definition, input: Files = [], options: Options = {}): 
         }
       }
       const count = stage.reduce ? (stage.reducers ?? reducers) : 0;
-      const context = { version: CONTRACT_VERSION, params, stage: index, task: 0, skipping, memory };
+      const context = { version: CONTRACT_VERSION, params, stage: index, skipping, memory };
       pairs = runStage(guest, host, { ...context, combine_only: false, reducers: count }, stage.combine);
     }
   } finally {
@@ -70,14 +70,16 @@ function byPath(files: Files): [string, Content][] {
 type StageContext = Pick<Context, "reducers" | "combine_only">;
 
 function runStage(guest: Guest, host: FakeHost, context: StageContext, combines: boolean): Emitted[] {
+  host.task = 0;
   guest.map(encoded(writeValue, context));
   const mapped = host.emitted.splice(0);
   if (!context.reducers) return mapped;
   for (let task = 0; task < context.reducers; task++) {
+    host.task = task;
     const pairs = mapped.filter(({ partition }) => partition === task);
-    if (combines) guest.map(encoded(writeValue, { ...context, task, combine_only: true }));
+    if (combines) guest.map(encoded(writeValue, { ...context, combine_only: true }));
     host.groups = groupsOf(combines ? combineByKey(pairs, (groups) => guest.combine(groups)) : pairs);
-    guest.reduce(encoded(writeValue, { ...context, task }));
+    guest.reduce(encoded(writeValue, context));
   }
   return host.emitted.splice(0);
 }

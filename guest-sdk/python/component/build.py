@@ -46,7 +46,8 @@ def build_runtime(folder: Path, extensions: Path, world: str) -> None:
         if world == "job":
             shutil.copytree(_SDK / "shufflebox", modules / "shufflebox", ignore=no_litter)
             toolchain.build_extension(sorted(_SDK.glob("native/*.c")), modules / "_shufflebox.abi3.so")
-        wit = [_WIT, _WIT / "tables", _WIT / "graphs", _WIT / "runtime", _SDK / "runtime/worlds.wit"]
+        additions = (_WIT / name for name in ("tables", "graphs", "task", "runtime"))
+        wit = [_WIT, *additions, _SDK / "runtime/worlds.wit"]
         tool = [str(Path(sys.executable).with_name("componentize-py")), "--quiet"]
         tool += [
             *(f"--wit-path={path}" for path in wit),

@@ -36,7 +36,9 @@ _UNUSABLE = ("__pycache__", "test", "idlelib", "tkinter", "turtledemo", "turtle.
 
 # Common modules, and those that the standard library imports inside functions. Any other that a job imports
 # only as it runs is compiled in each task.
+# `logging` reads the clock as it loads, which would keep incremental runs from reusing any task.
 _PRELOADED = (
+    "logging",
     *("_colorize", "_strptime", "_suggestions", "copy", "heapq", "unicodedata", "warnings", "traceback"),
     *("collections", "csv", "datetime", "decimal", "json", "random", "re", "string", "typing"),
     *("importlib.resources", "importlib.readers", "zoneinfo", "encodings.latin_1", "encodings.utf_8_sig"),

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import _shufflebox  # noqa: F401  Without it, the SDK would work, but slowly.
 import shufflebox_imports as imports
 from componentize_py_types import Err
-from wit_world.imports import columns, host, interpreter, planning, spill
+from wit_world.imports import columns, host, info, interpreter, planning, spill
 
 import shufflebox.testing  # noqa: F401  The SDK is not among the bundled files, so all of it is loaded now.
 from shufflebox._failure import problem
@@ -50,7 +50,7 @@ def _load_lazy_imports() -> None:
 
 
 _functions = {
-    name: it for part in (host, columns, planning, spill, interpreter) for name, it in vars(part).items()
+    name: it for part in (host, columns, planning, spill, info, interpreter) for name, it in vars(part).items()
 }
 _guest = Guest(_load, cast(Host, SimpleNamespace(**_functions)))
 _latest_result: list[Any] = []

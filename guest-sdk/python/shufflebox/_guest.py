@@ -67,7 +67,7 @@ class Guest:
                 "`job` must be a Job, what a dataset's `write` gives, a list of those, or a function that "
                 f"returns one, not a {type(job).__name__}"
             )
-        return plan(writes, decode_value(self._host.sizes()))
+        return plan(writes, lambda: decode_value(self._host.sizes()))
 
     def _begin(self, context: Mapping[str, Any], mapping: bool) -> Attempt:
         params = _Params(context["params"])

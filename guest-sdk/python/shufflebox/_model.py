@@ -118,6 +118,7 @@ class Job:
             "output": {"format": output_format},
             "outputs": {key: describe_table(table) for key, table in (outputs or {}).items()},
             "side_files": side_files,
+            "short_context": True,
         }
 
 

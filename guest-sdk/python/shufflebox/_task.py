@@ -86,7 +86,7 @@ class Task:
     @property
     def index(self) -> int:
         """This task's index among the stage's mappers or reducers, from 0."""
-        return int(self._running.context["task"])
+        return self._running.host.index()
 
     @property
     def reducers(self) -> int:

@@ -58,7 +58,7 @@ def run(
     """
     host = _Host(side_files or {})
     guest, named = Guest(lambda: job, host), {"main": input, **(inputs or {})}
-    context = {"version": CONTRACT_VERSION, "params": dict(params or {}), "task": 0, "memory": memory}
+    context = {"version": CONTRACT_VERSION, "params": dict(params or {}), "memory": memory}
     context |= {"skipping": skip_bad_records, "combine_only": False}
     sizes: dict[str, Any] = {"memory": memory, "inputs": {name: len(repr(it)) for name, it in named.items()}}
     written: list[Records] = []
@@ -107,7 +107,7 @@ _Pair: TypeAlias = tuple[int, bytes, bytes, bytes]
 def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], stage: Mapping[str, Any]) -> list[_Pair]:
     reducers = context["reducers"]
     mapped: list[_Pair] = []
-    host.emitted = mapped
+    host.emitted, host.task_index = mapped, 0
     guest.map(encode_value(context))
     if not reducers:
         return mapped
@@ -122,7 +122,8 @@ def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], stage: Mapp
     host.emitted = []
     for index in range(reducers):
         host.groups = _groups([pair for pair in mapped if pair[0] == index])
-        guest.reduce(encode_value({**context, "task": index}))
+        host.task_index = index
+        guest.reduce(encode_value(context))
     return host.emitted
 
 
@@ -194,6 +195,7 @@ class _Host:
         self.emitted: list[_Pair] = []
         self.broadcasts: Mapping[str, Records] = {}
         self.encoded_sizes = b""
+        self.task_index = 0
         self._side_files = side_files
         self._readers: list[list[Records]] = []
         self._blocks: list[bytes] = []
@@ -250,6 +252,9 @@ class _Host:
         else:
             self._readers.append(_batches(name, self._side_files[name], decode_value(description)))
         return len(self._readers) - 1
+
+    def index(self) -> int:
+        return self.task_index
 
     def sizes(self) -> bytes:
         return self.encoded_sizes

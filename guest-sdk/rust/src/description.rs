@@ -28,6 +28,7 @@ pub struct Description {
     pub output: DataDescription,
     pub outputs: BTreeMap<String, DataDescription>,
     pub side_files: Vec<String>,
+    pub short_context: bool,
 }
 
 /// What the host needs to know of one stage.

@@ -13,6 +13,8 @@ pub use self::bindings::shufflebox::job::host::{
 #[cfg(target_family = "wasm")]
 pub use self::bindings::shufflebox::tables::columns::read_batch;
 pub use self::bindings::shufflebox::tables::columns::{Array, Batch, Layout};
+#[cfg(target_family = "wasm")]
+pub use self::bindings::shufflebox::task::info::{index, start_time};
 #[cfg(not(target_family = "wasm"))]
 pub use crate::testing::host::*;
 
@@ -20,7 +22,7 @@ pub use crate::testing::host::*;
 #[allow(clippy::too_many_arguments, reason = "the canonical ABI flattens records")]
 pub mod bindings {
     wit_bindgen::generate!({
-        path: ["../../wit", "../../wit/tables", "../../wit/graphs"],
+        path: ["../../wit", "../../wit/tables", "../../wit/graphs", "../../wit/task"],
         inline: "
             package shufflebox:sdk;
 
@@ -28,6 +30,7 @@ pub mod bindings {
                 include shufflebox:tables/table-job@1.0.0;
                 import shufflebox:graphs/planning@1.0.0;
                 import shufflebox:graphs/spill@1.0.0;
+                import shufflebox:task/info@1.0.0;
             }",
         world: "shufflebox:sdk/job",
         generate_all,

@@ -35,7 +35,8 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new() -> Self {
-        let description = Description { version: CONTRACT_VERSION, ..Description::default() };
+        let description =
+            Description { version: CONTRACT_VERSION, short_context: true, ..Description::default() };
         Self { description, code: Vec::new(), error: None }
     }
 

@@ -57,7 +57,7 @@ pub use self::emit::{Destination, Emitter, Ordered, Unordered};
 pub use self::failure::{Error, Outcome, Result};
 pub use self::job::{IntoPlan, Job, Output, Plan};
 pub use self::map::Input;
-pub use self::params::{Params, Task};
+pub use self::params::{Params, Task, TaskPosition};
 pub use self::record::{Columns, File, KeyValue, Line, Pair, Place, Record, Row};
 pub use self::reduce::{Groups, Values};
 pub use self::side_file::SideFile;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::ops::Deref;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use serde::Deserialize;
 
-use crate::{Result, Timestamp};
+use crate::{Result, Timestamp, host};
 
 /// The job's parameters: `--param NAME=VALUE`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -34,30 +36,49 @@ impl Params {
 }
 
 /// The task that is running. Nothing in it differs from one attempt to the next.
+///
+/// Its [`index`](TaskPosition::index) reads like a field too.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Task {
     /// The job's parameters.
     pub params: Params,
     /// The stage's index, from 0.
     pub stage: u32,
-    /// The task's index among the stage's mappers or its reducers, from 0.
-    #[serde(rename = "task")]
-    pub index: u32,
     /// How many reducers the stage has: 0 if it is map-only.
     pub reducers: u32,
     /// The bytes of memory that the job's code may use.
     pub memory: u64,
     /// A seed for random numbers, from the job's seed, the stage and the task.
     pub seed: u64,
-    pub(crate) start_time: i64,
+    #[serde(skip)]
+    pub(crate) position: OnceLock<TaskPosition>,
     pub(crate) skipping: bool,
     /// Whether `map` is called only to prepare for `combine`. A host that does not combine across maps leaves it out.
     pub(crate) combine_only: bool,
 }
 
 impl Task {
-    /// When the job started. It stands in for the clock.
+    /// When the job started. It stands in for the clock. An incremental run reuses a task that calls this only under
+    /// the same `--start-time`.
     pub fn start_time(&self) -> Timestamp {
-        Timestamp(chrono::DateTime::from_timestamp_nanos(self.start_time))
+        Timestamp(chrono::DateTime::from_timestamp_nanos(host::start_time()))
+    }
+}
+
+/// Where a [`Task`] is among its stage's tasks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TaskPosition {
+    /// The task's index among the stage's mappers or its reducers, from 0.
+    pub index: u32,
+}
+
+/// The host is asked only when the index is read, so that an incremental run can reuse the tasks that never read it
+/// though they have moved.
+impl Deref for Task {
+    type Target = TaskPosition;
+
+    fn deref(&self) -> &TaskPosition {
+        self.position.get_or_init(|| TaskPosition { index: host::index() })
     }
 }

@@ -109,8 +109,22 @@ pub struct StageStatus {
     pub combine: bool,
     /// The progress of each phase. Empty until the stage's splits are planned.
     pub phases: Vec<PhaseStatus>,
-    /// The totals of its finished tasks.
+    /// The totals of its finished tasks, reused ones included.
     pub counters: Counters,
+    /// What it takes over from earlier runs. Null unless the job is incremental and the stage has started.
+    #[serde(default)]
+    pub reuse: Option<ReuseStatus>,
+}
+
+/// How many of a stage's tasks an incremental job has reused, or with `plan_only` would reuse.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ReuseStatus {
+    /// The reused map tasks.
+    pub maps: u32,
+    /// The reused reduce tasks.
+    pub reducers: u32,
+    /// Why the others run, such as "3 new files".
+    pub reasons: Vec<String>,
 }
 
 /// The progress of a stage's tasks of one kind.

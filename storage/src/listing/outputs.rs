@@ -200,7 +200,7 @@ impl<'a> Outputs<'a> {
         let state = match manifest {
             Some(manifest) => Folder::Output(manifest.into()),
             None if success.is_some() => Folder::Foreign,
-            None if markers.iter().any(|it| path::is_job_staging(path::name(&it.path))) => Folder::Unfinished,
+            None if markers.iter().any(|it| path::is_job_folder(path::name(&it.path))) => Folder::Unfinished,
             None => Folder::Unmarked,
         };
         Ok((folder.into(), state))

@@ -108,10 +108,13 @@ impl Commit {
             manifest =
                 partitions::merge(replaced.as_ref(), manifest).map_err(|fault| refuse(folder, &fault))?;
         }
+        let (in_place, add): (Vec<_>, Vec<_>) = add.into_iter().partition(|file| is_in_place(folder, file));
         let intent = Intent { add, replaced, manifest };
         let commit = Self { store: store.clone(), folder: folder.clone(), intent };
+        let files = commit.intent.add.iter().map(|file| (file, may_be_half_published));
+        let files = files.chain(in_place.iter().map(|file| (file, false)));
         concurrently(
-            commit.intent.add.iter().map(|file| commit.check_staged(file, may_be_half_published)).collect(),
+            files.map(|(file, may_be_published)| commit.check_staged(file, may_be_published)).collect(),
         )
         .await?;
         let json = serde_json::to_vec(&commit.intent).expect("an intent has only plain data");
@@ -132,6 +135,11 @@ impl Commit {
     /// Whether this staging folder holds an intent, which is cheaper to learn than [`Self::find`].
     pub(super) async fn exists(store: &Store, staging: &str) -> Result<bool> {
         Ok(store.stat(&path::join(staging, INTENT_FILE)).await?.is_some())
+    }
+
+    /// Whether the output will have a file of this name.
+    pub(super) fn lists(&self, name: &str) -> bool {
+        self.intent.manifest.file(name).is_some()
     }
 
     /// The manifest that the folder will have.
@@ -191,7 +199,10 @@ impl Commit {
     /// Leaves only the partitions that the commit does not touch, with a manifest if there are any.
     async fn abandon(&self) -> Result<()> {
         let Intent { replaced, manifest, .. } = &self.intent;
-        let stays = |name: &str| manifest.file(name).is_some() && !self.intent.adds(name);
+        // An incremental job's files that stay in place are no output on their own.
+        let stays = |name: &str| {
+            !manifest.facts.incremental && manifest.file(name).is_some() && !self.intent.adds(name)
+        };
         let files = replaced.iter().chain([manifest]).flat_map(|manifest| &manifest.files);
         let removed: Vec<_> =
             files.filter(|file| !stays(&file.name)).map(|file| self.path(&file.name)).collect();
@@ -276,8 +287,10 @@ impl Commit {
 impl Intent {
     /// Anyone who can write to the folder can write an intent, and it must not move files from outside the folder.
     fn is_sound(&self, staging: &str) -> bool {
+        let kept = path::join(path::parent(staging), path::KEPT_FOLDER);
         let is_staged_here = |file: &StagedFile| match &file.staging {
             Staging::File { path } => path::check(path).is_ok() && path::is_within(path, staging),
+            Staging::Kept { path, .. } => path::check(path).is_ok() && path::is_within(path, &kept),
             Staging::Upload { .. } => true,
         };
         let is_old = |name: &str| self.replaced.as_ref().is_some_and(|old| old.file(name).is_some());
@@ -290,6 +303,11 @@ impl Intent {
     fn adds(&self, name: &str) -> bool {
         self.add.binary_search_by(|file| file.name.as_str().cmp(name)).is_ok()
     }
+}
+
+/// Whether an earlier run has published the file, so that it is left untouched.
+pub(super) fn is_in_place(folder: &UserPath, file: &StagedFile) -> bool {
+    matches!(&file.staging, Staging::Kept { path, .. } if *path == path::join(&folder.location.path, &file.name))
 }
 
 /// In name order. Where the main output lies in `name=value` folders, Hive's readers would trip on empty parts above them.

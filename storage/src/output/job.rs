@@ -23,12 +23,13 @@ use crate::{EntryKind, Store, Stores, path};
 /// One job's handle on its output folder.
 #[derive(Clone, Debug)]
 pub struct JobOutput {
-    store: Store,
-    folder: UserPath,
-    job: JobId,
-    staging: String,
+    pub(super) store: Store,
+    pub(super) folder: UserPath,
+    pub(super) job: JobId,
+    pub(super) staging: String,
     resumable: bool,
     by_partition: bool,
+    incremental: bool,
 }
 
 /// A staging folder that another job left in the output folder.
@@ -50,6 +51,7 @@ impl JobOutput {
             staging,
             resumable: false,
             by_partition: false,
+            incremental: false,
         })
     }
 
@@ -61,6 +63,11 @@ impl JobOutput {
     /// Says whether the job replaces only the partitions that it writes, as under `--overwrite-partitions`.
     pub fn by_partition(self, by_partition: bool) -> Self {
         Self { by_partition, ..self }
+    }
+
+    /// Says whether the job [keeps results](super::kept) for the next run, as under `--incremental`.
+    pub fn incremental(self, incremental: bool) -> Self {
+        Self { incremental, ..self }
     }
 
     /// Finishes any commit that was cut short in the folder, and clears what killed jobs have staged there.
@@ -110,10 +117,19 @@ impl JobOutput {
         if self.by_partition {
             return Ok(earlier);
         }
-        if earlier.is_some() && !overwrite {
-            return Err(self.refuse(
-                "already holds a job's output: choose another, or give --overwrite or --overwrite-partitions",
-            ));
+        match &earlier {
+            Some(earlier) if overwrite || (self.incremental && earlier.facts.incremental) => {}
+            Some(_) if self.incremental => {
+                return Err(self.refuse(
+                    "holds the output of a job that was not incremental: choose another, or give --overwrite once",
+                ));
+            }
+            Some(_) => {
+                return Err(self.refuse(
+                    "already holds a job's output: choose another, or give --overwrite or --overwrite-partitions",
+                ));
+            }
+            None => {}
         }
         if is_settled {
             self.refuse_other_files(earlier.as_ref(), overwrite).await?;
@@ -216,8 +232,17 @@ impl JobOutput {
     /// A stage's output, as the next stage's input.
     pub async fn stage_output(&self, file: &StagedFile) -> Result<InputFile> {
         let shown = path::join(&self.folder.shown, &file.name);
-        let entry =
-            if let Staging::File { path } = &file.staging { self.store.stat(path).await? } else { None };
+        let entry = match &file.staging {
+            // It moves before any task reads it, so that a replay still finds it when the job has ended.
+            Staging::File { path } if self.incremental && self.store.can_rename(file.size) => {
+                self.store.stat(&self.move_to_kept(path).await?).await?
+            }
+            Staging::File { path } => self.store.stat(path).await?,
+            Staging::Kept { path, version } => {
+                self.store.stat(path).await?.filter(|it| it.version == *version)
+            }
+            Staging::Upload { .. } => None,
+        };
         let entry = entry.filter(|entry| entry.size == file.size);
         let entry = entry.ok_or_else(|| commit::lost(&self.folder, file))?;
         Ok(InputFile { name: file.name.clone(), ..entry.to_input(&self.folder.location.store, &shown) })
@@ -262,18 +287,28 @@ impl JobOutput {
     }
 
     async fn commit(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<()> {
-        if let Some(commit) = self.begin_commit(files, facts).await? {
-            commit.apply().await.map_err(|mut failure| {
-                failure.message += &format!(
-                    ". The new output is kept: the next job that writes to {} finishes this commit first",
-                    self.folder.shown
-                );
-                failure
-            })?;
+        if self.apply_commit(files, facts).await?.is_some() {
+            tidy(self.store.remove_all(&self.kept_folder()).await);
         }
-        // The output is whole, so a store that fails to tidy up must not fail the job. `discard` tries again.
-        self.remove_staging(&self.staging).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        tidy(self.remove_staging(&self.staging).await);
         Ok(())
+    }
+
+    /// Publishes the files. Gives no commit if that was done already.
+    pub(super) async fn apply_commit(
+        &self,
+        files: Vec<StagedFile>,
+        facts: OutputFacts,
+    ) -> Result<Option<Commit>> {
+        let Some(commit) = self.begin_commit(files, facts).await? else { return Ok(None) };
+        commit.apply().await.map_err(|mut failure| {
+            failure.message += &format!(
+                ". The new output is kept: the next job that writes to {} finishes this commit first",
+                self.folder.shown
+            );
+            failure
+        })?;
+        Ok(Some(commit))
     }
 
     /// Gives the folder up to other jobs, and drops the open uploads. Stages' outputs can still be read.
@@ -303,7 +338,7 @@ impl JobOutput {
         Ok(())
     }
 
-    async fn remove_staging(&self, staging: &str) -> Result<()> {
+    pub(super) async fn remove_staging(&self, staging: &str) -> Result<()> {
         self.give_up_claim(staging).await?;
         self.store.remove_all(staging).await
     }
@@ -325,7 +360,8 @@ impl JobOutput {
 
     async fn refuse_other_files(&self, earlier: Option<&Manifest>, overwrite: bool) -> Result<()> {
         let folder = &self.folder.location.path;
-        let files = self.store.walk(folder, |name| !path::is_staged(name)).await?;
+        let files =
+            self.store.walk(folder, |name| !path::is_staged(name) && name != path::KEPT_FOLDER).await?;
         let is_listed =
             |name: &str| earlier.is_some_and(|it| name == SUCCESS_FILE || it.file(name).is_some());
         match files.iter().filter_map(|file| path::relative(&file.path, folder)).find(|name| !is_listed(name))
@@ -421,4 +457,9 @@ impl JobOutput {
     fn refuse(&self, fault: &str) -> Box<Failure> {
         commit::refuse(&self.folder, fault)
     }
+}
+
+/// Takes the outcome of tidying up after a commit. The output is whole, so a failure here must not fail the job.
+pub(super) fn tidy(outcome: Result<()>) {
+    outcome.unwrap_or_else(|failure| tracing::debug!("{failure}"));
 }

@@ -58,6 +58,9 @@ pub struct OutputFacts {
     /// How many folders below one of the job's own inputs the output lies, if it lies inside one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub depth_in_input: Option<u32>,
+    /// Whether the job was incremental, so that the next such job may replace the output.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub incremental: bool,
     /// The job's counters.
     pub counters: Counters,
 }

@@ -17,10 +17,12 @@ const MAX_FOLDER_BYTES: usize = 700;
 /// What Hive escapes in a folder's name, besides control characters.
 const ESCAPED: &str = r##""#%'*/:=?\[]^{"##;
 
-/// The name of a task's file. It has the stage's number, unless the stage owns the output that the file is for.
-pub fn part(task: TaskId, is_owner: bool) -> String {
+/// The name of a task's file. It has the stage's number, unless the stage owns the output that the file is for. It ends
+/// with the label of the task's split, or else with the task's index.
+pub fn part(task: TaskId, label: Option<&str>, is_owner: bool) -> String {
     let stage = if is_owner { String::new() } else { format!("s{}-", task.stage) };
-    format!("{PART_PREFIX}{stage}{}-{:05}", if task.phase == Phase::Reduce { 'r' } else { 'm' }, task.index)
+    let label = label.map_or_else(|| format!("{:05}", task.index), String::from);
+    format!("{PART_PREFIX}{stage}{}-{label}", if task.phase == Phase::Reduce { 'r' } else { 'm' })
 }
 
 /// The stage that wrote this file for later stages.

@@ -1,8 +1,9 @@
-//! All that one attempt writes, but for the shuffle.
+//! All that one attempt writes to the output's store.
 
 mod staging;
 
 use std::collections::BTreeSet;
+use std::io::{self, BufRead};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -17,7 +18,7 @@ use shufflebox_protocol::store::StagedFile;
 use self::staging::AttemptStaging;
 use super::deferred::Deferred;
 use super::encoder::{Encoder, Layout};
-use super::sink::Allowance;
+use super::sink::{self, Allowance};
 use super::{names, partitions};
 use crate::batch::BinaryColumnRef;
 use crate::encoding::ExpansionLimit;
@@ -34,6 +35,8 @@ pub struct Written {
     pub files: Vec<StagedFile>,
     /// The file for later stages.
     pub stage_output: Option<StagedFile>,
+    /// The copy of a map's output for the shuffle.
+    pub map_output: Option<StagedFile>,
     /// The records in the job's outputs, without the lists of skipped records.
     pub records: u64,
     /// The bytes of those same files.
@@ -46,6 +49,8 @@ pub struct Written {
 pub struct TaskOutput {
     plan: Arc<TaskContext>,
     task: TaskId,
+    label: Option<String>,
+    map_output: Option<StagedFile>,
     /// The output that the task's stage writes. None if it writes for later stages.
     own_output: Option<String>,
     /// Where [`Self::write`] goes, and how many pairs went there. A mapper that shuffles has none.
@@ -77,6 +82,8 @@ impl TaskOutput {
         let allowance = Allowance::new(Limit::ScratchBytes, plan.spec.limits.scratch_bytes);
         let mut output = Self {
             task,
+            label: None,
+            map_output: None,
             own_output: plan.graph().output(task.stage).map(String::from),
             main: None,
             main_bytes: Arc::default(),
@@ -95,6 +102,11 @@ impl TaskOutput {
             output.main = Some((output.main_layout().encoder(sink, buffer_bytes(&output.plan))?, 0));
         }
         Ok(output)
+    }
+
+    /// Names the files after the label of the task's split, if it has one.
+    pub fn labelled(self, label: Option<String>) -> Self {
+        Self { label, ..self }
     }
 
     /// Writes pairs to the stage's output, or for later stages.
@@ -159,12 +171,20 @@ impl TaskOutput {
         self.deferred.push(queue, &[], &value)
     }
 
+    /// Stages a copy of a map's output for the shuffle, from which a later run can restore it.
+    pub fn copy_map_output(&mut self, content: &mut dyn BufRead) -> Result<()> {
+        let mut file = self.staging.open()?;
+        io::copy(content, &mut file).map_err(sink::failure)?;
+        self.map_output = Some(self.staging.close(file, self.part(false), 0, false)?);
+        Ok(())
+    }
+
     /// Makes the files durable in the output's store, where they wait to be published.
     pub fn finish(mut self) -> Result<Written> {
-        let mut written = Written::default();
+        let mut written = Written { map_output: self.map_output.take(), ..Written::default() };
         if let Some((encoder, records)) = self.main.take() {
             let is_output = self.own_output.is_some();
-            let part = names::part(self.task, is_output) + &self.main_layout().extension();
+            let part = self.part(is_output) + &self.main_layout().extension();
             let name = path::join(self.own_output.as_deref().unwrap_or_default(), &part);
             let file = self.staging.close(encoder.finish()?, name, records, is_output)?;
             if is_output { written.files.push(file) } else { written.stage_output = Some(file) }
@@ -172,7 +192,7 @@ impl TaskOutput {
         for (folder, queue) in self.deferred.folders().clone() {
             let output = folder.split('/').next().filter(|first| !first.contains('='));
             let is_owner = self.plan.graph().owner(output.unwrap_or(MAIN_OUTPUT)) == self.task.stage;
-            let name = path::join(&folder, &names::part(self.task, is_owner));
+            let name = path::join(&folder, &self.part(is_owner));
             let layout = self.layout(names::output_of(&name));
             let mut encoder = layout.encoder(self.staging.open()?, buffer_bytes(&self.plan))?;
             let records = self.deferred.drain(queue, &mut *encoder)?;
@@ -189,6 +209,10 @@ impl TaskOutput {
             written.bytes += file.size;
         }
         Ok(written)
+    }
+
+    fn part(&self, is_owner: bool) -> String {
+        names::part(self.task, self.label.as_deref(), is_owner)
     }
 
     fn admit(&mut self, output: &str) -> Result<()> {

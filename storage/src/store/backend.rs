@@ -43,7 +43,8 @@ pub(super) trait Backend: Debug + Send + Sync {
 
     async fn write(&self, path: &str, content: ByteStream) -> Result<u64>;
 
-    /// Moves a file atomically over any at `to`, making its folders. Returns whether `from` was there.
+    /// Moves a file over any at `to`, which changes atomically, and makes its folders.
+    /// Returns whether `from` was there.
     async fn rename(&self, from: &str, to: &str) -> Result<bool>;
 
     async fn remove(&self, path: &str) -> Result<()>;
@@ -69,7 +70,7 @@ pub(super) trait Backend: Debug + Send + Sync {
         None
     }
 
-    /// The store's multipart uploads, if it stages files in those because it cannot rename.
+    /// The store's multipart uploads, if it stages files in those because it renames only by copying.
     fn multipart(&self) -> Option<&dyn Multipart> {
         None
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use object_store::{GetOptions, ObjectStore};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use shufflebox_protocol::failure::{FailureKind, Result};
@@ -112,8 +112,20 @@ impl Backend for S3 {
         self.put(path, content).await
     }
 
-    async fn rename(&self, _from: &str, _to: &str) -> Result<bool> {
-        Err(FailureKind::Internal.because("S3 cannot rename a file"))
+    /// The server copies the object, so this takes time, and for a moment both names have it.
+    async fn rename(&self, from: &str, to: &str) -> Result<bool> {
+        let (source, target) = (object_key(from)?, object_key(to)?);
+        let copy = || async {
+            match self.client.objects.copy(&source, &target).await.map_err(S3Error::from) {
+                Err(error) if error.code() == Some("NoSuchKey") => Ok(false),
+                copied => copied.map(|()| true),
+            }
+        };
+        // Asking first spares us knowing each server's error for a missing source.
+        if self.stat(from).await?.is_none() || !self.send("write", to, copy).await? {
+            return Ok(false);
+        }
+        self.remove(from).await.map(|()| true)
     }
 
     async fn remove(&self, path: &str) -> Result<()> {

@@ -23,6 +23,8 @@ use super::{EntryKind, Store, once};
 use crate::path;
 
 const NOTES_FOLDER: &str = "uploads";
+/// The largest object that S3 copies in one request.
+const MAX_COPY_BYTES: u64 = 5_000_000_000;
 
 impl Store {
     /// Stages a file from this machine's disk. `path` is its place in its attempt's folder, and `target` its place in
@@ -46,11 +48,25 @@ impl Store {
         })
     }
 
+    /// Whether a file of this size can be given another name, which on S3 takes a copy.
+    pub(crate) fn can_rename(&self, size: u64) -> bool {
+        self.0.multipart().is_none() || size <= MAX_COPY_BYTES
+    }
+
+    /// Moves a file over any at `to`. Returns whether `from` was there.
+    pub(crate) async fn rename(&self, from: &str, to: &str) -> Result<bool> {
+        path::check(to)?;
+        self.backend_for(from)?.rename(from, to).await
+    }
+
     /// Whether a staged file is still there, whole.
     pub(crate) async fn is_staged(&self, file: &StagedFile, target: &str) -> Result<bool> {
         Ok(match (&file.staging, self.backend_for(target)?.multipart()) {
             (Staging::File { path }, _) => {
                 self.stat(path).await?.is_some_and(|it| it.kind == EntryKind::File && it.size == file.size)
+            }
+            (Staging::Kept { path, version }, _) => {
+                self.stat(path).await?.is_some_and(|it| it.size == file.size && it.version == *version)
             }
             (Staging::Upload { id, .. }, Some(uploads)) => uploads.open_uploads(target).await?.contains(id),
             (Staging::Upload { .. }, None) => false,
@@ -61,7 +77,7 @@ impl Store {
     /// which is also the case when an earlier request published it and the reply was lost.
     pub(crate) async fn publish(&self, file: &StagedFile, target: &str) -> Result<bool> {
         match (&file.staging, self.backend_for(target)?.multipart()) {
-            (Staging::File { path }, _) => self.backend_for(path)?.rename(path, target).await,
+            (Staging::File { path } | Staging::Kept { path, .. }, _) => self.rename(path, target).await,
             (Staging::Upload { id, parts }, Some(uploads)) => uploads.complete(target, id, parts).await,
             (Staging::Upload { .. }, None) => Ok(false),
         }
@@ -80,7 +96,7 @@ impl Store {
         }
         let draft = path::draft_of(&path::join(staging, path::name(target)));
         self.write(&draft, once(content)).await?;
-        let is_renamed = self.backend_for(target)?.rename(&draft, target).await?;
+        let is_renamed = self.rename(&draft, target).await?;
         self.sync_folder(path::parent(target)).await.map(|()| is_renamed)
     }
 
@@ -89,7 +105,7 @@ impl Store {
         match (staging, self.backend_for(target)?.multipart()) {
             (Staging::File { path }, _) => self.remove(path).await,
             (Staging::Upload { id, .. }, Some(uploads)) => uploads.abort(target, id).await,
-            (Staging::Upload { .. }, None) => Ok(()),
+            (Staging::Upload { .. }, None) | (Staging::Kept { .. }, _) => Ok(()),
         }
     }
 

@@ -136,10 +136,7 @@ fn a_container_is_refused_by_every_piece_saying_what_reads_it() {
             keep_one_in: 1,
             windows: None,
         };
-        assert_says(
-            home.read_splits(&input("lines", ""), vec![Split { pieces: vec![piece] }], LIMITS),
-            message,
-        );
+        assert_says(home.read_splits(&input("lines", ""), vec![Split::new(vec![piece])], LIMITS), message);
     }
     assert_says(lines(&home, "a.tgz", &gzip(&tar()), 9), "under its gzip it is a tar archive");
     assert_says(lines(&home, "a.gz", &gzip(&gzip(b"a")), 9), "under its gzip it is compressed with gzip");

@@ -72,7 +72,7 @@ fn batches_do_not_depend_on_the_buffer() {
     let file = home.write("a", (0..40_000).map(|number| format!("line {number}\n")).collect::<String>());
     let batches = |buffer_bytes| {
         let piece = Piece::new("main", &file, 0..file.size);
-        let (inputs, split) = ([("main".into(), input("lines", ""))].into(), Split { pieces: vec![piece] });
+        let (inputs, split) = ([("main".into(), input("lines", ""))].into(), Split::new(vec![piece]));
         let mut reader = SplitReader::new(
             home.stores.clone(),
             &inputs,
@@ -95,7 +95,7 @@ fn offsets_go_past_4_gib() {
     sparse.write_all_at(b"\nfar\n", start).unwrap();
     let file = home.list("a").unwrap().remove(0);
     let piece = Piece::new("main", &file, start - 10..file.size);
-    let records = home.read_splits(&input("lines", ""), vec![Split { pieces: vec![piece] }], LIMITS).unwrap();
+    let records = home.read_splits(&input("lines", ""), vec![Split::new(vec![piece])], LIMITS).unwrap();
     assert_eq!(records, [Record { offset: start + 1, key: vec![], value: b"far".into() }]);
 }
 

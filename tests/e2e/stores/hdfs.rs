@@ -19,6 +19,7 @@ fn hadoop() {
         threads.spawn(|| check_failover(&place));
         place.check_resumed_commit();
         place.check_shared_table(|command| command);
+        place.check_incremental(|command| command);
         place.check_cluster(|command| command);
         let maps = place.check_large_file(|command| command);
         assert_eq!(maps, 10, "one for each block");

@@ -56,6 +56,7 @@ impl Bucket {
         place.check_resumed_commit();
         place.check_shared_upload_name();
         place.check_shared_table(self.reach());
+        place.check_incremental(self.reach());
         for key in ["commit-0/p%3Da/part-m-00000", "contested/p%3Da/part-m-00000"] {
             assert_eq!(client.open_uploads(key), 0, "{key}");
         }

@@ -1,8 +1,8 @@
 //! A clock that moves only when the guest sleeps, which takes no real time.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -21,14 +21,22 @@ const MONOTONIC_START: u64 = 1_000_000_000;
 pub struct Clock {
     start: Duration,
     slept_nanos: Arc<AtomicU64>,
+    /// Set once the guest has learned anything that depends on `start`.
+    start_is_read: Arc<AtomicBool>,
 }
 
 impl Clock {
-    pub fn starting_at(time: DateTime<Utc>) -> Self {
+    pub fn starting_at(time: DateTime<Utc>, start_is_read: Arc<AtomicBool>) -> Self {
         Self {
             start: (time - DateTime::UNIX_EPOCH).to_std().unwrap_or_default(),
             slept_nanos: Arc::default(),
+            start_is_read,
         }
+    }
+
+    fn start(&self) -> Duration {
+        self.start_is_read.store(true, Relaxed);
+        self.start
     }
 
     fn slept(&self) -> u64 {
@@ -46,7 +54,7 @@ impl HostWallClock for Clock {
     }
 
     fn now(&self) -> Duration {
-        self.start + Duration::from_nanos(self.slept())
+        self.start() + Duration::from_nanos(self.slept())
     }
 }
 
@@ -122,7 +130,7 @@ pub fn poll_oneoff(
         match (is_clock, is_absolute, is_wall) {
             (false, ..) => 0,
             (_, false, _) => clock.slept().saturating_add(timeout),
-            (_, true, true) => timeout.saturating_sub(clock.start.as_nanos() as u64),
+            (_, true, true) => timeout.saturating_sub(clock.start().as_nanos() as u64),
             (_, true, false) => timeout.saturating_sub(MONOTONIC_START),
         }
     };

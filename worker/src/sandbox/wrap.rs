@@ -54,6 +54,7 @@ pub fn check_imports(names: impl Iterator<Item = String>) -> anyhow::Result<()> 
             || name.starts_with("shufflebox:tables/columns@1.")
             || name.starts_with("shufflebox:graphs/planning@1.")
             || name.starts_with("shufflebox:graphs/spill@1.")
+            || name.starts_with("shufflebox:task/info@1.")
             || name.starts_with("shufflebox:runtime/interpreter@1.")
             || name.starts_with(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME)
             || package.is_some_and(|package| WASI_PACKAGES.contains(&package) && name.contains("@0.2."))

@@ -7,7 +7,8 @@
 //! ```
 //!
 //! A partition's run is whole blocks; here partition 2 is empty. The index, `ends`, stays in memory, since no file
-//! outlives its worker.
+//! outlives its worker. Only the copy that an incremental job keeps has a footer: each of `ends`, and then the size of the
+//! largest block, as 64-bit little-endian numbers.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -68,6 +69,14 @@ impl Run {
         Ok(())
     }
 
+    /// The header of the block that starts at `at`.
+    pub fn header_at(&self, at: u64) -> Result<Header> {
+        let mut bytes = [0; HEADER_BYTES];
+        self.read_at(at, &mut bytes)?;
+        Header::parse(bytes, self.largest_block)
+            .ok_or_else(|| self.damaged("a block has an impossible length"))
+    }
+
     /// Starts reading the `READ_AHEAD_BYTES` that hold `at` from the disk.
     pub fn read_ahead(&self, at: u64) {
         if let RunStorage::File(file, range) = &self.stored
@@ -95,6 +104,37 @@ pub struct PartitionedFile {
 }
 
 impl PartitionedFile {
+    /// Takes a file that ends with a [footer](Self::footer). None unless every pair in it can be read, since a fault that
+    /// a reducer found would be blamed on this worker.
+    pub fn from_footer(
+        file: Arc<ScratchFile>,
+        partitions: usize,
+        digest: u64,
+        max_block_bytes: usize,
+    ) -> Option<Self> {
+        let mut footer = vec![0; 8 * (partitions + 1)];
+        let footer_at = file.size().checked_sub(footer.len() as u64)?;
+        file.read_at(footer_at, &mut footer).ok()?;
+        let mut ends: Vec<_> = footer.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        let largest_block = usize::try_from(ends.pop()?).ok().filter(|it| *it <= max_block_bytes)?;
+        if !ends.is_sorted() || ends.last() != Some(&footer_at) {
+            return None;
+        }
+        let restored = Self { file, digest, ends, largest_block };
+        for partition in 0..partitions {
+            let mut pairs = RunReader::open(restored.run(partition)).ok()?;
+            while pairs.position().is_some() {
+                pairs.advance().ok()?;
+            }
+        }
+        Some(restored)
+    }
+
+    /// The index, as it follows the runs in a copy of the file.
+    pub fn footer(&self) -> Vec<u8> {
+        self.ends.iter().chain([&(self.largest_block as u64)]).flat_map(|it| it.to_le_bytes()).collect()
+    }
+
     pub fn partitions(&self) -> usize {
         self.ends.len()
     }

@@ -19,7 +19,7 @@ pub struct Host {
     pub log: Log,
     /// None in `describe`, which has no input or output.
     pub io: Option<Box<TaskIo>>,
-    /// What the job may choose its stages by.
+    /// What `describe` may choose the job's stages by.
     pub sizes: Sizes,
     /// The item of the latest batch that `fail` named.
     pub failed_item: Option<u32>,
@@ -29,8 +29,7 @@ pub struct Host {
 
 impl Host {
     pub fn new(log: Log, io: Option<TaskIo>) -> Self {
-        let sizes = io.as_ref().map(|io| io.task.plan.sizes.clone()).unwrap_or_default();
-        Self { log, io: io.map(Box::new), sizes, failed_item: None, stack: None }
+        Self { log, io: io.map(Box::new), sizes: Sizes::default(), failed_item: None, stack: None }
     }
 
     /// The state that [`Guest::new`](super::guest::Guest::new) put in a job's sandbox.
@@ -49,6 +48,7 @@ pub fn linker() -> Result<Linker<Sandbox>> {
     link_columns(&mut linker.instance("shufflebox:tables/columns@1.0.0")?)?;
     link_planning(&mut linker.instance("shufflebox:graphs/planning@1.0.0")?)?;
     link_spill(&mut linker.instance("shufflebox:graphs/spill@1.0.0")?)?;
+    link_info(&mut linker.instance("shufflebox:task/info@1.0.0")?)?;
     link_interpreter(&mut linker.instance("shufflebox:runtime/interpreter@1.0.0")?)?;
     Ok(linker)
 }
@@ -137,8 +137,14 @@ fn link_columns(columns: &mut LinkerInstance<Sandbox>) -> Result<()> {
 
 fn link_planning(planning: &mut LinkerInstance<Sandbox>) -> Result<()> {
     planning.func_wrap("sizes", |mut store, ()| {
-        Ok((rmp_serde::to_vec_named(&Host::of(store.data_mut()).sizes)?,))
+        let Host { io, sizes, .. } = Host::of(store.data_mut());
+        Ok((rmp_serde::to_vec_named(io.as_ref().map_or(&*sizes, |io| io.task.ask_sizes()))?,))
     })
+}
+
+fn link_info(info: &mut LinkerInstance<Sandbox>) -> Result<()> {
+    info.func_wrap("index", |store, ()| with_io(store, |io, _| Ok((io.task.ask_index(),))))?;
+    info.func_wrap("start-time", |store, ()| with_io(store, |io, _| Ok((io.task.ask_start_time(),))))
 }
 
 fn link_spill(spill: &mut LinkerInstance<Sandbox>) -> Result<()> {

@@ -81,6 +81,7 @@ fn run(
         memory: JobSpec { memory: Size(2 * GUEST_MEMORY.0), ..JobSpec::default() }.memory_shares(),
         seed: 0,
         start_time: Default::default(),
+        clock_is_read: Default::default(),
     };
     let host = Host::new(Log::new(Size(0)), None);
     let files = bundled.overlaid_with(offered);

@@ -36,6 +36,7 @@ pub fn describe(
         memory: spec.memory_shares(),
         seed: spec.seed,
         start_time: spec.start_time.unwrap_or_default(),
+        clock_is_read: Arc::default(),
     };
     let described = Guest::new(program, config, log, None).describe(&spec.params, sizes);
     decode_map(&described.map_err(|error| explain(&error))?, "its description")

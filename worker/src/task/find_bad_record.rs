@@ -38,13 +38,15 @@ struct Context<'a> {
     version: u32,
     params: &'a BTreeMap<String, String>,
     stage: u32,
-    task: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<u32>,
     reducers: u32,
     skipping: bool,
     combine_only: bool,
     memory: Size,
     seed: u64,
-    start_time: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    start_time: Option<i64>,
 }
 
 /// Why one run of a guest failed, and what that says of the item at fault.
@@ -95,17 +97,18 @@ pub fn run_guest(task: &Task, guest: &mut Guest) -> Result<(), RunFailure> {
         Feed::Records { skipping, .. } => ("map", skipping),
         Feed::Groups(_) => ("reduce", false),
     };
+    let is_whole = !task.stage().short_context;
     let context = Context {
         version: CONTRACT_VERSION,
         params: &task.plan.spec.params,
         stage: task.id.stage,
-        task: task.id.index,
+        task: is_whole.then(|| task.ask_index()),
         reducers: task.stage().reducers,
         skipping,
         combine_only: export == "map" && task.id.phase == Phase::Reduce,
         memory: task.plan.spec.memory_shares().guest,
         seed: task.seed(),
-        start_time: task.plan.start_time.timestamp_nanos_opt().unwrap_or_default(),
+        start_time: is_whole.then(|| task.ask_start_time()),
     };
     let Err(error) = guest.run(export, &context) else { return Ok(()) };
     let (mut failure, trapped, failed_item) = (explain(&error), is_trap(&error), guest.host().failed_item);

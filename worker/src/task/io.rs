@@ -1,5 +1,7 @@
 //! A running task's input, outputs and counters, which a job's component and a streaming command both work through.
 
+use std::fs::File;
+use std::io::{BufReader, Read};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -21,6 +23,8 @@ use super::sink::{Emitted, Sink};
 use super::spill::Spill;
 use super::wire::{self, Problem, broken_contract};
 use crate::sandbox::HostWork;
+use crate::scratch::disk_failure;
+use crate::sort::PartitionedFile;
 
 const MAX_COUNTER_NAME_BYTES: usize = 256;
 
@@ -48,6 +52,7 @@ impl TaskIo {
         let output = matches!(sink, Sink::Shuffle(_) | Sink::Output).then(|| {
             let scratch = task.scratch.folder().clone();
             TaskOutput::new(task.stores.clone(), task.plan.clone(), task.id, task.attempt, scratch)
+                .map(|output| output.labelled(task.label.clone()))
         });
         Ok(Self {
             task: task.clone(),
@@ -223,6 +228,14 @@ impl TaskIo {
         self.output.as_mut().map_or(Ok(()), |output| output.skipped(place, &failure.message, record))
     }
 
+    /// Stages a copy of the map's output for the shuffle, with its index.
+    pub fn copy_map_output(&mut self, sorted: &PartitionedFile) -> Result<()> {
+        let (Some(output), _work) = (&mut self.output, HostWork::WriteOutput.start()) else { return Ok(()) };
+        let runs = BufReader::with_capacity(256 << 10, File::open(sorted.file.path()).map_err(disk_failure)?);
+        let copy = || output.copy_map_output(&mut runs.chain(&sorted.footer()[..]));
+        self.task.scratch.watchdog.during_long_work(copy)
+    }
+
     /// Makes the task's files durable, and returns its result.
     pub fn finish(self) -> Result<TaskResult> {
         let Self { task, mut counters, output, feed, .. } = self;
@@ -245,6 +258,9 @@ impl TaskIo {
             stage_output: written.stage_output,
             tables,
             edge_keys,
+            map_output: written.map_output,
+            observed: task.observed(),
+            is_reused: false,
         })
     }
 }

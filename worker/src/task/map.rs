@@ -37,7 +37,7 @@ impl Task {
         };
         let (kept, compress) =
             (self.scratch.in_folder(self.map_output_folder.clone()), self.compress_map_output);
-        let (io, sorted) = match &*self.programs {
+        let (mut io, sorted) = match &*self.programs {
             Programs::Job(program) => {
                 let mut guest = run_to_completion(self, program, &input, sink)?;
                 let sink = std::mem::replace(&mut guest.io().sink, Sink::Closed);
@@ -52,6 +52,9 @@ impl Task {
                 (io, sorted)
             }
         };
+        if let Some((sorted, _)) = sorted.as_ref().filter(|_| self.plan.spec.incremental) {
+            io.copy_map_output(sorted)?;
+        }
         let mut result = io.finish()?;
         count_intermediate_bytes(split, &mut result.counters);
         let sorted = sorted.map(|(sorted, spills)| {
@@ -76,7 +79,7 @@ impl Task {
             return Err(failed.failure);
         }
         match guest.into_io().sink {
-            Sink::Sample(reservoir) => Ok(reservoir.finish()),
+            Sink::Sample(reservoir) => Ok(Sample { observed: self.observed(), ..reservoir.finish() }),
             _ => Ok(Sample::default()),
         }
     }

@@ -27,7 +27,7 @@ impl Reservoir {
     }
 
     pub fn push(&mut self, keys: BinaryColumnRef) -> Result<()> {
-        let Sample { keys: kept, emitted } = &mut self.sample;
+        let Sample { keys: kept, emitted, .. } = &mut self.sample;
         for key in keys.iter() {
             let start = || ByteBuf::from(&key[..key.len().min(MAX_BYTES / self.capacity)]);
             *emitted += 1;
@@ -53,12 +53,12 @@ impl Reservoir {
     /// Returns the sample. The coordinator holds and journals every task's, so in a full one each key is cut to the
     /// prefix that orders it.
     pub fn finish(self) -> Sample {
-        let Sample { mut keys, emitted } = self.sample;
+        let Sample { mut keys, emitted, observed } = self.sample;
         if keys.len() == self.capacity {
             keys.sort_unstable();
             keys = (0..keys.len()).map(|index| distinguishing_prefix(&keys, index).into()).collect();
         }
-        Sample { keys, emitted }
+        Sample { keys, emitted, observed }
     }
 }
 

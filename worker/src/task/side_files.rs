@@ -70,7 +70,7 @@ impl SideFiles {
         )]
         .into();
         let source =
-            SplitSource::new(stores, &inputs, Arc::new(Split { pieces: vec![piece] }), &self.task.plan.spec);
+            SplitSource::new(stores, &inputs, Arc::new(Split::new(vec![piece])), &self.task.plan.spec);
         // A guest cannot close a reader that it stops reading, so the oldest makes way.
         if self.readers.len() == MAX_READERS {
             self.readers.pop_first();

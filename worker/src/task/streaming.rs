@@ -165,7 +165,7 @@ fn environment(task: &Task, program: &StreamingProgram, file: Option<&str>) -> V
     let params = task.plan.spec.params.iter().map(|(param, value)| (name(param), value.clone()));
     let about_task = [
         ("mapreduce_task_ismap", Some((program.argv[0] != "reducer").to_string())),
-        ("mapreduce_task_partition", Some(task.id.index.to_string())),
+        ("mapreduce_task_partition", Some(task.ask_index().to_string())),
         ("mapreduce_job_reduces", Some(task.stage().reducers.to_string())),
         ("mapreduce_map_input_file", file.map(Into::into)),
         ("map_input_file", file.map(Into::into)),

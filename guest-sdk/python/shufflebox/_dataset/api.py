@@ -343,7 +343,7 @@ class Write:
         return ()
 
 
-def plan(writes: Sequence[Write], sizes: Mapping[str, Any]) -> Job:
+def plan(writes: Sequence[Write], sizes: Callable[[], Mapping[str, Any]]) -> Job:
     """The stages that write these datasets, given what is known of sizes."""
     planner, order = Planner(sizes), list(_parents_first([write.dataset for write in writes]))
     uses = Counter([write.dataset for write in writes] + [parent for it in order for parent in it._parents])

@@ -8,7 +8,7 @@ the end:
     | complete, in the host's order | settled in this round | provisional |
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,19 +52,30 @@ class Draft:
 class Planner:
     """The stages so far, and what is known for choosing the next."""
 
-    def __init__(self, sizes: Mapping[str, Any]) -> None:
-        self.memory: int = sizes["memory"]
-        """The bytes of memory that a task's code may use."""
+    def __init__(self, ask_sizes: Callable[[], Mapping[str, Any]]) -> None:
+        """Only a join asks: an incremental run reuses a task that has asked only while the sizes stay."""
+        self._ask_sizes = ask_sizes
+        self._sizes: Mapping[str, Any] = {}
         self.inputs: dict[str, Input] = {}
         self.outputs: dict[str, Output] = {}
         self.step_number = 0
         self.is_guessing = False
         """Whether the current step has asked for a size that is not known yet."""
-        self._input_bytes: Mapping[str, int] = sizes["inputs"]
-        self._complete = {stage["id"]: Size(stage["bytes"], stage["records"]) for stage in sizes["stages"]}
+        self._complete: dict[int, Size] = {}
         self._drafts: list[Draft] = []
         self._step: Step | None = None
         self._stages_of_step = 0
+
+    def _asked_sizes(self) -> Mapping[str, Any]:
+        if not self._sizes:
+            self._sizes = self._ask_sizes()
+            self._complete = {it["id"]: Size(it["bytes"], it["records"]) for it in self._sizes["stages"]}
+        return self._sizes
+
+    @property
+    def memory(self) -> int:
+        """The bytes of memory that a task's code may use."""
+        return int(self._asked_sizes()["memory"])
 
     def enter(self, step: Step) -> None:
         """Starts on a step whose parents are lowered.
@@ -87,13 +98,16 @@ class Planner:
 
     def size_of(self, stage: Draft) -> Size:
         """What a stage has written. If it has not run, this is nothing, and the current step is guessing."""
+        self._asked_sizes()
         self.is_guessing |= stage.id not in self._complete
         return self._complete.get(stage.id, Size())
 
     def bytes_read_by(self, channel: Channel) -> int:
         self.is_guessing |= channel.is_guess
         origin = channel.origin
-        return self._input_bytes.get(origin, 0) if isinstance(origin, str) else self.size_of(origin).bytes
+        if isinstance(origin, str):
+            return int(self._asked_sizes()["inputs"].get(origin, 0))
+        return self.size_of(origin).bytes
 
     def draft(self, role: str, mappers: Sequence[tuple[Channel, Ending]], **options: Any) -> Draft:
         """Adds a stage with these mappers. `role` follows the step in its name."""

@@ -43,6 +43,8 @@ class JobOptions(TypedDict, total=False):
     output_format: str | None
     compress: Literal["none", "gzip", "zstd"] | None
     overwrite: bool | None
+    overwrite_partitions: bool | None
+    incremental: bool | None
     allow_empty_overwrite: bool | None
 
     params: Mapping[str, Value] | None
@@ -159,6 +161,8 @@ _SWITCHES = {
     "require_input": ("require-input", True),
     "pack_small_files": ("no-pack", False),
     "overwrite": ("overwrite", True),
+    "overwrite_partitions": ("overwrite-partitions", True),
+    "incremental": ("incremental", True),
     "allow_empty_overwrite": ("allow-empty-overwrite", True),
     "speculation": ("no-speculation", False),
 }

@@ -9,6 +9,7 @@
 //! | complete, in the host's order | settled in this round | provisional |
 //! ```
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::rc::Rc;
@@ -71,9 +72,9 @@ pub struct Draft {
 /// The stages so far, and what is known for choosing the next.
 pub struct Planner {
     pub plan: Plan,
-    sizes: Sizes,
-    /// The index of each complete stage, by its id.
-    complete: HashMap<u64, usize>,
+    /// Asked for only if a join needs them, since an incremental run reuses a task that has asked only while they stay
+    /// the same.
+    sizes: LazyCell<Sizes>,
     drafts: Vec<Draft>,
     /// The stage that computes each dataset that is used more than once.
     branches: HashMap<*const Vertex, StageRef>,
@@ -86,11 +87,9 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(step: &'static Step) -> Self {
-        let sizes: Sizes = Maps::read(&host::sizes()).or_fail();
         Self {
             plan: Plan::new(),
-            complete: sizes.stages.iter().enumerate().map(|(index, stage)| (stage.id, index)).collect(),
-            sizes,
+            sizes: LazyCell::new(|| Maps::read(&host::sizes()).or_fail()),
             drafts: Vec::new(),
             branches: HashMap::new(),
             step,
@@ -134,7 +133,7 @@ impl Planner {
 
     /// What a stage has written. If it has not run, this is nothing, and the current step is guessing from here on.
     pub fn size_of(&mut self, stage: StageRef) -> StageSize {
-        let size = self.complete.get(&stage.id).map(|&index| self.sizes.stages[index]);
+        let size = self.sizes.stages.iter().find(|size| size.id == stage.id).copied();
         self.is_guessing |= size.is_none();
         size.unwrap_or_default()
     }
@@ -244,7 +243,11 @@ impl Planner {
 
     /// Gives each stage its index, and puts them all into the plan.
     pub fn finish(self) -> Plan {
-        let Self { mut plan, drafts, complete, .. } = self;
+        let Self { mut plan, drafts, sizes, .. } = self;
+        // A job that has asked for no sizes is described only once, before any stage is complete.
+        let complete = LazyCell::get(&sizes).into_iter().flat_map(|sizes| &sizes.stages);
+        let complete: HashMap<u64, usize> =
+            complete.enumerate().map(|(index, stage)| (stage.id, index)).collect();
         let mut drafts: Vec<_> = drafts.into_iter().enumerate().collect();
         // The sort is stable, and a stage is made after all that it reads.
         drafts.sort_by_key(|(_, draft)| {

@@ -10,7 +10,7 @@ use crate::codec::Maps;
 use crate::description::{Description, MAIN_OUTPUT, PREVIOUS_STAGE};
 use crate::emit::GroupCombiner;
 use crate::host::{Batch, Column, Groups, Records};
-use crate::{Result, Task, failure};
+use crate::{Result, Task, TaskPosition, failure};
 
 const RECORDS_IN_BATCH: usize = 1000;
 const VALUES_IN_BATCH: usize = 7;
@@ -208,7 +208,7 @@ fn run_stage(run: &Run, job: &Description, stage: u32, written: &[Source]) -> Re
     let reducers = if description.reduce { description.reducers.unwrap_or(run.task.reducers) } else { 0 };
     let task = |index: u32| Task {
         stage,
-        index,
+        position: TaskPosition { index }.into(),
         reducers,
         seed: u64::from(stage) << 32 | u64::from(index),
         ..run.task.clone()

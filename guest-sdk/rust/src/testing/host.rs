@@ -143,6 +143,15 @@ pub fn open_side_records(name: &str, input: &[u8]) -> u32 {
     })
 }
 
+/// The test helper gives each task its index beforehand.
+pub fn index() -> u32 {
+    0
+}
+
+pub fn start_time() -> i64 {
+    0
+}
+
 pub fn sizes() -> Vec<u8> {
     HOST.with_borrow(|host| host.sizes.clone())
 }

@@ -85,8 +85,7 @@ pub fn own_columns(stores: Stores, plan: &InputPlan, file: InputFile) -> Result<
     let inputs =
         [(String::new(), InputPlan { format, filter: Vec::new(), has_several_files: true, ..plan.clone() })];
     let piece = Piece::new("", &file, 0..file.size.min(START_BYTES));
-    let mut reader =
-        SplitReader::new(stores, &inputs.into(), Split { pieces: vec![piece] }.into(), START_LIMITS);
+    let mut reader = SplitReader::new(stores, &inputs.into(), Split::new(vec![piece]).into(), START_LIMITS);
 
     let mut own = BTreeSet::new();
     if is_json {

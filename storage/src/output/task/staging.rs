@@ -24,6 +24,7 @@ pub struct AttemptStaging {
     output_folder: String,
     attempt_folder: String,
     buffer_bytes: usize,
+    is_incremental: bool,
     scratch: ScratchFolder,
     /// The open file, if the store is S3 or HDFS. It is uploaded once it is whole, which can be tried again.
     spool: Option<(TempPath, Arc<DiskClaim>)>,
@@ -48,6 +49,7 @@ impl AttemptStaging {
             output_folder: folder.path.clone(),
             attempt_folder: path::attempt_folder(&folder.path, plan.job, attempt),
             buffer_bytes: super::buffer_bytes(plan),
+            is_incremental: plan.spec.incremental,
             scratch,
             spool: None,
             output_allowance: Allowance::new(Limit::OutputBytes, plan.spec.limits.output_bytes),
@@ -93,7 +95,9 @@ impl AttemptStaging {
         let (path, target) = (self.next_path(), path::join(&self.output_folder, &name));
         let staging = match self.spool.take() {
             Some((spool, _claim)) => {
-                Handle::current().block_on(self.store.stage(&spool, path, for_output.then_some(&target)))?
+                // If an incremental job fails, its files move to the kept data, which an open upload could not.
+                let is_bound = for_output && !(self.is_incremental && self.store.can_rename(size));
+                Handle::current().block_on(self.store.stage(&spool, path, is_bound.then_some(&target)))?
             }
             None => Staging::File { path },
         };

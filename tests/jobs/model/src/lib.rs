@@ -1,6 +1,7 @@
 //! Small jobs that each use one part of the model, picked by `--param mode=NAME`.
 
 mod crawl;
+mod daily;
 mod faults;
 mod inputs;
 mod shuffles;
@@ -22,6 +23,10 @@ shufflebox::job!(|params| match params.require::<String>("mode")?.as_str() {
     "sets" => shuffles::sets().into_plan(),
     "longest" => shuffles::longest().into_plan(),
     "floats" => shuffles::floats().into_plan(),
+    "daily-sums" => daily::sums(params.get("factor")?.unwrap_or(1)).into_plan(),
+    "daily-folders" => daily::folders().into_plan(),
+    "daily-by-day" => daily::by_day().into_plan(),
+    "daily-shares" => daily::shares().into_plan(),
     "faults" => faults::faults().into_plan(),
     "pages" => crawl::pages().into_plan(),
     "filters" => tables::filters().into_plan(),
