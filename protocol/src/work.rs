@@ -197,7 +197,7 @@ pub struct Sample {
     pub emitted: u64,
     /// What the task learned as it ran.
     #[serde(default)]
-    pub observed: Observed,
+    pub observed: Box<Observed>,
 }
 
 /// What a map or a reduce task wrote and counted.

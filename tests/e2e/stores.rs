@@ -9,7 +9,7 @@ mod s3;
 use std::fmt::Write;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use shufflebox_protocol::api::JobState;
+use shufflebox_protocol::api::{JobState, JobStatus};
 use shufflebox_protocol::ids::Phase;
 use shufflebox_protocol::store::{Location, StoreConfig};
 use shufflebox_storage::listing::{UserPath, list_input};

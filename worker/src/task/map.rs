@@ -79,7 +79,7 @@ impl Task {
             return Err(failed.failure);
         }
         match guest.into_io().sink {
-            Sink::Sample(reservoir) => Ok(Sample { observed: self.observed(), ..reservoir.finish() }),
+            Sink::Sample(reservoir) => Ok(Sample { observed: self.observed().into(), ..reservoir.finish() }),
             _ => Ok(Sample::default()),
         }
     }
