@@ -2,7 +2,7 @@
 //! only the days that are new or corrected are computed.
 
 use serde::Deserialize;
-use shufflebox::{Date, Decimal, Row, Stage};
+use shufflebox::{Date, Decimal, Emitter, Row, Stage};
 
 /// The columns that the job reads. `day` may be the name of the input's folders.
 #[derive(Deserialize)]
@@ -14,7 +14,7 @@ struct Sale {
 }
 
 shufflebox::job!(|_params| {
-    Stage::map(|sale: &Row<Sale>, out| {
+    Stage::map(|sale: &Row<Sale>, out: &mut Emitter<String, Decimal<2>>| {
         out.folder("day", &sale.day).emit(&sale.region, sale.price * sale.units);
     })
     .map_only()

@@ -1,6 +1,6 @@
 /** Builds a JavaScript or TypeScript project into a component: `node build.js JOB_FILE WORK_FOLDER OUTPUT`. */
 
-import { cp, mkdtemp, rm, writeFile } from "node:fs/promises";
+import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { SourceMap } from "node:module";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
@@ -67,16 +67,22 @@ function origins(code, map) {
   });
 }
 
+/**
+ * The world `task-job` as one text, with the package that it builds on nested in it.
+ * @param {string} workFolder
+ */
+async function world(workFolder) {
+  const read = (/** @type {string} */ name) => readFile(join(workFolder, "wit", name), "utf8");
+  return `${await read("task/task.wit")}${(await read("job.wit")).replace(/^(package .*);$/m, "$1 {")}}`;
+}
+
 const [jobFile, workFolder, output] = process.argv.slice(2);
 // componentize-js splits its paths at spaces, so it gets none of the project's.
 const scratch = await mkdtemp(join(tmpdir(), "shufflebox-"));
 try {
   const sourcePath = join(scratch, BUNDLE);
   await writeFile(sourcePath, await bundle(jobFile));
-  const witPath = join(scratch, "wit");
-  await cp(join(workFolder, "wit/task/task.wit"), join(witPath, "task.wit"));
-  await cp(join(workFolder, "wit/job.wit"), join(witPath, "deps/job.wit"));
-  const options = { sourcePath, witPath };
+  const options = { sourcePath, witWorld: await world(workFolder) };
   const { component } = await componentize({ ...options, disableFeatures: ["http", "fetch-event"] });
   await writeFile(output, component);
 } catch (error) {

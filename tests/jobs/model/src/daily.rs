@@ -1,6 +1,6 @@
 //! Jobs for incremental runs, over lines of day, key and number.
 
-use shufflebox::{Dataset, IntoPlan, Line, SideFile, Stage};
+use shufflebox::{Dataset, Emitter, IntoPlan, Line, SideFile, Stage};
 
 /// Sums the numbers of each key, times a factor and the length of a side file.
 pub fn sums(factor: i64) -> impl IntoPlan {
@@ -23,7 +23,7 @@ pub fn sums(factor: i64) -> impl IntoPlan {
 
 /// Writes each number to the folder of its day, beside a random one. For some keys, that is the time or the task's index.
 pub fn folders() -> impl IntoPlan {
-    Stage::map(|line: &Line, out| {
+    Stage::map(|line: &Line, out: &mut Emitter<i64, u64>| {
         let [day, key, number] = line.fields().exactly()?;
         let extra = match key.as_bytes() {
             b"clock" => out.task().start_time().timestamp().unsigned_abs(),
