@@ -206,6 +206,8 @@ EVERY_OPTION: JobOptions = {
     "output_format": "jsonl",
     "compress": "gzip",
     "overwrite": True,
+    "overwrite_partitions": True,
+    "incremental": True,
     "allow_empty_overwrite": True,
     "params": {"flag": False, "day": date(2026, 1, 2), "text": "a=b c", "ratio": 0.5},
     "reducers": 2,
@@ -239,7 +241,7 @@ def test_every_flag_of_submit_has_a_keyword() -> None:
 
 def test_every_keyword_reaches_the_spec() -> None:
     Path("spec.toml").write_text('labels = { from = "file" }')
-    job = client.submit(**EVERY_OPTION)
+    job = client.submit(**EVERY_OPTION | {"overwrite_partitions": False})
     job.wait(check=False)
     spec = get_json(f"/v1/jobs/{job.id}/spec")
     expected = {
@@ -255,6 +257,7 @@ def test_every_keyword_reaches_the_spec() -> None:
         "pack_small_files": False,
         "speculation": False,
         "require_input": True,
+        "incremental": True,
     }
     assert {key: spec[key] for key in expected} == expected
     assert (spec["limits"]["cpu_time"], spec["limits"]["counters"]) == ("2m", 7)

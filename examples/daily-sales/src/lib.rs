@@ -15,7 +15,7 @@ struct Sale {
 
 shufflebox::job!(|_params| {
     Stage::map(|sale: &Row<Sale>, out: &mut Emitter<String, Decimal<2>>| {
-        out.folder("day", &sale.day).emit(&sale.region, sale.price * sale.units);
+        out.folder("day", sale.day).emit(&sale.region, sale.price * sale.units);
     })
     .map_only()
     .columns(["region", "revenue"])

@@ -50,7 +50,9 @@ def _load_lazy_imports() -> None:
 
 
 _functions = {
-    name: it for part in (host, columns, planning, spill, info, interpreter) for name, it in vars(part).items()
+    name: it
+    for part in (host, columns, planning, spill, info, interpreter)
+    for name, it in vars(part).items()
 }
 _guest = Guest(_load, cast(Host, SimpleNamespace(**_functions)))
 _latest_result: list[Any] = []
