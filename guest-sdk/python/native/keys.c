@@ -6,7 +6,7 @@ enum { NONE, BYTES, TEXT, NESTED = 0x05, ZERO = 0x14, FLOAT = 0x21, NO = 0x26, Y
 
 static const uint64_t SIGN = 1ull << 63;
 
-static bool put_escaped(Buffer *to, uint8_t code, const char *content, size_t length) {
+static inline bool put_escaped(Buffer *to, uint8_t code, const char *content, size_t length) {
     if (!buffer_reserve(to, 2 * length + 2)) return false;
     uint8_t *end = to->data + to->length;
     *end++ = code;
@@ -43,13 +43,19 @@ static bool put_nested(Buffer *to, PyObject *tuple, int depth) {
     return put_byte(to, 0);
 }
 
+static inline bool put_text(Buffer *to, PyObject *value) {
+    Py_ssize_t length = PyUnicode_GET_LENGTH(value);
+    const char *text = PyUnicode_IS_COMPACT_ASCII(value) ? PyUnicode_DATA(value) : PyUnicode_AsUTF8AndSize(value, &length);
+    return text && put_escaped(to, TEXT, text, (size_t)length);
+}
+
+static inline bool put_binary(Buffer *to, PyObject *value) {
+    return put_escaped(to, BYTES, PyBytes_AS_STRING(value), (size_t)Py_SIZE(value));
+}
+
 static bool put_element(Buffer *to, PyObject *value, int depth) {
-    if (is_exactly(value, &PyUnicode_Type)) {
-        Py_ssize_t length = PyUnicode_GET_LENGTH(value);
-        const char *text = PyUnicode_IS_COMPACT_ASCII(value) ? PyUnicode_DATA(value) : PyUnicode_AsUTF8AndSize(value, &length);
-        return text && put_escaped(to, TEXT, text, (size_t)length);
-    }
-    if (is_exactly(value, &PyBytes_Type)) return put_escaped(to, BYTES, PyBytes_AS_STRING(value), (size_t)Py_SIZE(value));
+    if (is_exactly(value, &PyUnicode_Type)) return put_text(to, value);
+    if (is_exactly(value, &PyBytes_Type)) return put_binary(to, value);
     if (is_exactly(value, &PyLong_Type)) {
         int overflows;
         int64_t number = PyLong_AsLongLongAndOverflow(value, &overflows);
@@ -67,10 +73,9 @@ static bool put_element(Buffer *to, PyObject *value, int depth) {
 }
 
 bool put_key(Buffer *to, PyObject *key) {
-    const void *scalars[] = {&PyUnicode_Type, &PyBytes_Type, &PyLong_Type, &PyFloat_Type, py.date};
-    for (size_t i = 0; i < sizeof scalars / sizeof *scalars; i++) {
-        if (is_exactly(key, scalars[i])) return put_element(to, key, 0);
-    }
+    if (is_exactly(key, &PyUnicode_Type)) return put_text(to, key);
+    if (is_exactly(key, &PyBytes_Type)) return put_binary(to, key);
+    if (is_exactly(key, &PyLong_Type) || is_exactly(key, &PyFloat_Type) || is_exactly(key, py.date)) return put_element(to, key, 0);
     if (!PyType_IsSubtype(Py_TYPE(key), &PyTuple_Type)) return put_result(to, PyObject_Vectorcall(py.encode_key, &key, 1, NULL));
     for (Py_ssize_t i = 0, count = Py_SIZE(key); i < count; i++) {
         if (!put_element(to, PyTuple_GET_ITEM(key, i), 0)) return false;

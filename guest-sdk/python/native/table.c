@@ -1,11 +1,11 @@
 // The class `Table`: a hash table from encoded keys to their combined values. The twin is in `shufflebox/_table.py`.
 //
 // It uses linear probing, and an entry holds a short key and a sum of integers itself. So counting a word touches one
-// cache line, and makes no object.
+// cache line, and makes no object. Such pairs wait in a short queue, so that their cache lines are fetched together.
 
 #include "native.h"
 
-enum { INLINE_KEY_BYTES = 12, FIRST_CAPACITY = 256 };
+enum { INLINE_KEY_BYTES = 12, FIRST_CAPACITY = 256, QUEUE_LENGTH = 32 };
 // An entry's share of the budget: while the slots double, there are up to four for each.
 enum { ENTRY_BYTES = 128 };
 
@@ -21,6 +21,25 @@ typedef struct {
     int64_t sum;
 } Entry;
 
+// An encoded key and its hash. A short one is padded with zeros to `INLINE_KEY_BYTES`.
+typedef struct {
+    const uint8_t *data;
+    uint32_t length, hash;
+} Key;
+
+// A short key and an integer to add to its sum.
+typedef struct {
+    uint8_t bytes[INLINE_KEY_BYTES];
+    Key key;
+    int32_t number;
+} Addend;
+
+// The pairs that wait to be added.
+typedef struct {
+    Addend addends[QUEUE_LENGTH];
+    size_t length;
+} Queue;
+
 typedef struct {
     PyObject head;
     PyObject *combine;
@@ -30,6 +49,9 @@ typedef struct {
     uint64_t inputs;
     int64_t budget, bytes_left;
     Buffer long_keys;
+    // Whether the combiner is `add`, and all values are small integers. No pair can then fail to be added, so one that
+    // waits cannot put the blame on a later record.
+    bool only_counts;
 } Table;
 
 static const uint8_t *key_of(const Table *self, const Entry *entry) {
@@ -40,7 +62,7 @@ static const uint8_t *key_of(const Table *self, const Entry *entry) {
 }
 
 // The key must be followed by at least 8 zeros.
-static uint32_t hash_of(const Buffer *key) {
+static inline uint32_t hash_of(const Buffer *key) {
     uint64_t hash = key->length, word;
     for (size_t at = 0; at < key->length; at += sizeof word) {
         memcpy(&word, key->data + at, sizeof word);
@@ -77,10 +99,10 @@ static bool are_inline_keys_equal(const uint8_t *one, const uint8_t *other) {
     return !difference;
 }
 
-// The key's entry. A new one has the sum 0. The key must be followed by `INLINE_KEY_BYTES` zeros.
-static Entry *find_or_insert(Table *self, const Buffer *key, bool *is_new) {
+// The key's entry. A new one has the sum 0.
+static inline Entry *find_or_insert(Table *self, const Key *key, bool *is_new) {
     if (self->count >= self->capacity / 4 * 3 && !grow(self)) return NULL;
-    uint32_t hash = hash_of(key), size = (uint32_t)key->length + 1;
+    uint32_t hash = key->hash, size = key->length + 1;
     bool is_inline = key->length <= INLINE_KEY_BYTES;
     Entry *entry;
     for (size_t at = hash; (entry = &self->slots[at & (self->capacity - 1)])->size; at++) {
@@ -139,18 +161,57 @@ static bool merge(Table *self, Entry *entry, PyObject *value) {
     return true;
 }
 
-static bool add_pair(Table *self, Buffer *key, PyObject *pair) {
+// Adds the queue's pairs to their sums, which fewer than 2^32 numbers of 32 bits cannot overflow.
+static bool flush(Table *self, Queue *queue) {
+    size_t length = queue->length;
+    queue->length = 0;
+    // WebAssembly has no prefetch, but loads that do not depend on each other overlap.
+    for (size_t i = 0; i < length && self->slots; i++) {
+        (void)*(volatile uint32_t *)&self->slots[queue->addends[i].key.hash & (self->capacity - 1)].size;
+    }
+    for (size_t i = 0; i < length; i++) {
+        bool is_new;
+        Entry *entry = find_or_insert(self, &queue->addends[i].key, &is_new);
+        if (!entry) return false;
+        entry->sum += queue->addends[i].number;
+    }
+    return true;
+}
+
+static bool enqueue(Table *self, Queue *queue, const Key *key, int32_t number) {
+    Addend *addend = &queue->addends[queue->length++];
+    memcpy(addend->bytes, key->data, INLINE_KEY_BYTES);
+    addend->key = (Key){addend->bytes, key->length, key->hash};
+    addend->number = number;
+    return queue->length < QUEUE_LENGTH || flush(self, queue);
+}
+
+// The value of an `int`, unless that takes more than 64 bits.
+static inline int64_t integer_of(PyObject *value, int *overflows) {
+#if PY_VERSION_HEX >= 0x030c0000
+    if (PyUnstable_Long_IsCompact((PyLongObject *)value)) return PyUnstable_Long_CompactValue((PyLongObject *)value);
+#endif
+    return PyLong_AsLongLongAndOverflow(value, overflows);
+}
+
+static bool add_pair(Table *self, Queue *queue, Buffer *encoded, PyObject *pair) {
     if (!is_exactly(pair, &PyTuple_Type) || Py_SIZE(pair) != 2) return PyErr_Format(PyExc_TypeError, "expected a pair");
     PyObject *given = PyTuple_GET_ITEM(pair, 1);
-    key->length = 0;
-    if (!put_key(key, PyTuple_GET_ITEM(pair, 0)) || !buffer_reserve(key, INLINE_KEY_BYTES)) return false;
-    memset(key->data + key->length, 0, INLINE_KEY_BYTES);
+    encoded->length = 0;
+    if (!put_key(encoded, PyTuple_GET_ITEM(pair, 0)) || !buffer_reserve(encoded, INLINE_KEY_BYTES)) return false;
+    memset(encoded->data + encoded->length, 0, INLINE_KEY_BYTES);
+    Key key = {encoded->data, (uint32_t)encoded->length, hash_of(encoded)};
+    self->inputs++;
 
     int is_object = self->combine != py.add || !is_exactly(given, &PyLong_Type);
-    int64_t number = is_object ? 0 : PyLong_AsLongLongAndOverflow(given, &is_object), sum;
+    int64_t number = is_object ? 0 : integer_of(given, &is_object), sum;
+    self->only_counts &= !is_object && number == (int32_t)number && self->inputs < UINT32_MAX;
+    if (self->only_counts && key.length <= INLINE_KEY_BYTES) return enqueue(self, queue, &key, (int32_t)number);
+    if (!self->only_counts && queue->length && !flush(self, queue)) return false;
+
     PyObject *value = is_object ? own(self, given) : given;
     bool is_new, is_added = true;
-    Entry *entry = value ? find_or_insert(self, key, &is_new) : NULL;
+    Entry *entry = value ? find_or_insert(self, &key, &is_new) : NULL;
     if (!entry) {
         is_added = false;
     } else if (!is_object && !entry->value && !__builtin_add_overflow(entry->sum, number, &sum)) {
@@ -162,7 +223,6 @@ static bool add_pair(Table *self, Buffer *key, PyObject *pair) {
         is_added = merge(self, entry, value);
     }
     if (is_object) Py_XDECREF(value);
-    self->inputs++;
     return is_added;
 }
 
@@ -170,12 +230,17 @@ static PyObject *table_add(PyObject *object, PyObject *pairs) {
     Table *self = (Table *)object;
     Buffer key;
     buffer_open(&key);
+    Queue queue;
+    queue.length = 0;
     bool is_added = true;
     for (PyObject *pair; is_added && self->bytes_left > 0 && (pair = PyIter_Next(pairs));) {
-        is_added = add_pair(self, &key, pair);
+        is_added = add_pair(self, &queue, &key, pair);
         Py_XDECREF(pair);
+        // Near the budget's end no pair waits, so that the table is found full at the very pair that fills it.
+        if (is_added && self->bytes_left <= QUEUE_LENGTH * ENTRY_BYTES) is_added = flush(self, &queue);
     }
     buffer_close(&key);
+    flush(self, &queue);
     return PyErr_Occurred() ? NULL : PyBool_FromLong(self->bytes_left <= 0);
 }
 
@@ -185,6 +250,7 @@ static void empty(Table *self) {
     self->slots = NULL;
     self->capacity = self->count = self->drained = self->inputs = 0;
     self->bytes_left = self->budget;
+    self->only_counts = true;
     buffer_close(&self->long_keys);
     buffer_open(&self->long_keys);
 }
@@ -233,6 +299,7 @@ static PyObject *table_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
     if (!self) return NULL;
     self->combine = Py_NewRef(combine);
     self->budget = self->bytes_left = budget;
+    self->only_counts = true;
     buffer_open(&self->long_keys);
     return &self->head;
 }
