@@ -1,6 +1,7 @@
 //! The dependencies of Python jobs: source distributions, supplied wheels, and packages that cannot work.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use shufflebox_tests::*;
 
@@ -50,6 +51,18 @@ fn regex_xxhash_and_mmh3_are_built_from_source() {
     let expected = " fox\t0b242d361fda71bc\tddd650205ca3e7fa24a1cc2e3a8a7651\t776992547\n\
                     αβγ,fax\tce15e948df71ddf7\tae4048b6c992e7b80344cb2cac9174a9\t2145509389\n";
     assert_eq!(scratch.output("out").text(), expected);
+}
+
+/// This release asks for a newer Python than the machine's may be, which must not matter.
+#[test]
+#[ignore = "stress: it compiles NumPy"]
+fn numpy_is_built_from_source() {
+    let scratch = Scratch::new();
+    let mapper = "lambda line: [(line, float(numpy.linalg.norm(numpy.fromstring(line, sep=' '))))]";
+    write_project(&scratch, &["numpy==2.6.0"], "numpy", mapper);
+    scratch.write("input/a.txt", "3 4\n");
+    scratch.run("project", "out").patience(Duration::from_secs(3600)).ok();
+    assert_eq!(scratch.output("out").text(), "3 4\t5.0\n");
 }
 
 /// Both are in one project, because each set of extension modules costs a build of the runtime.

@@ -122,9 +122,9 @@ def _check_fit(wheel: Path) -> Path:
 
 
 def _from_source(pin: Pin, scratch: Path) -> Path:
-    if not pin.has_source:
+    if pin.source is None:
         raise UnusableError("it has no pure wheel and no source. A wheel for WASI belongs in `wheels/`")
-    return build_wheel(pin.requirement, scratch)
+    return build_wheel(pin.requirement, pin.source, scratch)
 
 
 def _unpack(wheel: Path, folder: Path) -> None:

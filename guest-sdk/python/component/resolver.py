@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from os.path import abspath, exists
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
@@ -48,7 +49,8 @@ class Pin:
     # The packages that depend on it. Empty if the job names it itself.
     needed_by: Sequence[str]
     has_pure_wheel: bool
-    has_source: bool
+    # The URL of its source, if it has any.
+    source: str | None
 
     @property
     def name(self) -> str:
@@ -92,12 +94,20 @@ def _read_pins(pins: str, lock: str) -> list[Pin]:
             requirement.marker = None
             package = packages[canonicalize_name(requirement.name)]
             wheels = [it.get("name") or it.get("url") or it["path"] for it in package.get("wheels", [])]
-            has_source = not {"sdist", "archive", "directory", "vcs"}.isdisjoint(package)
+            source = requirement.url or _sdist_url(package.get("sdist"))
             if (path := urlsplit(requirement.url or "").path).endswith(".whl"):
-                wheels, has_source = [path], False
+                wheels, source = [path], None
             needed_by = [] if _JOB in via else [it for it in via.split(", ") if not it.startswith("-c")]
-            resolution.append(Pin(requirement, needed_by, any(map(_is_pure, wheels)), has_source))
+            resolution.append(Pin(requirement, needed_by, any(map(_is_pure, wheels)), source))
     return resolution
+
+
+def _sdist_url(sdist: Mapping[str, Any] | None) -> str | None:
+    if sdist is None:
+        return None
+    url: str = sdist.get("url") or Path(sdist["path"]).absolute().as_uri()
+    digest = sdist.get("hashes", {}).get("sha256")
+    return f"{url}#sha256={digest}" if digest else url
 
 
 def _compile(project: str, options: Sequence[str]) -> str:

@@ -48,14 +48,14 @@ longdouble_format = 'IEEE_QUAD_LE'
 """
 
 
-def build_wheel(requirement: Requirement, scratch: Path) -> Path:
+def build_wheel(requirement: Requirement, source: str, scratch: Path) -> Path:
     """A release from an index is built once and kept. What a URL names may change, and goes to `scratch`."""
     if requirement.url:
         folder = scratch / requirement.name
-        _build(requirement, folder)
+        _build(requirement, source, folder)
     else:
         name = f"wheels-{_recipe_digest()}/{requirement}"
-        folder = toolchain.cached(name, lambda fresh: _build(requirement, fresh))
+        folder = toolchain.cached(name, lambda fresh: _build(requirement, source, fresh))
     return next(folder.glob("*.whl"))
 
 
@@ -63,7 +63,8 @@ def _recipe_digest() -> str:
     return hashlib.sha256(b"".join((_HERE / name).read_bytes() for name in _RECIPE)).hexdigest()[:16]
 
 
-def _build(requirement: Requirement, folder: Path) -> None:
+def _build(requirement: Requirement, source: str, folder: Path) -> None:
+    """pip gets the URL, since it would pass over a release that asks for a newer Python than its own."""
     print(f"Building {requirement} from source", file=sys.stderr, flush=True)
     log = Path(sys.prefix, "logs", f"{requirement.name}.log")
     log.parent.mkdir(exist_ok=True)
@@ -76,7 +77,7 @@ def _build(requirement: Requirement, folder: Path) -> None:
         # Only Meson's backend reads this setting.
         (tools / "meson.ini").write_text(_MESON_CROSS_FILE)
         command.append(f"--config-settings=setup-args=--cross-file={tools / 'meson.ini'}")
-        command += [f"--wheel-dir={folder}", str(requirement)]
+        command += [f"--wheel-dir={folder}", f"{requirement.name} @ {source}"]
         environment = _cross_environment(tools)
         status = subprocess.call(command, env=environment, stdout=output, stderr=subprocess.STDOUT)
     if status:
