@@ -231,9 +231,13 @@ impl AttemptRunner {
     }
 
     fn map_output(&self, plan: &TaskContext, sorted: PartitionedFile) -> MapOutput {
-        let Assignment { job, task, attempt, .. } = self.assignment;
-        let (stage, shuffle_token) = (StageId { job, stage: task.stage }, plan.shuffle_token.clone());
+        let Assignment { task, attempt, .. } = self.assignment;
+        let (stage, shuffle_token) = (self.stage_id(), plan.shuffle_token.clone());
         MapOutput { stage, map: task.index, attempt, shuffle_token, sorted }
+    }
+
+    fn stage_id(&self) -> StageId {
+        StageId { job: self.assignment.job, stage: self.assignment.task.stage }
     }
 
     /// Fetches the task's partition, and reduces it unless an earlier run has reduced the same.
@@ -305,7 +309,7 @@ impl AttemptRunner {
             local: (self.worker.id, &self.worker.outputs),
             scratch: &task.scratch,
             shuffle,
-            stage: stage_of(task),
+            stage: self.stage_id(),
             partition: task.id.index,
             token: &task.plan.shuffle_token,
             max_block_bytes: block::max_bytes(task::largest_pair(&task.plan.spec)),
@@ -334,8 +338,4 @@ impl AttemptRunner {
 
 fn open(task: &Task, split: &Arc<Split>) -> Box<dyn RecordSource> {
     Box::new(SplitSource::of_task(task, split.clone()))
-}
-
-fn stage_of(task: &Task) -> StageId {
-    StageId { job: task.plan.job, stage: task.id.stage }
 }

@@ -106,10 +106,10 @@ impl Engine {
 
     /// What a worker needs to run any of a stage's tasks, with the stores as they are defined now.
     pub fn plan(&self, id: JobId, stage: u32) -> Result<TaskContext> {
-        let (submission, plan, broadcasts, submitted_at) = {
+        let (submission, plan, broadcasts, start_time) = {
             let scheduler = &self.0.state.lock().scheduler;
             let job = scheduler.job(id).ok_or_else(|| no_such_job(id))?;
-            (job.submission.clone(), job.plan.clone(), job.broadcasts(stage), job.submitted_at)
+            (job.submission.clone(), job.plan.clone(), job.broadcasts(stage), job.start_time())
         };
         let plan = plan.ok_or_else(|| EngineError::NotFound(format!("{id} has no plan yet")))?;
         let store = |name: String| Ok((name.clone(), self.0.places.store(&name)?.workers));
@@ -117,7 +117,7 @@ impl Engine {
             job: id,
             tenant: submission.tenant.clone(),
             spec: (*submission.spec).clone(),
-            start_time: submission.spec.start_time.unwrap_or(submitted_at),
+            start_time,
             shuffle_token: submission.shuffle_token.clone(),
             stores: submission.store_names().into_iter().map(store).collect::<failure::Result<_>>()?,
             side_files: submission.side_files.clone(),

@@ -277,6 +277,11 @@ impl Job {
         &self.submission.tenant
     }
 
+    /// What its guests' clock reads.
+    pub fn start_time(&self) -> Time {
+        self.submission.spec.start_time.unwrap_or(self.submitted_at)
+    }
+
     /// Whether the task exists. The tasks of a stage that has not started do not.
     pub fn has_task(&self, task: TaskId) -> bool {
         self.tasks(task.stage, task.phase).is_some_and(|tasks| task.index < tasks.count())

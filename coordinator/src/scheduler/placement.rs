@@ -88,7 +88,7 @@ impl Scheduler {
         match task.phase {
             Phase::Describe => {
                 let mut spec = job.submission.spec.clone();
-                Arc::make_mut(&mut spec).start_time.get_or_insert(job.submitted_at);
+                Arc::make_mut(&mut spec).start_time = Some(job.start_time());
                 Work::Describe { tenant: job.tenant().clone(), spec, sizes: job.sizes().into() }
             }
             Phase::Inspect => Work::Inspect(job.inspected_inputs().into()),

@@ -73,8 +73,10 @@ impl StageReuse {
             self.all_bytes += bytes;
             if result.is_reused {
                 self.reused_counters.add(&result.counters);
-                *if task.phase == Phase::Map { &mut self.status.maps } else { &mut self.status.reducers } +=
-                    1;
+                match task.phase {
+                    Phase::Map => self.status.maps += 1,
+                    _ => self.status.reducers += 1,
+                }
             } else {
                 self.new_bytes += bytes;
             }
@@ -123,7 +125,7 @@ impl Job {
             },
             boundaries: stage.boundaries.clone(),
             earlier: earlier.cloned().collect(),
-            start_time: self.submission.spec.start_time.unwrap_or(self.submitted_at),
+            start_time: self.start_time(),
             plan,
         })
     }

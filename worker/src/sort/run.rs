@@ -73,6 +73,10 @@ impl Run {
     pub fn header_at(&self, at: u64) -> Result<Header> {
         let mut bytes = [0; HEADER_BYTES];
         self.read_at(at, &mut bytes)?;
+        self.parse_header(bytes)
+    }
+
+    fn parse_header(&self, bytes: [u8; HEADER_BYTES]) -> Result<Header> {
         Header::parse(bytes, self.largest_block)
             .ok_or_else(|| self.damaged("a block has an impossible length"))
     }
@@ -275,8 +279,7 @@ impl RunReader {
             (self.current, self.block) = (None, Vec::new());
             return Ok(());
         }
-        let header = Header::parse(self.next_header, run.largest_block);
-        let header = header.ok_or_else(|| run.damaged("a block has an impossible length"))?;
+        let header = run.parse_header(self.next_header)?;
         let start = self.next_block_at + HEADER_BYTES as u64;
         self.next_block_at = start + header.stored_bytes as u64;
         let [before, ahead] = [start, self.next_block_at].map(|at| at + READ_AHEAD_BYTES / 2);
