@@ -6,8 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use clap::Parser;
-use shufflebox_protocol::ids::TenantName;
-use shufflebox_worker::Checked;
+use shufflebox_runner::message::Checked;
 
 use crate::commands::worker::CompilingArgs;
 use crate::scratch::Scratch;
@@ -31,6 +30,5 @@ pub fn check(runtime: &[u8], offered: &BTreeMap<String, PathBuf>) -> Result<Chec
     let flags = FLAGS.get_or_init(|| NoFlags::parse_from(["shufflebox"]).compiling);
     let scratch = Scratch::new(&std::env::temp_dir())?;
     let compiler = flags.compiler(&flags.user_cache(scratch.path()));
-    // `run` submits with the admin's token, which acts as the default tenant.
-    shufflebox_worker::check(&compiler, &TenantName::default(), runtime, offered)
+    flags.confinement.runners().check(&compiler, scratch.path(), runtime, offered)
 }

@@ -5,6 +5,7 @@ mod connection;
 mod follow;
 mod job_args;
 mod local_compiler;
+mod parser;
 mod process;
 mod project;
 mod report;
@@ -44,7 +45,7 @@ enum CliCommand {
     New(author::New),
     /// Build a project into a component, and print its path
     Build(author::Build),
-    /// Check which languages this machine can build
+    /// Check which languages this machine can build, and how it confines jobs
     Doctor(author::Doctor),
     /// Run a job on this machine
     Run(Box<run::Args>),
@@ -88,8 +89,8 @@ enum CliCommand {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == shufflebox_worker::COMPILE_ARGUMENT) {
-        return shufflebox_worker::compile_in_child();
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == shufflebox_runner::RUNNER_ARGUMENT) {
+        return shufflebox_runner::serve(shufflebox_runner::carry_out);
     }
     let cli = Cli::parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {

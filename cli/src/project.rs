@@ -102,7 +102,7 @@ impl Project {
         self.unpack_sdk()?;
         let wasm =
             (self.language.build)(self).with_context(|| format!("cannot build {}", self.dir.display()))?;
-        write_if_changed(&component, &shufflebox_worker::into_component(&wasm)?)?;
+        write_if_changed(&component, &shufflebox_runner::into_component(&wasm)?)?;
         fs::write(stamp, fingerprint.unwrap_or_default())?;
         Ok(component)
     }

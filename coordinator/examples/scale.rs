@@ -83,6 +83,7 @@ impl Cluster {
             url: format!("https://{worker}.cluster.example:7071").parse()?,
             capacity: Resources { cores: 8, memory: Size::gib(32) },
             draining: false,
+            confinement: Default::default(),
             leaving: false,
             finished: running.pop_front().map(report).into_iter().collect(),
             running: running.iter().map(state).collect(),

@@ -40,6 +40,7 @@ pub use self::submission::JobRequest;
 use self::submission::ListingQueues;
 pub use self::work::AttemptGrant;
 use crate::journal::{Batch, HaltingMutex, Journal, JournalError};
+use crate::parser::FileParser;
 use crate::scheduler::{Effect, Record, Rejection, Scheduler, Time};
 pub use crate::scheduler::{SchedulerConfig, Totals};
 
@@ -119,6 +120,7 @@ struct Shared {
     settings: SchedulerConfig,
     journal: Journal,
     places: Arc<dyn PathResolver>,
+    parser: Arc<dyn FileParser>,
     logs: Logs,
     /// The wall clock's time at one instant. The time is counted from it, so setting the system's clock changes
     /// nothing.
@@ -152,6 +154,7 @@ impl Engine {
         journal: Journal,
         data_dir: &Path,
         places: Arc<dyn PathResolver>,
+        parser: Arc<dyn FileParser>,
         policies: BTreeMap<TenantName, Policy>,
     ) -> anyhow::Result<Self> {
         settings.check().map_err(anyhow::Error::msg)?;
@@ -178,6 +181,7 @@ impl Engine {
             settings,
             journal,
             places,
+            parser,
             logs,
             origin,
             state,

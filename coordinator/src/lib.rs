@@ -2,7 +2,7 @@
 //!
 //! The HTTP API is in front, the `engine` drives the [`scheduler`] behind it, and the [`journal`] lies under both.
 //!
-//! It never compiles or runs a guest, and carries no shuffle data.
+//! It never compiles or runs a guest, parses no input, and carries no shuffle data.
 
 pub mod journal;
 pub mod scheduler;
@@ -14,6 +14,7 @@ mod disk_guard;
 mod engine;
 mod error;
 mod http;
+mod parser;
 mod places;
 mod quota;
 mod registry;
@@ -35,6 +36,7 @@ pub use crate::config::Config;
 use crate::disk_guard::DiskGuard;
 use crate::engine::{Engine, PathResolver};
 use crate::journal::Journal;
+pub use crate::parser::{FileParser, TenantFiles};
 use crate::places::{CallerPaths, OpenStores, TenantPaths};
 use crate::quota::{RateLimiter, StoredBytes};
 use crate::registry::Registry;
@@ -46,7 +48,6 @@ const HOMES: &str = "homes";
 const LOGS: &str = "logs";
 
 /// What a cluster's coordinator is started with.
-#[derive(Debug)]
 pub struct CoordinatorSettings {
     /// The folder for the journal, tokens, components, logs and homes. It is made if it is missing.
     pub data_dir: PathBuf,
@@ -58,6 +59,8 @@ pub struct CoordinatorSettings {
     pub admin_token: Option<Secret>,
     /// The workers' token. Without one, that in `join.token` in the data folder, which the first start makes.
     pub join_token: Option<Secret>,
+    /// What looks into tenants' files for it.
+    pub parser: Arc<dyn FileParser>,
 }
 
 /// Whom a coordinator serves.
@@ -97,7 +100,11 @@ impl Coordinator {
     }
 
     /// Starts the coordinator of a `shufflebox run`, for one user's files. `data_dir` can be thrown away afterwards.
-    pub async fn start_local(data_dir: &Path, listen: Listen) -> anyhow::Result<Self> {
+    pub async fn start_local(
+        data_dir: &Path,
+        listen: Listen,
+        parser: Arc<dyn FileParser>,
+    ) -> anyhow::Result<Self> {
         let (admin_token, join_token) = (Some(Secret::random()), Some(Secret::random()));
         let settings = CoordinatorSettings {
             data_dir: data_dir.into(),
@@ -105,6 +112,7 @@ impl Coordinator {
             config: Config::local(),
             admin_token,
             join_token,
+            parser,
         };
         Self::start_as(Mode::Local, settings).await
     }
@@ -156,7 +164,7 @@ impl Coordinator {
 
 impl App {
     async fn open(mode: Mode, settings: CoordinatorSettings) -> anyhow::Result<Self> {
-        let CoordinatorSettings { data_dir, config, admin_token, join_token, .. } = settings;
+        let CoordinatorSettings { data_dir, config, admin_token, join_token, parser, .. } = settings;
         let unusable = || format!("cannot use the data folder {}", data_dir.display());
         data_folder::create(&data_dir).with_context(unusable)?;
         let data_dir = data_dir.canonicalize().with_context(unusable)?;
@@ -180,7 +188,8 @@ impl App {
         let policies = registry.tenants().into_iter().map(|tenant| (tenant.name, tenant.settings.policy));
         let scheduling = config.scheduling.clone();
         let engine =
-            Engine::start(scheduling, journal.clone(), &data_dir, places.clone(), policies.collect()).await?;
+            Engine::start(scheduling, journal.clone(), &data_dir, places.clone(), parser, policies.collect())
+                .await?;
         let (open_stores, rate_limiter, stored_bytes) = Default::default();
         Ok(Self {
             config,

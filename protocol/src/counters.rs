@@ -17,6 +17,9 @@ macro_rules! counters {
         }
 
         impl Counters {
+            /// The longest name of one of the job's own counters.
+            pub const MAX_NAME_BYTES: usize = 256;
+
             /// Adds each of `other`'s counters to its namesake here.
             pub fn add(&mut self, other: &Self) {
                 $(self.$name = self.$name.saturating_add(other.$name);)*

@@ -55,6 +55,8 @@ pub enum FailureKind {
     Disk,
     /// The attempt made no progress, and was not computing.
     Stalled,
+    /// The tenant's runner, the process that runs its code, crashed, hung or broke its protocol.
+    Runner,
     /// A reducer could not fetch map output from another worker.
     SourceUnreachable {
         /// The worker that has the map output.

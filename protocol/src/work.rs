@@ -28,7 +28,7 @@ use crate::store::{InputFile, StagedFile, StoreConfig};
 use crate::units::{Size, Span};
 
 /// The version of this protocol. A worker and its coordinator must have the same.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The header in which a worker sends its [`VERSION`].
 pub const VERSION_HEADER: &str = "shufflebox-worker-protocol";
 
@@ -67,6 +67,29 @@ impl Sub for Resources {
     }
 }
 
+/// What keeps a worker's runners, the processes that run tenants' code, from the rest of their machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Confinement {
+    /// Nothing: the worker was started with `--unconfined`.
+    #[default]
+    None,
+    /// A seccomp filter, on a kernel without Landlock.
+    Seccomp,
+    /// A seccomp filter, and Landlock behind it.
+    SeccompAndLandlock,
+}
+
+impl std::fmt::Display for Confinement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Seccomp => "seccomp",
+            Self::SeccompAndLandlock => "seccomp and Landlock",
+        })
+    }
+}
+
 /// A worker's whole state. It is also the worker's heartbeat, and its request for orders.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Poll {
@@ -78,6 +101,8 @@ pub struct Poll {
     pub url: Url,
     /// All that it offers to containers.
     pub capacity: Resources,
+    /// What confines its runners.
+    pub confinement: Confinement,
     /// Whether it takes no new work, and leaves once it runs and holds nothing.
     pub draining: bool,
     /// Whether this is its last poll: it has stopped, and whatever it had is gone.

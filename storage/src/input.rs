@@ -18,13 +18,13 @@ mod record_splitter;
 mod records;
 mod sequence;
 mod signature;
+mod source;
 mod table;
 mod text;
 mod warc;
 mod window;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ use shufflebox_protocol::column::{InputReport, StoredColumn, TableReport};
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::{InputPlan, Split};
-use shufflebox_protocol::store::{InputFile, StoreConfig};
+use shufflebox_protocol::store::InputFile;
 
 pub use self::compression::strip_ending;
 pub(crate) use self::file::{FileBytes, Reading};
@@ -41,11 +41,11 @@ pub use self::folders::{Folder, folders_of};
 pub use self::inspect::FileStart;
 pub use self::records::{BATCH_BYTES, Records};
 pub(crate) use self::signature::not_a;
+pub use self::source::{Fetch, FileSource};
 pub(crate) use self::table::TypedColumn;
 pub(crate) use self::text::is_splittable;
 use crate::encoding::ExpansionLimit;
-use crate::store::Local;
-use crate::{Stores, address, encoding, pairs};
+use crate::{encoding, pairs};
 
 /// The bounds on the memory that reading a split may take.
 #[derive(Clone, Copy, Debug)]
@@ -145,9 +145,9 @@ pub(crate) trait Parser: Send {
     }
 }
 
-/// The reader of one split's records. It blocks, so it needs a thread of its own that has entered a tokio runtime.
+/// The reader of one split's records. It blocks, so it needs a thread of its own.
 pub struct SplitReader {
-    stores: Stores,
+    files: Arc<dyn FileSource>,
     inputs: BTreeMap<String, InputPlan>,
     split: Arc<Split>,
     limits: ReadLimits,
@@ -166,14 +166,14 @@ pub struct SplitReader {
 impl SplitReader {
     /// Opens nothing yet. `inputs` says how to read each input that the split's pieces name.
     pub fn new(
-        stores: Stores,
+        files: Arc<dyn FileSource>,
         inputs: &BTreeMap<String, InputPlan>,
         split: Arc<Split>,
         limits: ReadLimits,
     ) -> Self {
         let inputs = inputs.clone();
         Self {
-            stores,
+            files,
             inputs,
             split,
             limits,
@@ -266,7 +266,7 @@ impl SplitReader {
         let plan = self.inputs.get(&piece.input);
         let plan =
             plan.ok_or_else(|| FailureKind::Internal.because(format_args!("no input {:?}", piece.input)))?;
-        let mut reading = Reading::new(self.stores.get(&piece.file.location.store)?, piece, self.limits);
+        let mut reading = Reading::open(&self.files, piece, self.limits)?;
         reading.is_sample = self.is_sample;
         let (kind, parser): (_, Box<dyn Parser>) = match plan.format {
             InputFormat::Lines | InputFormat::Delimited { .. } => {
@@ -323,15 +323,4 @@ fn check_passed_columns(reading: &Reading, plan: &InputPlan, parser: &dyn Parser
 /// Refuses a plan that no file could be read by.
 pub fn check(plan: &InputPlan) -> Result<()> {
     text::encoding(plan).map(drop)
-}
-
-/// A file on this machine that nothing writes to any more, to be read as if it were called `name`. Its times are not
-/// checked, because a worker's cache sets them whenever a task starts to use the file.
-pub fn local_file(path: &Path, name: &str) -> Result<(Stores, InputFile)> {
-    let location = address::local(path)?;
-    let entry = Local::Caller.stat(&location.path)?;
-    let entry = entry.ok_or_else(|| FailureKind::Input.because(format_args!("{name} does not exist")))?;
-    let version = crate::local_version::IMMUTABLE.into();
-    let file = InputFile { name: name.into(), version, ..entry.to_input(&location.store, name) };
-    Ok((Stores::open(&[(location.store, StoreConfig::Caller)].into())?, file))
 }

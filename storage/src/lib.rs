@@ -14,7 +14,7 @@ pub mod listing;
 pub mod local_version;
 pub mod output;
 pub mod path;
-pub mod scratch_folder;
+pub mod scratch;
 pub mod small_bytes;
 pub mod splits;
 
@@ -25,4 +25,4 @@ mod store;
 mod tests;
 
 pub use pairs::concatenate_pairs;
-pub use store::{ByteStream, Entry, EntryKind, Store, Stores};
+pub use store::{ByteStream, Entry, EntryKind, PinnedFile, Store, Stores};

@@ -13,9 +13,6 @@
 
 use rustix::fs::Stat;
 
-/// The version of a file whose bytes are known not to change, whatever happens to its times.
-pub(crate) const IMMUTABLE: &str = "immutable";
-
 pub(crate) fn of(stat: &Stat) -> String {
     let Stat { st_size, st_mtime, st_mtime_nsec, st_ctime, st_ctime_nsec, .. } = stat;
     format!("{st_size:x}-{st_mtime:x}-{st_mtime_nsec:x}-{st_ctime:x}-{st_ctime_nsec:x}")
@@ -23,9 +20,7 @@ pub(crate) fn of(stat: &Stat) -> String {
 
 /// Whether a file that was `listed` at one version, and is now at `current`, is unchanged.
 pub fn is_unchanged(listed: &str, current: &str) -> bool {
-    listed == current
-        || listed == IMMUTABLE
-        || (lacks_ctime(listed) && listed.split('-').eq(current.split('-').take(3)))
+    listed == current || (lacks_ctime(listed) && listed.split('-').eq(current.split('-').take(3)))
 }
 
 /// Whether a file that release 0.1.0 `listed` has the size and mtime of `current`, to the second.

@@ -3,6 +3,7 @@
 //! An attempt writes under `OUTPUT/_staging-JOB/ATTEMPT/`, or on S3 to uploads that it leaves open. The coordinator
 //! publishes the winners' files without copying them, and writes `_SUCCESS` last.
 
+mod attempt;
 mod claim;
 mod commit;
 mod deferred;
@@ -24,14 +25,17 @@ use std::path::Path;
 use shufflebox_protocol::column::Column;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::OutputFormat;
+use shufflebox_protocol::plan::TaskContext;
 use shufflebox_protocol::store::Location;
 
+pub use self::attempt::{AttemptStaging, Written};
 pub use self::commit::{Commit, CommitStep};
 pub use self::job::JobOutput;
 pub use self::kept::{Basis, FinishedRun, KeptResults, KeptTask, TaskKey};
 pub use self::manifest::{Checksum, Manifest, ManifestFile, OutputFacts, SUCCESS_FILE};
 pub use self::names::stage_of_part;
-pub use self::task::{TaskOutput, Written};
+pub use self::sink::{EndedFile, OutputFiles};
+pub use self::task::TaskOutput;
 use crate::Stores;
 
 /// Refuses a format that cannot be written with these columns.
@@ -52,6 +56,11 @@ pub fn check(format: &OutputFormat, columns: &[Column]) -> Result<()> {
         },
     };
     Err(FailureKind::Spec.because(fault))
+}
+
+/// The open file, its upload and the deferred pairs each get this much memory. The rest of the share is for input.
+fn buffer_bytes(plan: &TaskContext) -> usize {
+    (plan.spec.memory_shares().io.bytes() / 4).min(256 << 20)
 }
 
 /// Writes one whole file from this machine, outside any job's output.

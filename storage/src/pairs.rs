@@ -102,7 +102,7 @@ impl Reader {
         let (start, end) = owned_blocks(reading).map_err(|error| reading.io_failure(error))?;
         Ok(Self {
             reading: reading.clone(),
-            blocks: reading.bytes(start..end)?.take(end - start),
+            blocks: reading.bytes(start..end).take(end - start),
             block: Block::default(),
         })
     }
@@ -134,7 +134,7 @@ impl Parser for Reader {
 fn owned_blocks(reading: &Reading) -> io::Result<(u64, u64)> {
     check_header(reading)?;
     let (index, checksum) = read_trailer(reading)?;
-    let (mut entries, mut hasher) = (open(reading, index.clone())?, crc32fast::Hasher::new());
+    let (mut entries, mut hasher) = (BufReader::new(reading.bytes(index.clone())), crc32fast::Hasher::new());
     // The blocks end where the index starts.
     let (mut start, mut end) = (index.start, index.start);
     for _ in index.step_by(8) {
@@ -152,7 +152,7 @@ fn owned_blocks(reading: &Reading) -> io::Result<(u64, u64)> {
 }
 
 fn check_header(reading: &Reading) -> io::Result<()> {
-    let mut header = open(reading, 0..HEADER_BYTES)?;
+    let mut header = BufReader::new(reading.bytes(0..HEADER_BYTES));
     if reading.piece.file.size < HEADER_BYTES + TRAILER_BYTES || array(&mut header)? != MAGIC {
         return Err(io::Error::other(*not_a(reading, "a pairs file")));
     }
@@ -167,7 +167,7 @@ fn check_header(reading: &Reading) -> io::Result<()> {
 /// Where the index is, and its checksum.
 fn read_trailer(reading: &Reading) -> io::Result<(Range<u64>, u32)> {
     let index_end = reading.piece.file.size - TRAILER_BYTES;
-    let mut trailer = open(reading, index_end..reading.piece.file.size)?;
+    let mut trailer = BufReader::new(reading.bytes(index_end..reading.piece.file.size));
     let index_start = u64::from_le_bytes(array(&mut trailer)?);
     let checksum = u32::from_le_bytes(array(&mut trailer)?);
     if array(&mut trailer)? != MAGIC {
@@ -175,10 +175,6 @@ fn read_trailer(reading: &Reading) -> io::Result<(Range<u64>, u32)> {
     }
     index_end.checked_sub(index_start).filter(|bytes| bytes % 8 == 0).ok_or_else(damaged)?;
     Ok((index_start..index_end, checksum))
-}
-
-fn open(reading: &Reading, range: Range<u64>) -> io::Result<BufReader<FileBytes>> {
-    reading.bytes(range).map(BufReader::new).map_err(|failure| io::Error::other(*failure))
 }
 
 fn array<const N: usize>(from: &mut impl io::Read) -> io::Result<[u8; N]> {

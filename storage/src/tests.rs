@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING};
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{AttemptId, JobId, Phase, TaskId};
@@ -30,7 +31,8 @@ use crate::encoding::value::Token;
 use crate::encoding::{ExpansionLimit, json, show_value};
 use crate::input::{Read, ReadLimits, RecordKind, Records, SplitReader};
 use crate::listing::{UserPath, list_input};
-use crate::output::{JobOutput, TaskOutput, Written};
+use crate::output::{AttemptStaging, JobOutput, TaskOutput, Written};
+use crate::scratch::ScratchFolder;
 use crate::{Stores, batch, splits};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -101,7 +103,7 @@ impl Home {
         let (mut all, mut batch) = (Vec::new(), Records::default());
         for split in splits {
             let (bytes, inputs) = (split.bytes(), [("main".into(), plan.clone())].into());
-            let mut reader = SplitReader::new(self.stores.clone(), &inputs, split.into(), limits);
+            let mut reader = SplitReader::new(Arc::new(self.stores.clone()), &inputs, split.into(), limits);
             loop {
                 match reader.next(&mut batch)? {
                     Read::End => break assert_eq!(reader.bytes_read(), bytes),
@@ -178,18 +180,28 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn start(&self, index: u32) -> Result<TaskOutput> {
+    fn staging(&self, task: TaskId) -> Result<AttemptStaging> {
+        let (attempt, scratch) = (
+            AttemptId { boot: 1, serial: fastrand::u64(..) },
+            ScratchFolder::unlimited(self.home.dir.path()),
+        );
+        AttemptStaging::new(&self.home.stores, Arc::new(self.plan.clone()), (task, None), attempt, scratch)
+    }
+
+    fn start(&self, index: u32) -> Result<(TaskOutput, Arc<Mutex<AttemptStaging>>)> {
         let task = TaskId { stage: 0, phase: Phase::Reduce, index };
-        let (attempt, scratch) =
-            (AttemptId { boot: 1, serial: fastrand::u64(..) }, self.home.dir.path().join("scratch"));
-        TaskOutput::new(self.home.stores.clone(), Arc::new(self.plan.clone()), task, attempt, scratch)
+        let staging = Arc::new(Mutex::new(self.staging(task)?));
+        let scratch =
+            Arc::new(ScratchFolder::new(self.home.dir.path().into(), self.plan.spec.limits.scratch_bytes));
+        Ok((TaskOutput::new(Arc::new(self.plan.clone()), task, staging.clone(), scratch)?, staging))
     }
 
     fn task(&self, index: u32, write: impl FnOnce(&mut TaskOutput) -> Result<()>) -> Result<Written> {
         block_on(self.output.prepare(true))?;
-        let mut output = self.start(index)?;
+        let (mut output, staging) = self.start(index)?;
         write(&mut output)?;
-        output.finish()
+        output.finish()?;
+        staging.lock().finish()
     }
 
     fn publish(&self, files: &[StagedFile]) -> Result<()> {

@@ -24,6 +24,7 @@ mod python_packages;
 mod python_scripts;
 mod recovery;
 mod replay;
+mod runners;
 mod sandbox;
 mod sizes;
 mod stores;

@@ -23,7 +23,7 @@ pub use command::{Cmd, Outcome, Running, run, shufflebox};
 pub use http::{Ask, Reply};
 pub use output::{Output, assert_counters_add_up, files_under};
 pub use rustix::process::Signal;
-pub use server::Server;
+pub use server::{Server, children, peak_memory, status_field};
 pub use stores::{HdfsServer, S3Client, S3Server, java};
 pub use xtask::shell::root;
 

@@ -52,11 +52,14 @@ impl Server {
         self.process.is_running()
     }
 
-    /// The most memory that it has had resident, in bytes.
+    /// The ids of its runners' processes.
+    pub fn runners(&self) -> Vec<u32> {
+        children(self.pid())
+    }
+
+    /// The most memory that it has had resident, in bytes, with that of the runners that it has now.
     pub fn peak_memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        1024 * line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
+        self.runners().into_iter().chain([self.pid()]).filter_map(peak_memory).sum()
     }
 
     /// `kill -9`, and waits until it is gone.
@@ -114,6 +117,24 @@ impl Drop for Server {
             eprintln!("--- the log of {} ends:\n{last}", self.data_dir.display());
         }
     }
+}
+
+/// The ids of the processes that a process has started, and that have not been waited for.
+pub fn children(pid: u32) -> Vec<u32> {
+    let names =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    names.filter(|&other| status_field(other, "PPid:") == Some(pid.into())).collect()
+}
+
+/// The most memory that a process has had resident, in bytes. None once it has ended.
+pub fn peak_memory(pid: u32) -> Option<u64> {
+    status_field(pid, "VmHWM:").map(|kib| kib << 10)
+}
+
+/// A number in a process's `/proc/PID/status`.
+pub fn status_field(pid: u32, name: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix(name))?.trim_end_matches("kB").trim().parse().ok()
 }
 
 fn printed_url(process: &mut Running) -> String {

@@ -132,6 +132,7 @@ impl Agent {
             sequence: self.sequence,
             url: self.url.clone(),
             capacity: self.capacity,
+            confinement: self.worker.confinement,
             draining: self.draining,
             leaving: false,
             running: running.collect(),

@@ -7,16 +7,15 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{Digest, TenantName};
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::data_folder;
+use shufflebox_storage::scratch::disk_failure;
 use tempfile::NamedTempFile;
 
-use crate::scratch::disk_failure;
 use crate::watchdog::Watchdog;
 
 /// One cache folder, and the size that it is trimmed to.
@@ -26,10 +25,16 @@ pub struct Cache {
 }
 
 /// A file that stays in the cache for as long as this is held.
-pub struct PinnedFile {
-    pub path: PathBuf,
-    pub file: Arc<File>,
+pub struct CachedFile {
+    path: PathBuf,
+    _lock: File,
     pub size: u64,
+}
+
+impl AsRef<Path> for CachedFile {
+    fn as_ref(&self) -> &Path {
+        &self.path
+    }
 }
 
 impl Cache {
@@ -37,31 +42,31 @@ impl Cache {
         Self { folder, limit }
     }
 
-    /// Pins a file. If it is missing, `make` first writes it to the path that it is given.
+    /// Pins a file. If it is missing, `make` first writes it.
     pub fn get(
         &self,
         tenant: &TenantName,
         key: Digest,
         watchdog: &Watchdog,
-        make: impl FnOnce(&Path) -> Result<()>,
-    ) -> Result<PinnedFile> {
+        make: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<CachedFile> {
         let folder = self.folder.join(tenant.as_str());
         let path = folder.join(key.to_string());
-        if let Some(pinned) = PinnedFile::open(&path).map_err(disk_failure)? {
+        if let Some(pinned) = CachedFile::open(&path).map_err(disk_failure)? {
             return Ok(pinned);
         }
         data_folder::create(&folder).map_err(disk_failure)?;
         let _lock = BuildLock::take(path.with_extension("lock"), watchdog)?;
-        if let Some(pinned) = PinnedFile::open(&path).map_err(disk_failure)? {
+        if let Some(pinned) = CachedFile::open(&path).map_err(disk_failure)? {
             return Ok(pinned);
         }
-        let draft = NamedTempFile::new_in(&folder).map_err(disk_failure)?;
+        let mut draft = NamedTempFile::new_in(&folder).map_err(disk_failure)?;
         draft.as_file().lock_shared().map_err(disk_failure)?;
-        make(draft.path())?;
+        make(draft.as_file_mut())?;
         draft.as_file().sync_data().map_err(disk_failure)?;
         let file = draft.persist(&path).map_err(|failed| disk_failure(failed.error))?;
         self.trim_to(self.limit);
-        Ok(PinnedFile { size: file.metadata().map_err(disk_failure)?.len(), path, file: file.into() })
+        Ok(CachedFile { size: file.metadata().map_err(disk_failure)?.len(), path, _lock: file })
     }
 
     /// Deletes every file that is not pinned, and returns how many bytes that freed.
@@ -93,9 +98,9 @@ impl Cache {
     }
 }
 
-impl PinnedFile {
+impl CachedFile {
     /// Pins the file and marks it as just used. None if it does not exist.
-    pub fn open(path: &Path) -> io::Result<Option<Self>> {
+    fn open(path: &Path) -> io::Result<Option<Self>> {
         let file = match File::open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened?,
@@ -104,7 +109,7 @@ impl PinnedFile {
         file.set_modified(SystemTime::now())?;
         // It may have been evicted between opening and locking.
         let size = file.metadata()?.len();
-        Ok(path.exists().then(|| Self { path: path.into(), file: file.into(), size }))
+        Ok(path.exists().then(|| Self { path: path.into(), _lock: file, size }))
     }
 }
 
@@ -137,14 +142,15 @@ impl Drop for BuildLock {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
     use std::sync::atomic::{AtomicU32, Ordering};
 
     use super::*;
 
-    fn get(cache: &Cache, tenant: &str, key: &str, made: &AtomicU32) -> PinnedFile {
-        let make = |path: &Path| {
+    fn get(cache: &Cache, tenant: &str, key: &str, made: &AtomicU32) -> CachedFile {
+        let make = |file: &mut File| {
             made.fetch_add(1, Ordering::Relaxed);
-            fs::write(path, [0; 100]).map_err(disk_failure)
+            io::Write::write_all(file, &[0; 100]).map_err(disk_failure)
         };
         let watchdog = Watchdog::new(Arc::default(), Default::default());
         cache.get(&tenant.parse().unwrap(), Digest::of(key), &watchdog, make).unwrap()

@@ -23,12 +23,11 @@ use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::Eviction;
 use shufflebox_storage::disk_reserve::DiskSpace;
-use shufflebox_storage::scratch_folder::DiskMeter;
+use shufflebox_storage::scratch::{DiskMeter, disk_failure};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
 use crate::cache::Cache;
-use crate::scratch::disk_failure;
 
 /// The disk is measured each time that one part in this many of the reserve has been claimed.
 const MEASUREMENTS_PER_RESERVE: u64 = 16;

@@ -1,7 +1,7 @@
-//! Caches in memory what a job's attempts on this worker share, so that each stage's plan is fetched and its
-//! code linked only once.
+//! Caches in memory what a job's attempts on this worker share, so that each stage's plan is fetched only once.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,12 +14,10 @@ use shufflebox_storage::Stores;
 use tokio::sync::OnceCell;
 
 use crate::broadcast::Broadcasts;
-use crate::sort::SortMemory;
-use crate::task::Programs;
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
-/// After this long, an idle job gives up its sort buffers and its broadcasts.
-const BUFFERS_IDLE_TIME: Duration = Duration::from_secs(3);
+/// After this long, an idle job gives up its broadcasts.
+const STAGES_IDLE_TIME: Duration = Duration::from_secs(3);
 const MAX_IDLE_JOBS: usize = 16;
 const MAX_IDLE_STAGES: usize = 4;
 
@@ -37,7 +35,7 @@ impl JobCaches {
         job.clone()
     }
 
-    /// Drops the caches that no attempt has used for a while, and sooner than that their buffers.
+    /// Drops the caches that no attempt has used for a while, and sooner than that their stages.
     pub fn forget_idle(&self) {
         let mut jobs = self.last_used.lock();
         let crowded = jobs.len() > MAX_IDLE_JOBS;
@@ -45,8 +43,7 @@ impl JobCaches {
             let is_in_use = Arc::strong_count(job) > 1;
             if is_in_use {
                 *last_used = Instant::now();
-            } else if last_used.elapsed() > BUFFERS_IDLE_TIME {
-                job.sort_memory.release();
+            } else if last_used.elapsed() > STAGES_IDLE_TIME {
                 job.stages.lock().clear();
             }
             is_in_use || (!crowded && last_used.elapsed() < IDLE_TIME)
@@ -54,12 +51,12 @@ impl JobCaches {
     }
 }
 
-/// One job's linked code, stores and spare sort buffers.
+/// One job's stores and stages.
 #[derive(Default)]
 pub struct JobCache {
-    pub sort_memory: SortMemory,
+    /// Whether one of its attempts has killed a runner that it had to itself.
+    pub is_suspect: AtomicBool,
     stores: OnceCell<Stores>,
-    programs: OnceLock<Arc<Programs>>,
     /// The stages that have run here lately, each with its index. The latest is first.
     stages: Mutex<Vec<(u32, Arc<StageCache>)>>,
 }
@@ -69,6 +66,7 @@ pub struct JobCache {
 pub struct StageCache {
     pub broadcasts: Broadcasts,
     plan: OnceCell<Arc<TaskContext>>,
+    plan_without_secrets: OnceLock<Arc<TaskContext>>,
     boundaries: OnceCell<Arc<Boundaries>>,
 }
 
@@ -92,14 +90,6 @@ impl JobCache {
         let stores = self.stores.get_or_try_init(async || Stores::open(&plan.stores)).await?;
         Ok(stores.clone().with_client(client.clone()))
     }
-
-    pub fn programs(&self, load: impl FnOnce() -> Result<Programs>) -> Result<Arc<Programs>> {
-        if let Some(programs) = self.programs.get() {
-            return Ok(programs.clone());
-        }
-        let loaded = Arc::new(load()?);
-        Ok(self.programs.get_or_init(|| loaded).clone())
-    }
 }
 
 impl StageCache {
@@ -107,6 +97,13 @@ impl StageCache {
     pub async fn plan(&self, client: &Client) -> Result<Arc<TaskContext>> {
         let fetch = async || retry_until_answered(|| client.plan()).await.map(Arc::new);
         self.plan.get_or_try_init(fetch).await.cloned()
+    }
+
+    /// The stage's `plan` with no stores and no token, as a runner or a tenant may see it.
+    pub fn plan_without_secrets(&self, plan: &TaskContext) -> Arc<TaskContext> {
+        let strip =
+            || TaskContext { stores: Default::default(), shuffle_token: "".into(), ..plan.clone() }.into();
+        self.plan_without_secrets.get_or_init(strip).clone()
     }
 
     pub async fn boundaries(&self, client: &Client) -> Result<Arc<Boundaries>> {

@@ -6,38 +6,55 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::Digest;
 use shufflebox_protocol::plan::TaskContext;
 use shufflebox_protocol::work::TaskResult;
+use shufflebox_runner::block::{self, HEADER_BYTES};
+use shufflebox_runner::largest_pair;
+use shufflebox_runner::message::{Order, Outcome};
 use shufflebox_storage::Stores;
+use shufflebox_storage::scratch::{ReadAt, ScratchFolder, ScratchWriter};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::scratch::Scratch;
-use crate::sort::block::{self, HEADER_BYTES};
-use crate::sort::{PartitionedFile, Run};
-use crate::task::largest_pair;
+use crate::results::{self, MapFile};
+use crate::session::{Session, wrong_outcome};
+use crate::shuffle::DiskRun;
 
-/// Copies the output of a map's `kept` result to a scratch file. Fails unless it is whole.
+/// Copies the output of a map's `kept` result to a file in `folder`. Fails unless it is whole.
 pub fn restore_map_output(
+    mut session: Session,
     kept: &TaskResult,
     reducers: u32,
     plan: &TaskContext,
     stores: &Stores,
-    scratch: &Scratch,
-) -> Result<PartitionedFile> {
+    folder: &ScratchFolder,
+) -> Result<MapFile> {
     let damaged = || FailureKind::Input.because("the kept output of the map is damaged");
     let (copy, store) = (kept.map_output.as_ref().ok_or_else(damaged)?, &plan.output.folder.store);
     let mut content = stores.get(store)?.read(&copy.as_kept(store).ok_or_else(damaged)?, 0..copy.size);
-    let (mut file, mut checksum) = (scratch.create()?, Xxh3::new());
-    while let Some(chunk) = scratch.watchdog.block_on_long_work(content.try_next())? {
+    let (mut file, mut checksum) = (folder.create_file()?, Xxh3::new());
+    while let Some(chunk) = session.watchdog.block_on_long_work(content.try_next())? {
         checksum.update(&chunk);
         file.write(&chunk)?;
     }
-    let (file, max_block_bytes) = (file.finish()?, block::max_bytes(largest_pair(&plan.spec)));
-    let restored = (checksum.digest() == copy.checksum)
-        .then(|| PartitionedFile::from_footer(file, reducers as usize, kept.digest, max_block_bytes));
-    restored.flatten().ok_or_else(damaged)
+    let file = file.close()?;
+    if checksum.digest() != copy.checksum {
+        return Err(damaged());
+    }
+    // The tenant can write to its kept data, so only its runner reads what is in it.
+    let max_block_bytes = block::max_bytes(largest_pair(&plan.spec));
+    let order = Order::Restore {
+        file: session.hand(file.clone(), file.size()),
+        partitions: reducers,
+        max_block_bytes,
+    };
+    session.run(&order, |outcome, _| {
+        let Outcome::Restored(mut index) = outcome else { return Err(wrong_outcome()) };
+        index.digest = kept.digest;
+        let bytes = file.size().saturating_sub(index.footer().len() as u64);
+        results::map_file(index.with_file(|()| file.clone()), bytes, plan, reducers)
+    })
 }
 
 /// A hash of a reducer's runs. Empty ones are left out, so a map that has nothing for the reducer changes nothing.
-pub fn partition_digest(runs: &[Run]) -> Result<Digest> {
+pub fn partition_digest(runs: &[DiskRun]) -> Result<Digest> {
     // A block's header has its checksum, and so stands for it.
     let mut headers = Vec::new();
     for run in runs.iter().filter(|run| run.bytes() > 0) {

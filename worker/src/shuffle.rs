@@ -18,6 +18,11 @@ pub use outputs::{MapOutput, MapOutputs};
 use serde::{Deserialize, Serialize};
 pub use server::routes;
 use shufflebox_protocol::ids::AttemptId;
+use shufflebox_runner::Run;
+use shufflebox_storage::scratch::DiskFile;
+
+/// A run in a file on this worker's disk.
+pub type DiskRun = Run<std::sync::Arc<DiskFile>>;
 
 /// Says which map a segment is from, and how long it is.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ use shufflebox_protocol::server::Listener;
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::Resources;
+use shufflebox_runner::Profile;
 use shufflebox_storage::data_folder;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -21,8 +22,9 @@ use url::Url;
 use crate::agent::Agent;
 use crate::attempt::WorkerContext;
 use crate::cache::Cache;
+use crate::compiler::Compiler;
 use crate::disk::Disk;
-use crate::sandbox::{Compiler, Profile};
+use crate::runners::Runners;
 use crate::server::{self, Metrics};
 
 /// How large each cache on disk, of compiled code and of side files, may grow by default.
@@ -49,6 +51,8 @@ pub struct WorkerSettings {
     pub advertise: Option<Url>,
     /// The cores and memory that it offers for containers.
     pub capacity: Resources,
+    /// The processes that run jobs' code.
+    pub runners: Arc<Runners>,
     /// Compiles jobs' code, and caches the result.
     pub compiler: Compiler,
     /// How large the cache of side files may grow.
@@ -71,8 +75,7 @@ pub fn machine_resources() -> Resources {
 
 /// A running worker.
 ///
-/// It needs tokio's multi-threaded runtime, and a program that calls [`compile_in_child`](crate::compile_in_child) when
-/// it is started with [`COMPILE_ARGUMENT`](crate::COMPILE_ARGUMENT).
+/// It needs tokio's multi-threaded runtime.
 pub struct Worker {
     url: Url,
     drain: CancellationToken,
@@ -81,7 +84,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Locks the data folder and starts serving. It then joins the coordinator in the background.
+    /// Locks the data folder, checks that runners can be confined, and starts serving. It then joins the coordinator in the background.
     pub async fn start(settings: WorkerSettings) -> anyhow::Result<Self> {
         let WorkerSettings { coordinator, data_dir, listen, capacity, .. } = settings;
         let listener = Listener::bind(&listen).await?;
@@ -94,12 +97,17 @@ impl Worker {
         );
         let url = settings.advertise.unwrap_or_else(|| listener.url().clone());
 
+        let runners = settings.runners.clone();
+        let confinement = tokio::task::spawn_blocking(move || runners.hello()).await??.confinement;
+
         let [scratch_folder, map_output_folder] = TRANSIENT.map(|name| data_dir.join(name));
         let side_files = Cache::new(data_dir.join("side-files"), settings.side_file_bytes);
         let (disk, evictions) = Disk::new(data_dir.clone(), side_files, settings.keeps_disk_reserve);
         let worker = Arc::new(WorkerContext {
             id: WorkerId::random(),
             coordinator,
+            runners: settings.runners,
+            confinement,
             compiler: settings.compiler,
             disk,
             scratch_folder,

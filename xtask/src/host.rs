@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use crate::shell::{Run, host_cargo, on_path};
 
 /// The crates whose unit tests would take minutes to optimise, for no gain.
-const LARGE_CRATES: [&str; 6] = ["bench", "cli", "coordinator", "protocol", "storage", "worker"];
+const LARGE_CRATES: [&str; 7] = ["bench", "cli", "coordinator", "protocol", "runner", "storage", "worker"];
 
 /// Builds `target/release/shufflebox`.
 pub fn build_binary() -> Result<()> {

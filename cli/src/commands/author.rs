@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use serde_json::json;
+use shufflebox_worker::Runners;
 
 use crate::project::tools::Check;
 use crate::project::{LANGUAGES, Language, Project, write_if_changed};
@@ -80,7 +81,8 @@ impl Doctor {
         let findings = languages.iter().flat_map(|language| {
             (language.checks)().into_iter().map(|check| Finding { language: language.name, check })
         });
-        let findings: Vec<Finding> = findings.collect();
+        let confinement = self.lang.is_none().then(|| Finding { language: "any", check: confinement() });
+        let findings: Vec<Finding> = findings.chain(confinement).collect();
         out.list(&findings, ["LANGUAGE", "NEEDS", "FOUND"], |Finding { language, check }| {
             let found =
                 check.found.clone().unwrap_or_else(|| format!("missing. Install it with: {}", check.install));
@@ -88,5 +90,15 @@ impl Doctor {
         })?;
         let lacking = self.lang.is_some() && findings.iter().any(|finding| finding.check.found.is_none());
         Ok(if lacking { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}
+
+/// What would confine a job's runner here, found by starting one.
+fn confinement() -> Check {
+    let found = Runners::new(true).hello().ok().map(|hello| hello.confinement.to_string());
+    Check {
+        name: "confinement",
+        found,
+        install: "a kernel or a container that allows seccomp, or else pass --unconfined".into(),
     }
 }

@@ -17,11 +17,22 @@ pub struct Workers {}
 
 impl Request for Workers {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
-        out.list(&client.workers().await?, ["ID", "STATE", "CORES", "MEMORY", "URL"], |worker| {
-            let cores = format!("{} of {}", worker.used.cores, worker.capacity.cores);
-            let memory = format!("{} of {}", worker.used.memory, worker.capacity.memory);
-            [worker.id.to_string(), word(worker.state), cores, memory, worker.url.clone()]
-        })
+        out.list(
+            &client.workers().await?,
+            ["ID", "STATE", "CORES", "MEMORY", "CONFINEMENT", "URL"],
+            |worker| {
+                let cores = format!("{} of {}", worker.used.cores, worker.capacity.cores);
+                let memory = format!("{} of {}", worker.used.memory, worker.capacity.memory);
+                [
+                    worker.id.to_string(),
+                    word(worker.state),
+                    cores,
+                    memory,
+                    worker.confinement.to_string(),
+                    worker.url.clone(),
+                ]
+            },
+        )
     }
 }
 

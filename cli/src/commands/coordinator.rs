@@ -2,11 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use shufflebox_coordinator::{Config, Coordinator, CoordinatorSettings, backup, restore};
 
+use super::worker::ConfinementArgs;
 use crate::connection::secret_from_env;
+use crate::parser::InRunners;
 use crate::process::{self, SERVER_LOG, ServerArgs, Signals, socket_address};
 use crate::{WrongUsage, terminal};
 
@@ -27,6 +30,8 @@ pub struct Args {
     config: Option<PathBuf>,
     #[command(flatten)]
     server: ServerArgs,
+    #[command(flatten)]
+    confinement: ConfinementArgs,
 }
 
 // What is done to the data folder instead of serving from it.
@@ -53,6 +58,7 @@ impl Args {
             config: self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default(),
             admin_token: secret_from_env("SHUFFLEBOX_ADMIN_TOKEN"),
             join_token: secret_from_env("SHUFFLEBOX_JOIN_TOKEN"),
+            parser: Arc::new(InRunners(self.confinement.runners())),
         };
         let mut signals = Signals::catch()?;
         let coordinator = Coordinator::start(settings).await?;

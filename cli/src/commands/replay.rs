@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::ids::{JobId, TaskId};
-use shufflebox_worker::{Profile, Replayed};
+use shufflebox_runner::Profile;
+use shufflebox_worker::Replayed;
 
 use super::fs::download;
 use super::run::save_profile;
@@ -67,6 +68,7 @@ impl Args {
         shufflebox_worker::replay(
             &pack,
             scratch,
+            self.compiling.confinement.runners(),
             self.compiling.compiler(&self.compiling.user_cache(scratch)),
             profile,
         )

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,11 +15,13 @@ use shufflebox_protocol::client::{Client, SubmitRequest};
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::Resources;
-use shufflebox_worker::{Profile, Worker, WorkerSettings};
+use shufflebox_runner::Profile;
+use shufflebox_worker::{Runners, Worker, WorkerSettings};
 
 use super::worker::CompilingArgs;
 use crate::follow::Follower;
 use crate::job_args::{JobArgs, conclude};
+use crate::parser::InRunners;
 use crate::process::{self, LogFormat, Signals, socket_address};
 use crate::scratch::Scratch;
 use crate::terminal::{Out, say};
@@ -101,6 +104,7 @@ impl Machine {
 struct LocalCluster {
     coordinator: Coordinator,
     workers: Vec<Worker>,
+    runners: Arc<Runners>,
     client: Client,
     profile: Option<Profile>,
 }
@@ -110,7 +114,9 @@ impl LocalCluster {
         let mut listen = Listen::loopback();
         listen.address = machine.listen.unwrap_or(listen.address);
         ensure!(listen.address.ip().is_loopback(), WrongUsage("--listen takes an address on loopback"));
-        let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen).await?;
+        let runners = machine.compiling.confinement.runners();
+        let parser = Arc::new(InRunners(runners.clone()));
+        let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen, parser).await?;
         let client = Client::new(coordinator.url().clone(), coordinator.admin_token().clone(), None)?;
         let profile = machine.profile.is_some().then(Profile::default);
         let cache = machine.compiling.user_cache(scratch);
@@ -118,11 +124,12 @@ impl LocalCluster {
             let coordinator = client.with_token(coordinator.join_token().clone());
             let (data_dir, capacity) =
                 (scratch.join(format!("worker-{index}")), machine.capacity(index, container));
-            let settings = machine.compiling.settings(coordinator, data_dir, &cache, capacity);
+            let settings =
+                machine.compiling.settings((coordinator, runners.clone()), data_dir, &cache, capacity);
             Worker::start(WorkerSettings { profile: profile.clone(), keeps_disk_reserve: false, ..settings })
         });
         let workers = try_join_all(workers).await?;
-        Ok(Self { coordinator, workers, client, profile })
+        Ok(Self { coordinator, workers, runners, client, profile })
     }
 
     async fn see_through(
@@ -183,7 +190,8 @@ impl LocalCluster {
 
     async fn stop(self) {
         join_all(self.workers.into_iter().map(Worker::stop)).await;
-        self.coordinator.stop().await;
+        let runners = tokio::task::spawn_blocking(move || self.runners.end_all());
+        let _ = tokio::join!(runners, self.coordinator.stop());
     }
 }
 

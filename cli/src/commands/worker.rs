@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use shufflebox_protocol::client::Client;
@@ -10,7 +11,8 @@ use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::Resources;
 use shufflebox_worker::{
-    Compiler, DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Worker, WorkerSettings,
+    Compiler, DEFAULT_CACHE_BYTES, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Runners, Worker,
+    WorkerSettings,
 };
 use url::Url;
 
@@ -66,6 +68,22 @@ pub struct CompilingArgs {
     /// How much memory compiling one component may take
     #[arg(long, value_name = "SIZE", default_value_t = DEFAULT_COMPILE_MEMORY)]
     compile_memory: Size,
+    #[command(flatten)]
+    pub confinement: ConfinementArgs,
+}
+
+// The flag of every command that starts runners.
+#[derive(Clone, clap::Args)]
+pub struct ConfinementArgs {
+    /// Do not confine the processes that handle jobs' code and data, for a machine that forbids seccomp
+    #[arg(long, env = "SHUFFLEBOX_UNCONFINED", value_parser = clap::builder::BoolishValueParser::new())]
+    unconfined: bool,
+}
+
+impl ConfinementArgs {
+    pub fn runners(&self) -> Arc<Runners> {
+        Runners::new(!self.unconfined)
+    }
 }
 
 impl CompilingArgs {
@@ -85,7 +103,7 @@ impl CompilingArgs {
     /// For a worker on loopback.
     pub fn settings(
         &self,
-        coordinator: Client,
+        (coordinator, runners): (Client, Arc<Runners>),
         data_dir: PathBuf,
         default_cache: &Path,
         capacity: Resources,
@@ -96,6 +114,7 @@ impl CompilingArgs {
             listen: Listen::loopback(),
             advertise: None,
             capacity,
+            runners,
             compiler: self.compiler(default_cache),
             side_file_bytes: self.cache_size,
             profile: None,
@@ -116,7 +135,8 @@ impl Args {
         process::prepare(self.server.log_format, SERVER_LOG);
 
         let cache = self.data_dir.join("cache");
-        let settings = self.compiling.settings(coordinator, self.data_dir, &cache, capacity);
+        let runners = self.compiling.confinement.runners();
+        let settings = self.compiling.settings((coordinator, runners), self.data_dir, &cache, capacity);
         let settings =
             WorkerSettings { listen: self.server.listen(self.listen), advertise: self.advertise, ..settings };
         let mut signals = Signals::catch()?;

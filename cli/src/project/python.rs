@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use include_dir::include_dir;
-use shufflebox_worker::{Checked, bundle};
+use shufflebox_runner::bundle;
+use shufflebox_runner::message::Checked;
 
 use self::cache::{Packages, Runtime, World};
 use super::{Embedded, Language, Project, files_under};

@@ -58,7 +58,13 @@ impl Engine {
                     plan = revise(earlier, plan)?;
                 }
                 if plan.stages.iter().any(|stage| !stage.filters.is_empty()) {
-                    skip_folders(&mut plan, &submission, &self.stores(submission.store_names())?).await?;
+                    skip_folders(
+                        &mut plan,
+                        &submission,
+                        &self.stores(submission.store_names())?,
+                        &*self.0.parser,
+                    )
+                    .await?;
                 }
                 if !spec.plan_only && earlier.is_none() {
                     match submission.findings.first_submitted_at {

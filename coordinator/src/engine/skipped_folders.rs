@@ -7,29 +7,34 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::column::InputReport;
-use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::plan::{InputFilter, InputPlan};
 use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::work::InspectedInput;
 use shufflebox_storage::Stores;
-use shufflebox_storage::input::{FolderFilter, own_columns, with_filter};
+use shufflebox_storage::input::{FolderFilter, with_filter};
 
 use super::blocking;
+use crate::parser::{FileParser, TenantFiles};
 use crate::scheduler::{Plan, Submission};
 
 /// How many of the files that would be skipped are looked at.
 const FILES_LOOKED_AT: usize = 32;
-const FILES_AT_ONCE: usize = 8;
 
 /// Fills in what the filters skip, in the stages that this round has settled.
-pub async fn skip_folders(plan: &mut Plan, submission: &Arc<Submission>, stores: &Stores) -> Result<()> {
+pub async fn skip_folders(
+    plan: &mut Plan,
+    submission: &Arc<Submission>,
+    stores: &Stores,
+    parser: &dyn FileParser,
+) -> Result<()> {
     let round = plan.sizes.stages.len()..plan.settled() as usize;
     for (name, input) in &plan.inputs {
         for stage in &mut plan.stages[round.clone()] {
             let Some(filter) = stage.filters.get_mut(name) else { continue };
             let input = Arc::new(with_filter(input, &filter.comparisons));
+            let tenant = submission.tenant.clone();
             let (submission, input_name, plan) = (submission.clone(), name.clone(), input.clone());
             let ruled_out = blocking(move || {
                 let folders = FolderFilter::new(&plan, &plan.filter);
@@ -39,7 +44,14 @@ pub async fn skip_folders(plan: &mut Plan, submission: &Arc<Submission>, stores:
                     .collect::<Vec<_>>()
             });
             let ruled_out = ruled_out.await;
-            let own = columns_in_some(&ruled_out, &input, stores).await?;
+            let files = TenantFiles {
+                tenant,
+                stores: stores.clone(),
+                plan: (*input).clone(),
+                files: sample(&ruled_out),
+            };
+            let own =
+                if files.files.is_empty() { BTreeSet::new() } else { parser.find_columns(files).await? };
             let (settled, report) = blocking(move || settle(&input, ruled_out, own)).await;
             *filter = settled;
             stage.skipped.inputs.insert(name.clone(), report);
@@ -48,26 +60,10 @@ pub async fn skip_folders(plan: &mut Plan, submission: &Arc<Submission>, stores:
     Ok(())
 }
 
-/// The wanted columns that any of a sample of the files has. The sample is even, from the first file to the last.
-async fn columns_in_some(
-    files: &[InputFile],
-    input: &Arc<InputPlan>,
-    stores: &Stores,
-) -> Result<BTreeSet<String>> {
+/// The files that are looked at, spread evenly from the first to the last.
+fn sample(files: &[InputFile]) -> Vec<InputFile> {
     let files: Vec<_> = files.iter().filter(|file| file.size > 0).collect();
-    let sample = InspectedInput::spread(files.len(), FILES_LOOKED_AT).map(|index| files[index].clone());
-    let looks = stream::iter(sample.collect::<Vec<_>>()).map(|file| {
-        let (stores, input) = (stores.clone(), input.clone());
-        blocking(move || match own_columns(stores, &input, file) {
-            // A file that cannot be read as a table has no rows that could pass.
-            Err(failure) if matches!(failure.kind, FailureKind::Input | FailureKind::Limit { .. }) => {
-                Ok(BTreeSet::new())
-            }
-            columns => columns,
-        })
-    });
-    let found: Vec<_> = looks.buffered(FILES_AT_ONCE).try_collect().await?;
-    Ok(found.into_iter().flatten().collect())
+    InspectedInput::spread(files.len(), FILES_LOOKED_AT).map(|index| files[index].clone()).collect()
 }
 
 /// Keeps the comparisons that are not on `own` columns for folders, and counts the files that they skip.

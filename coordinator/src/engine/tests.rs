@@ -1,12 +1,33 @@
+use std::collections::BTreeSet;
+
+use futures::future::BoxFuture;
+
 use super::*;
+use crate::parser::TenantFiles;
 use crate::places::CallerPaths;
+
+/// The parser of a coordinator that gets no job.
+struct NoFiles;
+
+impl FileParser for NoFiles {
+    fn find_columns(&self, _: TenantFiles) -> BoxFuture<'static, failure::Result<BTreeSet<String>>> {
+        unreachable!()
+    }
+}
 
 #[tokio::test]
 async fn a_panic_in_a_timer_or_in_a_step_ends_the_coordinator() {
     for in_timer in [true, false] {
         let (data_dir, journal) = (tempfile::tempdir().unwrap(), Journal::in_memory());
         let places = Arc::new(CallerPaths::default());
-        let engine = Engine::start(Default::default(), journal.clone(), data_dir.path(), places, [].into());
+        let engine = Engine::start(
+            Default::default(),
+            journal.clone(),
+            data_dir.path(),
+            places,
+            Arc::new(NoFiles),
+            [].into(),
+        );
         let engine = engine.await.unwrap();
         if in_timer {
             engine.repeat(TICK, |_| async { panic!("on purpose") });

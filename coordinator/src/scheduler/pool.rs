@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use shufflebox_protocol::api::WorkerState;
 use shufflebox_protocol::ids::{AttemptId, JobId, StageId, TaskId, WorkerId};
 use shufflebox_protocol::units::Size;
-use shufflebox_protocol::work::{Poll, Resources, Verdict};
+use shufflebox_protocol::work::{Confinement, Poll, Resources, Verdict};
 use url::Url;
 
 use super::Time;
@@ -16,6 +16,7 @@ pub struct RegisteredWorker {
     pub url: Url,
     /// The cores and memory that it offers.
     pub capacity: Resources,
+    pub confinement: Confinement,
     /// The containers of `attempts` and of `stopping`.
     pub used: Resources,
     /// The attempts that run on it, or are on their way to it.
@@ -60,6 +61,7 @@ impl RegisteredWorker {
         Self {
             url: poll.url.clone(),
             capacity: poll.capacity,
+            confinement: poll.confinement,
             used: Resources::default(),
             attempts: BTreeSet::new(),
             stopping: BTreeMap::new(),

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | Succeeded | It wins, and the task's other attempt is stopped | If the job's totals pass a limit |
 //! | Met a bug, a limit or bad input | Nothing is retried | At once |
-//! | Met a failing worker or store | The task is retried, on another worker if there is one | At the task's 4th failure |
+//! | Met a failing worker, runner or store | The task is retried, on another worker if there is one | At the task's 4th failure |
 //! | Could not fetch map output | The maps run again, or the reducer moves | At the task's 20th fetch failure |
 //! | Was stopped by its worker | The task is retried | Never |
 
@@ -53,7 +53,7 @@ fn recovery_action(kind: FailureKind) -> RecoveryAction {
     match kind {
         Guest | Component | Spec | Limit { .. } | Input | Output | StoreRefused | NoCapacity => FailJob,
         Disk | Stalled | Internal | WorkerLost => Retry { blames_worker: true },
-        StoreUnavailable | NotRepeatable => Retry { blames_worker: false },
+        StoreUnavailable | NotRepeatable | Runner => Retry { blames_worker: false },
         Stopped => RetryUncounted,
         SourceUnreachable { worker } => RepairShuffle(FetchFailure::Unreachable(worker)),
         MapCorrupt { worker, map, attempt } => RepairShuffle(FetchFailure::Corrupt { worker, map, attempt }),

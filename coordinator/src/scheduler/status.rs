@@ -157,6 +157,7 @@ impl Scheduler {
             state: worker.state(),
             capacity: worker.capacity,
             used: worker.used,
+            confinement: worker.confinement,
         };
         self.pool.iter().map(status).collect()
     }

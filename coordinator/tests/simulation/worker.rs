@@ -134,6 +134,7 @@ impl World {
             url: URL.clone(),
             capacity: worker.capacity,
             draining: worker.draining,
+            confinement: Default::default(),
             leaving: worker.draining && worker.is_empty(),
             running: running.collect(),
             finished: worker.finished.clone(),

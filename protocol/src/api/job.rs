@@ -10,7 +10,7 @@ use crate::counters::Counters;
 use crate::description::Partitioner;
 use crate::failure::Failure;
 use crate::ids::{AttemptId, JobId, Phase, TaskId, TenantName, WorkerId};
-use crate::work::Resources;
+use crate::work::{Confinement, Resources};
 
 /// Where a job is in its life. The last three states are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -239,6 +239,8 @@ pub struct WorkerStatus {
     pub capacity: Resources,
     /// What its running containers take.
     pub used: Resources,
+    /// What confines its runners.
+    pub confinement: Confinement,
 }
 
 /// A tenant's scheduling policy. A share is a fraction of the cluster's cores or memory, whichever is larger.

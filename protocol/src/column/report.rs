@@ -61,6 +61,16 @@ pub struct FileColumns {
 }
 
 impl TableReport {
+    /// The largest of its counts.
+    pub fn largest_count(&self) -> u64 {
+        let counts = self.inputs.values().flat_map(|report| {
+            let Skipped { folders, files, row_groups, pages, rows } = report.skipped;
+            let missing = report.missing.values().flat_map(|column| [column.pieces, column.rows]);
+            missing.chain([report.blank_rows, report.pieces, folders, files, row_groups, pages, rows])
+        });
+        counts.max().unwrap_or(0)
+    }
+
     /// Adds another task's report to this one.
     pub fn add(&mut self, other: &Self) {
         for (name, report) in &other.inputs {

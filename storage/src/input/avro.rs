@@ -45,11 +45,11 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
     if piece.file.size == 0 {
         return Ok(Box::new(table::EmptyFile));
     }
-    let mut window = Window::on_file(reading, 0..if piece.start == 0 { piece.end } else { HEADER_BYTES })?;
+    let mut window = Window::on_file(reading, 0..if piece.start == 0 { piece.end } else { HEADER_BYTES });
     let header = Header::read(&mut window)?;
     let mut is_at_sync = true;
     if piece.start > window.offset() {
-        window = Window::on_file(reading, piece.start..piece.end)?;
+        window = Window::on_file(reading, piece.start..piece.end);
         is_at_sync = window.skip_to(&header.sync, piece.end)?;
     }
     let (names, fields): (Vec<_>, Vec<_>) = header.schema.columns().into_iter().unzip();

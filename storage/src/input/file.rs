@@ -5,27 +5,25 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use bytes::{Buf, Bytes};
-use futures::StreamExt;
 use shufflebox_protocol::failure::{Failure, FailureKind, Place, Result};
 use shufflebox_protocol::plan::Piece;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
-use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::ReadLimits;
+use super::source::{Fetch, FileSource};
 use super::window::as_io_error;
-use crate::Store;
-use crate::store::{CHUNK_BYTES, PinnedFile};
+use crate::store::PinnedFile;
 
 /// The least that is fetched past a range's end, where its last record usually ends.
 const OVERRUN: u64 = 16 << 10;
 
-/// What every parser is given: the piece to read, its store, and the limits. Clones share the same progress.
+/// What every parser is given: the piece to read, where its bytes come from, and the limits. Clones share the same progress.
 #[derive(Clone)]
 pub struct Reading {
-    store: Store,
+    source: Arc<dyn FileSource>,
+    /// The file, if it lies on this machine. The kernel then reads ahead.
+    local: Option<Arc<PinnedFile>>,
     pub piece: Arc<Piece>,
     pub limits: ReadLimits,
     /// See [`super::SplitReader::set_sampling`].
@@ -36,15 +34,16 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn new(store: &Store, piece: &Piece, limits: ReadLimits) -> Self {
-        Self {
-            store: store.clone(),
+    pub fn open(source: &Arc<dyn FileSource>, piece: &Piece, limits: ReadLimits) -> Result<Self> {
+        Ok(Self {
+            source: source.clone(),
+            local: source.open_local(&piece.file)?.map(Arc::new),
             piece: piece.clone().into(),
             limits,
             is_sample: false,
             fetched: Arc::default(),
             borrows_sort_memory: Arc::default(),
-        }
+        })
     }
 
     /// Whether [`Self::reserve`] has granted more than the share for I/O holds.
@@ -63,12 +62,13 @@ impl Reading {
     }
 
     /// The file from the start of `expected`. It can be read past the end, but is not fetched far ahead there.
-    pub fn bytes(&self, expected: Range<u64>) -> Result<FileBytes> {
-        let backing = match self.store.as_local() {
-            Some(local) => Backing::Local(local.pin(&self.piece.file)?),
-            None => Backing::Remote(None),
-        };
-        Ok(FileBytes { reading: self.clone(), backing, position: expected.start, expected_end: expected.end })
+    pub fn bytes(&self, expected: Range<u64>) -> FileBytes {
+        FileBytes {
+            reading: self.clone(),
+            request: None,
+            position: expected.start,
+            expected_end: expected.end,
+        }
     }
 
     /// A fault of the whole file, which no skipping of records gets past.
@@ -123,17 +123,10 @@ impl Reading {
 /// A file as it is stored, read forwards from some offset.
 pub struct FileBytes {
     reading: Reading,
-    backing: Backing,
+    /// The request to the store that is in progress, and where it ends.
+    request: Option<(Box<dyn Fetch>, u64)>,
     position: u64,
     expected_end: u64,
-}
-
-/// Where the bytes come from.
-enum Backing {
-    /// The kernel reads ahead.
-    Local(PinnedFile),
-    /// The request in progress, if any.
-    Remote(Option<ReadAhead>),
 }
 
 impl FileBytes {
@@ -147,14 +140,18 @@ impl FileBytes {
     fn fetch(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let step = self.position..self.request_end();
         let length = buffer.len().min(step.end.saturating_sub(step.start).try_into().unwrap_or(usize::MAX));
-        match &mut self.backing {
-            _ if length == 0 => Ok(0),
-            Backing::Local(file) => file.read_exact_at(&mut buffer[..length], step.start).map(|()| length),
-            Backing::Remote(ahead) => {
-                ahead.take_if(|ahead| ahead.end == step.start);
-                ahead.get_or_insert_with(|| ReadAhead::start(&self.reading, step)).read(buffer)
-            }
+        let Reading { source, local, piece, limits, .. } = &self.reading;
+        if length == 0 {
+            return Ok(0);
+        } else if let Some(file) = local {
+            return file.read_exact_at(&mut buffer[..length], step.start).map(|()| length);
         }
+        self.request.take_if(|(_, end)| *end == step.start);
+        let (fetch, _) = match &mut self.request {
+            Some(request) => request,
+            none => none.insert((source.fetch(&piece.file, step.clone(), limits.buffer_bytes)?, step.end)),
+        };
+        fetch.read(buffer)
     }
 }
 
@@ -163,38 +160,6 @@ impl io::Read for FileBytes {
         let length = self.fetch(buffer).map_err(as_io_error)?;
         self.position += length as u64;
         self.reading.fetched.fetch_add(length as u64, Ordering::Relaxed);
-        Ok(length)
-    }
-}
-
-/// A range that the runtime fetches while the guest computes.
-struct ReadAhead {
-    chunks: mpsc::Receiver<Result<Bytes>>,
-    chunk: Bytes,
-    end: u64,
-    _task: AbortOnDropHandle<()>,
-}
-
-impl ReadAhead {
-    fn start(reading: &Reading, range: Range<u64>) -> Self {
-        let (sender, chunks) = mpsc::channel((reading.limits.buffer_bytes / CHUNK_BYTES).clamp(1, 8));
-        let (end, mut content) = (range.end, reading.store.read(&reading.piece.file, range));
-        let task = tokio::spawn(async move {
-            while let Some(chunk) = content.next().await
-                && sender.send(chunk).await.is_ok()
-            {}
-        });
-        Self { chunks, chunk: Bytes::new(), end, _task: AbortOnDropHandle::new(task) }
-    }
-
-    fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        while self.chunk.is_empty() {
-            let chunk = self.chunks.blocking_recv();
-            self.chunk =
-                chunk.ok_or_else(|| FailureKind::Stopped.because("the worker is shutting down"))??;
-        }
-        let length = buffer.len().min(self.chunk.len());
-        self.chunk.copy_to_slice(&mut buffer[..length]);
         Ok(length)
     }
 }

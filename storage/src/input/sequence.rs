@@ -37,12 +37,12 @@ pub fn open(reading: &Reading) -> Result<Box<dyn Parser>> {
     if piece.file.size == 0 {
         return Ok(Box::new(EmptyFile));
     }
-    let mut window = Window::on_file(reading, 0..if piece.start == 0 { piece.end } else { HEADER_BYTES })?;
+    let mut window = Window::on_file(reading, 0..if piece.start == 0 { piece.end } else { HEADER_BYTES });
     let header = Header::read(&mut window)?;
     let mut owns_any = true;
     if piece.start > 0 {
         let start = piece.start.max(window.offset());
-        window = Window::on_file(reading, start..piece.end.max(start))?;
+        window = Window::on_file(reading, start..piece.end.max(start));
         owns_any = window.skip_to(&header.mark, piece.end)?;
     }
     Ok(Box::new(SequenceFile { window, header, is_done: !owns_any, block: Block::default() }))

@@ -186,7 +186,7 @@ pub fn probe(reading: &Reading, head: &[u8]) -> Result<Option<Codec>> {
         _ => &[],
     };
     for &codec in candidates {
-        let source = Window::on_file(reading, 0..HEAD_BYTES as u64)?;
+        let source = Window::on_file(reading, 0..HEAD_BYTES as u64);
         match Decompressor::new(codec, source)?
             .read(&mut [0; HEAD_BYTES])
             .map_err(|it| reading.io_failure(it))
@@ -223,17 +223,19 @@ fn is_hadoop_block(head: &[u8]) -> bool {
 
 /// The failure for a file that lacks the signature of the format `expected`. It says what the file is, if it can.
 pub fn not_a(reading: &Reading, expected: &str) -> Box<Failure> {
-    let found = Window::on_file(reading, 0..HEAD_BYTES as u64).and_then(|mut window| {
-        let head = window.peek(HEAD_BYTES)?;
-        Ok(match identify(head) {
-            Some(Content::Readable { what, .. }) if what == expected => {
-                return Err(reading.failure(format_args!("it starts as {what}, but is cut short or damaged")));
-            }
-            Some(content) => format!(", but {content}"),
-            None if head.is_empty() => ", but empty".into(),
-            None if is_text(head) => ", but text: read it with --input-format lines, csv or jsonl".into(),
-            None => String::new(),
-        })
-    });
-    found.map_or_else(|failure| failure, |found| reading.failure(format_args!("it is not {expected}{found}")))
+    let mut window = Window::on_file(reading, 0..HEAD_BYTES as u64);
+    let head = match window.peek(HEAD_BYTES) {
+        Ok(head) => head,
+        Err(failure) => return failure,
+    };
+    let found = match identify(head) {
+        Some(Content::Readable { what, .. }) if what == expected => {
+            return reading.failure(format_args!("it starts as {what}, but is cut short or damaged"));
+        }
+        Some(content) => format!(", but {content}"),
+        None if head.is_empty() => ", but empty".into(),
+        None if is_text(head) => ", but text: read it with --input-format lines, csv or jsonl".into(),
+        None => String::new(),
+    };
+    reading.failure(format_args!("it is not {expected}{found}"))
 }

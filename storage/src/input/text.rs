@@ -90,10 +90,10 @@ impl Decoding {
 /// A window on a text file's content, from the start of `expected`. A binary container is refused.
 pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
     let is_first = expected.start == 0;
-    let mut top = Window::on_file(reading, if is_first { expected.clone() } else { 0..HEAD_BYTES as u64 })?;
+    let mut top = Window::on_file(reading, if is_first { expected.clone() } else { 0..HEAD_BYTES as u64 });
     let content = match detect_compression(&mut top)? {
         None if is_first => top,
-        None => Window::on_file(reading, expected)?,
+        None => Window::on_file(reading, expected),
         Some(_) if !is_first => Window::on_bytes(reading, Vec::new()),
         Some(codec) => {
             let mut content = Window::on_decoder(reading, Decompressor::new(codec, top)?);
@@ -108,7 +108,7 @@ pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Resu
 
 /// The same for `raw` and `fixed`, whose data may start with any bytes. Only an ending says that it is compressed.
 pub fn open_binary(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
-    let mut content = Window::on_file(reading, expected)?;
+    let mut content = Window::on_file(reading, expected);
     if Codec::of_name(&reading.piece.file.name).is_some()
         && let Some(codec) = detect_compression(&mut content)?
     {

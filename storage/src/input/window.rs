@@ -32,11 +32,11 @@ pub struct Window {
 
 impl Window {
     /// A window on the file as it is stored, from the start of `expected`. It can be read past the end of that.
-    pub fn on_file(reading: &Reading, expected: Range<u64>) -> Result<Self> {
-        let stream = Box::new(reading.bytes(expected.clone())?);
+    pub fn on_file(reading: &Reading, expected: Range<u64>) -> Self {
+        let stream = Box::new(reading.bytes(expected.clone()));
         let mut window = Self::new(reading, stream, expected.end - expected.start);
         window.offset = expected.start;
-        Ok(window)
+        window
     }
 
     /// A window on what `decoder` makes of the whole file, or of one of its blocks.

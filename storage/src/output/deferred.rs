@@ -5,16 +5,14 @@
 //! after another. On disk, a folder's blocks are chained backwards, so that memory does not grow with the spills.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io;
 
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::Compression;
 
 use super::encoder::Encoder;
-use super::sink::{self, Allowance};
 use crate::pairs::block::Block;
-use crate::scratch_folder::{DiskClaim, ScratchFolder};
+use crate::scratch::{FileReader, ReadAt, Scratch, ScratchWriter, disk_failure};
 
 const NO_BLOCK: u64 = u64::MAX;
 
@@ -25,10 +23,8 @@ pub struct Deferred {
     queues: Vec<Queue>,
     held_bytes: usize,
     buffer_bytes: usize,
-    scratch: ScratchFolder,
-    spills: Option<File>,
-    spills_claim: DiskClaim,
-    allowance: Allowance,
+    scratch: Scratch,
+    spills: Option<Box<dyn ScratchWriter>>,
 }
 
 /// One folder's pairs: those in memory, and where its latest block is in the scratch file.
@@ -39,16 +35,14 @@ struct Queue {
 }
 
 impl Deferred {
-    pub fn new(scratch: ScratchFolder, buffer_bytes: usize, allowance: Allowance) -> Self {
+    pub fn new(scratch: Scratch, buffer_bytes: usize) -> Self {
         Self {
             folders: BTreeMap::new(),
             queues: Vec::new(),
             held_bytes: 0,
             buffer_bytes,
-            spills: None,
-            spills_claim: scratch.new_claim(),
             scratch,
-            allowance,
+            spills: None,
         }
     }
 
@@ -67,7 +61,7 @@ impl Deferred {
 
     /// How much has gone to the scratch file.
     pub fn spilled_bytes(&self) -> u64 {
-        self.allowance.spent()
+        self.spills.as_ref().map_or(0, |spills| spills.file().size())
     }
 
     pub fn push(&mut self, queue: usize, key: &[u8], value: &[u8]) -> Result<()> {
@@ -75,9 +69,7 @@ impl Deferred {
         self.queues[queue].records += 1;
         self.held_bytes += 8 + key.len() + value.len();
         if self.held_bytes >= self.buffer_bytes {
-            self.spills_claim.grow(self.held_bytes as u64)?;
-            self.allowance.spend(std::mem::take(&mut self.held_bytes) as u64)?;
-            self.spill().map_err(sink::scratch_failure)?;
+            self.spill()?;
         }
         Ok(())
     }
@@ -85,11 +77,10 @@ impl Deferred {
     /// Writes a folder's pairs in the order that they came, and returns how many there were.
     pub fn drain(&mut self, queue: usize, encoder: &mut dyn Encoder) -> Result<u64> {
         let Queue { held, last_spilled, records } = &mut self.queues[queue];
-        if let Some(spills) = &mut self.spills {
+        if let Some(file) = self.spills.as_ref().map(|spills| spills.file()) {
             let mut block = Block::default();
-            for offset in chain(spills, *last_spilled).map_err(sink::scratch_failure)? {
-                let read = spills.seek(SeekFrom::Start(offset)).and_then(|_| block.read(spills, usize::MAX));
-                read.map_err(sink::scratch_failure)?;
+            for offset in chain(file, *last_spilled).map_err(disk_failure)? {
+                block.read(&mut FileReader { file, offset }, usize::MAX).map_err(disk_failure)?;
                 encoder.write(block.keys.as_ref(), block.values.as_ref())?;
             }
         }
@@ -97,31 +88,40 @@ impl Deferred {
         encoder.write(held.keys.as_ref(), held.values.as_ref()).map(|()| *records)
     }
 
-    fn spill(&mut self) -> io::Result<()> {
+    fn spill(&mut self) -> Result<()> {
         let spills = match &mut self.spills {
             Some(spills) => spills,
-            none => none.insert(
-                std::fs::create_dir_all(self.scratch.path())
-                    .and_then(|()| tempfile::tempfile_in(self.scratch.path()))?,
-            ),
+            none => none.insert(self.scratch.create()?),
         };
-        let mut offset = spills.stream_position()?;
-        let mut out = BufWriter::with_capacity(256 << 10, spills);
         for queue in self.queues.iter_mut().filter(|queue| !queue.held.keys.is_empty()) {
-            out.write_all(&std::mem::replace(&mut queue.last_spilled, offset).to_le_bytes())?;
-            offset += 8 + std::mem::take(&mut queue.held).write(Compression::None, &mut out)?;
+            spills.write(&std::mem::replace(&mut queue.last_spilled, spills.file().size()).to_le_bytes())?;
+            let mut out = Appender(&mut **spills);
+            std::mem::take(&mut queue.held).write(Compression::None, &mut out).map_err(disk_failure)?;
         }
-        out.flush()
+        self.held_bytes = 0;
+        spills.flush()
+    }
+}
+
+/// Lends a scratch file to code that takes any writer.
+struct Appender<'a>(&'a mut dyn ScratchWriter);
+
+impl io::Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).map(|()| bytes.len()).map_err(|failure| io::Error::other(*failure))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
 /// The offsets of a folder's blocks, from the first.
-fn chain(spills: &mut File, mut link: u64) -> io::Result<Vec<u64>> {
+fn chain(spills: &dyn ReadAt, mut link: u64) -> io::Result<Vec<u64>> {
     let mut offsets = Vec::new();
     while link != NO_BLOCK {
         let mut previous = [0; 8];
-        spills.seek(SeekFrom::Start(link))?;
-        spills.read_exact(&mut previous)?;
+        spills.read_at(link, &mut previous)?;
         offsets.push(link + 8);
         link = u64::from_le_bytes(previous);
     }

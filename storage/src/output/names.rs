@@ -1,7 +1,7 @@
 //! The names of output files and folders. Most of their parts come from a guest.
 
 use percent_encoding::percent_encode_byte;
-use shufflebox_protocol::ids::{Phase, TaskId};
+use shufflebox_protocol::ids::{JobId, Phase, TaskId};
 
 use crate::encoding::key::KeyReader;
 use crate::encoding::value::Tokens;
@@ -45,6 +45,32 @@ pub fn check_output(name: &str) -> Checked<()> {
     let rule =
         format!("up to {MAX_OUTPUT_NAME} letters, digits, - and _, not starting with _ or {PART_PREFIX}");
     Err(format!("{:?} cannot name an output: use {rule}", format!("{name:.100}")))
+}
+
+/// Refuses a folder that a task of this job could not have written to: an output's, `name=value` folders in one, or the
+/// folder of skipped records.
+pub fn check_folder(folder: &str, job: JobId) -> Checked<()> {
+    if folder == SKIPPED || folder == path::join(SKIPPED, &job.to_string()) {
+        return Ok(());
+    }
+    let mut names = path::segments(folder).peekable();
+    let output = names.next_if(|first| !path::is_partition(first)).unwrap_or_default();
+    let is_possible = path::check(folder).is_ok()
+        && check_output(output).is_ok()
+        && folder.len() <= output.len() + MAX_FOLDER_BYTES + 2
+        && !path::is_staged(folder)
+        && names.all(|name| path::is_partition(name) && !name.starts_with('.'));
+    if is_possible { Ok(()) } else { Err(format!("named the folder {:?}", format!("{folder:.100}"))) }
+}
+
+/// Refuses the end of a name unless it is a format's or a compression's, or one after the other.
+pub fn check_extension(extension: &str) -> Checked<()> {
+    let strip =
+        |text, endings: &[&str]| endings.iter().find_map(|it| str::strip_prefix(text, it)).unwrap_or(text);
+    match strip(strip(extension, &[".avro", ".csv", ".jsonl", ".parquet"]), &[".gz", ".zst"]) {
+        "" => Ok(()),
+        _ => Err(format!("named a file that ends in {:?}", format!("{extension:.100}"))),
+    }
 }
 
 /// The named output that a published file belongs to. Its folder is the only one with no `=`.

@@ -1,112 +1,71 @@
-//! All that one attempt writes to the output's store.
-
-mod staging;
+//! Encodes what a task emits as its files: the main one, and one for each named output and folder that it writes to.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use shufflebox_protocol::failure::{FailureKind, Place, Result};
 use shufflebox_protocol::format::{Compression, OutputFormat};
 use shufflebox_protocol::graph::MAIN_OUTPUT;
-use shufflebox_protocol::ids::{AttemptId, Phase, TaskId};
+use shufflebox_protocol::ids::{Phase, TaskId};
 use shufflebox_protocol::plan::TaskContext;
 use shufflebox_protocol::spec::Limit;
-use shufflebox_protocol::store::StagedFile;
 
-use self::staging::AttemptStaging;
 use super::deferred::Deferred;
 use super::encoder::{Encoder, Layout};
-use super::sink::{self, Allowance};
-use super::{names, partitions};
+use super::sink::{EndedFile, FileSink, OutputFiles};
+use super::{buffer_bytes, names, partitions};
 use crate::batch::BinaryColumnRef;
 use crate::encoding::ExpansionLimit;
 use crate::encoding::key::KeyReader;
 use crate::encoding::value::Token;
 use crate::pairs::block::Block;
-use crate::scratch_folder::ScratchFolder;
-use crate::{Stores, path};
+use crate::path;
+use crate::scratch::Scratch;
 
-/// What a finished attempt has staged.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Written {
-    /// The files for the job's output folder.
-    pub files: Vec<StagedFile>,
-    /// The file for later stages.
-    pub stage_output: Option<StagedFile>,
-    /// The copy of a map's output for the shuffle.
-    pub map_output: Option<StagedFile>,
-    /// The records in the job's outputs, without the lists of skipped records.
-    pub records: u64,
-    /// The bytes of those same files.
-    pub bytes: u64,
-}
-
-/// The writer of one attempt's files.
-///
-/// It blocks, so it needs a thread of its own that has entered a tokio runtime. Unless it is finished, it leaves nothing.
+/// The encoder of one attempt's files.
 pub struct TaskOutput {
     plan: Arc<TaskContext>,
-    task: TaskId,
-    label: Option<String>,
-    map_output: Option<StagedFile>,
     /// The output that the task's stage writes. None if it writes for later stages.
     own_output: Option<String>,
     /// Where [`Self::write`] goes, and how many pairs went there. A mapper that shuffles has none.
     main: Option<(Box<dyn Encoder>, u64)>,
-    /// The size of the main file so far.
-    main_bytes: Arc<AtomicU64>,
     deferred: Deferred,
     named: BTreeSet<String>,
     /// How many of the deferred folders are `name=value` ones.
     subfolders: usize,
     keys: KeyReader,
-    staging: AttemptStaging,
+    files: Arc<Mutex<dyn OutputFiles>>,
 }
 
 impl TaskOutput {
-    /// Opens the attempt's main file, if its task has one. `scratch` is for pairs and files that have to wait.
+    /// Opens the attempt's main file, if its task has one. `scratch` is for pairs that have to wait.
     pub fn new(
-        stores: Stores,
         plan: Arc<TaskContext>,
         task: TaskId,
-        attempt: AttemptId,
-        scratch: impl Into<ScratchFolder>,
+        files: Arc<Mutex<dyn OutputFiles>>,
+        scratch: Scratch,
     ) -> Result<Self> {
-        let scratch = scratch.into();
         let stage = plan.stages.get(task.stage as usize);
         let stage = stage
             .ok_or_else(|| FailureKind::Internal.because(format_args!("the plan has no task {task}")))?;
         let has_main = task.phase == Phase::Reduce || (task.phase == Phase::Map && stage.reducers == 0);
-        let allowance = Allowance::new(Limit::ScratchBytes, plan.spec.limits.scratch_bytes);
         let mut output = Self {
-            task,
-            label: None,
-            map_output: None,
             own_output: plan.graph().output(task.stage).map(String::from),
             main: None,
-            main_bytes: Arc::default(),
             // A buffer may be twice as large as what it holds.
-            deferred: Deferred::new(scratch.clone(), buffer_bytes(&plan) / 2, allowance),
+            deferred: Deferred::new(scratch, buffer_bytes(&plan) / 2),
             named: BTreeSet::new(),
             subfolders: 0,
             keys: KeyReader::default(),
-            staging: AttemptStaging::new(&stores, &plan, attempt, scratch)?,
+            files,
             plan,
         };
         if has_main {
             output.admit(&output.own_output.clone().unwrap_or_default())?;
-            let sink = output.staging.open()?;
-            output.main_bytes = sink.shared_size.clone();
-            output.main = Some((output.main_layout().encoder(sink, buffer_bytes(&output.plan))?, 0));
+            output.main = Some((output.open(&output.main_layout())?, 0));
         }
         Ok(output)
-    }
-
-    /// Names the files after the label of the task's split, if it has one.
-    pub fn labelled(self, label: Option<String>) -> Self {
-        Self { label, ..self }
     }
 
     /// Writes pairs to the stage's output, or for later stages.
@@ -153,9 +112,9 @@ impl TaskOutput {
         if direct.keys.is_empty() { Ok(()) } else { self.write(direct.keys.as_ref(), direct.values.as_ref()) }
     }
 
-    /// How much the task has written so far. Pairs that wait for their files count as they are, uncompressed.
-    pub fn bytes_written(&self) -> u64 {
-        self.main_bytes.load(Ordering::Relaxed) + self.deferred.spilled_bytes()
+    /// The bytes of the pairs that wait on disk for their files, uncompressed.
+    pub fn deferred_bytes(&self) -> u64 {
+        self.deferred.spilled_bytes()
     }
 
     /// Lists a record in `_skipped/`.
@@ -171,48 +130,27 @@ impl TaskOutput {
         self.deferred.push(queue, &[], &value)
     }
 
-    /// Stages a copy of a map's output for the shuffle, from which a later run can restore it.
-    pub fn copy_map_output(&mut self, content: &mut dyn BufRead) -> Result<()> {
-        let mut file = self.staging.open()?;
-        io::copy(content, &mut file).map_err(sink::failure)?;
-        self.map_output = Some(self.staging.close(file, self.part(false), 0, false)?);
+    /// Ends the main file, and writes the others.
+    pub fn finish(mut self) -> Result<()> {
+        if let Some((encoder, records)) = self.main.take() {
+            let (folder, extension) = (self.own_output.clone(), self.main_layout().extension());
+            encoder.finish()?.close(EndedFile { folder, extension, records })?;
+        }
+        for (folder, queue) in self.deferred.folders().clone() {
+            let layout = self.layout(path::segments(&folder).next().filter(|it| !path::is_partition(it)));
+            let mut encoder = self.open(&layout)?;
+            let records = self.deferred.drain(queue, &mut *encoder)?;
+            encoder.finish()?.close(EndedFile {
+                folder: Some(folder),
+                extension: layout.extension(),
+                records,
+            })?;
+        }
         Ok(())
     }
 
-    /// Makes the files durable in the output's store, where they wait to be published.
-    pub fn finish(mut self) -> Result<Written> {
-        let mut written = Written { map_output: self.map_output.take(), ..Written::default() };
-        if let Some((encoder, records)) = self.main.take() {
-            let is_output = self.own_output.is_some();
-            let part = self.part(is_output) + &self.main_layout().extension();
-            let name = path::join(self.own_output.as_deref().unwrap_or_default(), &part);
-            let file = self.staging.close(encoder.finish()?, name, records, is_output)?;
-            if is_output { written.files.push(file) } else { written.stage_output = Some(file) }
-        }
-        for (folder, queue) in self.deferred.folders().clone() {
-            let output = folder.split('/').next().filter(|first| !first.contains('='));
-            let is_owner = self.plan.graph().owner(output.unwrap_or(MAIN_OUTPUT)) == self.task.stage;
-            let name = path::join(&folder, &self.part(is_owner));
-            let layout = self.layout(names::output_of(&name));
-            let mut encoder = layout.encoder(self.staging.open()?, buffer_bytes(&self.plan))?;
-            let records = self.deferred.drain(queue, &mut *encoder)?;
-            written.files.push(self.staging.close(
-                encoder.finish()?,
-                name + &layout.extension(),
-                records,
-                true,
-            )?);
-        }
-        self.staging.keep()?;
-        for file in written.files.iter().filter(|file| names::output_of(&file.name) != Some(names::SKIPPED)) {
-            written.records += file.records;
-            written.bytes += file.size;
-        }
-        Ok(written)
-    }
-
-    fn part(&self, is_owner: bool) -> String {
-        names::part(self.task, self.label.as_deref(), is_owner)
+    fn open(&self, layout: &Layout) -> Result<Box<dyn Encoder>> {
+        layout.encoder(FileSink::open(&self.files)?, buffer_bytes(&self.plan))
     }
 
     fn admit(&mut self, output: &str) -> Result<()> {
@@ -283,11 +221,6 @@ impl TaskOutput {
         let room = ExpansionLimit(self.plan.spec.max_converted_bytes());
         Layout { format, columns: Vec::new(), passed_columns: None, compression: Compression::None, room }
     }
-}
-
-/// The open file, its upload and the deferred pairs each get this. The rest of the share is for input.
-fn buffer_bytes(plan: &TaskContext) -> usize {
-    (plan.spec.memory_shares().io.bytes() / 4).min(256 << 20)
 }
 
 fn check_lengths(keys: BinaryColumnRef, others: BinaryColumnRef) -> Result<()> {

@@ -25,7 +25,11 @@ fn nothing_outside_can_be_read_written_or_removed() {
     let (home, outside) = home_with_links();
     let store = home.stores.get("home").unwrap();
     let secret = outside.join("secret");
-    let (_, real) = crate::input::local_file(&secret, "secret").unwrap();
+    let real = crate::store::Local::Caller
+        .stat(&secret.to_str().unwrap()[1..])
+        .unwrap()
+        .unwrap()
+        .to_input("", "secret");
     for path in
         ["../outside/secret", "in/../../outside/secret", secret.to_str().unwrap(), "folder/secret", "in/file"]
     {

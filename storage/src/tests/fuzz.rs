@@ -109,7 +109,7 @@ fn keys_and_values_written_in_every_format() {
             let bytes = &sound[random.usize(..sound.len())].0;
             if random.bool() { mutated(random, bytes) } else { bytes.clone() }
         });
-        if let Err(failure) = write(&mut job.start(0).unwrap(), &[pair.into()]) {
+        if let Err(failure) = write(&mut job.start(0).unwrap().0, &[pair.into()]) {
             assert_eq!(failure.kind, shufflebox_protocol::failure::FailureKind::Guest, "{failure}");
         }
     });

@@ -56,7 +56,7 @@ fn a_record_knows_the_fields_on_its_path() {
         1,
     );
     let mut reader = SplitReader::new(
-        home.stores,
+        Arc::new(home.stores),
         &[("main".into(), plan)].into(),
         split.unwrap().remove(0).into(),
         LIMITS,

@@ -1,6 +1,5 @@
 use std::os::unix::fs::FileExt;
 
-use futures::TryStreamExt;
 use shufflebox_protocol::plan::Piece;
 
 use super::*;
@@ -74,7 +73,7 @@ fn batches_do_not_depend_on_the_buffer() {
         let piece = Piece::new("main", &file, 0..file.size);
         let (inputs, split) = ([("main".into(), input("lines", ""))].into(), Split::new(vec![piece]));
         let mut reader = SplitReader::new(
-            home.stores.clone(),
+            Arc::new(home.stores.clone()),
             &inputs,
             split.into(),
             ReadLimits { buffer_bytes, ..LIMITS },
@@ -159,14 +158,4 @@ fn an_input_that_changes_or_vanishes_fails_by_name() {
     assert_says(home.read(&input("lines", ""), &file, 99, LIMITS), "logs/a changed");
     std::fs::remove_file(home.path("logs/a")).unwrap();
     assert_says(home.read(&input("lines", ""), &file, 99, LIMITS), "logs/a was removed");
-}
-
-#[test]
-fn a_file_in_a_workers_cache_is_read_though_another_task_marks_it_as_used() {
-    let home = Home::new();
-    home.write("cached", "one\n");
-    let (stores, file) = crate::input::local_file(&home.path("cached"), "side.txt").unwrap();
-    std::fs::File::open(home.path("cached")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    let store = stores.get(&file.location.store).unwrap();
-    assert_eq!(block_on(store.read(&file, 0..4).try_collect::<Vec<_>>()).unwrap().concat(), b"one\n");
 }

@@ -30,7 +30,7 @@ fn report(home: &Home, plan: &InputPlan, files: &[InputFile], split_size: u64) -
         splits::plan(&[splits::Input { name: "main", plan, files }], &StagePlan::default(), &spec, 999)
             .unwrap()
     {
-        let mut reader = SplitReader::new(home.stores.clone(), &inputs, split.into(), LIMITS);
+        let mut reader = SplitReader::new(Arc::new(home.stores.clone()), &inputs, split.into(), LIMITS);
         while reader.next(&mut Records::default()).unwrap() != Read::End {}
         report.add(reader.table_report());
     }

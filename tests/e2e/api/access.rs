@@ -83,6 +83,7 @@ fn take_attempt(cluster: &Cluster) -> Assignment {
         url: cluster.url().parse().unwrap(),
         capacity: Resources { cores: 1, memory: Size::gib(1) },
         draining: false,
+        confinement: Default::default(),
         leaving: false,
         running: Vec::new(),
         finished: Vec::new(),

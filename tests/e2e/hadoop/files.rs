@@ -2,13 +2,16 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::plan::InputPlan;
 use shufflebox_protocol::spec::JobSpec;
+use shufflebox_protocol::store::{InputFile, StoreConfig};
 use shufflebox_protocol::units::Size;
+use shufflebox_storage::Stores;
 use shufflebox_storage::encoding::{ExpansionLimit, show_key, show_value};
-use shufflebox_storage::input::{Read, ReadLimits, RecordKind, Records, SplitReader, local_file};
+use shufflebox_storage::input::{Read, ReadLimits, RecordKind, Records, SplitReader};
 use shufflebox_storage::splits;
 use shufflebox_tests::*;
 
@@ -25,7 +28,9 @@ fn model(scratch: &Scratch, mode: &str, input: &str, format: &str, output: &str)
 
 /// A file's records as text, read in seven splits by the engine's reader. No one job could take all their types.
 fn read(path: &Path, name: &str, format: &str) -> Result<Vec<String>> {
-    let (stores, file) = local_file(path, name)?;
+    let stores = Stores::open(&[("local".into(), StoreConfig::Caller)].into())?;
+    let entry = block_on(stores.get("local")?.stat(&path.to_str().unwrap()[1..]))?.unwrap();
+    let file = InputFile { name: name.into(), ..entry.to_input("local", name) };
     let plan = InputPlan { format: format.parse().unwrap(), ..InputPlan::default() };
     let spec = JobSpec { split_size: Some(Size(file.size / 7 + 1)), ..JobSpec::default() };
     let input = splits::Input { name: "main", plan: &plan, files: &[file] };
@@ -38,8 +43,12 @@ fn read(path: &Path, name: &str, format: &str) -> Result<Vec<String>> {
     };
     let (mut all, mut batch) = (Vec::new(), Records::default());
     for split in splits::plan(&[input], &Default::default(), &spec, 99)? {
-        let mut reader =
-            SplitReader::new(stores.clone(), &[("main".into(), plan.clone())].into(), split.into(), limits);
+        let mut reader = SplitReader::new(
+            Arc::new(stores.clone()),
+            &[("main".into(), plan.clone())].into(),
+            split.into(),
+            limits,
+        );
         while let stop @ (Read::Records | Read::Bad(_)) = reader.next(&mut batch)? {
             assert_eq!(stop, Read::Records, "{}", path.display());
             let values = (0..batch.offsets.len()).map(|index| (index, batch.value(index)));

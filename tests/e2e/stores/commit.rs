@@ -11,7 +11,8 @@ use shufflebox_protocol::plan::{OutputPlan, StagePlan, TaskContext};
 use shufflebox_protocol::store::{StagedFile, StoreConfig};
 use shufflebox_storage::batch::BinaryColumn;
 use shufflebox_storage::listing::list_input;
-use shufflebox_storage::output::{JobOutput, TaskOutput};
+use shufflebox_storage::output::{AttemptStaging, JobOutput, TaskOutput};
+use shufflebox_storage::scratch::ScratchFolder;
 use shufflebox_storage::{fs, path};
 use shufflebox_tests::{Scratch, block_on};
 
@@ -135,8 +136,11 @@ impl Place {
         let _entered = runtime.enter();
         let task = TaskId { stage: 0, phase: Phase::Map, index };
         let attempt = AttemptId { boot: digit.into(), serial: index.into() };
-        let mut output =
-            TaskOutput::new(self.stores.clone(), plan.clone(), task, attempt, self.scratch.join("spool"))?;
+        let scratch = ScratchFolder::unlimited(self.scratch.path());
+        let staging =
+            AttemptStaging::new(&self.stores, plan.clone(), (task, None), attempt, scratch.clone())?;
+        let staging = Arc::new(parking_lot::Mutex::new(staging));
+        let mut output = TaskOutput::new(plan.clone(), task, staging.clone(), Arc::new(scratch))?;
         for folder in folders {
             // The key encoding of the tuple ("p", folder), an empty key, and the digit in MessagePack.
             let tuple = [b"\x02p\0\x02", folder.as_bytes(), b"\0"].concat();
@@ -144,7 +148,8 @@ impl Place {
                 [tuple, vec![], vec![digit]].map(|item| BinaryColumn::from_iter([item]));
             output.write_to("", folders.as_ref(), keys.as_ref(), values.as_ref())?;
         }
-        output.finish().map(|written| written.files)
+        output.finish()?;
+        staging.lock().finish().map(|written| written.files)
     }
 
     /// As a job would.

@@ -1,6 +1,5 @@
 //! A reducer's side of the shuffle: fetches every map's segment exactly once, and checks it.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
@@ -13,38 +12,41 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::{StageId, WorkerId};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::work::{Shuffle, ShuffleSource};
+use shufflebox_runner::block::{HEADER_BYTES, Header};
+use shufflebox_storage::scratch::{DiskWriter, ScratchFolder, ScratchWriter};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout};
 use tokio_util::io::StreamReader;
 
-use super::{MapOutputs, SegmentHeader};
-use crate::scratch::{Scratch, ScratchWriter};
-use crate::sort::block::{HEADER_BYTES, Header};
-use crate::sort::{Run, RunStorage};
+use super::{DiskRun, MapOutputs, SegmentHeader};
+use crate::watchdog::Watchdog;
 
 const SOURCES_AT_ONCE: usize = 4;
 const PAUSES_BEFORE_RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(300)];
 const MAX_SEGMENT_HEADER_BYTES: usize = 64;
+/// A shorter run costs less to copy than its file's descriptor does to hand to the runner.
+const IN_PLACE_BYTES: u64 = 64 << 10;
+/// How much of a download is gathered for one write.
+const WRITE_BYTES: usize = 256 << 10;
 
 /// The fetch of one partition. It writes to disk as it goes, so it runs on the attempt's own thread.
 pub struct Fetch<'a> {
     pub http: &'a reqwest::Client,
     /// This worker and its map output, which is read in place.
     pub local: (WorkerId, &'a MapOutputs),
-    pub scratch: &'a Scratch,
+    pub scratch: &'a ScratchFolder,
+    pub watchdog: &'a Watchdog,
     pub shuffle: &'a Shuffle,
     pub stage: StageId,
     pub partition: u32,
     pub token: &'a Secret,
     pub max_block_bytes: usize,
-    /// The memory left for segments. Those that do not fit go to disk.
-    pub memory_left: Cell<u64>,
 }
 
 impl Fetch<'_> {
     /// Returns one run for each map, in the order of the maps. Fails if one is missing, or if their digests do not add
     /// up to the coordinator's.
-    pub async fn all(&self) -> Result<Vec<Run>> {
+    pub async fn all(&self) -> Result<Vec<DiskRun>> {
         // Each reducer starts with another worker, so that they do not all queue at the first.
         let sources = &self.shuffle.sources;
         let rotated = sources.iter().cycle().skip(self.partition as usize % sources.len().max(1));
@@ -77,12 +79,12 @@ impl Fetch<'_> {
         Ok(by_map.into_values().map(|(_, run)| run).collect())
     }
 
-    async fn with_retries(&self, source: &ShuffleSource) -> Result<Vec<(SegmentHeader, Run)>> {
+    async fn with_retries(&self, source: &ShuffleSource) -> Result<Vec<(SegmentHeader, DiskRun)>> {
         let (worker, outputs) = self.local;
         if source.worker == worker {
             let mut runs = outputs.segments(self.stage, self.partition, self.token);
             runs.iter_mut().for_each(|(segment, run)| run.if_damaged = segment.corrupt(worker));
-            return Ok(runs);
+            return self.gather_short_runs(runs);
         }
         let started = Instant::now();
         for pause in PAUSES_BEFORE_RETRIES {
@@ -98,7 +100,29 @@ impl Fetch<'_> {
         self.download(source).await
     }
 
-    async fn download(&self, source: &ShuffleSource) -> Result<Vec<(SegmentHeader, Run)>> {
+    /// Copies the short ones of this worker's own runs to one file.
+    fn gather_short_runs(
+        &self,
+        mut runs: Vec<(SegmentHeader, DiskRun)>,
+    ) -> Result<Vec<(SegmentHeader, DiskRun)>> {
+        let mut short: Vec<_> =
+            runs.iter_mut().map(|(_, run)| run).filter(|run| run.bytes() < IN_PLACE_BYTES).collect();
+        if short.len() < 2 {
+            return Ok(runs);
+        }
+        let (mut out, mut bytes) = (self.scratch.create_file()?, Vec::new());
+        for run in short.iter_mut().filter(|run| run.bytes() > 0) {
+            bytes.resize(run.bytes() as usize, 0);
+            run.read_at(0, &mut bytes)?;
+            let start = out.file().size();
+            out.write(&bytes)?;
+            (run.file, run.range) = (out.disk_file().clone(), start..out.file().size());
+            self.watchdog.note_progress()?;
+        }
+        out.flush().map(|()| runs)
+    }
+
+    async fn download(&self, source: &ShuffleSource) -> Result<Vec<(SegmentHeader, DiskRun)>> {
         let StageId { job, stage } = self.stage;
         let url = format!(
             "{}/v1/shuffle/{job}/{stage}/{}",
@@ -117,13 +141,12 @@ impl Fetch<'_> {
         }
         let body =
             StreamReader::new(response.bytes_stream().map_err(|error| io::Error::other(root_cause(&error))));
-        let mut download = Download { fetch: self, source, body, file: None };
+        let mut download = Download { fetch: self, source, body, file: self.scratch.create_file()? };
         let mut runs = Vec::new();
         for segment in download.segments().await? {
             runs.push((segment, download.run(segment).await?));
         }
-        download.file.map(ScratchWriter::finish).transpose()?;
-        Ok(runs)
+        download.file.flush().map(|()| runs)
     }
 }
 
@@ -143,8 +166,8 @@ struct Download<'a, R> {
     fetch: &'a Fetch<'a>,
     source: &'a ShuffleSource,
     body: R,
-    /// For the runs that do not fit in memory.
-    file: Option<ScratchWriter>,
+    /// Where its runs go. Those of a short job never leave the page cache.
+    file: DiskWriter,
 }
 
 impl<R: AsyncRead + Unpin> Download<'_, R> {
@@ -156,31 +179,25 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
         segments.ok_or_else(|| unreachable(self.source, "its list of maps is garbled"))
     }
 
-    async fn run(&mut self, segment: SegmentHeader) -> Result<Run> {
-        let Fetch { memory_left, scratch, max_block_bytes, .. } = self.fetch;
-        let fits = memory_left.get().checked_sub(segment.bytes).map(|left| memory_left.set(left)).is_some();
-        if !fits && self.file.is_none() {
-            self.file = Some(scratch.create()?);
-        }
-        let mut blocks = Vec::with_capacity(if fits { segment.bytes as usize } else { 0 });
+    async fn run(&mut self, segment: SegmentHeader) -> Result<DiskRun> {
+        let (start, mut blocks) = (self.file.file().size(), Vec::new());
         let (mut left, mut largest_block) = (segment.bytes, 0);
         while left > 0 {
-            let header = self.append_block(&mut blocks, *max_block_bytes, left).await?.ok_or_else(|| {
-                let message = format!("the output of map {} on {} is damaged", segment.map, self.source.url);
-                segment.corrupt(self.source.worker).because(message)
-            })?;
+            let header =
+                self.append_block(&mut blocks, self.fetch.max_block_bytes, left).await?.ok_or_else(|| {
+                    let message =
+                        format!("the output of map {} on {} is damaged", segment.map, self.source.url);
+                    segment.corrupt(self.source.worker).because(message)
+                })?;
             left -= (HEADER_BYTES + header.stored_bytes) as u64;
             largest_block = largest_block.max(header.raw_bytes);
-            if !fits && let Some(file) = &mut self.file {
-                file.write(&blocks)?;
+            if left == 0 || blocks.len() >= WRITE_BYTES {
+                self.file.write(&blocks)?;
                 blocks.clear();
             }
         }
-        let stored = match self.file.as_ref().map(ScratchWriter::file) {
-            Some(file) if !fits => RunStorage::File(file.clone(), file.size() - segment.bytes..file.size()),
-            _ => RunStorage::Memory(blocks.into()),
-        };
-        Ok(Run { stored, largest_block, if_damaged: FailureKind::Disk })
+        let (file, range) = (self.file.disk_file().clone(), start..start + segment.bytes);
+        Ok(DiskRun { file, range, largest_block, if_damaged: FailureKind::Disk })
     }
 
     /// None if the block is damaged. With its header, it must fit in `bytes_left`.
@@ -213,6 +230,6 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
                 Err(_) => return Err(unreachable(self.source, "it fell silent")),
             }
         }
-        self.fetch.scratch.watchdog.note_progress().map(|()| &to[to.len() - length..])
+        self.fetch.watchdog.note_progress().map(|()| &to[to.len() - length..])
     }
 }

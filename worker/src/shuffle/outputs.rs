@@ -6,9 +6,10 @@ use parking_lot::Mutex;
 use shufflebox_protocol::ids::{AttemptId, JobId, StageId};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::work::Verdict;
+use shufflebox_storage::scratch::ReadAt;
 
-use super::SegmentHeader;
-use crate::sort::{PartitionedFile, Run};
+use super::{DiskRun, SegmentHeader};
+use crate::results::MapFile;
 
 /// One map attempt's output file, and whose it is.
 pub struct MapOutput {
@@ -16,7 +17,7 @@ pub struct MapOutput {
     pub map: u32,
     pub attempt: AttemptId,
     pub shuffle_token: Secret,
-    pub sorted: PartitionedFile,
+    pub sorted: MapFile,
 }
 
 /// All the map output on this worker. An attempt's is served only once the coordinator has said that it won.
@@ -80,7 +81,7 @@ impl MapOutputs {
     }
 
     /// One partition of each winning map. To a wrong token, the stage looks as if it did not exist.
-    pub fn segments(&self, stage: StageId, partition: u32, token: &Secret) -> Vec<(SegmentHeader, Run)> {
+    pub fn segments(&self, stage: StageId, partition: u32, token: &Secret) -> Vec<(SegmentHeader, DiskRun)> {
         let kept = self.kept.lock();
         let maps = kept.won.get(&stage).filter(|maps| {
             let any = maps.values().next().filter(|output| output.shuffle_token == *token);

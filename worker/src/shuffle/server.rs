@@ -10,12 +10,11 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::routing::get;
 use futures::{StreamExt, stream};
 use shufflebox_protocol::ids::{JobId, StageId};
+use shufflebox_runner::block::Header;
 use tokio::task::{JoinError, spawn_blocking};
 
-use super::MapOutputs;
+use super::{DiskRun, MapOutputs};
 use crate::server::bearer_token;
-use crate::sort::Run;
-use crate::sort::block::Header;
 
 const CHUNK_BYTES: usize = 512 << 10;
 
@@ -44,7 +43,7 @@ async fn partition(
 
 /// The part of an answer that has not been sent yet.
 struct Unsent {
-    runs: VecDeque<Run>,
+    runs: VecDeque<DiskRun>,
     sent_of_first: u64,
 }
 

@@ -1,22 +1,27 @@
 //! Fetches map output from real servers on loopback, intact and damaged.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{AttemptId, JobId, StageId, WorkerId};
 use shufflebox_protocol::units::Span;
 use shufflebox_protocol::work::{Shuffle, ShuffleSource, Verdict};
+use shufflebox_runner::PartitionedFile;
+use shufflebox_runner::block::Header;
+use shufflebox_storage::scratch::{ScratchFolder, ScratchWriter};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::scratch::Scratch;
-use crate::sort::block::Header;
-use crate::sort::{Cursor, Merge, Pair, RunWriter};
+use crate::watchdog::Watchdog;
 
 const STAGE: StageId = StageId { job: JobId(1), stage: 0 };
-const PAIRS_PER_MAP: usize = 20_000;
+
+/// A map's one run: blocks that are full of its number. Every third map has a short one.
+fn run_of(map: u32) -> Vec<u8> {
+    let content = vec![map as u8; if map % 3 == 2 { 10 } else { 60_000 }];
+    [&Header::of(&content, content.len()).to_bytes()[..], &content].concat().repeat(2)
+}
 
 /// Worker 0 is the reducer's own.
 struct Workers {
@@ -44,15 +49,17 @@ impl Workers {
         workers
     }
 
-    /// Every pair has the same key, and the map's number as its value.
     fn run_map(&self, map: u32, worker: usize, won: bool) -> (u64, std::path::PathBuf) {
-        let mut out = RunWriter::new(&Scratch::for_test(&self.folder), map.is_multiple_of(2)).unwrap();
-        (0..PAIRS_PER_MAP)
-            .for_each(|_| out.push(Pair { key: b"key", order: b"", value: &[map as u8] }).unwrap());
-        out.end_run().unwrap();
-        let (sorted, attempt) =
-            (out.finish().unwrap(), AttemptId { boot: worker as u32, serial: map.into() });
-        let facts = (sorted.digest, sorted.file.path().into());
+        let (mut out, run) =
+            (ScratchFolder::unlimited(self.folder.path()).create_file().unwrap(), run_of(map));
+        out.write(&run).unwrap();
+        // Only a runner makes an index, so this one arrives as a runner's would.
+        let index = rmp_serde::to_vec(&((), u64::from(map) + 7, [run.len()], 60_000)).unwrap();
+        let sorted = rmp_serde::from_slice::<PartitionedFile<()>>(&index)
+            .unwrap()
+            .with_file(|()| out.close().unwrap());
+        let attempt = AttemptId { boot: worker as u32, serial: map.into() };
+        let facts = (sorted.digest, (*sorted.file).as_ref().into());
         self.outputs[worker].add(MapOutput {
             stage: STAGE,
             map,
@@ -72,43 +79,45 @@ impl Workers {
         path
     }
 
-    async fn reduce(&self, token: &str, memory: u64) -> Result<Vec<u8>> {
+    async fn reduce(&self, token: &str) -> Result<Vec<u8>> {
         shufflebox_protocol::tls::install_crypto_provider();
         let fetch = Fetch {
             http: &reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
             local: (WorkerId(0), &self.outputs[0]),
-            scratch: &Scratch::for_test(&self.folder),
+            scratch: &ScratchFolder::unlimited(self.folder.path()),
+            watchdog: &Watchdog::new(Arc::default(), Default::default()),
             shuffle: &self.shuffle,
             stage: STAGE,
             partition: 0,
             token: &token.into(),
             max_block_bytes: 1 << 20,
-            memory_left: Cell::new(memory),
         };
-        let (mut merge, mut values) = (Merge::new(fetch.all().await?)?, Vec::new());
-        while let Some(pair) = merge.current() {
-            values.extend(pair.value);
-            merge.advance()?;
+        let mut all = Vec::new();
+        for run in fetch.all().await? {
+            let mut bytes = vec![0; run.bytes() as usize];
+            run.read_at(0, &mut bytes)?;
+            // The runner checks the runs that it reads in place.
+            if bytes != run_of(bytes[16].into()) {
+                return Err(run.if_damaged.because("damaged"));
+            }
+            all.extend(bytes);
         }
-        Ok(values)
+        Ok(all)
     }
 
     async fn failure(&self) -> FailureKind {
-        self.reduce("right", 0).await.unwrap_err().kind
+        self.reduce("right").await.unwrap_err().kind
     }
 }
 
 #[tokio::test]
 async fn each_map_arrives_once_and_in_order() {
     let mut workers = Workers::start().await;
-    for worker in [2, 0, 1, 2, 1, 0] {
+    for worker in [2, 0, 0, 2, 1, 0, 1, 0, 1] {
         workers.add_map(worker);
     }
     workers.run_map(0, 1, true);
-    let expected: Vec<u8> = (0..6).flat_map(|map| [map; PAIRS_PER_MAP]).collect();
-    for memory in [0, 200_000, u64::MAX] {
-        assert!(workers.reduce("right", memory).await.unwrap() == expected);
-    }
+    assert!(workers.reduce("right").await.unwrap() == (0..9).flat_map(run_of).collect::<Vec<_>>());
 }
 
 #[tokio::test]
@@ -117,7 +126,7 @@ async fn output_that_lost_or_is_another_jobs_is_not_served() {
     workers.add_map(0);
     workers.add_map(1);
     assert_eq!(
-        workers.reduce("wrong", 0).await.unwrap_err().kind,
+        workers.reduce("wrong").await.unwrap_err().kind,
         FailureKind::MapsMissing { maps: vec![0, 1] }
     );
     let (_, lost) = workers.run_map(2, 1, false);
@@ -182,7 +191,7 @@ async fn arbitrary_answers_are_refused() {
                     .await;
             }
         });
-        assert!(workers.reduce("right", 1 << 20).await.is_err(), "seed {seed}");
+        assert!(workers.reduce("right").await.is_err(), "seed {seed}");
     };
     futures::future::join_all((0..60).map(answer)).await;
 }

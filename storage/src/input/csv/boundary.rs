@@ -61,7 +61,7 @@ fn read_to_cut(reading: &Reading, dialect: &CsvDialect, first_row: u64) -> Resul
     let past_limit = limit.saturating_add(3);
     let mut length = FIRST_LOOK_BYTES.min(past_limit);
     while cut.saturating_sub(length) > first_row + MARK_BYTES {
-        let mut window = Window::on_file(reading, cut - length..cut)?;
+        let mut window = Window::on_file(reading, cut - length..cut);
         let mut candidates = Vec::from_iter(State::all(dialect).iter().copied().map(Candidate::new));
         read_until(&mut window, cut, |bytes| {
             candidates.retain_mut(|candidate| candidate.read(bytes, dialect, limit));
@@ -79,7 +79,7 @@ fn read_to_cut(reading: &Reading, dialect: &CsvDialect, first_row: u64) -> Resul
         length = if length < past_limit && longer > past_limit / 4 { past_limit } else { longer };
     }
     let (mut window, mut right) =
-        (Window::on_file(reading, first_row..cut)?, Candidate::new(State::FieldStart));
+        (Window::on_file(reading, first_row..cut), Candidate::new(State::FieldStart));
     if first_row == 0 {
         text::skip_mark(&mut window, Decoding::None)?;
     }

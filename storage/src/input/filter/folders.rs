@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use shufflebox_protocol::column::{ColumnType, MAX_NESTING};
 use shufflebox_protocol::failure::Result;
@@ -13,12 +14,11 @@ use shufflebox_protocol::units::Size;
 
 use super::members::members;
 use super::{Predicate, planned_type};
-use crate::Stores;
 use crate::encoding::conform::convert_scalar;
 use crate::encoding::names::{is_similar, match_name};
 use crate::encoding::{ExpansionLimit, json};
 use crate::input::table::ValueSource;
-use crate::input::{ReadLimits, Records, SplitReader, folders_of};
+use crate::input::{FileSource, ReadLimits, Records, SplitReader, folders_of};
 
 /// How much of a file's text is looked at for its columns.
 const START_BYTES: u64 = 64 << 10;
@@ -78,14 +78,18 @@ impl<'a> FolderFilter<'a> {
 
 /// Which of the columns that a plan and its filter name are in the file itself, by its header or its first rows.
 /// It blocks, as a [`SplitReader`] does.
-pub fn own_columns(stores: Stores, plan: &InputPlan, file: InputFile) -> Result<BTreeSet<String>> {
+pub fn own_columns(
+    files: Arc<dyn FileSource>,
+    plan: &InputPlan,
+    file: InputFile,
+) -> Result<BTreeSet<String>> {
     // JSON Lines has no header, and its reader does not say which values came from folders.
     let is_json = plan.format == InputFormat::Jsonl;
     let format = if is_json { InputFormat::Lines } else { plan.format.clone() };
     let inputs =
         [(String::new(), InputPlan { format, filter: Vec::new(), has_several_files: true, ..plan.clone() })];
     let piece = Piece::new("", &file, 0..file.size.min(START_BYTES));
-    let mut reader = SplitReader::new(stores, &inputs.into(), Split::new(vec![piece]).into(), START_LIMITS);
+    let mut reader = SplitReader::new(files, &inputs.into(), Split::new(vec![piece]).into(), START_LIMITS);
 
     let mut own = BTreeSet::new();
     if is_json {

@@ -19,7 +19,7 @@ const HEADER_BYTES: u64 = 64;
 /// Reads a range of the file whole.
 pub fn fetch(reading: &Reading, range: Range<u64>) -> failure::Result<Bytes> {
     let mut bytes = vec![0; (range.end - range.start) as usize];
-    reading.bytes(range)?.read_exact(&mut bytes).map_err(|error| reading.io_failure(error))?;
+    reading.bytes(range).read_exact(&mut bytes).map_err(|error| reading.io_failure(error))?;
     Ok(bytes.into())
 }
 

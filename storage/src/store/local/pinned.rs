@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use rustix::fs::OFlags;
@@ -17,8 +18,9 @@ use crate::store::{ByteStream, changed, vanished};
 
 /// An open input file, whose version is checked again after every read.
 pub struct PinnedFile {
-    file: File,
-    version: String,
+    file: Arc<File>,
+    /// None for a file that nothing writes to any more.
+    version: Option<String>,
     shown: String,
 }
 
@@ -29,14 +31,13 @@ impl Local {
         let opened = if_present(self.open(&input.location.path, OFlags::CLOEXEC | OFlags::NONBLOCK));
         let file =
             opened.map_err(|error| unreadable(&input.shown, error))?.ok_or_else(|| vanished(&input.shown))?;
-        let pinned =
-            PinnedFile { file: file.into(), version: input.version.clone(), shown: input.shown.clone() };
+        let pinned = PinnedFile::new(file.into(), input);
         pinned.check_version().map(|()| pinned)
     }
 
     pub(in crate::store) async fn read(&self, input: &InputFile, range: Range<u64>) -> Result<ByteStream> {
         let input = input.clone();
-        let file = std::sync::Arc::new(self.spawn("", move |local, _| local.pin(&input)).await?);
+        let file = Arc::new(self.spawn("", move |local, _| local.pin(&input)).await?);
         let local = self.clone();
         let chunks = stream::iter(range.clone().step_by(CHUNK_BYTES)).then(move |start| {
             let (local, file) = (local.clone(), file.clone());
@@ -52,6 +53,21 @@ impl Local {
 }
 
 impl PinnedFile {
+    /// Takes an open file that is to stay the version that `input` lists.
+    pub fn new(file: File, input: &InputFile) -> Self {
+        Self { file: file.into(), version: Some(input.version.clone()), shown: input.shown.clone() }
+    }
+
+    /// Takes a file whose times are not checked, as a worker's cache sets them whenever a task starts to use it.
+    pub fn immutable(file: Arc<File>, shown: &str) -> Self {
+        Self { file, version: None, shown: shown.into() }
+    }
+
+    /// The open file, to be handed to another process.
+    pub fn into_file(self) -> Arc<File> {
+        self.file
+    }
+
     /// Fills `buffer`. The version is checked afterwards, so that a change during the read is caught too.
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         let read = self.file.read_exact_at(buffer, offset);
@@ -60,8 +76,9 @@ impl PinnedFile {
     }
 
     fn check_version(&self) -> Result<()> {
+        let Some(version) = &self.version else { return Ok(()) };
         let stat = rustix::fs::fstat(&self.file).map_err(|error| unreadable(&self.shown, error.into()))?;
-        if local_version::is_unchanged(&self.version, &local_version::of(&stat)) {
+        if local_version::is_unchanged(version, &local_version::of(&stat)) {
             Ok(())
         } else {
             Err(changed(&self.shown))

@@ -70,7 +70,8 @@ impl Target {
         let (inputs, mut batch, mut hasher) =
             ([("main".into(), plan.clone())].into(), Records::default(), Xxh3::new());
         for split in splits::plan(&[input], &StagePlan::default(), &spec, usize::MAX)? {
-            let mut reader = SplitReader::new(home.stores.clone(), &inputs, split.into(), FUZZ_LIMITS);
+            let mut reader =
+                SplitReader::new(Arc::new(home.stores.clone()), &inputs, split.into(), FUZZ_LIMITS);
             while reader.next(&mut batch)? != Read::End {
                 hasher.update(&batch.keys.data);
                 (0..batch.offsets.len()).for_each(|index| hasher.update(&batch.value(index)));

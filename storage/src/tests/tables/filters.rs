@@ -122,7 +122,8 @@ fn folders_rule_out_only_the_files_whose_rows_would_all_fail() {
 
     for (format, content) in [("csv", "a,M\n1,2\n"), ("jsonl", "{\"a\":1}\n{\"M\":2}\n")] {
         let plan = filtered(&input(format, "a:int,b:int"), "m=1;p=1");
-        let own = own_columns(home.stores.clone(), &plan, home.write("p=1/m=1/a", content)).unwrap();
+        let own =
+            own_columns(Arc::new(home.stores.clone()), &plan, home.write("p=1/m=1/a", content)).unwrap();
         assert_eq!(Vec::from_iter(own), ["a", "m"], "{format}");
     }
 }

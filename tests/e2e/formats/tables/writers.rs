@@ -1,6 +1,7 @@
 //! Files that other tools write at test time, read through the storage crate.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use serde_json::Value;
@@ -62,8 +63,12 @@ fn read(path: PathBuf, format: &str, declared: &str) -> Result<Vec<String>, Stri
     let input = splits::Input { name: "main", plan: &plan, files: &files };
     let (mut rows, mut records) = (Vec::new(), Records::default());
     for split in splits::plan(&[input], &StagePlan::default(), &spec, 1000).unwrap() {
-        let mut reader =
-            SplitReader::new(stores.clone(), &[("main".into(), plan.clone())].into(), split.into(), LIMITS);
+        let mut reader = SplitReader::new(
+            Arc::new(stores.clone()),
+            &[("main".into(), plan.clone())].into(),
+            split.into(),
+            LIMITS,
+        );
         loop {
             match reader.next(&mut records).map_err(|failure| failure.to_string())? {
                 Read::Records => {

@@ -1,0 +1,83 @@
+//! The runner's end of a session: files, stores and scratch space, each as requests to the worker.
+
+mod files;
+mod input;
+mod writers;
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use parking_lot::{FairMutex, Mutex};
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::spec::Limits;
+
+pub use self::files::{OpenFile, WorkerFile, set_descriptor_limit};
+pub use self::writers::{WorkerOutput, WorkerScratch};
+use crate::channel;
+use crate::message::{Reply, Request, Slot};
+use crate::shared::{SLOTS, SharedMemory};
+use crate::watchdog::Watchdog;
+
+/// One session with the worker. Clones share it.
+#[derive(Clone)]
+pub struct Link {
+    /// The lock is fair, so that threads which fetch side by side all start before one of them waits for its bytes.
+    socket: Arc<FairMutex<UnixStream>>,
+    memory: Arc<SharedMemory>,
+    /// The latest to come free is the first to be used again, since its pages are in place.
+    free_slots: Arc<Mutex<Vec<Slot>>>,
+    pub(crate) watchdog: Arc<Watchdog>,
+}
+
+impl Link {
+    pub(crate) fn new(socket: UnixStream, memory: SharedMemory, limits: Limits) -> Self {
+        let memory = Arc::new(memory);
+        Self {
+            socket: Arc::new(socket.into()),
+            watchdog: Arc::new(Watchdog::new(memory.clone(), limits)),
+            memory,
+            free_slots: Arc::new(Mutex::new((0..SLOTS).rev().collect())),
+        }
+    }
+
+    /// Sends a request, and waits for the reply and any descriptor that comes with it.
+    pub fn call(&self, request: &Request) -> Result<(Reply, Option<File>)> {
+        let socket = self.socket.lock();
+        let answer = (&*socket).write_all(&channel::encode(request)).and_then(|()| channel::receive(&socket));
+        let (reply, descriptor): (Result<Reply>, _) = answer
+            .map_err(|error| FailureKind::Runner.because(format_args!("cannot reach the worker: {error}")))?;
+        Ok((reply?, descriptor.map(File::from)))
+    }
+
+    /// Sends the last request, which has no reply. A worker that no longer listens has no use for it.
+    pub(crate) fn end(&self, request: &Request) {
+        let _ = self.socket.lock().write_all(&channel::encode(request));
+    }
+
+    fn take_slot(&self) -> Result<SlotBuffer> {
+        let slot = self.free_slots.lock().pop();
+        let slot = slot.ok_or_else(|| FailureKind::Runner.because("the task has too many files open"))?;
+        Ok(SlotBuffer { link: self.clone(), slot })
+    }
+}
+
+/// The sole right to one slot of the shared memory.
+struct SlotBuffer {
+    link: Link,
+    slot: Slot,
+}
+
+impl SlotBuffer {
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: each slot is given to one buffer at a time, and this one is borrowed mutably.
+        unsafe { self.link.memory.slot(self.slot) }.expect("only slots that exist are given out")
+    }
+}
+
+impl Drop for SlotBuffer {
+    fn drop(&mut self) {
+        self.link.free_slots.lock().push(self.slot);
+    }
+}

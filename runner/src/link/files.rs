@@ -1,0 +1,115 @@
+//! Files on the worker's disk, read through descriptors that the worker hands over when they are first needed.
+
+use std::any::Any;
+use std::fs::File;
+use std::io;
+use std::num::NonZero;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use shufflebox_protocol::failure::Result;
+use shufflebox_storage::scratch::ReadAt;
+
+use super::Link;
+use crate::message::{FileId, HandedFile, Request};
+
+/// How many more descriptors the process may keep. A merge of more files than that asks again for each block.
+static SPARE_DESCRIPTORS: AtomicU64 = AtomicU64::new(0);
+
+/// Says how many files the process may have open. Half of them are left for sockets, inputs and compiled code.
+pub fn set_descriptor_limit(limit: u64) {
+    SPARE_DESCRIPTORS.store(limit / 2, Relaxed);
+}
+
+/// A file that the worker handed to this session, or that the session wrote.
+pub struct WorkerFile {
+    link: Link,
+    id: FileId,
+    pub(super) size: AtomicU64,
+    descriptor: OnceLock<Arc<File>>,
+    /// Whether to have it deleted when it is dropped.
+    pub(super) is_temporary: AtomicBool,
+}
+
+impl Link {
+    pub(crate) fn file(&self, HandedFile { id, size }: HandedFile) -> Arc<WorkerFile> {
+        let (descriptor, is_temporary) = Default::default();
+        Arc::new(WorkerFile { link: self.clone(), id, size: size.into(), descriptor, is_temporary })
+    }
+
+    /// Opens a file for as long as the result lasts, which may be longer than the session.
+    pub(crate) fn open(&self, id: FileId) -> Result<File> {
+        Ok(self.call(&Request::Open(id))?.1.expect("the worker answers with a descriptor"))
+    }
+}
+
+impl WorkerFile {
+    /// Leaves one of the session's scratch files to the worker, which is told its number in the outcome.
+    pub fn leave_to_worker(file: &Arc<dyn ReadAt>) -> FileId {
+        let file: &Self = (&**file as &dyn Any).downcast_ref().expect("a session's files are the worker's");
+        file.is_temporary.store(false, Relaxed);
+        file.id
+    }
+
+    pub fn descriptor(&self) -> Result<Arc<File>> {
+        if let Some(kept) = self.descriptor.get() {
+            return Ok(kept.clone());
+        }
+        let file = Arc::new(self.link.open(self.id)?);
+        if SPARE_DESCRIPTORS.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1)).is_ok()
+            && self.descriptor.set(file.clone()).is_err()
+        {
+            SPARE_DESCRIPTORS.fetch_add(1, Relaxed);
+        }
+        Ok(file)
+    }
+}
+
+impl ReadAt for WorkerFile {
+    fn size(&self) -> u64 {
+        self.size.load(Relaxed)
+    }
+
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.descriptor().map_err(|failure| io::Error::other(*failure))?.read_exact_at(into, offset)
+    }
+
+    fn read_ahead(&self, range: Range<u64>) {
+        if let Some(length) = NonZero::new(range.end.saturating_sub(range.start))
+            && let Ok(file) = self.descriptor()
+        {
+            let _ = rustix::fs::fadvise(file, range.start, Some(length), rustix::fs::Advice::WillNeed);
+        }
+    }
+}
+
+impl Drop for WorkerFile {
+    fn drop(&mut self) {
+        if self.descriptor.take().is_some() {
+            SPARE_DESCRIPTORS.fetch_add(1, Relaxed);
+        }
+        if *self.is_temporary.get_mut() {
+            // If the worker does not hear, it deletes the file when the session ends.
+            let _ = self.link.call(&Request::DeleteScratch(self.id));
+        }
+    }
+}
+
+/// A file that is open already, and needs no session.
+pub struct OpenFile {
+    pub file: File,
+    pub size: u64,
+}
+
+impl ReadAt for OpenFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(into, offset)
+    }
+}

@@ -1,0 +1,92 @@
+//! A runner's life: it confines itself, and then gives each session that the worker sends a thread of its own.
+//!
+//! The worker starts its own program with [`RUNNER_ARGUMENT`], an empty environment, and a socket as stdin.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{Resource, getrlimit};
+use shufflebox_protocol::work::Confinement;
+
+use crate::link::{Link, set_descriptor_limit};
+use crate::message::{Ending, Hello, Order, Request};
+use crate::sandbox::{THREAD_STACK_BYTES, engine_fingerprint};
+use crate::shared::SharedMemory;
+use crate::{channel, confine, job_cache};
+
+/// The first argument with which a worker starts its own program as a runner.
+pub const RUNNER_ARGUMENT: &str = "--runner";
+/// The second argument, if the runner is not to confine itself.
+pub const UNCONFINED_ARGUMENT: &str = "--unconfined";
+
+/// How often the caches of idle jobs are looked at, while no session starts.
+const TIDY_EVERY: Duration = Duration::from_secs(1);
+
+/// A function that carries out an order.
+type CarryOut = fn(&Link, Order) -> Ending;
+
+/// The `main` of a program whose first argument is [`RUNNER_ARGUMENT`]. It must be called before any thread is started.
+///
+/// `carry_out` is [`crate::carry_out`], except in the tests of what a runner that was taken over could do.
+pub fn serve(carry_out: CarryOut) -> ExitCode {
+    match take_sessions(carry_out) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn take_sessions(carry_out: CarryOut) -> anyhow::Result<()> {
+    confine::detach()?;
+    let mut control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    control.set_read_timeout(Some(TIDY_EVERY)).context("only a worker can start a runner")?;
+    set_descriptor_limit(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+    let is_unconfined = std::env::args_os().nth(2).is_some_and(|argument| argument == UNCONFINED_ARGUMENT);
+    let confinement = if is_unconfined { Confinement::None } else { confine::confine()? };
+    control.write_all(&channel::encode(&Hello { confinement, engine: engine_fingerprint() }))?;
+
+    // WASI's blocking calls need a runtime to block on. Without this one they would start their own, which opens files.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build()?;
+    loop {
+        match channel::receive_some(&control, &mut [0]) {
+            Ok((_, Some(socket))) => {
+                let runtime = runtime.handle().clone();
+                let thread =
+                    std::thread::Builder::new().name("session".into()).stack_size(THREAD_STACK_BYTES);
+                thread.spawn(move || {
+                    let _entered = runtime.enter();
+                    // After a panic nothing in the process can be trusted. The worker reads its message from stderr.
+                    if catch_unwind(AssertUnwindSafe(|| run_session(socket, carry_out))).is_err() {
+                        std::process::abort();
+                    }
+                })?;
+            }
+            Ok((_, None)) => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error.into()),
+        }
+        job_cache::forget_idle();
+    }
+}
+
+fn run_session(socket: OwnedFd, carry_out: CarryOut) {
+    let socket = UnixStream::from(socket);
+    let (order, memory): (Order, _) = match channel::receive(&socket) {
+        // The attempt was stopped before it had begun.
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => return,
+        received => received.expect("a session starts with an order"),
+    };
+    let memory = File::from(memory.expect("an order comes with its shared memory"));
+    let link =
+        Link::new(socket, SharedMemory::map(&memory).expect("there is room to map it"), order.limits());
+    drop(memory);
+    link.end(&Request::End(carry_out(&link, order).into()));
+}

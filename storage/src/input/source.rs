@@ -1,0 +1,69 @@
+//! The line between parsing input and reaching it.
+//!
+//! Parsers run in a runner, which has no store and can open no file. So they get their bytes from a [`FileSource`]:
+//! there a proxy, and in the worker behind it the job's [`Stores`].
+
+use std::ops::Range;
+
+use bytes::{Buf, Bytes};
+use futures::StreamExt;
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::store::InputFile;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Stores;
+use crate::store::{CHUNK_BYTES, PinnedFile};
+
+/// Gives the bytes of input files, to a thread that may block.
+pub trait FileSource: Send + Sync {
+    /// Opens the file, if it lies on this machine. Otherwise its ranges must be fetched.
+    fn open_local(&self, file: &InputFile) -> Result<Option<PinnedFile>>;
+
+    /// Starts to fetch a range, and keeps up to about `buffer_bytes` ahead of its reader.
+    fn fetch(&self, file: &InputFile, range: Range<u64>, buffer_bytes: usize) -> Result<Box<dyn Fetch>>;
+}
+
+/// A range of a file that is being fetched.
+pub trait Fetch: Send {
+    /// Waits for the next bytes, and returns how many it put in `buffer`. It must not be called after the last.
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize>;
+}
+
+/// A thread that fetches from them must have entered a tokio runtime.
+impl FileSource for Stores {
+    fn open_local(&self, file: &InputFile) -> Result<Option<PinnedFile>> {
+        self.get(&file.location.store)?.as_local().map(|local| local.pin(file)).transpose()
+    }
+
+    fn fetch(&self, file: &InputFile, range: Range<u64>, buffer_bytes: usize) -> Result<Box<dyn Fetch>> {
+        let (sender, chunks) = mpsc::channel((buffer_bytes / CHUNK_BYTES).clamp(1, 8));
+        let mut content = self.get(&file.location.store)?.read(file, range);
+        let task = tokio::spawn(async move {
+            while let Some(chunk) = content.next().await
+                && sender.send(chunk).await.is_ok()
+            {}
+        });
+        Ok(Box::new(ReadAhead { chunks, chunk: Bytes::new(), _task: AbortOnDropHandle::new(task) }))
+    }
+}
+
+/// A range that the runtime fetches while the guest computes.
+struct ReadAhead {
+    chunks: mpsc::Receiver<Result<Bytes>>,
+    chunk: Bytes,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Fetch for ReadAhead {
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        while self.chunk.is_empty() {
+            let chunk = self.chunks.blocking_recv();
+            self.chunk =
+                chunk.ok_or_else(|| FailureKind::Stopped.because("the worker is shutting down"))??;
+        }
+        let length = buffer.len().min(self.chunk.len());
+        self.chunk.copy_to_slice(&mut buffer[..length]);
+        Ok(length)
+    }
+}

@@ -1,0 +1,268 @@
+//! An attempt's place in the output's store. It names, counts and hashes the task's files, and believes nothing that it
+//! is told of them.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::sync::Arc;
+
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
+use shufflebox_protocol::graph::MAIN_OUTPUT;
+use shufflebox_protocol::ids::{AttemptId, TaskId};
+use shufflebox_protocol::plan::TaskContext;
+use shufflebox_protocol::spec::{Limit, Limits};
+use shufflebox_protocol::store::{StagedFile, Staging};
+use tokio::runtime::Handle;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::claim::CLAIM_FILE;
+use super::names;
+use super::sink::{self, EndedFile, OutputFiles};
+use crate::scratch::{DiskWriter, ScratchFolder, ScratchWriter};
+use crate::store::ServedFile;
+use crate::{Store, Stores, path};
+
+/// More than any file can hold, and little enough that no sum over a job's files overflows.
+const MAX_RECORDS: u64 = 1 << 40;
+
+/// What a finished attempt has staged.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Written {
+    /// The files for the job's output folder.
+    pub files: Vec<StagedFile>,
+    /// The file for later stages.
+    pub stage_output: Option<StagedFile>,
+    /// The copy of a map's output for the shuffle.
+    pub map_output: Option<StagedFile>,
+    /// The records in the job's outputs, without the lists of skipped records.
+    pub records: u64,
+    /// The bytes of those same files.
+    pub bytes: u64,
+}
+
+/// One attempt's staged files, which are removed unless it is finished.
+///
+/// It blocks, so it needs a thread of its own that has entered a tokio runtime.
+pub struct AttemptStaging {
+    store: Store,
+    plan: Arc<TaskContext>,
+    task: TaskId,
+    label: Option<String>,
+    attempt_folder: String,
+    scratch: ScratchFolder,
+    open: Option<OpenFile>,
+    /// The bytes of the files that have been closed.
+    closed_bytes: u64,
+    written: Written,
+    names: HashSet<String>,
+    /// To be dropped unless the attempt succeeds, each with the path that it is meant for.
+    staged: Vec<(Staging, String)>,
+    /// Whether there is a folder for the attempt to sync or remove.
+    has_folder: bool,
+}
+
+/// The file that is being written.
+struct OpenFile {
+    destination: Destination,
+    size: u64,
+    hasher: Box<Xxh3>,
+}
+
+/// Where an open file's bytes go.
+enum Destination {
+    /// Into the store. Flushing ends the file, and makes it durable.
+    Store(Box<dyn Write + Send>),
+    /// Into a scratch file, for S3 and HDFS. It is uploaded once it is whole, which can be tried again.
+    Spool(DiskWriter),
+}
+
+impl AttemptStaging {
+    /// Touches nothing yet. The files are named after `label`, if the task's split has one.
+    pub fn new(
+        stores: &Stores,
+        plan: Arc<TaskContext>,
+        (task, label): (TaskId, Option<String>),
+        attempt: AttemptId,
+        scratch: ScratchFolder,
+    ) -> Result<Self> {
+        let folder = &plan.output.folder;
+        Ok(Self {
+            store: stores.get(&folder.store)?.clone(),
+            attempt_folder: path::attempt_folder(&folder.path, plan.job, attempt),
+            plan,
+            task,
+            label,
+            scratch,
+            open: None,
+            closed_bytes: 0,
+            written: Written::default(),
+            names: HashSet::new(),
+            staged: Vec::new(),
+            has_folder: false,
+        })
+    }
+
+    /// How much has been written so far, to all files.
+    pub fn bytes_written(&self) -> u64 {
+        self.closed_bytes + self.open.as_ref().map_or(0, |open| open.size)
+    }
+
+    /// Ends the open file as the copy of a map's output for the shuffle, from which a later run can restore it.
+    pub fn close_map_output(&mut self) -> Result<()> {
+        let name = names::part(self.task, self.label.as_deref(), false);
+        self.written.map_output = Some(self.stage(name, 0, false)?);
+        Ok(())
+    }
+
+    /// Leaves the files for the coordinator to publish or remove. They are durable once it returns.
+    pub fn finish(&mut self) -> Result<Written> {
+        if self.open.is_some() {
+            return Err(misuse("left a file open"));
+        }
+        match self.store.as_local() {
+            _ if !self.has_folder => {}
+            Some(local) => local.sync_folder(&self.attempt_folder)?,
+            None => {
+                // The coordinator sweeps after it removes the claim, so whatever was staged by now will be swept.
+                let claim = path::join(path::parent(&self.attempt_folder), CLAIM_FILE);
+                if Handle::current().block_on(self.store.stat(&claim))?.is_none() {
+                    return Err(FailureKind::Output.because("the job's staging folder has been removed"));
+                }
+            }
+        }
+        self.has_folder = false;
+        Ok(std::mem::take(&mut self.written))
+    }
+
+    fn destination(&mut self) -> Result<Destination> {
+        if let Some(home) = self.store.as_served() {
+            // It refuses an attempt that has ended, so none can leave files behind, and none has to tidy up.
+            let file = ServedFile::new(home.clone(), self.next_path(), super::buffer_bytes(&self.plan));
+            return Ok(Destination::Store(Box::new(file)));
+        }
+        let had_folder = std::mem::replace(&mut self.has_folder, true);
+        let Some(local) = self.store.as_local() else {
+            return self.scratch.create_file().map(Destination::Spool);
+        };
+        // This fails once the job's staging folder is gone, so an attempt that outlives its job leaves nothing.
+        if !had_folder {
+            local.make_folder(&self.attempt_folder)?;
+        }
+        Ok(Destination::Store(Box::new(local.create(&self.next_path())?)))
+    }
+
+    /// The name that a file for the output folder is published under.
+    fn output_name(&mut self, folder: &str, extension: &str) -> Result<String> {
+        names::check_folder(folder, self.plan.job).and(names::check_extension(extension)).map_err(misuse)?;
+        let output = folder.split('/').next().filter(|first| !path::is_partition(first));
+        let is_owner = self.plan.graph().owner(output.unwrap_or(MAIN_OUTPUT)) == self.task.stage;
+        let name = path::join(folder, &(names::part(self.task, self.label.as_deref(), is_owner) + extension));
+        // Besides those that these limits count, there are the main output and the list of skipped records.
+        let Limits { output_folders, named_outputs, .. } = self.plan.spec.limits;
+        if self.names.len() as u64 >= u64::from(output_folders) + u64::from(named_outputs) + 2 {
+            return Err(misuse("wrote more files than its limits allow"));
+        }
+        if self.names.insert(name.clone()) { Ok(name) } else { Err(misuse("wrote the same file twice")) }
+    }
+
+    /// Makes the open file durable. One that is not `for_output` will be read where it is staged, and never published.
+    fn stage(&mut self, name: String, records: u64, for_output: bool) -> Result<StagedFile> {
+        let OpenFile { destination, size, hasher } = self.open.take().ok_or_else(no_open_file)?;
+        let (path, target) = (self.next_path(), path::join(&self.plan.output.folder.path, &name));
+        let staging = match destination {
+            Destination::Store(mut file) => {
+                file.flush().map(|()| Staging::File { path }).map_err(sink::failure)?
+            }
+            Destination::Spool(spool) => {
+                // If an incremental job fails, its files move to the kept data, which an open upload could not.
+                let is_bound = for_output && !(self.plan.spec.incremental && self.store.can_rename(size));
+                let (spool, target) = (spool.close()?, is_bound.then_some(target.as_str()));
+                Handle::current().block_on(self.store.stage((*spool).as_ref(), path, target))?
+            }
+        };
+        self.closed_bytes += size;
+        self.staged.push((staging.clone(), target));
+        Ok(StagedFile { name, size, records, checksum: hasher.digest(), staging })
+    }
+
+    fn next_path(&self) -> String {
+        format!("{}/{}", self.attempt_folder, self.staged.len())
+    }
+
+    async fn remove_remote(&self) -> Result<()> {
+        for (staging, target) in &self.staged {
+            self.store.unstage(staging, target).await?;
+        }
+        self.store.remove_attempt_folder(&self.attempt_folder).await
+    }
+}
+
+impl OutputFiles for AttemptStaging {
+    fn open(&mut self) -> Result<()> {
+        // A task that runs again without a bad record starts its file anew.
+        if let (Some(_), Some(local)) = (self.open.take(), self.store.as_local()) {
+            local.remove_all(&self.next_path())?;
+        }
+        self.open = Some(OpenFile { destination: self.destination()?, size: 0, hasher: Box::default() });
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let limit = self.plan.spec.limits.output_bytes;
+        if self.bytes_written() + bytes.len() as u64 > limit.0 {
+            return Err(Limit::OutputBytes.exceeded(format_args!("the task's output is larger than {limit}")));
+        }
+        let OpenFile { destination, size, hasher } = self.open.as_mut().ok_or_else(no_open_file)?;
+        *size += bytes.len() as u64;
+        hasher.update(bytes);
+        match destination {
+            Destination::Store(file) => file.write_all(bytes).map_err(sink::failure),
+            Destination::Spool(spool) => spool.write(bytes),
+        }
+    }
+
+    fn close(&mut self, EndedFile { folder, extension, records }: EndedFile) -> Result<()> {
+        if records > MAX_RECORDS {
+            return Err(misuse("counted more records than a file can hold"));
+        }
+        let Some(folder) = folder else {
+            if self.plan.graph().output(self.task.stage).is_some() || self.written.stage_output.is_some() {
+                return Err(misuse("wrote a file for later stages that none reads"));
+            }
+            let name = names::part(self.task, self.label.as_deref(), false);
+            self.written.stage_output = Some(self.stage(name, records, false)?);
+            return Ok(());
+        };
+        let name = self.output_name(&folder, &extension)?;
+        let file = self.stage(name, records, true)?;
+        if names::output_of(&file.name) != Some(names::SKIPPED) {
+            self.written.records = self.written.records.saturating_add(records);
+            self.written.bytes += file.size;
+        }
+        self.written.files.push(file);
+        Ok(())
+    }
+}
+
+impl Drop for AttemptStaging {
+    fn drop(&mut self) {
+        self.open = None;
+        let removed = match self.store.as_local() {
+            _ if !self.has_folder => Ok(()),
+            Some(local) => local.remove_all(&self.attempt_folder),
+            None if self.staged.is_empty() => Ok(()),
+            None => Handle::current().block_on(self.remove_remote()),
+        };
+        if let Err(failure) = removed {
+            tracing::debug!("staged files stay until their job ends: {failure}");
+        }
+    }
+}
+
+/// The failure for a call that a [`TaskOutput`](super::TaskOutput) would never make. `what` follows "the runner".
+fn misuse(what: impl std::fmt::Display) -> Box<Failure> {
+    FailureKind::Runner.because(what)
+}
+
+fn no_open_file() -> Box<Failure> {
+    misuse("used a file that it had not opened")
+}

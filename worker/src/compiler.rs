@@ -1,0 +1,126 @@
+//! Has uploads compiled, and caches the native code. The worker itself never looks inside either.
+//!
+//! A crafted file can make a compiler take any time and memory. So each is compiled in a runner of its own, which is
+//! killed at those limits.
+
+use std::cell::LazyCell;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::ids::Digest;
+use shufflebox_protocol::units::{Size, Span};
+use shufflebox_runner::message::Order;
+use shufflebox_runner::{ArchiveHead, Role};
+use shufflebox_storage::scratch::{DiskFile, ReadAt, ScratchFolder, ScratchWriter, disk_failure};
+
+use crate::cache::{Cache, CachedFile};
+use crate::results;
+use crate::runners::Purpose;
+use crate::session::Session;
+
+/// Changes with the layout of what the cache holds.
+const CACHE_VERSION: u32 = 2;
+
+/// The limits on compiling, and the cache of native code.
+pub struct Compiler {
+    cache: Cache,
+    cpu_time: Span,
+    memory: Size,
+}
+
+impl Compiler {
+    /// A compiler whose limits on time and memory are for each component. Processes of one user may share `cache_dir`.
+    pub fn new(cache_dir: PathBuf, cache_bytes: Size, cpu_time: Span, memory: Size) -> Self {
+        Self { cache: Cache::new(cache_dir, cache_bytes), cpu_time, memory }
+    }
+}
+
+/// The uploads whose code a session may ask for.
+pub struct Uploads<'a> {
+    pub compiler: &'a Compiler,
+    pub digests: Vec<Digest>,
+    /// Gives an upload. It is called only if the cache lacks something.
+    pub fetch: Box<dyn Fn(Digest) -> Result<Bytes> + 'a>,
+    /// Where an upload and its code wait while it is compiled.
+    pub scratch: PathBuf,
+}
+
+/// An upload as the cache has it.
+pub struct Code {
+    pub native: CachedFile,
+    /// The files that it bundles, if any.
+    pub archive: Option<CachedFile>,
+}
+
+impl Code {
+    /// Deletes it from the cache.
+    pub fn discard(self) {
+        self.archive.into_iter().chain([self.native]).for_each(|file| drop(std::fs::remove_file(file)));
+    }
+}
+
+impl Uploads<'_> {
+    /// Finds an upload's code in the cache, or puts it there.
+    ///
+    /// Under an upload's digest the cache has its native code, or for a bundle an archive of its files. The archive has
+    /// the digest of the runtime, which is cached as if it had been uploaded alone.
+    pub fn code(&self, session: &Session, digest: Digest, role: Role) -> Result<Code> {
+        let engine = session.runners.hello()?.engine;
+        let upload = LazyCell::new(|| self.save(digest));
+        let get = |digest, role, runtime_only| {
+            let key = Digest::of(format!("{CACHE_VERSION} {digest} {role:?} {engine}"));
+            self.compiler.cache.get(session.tenant, key, session.watchdog, |file| {
+                let code = self.compile(session, (*upload).clone()?, role, runtime_only)?;
+                File::open(&*code)
+                    .and_then(|mut code| io::copy(&mut code, file))
+                    .map(drop)
+                    .map_err(disk_failure)
+            })
+        };
+        let (first, mut start) = (get(digest, role, false)?, Vec::new());
+        File::open(&first)
+            .and_then(|it| it.take(ArchiveHead::MAX_BYTES).read_to_end(&mut start))
+            .map_err(disk_failure)?;
+        Ok(match ArchiveHead::parse(&start) {
+            None => Code { native: first, archive: None },
+            Some(ArchiveHead { runtime, role }) => {
+                Code { native: get(runtime, role, true)?, archive: Some(first) }
+            }
+        })
+    }
+
+    fn save(&self, digest: Digest) -> Result<Arc<DiskFile>> {
+        let wasm = (self.fetch)(digest)?;
+        if Digest::of(&wasm) != digest {
+            return Err(FailureKind::StoreUnavailable.because("the component arrived damaged"));
+        }
+        let mut file = ScratchFolder::unlimited(&self.scratch).create_file()?;
+        file.write(&wasm).and_then(|()| file.close())
+    }
+
+    fn compile(
+        &self,
+        asker: &Session,
+        upload: Arc<DiskFile>,
+        role: Role,
+        runtime_only: bool,
+    ) -> Result<Arc<DiskFile>> {
+        let Compiler { cpu_time, memory, .. } = *self.compiler;
+        let mut session = Session::new(asker.runners, asker.tenant, asker.watchdog, memory);
+        session.purpose = Purpose::Compiling(cpu_time);
+        // The compiler holds all of its code in memory before it writes it.
+        session.scratch = Some(ScratchFolder::new(self.scratch.clone(), memory));
+        let wasm = session.hand(upload.clone(), upload.size());
+        session.run(&Order::Compile { wasm, role, runtime_only }, results::file).map_err(|mut failure| {
+            // The runner that waits for the code is not at fault, and the same file would crash the next compiler too.
+            if failure.kind == FailureKind::Runner {
+                *failure = *FailureKind::Component.because(format_args!("cannot compile the job: {failure}"));
+            }
+            failure
+        })
+    }
+}

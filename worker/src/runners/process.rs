@@ -1,0 +1,309 @@
+//! One runner's process, and the thread that watches it.
+//!
+//! That thread starts the process, and alone kills it and waits for it. So no signal can reach another process that has
+//! taken over its id. The kernel also kills the runner when that thread ends, as it does when the worker is killed.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use parking_lot::{Condvar, Mutex};
+use rustix::process::{Pid, setpriority_process};
+use shufflebox_protocol::units::{Size, Span};
+use shufflebox_runner::message::Hello;
+use shufflebox_runner::{RUNNER_ARGUMENT, UNCONFINED_ARGUMENT, channel};
+
+use super::usage::Usage;
+
+const CHECK_EVERY: Duration = Duration::from_millis(20);
+const CHECK_IDLE_EVERY: Duration = Duration::from_millis(200);
+/// What a runner may hold besides its containers: its own code and data, and the jobs that it has linked.
+const OVERHEAD: Size = Size::mib(256);
+/// How long after a session its memory is still allowed for, since it is kept for the next and freed lazily.
+const MEMORY_GRACE: Duration = Duration::from_secs(5);
+/// How long a runner waits for its tenant's next task.
+const IDLE_TIME: Duration = Duration::from_secs(30);
+/// An idle runner that still holds more than this after [`MEMORY_GRACE`] ends early.
+const IDLE_MEMORY: Size = Size(20_000_000);
+/// A session starts at most 4 threads besides its own, and compiling starts one for each core.
+const THREADS_PER_SESSION: u64 = 8;
+const SPARE_THREADS: u64 = 16;
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// How much of the end of its stderr is kept, to say why it crashed.
+const STDERR_BYTES: usize = 2000;
+
+/// What a runner is started for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// Any number of one tenant's sessions.
+    Shared,
+    /// One session, so that whatever happens to the runner is that session's doing.
+    Alone,
+    /// The same, for a session that compiles within this much CPU time.
+    Compiling(Span),
+}
+
+/// Why a runner has ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Death {
+    /// It was no longer needed.
+    Retired,
+    OutOfMemory,
+    OutOfTime,
+    /// It crashed, hung or broke the protocol, in words that follow "the runner".
+    Faulty(String),
+}
+
+/// The worker's handle on a runner.
+pub struct Process {
+    purpose: Purpose,
+    pid: u32,
+    control: UnixStream,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// What the runner is being used for, and what is to become of it.
+struct State {
+    sessions: u64,
+    /// The memory of those sessions' containers.
+    memory: u64,
+    /// The most sessions and memory that it has had lately, and when it last had them.
+    peak: (u64, u64, Instant),
+    idle_since: Instant,
+    /// Set once it is to be killed.
+    sentence: Option<Death>,
+    /// Set once it has been.
+    death: Option<Death>,
+}
+
+impl State {
+    fn update_peak(&mut self) {
+        let (sessions, memory, at) = self.peak;
+        if self.memory >= memory || at.elapsed() > MEMORY_GRACE {
+            self.peak = (self.sessions, self.memory, Instant::now());
+        } else {
+            self.peak.0 = sessions.max(self.sessions);
+        }
+    }
+}
+
+impl Process {
+    /// Starts a runner, and waits until it has confined itself.
+    pub fn start(purpose: Purpose, is_confined: bool) -> anyhow::Result<(Arc<Self>, Hello, JoinHandle<()>)> {
+        let (sender, started) = mpsc::channel();
+        let monitor =
+            std::thread::Builder::new().name("runner monitor".into()).spawn(move || match Monitor::spawn(
+                purpose,
+                is_confined,
+            ) {
+                Ok((monitor, hello)) => {
+                    let _ = sender.send(Ok((monitor.process.clone(), hello)));
+                    monitor.watch();
+                }
+                Err(error) => drop(sender.send(Err(error))),
+            })?;
+        let (process, hello) = started.recv()??;
+        Ok((process, hello, monitor))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.state.lock().sentence.is_none()
+    }
+
+    /// Has it killed. The first cause that is given stands.
+    pub fn kill(&self, cause: Death) {
+        self.state.lock().sentence.get_or_insert(cause);
+        self.changed.notify_all();
+    }
+}
+
+/// One session's place in a runner.
+pub struct Lease {
+    process: Arc<Process>,
+    memory: Size,
+}
+
+impl Lease {
+    /// None if the runner has ended, or is about to.
+    pub(super) fn take(process: &Arc<Process>, memory: Size) -> Option<Self> {
+        let mut state = process.state.lock();
+        state.sentence.is_none().then(|| {
+            (state.sessions, state.memory) = (state.sessions + 1, state.memory + memory.0);
+            state.update_peak();
+            Self { process: process.clone(), memory }
+        })
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        self.process.purpose
+    }
+
+    /// Gives the runner its end of the session's socket.
+    pub fn connect(&self, socket: UnixStream) -> io::Result<()> {
+        channel::send_some(&self.process.control, &[0], Some(socket.as_fd())).map(drop)
+    }
+
+    /// The CPU time of the whole runner so far.
+    pub fn cpu_time(&self) -> Duration {
+        Usage::of(self.process.pid).map_or(Duration::ZERO, |usage| usage.cpu_time)
+    }
+
+    /// Has the runner killed, and returns why it has ended, which may be for an earlier cause than this one.
+    pub fn kill(&self, cause: Death) -> Death {
+        self.process.kill(cause);
+        let mut state = self.process.state.lock();
+        self.process.changed.wait_while(&mut state, |state| state.death.is_none());
+        state.death.clone().expect("it was waited for")
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut state = self.process.state.lock();
+        state.update_peak();
+        (state.sessions, state.memory) = (state.sessions - 1, state.memory - self.memory.0);
+        state.idle_since = Instant::now();
+        drop(state);
+        if self.process.purpose != Purpose::Shared {
+            self.process.kill(Death::Retired);
+        }
+    }
+}
+
+/// The side of a runner that only its thread touches.
+struct Monitor {
+    process: Arc<Process>,
+    child: Child,
+    stderr: UnixStream,
+    last_words: Vec<u8>,
+}
+
+impl Monitor {
+    fn spawn(purpose: Purpose, is_confined: bool) -> anyhow::Result<(Self, Hello)> {
+        let ((control, its_control), (stderr, its_stderr)) = (UnixStream::pair()?, UnixStream::pair()?);
+        stderr.set_nonblocking(true)?;
+        control.set_read_timeout(Some(START_TIMEOUT))?;
+        // This name stays good when an upgrade replaces the program's file.
+        let child = Command::new("/proc/self/exe")
+            .arg0("shufflebox")
+            .arg(RUNNER_ARGUMENT)
+            .args((!is_confined).then_some(UNCONFINED_ARGUMENT))
+            .env_clear()
+            .current_dir("/")
+            .stdin(OwnedFd::from(its_control))
+            .stdout(Stdio::null())
+            .stderr(OwnedFd::from(its_stderr))
+            .spawn()
+            .context("cannot start /proc/self/exe")?;
+        if let Purpose::Compiling(_) = purpose {
+            // It uses every idle core, but yields to running tasks.
+            let _ = setpriority_process(Some(Pid::from_child(&child)), 5);
+        }
+        let now = Instant::now();
+        let state =
+            State { sessions: 0, memory: 0, peak: (0, 0, now), idle_since: now, sentence: None, death: None };
+        let process =
+            Process { purpose, pid: child.id(), control, state: state.into(), changed: Condvar::new() };
+        let mut monitor = Self { process: process.into(), child, stderr, last_words: Vec::new() };
+        let control = &monitor.process.control;
+        // A runner that takes no more sessions must not hold up the worker.
+        match channel::decode(&mut &*control, 1000)
+            .and_then(|hello| control.set_nonblocking(true).map(|()| hello))
+        {
+            Ok(hello) => Ok((monitor, hello)),
+            Err(error) => {
+                let words = monitor.how_it_ended().unwrap_or_else(|| format!("did not answer: {error}"));
+                let _ = monitor.child.kill().and_then(|()| monitor.child.wait());
+                Err(anyhow!("it {words}"))
+            }
+        }
+    }
+
+    /// Checks the runner until it is sentenced, and then kills it.
+    fn watch(mut self) {
+        let process = self.process.clone();
+        let sentence = loop {
+            let mut state = process.state.lock();
+            let pause = if state.sessions > 0 { CHECK_EVERY } else { CHECK_IDLE_EVERY };
+            process.changed.wait_while_for(&mut state, |state| state.sentence.is_none(), pause);
+            if let Some(sentence) = state.sentence.clone() {
+                break sentence;
+            }
+            drop(state);
+            self.read_stderr();
+            self.check();
+        };
+        let death = match sentence {
+            // A session learns of a crash only from its closed socket.
+            Death::Faulty(seen) => Death::Faulty(self.how_it_ended().unwrap_or(seen)),
+            other => other,
+        };
+        let _ = self.child.kill();
+        match &death {
+            Death::Retired => {}
+            Death::OutOfMemory => tracing::warn!("killed a runner that took too much memory"),
+            Death::OutOfTime => tracing::warn!("killed a runner that compiled for too long"),
+            // The words may hold a tenant's data, and belong in the job's status.
+            Death::Faulty(_) => tracing::warn!("a runner has crashed, hung or broken its protocol"),
+        }
+        process.state.lock().death = Some(death);
+        process.changed.notify_all();
+        let _ = self.child.wait();
+    }
+
+    /// Sentences the runner if it has ended, has gone past a limit, or has been idle for long.
+    fn check(&mut self) {
+        let usage = Usage::of(self.child.id()).filter(|_| matches!(self.child.try_wait(), Ok(None)));
+        let mut state = self.process.state.lock();
+        state.update_peak();
+        let (sessions, containers, _) = state.peak;
+        let idle_for = if state.sessions == 0 { state.idle_since.elapsed() } else { Duration::ZERO };
+        let (overhead, cpu_limit, cores) = match self.process.purpose {
+            Purpose::Compiling(limit) if sessions > 0 => (0, limit.0, cores()),
+            _ => (OVERHEAD.0, Duration::MAX, 0),
+        };
+        let sentence = match usage {
+            None => Death::Faulty("has ended".into()),
+            Some(usage) if usage.memory > containers + overhead => Death::OutOfMemory,
+            Some(usage) if usage.cpu_time > cpu_limit => Death::OutOfTime,
+            Some(usage) if usage.threads > sessions * THREADS_PER_SESSION + SPARE_THREADS + cores => {
+                Death::Faulty("started too many threads".into())
+            }
+            Some(usage) if idle_for > MEMORY_GRACE && usage.memory > IDLE_MEMORY.0 => Death::Retired,
+            Some(_) if idle_for > IDLE_TIME => Death::Retired,
+            Some(_) => return,
+        };
+        state.sentence.get_or_insert(sentence);
+    }
+
+    /// The runner's exit status and last words, if it is ending by itself.
+    fn how_it_ended(&mut self) -> Option<String> {
+        // Its sockets close a moment before it can be waited for.
+        let status = (0..100).find_map(|_| {
+            std::thread::sleep(Duration::from_millis(1));
+            self.child.try_wait().ok()?
+        })?;
+        self.read_stderr();
+        Some(match String::from_utf8_lossy(&self.last_words).trim() {
+            "" => format!("ended with {status}"),
+            words => format!("ended with {status}, saying: {words}"),
+        })
+    }
+
+    fn read_stderr(&mut self) {
+        let _ = (&self.stderr).take(256 << 10).read_to_end(&mut self.last_words);
+        self.last_words.drain(..self.last_words.len().saturating_sub(STDERR_BYTES));
+    }
+}
+
+/// The cores that a runner sees, which cannot read its control group's quota.
+fn cores() -> u64 {
+    rustix::thread::sched_getaffinity(None).map_or(1024, |cores| cores.count().into())
+}
