@@ -4,15 +4,19 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use shufflebox_tests::{children, peak_memory};
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 
 /// The time and peak memory of one job on one engine.
 #[derive(Clone, Debug, Default)]
 pub struct Measured {
     pub seconds: f64,
-    /// The most that one of its processes had resident.
+    /// The most that its process had resident, and each of that one's children, added up.
     pub peak_bytes: Option<u64>,
     pub stdout: String,
 }
@@ -24,14 +28,30 @@ pub fn measure(command: &mut Command) -> Result<Measured> {
     rustix::fs::sync();
     let start = Instant::now();
     let child = command.spawn().with_context(|| format!("cannot start {command:?}"))?;
-    let (status, usage) = wait_with_usage(child.id())?;
-    let seconds = start.elapsed().as_secs_f64();
+    let (waited, seconds, sampled_bytes) = std::thread::scope(|threads| {
+        let (running, ended) = mpsc::channel();
+        let pid = child.id();
+        let sampler = threads.spawn(move || sum_of_peaks(pid, &ended));
+        let (waited, seconds) = (wait_with_usage(pid), start.elapsed().as_secs_f64());
+        let _ = running.send(());
+        (waited, seconds, sampler.join().expect("the sampler does not panic"))
+    });
+    let (status, usage) = waited?;
     ensure!(status == 0, "{command:?} failed:\n{}", content(stderr)?);
     Ok(Measured {
         seconds,
-        peak_bytes: Some(u64::try_from(usage.ru_maxrss)? << 10),
+        peak_bytes: Some(sampled_bytes.max(u64::try_from(usage.ru_maxrss)? << 10)),
         stdout: content(stdout)?,
     })
+}
+
+/// Looks at a process and its children until it has ended. The kernel keeps only the largest of their peaks, and not the sum.
+fn sum_of_peaks(pid: u32, ended: &mpsc::Receiver<()>) -> u64 {
+    let mut most = 0;
+    while ended.recv_timeout(SAMPLE_EVERY).is_err() {
+        most = most.max(children(pid).into_iter().chain([pid]).filter_map(peak_memory).sum());
+    }
+    most
 }
 
 /// The middle of at least so many runs. A short run is noisier, and cheap to repeat.

@@ -6,6 +6,7 @@ pub mod component;
 pub mod coordinator;
 pub mod fs;
 pub mod jobs;
+pub mod look;
 pub mod replay;
 pub mod run;
 pub mod store;

@@ -20,7 +20,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    author, cluster, component, coordinator, fs, jobs, replay, run, store, submit, tenant, worker,
+    author, cluster, component, coordinator, fs, jobs, look, replay, run, store, submit, tenant, worker,
 };
 use crate::connection::Remote;
 
@@ -47,6 +47,10 @@ enum CliCommand {
     Build(author::Build),
     /// Check which languages this machine can build, and how it confines jobs
     Doctor(author::Doctor),
+    /// Print the first rows of a file or a folder, in any format
+    Head(look::Local<look::Head>),
+    /// Print the columns of a file or a folder, or a type for its rows
+    Schema(look::Local<look::Schema>),
     /// Run a job on this machine
     Run(Box<run::Args>),
     /// Run a job on a cluster
@@ -118,6 +122,8 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<ExitCode> {
         CliCommand::Doctor(args) => return args.run(out),
         CliCommand::New(args) => args.run(out),
         CliCommand::Build(args) => args.run(out),
+        CliCommand::Head(local) => local.args.run(look::Reader::ThisMachine(local.confinement), out).await,
+        CliCommand::Schema(local) => local.args.run(look::Reader::ThisMachine(local.confinement), out).await,
         CliCommand::Coordinator(args) => args.run().await,
         CliCommand::Worker(args) => args.run().await,
         CliCommand::Jobs(remote) => remote.run(out).await,

@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use shufflebox_coordinator::{FileParser, TenantFiles};
+use shufflebox_protocol::api::Preview;
 use shufflebox_protocol::failure::Result;
+use shufflebox_protocol::ids::TenantName;
+use shufflebox_storage::Stores;
+use shufflebox_storage::input::PreviewPlan;
 use shufflebox_worker::Runners;
 
 /// A coordinator's parser of files, which is a confined process for each tenant.
@@ -15,5 +19,14 @@ impl FileParser for InRunners {
     fn find_columns(&self, files: TenantFiles) -> BoxFuture<'static, Result<BTreeSet<String>>> {
         let TenantFiles { tenant, stores, plan, files } = files;
         Box::pin(self.0.clone().find_columns(tenant, stores, plan, files))
+    }
+
+    fn preview(
+        &self,
+        tenant: TenantName,
+        stores: Stores,
+        plan: PreviewPlan,
+    ) -> BoxFuture<'static, Result<Preview>> {
+        Box::pin(self.0.clone().preview(tenant, stores, plan))
     }
 }

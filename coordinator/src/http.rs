@@ -12,6 +12,7 @@ mod metrics;
 mod middleware;
 mod openapi;
 mod paging;
+mod preview;
 mod reply;
 mod stores;
 mod submit;
@@ -43,6 +44,7 @@ pub fn router(app: Arc<App>) -> Router {
         events::routes,
         charts::routes,
         files::routes,
+        preview::routes,
         components::routes,
         uploads::routes,
         tenants::routes,

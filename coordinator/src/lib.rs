@@ -79,6 +79,7 @@ struct App {
     journal: Journal,
     registry: Arc<Registry>,
     places: Arc<dyn PathResolver>,
+    parser: Arc<dyn FileParser>,
     open_stores: OpenStores,
     components: Components,
     rate_limiter: RateLimiter,
@@ -187,9 +188,15 @@ impl App {
         };
         let policies = registry.tenants().into_iter().map(|tenant| (tenant.name, tenant.settings.policy));
         let scheduling = config.scheduling.clone();
-        let engine =
-            Engine::start(scheduling, journal.clone(), &data_dir, places.clone(), parser, policies.collect())
-                .await?;
+        let engine = Engine::start(
+            scheduling,
+            journal.clone(),
+            &data_dir,
+            places.clone(),
+            parser.clone(),
+            policies.collect(),
+        )
+        .await?;
         let (open_stores, rate_limiter, stored_bytes) = Default::default();
         Ok(Self {
             config,
@@ -197,6 +204,7 @@ impl App {
             journal,
             registry,
             places,
+            parser,
             open_stores,
             components,
             rate_limiter,

@@ -3,6 +3,7 @@
 mod files;
 mod job;
 mod page;
+mod preview;
 mod problem;
 mod tenant;
 mod upload;
@@ -10,6 +11,7 @@ mod upload;
 pub use files::*;
 pub use job::*;
 pub use page::*;
+pub use preview::*;
 pub use problem::*;
 pub use tenant::*;
 pub use upload::*;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use crate::api::{
     Account, AttemptLog, AttemptStatus, ComponentInfo, FileChecksum, FileEntry, InputEntry, IssuedToken,
-    JobStatus, NewTenant, Pack, Page, Problem, SplitStatus, StartedUpload, StoreInfo, Tenant, TenantSettings,
-    TenantShare, UsageRecord, WorkerStatus,
+    JobStatus, NewTenant, Pack, Page, Preview, Problem, SplitStatus, StartedUpload, StoreInfo, Tenant,
+    TenantSettings, TenantShare, UsageRecord, WorkerStatus,
 };
 use crate::plan::{Boundaries, TaskContext};
 use crate::spec::JobSpec;
@@ -85,6 +85,7 @@ messages!("application/json", serde_json::to_vec, serde_json::from_slice, [
     Page<TenantShare>,
     Page<UsageRecord>,
     Page<WorkerStatus>,
+    Preview,
     StartedUpload,
     StoreConfig,
     StoreInfo,

@@ -40,6 +40,8 @@ pub struct JobSpec {
     pub filter: Vec<Comparison>,
     /// Further inputs, by the names that the job uses.
     pub named_inputs: BTreeMap<String, NamedInput>,
+    /// Read only this many records of each input, to try a job out.
+    pub first: Option<u64>,
     /// Fail if there are no input files.
     pub require_input: bool,
     /// How many bad records the whole job may skip.
@@ -106,6 +108,7 @@ impl Default for JobSpec {
             encoding: None,
             filter: Vec::new(),
             named_inputs: BTreeMap::new(),
+            first: None,
             require_input: false,
             skip_bad_records: 0,
             split_size: None,

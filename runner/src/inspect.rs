@@ -19,7 +19,7 @@ use shufflebox_storage::input::{FileStart, FolderFilter, SplitReader, own_column
 use self::passed_columns::PassedColumns;
 use crate::link::Link;
 use crate::sandbox::THREAD_STACK_BYTES;
-use crate::task::{bad_record_failure, read_limits, too_many_bad_records};
+use crate::task::{read_limits, too_many_bad_records};
 
 /// The most files of one input whose first rows are read.
 const MAX_FILES_WITH_ROWS: usize = 100;
@@ -117,10 +117,7 @@ impl Inspector<'_> {
                 report.add(&start.report);
                 is_report_partial |= start.is_report_partial;
                 passed.as_mut().map_or(Ok(()), |passed| passed.add(file, start.columns))?;
-                start
-                    .bad_records
-                    .into_iter()
-                    .try_for_each(|bad| self.skip(bad_record_failure(&file.shown, bad)))?;
+                start.bad_records.into_iter().try_for_each(|bad| self.skip(bad.failure(&file.shown)))?;
             }
             self.link.watchdog.note_progress()?;
         }

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use shufflebox_protocol::api::Preview;
 use shufflebox_protocol::column::TableReport;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Description;
@@ -34,6 +35,7 @@ use shufflebox_protocol::plan::{Boundaries, InputPlan, Split, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::work::{Confinement, InspectedInput, Inspection};
+use shufflebox_storage::input::PreviewPlan;
 use shufflebox_storage::output::EndedFile;
 
 use crate::sandbox::Role;
@@ -106,6 +108,8 @@ pub enum Order {
         /// The files.
         files: Vec<InputFile>,
     },
+    /// Read the columns and the first rows of some files.
+    Preview(Box<PreviewPlan>),
     /// Write an earlier stage's output as one file of pairs, to be broadcast.
     Concatenate {
         /// The plan of the stage that gets it.
@@ -251,6 +255,8 @@ pub enum Outcome {
     Inspected(Inspection),
     /// The columns that some file has.
     FoundColumns(BTreeSet<String>),
+    /// The columns and the first rows.
+    Previewed(Preview),
     /// The index of a kept map output.
     Restored(PartitionedFile<()>),
     /// The keys that a sample task drew.

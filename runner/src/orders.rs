@@ -27,9 +27,7 @@ impl Order {
             Self::Describe { spec, .. } => spec.limits,
             Self::Inspect { plan, .. } | Self::Concatenate { plan, .. } => plan.spec.limits,
             Self::Run(task) | Self::Record(task) => task.plan.spec.limits,
-            Self::Compile { .. } | Self::Check { .. } | Self::FindColumns { .. } | Self::Restore { .. } => {
-                Limits::default()
-            }
+            _ => Limits::default(),
         }
     }
 }
@@ -49,6 +47,9 @@ pub fn carry_out(link: &Link, order: Order) -> Ending {
         Order::Inspect { plan, inputs } => inspect::run(&plan, link, &inputs).map(Outcome::Inspected),
         Order::FindColumns { plan, filter, files } => {
             inspect::find_columns(link, &with_filter(&plan, &filter), &files).map(Outcome::FoundColumns)
+        }
+        Order::Preview(plan) => {
+            plan.read(Arc::new(link.clone()), read_limits(&JobSpec::default())).map(Outcome::Previewed)
         }
         Order::Concatenate { plan, parts } => write_file(link, |out| concatenate(link, &plan, &parts, out)),
         Order::Restore { file, partitions, max_block_bytes } => {

@@ -42,7 +42,7 @@ pub use check::check;
 pub use describe::describe;
 pub use programs::Programs;
 pub use recording::{Playback, record};
-pub use records::{RecordSource, SplitSource, bad_record_failure, read_limits, too_many_bad_records};
+pub use records::{RecordSource, SplitSource, read_limits, too_many_bad_records};
 use shufflebox_protocol::ids::TaskId;
 use shufflebox_protocol::plan::{Boundaries, StagePlan, TaskContext};
 use shufflebox_protocol::spec::JobSpec;

@@ -10,10 +10,12 @@ mod csv;
 mod file;
 mod filter;
 mod folders;
+mod format_choice;
 mod inspect;
 mod jsonl;
 mod parquet;
 mod plain;
+mod preview;
 mod record_splitter;
 mod records;
 mod sequence;
@@ -29,7 +31,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use shufflebox_protocol::column::{InputReport, StoredColumn, TableReport};
-use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::failure::{Failure, FailureKind, Place, Result};
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::{InputPlan, Split};
 use shufflebox_protocol::store::InputFile;
@@ -38,7 +40,9 @@ pub use self::compression::strip_ending;
 pub(crate) use self::file::{FileBytes, Reading};
 pub use self::filter::{FolderFilter, check_filter, own_columns, with_filter};
 pub use self::folders::{Folder, folders_of};
+pub use self::format_choice::plan_input;
 pub use self::inspect::FileStart;
+pub use self::preview::PreviewPlan;
 pub use self::records::{BATCH_BYTES, Records};
 pub(crate) use self::signature::not_a;
 pub use self::source::{Fetch, FileSource};
@@ -80,6 +84,16 @@ pub struct BadRecord {
     pub message: String,
     /// The start of its text, for people to read.
     pub text: String,
+}
+
+impl BadRecord {
+    /// The failure that it causes in this file, unless it is skipped.
+    pub fn failure(self, file: &str) -> Box<Failure> {
+        let mut failure = FailureKind::Input.because(self.message);
+        failure.place = Some(Place::Record { file: file.into(), offset: self.offset });
+        failure.record = Some(encoding::excerpt(self.text.as_bytes(), 1000));
+        failure
+    }
 }
 
 impl Read {
@@ -152,6 +166,8 @@ pub struct SplitReader {
     split: Arc<Split>,
     limits: ReadLimits,
     is_sample: bool,
+    /// How many more records it gives, good or bad.
+    records_left: u64,
     next_piece: usize,
     open: Option<(Reading, Box<dyn Parser>)>,
     /// The bad record or end that cut the latest batch short. The next call returns it.
@@ -178,6 +194,7 @@ impl SplitReader {
             split,
             limits,
             is_sample: false,
+            records_left: u64::MAX,
             next_piece: 0,
             open: None,
             held: None,
@@ -191,6 +208,11 @@ impl SplitReader {
     /// Says whether the records are only a sample. A piece of CSV may then start within a field, to save a long search.
     pub fn set_sampling(&mut self, is_sample: bool) {
         self.is_sample = is_sample;
+    }
+
+    /// Has it end after this many records, good or bad.
+    pub fn stop_after(&mut self, records: u64) {
+        self.records_left = records;
     }
 
     /// Has `call` called after each step of reading that gave no records, since a filter may drop rows for a long time.
@@ -213,28 +235,39 @@ impl SplitReader {
     fn step(&mut self, records: &mut Records) -> Result<Option<Read>> {
         records.clear();
         let Some((reading, parser)) = &mut self.open else {
-            if self.next_piece == self.split.pieces.len() {
+            if self.next_piece == self.split.pieces.len() || self.records_left == 0 {
                 return Ok(Some(Read::End));
             }
             records.columns.clear();
             return self.open_next().map(|()| None);
         };
-        let stop = self.held.take().map_or_else(|| parser.fill(records), Ok)?;
+        let is_cut_short = self.records_left == 0;
+        let stop = match self.held.take() {
+            _ if is_cut_short => Read::End,
+            held => held.map_or_else(|| parser.fill(records), Ok)?,
+        };
         if reading.piece.keep_one_in > 1 {
             records.keep_one_in(reading.piece.keep_one_in, self.next_piece as u64);
         }
+        if records.offsets.len() as u64 > self.records_left {
+            records.retain(|index| (index as u64) < self.records_left);
+        }
         Ok(match stop {
             _ if !records.offsets.is_empty() => {
+                self.records_left -= records.offsets.len() as u64;
                 self.held = Some(stop).filter(|stop| *stop != Read::Records);
                 Some(Read::Records)
             }
             Read::Records => None,
-            Read::Bad(_) => Some(stop),
+            Read::Bad(_) => {
+                self.records_left -= 1;
+                Some(stop)
+            }
             Read::End => {
                 if self.source.as_ref().is_some_and(|source| source.kind == RecordKind::Rows) {
                     parser.report(self.table_report.inputs.entry(reading.piece.input.clone()).or_default());
                 }
-                self.finished_bytes += reading.length();
+                self.finished_bytes += if is_cut_short { reading.progress() } else { reading.length() };
                 self.open = None;
                 None
             }

@@ -41,6 +41,8 @@ const MAX_LABEL_BYTES: usize = 150;
 const OPENING_COST: u64 = 4 << 10;
 /// Keeps a task's assignment small.
 const MAX_PIECES: usize = 2000;
+/// How many files of an input `--first` may look in.
+const MAX_FILES_FOR_FIRST: u64 = 10_000;
 
 /// The most tasks that one stage samples with.
 const SAMPLE_TASKS: usize = 16;
@@ -71,6 +73,21 @@ impl Input<'_> {
 
 /// The splits of a stage's map tasks, in input order. It fails as soon as there would be more than `max_splits`.
 pub fn plan(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usize) -> Result<Vec<Split>> {
+    let Some(records) = spec.first else { return plan_whole(inputs, stage, spec, max_splits) };
+    let (of_stages, given): (Vec<_>, Vec<_>) = inputs.iter().partition(|input| input.name == PREVIOUS_STAGE);
+    let starts = given.iter().map(|input| start_of(input, records)).filter(|split| !split.pieces.is_empty());
+    Ok(plan_whole(&of_stages, stage, spec, max_splits)?.into_iter().chain(starts).collect())
+}
+
+/// One split in which a task finds an input's first records, and then stops. In `raw` a record is a file.
+fn start_of(input: &Input, records: u64) -> Split {
+    let is_raw = input.plan.format == InputFormat::Raw;
+    let files = input.files.iter().filter(|file| is_raw || file.size > 0);
+    let most = if is_raw { records.min(MAX_FILES_FOR_FIRST) } else { MAX_FILES_FOR_FIRST };
+    Split::new(files.take(most as usize).map(|file| input.piece(file, 0, file.size)).collect())
+}
+
+fn plan_whole(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usize) -> Result<Vec<Split>> {
     let default_block = default_block(total_bytes(inputs), stage, spec);
     let mut splits: Vec<Split> = Vec::new();
     // How many more bytes can be packed into the last split. It is 0 unless that is made of whole files.

@@ -15,6 +15,7 @@ mod hadoop;
 mod incremental;
 mod install;
 mod languages;
+mod looking;
 mod model;
 mod outputs;
 mod python_builds;

@@ -20,6 +20,7 @@ use shufflebox_tests::*;
 use self::proxy::Gate;
 use crate::incremental::{daily, day_log, reused};
 use crate::outputs::{BY_PARTITION, partitions};
+use crate::runners::has_in_memory;
 
 /// Enough tasks in both stages for a kill to land among them.
 const FLAGS: [&str; 4] = ["--reducers", "12", "--split-size", "16KiB"];
@@ -195,6 +196,13 @@ impl Place {
         self.output("cluster/out").assert_same_as(&self.expected);
         let fetched = cluster.command_as(&token, ["fs", "cat", "out"]).ok();
         assert_eq!(fetched.stdout, self.expected.text());
+        let first_line = cluster.command_as(&token, ["fs", "head", "out", "-n", "1"]).ok().stdout;
+        assert!(first_line.len() > 1 && fetched.stdout.starts_with(&first_line), "{first_line}");
+
+        // The worker has the store's key, and its runner has read and written the store without it.
+        let worker = &cluster.workers[1];
+        assert_eq!(has_in_memory(worker.pid(), S3Server::SECRET), self.url.starts_with("s3"));
+        assert!(!worker.runners().into_iter().any(|runner| has_in_memory(runner, S3Server::SECRET)));
     }
 
     /// Copies a file of several S3 parts and HDFS blocks, and returns how many tasks read it.

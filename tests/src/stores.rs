@@ -29,7 +29,8 @@ impl S3Server {
     pub const BUCKET: &str = "lake";
     /// The id of the keys that may use the bucket.
     pub const KEY_ID: &str = "test-key-id";
-    const SECRET: &str = "test-secret-key";
+    /// The secret half of those keys.
+    pub const SECRET: &str = "test-secret-key";
 
     /// Starts SeaweedFS.
     pub fn start() -> Self {

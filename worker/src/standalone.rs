@@ -1,4 +1,4 @@
-//! Work for a runner that belongs to no task: checking a job as it is built, and looking into files for a coordinator.
+//! Work for a runner that belongs to no task: checking a job as it is built, and looking into files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use bytes::Bytes;
+use shufflebox_protocol::api::Preview;
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{Digest, TenantName};
 use shufflebox_protocol::plan::InputPlan;
@@ -14,6 +15,7 @@ use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::units::Size;
 use shufflebox_runner::message::{Checked, Order, Outcome};
 use shufflebox_storage::Stores;
+use shufflebox_storage::input::PreviewPlan;
 
 use crate::compiler::{Compiler, Uploads};
 use crate::runners::Runners;
@@ -65,15 +67,42 @@ impl Runners {
         plan: InputPlan,
         files: Vec<InputFile>,
     ) -> Result<BTreeSet<String>> {
+        let order = Order::FindColumns { filter: plan.filter.clone(), plan, files: files.clone() };
+        let accept =
+            |outcome| if let Outcome::FoundColumns(columns) = outcome { Some(columns) } else { None };
+        self.look_into(tenant, stores, files, order, accept).await
+    }
+
+    /// The columns and the first rows of some of a tenant's files.
+    pub async fn preview(
+        self: Arc<Self>,
+        tenant: TenantName,
+        stores: Stores,
+        plan: PreviewPlan,
+    ) -> Result<Preview> {
+        let accept = |outcome| match outcome {
+            Outcome::Previewed(it) if it.rows.iter().all(|row| row.len() == it.columns.len()) => Some(it),
+            _ => None,
+        };
+        self.look_into(tenant, stores, plan.files.clone(), Order::Preview(plan.into()), accept).await
+    }
+
+    /// Runs an order that reads these files and nothing else, with the memory of a usual container.
+    async fn look_into<T: Send + 'static>(
+        self: Arc<Self>,
+        tenant: TenantName,
+        stores: Stores,
+        files: Vec<InputFile>,
+        order: Order,
+        accept: fn(Outcome) -> Option<T>,
+    ) -> Result<T> {
         let watchdog = Watchdog::new(Arc::default(), Limits::default());
         let on_thread = watchdog.clone();
-        let find = move || {
+        let look = move || {
             let mut session = Session::new(&self, &tenant, &on_thread, JobSpec::default().memory);
             session.allow_inputs(&stores, &files);
-            session.run(&Order::FindColumns { filter: plan.filter.clone(), plan, files }, |outcome, _| {
-                if let Outcome::FoundColumns(columns) = outcome { Ok(columns) } else { Err(wrong_outcome()) }
-            })
+            session.run(&order, |outcome, _| accept(outcome).ok_or_else(wrong_outcome))
         };
-        watchdog.run(find).await.0
+        watchdog.run(look).await.0
     }
 }

@@ -61,6 +61,7 @@ const SUITES: &[Suite] = &[
             "filters::duckdb",
             "tables::readers",
             "tables::writers",
+            "looking::duckdb",
         ],
         install: || peers::peers().map(drop),
     },

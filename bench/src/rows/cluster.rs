@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use shufflebox_protocol::api::JobStatus;
 use shufflebox_protocol::ids::Phase;
-use shufflebox_tests::{Cluster, block_on, wait_until};
+use shufflebox_tests::{Cluster, block_on, children, wait_until};
 
 use super::TINY;
 use super::classic::{self, WORDCOUNT};
@@ -78,22 +78,27 @@ pub fn straggler(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// Lets a process run for one time slice in ten.
+/// Lets a worker and its runners run for one time slice in ten.
 fn while_slowed(pid: u32, work: impl FnOnce() -> Result<Measured>) -> Result<Measured> {
-    let pid = Pid::from_raw(pid.try_into()?).context("the worker has no process id")?;
+    let signal_all = move |signal| {
+        let family = children(pid).into_iter().chain([pid]).filter_map(|pid| Pid::from_raw(pid as i32));
+        // A runner may end at any moment.
+        for pid in family {
+            let _ = kill_process(pid, signal);
+        }
+    };
     thread::scope(|scope| {
         let (working, ended) = mpsc::channel::<()>();
-        let brake = scope.spawn(move || -> Result<()> {
+        scope.spawn(move || {
             while ended.recv_timeout(TIME_SLICE) == Err(RecvTimeoutError::Timeout) {
-                kill_process(pid, Signal::STOP)?;
+                signal_all(Signal::STOP);
                 thread::sleep(9 * TIME_SLICE);
-                kill_process(pid, Signal::CONT)?;
+                signal_all(Signal::CONT);
             }
-            Ok(())
         });
         let measured = work();
         drop(working);
-        brake.join().expect("the brake does not panic").and(measured)
+        measured
     })
 }
 

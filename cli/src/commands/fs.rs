@@ -16,10 +16,11 @@ use shufflebox_protocol::ids::TenantName;
 use shufflebox_storage::output::{Checksum, SUCCESS_FILE};
 use walkdir::WalkDir;
 
-use self::cat::cat;
+pub use self::cat::{cat, is_in_main_output};
 pub use self::get::download;
 use self::get::get;
 use self::sync::sync;
+use super::look::{self, Reader};
 use crate::connection::Request;
 use crate::report::time;
 use crate::terminal::Out;
@@ -71,6 +72,10 @@ enum Action {
         #[arg(required = true)]
         remote: Vec<String>,
     },
+    /// Print the first rows of a file or a folder, in any format
+    Head(look::Head),
+    /// Print the columns of a file or a folder, or a type for its rows
+    Schema(look::Schema),
     /// Delete files
     Rm {
         #[arg(required = true)]
@@ -99,6 +104,8 @@ impl Request for Args {
                 })
             }
             Action::Cat { remote } => each(&remote, 1, |path| cat(client, path)).await,
+            Action::Head(head) => head.run(Reader::Cluster(client), out).await,
+            Action::Schema(schema) => schema.run(Reader::Cluster(client), out).await,
             Action::Rm { remote, recursive } => {
                 each(&remote, 1, async |path| Ok(client.remove_file(path, recursive).await?)).await
             }

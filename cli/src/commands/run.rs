@@ -1,5 +1,7 @@
 //! `run`: a coordinator and its workers inside this process, for one job.
 
+mod print;
+
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -10,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, select_all, try_join_all};
 use shufflebox_coordinator::Coordinator;
-use shufflebox_protocol::api::JobStatus;
+use shufflebox_protocol::api::{JobState, JobStatus};
 use shufflebox_protocol::client::{Client, SubmitRequest};
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::Size;
@@ -18,6 +20,7 @@ use shufflebox_protocol::work::Resources;
 use shufflebox_runner::Profile;
 use shufflebox_worker::{Runners, Worker, WorkerSettings};
 
+pub use self::print::STDOUT;
 use super::worker::CompilingArgs;
 use crate::follow::Follower;
 use crate::job_args::{JobArgs, conclude};
@@ -69,12 +72,23 @@ impl Args {
         let Self { job, machine } = self;
         let quiet = job.quiet;
         local_compiler::use_flags(&machine.compiling);
-        let submission = job.submission()?;
+        let mut submission = job.submission()?;
+        let prints = submission.spec.output == STDOUT && !submission.spec.plan_only;
+        ensure!(
+            !(prints && out.json),
+            WrongUsage("--json and --output - both print to stdout: give only one")
+        );
         // The job's own report tells of all that goes wrong.
         process::prepare(LogFormat::Text, "off");
         let mut signals = Signals::catch()?;
         let scratch = Scratch::new(&machine.scratch_dir.clone().unwrap_or_else(std::env::temp_dir))?;
-        let cluster = LocalCluster::start(&machine, scratch.path(), submission.spec.memory).await?;
+        if submission.spec.output == STDOUT {
+            submission.spec.output = scratch.path().join("output").to_string_lossy().into();
+        }
+        let cluster = LocalCluster {
+            prints,
+            ..LocalCluster::start(&machine, scratch.path(), submission.spec.memory).await?
+        };
         if machine.ui {
             say(format_args!("The web interface is at {}", cluster.coordinator.sign_in_url()));
         }
@@ -107,6 +121,8 @@ struct LocalCluster {
     runners: Arc<Runners>,
     client: Client,
     profile: Option<Profile>,
+    /// Whether the job's output is printed, and not kept.
+    prints: bool,
 }
 
 impl LocalCluster {
@@ -129,7 +145,7 @@ impl LocalCluster {
             Worker::start(WorkerSettings { profile: profile.clone(), keeps_disk_reserve: false, ..settings })
         });
         let workers = try_join_all(workers).await?;
-        Ok(Self { coordinator, workers, runners, client, profile })
+        Ok(Self { coordinator, workers, runners, client, profile, prints: false })
     }
 
     async fn see_through(
@@ -143,7 +159,7 @@ impl LocalCluster {
         let submitted =
             signals.unless_stopped(self.client.submit(submission)).await.context("interrupted")??.status;
         let finished = signals.unless_stopped(self.follow(submitted.clone(), quiet)).await;
-        let Some(status) = finished.transpose()? else {
+        let Some(mut status) = finished.transpose()? else {
             let cancelled = signals.unless_stopped(self.cancel(submitted)).await;
             let status = cancelled.context("interrupted again, so staged output may be left")??;
             return conclude(&self.client, &submission.spec, status, out, quiet).await;
@@ -154,6 +170,10 @@ impl LocalCluster {
         let (shown, unseen): (Vec<_>, Vec<_>) =
             logs.into_iter().partition(|log| machine.logs || Some(log.task) == failed);
         shown.iter().map(super::jobs::log_text).for_each(say);
+        if self.prints && status.state == JobState::Succeeded {
+            let folder = std::mem::replace(&mut status.output, "stdout".into());
+            signals.unless_stopped(print::output(&self.client, &folder)).await.context("interrupted")??;
+        }
         let code = conclude(&self.client, &submission.spec, status, out, quiet).await?;
         if !unseen.is_empty() && !quiet {
             say("The job logged something: --logs shows it.");

@@ -3,13 +3,15 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use shufflebox_protocol::api::JobStatus;
 use shufflebox_protocol::client::{Client, ClientError, Submitted};
 use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::units::Span;
 
+use super::run::STDOUT;
+use crate::WrongUsage;
 use crate::connection::emit_cause;
 use crate::follow::{Follower, answered};
 use crate::job_args::{JobArgs, conclude};
@@ -58,6 +60,8 @@ impl Args {
     async fn submit(self, client: &Client, out: Out) -> Result<ExitCode> {
         let (quiet, patience) = (self.job.quiet, self.reconnect.patience());
         let mut submission = self.job.submission()?;
+        let to_stdout = "only `run` can print its result: give a folder, and then `fs cat` or `fs head` it";
+        ensure!(submission.spec.output != STDOUT, WrongUsage(to_stdout));
         let has_users_key = self.idempotency_key.is_some();
         // With a key, it is safe to submit again when the answer was lost.
         submission.idempotency_key =

@@ -40,6 +40,9 @@ pub struct InputFlags {
     /// A side file, which every task can read. Without NAME, it goes by its own name. Repeat it for more
     #[arg(long, value_name = "[NAME=]PATH")]
     file: Vec<SideFile>,
+    /// Read only the first N records of each input, to try the job out
+    #[arg(long, value_name = "N")]
+    first: Option<u64>,
     /// Fail if there are no input files
     #[arg(long)]
     require_input: bool,
@@ -81,6 +84,7 @@ impl InputFlags {
         }
         set_filters(spec, self.filter);
         spec.files.extend(side_file::by_name(self.file)?);
+        set(&mut spec.first, self.first);
         spec.require_input |= self.require_input;
         set(&mut spec.skip_bad_records, self.skip_bad_records);
         set(&mut spec.split_size, self.split_size);
@@ -112,7 +116,7 @@ fn set_filters(spec: &mut JobSpec, comparisons: Vec<Comparison>) {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// A folder that is new or empty
+    /// A folder that is new or empty. With `run`, - prints the result
     #[arg(long, short, value_name = "DIR")]
     output: Option<String>,
     /// text, raw, pairs, csv, jsonl, parquet or avro, with options as in text:separator=,

@@ -4,7 +4,6 @@
 //! nothing about the cluster changes a plan, so the output is the same on every cluster.
 
 mod graph;
-mod input_format;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,8 +22,8 @@ use shufflebox_storage::{input, output};
 
 use self::graph::check_graph;
 pub use self::graph::revise;
-use self::input_format::plan_input;
 use crate::scheduler::{Plan, SchedulerConfig, Submission};
+use shufflebox_storage::input::plan_input;
 
 const MAX_NAME_BYTES: usize = 256;
 /// The coordinator tries each comparison on the folders of every file.

@@ -78,7 +78,8 @@ pub fn start_stage(
 }
 
 fn reducers_for(inputs: &[splits::Input], spec: &JobSpec, settings: &SchedulerConfig) -> Result<u32> {
-    let bytes: u64 = inputs.iter().flat_map(|input| input.files).map(|file| file.size).sum();
+    let read_whole = inputs.iter().filter(|input| spec.first.is_none() || input.name == PREVIOUS_STAGE);
+    let bytes: u64 = read_whole.flat_map(|input| input.files).map(|file| file.size).sum();
     let wanted = bytes.div_ceil(INPUT_PER_REDUCER.0);
     // No map can be reused once the number has changed, so in an incremental job it seldom does.
     let wanted = if spec.incremental { wanted.next_power_of_two() } else { wanted };

@@ -262,6 +262,12 @@ fn check(spec: &JobSpec, settings: &SchedulerConfig) -> failure::Result<()> {
     } else if spec.incremental && spec.overwrite_partitions {
         "--incremental replaces the whole output, and --overwrite-partitions a part of it: give only one"
             .into()
+    } else if spec.first.is_some() && (spec.incremental || spec.overwrite_partitions) {
+        "--first gives a trial's result, which --incremental and --overwrite-partitions would put in place of real \
+         data: leave them out"
+            .into()
+    } else if spec.first == Some(0) {
+        "--first takes a number of records from 1".into()
     } else if paths_by_input(spec).next().is_none() {
         "the job has no input: give one with --input".into()
     } else if let Some((name, _)) =

@@ -1,6 +1,9 @@
 use std::collections::BTreeSet;
 
 use futures::future::BoxFuture;
+use shufflebox_protocol::api::Preview;
+use shufflebox_storage::Stores;
+use shufflebox_storage::input::PreviewPlan;
 
 use super::*;
 use crate::parser::TenantFiles;
@@ -11,6 +14,15 @@ struct NoFiles;
 
 impl FileParser for NoFiles {
     fn find_columns(&self, _: TenantFiles) -> BoxFuture<'static, failure::Result<BTreeSet<String>>> {
+        unreachable!()
+    }
+
+    fn preview(
+        &self,
+        _: TenantName,
+        _: Stores,
+        _: PreviewPlan,
+    ) -> BoxFuture<'static, failure::Result<Preview>> {
         unreachable!()
     }
 }

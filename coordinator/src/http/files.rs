@@ -34,11 +34,11 @@ pub fn routes() -> Routes {
 /// The query parameter that names a file or a folder.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct PathParam {
+pub(super) struct PathParam {
     /// In the home, or a URL under a grant. By default, the home itself.
     #[serde(default)]
     #[param(required = false)]
-    path: String,
+    pub(super) path: String,
 }
 
 /// The query parameter that extends a listing or a removal to subfolders.
@@ -73,7 +73,7 @@ struct OffsetParam {
 
 impl PathParam {
     /// Resolves the path and opens its store. A write is refused where an unfinished job has its output.
-    fn open(&self, app: &App, tenant: &Tenant, access: Access) -> Result<(Store, Location)> {
+    pub(super) fn open(&self, app: &App, tenant: &Tenant, access: Access) -> Result<(Store, Location)> {
         let location = app.places.locate(&tenant.name, &self.path, access)?;
         if access == Access::Write
             && let Some(job) = app.engine.claimant(&location)
@@ -172,7 +172,7 @@ async fn list_input(
     paging.by_key(entries.collect(), |entry| entry.name.clone())
 }
 
-fn unreadable(failure: Box<Failure>) -> ApiError {
+pub(super) fn unreadable(failure: Box<Failure>) -> ApiError {
     if failure.kind == FailureKind::Input { ApiError::conflict(failure) } else { failure.into() }
 }
 

@@ -4,7 +4,7 @@ use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Body, Method, RequestBuilder, Response};
 
 use super::{Client, ClientError};
-use crate::api::{ComponentInfo, FileChecksum, FileEntry, InputEntry};
+use crate::api::{ComponentInfo, FileChecksum, FileEntry, InputEntry, Preview, PreviewOptions};
 use crate::ids::{Digest, TenantName};
 
 impl Client {
@@ -29,6 +29,11 @@ impl Client {
     /// The files that a job would read from a path, in name order.
     pub async fn list_input(&self, path: &str) -> Result<Vec<InputEntry>, ClientError> {
         self.fetch_pages(|| self.file(Method::GET, &["files", "input"], path), usize::MAX).await
+    }
+
+    /// The columns and the first rows of what a job would read from a path.
+    pub async fn preview(&self, path: &str, options: &PreviewOptions) -> Result<Preview, ClientError> {
+        self.fetch(self.file(Method::GET, &["preview"], path).query(options)).await
     }
 
     /// Starts to download a file, which is the response's body.

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use shufflebox_protocol::column::TableReport;
-use shufflebox_protocol::failure::{Failure, FailureKind, Place, Result};
+use shufflebox_protocol::failure::{Failure, Place, Result};
+use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::ids::{Phase, TaskId};
-use shufflebox_protocol::plan::{InputPlan, PREVIOUS_STAGE, Split, TaskContext};
+use shufflebox_protocol::plan::{InputPlan, PREVIOUS_STAGE, Piece, Split, TaskContext};
 use shufflebox_protocol::spec::{JobSpec, Limit};
 use shufflebox_storage::batch::BinaryColumn;
 use shufflebox_storage::encoding::{ExpansionLimit, excerpt, show_key, show_value};
 use shufflebox_storage::input::{
-    BATCH_BYTES, BadRecord, FileSource, Read, ReadLimits, RecordKind, Records, SplitReader, with_filter,
+    BATCH_BYTES, FileSource, Read, ReadLimits, RecordKind, Records, SplitReader, with_filter,
 };
 use shufflebox_storage::output::stage_of_part;
 
@@ -69,7 +70,12 @@ impl SplitSource {
         for (name, filter) in &plan.stages[task.stage as usize].filters {
             inputs.entry(name.clone()).and_modify(|plan| *plan = with_filter(plan, &filter.comparisons));
         }
+        // Under `--first`, each of the job's inputs has a split to itself.
+        let has_records =
+            |piece: &Piece| piece.input != PREVIOUS_STAGE && inputs[&piece.input].format != InputFormat::Raw;
+        let first = plan.spec.first.filter(|_| split.pieces.iter().all(has_records));
         let mut source = Self::new(Arc::new(link.clone()), &inputs, split, &plan.spec);
+        source.reader.stop_after(first.unwrap_or(u64::MAX));
         source.reader.set_sampling(task.phase == Phase::Sample);
         let watchdog = link.watchdog.clone();
         source.reader.on_progress(move || watchdog.note_progress());
@@ -94,14 +100,6 @@ pub fn read_limits(spec: &JobSpec) -> ReadLimits {
         buffer_bytes: spec.memory_shares().io.bytes() / 4,
         decompressor_bytes: spec.max_decompressor_bytes().bytes(),
     }
-}
-
-/// The failure that a bad record of this file causes, unless it is skipped.
-pub fn bad_record_failure(file: &str, bad: BadRecord) -> Box<Failure> {
-    let mut failure = FailureKind::Input.because(bad.message);
-    failure.place = Some(Place::Record { file: file.into(), offset: bad.offset });
-    failure.record = Some(excerpt(bad.text.as_bytes(), SHOWN_BYTES));
-    failure
 }
 
 /// The failure for the first bad record beyond the `limit` that may be skipped.
@@ -223,7 +221,7 @@ impl RecordFeed {
             let instead = match self.source.next(&mut self.batch)? {
                 Read::Records => continue,
                 Read::End => Next::End,
-                Read::Bad(bad) => Next::Bad(bad_record_failure(&self.source.origin().shown, bad)),
+                Read::Bad(bad) => Next::Bad(bad.failure(&self.source.origin().shown)),
             };
             self.batch.offsets.clear();
             return Ok(instead);

@@ -17,7 +17,7 @@ pub async fn cat(client: &Client, remote: &str) -> Result<()> {
         return Ok(printer.finish()?);
     }
     let mut files = client.list_input(remote).await?;
-    files.retain(|file| file.name.rsplit('/').skip(1).all(|folder| folder.contains('=')));
+    files.retain(is_in_main_output);
     let mut headers = CsvHeaders::default();
     for file in &files {
         headers.start_file(has_csv_header(file));
@@ -28,6 +28,11 @@ pub async fn cat(client: &Client, remote: &str) -> Result<()> {
         .await?;
     }
     Ok(printer.finish()?)
+}
+
+/// Whether a file lies in the listed folder itself, or in its `name=value` folders.
+pub fn is_in_main_output(file: &InputEntry) -> bool {
+    file.name.rsplit('/').skip(1).all(|folder| folder.contains('='))
 }
 
 /// A compressed file is printed as it is stored.

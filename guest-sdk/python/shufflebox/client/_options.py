@@ -32,6 +32,7 @@ class JobOptions(TypedDict, total=False):
     named_input_encodings: Mapping[str, str] | None
     where: str | Iterable[str] | None
     files: Mapping[str, StrPath] | Paths | None
+    first: int | None
     require_input: bool | None
     skip_bad_records: int | None
     split_size: Size | None

@@ -15,7 +15,8 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::format::{CsvDialect, CsvInput, InputFormat, OutputFormat};
 use shufflebox_protocol::plan::{InputPlan, NamedOutputPlan};
 use shufflebox_protocol::store::InputFile;
-use shufflebox_storage::input::{folders_of, strip_ending};
+
+use super::{folders_of, strip_ending};
 
 /// Plans one input, but for its encoding. `given` is the spec's format, and `written` is what the manifests say.
 pub fn plan_input(
@@ -100,7 +101,7 @@ fn with_folders(columns: &[Column], files: impl Iterator<Item = InputFile>) -> V
 }
 
 /// The table format that the files' endings name. Files that are empty, or have no such ending, have no say.
-fn format_by_ending(files: impl Iterator<Item = InputFile>) -> Result<Option<InputFormat>> {
+pub(super) fn format_by_ending(files: impl Iterator<Item = InputFile>) -> Result<Option<InputFormat>> {
     let mut named =
         files.filter(|file| file.size > 0).filter_map(|file| Some((format_of_name(&file.name)?, file.shown)));
     let Some((format, file)) = named.next() else { return Ok(None) };
