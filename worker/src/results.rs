@@ -6,6 +6,7 @@
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
+use serde::Serialize;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{Phase, TaskId};
@@ -24,12 +25,24 @@ const MAX_COUNT: u64 = 1 << 44;
 /// More than the sampler keeps.
 const MAX_SAMPLED_KEYS: usize = 100_000;
 
+/// Well above the most that a job may declare, or that an input's columns may take.
+const MAX_METADATA_BYTES: usize = 8 << 20;
+
 /// A map's output for the shuffle, on the worker's disk.
 pub type MapFile = PartitionedFile<Arc<DiskFile>>;
 
 /// The file that the runner was to write.
 pub fn file(outcome: Outcome, broker: &mut Broker) -> Result<Arc<DiskFile>> {
     if let Outcome::Wrote(id) = outcome { broker.take_file(id) } else { Err(wrong_outcome()) }
+}
+
+/// The result of a describe or an inspect task, which the coordinator keeps.
+pub fn metadata(done: Done) -> Result<Done> {
+    check(is_small(&done), "described more than a job may").map(|()| done)
+}
+
+fn is_small(metadata: &impl Serialize) -> bool {
+    rmp_serde::to_vec(metadata).is_ok_and(|encoded| encoded.len() <= MAX_METADATA_BYTES)
 }
 
 /// The result of a sample, map or reduce task, whose files are durable once this returns.
@@ -55,6 +68,9 @@ pub fn task(
         are_possible(&counters, plan) && tables.largest_count() <= MAX_COUNT,
         "counted more than it could",
     )?;
+
+    let is_of_its_inputs = tables.inputs.keys().all(|name| plan.inputs.contains_key(name));
+    check(is_of_its_inputs && is_small(&tables), "reported on tables that it did not read")?;
 
     let reducers = if id.phase == Phase::Map { plan.stages[id.stage as usize].reducers } else { 0 };
     check(map_output.is_some() == (reducers > 0), "gave map output that does not fit its stage")?;

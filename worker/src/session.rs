@@ -20,7 +20,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use shufflebox_protocol::failure::{Failure, FailureKind, Result};
+use shufflebox_protocol::failure::{Failure, FailureKind, Place, Result};
 use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::store::{InputFile, Location};
@@ -36,6 +36,9 @@ use self::wire::Wire;
 use crate::compiler::Uploads;
 use crate::runners::{Death, Lease, Purpose, Runners};
 use crate::watchdog::Watchdog;
+
+/// More than any part of an honest failure has.
+const MAX_FAILURE_TEXT_BYTES: usize = 256 << 10;
 
 /// A file that stays on the worker's disk for as long as this is held.
 pub type HeldFile = Arc<dyn AsRef<Path> + Send + Sync>;
@@ -195,5 +198,10 @@ fn believable(mut failure: Box<Failure>, order: &Order, broker: &Broker) -> Box<
         failure.kind = Runner;
     }
     failure.task = None;
+    let Failure { message, record, stack, place, .. } = &mut *failure;
+    let place = place.as_mut().map(|(Place::Record { file: text, .. } | Place::Key { key: text })| text);
+    for text in [Some(message), record.as_mut(), stack.as_mut(), place].into_iter().flatten() {
+        text.truncate(text.floor_char_boundary(MAX_FAILURE_TEXT_BYTES));
+    }
     failure
 }

@@ -82,7 +82,7 @@ impl Attempt {
     fn describe(&self, tenant: &TenantName, spec: &Arc<JobSpec>, sizes: &Arc<Sizes>) -> Result<Done> {
         let order = Order::Describe { job: self.assignment.job, spec: spec.clone(), sizes: sizes.clone() };
         self.session(tenant, spec).run(&order, |outcome, _| match outcome {
-            Outcome::Described(description) => Ok(Done::Described(description)),
+            Outcome::Described(description) => results::metadata(Done::Described(description)),
             _ => Err(wrong_outcome()),
         })
     }
@@ -130,7 +130,7 @@ impl Planned<'_> {
         session.allow_inputs(self.stores, inputs.iter().flat_map(|input| &input.files));
         let order = Order::Inspect { plan: self.plan_without_secrets(), inputs: inputs.clone() };
         session.run(&order, |outcome, _| match outcome {
-            Outcome::Inspected(inspection) => Ok(Done::Inspected(inspection.into())),
+            Outcome::Inspected(inspection) => results::metadata(Done::Inspected(inspection.into())),
             _ => Err(wrong_outcome()),
         })
     }
