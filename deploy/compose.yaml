@@ -20,6 +20,8 @@ services:
     environment:
       SHUFFLEBOX_ADMIN_TOKEN: ${SHUFFLEBOX_ADMIN_TOKEN:?set it to a long random text}
       SHUFFLEBOX_JOIN_TOKEN: ${SHUFFLEBOX_JOIN_TOKEN:?set it to another}
+      # If it is empty, the key is made on the volume, beside the journal.
+      SHUFFLEBOX_STORE_KEY: ${SHUFFLEBOX_STORE_KEY:-}
     ports: ["127.0.0.1:7070:7070"]
     volumes: ["coordinator:/data"]
     healthcheck:

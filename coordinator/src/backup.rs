@@ -2,6 +2,9 @@
 //!
 //! The file is one zstd frame with a checksum. Inside is a header line, then MessagePack items: each
 //! entry of the journal, each other file that is worth keeping, and a mark at the end.
+//!
+//! The entries are copied as they are, with the journal's version. So stores' credentials stay encrypted, and the store
+//! key is left out.
 
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Write};
@@ -19,6 +22,8 @@ use walkdir::{DirEntry, WalkDir};
 use crate::engine::restore::{hash_inputs, restored_mark};
 use crate::error::unless_missing;
 use crate::journal::{self, Import, Journal};
+use crate::registry::StoredCredentials;
+use crate::store_key::{self, GivenStoreKey, StoreKeys};
 use crate::{HOMES, LOGS};
 
 const HEADER: &[u8] = b"shufflebox backup 1\n";
@@ -45,8 +50,9 @@ enum Item {
 
 /// Writes the state of the coordinator in `data_dir` to the file `to`, whether or not it is running.
 ///
-/// The journal is taken as it is at one moment. The file holds tokens, so only its owner can read it.
-pub async fn backup(data_dir: &Path, to: &Path) -> anyhow::Result<()> {
+/// The journal is taken as it is at one moment. The file holds tokens, so only its owner can read it. The result
+/// says which store key a restore will need.
+pub async fn backup(data_dir: &Path, to: &Path) -> anyhow::Result<StoredCredentials> {
     let has_journal = data_dir.join(journal::FOLDER).is_dir();
     ensure!(has_journal, "{} is not a coordinator's data folder", data_dir.display());
     let (data_dir, unwritable) = (data_dir.canonicalize()?, || format!("cannot write {}", to.display()));
@@ -61,10 +67,12 @@ pub async fn backup(data_dir: &Path, to: &Path) -> anyhow::Result<()> {
     hash_inputs(&journal, &data_dir.join(HOMES)).await?;
     let draft = NamedTempFile::new_in(scratch.path())?;
     write_items(&journal, &data_dir, &files, draft.as_file()).with_context(unwritable)?;
+    let credentials = StoredCredentials::of(&journal)?;
     journal.close().await;
     draft.as_file().sync_all()?;
     draft.persist(to).with_context(unwritable)?;
-    Ok(File::open(target_folder)?.sync_all()?)
+    File::open(target_folder)?.sync_all()?;
+    Ok(credentials)
 }
 
 fn write_items(journal: &Journal, data_dir: &Path, files: &[PathBuf], to: &File) -> anyhow::Result<()> {
@@ -90,8 +98,9 @@ fn write_items(journal: &Journal, data_dir: &Path, files: &[PathBuf], to: &File)
 
 fn kept_files(data_dir: &Path, scratch: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let is_left_out = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
         entry.path() == scratch
-            || (entry.depth() == 1 && LEFT_OUT.iter().any(|name| entry.file_name() == *name))
+            || (entry.depth() == 1 && (LEFT_OUT.contains(&&*name) || name.starts_with(store_key::FILE)))
     };
     let mut files = Vec::new();
     // An operator may have linked a token to a secret, or the components to another disk.
@@ -103,15 +112,33 @@ fn kept_files(data_dir: &Path, scratch: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Fills `data_dir` from the backup file `from`.
+/// What a restore does about stores' credentials.
+pub enum RestoreCredentials {
+    /// Keeps them, provided that their key is the given one, or lies in the new data folder.
+    Keep(Option<GivenStoreKey>),
+    /// Leaves them out, so that no key is needed. Their stores cannot be used until they are added again.
+    Drop,
+}
+
+/// Fills `data_dir` from the backup file `from`, and says what that holds of stores' credentials.
 ///
-/// The folder must be missing, or empty but for the homes. A damaged backup leaves nothing in it.
-pub fn restore(from: &Path, data_dir: &Path) -> anyhow::Result<()> {
-    let unreadable = || format!("{} is not a whole backup", from.display());
-    let file = File::open(from).with_context(|| format!("cannot read {}", from.display()))?;
-    read_items(file, |_| Ok(())).with_context(unreadable)?;
+/// The folder must be missing, or empty but for the homes and the store key. A backup that is damaged, or whose key
+/// is not at hand, leaves nothing in it.
+pub fn restore(
+    from: &Path,
+    data_dir: &Path,
+    choice: &RestoreCredentials,
+) -> anyhow::Result<StoredCredentials> {
+    let (credentials, mut last) = (check_whole(from)?, restored_mark());
+    match choice {
+        RestoreCredentials::Keep(given) => {
+            let if_lost = "If it is lost, give --without-store-credentials, and add those stores again";
+            StoreKeys::find(data_dir, given.as_ref())?.require(&credentials.keys, data_dir, if_lost)?;
+        }
+        RestoreCredentials::Drop => credentials.drop_all(&mut last),
+    }
     data_folder::create(data_dir)?;
-    if let Some(name) = data_folder::unexpected_entry(data_dir, &[HOMES])? {
+    if let Some(name) = data_folder::unexpected_entry(data_dir, &[HOMES, store_key::FILE])? {
         bail!("{} is not empty: it holds {name:?}", data_dir.display());
     }
 
@@ -122,7 +149,20 @@ pub fn restore(from: &Path, data_dir: &Path) -> anyhow::Result<()> {
         Item::End => Ok(()),
     })?;
     data_folder::make_private(data_dir)?;
-    Ok(import.finish(restored_mark())?)
+    import.finish(last)?;
+    Ok(credentials)
+}
+
+/// Reads a backup to its end, and notes its stores' credentials on the way.
+fn check_whole(backup: &Path) -> anyhow::Result<StoredCredentials> {
+    let file = File::open(backup).with_context(|| format!("cannot read {}", backup.display()))?;
+    let mut credentials = StoredCredentials::default();
+    let outcome = read_items(file, |item| match item {
+        Item::Entry { key, value } => Ok(credentials.note(&key, &value)?),
+        Item::File { .. } | Item::End => Ok(()),
+    });
+    outcome.with_context(|| format!("{} is not a whole backup", backup.display()))?;
+    Ok(credentials)
 }
 
 /// Visits all the items before the end mark, and then checks the file's checksum.
@@ -165,6 +205,10 @@ mod tests {
     use crate::journal::Table;
 
     const NOTES: Table<String> = Table::new("notes");
+
+    fn restore(from: &Path, data_dir: &Path) -> anyhow::Result<()> {
+        super::restore(from, data_dir, &RestoreCredentials::Keep(None)).map(drop)
+    }
 
     #[tokio::test]
     async fn what_is_linked_into_the_data_folder_is_backed_up() {

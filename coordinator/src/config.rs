@@ -1,6 +1,7 @@
 //! The operator's configuration file.
 
 use std::fmt::Display;
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
@@ -16,6 +17,7 @@ use crate::engine;
 pub struct Config {
     pub(crate) scheduling: engine::SchedulerConfig,
     pub(crate) uploads: UploadLimits,
+    pub(crate) unauthenticated: UnauthenticatedLimits,
     /// Whether this is the coordinator of `shufflebox run`, which has no ceilings and keeps no disk reserve.
     #[serde(skip)]
     is_local: bool,
@@ -34,6 +36,29 @@ pub(crate) struct UploadLimits {
 impl Default for UploadLimits {
     fn default() -> Self {
         Self { spec_bytes: Size::mib(4), component_bytes: Size::mib(256), file_bytes: Size::gib(1024) }
+    }
+}
+
+/// The limits on requests that have no valid token.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct UnauthenticatedLimits {
+    /// Requests a second, as is `total`. A burst may be ten seconds' worth.
+    pub per_address: NonZeroU32,
+    pub total: NonZeroU32,
+    /// How many past those rates wait at a time. Each keeps two connections of a proxy busy, and nginx has 512.
+    pub max_waiting: u16,
+}
+
+impl Default for UnauthenticatedLimits {
+    fn default() -> Self {
+        const {
+            Self {
+                per_address: NonZeroU32::new(100).unwrap(),
+                total: NonZeroU32::new(1000).unwrap(),
+                max_waiting: 200,
+            }
+        }
     }
 }
 
@@ -97,7 +122,7 @@ impl Config {
         };
         let any = Size::gib(1024);
         let uploads = UploadLimits { spec_bytes: any, component_bytes: any, file_bytes: any };
-        Self { scheduling, uploads, is_local: true, ceilings: Ceilings::default() }
+        Self { scheduling, uploads, is_local: true, ..Self::default() }
     }
 
     /// Whether uploads must leave the disk's reserve alone. A local coordinator stores next to nothing, and should

@@ -1,6 +1,7 @@
 //! The HTTP API. Each route is declared once, beside its handler, for both the router and the OpenAPI
 //! document, and each handler names who may call it by taking one of the extractors in [`auth`].
 
+mod audit;
 mod auth;
 mod charts;
 mod cluster;
@@ -16,7 +17,9 @@ mod reply;
 mod stores;
 mod submit;
 mod tenants;
+mod tokens;
 mod transfer;
+mod unauthenticated;
 mod uploads;
 mod web;
 mod work;
@@ -28,6 +31,7 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use axum::{Extension, Router};
 use utoipa_axum::router::OpenApiRouter;
 
+use self::unauthenticated::UnauthenticatedLimiter;
 use crate::App;
 
 /// The extractor by which a handler gets the coordinator's state.
@@ -46,7 +50,9 @@ pub fn router(app: Arc<App>) -> Router {
         components::routes,
         uploads::routes,
         tenants::routes,
+        tokens::routes,
         stores::routes,
+        audit::routes,
         cluster::routes,
         metrics::routes,
         openapi::routes,
@@ -55,11 +61,13 @@ pub fn router(app: Arc<App>) -> Router {
     ];
     let routes = groups.into_iter().fold(Routes::new(), |all, group| all.merge(group()));
     let (router, document) = routes.split_for_parts();
+    let limiter = Arc::new(UnauthenticatedLimiter::new(app.config.unauthenticated));
     router
         .layer(Extension(Arc::new(openapi::complete(document))))
         .layer(DefaultBodyLimit::max(middleware::MAX_JSON_BODY.bytes()))
         .layer(from_fn_with_state(app.clone(), uploads::start_if_asked))
         .layer(Extension(Arc::new(uploads::Uploads::default())))
         .layer(from_fn(middleware::around_every_route))
+        .layer(from_fn_with_state((app.clone(), limiter), auth::authenticate))
         .with_state(app)
 }

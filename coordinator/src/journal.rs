@@ -39,13 +39,13 @@ use self::disk::{Disk, SharedDatabase};
 pub(crate) use self::disk::{FOLDER, MARKS};
 pub(crate) use self::halt::HaltingMutex;
 pub(crate) use self::snapshot::Import;
-use self::writer::Writer;
+use self::writer::{History, Writer};
 
 /// The version of the layout of keys and values. A field with a default can be added without raising it.
 ///
-/// Version 2 added the seal and the checkpoint. Its types also read version 1's values, so the first
-/// write after an upgrade, which stores this number, completes the migration.
-const VERSION: u32 = 2;
+/// Version 2 added the seal and the checkpoint, which the first write makes. Version 3 added named tokens and encrypted
+/// credentials, which the registry migrates to. That first write stores this number, so older programs stay away.
+const VERSION: u32 = 3;
 const FORMAT: Table<u32> = Table::new("format");
 const VERSION_KEY: &str = "version";
 
@@ -61,7 +61,7 @@ pub enum JournalError {
     /// What is on disk is not what was written.
     #[error(
         "the journal is damaged: {0}. Restore the latest backup into a new folder, with \
-         `shufflebox coordinator restore --data-dir NEW FILE`, move homes/ there, and start on that folder"
+         `shufflebox coordinator restore --data-dir NEW FILE`, taking store.key and homes/ along, and start there"
     )]
     Damaged(String),
     /// The file system gave an error, for instance because it is full.
@@ -95,6 +95,19 @@ impl<T> Table<T> {
 
     fn full_key(&self, key: &str) -> String {
         format!("{}/{key}", self.name)
+    }
+
+    /// The key and value of an entry as [`Journal::scan_encoded`] gives it. None if it is another table's.
+    pub(crate) fn decode_entry<'a>(
+        &self,
+        full_key: &'a str,
+        value: &[u8],
+    ) -> Result<Option<(&'a str, T)>, JournalError>
+    where
+        T: DeserializeOwned,
+    {
+        let key = full_key.strip_prefix(self.name).and_then(|rest| rest.strip_prefix('/'));
+        key.map(|key| Ok((key, decode(full_key, value)?))).transpose()
     }
 }
 
@@ -161,6 +174,17 @@ impl Journal {
 
     /// Queues a batch. [`Self::synced`] tells whether it was stored.
     pub fn write(&self, batch: Batch) {
+        self.queue(batch, History::MayStay);
+    }
+
+    /// Queues a batch, after which no file of the journal holds any value that was ever replaced or removed.
+    ///
+    /// It copies the whole journal, and other writes wait for that.
+    pub fn write_and_erase_history(&self, batch: Batch) {
+        self.queue(batch, History::Erase);
+    }
+
+    fn queue(&self, batch: Batch, history: History) {
         match &*self.backend {
             _ if batch.0.is_empty() || self.halted.is_cancelled() => {}
             Backend::Memory(entries) => {
@@ -172,7 +196,7 @@ impl Journal {
                     };
                 }
             }
-            Backend::Disk { writer, .. } => writer.queue(batch),
+            Backend::Disk { writer, .. } => writer.queue(batch, history),
         }
     }
 
@@ -230,11 +254,10 @@ impl Journal {
         first: &str,
         mut visit: impl FnMut(&str, T) -> ControlFlow<()>,
     ) -> Result<(), JournalError> {
-        let prefix = table.full_key("");
-        self.scan_encoded(&table.full_key(first), &mut |full_key, value| match full_key.strip_prefix(&prefix)
-        {
-            Some(key) => Ok(visit(key, decode(full_key, value)?)),
-            None => Ok(ControlFlow::Break(())),
+        self.scan_encoded(&table.full_key(first), &mut |full_key, value| {
+            Ok(table
+                .decode_entry(full_key, value)?
+                .map_or(ControlFlow::Break(()), |(key, value)| visit(key, value)))
         })
     }
 

@@ -18,6 +18,7 @@ mod parser;
 mod places;
 mod quota;
 mod registry;
+mod store_key;
 mod tokens;
 
 use std::path::{Path, PathBuf};
@@ -30,7 +31,7 @@ use shufflebox_protocol::tls::Listen;
 use shufflebox_storage::data_folder;
 use url::Url;
 
-pub use crate::backup::{backup, restore};
+pub use crate::backup::{RestoreCredentials, backup, restore};
 use crate::components::Components;
 pub use crate::config::Config;
 use crate::disk_guard::DiskGuard;
@@ -40,6 +41,9 @@ pub use crate::parser::{FileParser, TenantFiles};
 use crate::places::{CallerPaths, OpenStores, TenantPaths};
 use crate::quota::{RateLimiter, StoredBytes};
 use crate::registry::Registry;
+pub use crate::registry::StoredCredentials;
+pub use crate::store_key::GivenStoreKey;
+use crate::store_key::StoreKeys;
 use crate::tokens::OperatorTokens;
 
 /// The folder of tenants' homes, in the data folder. An operator may copy it there before the first start.
@@ -59,6 +63,8 @@ pub struct CoordinatorSettings {
     pub admin_token: Option<Secret>,
     /// The workers' token. Without one, that in `join.token` in the data folder, which the first start makes.
     pub join_token: Option<Secret>,
+    /// The key for stores' credentials. Without one, that in `store.key` in the data folder, which the first start makes.
+    pub store_key: Option<GivenStoreKey>,
     /// What looks into tenants' files for it.
     pub parser: Arc<dyn FileParser>,
 }
@@ -112,6 +118,7 @@ impl Coordinator {
             config: Config::local(),
             admin_token,
             join_token,
+            store_key: None,
             parser,
         };
         Self::start_as(Mode::Local, settings).await
@@ -164,15 +171,22 @@ impl Coordinator {
 
 impl App {
     async fn open(mode: Mode, settings: CoordinatorSettings) -> anyhow::Result<Self> {
-        let CoordinatorSettings { data_dir, config, admin_token, join_token, parser, .. } = settings;
+        let CoordinatorSettings { data_dir, config, admin_token, join_token, store_key, parser, .. } =
+            settings;
         let unusable = || format!("cannot use the data folder {}", data_dir.display());
         data_folder::create(&data_dir).with_context(unusable)?;
         let data_dir = data_dir.canonicalize().with_context(unusable)?;
-        data_folder::check(&data_dir, "coordinator", &journal::MARKS, &[HOMES, "admin.token", "join.token"])
-            .with_context(unusable)?;
+        let expected = [HOMES, "admin.token", "join.token", store_key::FILE];
+        data_folder::check(&data_dir, "coordinator", &journal::MARKS, &expected).with_context(unusable)?;
         // This locks the folder, so it comes before all else that writes there.
         let journal = if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&data_dir)? };
         let tokens = OperatorTokens::open(&data_dir, admin_token, join_token)?;
+        let keys = match mode {
+            Mode::Cluster => {
+                StoreKeys::open(&data_dir, store_key.as_ref(), &StoredCredentials::of(&journal)?.keys)?
+            }
+            Mode::Local => StoreKeys::temporary(),
+        };
         let components = Components::open(&data_dir, mode).context("cannot open the folder of components")?;
         for folder in [HOMES, LOGS] {
             data_folder::create(&data_dir.join(folder)).with_context(unusable)?;
@@ -180,7 +194,7 @@ impl App {
         // Every file and folder at the top of the data folder has been made by now.
         data_folder::make_private(&data_dir).with_context(unusable)?;
         engine::restore::restart_jobs_if_restored(&journal, &data_dir.join(HOMES)).await?;
-        let registry = Arc::new(Registry::open(journal.clone(), data_dir.join(HOMES))?);
+        let registry = Arc::new(Registry::open(journal.clone(), data_dir.join(HOMES), keys).await?);
         let places: Arc<dyn PathResolver> = match mode {
             Mode::Cluster => Arc::new(TenantPaths(registry.clone())),
             Mode::Local => Arc::new(CallerPaths::default()),

@@ -94,7 +94,13 @@ impl PathResolver for TenantPaths {
             let coordinator = StoreConfig::Folder { root: self.0.home_folder(&tenant) };
             return Ok(StoreViews { coordinator, workers: StoreConfig::Served });
         }
-        self.0.store(name).map(|store| seen_alike(store.config)).ok_or_else(|| unknown_store(name))
+        let store = self.0.store(name).ok_or_else(|| unknown_store(name))?;
+        store.config.map(seen_alike).ok_or_else(|| {
+            FailureKind::StoreRefused.because(format_args!(
+                "{} was restored without its credentials: the admin must add the store {name} again",
+                store.url
+            ))
+        })
     }
 }
 
@@ -148,23 +154,25 @@ fn unknown_store(name: &str) -> Box<Failure> {
 
 #[cfg(test)]
 mod tests {
-    use shufflebox_protocol::api::{Home, TenantSettings};
+    use shufflebox_protocol::api::{Actor, Home, NewTenant, TenantSettings};
 
     use super::*;
     use crate::journal::Journal;
+    use crate::store_key::StoreKeys;
 
     fn locate(path: &str, access: Access) -> Result<String, String> {
         let homes = tempfile::tempdir().unwrap();
-        let registry = Registry::open(Journal::in_memory(), homes.path().into()).unwrap();
-        registry.set_store("lake", StoreConfig::Folder { root: "/mnt/lake/".into() }).unwrap();
+        let registry = Registry::open(Journal::in_memory(), homes.path().into(), StoreKeys::temporary());
+        let (registry, admin) = (futures::executor::block_on(registry).unwrap(), Actor::default());
+        registry.set_store(&admin, "lake", StoreConfig::Folder { root: "/mnt/lake/".into() }).unwrap();
         let grant = |folder: &str, access| Grant { store: "lake".into(), folder: folder.into(), access };
         let settings = TenantSettings {
             home: Some(Home { store: "lake".into(), folder: "/homes/ann/".into() }),
             grants: vec![grant("logs", Access::Read), grant("out", Access::Write)],
             ..Default::default()
         };
-        let ann = "ann".parse().unwrap();
-        registry.add_tenant(&ann, settings).unwrap();
+        let ann: TenantName = "ann".parse().unwrap();
+        registry.add_tenant(&admin, NewTenant { name: ann.clone(), settings, expires: None }).unwrap();
         let located = TenantPaths(registry.into()).locate(&ann, path, access);
         located.map(|location| location.path).map_err(|failure| failure.message)
     }

@@ -18,29 +18,43 @@ use tokio::sync::OnceCell;
 use crate::error::Result;
 use crate::{App, places};
 
-/// A tenant may be this far ahead of its steady rate.
+/// A sender may be this far ahead of its steady rate.
 const BURST: Duration = Duration::from_secs(10);
 /// Measuring walks the whole home, so a run of uploads shares one measurement for at least this long.
 const MIN_MEASUREMENT_LIFE: Duration = Duration::from_secs(5);
 /// A slow measurement lasts this many times as long as it took, so that walking never takes most of the time.
 const LIFE_PER_WALK: u32 = 10;
 
-/// A rate limiter for each tenant, by the generic cell rate algorithm. It keeps the time at which the tenant's
-/// requests so far would have been made at its steady rate.
-#[derive(Default)]
-pub struct RateLimiter(Mutex<HashMap<TenantName, Instant>>);
+/// One sender's requests, counted by the generic cell rate algorithm: the time at which those so far would have been
+/// made at its steady rate.
+#[derive(Clone, Copy, Default)]
+pub struct Pace(Option<Instant>);
 
-impl RateLimiter {
-    /// Counts one request, unless that would put the tenant more than [`BURST`] ahead of its rate.
-    pub fn admits(&self, tenant: &TenantName, per_second: u32, now: Instant) -> bool {
-        let mut paid_until = self.0.lock();
-        let paid_until = paid_until.entry(tenant.clone()).or_insert(now);
-        let next = now.max(*paid_until) + Duration::from_secs(1) / per_second;
+impl Pace {
+    /// Counts one request, unless that would put the sender more than [`BURST`] ahead of its rate.
+    pub fn admits(&mut self, per_second: u32, now: Instant) -> bool {
+        let next = now.max(self.0.unwrap_or(now)) + Duration::from_secs(1) / per_second;
         let admitted = next <= now + BURST;
         if admitted {
-            *paid_until = next;
+            self.0 = Some(next);
         }
         admitted
+    }
+
+    /// Whether it is as if nothing had been sent.
+    pub fn is_idle(&self, now: Instant) -> bool {
+        self.0 <= Some(now)
+    }
+}
+
+/// The pace of each tenant.
+#[derive(Default)]
+pub struct RateLimiter(Mutex<HashMap<TenantName, Pace>>);
+
+impl RateLimiter {
+    /// Counts one request, unless it is past the tenant's rate.
+    pub fn admits(&self, tenant: &TenantName, per_second: u32, now: Instant) -> bool {
+        self.0.lock().entry(tenant.clone()).or_default().admits(per_second, now)
     }
 }
 

@@ -1,8 +1,12 @@
-//! Tenants, their tokens' hashes, and stores: kept in memory, and written through to the journal.
+//! Tenants, their tokens' hashes, and stores: kept in memory, and written through to the journal with an audit log.
 //!
 //! A change is durable once the journal has synced, so a route awaits that before it answers.
 
+mod audit;
 mod checks;
+mod migration;
+mod stores;
+mod tokens;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -12,60 +16,48 @@ use anyhow::Context;
 use chrono::{DateTime, Utc};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use shufflebox_protocol::api::{StoreInfo, Tenant, TenantSettings};
+use shufflebox_protocol::api::{Actor, AuditAction, IssuedToken, NewTenant, Tenant, TenantSettings};
 use shufflebox_protocol::ids::{Digest, TenantName};
-use shufflebox_protocol::secret::Secret;
-use shufflebox_protocol::store::StoreConfig;
 
+use self::audit::Change;
+pub use self::stores::StoredCredentials;
+use self::stores::{STORES, StoreRecord};
+use self::tokens::TokenRecord;
 use crate::error::{ApiError, Result};
 use crate::journal::{Journal, Table};
+use crate::store_key::StoreKeys;
 
 const TENANTS: Table<TenantRecord> = Table::new("tenants");
-const STORES: Table<StoreRecord> = Table::new("stores");
 
 /// A tenant as the journal stores it, under its name.
 #[derive(Clone, Serialize, Deserialize)]
 struct TenantRecord {
     created_at: DateTime<Utc>,
-    /// None if the tenant has no token. A token has 256 random bits, so a plain hash protects it.
-    token_hash: Option<Digest>,
+    tokens: BTreeMap<String, TokenRecord>,
     settings: TenantSettings,
 }
 
 impl TenantRecord {
     fn new(settings: TenantSettings) -> Self {
-        Self { created_at: Utc::now(), token_hash: None, settings }
+        Self { created_at: Utc::now(), tokens: BTreeMap::new(), settings }
     }
 
     fn to_api(&self, name: &TenantName) -> Tenant {
-        let Self { created_at, token_hash, settings } = self.clone();
-        Tenant { name: name.clone(), created_at, has_token: token_hash.is_some(), settings }
+        let now = Utc::now();
+        let has_token = self.tokens.values().any(|token| token.works_at(now));
+        Tenant { name: name.clone(), created_at: self.created_at, has_token, settings: self.settings.clone() }
     }
 }
 
-/// A store as the journal keeps it, with its credentials, under the name that the admin gave it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct StoreRecord {
-    /// The prefix of the URLs by which tenants name its files, such as `s3://lake`.
-    pub url: String,
-    /// How to reach it.
-    pub config: StoreConfig,
-}
-
-impl StoreRecord {
-    fn to_api(&self, name: &str) -> StoreInfo {
-        let endpoint =
-            if let StoreConfig::S3 { endpoint, .. } = &self.config { endpoint.clone() } else { None };
-        StoreInfo { name: name.into(), url: self.url.clone(), endpoint }
-    }
-}
-
-/// The registry's content. `by_token_hash` has exactly the tenants that have a token.
+/// The registry's content.
 #[derive(Default)]
 struct RegistryState {
     tenants: BTreeMap<TenantName, TenantRecord>,
-    by_token_hash: HashMap<Digest, TenantName>,
+    /// The tenant and the name of each token in `tenants`.
+    by_token_hash: HashMap<Digest, (TenantName, String)>,
     stores: BTreeMap<String, StoreRecord>,
+    /// The number of records in the audit log.
+    audit_length: u64,
 }
 
 impl RegistryState {
@@ -73,15 +65,16 @@ impl RegistryState {
         self.tenants.get(name).ok_or_else(|| ApiError::missing(format_args!("tenant {name}")))
     }
 
-    fn insert(&mut self, name: &TenantName, record: TenantRecord) {
-        self.remove(name);
-        self.by_token_hash.extend(record.token_hash.map(|hash| (hash, name.clone())));
-        self.tenants.insert(name.clone(), record);
+    fn insert(&mut self, tenant: &TenantName, record: TenantRecord) {
+        self.remove(tenant);
+        let tokens = record.tokens.iter().map(|(name, token)| (token.hash, (tenant.clone(), name.clone())));
+        self.by_token_hash.extend(tokens);
+        self.tenants.insert(tenant.clone(), record);
     }
 
-    fn remove(&mut self, name: &TenantName) {
-        if let Some(hash) = self.tenants.remove(name).and_then(|old| old.token_hash) {
-            self.by_token_hash.remove(&hash);
+    fn remove(&mut self, tenant: &TenantName) {
+        for token in self.tenants.remove(tenant).iter().flat_map(|old| old.tokens.values()) {
+            self.by_token_hash.remove(&token.hash);
         }
     }
 }
@@ -92,25 +85,30 @@ impl RegistryState {
 pub struct Registry {
     journal: Journal,
     homes: PathBuf,
+    keys: StoreKeys,
     records: RwLock<RegistryState>,
 }
 
 impl Registry {
-    /// Loads the registry from the journal. A new cluster gets the tenant `default`.
-    pub fn open(journal: Journal, homes: PathBuf) -> anyhow::Result<Self> {
-        let mut records =
-            RegistryState { stores: journal.load(STORES)?.into_iter().collect(), ..Default::default() };
+    /// Migrates the journal's tables if they are old, and loads them. A new cluster gets the tenant `default`.
+    pub async fn open(journal: Journal, homes: PathBuf, keys: StoreKeys) -> anyhow::Result<Self> {
+        migration::migrate(&journal, &keys).await.context("cannot migrate the journal")?;
+        let mut records = RegistryState { audit_length: audit::length(&journal)?, ..Default::default() };
+        for (name, store) in journal.load(STORES)? {
+            records.stores.insert(name.clone(), store.decrypt(&name, &keys)?);
+        }
         for (name, record) in journal.load(TENANTS)? {
             records.insert(&name.parse()?, record);
         }
-        let is_new = records.tenants.is_empty();
-        let registry = Self { journal, homes, records: records.into() };
+        if records.tenants.is_empty() {
+            let (name, record) = (TenantName::default(), TenantRecord::new(TenantSettings::default()));
+            journal.put(TENANTS, name.as_str(), &record);
+            records.insert(&name, record);
+        }
+        let registry = Self { journal, homes, keys, records: records.into() };
         // A backup leaves the homes out.
         for Tenant { name, .. } in registry.tenants() {
             registry.make_home_folder(&name).with_context(|| format!("cannot make the home of {name}"))?;
-        }
-        if is_new {
-            registry.add_tenant(&TenantName::default(), TenantSettings::default())?;
         }
         Ok(registry)
     }
@@ -133,85 +131,68 @@ impl Registry {
         self.records.read().tenants.iter().map(|(name, record)| record.to_api(name)).collect()
     }
 
-    /// Authenticates a tenant's token.
-    pub fn tenant_with_token(&self, token: &Secret) -> Option<Tenant> {
-        let records = self.records.read();
-        let name = records.by_token_hash.get(&Digest::of(token.expose()))?;
-        records.tenants.get(name).map(|record| record.to_api(name))
-    }
-
-    /// Adds a tenant with an empty home and no token.
-    pub fn add_tenant(&self, name: &TenantName, settings: TenantSettings) -> Result<()> {
-        let mut records = self.records.write();
-        if records.tenants.contains_key(name) {
+    /// Adds a tenant with an empty home and one token.
+    pub fn add_tenant(
+        &self,
+        actor: &Actor,
+        NewTenant { name, settings, expires }: NewTenant,
+    ) -> Result<IssuedToken> {
+        let (mut records, mut change) = (self.records.write(), Change::by(actor));
+        if records.tenants.contains_key(&name) {
             return Err(ApiError::conflict(format_args!("there is a tenant {name} already")));
         }
-        let settings = checks::check_settings(&records, name, settings)?;
-        self.make_home_folder(name)?;
-        self.save(&mut records, name, TenantRecord::new(settings));
-        Ok(())
+        let mut record = TenantRecord::new(checks::check_settings(&records, &name, settings)?);
+        let chosen = audit::differences(&TenantSettings::default(), &record.settings);
+        change.of_tenant(AuditAction::TenantAdded, &name, chosen);
+        change.of_grants(&name, &[], &record.settings.grants);
+        let issued = record.issue(&name, tokens::default_token(expires), &mut change)?;
+        self.make_home_folder(&name)?;
+        self.save(&mut records, &name, record, change);
+        Ok(issued)
     }
 
     /// Replaces all of a tenant's settings.
-    pub fn set_settings(&self, name: &TenantName, settings: TenantSettings) -> Result<()> {
-        let mut records = self.records.write();
-        let old = records.tenant(name)?.clone();
-        let settings = checks::check_settings(&records, name, settings)?;
-        self.save(&mut records, name, TenantRecord { settings, ..old });
-        Ok(())
+    pub fn set_settings(&self, actor: &Actor, name: &TenantName, settings: TenantSettings) -> Result<()> {
+        self.change_tenant(actor, name, |records, record, change| {
+            let settings = checks::check_settings(records, name, settings)?;
+            let differences = audit::differences(&record.settings, &settings);
+            if !differences.is_empty() {
+                change.of_tenant(AuditAction::TenantChanged, name, differences);
+            }
+            change.of_grants(name, &record.settings.grants, &settings.grants);
+            record.settings = settings;
+            Ok(())
+        })
     }
 
-    /// Replaces a tenant's token, or with none revokes it.
-    pub fn set_token(&self, name: &TenantName, token: Option<&Secret>) -> Result<()> {
-        let mut records = self.records.write();
-        let token_hash = token.map(|token| Digest::of(token.expose()));
-        let record = TenantRecord { token_hash, ..records.tenant(name)?.clone() };
-        self.save(&mut records, name, record);
-        Ok(())
-    }
-
-    /// Forgets a tenant and its token. Its files and jobs are the caller's to remove.
-    pub fn remove_tenant(&self, name: &TenantName) {
-        let mut records = self.records.write();
-        self.journal.remove(TENANTS, name.as_str());
+    /// Forgets a tenant with its tokens and grants. Its files and jobs are the caller's to remove.
+    pub fn remove_tenant(&self, actor: &Actor, name: &TenantName) -> Result<()> {
+        let (mut records, mut change) = (self.records.write(), Change::by(actor));
+        change.of_grants(name, &records.tenant(name)?.settings.grants, &[]);
+        change.of_tenant(AuditAction::TenantRemoved, name, String::new());
+        change.batch.remove(TENANTS, name.as_str());
         records.remove(name);
-    }
-
-    fn save(&self, records: &mut RegistryState, name: &TenantName, record: TenantRecord) {
-        self.journal.put(TENANTS, name.as_str(), &record);
-        records.insert(name, record);
-    }
-
-    pub fn store(&self, name: &str) -> Option<StoreRecord> {
-        self.records.read().stores.get(name).cloned()
-    }
-
-    /// All stores in name order, without their credentials.
-    pub fn stores(&self) -> Vec<StoreInfo> {
-        self.records.read().stores.iter().map(|(name, record)| record.to_api(name)).collect()
-    }
-
-    /// Adds a store, or replaces the one with this name.
-    pub fn set_store(&self, name: &str, config: StoreConfig) -> Result<StoreInfo> {
-        let record = checks::check_store(name, config)?;
-        let (mut records, info) = (self.records.write(), record.to_api(name));
-        self.journal.put(STORES, name, &record);
-        records.stores.insert(name.into(), record);
-        Ok(info)
-    }
-
-    /// Removes a store, unless a tenant has a grant or its home in it.
-    pub fn remove_store(&self, name: &str) -> Result<()> {
-        let mut records = self.records.write();
-        let uses_it =
-            |record: &TenantRecord| checks::store_folders(&record.settings).any(|(store, _)| store == name);
-        if let Some((tenant, _)) = records.tenants.iter().find(|(_, record)| uses_it(record)) {
-            return Err(ApiError::conflict(format_args!(
-                "the tenant {tenant} has a grant or its home in {name}"
-            )));
-        }
-        records.stores.remove(name).ok_or_else(|| ApiError::missing(format_args!("store {name:?}")))?;
-        self.journal.remove(STORES, name);
+        self.commit(&mut records, change);
         Ok(())
+    }
+
+    /// Lets `edit` change a copy of a tenant's record, and keeps that unless it fails.
+    fn change_tenant<T>(
+        &self,
+        actor: &Actor,
+        name: &TenantName,
+        edit: impl FnOnce(&RegistryState, &mut TenantRecord, &mut Change) -> Result<T>,
+    ) -> Result<T> {
+        let (mut records, mut change) = (self.records.write(), Change::by(actor));
+        let mut record = records.tenant(name)?.clone();
+        let result = edit(&records, &mut record, &mut change)?;
+        self.save(&mut records, name, record, change);
+        Ok(result)
+    }
+
+    fn save(&self, records: &mut RegistryState, name: &TenantName, record: TenantRecord, mut change: Change) {
+        change.batch.put(TENANTS, name.as_str(), &record);
+        records.insert(name, record);
+        self.commit(records, change);
     }
 }

@@ -41,7 +41,8 @@ fn given_or_stored(data_dir: &Path, role: &str, given: Option<Secret>) -> anyhow
     Ok(token.into())
 }
 
-fn read_or_make(data_dir: &Path, name: &str) -> io::Result<Secret> {
+/// The secret in a file of the data folder. If there is no such file, it is made with 256 random bits.
+pub fn read_or_make(data_dir: &Path, name: &str) -> io::Result<Secret> {
     let path = data_dir.join(name);
     if !path.try_exists()? {
         // A temporary file has mode 0600.
@@ -50,7 +51,7 @@ fn read_or_make(data_dir: &Path, name: &str) -> io::Result<Secret> {
         file.as_file().sync_all()?;
         file.persist(&path)?;
         std::fs::File::open(data_dir)?.sync_all()?;
-        tracing::info!("wrote a new token to {}", path.display());
+        tracing::info!("wrote a new secret to {}", path.display());
     }
     std::fs::read_to_string(path).map(Secret::from)
 }

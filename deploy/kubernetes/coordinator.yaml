@@ -47,6 +47,10 @@ spec:
             - name: SHUFFLEBOX_JOIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: shufflebox-tokens, key: join}
+            # Without it, the key is made on the volume, beside the journal.
+            - name: SHUFFLEBOX_STORE_KEY
+              valueFrom:
+                secretKeyRef: {name: shufflebox-tokens, key: store-key, optional: true}
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 4Gi}

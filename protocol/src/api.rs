@@ -1,17 +1,21 @@
 //! The JSON bodies and the headers of the HTTP API. Doc comments here become the OpenAPI document's descriptions.
 
+mod audit;
 mod files;
 mod job;
 mod page;
 mod problem;
 mod tenant;
+mod token;
 mod upload;
 
+pub use audit::*;
 pub use files::*;
 pub use job::*;
 pub use page::*;
 pub use problem::*;
 pub use tenant::*;
+pub use token::*;
 pub use upload::*;
 
 /// The request header by which a repeated submission finds its job.

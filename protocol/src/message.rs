@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use crate::api::{
-    Account, AttemptLog, AttemptStatus, ComponentInfo, FileChecksum, FileEntry, InputEntry, IssuedToken,
-    JobStatus, NewTenant, Pack, Page, Problem, SplitStatus, StartedUpload, StoreInfo, Tenant, TenantSettings,
-    TenantShare, UsageRecord, WorkerStatus,
+    Account, AttemptLog, AttemptStatus, AuditRecord, ComponentInfo, FileChecksum, FileEntry, InputEntry,
+    IssuedToken, JobStatus, NewTenant, NewToken, Pack, Page, Problem, SplitStatus, StartedUpload, StoreInfo,
+    Tenant, TenantSettings, TenantShare, TokenInfo, UsageRecord, WorkerStatus,
 };
 use crate::plan::{Boundaries, TaskContext};
 use crate::spec::JobSpec;
@@ -72,9 +72,11 @@ messages!("application/json", serde_json::to_vec, serde_json::from_slice, [
     JobSpec,
     JobStatus,
     NewTenant,
+    NewToken,
     Pack,
     Page<AttemptLog>,
     Page<AttemptStatus>,
+    Page<AuditRecord>,
     Page<ComponentInfo>,
     Page<FileEntry>,
     Page<InputEntry>,
@@ -83,6 +85,7 @@ messages!("application/json", serde_json::to_vec, serde_json::from_slice, [
     Page<StoreInfo>,
     Page<Tenant>,
     Page<TenantShare>,
+    Page<TokenInfo>,
     Page<UsageRecord>,
     Page<WorkerStatus>,
     StartedUpload,
@@ -90,4 +93,5 @@ messages!("application/json", serde_json::to_vec, serde_json::from_slice, [
     StoreInfo,
     Tenant,
     TenantSettings,
+    TokenInfo,
 ]);

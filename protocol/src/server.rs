@@ -1,5 +1,7 @@
 //! The HTTP server, with or without TLS, on which the coordinator and workers serve their routes.
 
+mod certificate;
+
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
@@ -8,11 +10,14 @@ use anyhow::Context;
 use axum::Router;
 use axum_server::Handle;
 use axum_server::accept::NoDelayAcceptor;
-use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use axum_server::tls_rustls::RustlsAcceptor;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use url::Url;
 
-use crate::tls::{self, Identity, Listen};
+pub use self::certificate::Certificate;
+use self::certificate::ReloadingTls;
+use crate::tls::Listen;
 
 /// How long requests may take to finish once a server stops.
 const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -23,7 +28,7 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// reported before any slow start-up work.
 pub struct Listener {
     socket: TcpListener,
-    tls: Option<RustlsConfig>,
+    tls: Option<ReloadingTls>,
     address: SocketAddr,
     url: Url,
 }
@@ -33,7 +38,7 @@ impl Listener {
     pub async fn bind(listen: &Listen) -> anyhow::Result<Self> {
         listen.check()?;
         let tls = match &listen.tls {
-            Some(identity) => Some(load(identity).await?),
+            Some(identity) => Some(ReloadingTls::load(identity).await?),
             None => None,
         };
         let socket = TcpListener::bind(listen.address)
@@ -53,9 +58,14 @@ impl Listener {
         &self.url
     }
 
-    /// Serves `router` on a task of the current runtime.
+    /// The certificate that it shows, now and after each reload. None without TLS.
+    pub fn certificates(&self) -> Option<watch::Receiver<Certificate>> {
+        self.tls.as_ref().map(|tls| tls.certificate.subscribe())
+    }
+
+    /// Serves `router` on a task of the current runtime. Requests carry their sender's address as `ConnectInfo`.
     pub fn serve(self, router: Router) -> anyhow::Result<Server> {
-        let (handle, service) = (Handle::new(), router.into_make_service());
+        let (handle, service) = (Handle::new(), router.into_make_service_with_connect_info::<SocketAddr>());
         // Nagle's algorithm would add tens of milliseconds to each step of a job.
         let plain = NoDelayAcceptor::new();
         let server = axum_server::from_tcp(self.socket)?
@@ -63,19 +73,18 @@ impl Listener {
             .first_request_timeout(FIRST_REQUEST_TIMEOUT);
         let task = match self.tls {
             Some(tls) => {
-                tokio::spawn(server.acceptor(RustlsAcceptor::new(tls).acceptor(plain)).serve(service))
+                let acceptor = RustlsAcceptor::new(tls.config.clone()).acceptor(plain);
+                tokio::spawn(async move {
+                    tokio::select! {
+                        ended = server.acceptor(acceptor).serve(service) => ended,
+                        never = tls.follow_files() => match never {},
+                    }
+                })
             }
             None => tokio::spawn(server.acceptor(plain).serve(service)),
         };
         Ok(Server { url: self.url, handle, task })
     }
-}
-
-async fn load(Identity { cert, key }: &Identity) -> anyhow::Result<RustlsConfig> {
-    tls::install_crypto_provider();
-    RustlsConfig::from_pem_file(cert, key).await.with_context(|| {
-        format!("cannot use the certificate {} with the key {}", cert.display(), key.display())
-    })
 }
 
 /// A running HTTP server. Dropping it leaves the server running.

@@ -56,6 +56,9 @@ pub enum S3Credentials {
         /// As in `AWS_SESSION_TOKEN`. Only a temporary key has one.
         session_token: Option<Secret>,
     },
+    /// With the credentials of this AWS profile, which the coordinator and each worker find in their own files and
+    /// refresh.
+    Profile(String),
     /// Not at all, for a public bucket.
     Anonymous,
     /// With the cloud's role for this machine. It is never the default.

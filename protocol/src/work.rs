@@ -103,6 +103,8 @@ pub struct Poll {
     pub capacity: Resources,
     /// What confines its runners.
     pub confinement: Confinement,
+    /// Whether its certificate fails to cover the host in `url`, so that it must get no tasks.
+    pub bad_certificate: bool,
     /// Whether it takes no new work, and leaves once it runs and holds nothing.
     pub draining: bool,
     /// Whether this is its last poll: it has stopped, and whatever it had is gone.

@@ -1,11 +1,14 @@
 //! Turns the paths and URLs that `shufflebox run` is given into stores, and locations in them.
 
+pub mod aws_profile;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::{Location, S3Credentials, StoreConfig};
 
+use self::aws_profile::AwsProfile;
 use crate::path;
 
 /// The environment variables that name an S3 endpoint. The first that is set is used.
@@ -18,7 +21,21 @@ pub(crate) const CALLER: &str = "file";
 
 /// The store that a path or URL points into, with credentials from this process's environment, and its location there.
 pub fn resolve(text: &str) -> Result<(StoreConfig, Location)> {
-    resolve_with(text, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    resolve_with(text, variable)
+}
+
+/// A variable of this process's environment. An empty one counts as not set.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn is_on(value: Option<String>) -> bool {
+    value.is_some_and(|value| value == "true" || value == "1")
+}
+
+/// Whether the environment lets credentials come from the cloud's metadata service.
+pub(crate) fn instance_role_is_allowed(variable: &impl Fn(&str) -> Option<String>) -> bool {
+    is_on(variable("SHUFFLEBOX_S3_INSTANCE_ROLE"))
 }
 
 /// The text is split by hand, because a URL parser would take a glob's `?` for a query and a folder's `%3A` for an escape.
@@ -56,30 +73,45 @@ pub(crate) fn local(given: &Path) -> Result<Location> {
     Ok(Location { store: CALLER.into(), path: path::clean(text)? })
 }
 
-/// A bucket's configuration, from the `AWS_*` variables.
+/// A bucket's configuration, from the `AWS_*` variables, and for what they leave open from the profile in use.
 fn s3_config(bucket: &str, variable: impl Fn(&str) -> Option<String>) -> Result<StoreConfig> {
-    let is_on = |name| variable(name).is_some_and(|value| value == "true" || value == "1");
-    let credentials = match (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")) {
-        _ if is_on("AWS_SKIP_SIGNATURE") => S3Credentials::Anonymous,
-        (Some(id), Some(secret)) => S3Credentials::Keys {
+    let refuse = |cause: String| {
+        FailureKind::Spec.because(format_args!("there are no credentials for s3://{bucket}: {cause}"))
+    };
+    let credentials = s3_credentials(&variable).map_err(refuse)?;
+    let profile = match &credentials {
+        S3Credentials::Profile(name) => Some(AwsProfile::load_with(name, &variable).map_err(refuse)?),
+        _ => None,
+    };
+    Ok(StoreConfig::S3 {
+        bucket: bucket.into(),
+        endpoint: ENDPOINT_VARIABLES.into_iter().find_map(&variable).or_else(|| profile.as_ref()?.endpoint()),
+        region: REGION_VARIABLES.into_iter().find_map(&variable).or_else(|| profile.as_ref()?.region()),
+        credentials,
+    })
+}
+
+/// Keys go before a profile, as in the AWS tools.
+fn s3_credentials(variable: &impl Fn(&str) -> Option<String>) -> Result<S3Credentials, String> {
+    let has_default_profile = || {
+        AwsProfile::load_with("default", variable).is_ok_and(|profile| profile.credential_source().is_ok())
+    };
+    Ok(match (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"), variable("AWS_PROFILE")) {
+        _ if is_on(variable("AWS_SKIP_SIGNATURE")) => S3Credentials::Anonymous,
+        (Some(id), Some(secret), _) => S3Credentials::Keys {
             access_key_id: id.into(),
             secret_access_key: secret.into(),
             session_token: variable("AWS_SESSION_TOKEN").map(Into::into),
         },
-        (None, None) if is_on("SHUFFLEBOX_S3_INSTANCE_ROLE") => S3Credentials::InstanceRole,
+        (None, None, Some(profile)) => S3Credentials::Profile(profile),
+        (None, None, None) if instance_role_is_allowed(variable) => S3Credentials::InstanceRole,
+        (None, None, None) if has_default_profile() => S3Credentials::Profile("default".into()),
         _ => {
-            return Err(FailureKind::Spec.because(format_args!(
-                "there are no credentials for s3://{bucket}: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
-                 AWS_SKIP_SIGNATURE=true for a public bucket, or SHUFFLEBOX_S3_INSTANCE_ROLE=true for this \
-                 machine's cloud role"
-            )));
+            return Err("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or \
+                        AWS_SKIP_SIGNATURE=true for a public bucket, or SHUFFLEBOX_S3_INSTANCE_ROLE=true for this \
+                        machine's cloud role"
+                .into());
         }
-    };
-    Ok(StoreConfig::S3 {
-        bucket: bucket.into(),
-        endpoint: ENDPOINT_VARIABLES.into_iter().find_map(&variable),
-        region: REGION_VARIABLES.into_iter().find_map(&variable),
-        credentials,
     })
 }
 
@@ -91,6 +123,29 @@ mod tests {
     fn s3_without_keys_is_refused() {
         let failure = resolve_with("s3://logs/a", |_| None).unwrap_err();
         assert!(failure.message.contains("AWS_ACCESS_KEY_ID"), "{failure}");
+    }
+
+    #[test]
+    fn keys_go_before_a_named_profile_and_the_instance_role_only_when_asked_for() {
+        let home = tempfile::tempdir().unwrap();
+        let chosen = |set: &[&str]| {
+            let variable = |name: &str| match name {
+                "HOME" => home.path().to_str().map(String::from),
+                _ => set.contains(&name).then(|| "1".into()),
+            };
+            s3_credentials(&variable).ok()
+        };
+        let (profile, role) = ("AWS_PROFILE", "SHUFFLEBOX_S3_INSTANCE_ROLE");
+        std::fs::create_dir(home.path().join(".aws")).unwrap();
+        std::fs::write(home.path().join(".aws/config"), "[default]\nregion = x").unwrap();
+        assert_eq!(chosen(&[]), None);
+        std::fs::write(home.path().join(".aws/config"), "[default]\ncredential_process = x").unwrap();
+        assert_eq!(chosen(&[]), Some(S3Credentials::Profile("default".into())));
+        assert_eq!(chosen(&[role]), Some(S3Credentials::InstanceRole));
+        assert_eq!(chosen(&[role, profile]), Some(S3Credentials::Profile("1".into())));
+        assert_eq!(chosen(&[profile, "AWS_ACCESS_KEY_ID"]), None);
+        let all = [profile, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+        assert!(matches!(chosen(&all), Some(S3Credentials::Keys { .. })));
     }
 
     #[test]

@@ -1,5 +1,9 @@
 //! Tenants who share a cluster: their tokens, what they can reach, and their quotas.
 
+mod audit;
+mod tokens;
+mod unauthenticated;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 

@@ -20,6 +20,7 @@ use url::Url;
 
 use crate::attempt::{self, EndedAttempt, StagedOutput, WorkerContext};
 use crate::watchdog::AttemptHandle;
+use crate::worker::CertificateCheck;
 
 /// Well above how long the coordinator holds a poll. Past it, the worker simply polls again.
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,6 +35,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Agent {
     worker: Arc<WorkerContext>,
     url: Url,
+    certificate: CertificateCheck,
     capacity: Resources,
     sequence: u64,
     draining: bool,
@@ -54,6 +56,7 @@ impl Agent {
     pub fn new(
         worker: Arc<WorkerContext>,
         url: Url,
+        certificate: CertificateCheck,
         capacity: Resources,
         evictions: UnboundedReceiver<Eviction>,
     ) -> Self {
@@ -61,6 +64,7 @@ impl Agent {
         Self {
             worker,
             url,
+            certificate,
             capacity,
             sequence: 0,
             draining: false,
@@ -133,6 +137,7 @@ impl Agent {
             url: self.url.clone(),
             capacity: self.capacity,
             confinement: self.worker.confinement,
+            bad_certificate: self.certificate.has_failed(),
             draining: self.draining,
             leaving: false,
             running: running.collect(),

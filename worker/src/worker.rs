@@ -1,11 +1,14 @@
 //! Starts and stops a worker: its data folder, its HTTP server and its agent.
 
+mod certificate_check;
+
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
+use axum::middleware::from_fn_with_state;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use shufflebox_protocol::client::Client;
@@ -19,6 +22,7 @@ use shufflebox_storage::data_folder;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+pub(crate) use self::certificate_check::CertificateCheck;
 use crate::agent::Agent;
 use crate::attempt::WorkerContext;
 use crate::cache::Cache;
@@ -119,9 +123,12 @@ impl Worker {
             outputs: Arc::default(),
             metrics: Metrics::default(),
         });
-        let serving = listener.serve(server::routes(worker.clone()))?;
+        let certificate = CertificateCheck::start(&listener, &url);
+        let health = from_fn_with_state(certificate.clone(), CertificateCheck::guard_health);
+        let serving = listener.serve(server::routes(worker.clone()).layer(health))?;
         let (drain, stop) = (CancellationToken::new(), CancellationToken::new());
-        let agent = Agent::new(worker, url.clone(), capacity, evictions).run(drain.clone(), stop.clone());
+        let agent = Agent::new(worker, url.clone(), certificate, capacity, evictions)
+            .run(drain.clone(), stop.clone());
         let life = tokio::spawn(async move {
             let outcome = agent.await;
             serving.abort();

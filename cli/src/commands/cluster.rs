@@ -1,7 +1,8 @@
-//! `workers`, `shares` and `usage`
+//! `workers`, `shares`, `usage` and `audit`
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
+use shufflebox_protocol::api::AuditRecord;
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::units::Size;
@@ -100,6 +101,32 @@ impl Request for Usage {
                 Size(used.output_bytes).to_string(),
                 labels.join(" "),
             ]
+        })
+    }
+}
+
+// The arguments of `audit`.
+#[derive(clap::Args)]
+pub struct Audit {
+    /// Only changes to this tenant, its tokens and its grants
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<TenantName>,
+    /// Only changes since then, such as 2026-01-01 (UTC) or 2026-01-01T08:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<DateTime<Utc>>,
+}
+
+impl Request for Audit {
+    async fn run(self, client: &Client, out: Out) -> Result<()> {
+        let header = ["TIME", "BY", "FROM", "ACTION", "OF", "DETAIL"];
+        out.list(&client.audit(self.tenant.as_ref(), self.since).await?, header, |record| {
+            let AuditRecord { at, actor, action, tenant, store, detail, .. } = record.clone();
+            let from = match actor.forwarded_for {
+                Some(client) => format!("{} for {client}", actor.address),
+                None => actor.address,
+            };
+            let subject = tenant.map(|name| name.to_string()).or(store).unwrap_or_default();
+            [time(at), actor.token, from, word(action), subject, detail]
         })
     }
 }

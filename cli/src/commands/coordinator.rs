@@ -1,11 +1,13 @@
 //! `coordinator`, with its `backup` and `restore`.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use shufflebox_coordinator::{Config, Coordinator, CoordinatorSettings, backup, restore};
+use shufflebox_coordinator::{
+    Config, Coordinator, CoordinatorSettings, GivenStoreKey, RestoreCredentials, backup, restore,
+};
 
 use super::worker::ConfinementArgs;
 use crate::connection::secret_from_env;
@@ -14,14 +16,17 @@ use crate::process::{self, SERVER_LOG, ServerArgs, Signals, socket_address};
 use crate::{WrongUsage, terminal};
 
 #[derive(clap::Args)]
-#[command(after_help = "The first start makes admin.token and join.token in the data folder. \
-                        SHUFFLEBOX_ADMIN_TOKEN and SHUFFLEBOX_JOIN_TOKEN set them instead.")]
+#[command(after_help = "The first start makes admin.token, join.token and store.key in the data folder. \
+                        SHUFFLEBOX_ADMIN_TOKEN, SHUFFLEBOX_JOIN_TOKEN and SHUFFLEBOX_STORE_KEY set them instead.")]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
     /// Holds the journal, components, logs and tenants' homes (required)
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// The key that encrypts stores' credentials, if it is not store.key in the data folder
+    #[arg(long, global = true, value_name = "FILE")]
+    store_key_file: Option<PathBuf>,
     /// Where it serves the API and the web interface. Port 0 is a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070", value_parser = socket_address)]
     listen: SocketAddr,
@@ -37,18 +42,31 @@ pub struct Args {
 // What is done to the data folder instead of serving from it.
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Write the journal, tokens and components to one file, while the coordinator runs or not. Homes are left out
+    /// Write the journal, tokens and components to one file, while the coordinator runs or not. Homes and the store
+    /// key are left out
     Backup { file: PathBuf },
     /// Fill a new data folder from a backup
-    Restore { file: PathBuf },
+    Restore {
+        file: PathBuf,
+        /// Do without the store key. Stores that had credentials must then be added again
+        #[arg(long)]
+        without_store_credentials: bool,
+    },
 }
 
 impl Args {
     pub async fn run(self) -> Result<()> {
         let data_dir = self.data_dir.ok_or(WrongUsage("the coordinator needs a folder: give --data-dir"))?;
+        let from_env = || secret_from_env("SHUFFLEBOX_STORE_KEY").map(GivenStoreKey::Text);
+        let store_key = self.store_key_file.map(GivenStoreKey::File).or_else(from_env);
         match self.action {
-            Some(Action::Backup { file }) => return backup(&data_dir, &file).await,
-            Some(Action::Restore { file }) => return restore(&file, &data_dir),
+            Some(Action::Backup { file }) => return back_up(&data_dir, &file).await,
+            Some(Action::Restore { file, without_store_credentials: true }) => {
+                return restore_from(&file, &data_dir, RestoreCredentials::Drop);
+            }
+            Some(Action::Restore { file, .. }) => {
+                return restore_from(&file, &data_dir, RestoreCredentials::Keep(store_key));
+            }
             None => process::prepare(self.server.log_format, SERVER_LOG),
         }
         process::release_memory_promptly();
@@ -58,6 +76,7 @@ impl Args {
             config: self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default(),
             admin_token: secret_from_env("SHUFFLEBOX_ADMIN_TOKEN"),
             join_token: secret_from_env("SHUFFLEBOX_JOIN_TOKEN"),
+            store_key,
             parser: Arc::new(InRunners(self.confinement.runners())),
         };
         let mut signals = Signals::catch()?;
@@ -70,4 +89,42 @@ impl Args {
         signals.unless_stopped(coordinator.stop()).await;
         Ok(())
     }
+}
+
+async fn back_up(data_dir: &Path, file: &Path) -> Result<()> {
+    let credentials = backup(data_dir, file).await?;
+    for key in credentials.keys {
+        terminal::say(format_args!(
+            "A restore needs the store key {key}, which is not in the backup. By default it is {}: keep a copy elsewhere.",
+            data_dir.join("store.key").display()
+        ));
+    }
+    if credentials.some_are_plain {
+        terminal::say(
+            "warning: this journal is an earlier release's, so the backup holds stores' credentials unencrypted. \
+             The coordinator's next start encrypts them",
+        );
+    }
+    Ok(())
+}
+
+fn restore_from(file: &Path, data_dir: &Path, choice: RestoreCredentials) -> Result<()> {
+    let credentials = restore(file, data_dir, &choice)?;
+    match choice {
+        RestoreCredentials::Drop => {
+            for name in credentials.store_names() {
+                terminal::say(format_args!(
+                    "The store {name} has lost its credentials: `store add` it again."
+                ));
+            }
+        }
+        RestoreCredentials::Keep(_) => {
+            for key in credentials.keys {
+                terminal::say(format_args!(
+                    "The coordinator needs the store key {key} to start on this folder."
+                ));
+            }
+        }
+    }
+    Ok(())
 }

@@ -4,13 +4,13 @@ use anyhow::{Result, anyhow, ensure};
 use shufflebox_protocol::api::StoreInfo;
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::store::{S3Credentials, StoreConfig};
-use shufflebox_storage::address::{ENDPOINT_VARIABLES, REGION_VARIABLES};
+use shufflebox_storage::address::{ENDPOINT_VARIABLES, REGION_VARIABLES, variable};
 use url::Url;
 
 use crate::WrongUsage;
 use crate::connection::{Request, secret_from_env};
 use crate::job_args::name_and_value;
-use crate::terminal::Out;
+use crate::terminal::{self, Out};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +22,8 @@ pub struct Args {
 enum Action {
     /// Add a store, or replace the one of that name
     #[command(
-        after_help = "S3 keys, and by default the endpoint and region, come from the usual AWS_* variables."
+        after_help = "S3 keys, and by default the endpoint and region, come from the usual AWS_* variables. \
+                      With no keys there, AWS_PROFILE stands for --profile."
     )]
     Add(Box<Definition>),
     /// List the stores, without their credentials
@@ -44,6 +45,9 @@ struct Definition {
     /// The bucket's region
     #[arg(long)]
     region: Option<String>,
+    /// Use S3 with this AWS profile, which the coordinator and each worker must have. They refresh its credentials
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["anonymous", "instance_role"])]
+    profile: Option<String>,
     /// Use S3 with no credentials
     #[arg(long, conflicts_with = "instance_role")]
     anonymous: bool,
@@ -58,28 +62,41 @@ struct Definition {
 impl Request for Args {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
         let row = |store: &StoreInfo| {
-            [store.name.clone(), store.url.clone(), store.endpoint.clone().unwrap_or_default()]
+            let StoreInfo { name, url, endpoint, credentials } = store.clone();
+            [name, url, endpoint.unwrap_or_default(), credentials]
         };
         match self.action {
-            Action::Add(store) => out.show_json(&client.set_store(&store.name, &store.config()?).await?),
-            Action::List => out.list(&client.stores().await?, ["NAME", "URL", "ENDPOINT"], row),
+            Action::Add(store) => {
+                let config = store.config()?;
+                let added = client.set_store(&store.name, &config).await?;
+                store.caution(&config).into_iter().for_each(terminal::say);
+                out.show_json(&added)
+            }
+            Action::List => {
+                out.list(&client.stores().await?, ["NAME", "URL", "ENDPOINT", "CREDENTIALS"], row)
+            }
             Action::Remove { name } => Ok(client.remove_store(&name).await?),
         }
     }
 }
 
 fn first_set(variables: [&str; 2]) -> Option<String> {
-    variables.into_iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    variables.into_iter().find_map(variable)
 }
 
 impl Definition {
     fn config(&self) -> Result<StoreConfig> {
         let wrong_root = WrongUsage("a store is s3://BUCKET, hdfs://HOST:PORT or file:///FOLDER");
-        let has_s3_flag =
-            self.endpoint.is_some() || self.region.is_some() || self.anonymous || self.instance_role;
+        let has_s3_flag = self.endpoint.is_some()
+            || self.region.is_some()
+            || self.profile.is_some()
+            || self.anonymous
+            || self.instance_role;
         ensure!(
             self.root.scheme() == "s3" || !has_s3_flag,
-            WrongUsage("--endpoint, --region, --anonymous and --instance-role are for an s3:// store")
+            WrongUsage(
+                "--endpoint, --region, --profile, --anonymous and --instance-role are for an s3:// store"
+            )
         );
         ensure!(
             self.root.scheme() == "hdfs" || self.setting.is_empty(),
@@ -109,16 +126,36 @@ impl Definition {
     }
 
     fn credentials(&self) -> Result<S3Credentials, WrongUsage> {
-        let missing =
-            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give --anonymous or --instance-role";
-        Ok(match (self.anonymous, self.instance_role) {
-            (true, _) => S3Credentials::Anonymous,
-            (_, true) => S3Credentials::InstanceRole,
-            _ => S3Credentials::Keys {
-                access_key_id: secret_from_env("AWS_ACCESS_KEY_ID").ok_or(WrongUsage(missing))?,
-                secret_access_key: secret_from_env("AWS_SECRET_ACCESS_KEY").ok_or(WrongUsage(missing))?,
-                session_token: secret_from_env("AWS_SESSION_TOKEN"),
-            },
+        let keys = (secret_from_env("AWS_ACCESS_KEY_ID"), secret_from_env("AWS_SECRET_ACCESS_KEY"));
+        Ok(match (self.profile.clone(), keys, variable("AWS_PROFILE")) {
+            _ if self.anonymous => S3Credentials::Anonymous,
+            _ if self.instance_role => S3Credentials::InstanceRole,
+            (Some(profile), _, _) | (None, (None, None), Some(profile)) => S3Credentials::Profile(profile),
+            (None, (Some(access_key_id), Some(secret_access_key)), _) => {
+                let session_token = secret_from_env("AWS_SESSION_TOKEN");
+                S3Credentials::Keys { access_key_id, secret_access_key, session_token }
+            }
+            _ => {
+                return Err(WrongUsage(
+                    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give --profile, --anonymous or --instance-role",
+                ));
+            }
         })
+    }
+
+    /// What the admin may not expect of credentials that came from the environment.
+    fn caution(&self, config: &StoreConfig) -> Option<String> {
+        let StoreConfig::S3 { credentials, .. } = config else { return None };
+        match credentials {
+            S3Credentials::Keys { session_token: Some(_), .. } => Some(
+                "warning: these keys are temporary, as AWS_SESSION_TOKEN shows, and jobs will fail once they expire. \
+                 With --profile NAME the cluster refreshes its credentials"
+                    .into(),
+            ),
+            S3Credentials::Profile(name) if self.profile.is_none() => {
+                Some(format!("The coordinator and each worker will use their own AWS profile {name:?}."))
+            }
+            _ => None,
+        }
     }
 }

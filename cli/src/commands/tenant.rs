@@ -1,12 +1,14 @@
 //! `tenant` and `account`
 
+mod token;
+
 use anyhow::{Result, ensure};
-use shufflebox_protocol::api::{Access, Grant, Home, IssuedToken, Tenant, TenantSettings};
+use shufflebox_protocol::api::{Access, Grant, Home, NewTenant, Tenant, TenantSettings};
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::ids::TenantName;
-use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::units::Size;
 
+use self::token::{ExpiryFlag, show_issued};
 use super::cluster::percent;
 use crate::WrongUsage;
 use crate::connection::Request;
@@ -25,6 +27,8 @@ enum Action {
     /// Add a tenant, and print its token. The token is never shown again
     Add {
         name: TenantName,
+        #[command(flatten)]
+        expiry: ExpiryFlag,
         #[command(flatten)]
         flags: SettingsFlags,
     },
@@ -53,9 +57,16 @@ enum Action {
         #[arg(value_name = "STORE[/FOLDER]")]
         folder: String,
     },
-    /// Print a new token. The old one stops working
-    Rotate { name: TenantName },
-    /// Stop a tenant's token from working, and keep all else
+    /// Add, list and revoke a tenant's tokens, each by its name
+    #[command(subcommand)]
+    Token(token::Action),
+    /// Replace the token called default, and print the new one. The old one stops working
+    Rotate {
+        name: TenantName,
+        #[command(flatten)]
+        expiry: ExpiryFlag,
+    },
+    /// Stop all of a tenant's tokens from working, and keep all else
     Revoke { name: TenantName },
     /// Delete a tenant with its components, and its home if that is on the coordinator
     Remove { name: TenantName },
@@ -117,20 +128,20 @@ impl SettingsFlags {
 
 impl Request for Args {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
-        let issued = |tenant, token: Secret| {
-            out.show(&IssuedToken { tenant, token }, |issued| issued.token.expose().to_owned())
-        };
         let change =
             async |name: &TenantName, change: Box<dyn FnOnce(TenantSettings) -> Result<TenantSettings>>| {
                 let settings = change(client.tenant(name).await?.settings)?;
                 out.show_json(&client.change_tenant(name, &settings).await?)
             };
         match self.action {
-            Action::Add { name, flags } => {
-                let token = client.add_tenant(&name, &flags.apply(TenantSettings::default())).await?;
-                issued(name, token)
+            Action::Add { name, expiry: ExpiryFlag { expires }, flags } => {
+                let settings = flags.apply(TenantSettings::default());
+                show_issued(&client.add_tenant(&NewTenant { name, settings, expires }).await?, out)
             }
-            Action::Rotate { name } => issued(name.clone(), client.rotate_token(&name).await?),
+            Action::Token(action) => action.run(client, out).await,
+            Action::Rotate { name, expiry } => {
+                show_issued(&client.rotate_token(&name, expiry.expires).await?, out)
+            }
             Action::List => list(&client.tenants().await?, out),
             Action::Show { name } => out.show(&client.tenant(&name).await?, |tenant| table(facts(tenant))),
             Action::Set { name, flags } => {
@@ -147,7 +158,7 @@ impl Request for Args {
             Action::Ungrant { name, folder } => {
                 change(&name, Box::new(move |settings| regrant(settings, &folder, None))).await
             }
-            Action::Revoke { name } => Ok(client.revoke_token(&name).await?),
+            Action::Revoke { name } => Ok(client.revoke_all_tokens(&name).await?),
             Action::Remove { name } => Ok(client.remove_tenant(&name).await?),
         }
     }
@@ -213,10 +224,13 @@ pub struct Account {}
 
 impl Request for Account {
     async fn run(self, client: &Client, out: Out) -> Result<()> {
+        let token = client.own_token().await?;
         out.show(&client.account().await?, |account| {
             let mut rows = facts(&account.tenant);
             rows.extend(account.stored_bytes.map(|bytes| ["stored".into(), Size(bytes).to_string()]));
             rows.push(["admin".into(), if account.admin { "yes" } else { "no" }.into()]);
+            rows.push(["token".into(), format!("{} ({})", token.name, token::rights(&token))]);
+            rows.push(["token expires".into(), token::expiry(&token)]);
             table(rows)
         })
     }

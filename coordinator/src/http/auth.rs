@@ -1,31 +1,70 @@
-//! Authentication: extractors that each admit one kind of caller.
+//! Authentication: middleware that looks each request's token up, and extractors that each admit one kind of caller.
 //!
-//! An unknown token gets 401, and a known one of the wrong kind 403.
+//! A token that is unknown or has expired gets 401. One of the wrong kind gets 403, and so does a read-only one with
+//! any method but `GET` and `HEAD`. So a route that changes something must not take those.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::extract::{FromRequestParts, Path};
+use axum::body::Body;
+use axum::extract::{ConnectInfo, FromRequestParts, Path, Request, State};
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
+use chrono::{SecondsFormat, Utc};
 use serde::Deserialize;
-use shufflebox_protocol::api::Tenant;
+use shufflebox_protocol::api::{Actor, Tenant, TokenInfo};
 use shufflebox_protocol::ids::{JobId, TenantName};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::work::{VERSION, VERSION_HEADER};
 use utoipa::IntoParams;
 
+use super::unauthenticated::UnauthenticatedLimiter;
 use crate::App;
 use crate::engine::AttemptGrant;
 use crate::error::{ApiError, Result};
 
+/// What the coordinator's own admin token is called. No other token's name has a dot.
+const ADMIN_TOKEN_NAME: &str = "admin.token";
+/// How much of `X-Forwarded-For` the audit log keeps. Proxies add to its end.
+const FORWARDED_BYTES: usize = 256;
+
 /// Whom a bearer token stands for.
+#[derive(Clone)]
 pub enum Bearer {
     Admin,
     Tenant(Tenant),
     Worker,
     Attempt(AttemptGrant),
+}
+
+/// A valid token.
+#[derive(Clone)]
+pub struct Identity {
+    bearer: Bearer,
+    /// None for a worker's token or an attempt's.
+    token: Option<TokenInfo>,
+}
+
+/// What [`authenticate`] found out about a request.
+#[derive(Clone)]
+struct Authentication {
+    sender: IpAddr,
+    /// Or else the status and the detail with which a route that needs a token refuses.
+    identity: Result<Identity, (StatusCode, String)>,
+}
+
+impl Authentication {
+    fn of(request: &Parts) -> &Self {
+        request.extensions.get().expect("the router authenticates every request")
+    }
+
+    fn identity(&self) -> Result<&Identity> {
+        self.identity.as_ref().map_err(|(status, detail)| ApiError::new(*status, detail))
+    }
 }
 
 /// Marks a request that has been counted against its tenant's rate already.
@@ -41,26 +80,70 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<Secret> {
 }
 
 /// Looks a token up, without counting a request.
-pub fn bearer_of(token: &Secret, app: &App) -> Result<Bearer> {
-    if *token == app.tokens.admin {
-        Ok(Bearer::Admin)
+pub fn bearer_of(token: &Secret, app: &App) -> Result<Identity> {
+    let (bearer, token) = if *token == app.tokens.admin {
+        let name = ADMIN_TOKEN_NAME.into();
+        (
+            Bearer::Admin,
+            Some(TokenInfo { name, created_at: None, expires_at: None, read_only: false, admin: true }),
+        )
     } else if *token == app.tokens.join {
-        Ok(Bearer::Worker)
-    } else if let Some(tenant) = app.registry.tenant_with_token(token) {
-        Ok(Bearer::Tenant(tenant))
+        (Bearer::Worker, None)
+    } else if let Some((tenant, info)) = app.registry.find_token(token) {
+        if let Some(time) = info.expired_by(Utc::now()) {
+            return Err(ApiError::unauthorized(format_args!(
+                "the token {} expired at {}: ask the admin for a new one",
+                info.name,
+                time.to_rfc3339_opts(SecondsFormat::Secs, true)
+            )));
+        }
+        (if info.admin { Bearer::Admin } else { Bearer::Tenant(tenant) }, Some(info))
     } else {
         let attempt = app.engine.attempt(token.expose()).map(Bearer::Attempt);
-        attempt.ok_or_else(|| ApiError::unauthorized("the token is unknown, or has been revoked"))
-    }
+        (attempt.ok_or_else(|| ApiError::unauthorized("the token is unknown, or has been revoked"))?, None)
+    };
+    Ok(Identity { bearer, token })
 }
 
-/// Finds who sent a request, and counts it against a tenant's rate.
+/// Middleware that looks the request's token up, and holds a request without a valid one to the limits on those.
+///
+/// It refuses nothing itself, so the health check and the sign-in page are answered even in a flood.
+pub async fn authenticate(
+    State((app, limiter)): State<(Arc<App>, Arc<UnauthenticatedLimiter>)>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    mut request: Request,
+    route: Next,
+) -> Response {
+    let sender = peer.ip().to_canonical();
+    let identity = match bearer_token(request.headers()).and_then(|token| bearer_of(&token, &app)) {
+        Ok(identity) => Ok(identity),
+        Err(refusal) if limiter.admits(sender, Instant::now()) => Err((refusal.status, refusal.detail)),
+        Err(refusal) => {
+            // Otherwise it would be drained.
+            *request.body_mut() = Body::empty();
+            limiter.delay().await;
+            Err((
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("too many requests have no valid token, and {refusal}"),
+            ))
+        }
+    };
+    request.extensions_mut().insert(Authentication { sender, identity });
+    route.run(request).await
+}
+
+/// Finds who sent a request, counts it against a tenant's rate, and holds a read-only token to reading.
 pub fn identify(request: &Parts, app: &App) -> Result<Bearer> {
-    let bearer = bearer_of(&bearer_token(&request.headers)?, app)?;
-    if let (Bearer::Tenant(tenant), None) = (&bearer, request.extensions.get::<Charged>()) {
+    let Identity { bearer, token } = Authentication::of(request).identity()?;
+    if let (Bearer::Tenant(tenant), None) = (bearer, request.extensions.get::<Charged>()) {
         charge(app, tenant)?;
     }
-    Ok(bearer)
+    match token {
+        Some(token) if token.read_only && !matches!(request.method, Method::GET | Method::HEAD) => {
+            Err(ApiError::forbidden(format_args!("the token {} is read-only", token.name)))
+        }
+        _ => Ok(bearer.clone()),
+    }
 }
 
 /// Counts one request against a tenant's rate.
@@ -99,9 +182,13 @@ impl FromRequestParts<Arc<App>> for Caller {
         match identify(request, app)? {
             Bearer::Admin => Ok(Self { tenant: app.registry.tenant(&TenantName::default())?, admin: true }),
             Bearer::Tenant(tenant) => Ok(Self { tenant, admin: false }),
-            _ => Err(ApiError::forbidden("this needs a tenant's token or the admin's, not a worker's")),
+            _ => Err(not_for_workers()),
         }
     }
+}
+
+fn not_for_workers() -> ApiError {
+    ApiError::forbidden("this needs a tenant's token or the admin's, not a worker's")
 }
 
 /// The query parameter that names the tenant to act on.
@@ -169,6 +256,39 @@ impl FromRequestParts<Arc<App>> for Admin {
             Bearer::Admin => Ok(Self),
             _ => Err(ApiError::forbidden("this needs the admin token")),
         }
+    }
+}
+
+/// Admits only the admin, and says who that is for the audit log.
+pub struct AdminActor(pub Actor);
+
+impl FromRequestParts<Arc<App>> for AdminActor {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        Admin::from_request_parts(request, app).await?;
+        let OwnToken(token) = OwnToken::from_request_parts(request, app).await?;
+        let hops = Vec::from_iter(request.headers.get_all("x-forwarded-for").iter().map(|it| it.as_bytes()));
+        let hops = hops.join(&b", "[..]);
+        let last_hops = String::from_utf8_lossy(&hops[hops.len().saturating_sub(FORWARDED_BYTES)..]);
+        let forwarded_for = (!hops.is_empty()).then(|| last_hops.into());
+        Ok(Self(Actor {
+            token: token.name,
+            address: Authentication::of(request).sender.to_string(),
+            forwarded_for,
+        }))
+    }
+}
+
+/// Admits a tenant or the admin, and extracts what is known of the token.
+pub struct OwnToken(pub TokenInfo);
+
+impl FromRequestParts<Arc<App>> for OwnToken {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        identify(request, app)?;
+        Authentication::of(request).identity()?.token.clone().map(Self).ok_or_else(not_for_workers)
     }
 }
 

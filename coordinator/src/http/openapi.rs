@@ -29,7 +29,7 @@ use super::auth::Caller;
             and the header `Shufflebox-Upload`, which holds the body's length or `unknown`. The answer is 202 with a \
             `StartedUpload`. An upload that gets no request for 30 s is abandoned, and is then answered 410."),
         (name = "cluster", description = "For any tenant."),
-        (name = "admin", description = "These take the admin token."),
+        (name = "admin", description = "These take an admin token."),
         (name = "work", description = "For workers of the same release. Not a stable interface."),
         (name = "web", description = "The web interface, which holds no data of its own."),
     )

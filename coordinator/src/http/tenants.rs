@@ -1,18 +1,16 @@
-//! The admin's routes for tenants and their tokens.
+//! The admin's routes for tenants.
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use shufflebox_protocol::api::{IssuedToken, NewTenant, Page, Tenant, TenantSettings};
 use shufflebox_protocol::ids::TenantName;
-use shufflebox_protocol::secret::Secret;
 use utoipa_axum::routes;
 
-use super::auth::Admin;
+use super::auth::{Admin, AdminActor};
 use super::paging::{Paged, Paging};
 use super::reply::Reply;
 use super::{Routes, Shared};
-use crate::App;
 use crate::error::{ApiError, Result, unless_missing};
 
 pub fn routes() -> Routes {
@@ -20,7 +18,6 @@ pub fn routes() -> Routes {
         .routes(routes!(list_tenants, add_tenant))
         .routes(routes!(get_tenant, remove_tenant))
         .routes(routes!(change_tenant))
-        .routes(routes!(rotate_token, revoke_token))
 }
 
 /// List tenants
@@ -34,15 +31,15 @@ async fn list_tenants(_: Admin, State(app): Shared, Query(paging): Query<Paging>
 #[utoipa::path(post, path = "/v1/tenants", tag = "admin", request_body = NewTenant,
     responses((status = 201, description = "Its token", body = IssuedToken)))]
 async fn add_tenant(
-    _: Admin,
+    AdminActor(actor): AdminActor,
     State(app): Shared,
     Json(new): Json<NewTenant>,
 ) -> Result<(StatusCode, Reply<IssuedToken>)> {
     let policy = new.settings.policy;
-    app.registry.add_tenant(&new.name, new.settings)?;
-    app.engine.set_policy(&new.name, policy);
-    tracing::info!(tenant = %new.name, "added a tenant");
-    Ok((StatusCode::CREATED, issue_token(&app, new.name).await?))
+    let issued = app.registry.add_tenant(&actor, new)?;
+    app.engine.set_policy(&issued.tenant, policy);
+    app.journal.synced().await?;
+    Ok((StatusCode::CREATED, Reply(issued)))
 }
 
 /// Get a tenant
@@ -58,52 +55,18 @@ async fn get_tenant(_: Admin, State(app): Shared, Path(name): Path<TenantName>) 
 #[utoipa::path(put, path = "/v1/tenants/{name}/settings", tag = "admin", params(("name" = TenantName, Path)),
     request_body = TenantSettings, responses((status = 200, description = "The tenant", body = Tenant)))]
 async fn change_tenant(
-    _: Admin,
+    AdminActor(actor): AdminActor,
     State(app): Shared,
     Path(name): Path<TenantName>,
     Json(settings): Json<TenantSettings>,
 ) -> Result<Reply<Tenant>> {
-    app.registry.set_settings(&name, settings)?;
+    app.registry.set_settings(&actor, &name, settings)?;
     let tenant = app.registry.tenant(&name)?;
     app.engine.set_policy(&name, tenant.settings.policy);
     app.engine.enforce_grants(&name);
     app.room_may_have_grown(&tenant).await;
     app.journal.synced().await?;
-    tracing::info!(tenant = %name, "changed a tenant's settings");
     Ok(Reply(tenant))
-}
-
-/// Give a tenant a new token
-///
-/// The old one stops working at once.
-#[utoipa::path(post, path = "/v1/tenants/{name}/token", tag = "admin", params(("name" = TenantName, Path)),
-    responses((status = 200, description = "The new token", body = IssuedToken)))]
-async fn rotate_token(
-    _: Admin,
-    State(app): Shared,
-    Path(name): Path<TenantName>,
-) -> Result<Reply<IssuedToken>> {
-    issue_token(&app, name).await
-}
-
-async fn issue_token(app: &App, tenant: TenantName) -> Result<Reply<IssuedToken>> {
-    let token = Secret::random();
-    app.registry.set_token(&tenant, Some(&token))?;
-    app.journal.synced().await?;
-    tracing::info!(%tenant, "issued a token");
-    Ok(Reply(IssuedToken { tenant, token }))
-}
-
-/// Revoke a tenant's token
-///
-/// Its jobs go on, and its files stay.
-#[utoipa::path(delete, path = "/v1/tenants/{name}/token", tag = "admin", params(("name" = TenantName, Path)),
-    responses((status = 204, description = "It has no token")))]
-async fn revoke_token(_: Admin, State(app): Shared, Path(name): Path<TenantName>) -> Result<StatusCode> {
-    app.registry.set_token(&name, None)?;
-    app.journal.synced().await?;
-    tracing::info!(tenant = %name, "revoked a token");
-    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Remove a tenant
@@ -112,21 +75,24 @@ async fn revoke_token(_: Admin, State(app): Shared, Path(name): Path<TenantName>
 /// records stay. Refused with 409 while it has unfinished jobs.
 #[utoipa::path(delete, path = "/v1/tenants/{name}", tag = "admin", params(("name" = TenantName, Path)),
     responses((status = 204, description = "It is gone")))]
-async fn remove_tenant(_: Admin, State(app): Shared, Path(name): Path<TenantName>) -> Result<StatusCode> {
+async fn remove_tenant(
+    AdminActor(actor): AdminActor,
+    State(app): Shared,
+    Path(name): Path<TenantName>,
+) -> Result<StatusCode> {
     if name == TenantName::default() {
         return Err(ApiError::conflict("the tenant default is the admin's own, and cannot be removed"));
     }
     app.engine.forget_tenant(&name).await?;
-    app.registry.set_token(&name, None)?;
+    app.registry.revoke_all_tokens(&actor, &name)?;
     // Its record goes last, so that after a crash no new tenant of that name can inherit its files.
     for folder in [app.registry.home_folder(&name), app.components.folder_of(&name)] {
         unless_missing(tokio::fs::remove_dir_all(folder).await)?;
     }
-    // It could still submit until its token went.
+    // It could still submit until its tokens went.
     app.engine.forget_tenant(&name).await?;
-    app.registry.remove_tenant(&name);
+    app.registry.remove_tenant(&actor, &name)?;
     app.stored_bytes.may_have_shrunk(&name);
     app.journal.synced().await?;
-    tracing::info!(tenant = %name, "removed a tenant");
     Ok(StatusCode::NO_CONTENT)
 }

@@ -9,7 +9,7 @@ use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 use shufflebox_storage::data_folder;
 
 use super::checkpoint::Checkpoint;
-use super::compaction::Compactor;
+use super::compaction::{self, BulkLoad, Compactor};
 use super::database::{Database, Seal, sync};
 use super::reserve::ReleasedReserve;
 use super::snapshot::WriteLock;
@@ -107,6 +107,24 @@ impl Disk {
         })
     }
 
+    /// Stores a batch as [`Self::write`] does, but into a [compacted](compaction) copy, which replaces the database.
+    pub fn rewrite(&mut self, batch: Batch) -> Result<(), JournalError> {
+        self.compactor.remove_copy();
+        let mut copy = BulkLoad::new(Database::open(&self.folder.join(compaction::FOLDER))?);
+        for entry in self.database.read()?.entries_from("") {
+            let (key, value) = entry?;
+            if !batch.0.contains_key(&key) {
+                copy.set(key, Some(value))?;
+            }
+        }
+        batch.0.into_iter().try_for_each(|(key, value)| copy.set(key, value))?;
+        let (copy, seal) = copy.finish(self.seal.sequence + 1)?;
+        self.seal = seal;
+        self.switch_to(copy)?;
+        self.compactor.remove_copy();
+        self.write_lock.hold(|| Ok(self.checkpoint.record(seal.sequence)?))
+    }
+
     pub fn sync_checkpoint(&mut self) -> Result<(), JournalError> {
         Ok(self.checkpoint.sync()?)
     }
@@ -150,7 +168,7 @@ impl Drop for Disk {
 /// Makes the journal's folder if it is missing, and takes the lock that keeps other coordinators out.
 pub fn lock_folder(data_dir: &Path) -> Result<File, JournalError> {
     let folder = data_dir.join(FOLDER);
-    // It holds the stores' credentials, and the data folder may have been made for all to read.
+    // It holds tenants' jobs, and the data folder may have been made for all to read.
     data_folder::create(&folder)?;
     sync(data_dir)?;
     try_lock(File::create(folder.join(LOCK))?, data_dir)

@@ -109,12 +109,36 @@ async fn a_write_after_closing_is_never_called_synced() {
 }
 
 #[tokio::test]
+async fn erasing_history_leaves_no_old_value_in_any_file_and_keeps_all_others() {
+    let (folder, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let journal = journal_in_second_life(folder.path(), &mut random).await;
+    let mut expected = journal.load(NOTES).unwrap();
+    let on_disk = |text: &str| {
+        files_of(folder.path()).values().any(|content| String::from_utf8_lossy(content).contains(text))
+    };
+    journal.put(NOTES, "x", &"secret-removed".into());
+    journal.put(NOTES, "y", &"secret-replaced".into());
+    journal.synced().await.unwrap();
+    journal.remove(NOTES, "x");
+    journal.synced().await.unwrap();
+    assert!(on_disk("secret-removed") && on_disk("secret-replaced"));
+
+    journal.write_and_erase_history(std::mem::take(Batch::default().put(NOTES, "y", &"harmless".into())));
+    journal.synced().await.unwrap();
+    assert!(on_disk("harmless") && !on_disk("secret-"));
+    journal.put(NOTES, "z", &"later".into());
+    journal.close().await;
+    expected.extend(notes(&[("y", "harmless"), ("z", "later")]));
+    assert_eq!(read_notes(folder.path()).await.unwrap(), expected);
+}
+
+#[tokio::test]
 async fn a_later_version_is_refused() {
     let folder = tempdir().unwrap();
     let journal = Journal::open(folder.path()).unwrap();
     journal.put(FORMAT, VERSION_KEY, &(VERSION + 1));
     journal.close().await;
-    assert!(matches!(Journal::open(folder.path()), Err(JournalError::Version(3))));
+    assert!(matches!(Journal::open(folder.path()), Err(JournalError::Version(4))));
 }
 
 #[tokio::test]
@@ -132,7 +156,7 @@ async fn a_journal_of_version_1_is_migrated_whole_and_guarded_from_then_on() {
     let (data_dir, scratch) = (data_dir_with(&old_files), tempdir().unwrap());
     let mut expected = all_entries(&Journal::snapshot(data_dir.path(), scratch.path()).unwrap());
     assert_eq!(files_of(data_dir.path()), old_files);
-    assert_eq!(expected.insert("format/version".into(), vec![2]), Some(vec![1]));
+    assert_eq!(expected.insert("format/version".into(), vec![3]), Some(vec![1]));
     assert!(expected.len() > 20);
 
     for _ in 0..2 {

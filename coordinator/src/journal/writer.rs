@@ -17,6 +17,13 @@ const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// How many batches are on disk, or why no more will be.
 type Progress = Result<u64, JournalError>;
 
+/// What a write does about the old values that linger in the database's files.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum History {
+    MayStay,
+    Erase,
+}
+
 /// A handle to the writing thread. The thread ends when this is closed or dropped, or a write fails.
 pub struct Writer {
     queue: Mutex<Queue>,
@@ -26,7 +33,7 @@ pub struct Writer {
 /// The sending end of the writer thread's queue.
 struct Queue {
     /// None once the journal is closed.
-    sender: Option<mpsc::Sender<Batch>>,
+    sender: Option<mpsc::Sender<(Batch, History)>>,
     /// The number of batches that were ever queued.
     batch_count: u64,
 }
@@ -46,11 +53,11 @@ impl Writer {
         Self { queue: Mutex::new(Queue { sender: Some(sender), batch_count: 0 }), progress }
     }
 
-    pub fn queue(&self, batch: Batch) {
+    pub fn queue(&self, batch: Batch, history: History) {
         let mut queue = self.queue.lock();
         queue.batch_count += 1;
         // If the thread has ended, `synced` says so.
-        let _ = queue.sender.as_ref().map(|sender| sender.send(batch));
+        let _ = queue.sender.as_ref().map(|sender| sender.send((batch, history)));
     }
 
     pub async fn synced(&self) -> Result<(), JournalError> {
@@ -77,20 +84,24 @@ impl Writer {
 /// Group commit: all the batches that arrived during one write go into the next.
 fn write_batches(
     disk: &mut Disk,
-    batches: &mpsc::Receiver<Batch>,
+    batches: &mpsc::Receiver<(Batch, History)>,
     report: &watch::Sender<Progress>,
 ) -> Result<(), JournalError> {
     let mut batch_count = 0;
     let mut next_upkeep = Instant::now() + UPKEEP_INTERVAL;
     loop {
         match batches.recv_timeout(next_upkeep.saturating_duration_since(Instant::now())) {
-            Ok(mut group) => {
+            Ok((mut group, mut history)) => {
                 batch_count += 1;
-                for batch in batches.try_iter() {
+                for (batch, its_history) in batches.try_iter() {
+                    history = history.max(its_history);
                     group.0.extend(batch.0);
                     batch_count += 1;
                 }
-                disk.write(&group)?;
+                match history {
+                    History::MayStay => disk.write(&group)?,
+                    History::Erase => disk.rewrite(group)?,
+                }
                 report.send_modify(|progress| *progress = Ok(batch_count));
             }
             Err(RecvTimeoutError::Timeout) => {}

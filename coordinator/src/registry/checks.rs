@@ -66,13 +66,18 @@ fn check_home(records: &RegistryState, name: &TenantName, settings: &TenantSetti
     Ok(())
 }
 
+/// Stores and tokens are named as tenants are.
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    name.parse::<TenantName>().map(drop).map_err(|_| {
+        ApiError::invalid(format_args!(
+            "a {what}'s name is up to 63 of a-z, 0-9, - and _, starting with a letter or digit"
+        ))
+    })
+}
+
 /// Checks a store's name and settings. Makes no request to the store, which may be down or reachable by workers first.
 pub fn check_store(name: &str, config: StoreConfig) -> Result<StoreRecord> {
-    if name.parse::<TenantName>().is_err() {
-        return Err(ApiError::invalid(
-            "a store's name is up to 63 of a-z, 0-9, - and _, starting with a letter or digit",
-        ));
-    }
+    check_name("store", name)?;
     let url = match &config {
         StoreConfig::S3 { bucket, .. } => format!("s3://{bucket}"),
         StoreConfig::Hdfs { url, .. } => hdfs_url_prefix(url).ok_or_else(|| {
@@ -89,7 +94,7 @@ pub fn check_store(name: &str, config: StoreConfig) -> Result<StoreRecord> {
         }
     };
     Store::open(&config).map_err(ApiError::invalid)?;
-    Ok(StoreRecord { url, config })
+    Ok(StoreRecord { url, config: Some(config) })
 }
 
 fn hdfs_url_prefix(url: &str) -> Option<String> {

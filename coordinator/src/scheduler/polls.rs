@@ -38,6 +38,7 @@ impl Scheduler {
         self.pool.update(id, |worker| {
             (worker.sequence, worker.last_heard_at, worker.draining) = (poll.sequence, now, poll.draining);
             (worker.verdicts, worker.holding) = (verdicts, poll.holding);
+            worker.bad_certificate = poll.bad_certificate;
         });
         self.note_running(id, &poll.running);
         self.withdraw_unstarted(id);
@@ -135,11 +136,11 @@ impl Scheduler {
         growing.into_iter().for_each(|job| self.enforce_quota(job));
     }
 
-    /// Takes back the attempts that the worker has not started, if its poll shows that it drains or has no room for
-    /// them. They were placed by what an older poll said.
+    /// Takes back the attempts that the worker has not started, if its poll shows that it must not or has no room
+    /// to. They were placed by what an older poll said.
     fn withdraw_unstarted(&mut self, id: WorkerId) {
         let Some(worker) = self.pool.get(id) else { return };
-        if worker.draining || !worker.capacity.holds(worker.used) {
+        if worker.draining || worker.bad_certificate || !worker.capacity.holds(worker.used) {
             for attempt in worker.attempts.clone() {
                 if let Some(unstarted) =
                     self.attempts.get_mut(&attempt).filter(|it| it.delivery != Delivery::Seen)

@@ -27,6 +27,8 @@ pub struct RegisteredWorker {
     pub last_heard_at: Time,
     /// Whether it takes no new work, and will leave.
     pub draining: bool,
+    /// Whether its certificate fails to cover the host in `url`.
+    pub bad_certificate: bool,
     /// The failures since its last win that may be its own fault.
     pub consecutive_failures: u32,
     /// Since when it has got no tasks, because it kept failing them.
@@ -67,6 +69,7 @@ impl RegisteredWorker {
             stopping: BTreeMap::new(),
             last_heard_at: now,
             draining: poll.draining,
+            bad_certificate: poll.bad_certificate,
             consecutive_failures: 0,
             set_aside_at: None,
             sequence: poll.sequence,
@@ -80,10 +83,11 @@ impl RegisteredWorker {
 
     /// Whether it takes new tasks, and if not, why.
     pub fn state(&self) -> WorkerState {
-        match (self.draining, self.set_aside_at) {
-            (true, _) => WorkerState::Draining,
-            (false, Some(_)) => WorkerState::SetAside,
-            (false, None) => WorkerState::Ready,
+        match (self.draining, self.bad_certificate, self.set_aside_at) {
+            (true, _, _) => WorkerState::Draining,
+            (false, true, _) => WorkerState::BadCertificate,
+            (false, false, Some(_)) => WorkerState::SetAside,
+            (false, false, None) => WorkerState::Ready,
         }
     }
 
@@ -162,7 +166,7 @@ impl WorkerPool {
         self.capacity
     }
 
-    /// How many workers are neither draining nor set aside.
+    /// How many workers take new tasks.
     pub fn ready_count(&self) -> usize {
         self.by_memory.len()
     }

@@ -4,9 +4,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Policy;
+use super::{Expiry, Policy};
 use crate::ids::TenantName;
-use crate::secret::Secret;
 use crate::units::Size;
 
 /// The caller's own account: whom its token stands for.
@@ -20,14 +19,14 @@ pub struct Account {
     pub stored_bytes: Option<u64>,
 }
 
-/// A user or a team, with its own token, home, jobs and share of the cluster.
+/// A user or a team, with its own tokens, home, jobs and share of the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Tenant {
     /// Its unique name.
     pub name: TenantName,
     /// When the admin added it.
     pub created_at: DateTime<Utc>,
-    /// Whether it has a working token. False after a revocation.
+    /// Whether it has a working token. False once all have been revoked or have expired.
     pub has_token: bool,
     /// Its quotas, home and grants.
     pub settings: TenantSettings,
@@ -103,15 +102,9 @@ pub struct NewTenant {
     /// Any that are left out have their defaults.
     #[serde(default)]
     pub settings: TenantSettings,
-}
-
-/// A tenant's new token. It is shown only this once, because the coordinator keeps just its hash.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct IssuedToken {
-    /// The tenant that it stands for.
-    pub tenant: TenantName,
-    /// The bearer token.
-    pub token: Secret,
+    /// When its first token stops working. By default, never.
+    #[serde(default)]
+    pub expires: Option<Expiry>,
 }
 
 /// A store that the admin has added, without its credentials.
@@ -123,4 +116,6 @@ pub struct StoreInfo {
     pub url: String,
     /// The S3 server's URL, if one was given.
     pub endpoint: Option<String>,
+    /// The kind of its credentials, for people to read, such as `keys` or `profile lake`.
+    pub credentials: String,
 }

@@ -1,21 +1,36 @@
-//! The routes about the cluster and its tenants. All but `account` and `usage` take the admin token.
+//! The routes about the cluster and its tenants. All but `account`, `own_token` and `usage` take the admin token.
 
 use chrono::{DateTime, Utc};
 use reqwest::Method;
 
 use super::{Client, ClientError, WithMessage};
 use crate::api::{
-    Account, IssuedToken, NewTenant, StoreInfo, Tenant, TenantSettings, TenantShare, UsageRecord,
-    WorkerStatus,
+    Account, AuditRecord, Expiry, IssuedToken, NewTenant, NewToken, StoreInfo, Tenant, TenantSettings,
+    TenantShare, TokenInfo, UsageRecord, WorkerStatus,
 };
 use crate::ids::TenantName;
-use crate::secret::Secret;
 use crate::store::StoreConfig;
 
 impl Client {
     /// Whom the token stands for.
     pub async fn account(&self) -> Result<Account, ClientError> {
         self.fetch(self.v1(Method::GET, &["account"])).await
+    }
+
+    /// The name, rights and expiry of the token.
+    pub async fn own_token(&self) -> Result<TokenInfo, ClientError> {
+        self.fetch(self.v1(Method::GET, &["account", "token"])).await
+    }
+
+    /// The changes to tenants, tokens, grants and stores that were made at or after `since`, oldest first.
+    pub async fn audit(
+        &self,
+        tenant: Option<&TenantName>,
+        since: Option<DateTime<Utc>>,
+    ) -> Result<Vec<AuditRecord>, ClientError> {
+        let request =
+            || self.v1(Method::GET, &["audit"]).query(&[("tenant", tenant)]).query(&[("since", since)]);
+        self.fetch_pages(request, usize::MAX).await
     }
 
     /// What the jobs used that finished at or after `since`, oldest first. Only the admin sees other tenants'.
@@ -50,14 +65,8 @@ impl Client {
     }
 
     /// Adds a tenant, and returns its token.
-    pub async fn add_tenant(
-        &self,
-        name: &TenantName,
-        settings: &TenantSettings,
-    ) -> Result<Secret, ClientError> {
-        let tenant = NewTenant { name: name.clone(), settings: settings.clone() };
-        let request = self.v1(Method::POST, &["tenants"]).message(&tenant);
-        self.fetch(request).await.map(|issued: IssuedToken| issued.token)
+    pub async fn add_tenant(&self, tenant: &NewTenant) -> Result<IssuedToken, ClientError> {
+        self.fetch(self.v1(Method::POST, &["tenants"]).message(tenant)).await
     }
 
     /// Replaces all of a tenant's settings.
@@ -69,14 +78,33 @@ impl Client {
         self.fetch(self.v1(Method::PUT, &["tenants", name.as_str(), "settings"]).message(settings)).await
     }
 
-    /// Gives a tenant a new token. The old one stops working at once.
-    pub async fn rotate_token(&self, name: &TenantName) -> Result<Secret, ClientError> {
+    /// A tenant's tokens in name order, expired ones included.
+    pub async fn tokens(&self, tenant: &TenantName) -> Result<Vec<TokenInfo>, ClientError> {
+        self.fetch_pages(|| self.v1(Method::GET, &["tenants", tenant.as_str(), "tokens"]), usize::MAX).await
+    }
+
+    /// Gives a tenant one more token.
+    pub async fn add_token(&self, tenant: &TenantName, token: &NewToken) -> Result<IssuedToken, ClientError> {
+        self.fetch(self.v1(Method::POST, &["tenants", tenant.as_str(), "tokens"]).message(token)).await
+    }
+
+    /// Replaces a tenant's token `default`. The old one stops working at once.
+    pub async fn rotate_token(
+        &self,
+        name: &TenantName,
+        expires: Option<Expiry>,
+    ) -> Result<IssuedToken, ClientError> {
         let request = self.v1(Method::POST, &["tenants", name.as_str(), "token"]);
-        self.fetch(request).await.map(|issued: IssuedToken| issued.token)
+        self.fetch(request.query(&[("expires", expires)])).await
+    }
+
+    /// Revokes one of a tenant's tokens.
+    pub async fn revoke_token(&self, tenant: &TenantName, name: &str) -> Result<(), ClientError> {
+        self.execute(self.v1(Method::DELETE, &["tenants", tenant.as_str(), "tokens", name])).await
     }
 
     /// Leaves a tenant with no token. Its jobs go on.
-    pub async fn revoke_token(&self, name: &TenantName) -> Result<(), ClientError> {
+    pub async fn revoke_all_tokens(&self, name: &TenantName) -> Result<(), ClientError> {
         self.execute(self.v1(Method::DELETE, &["tenants", name.as_str(), "token"])).await
     }
 

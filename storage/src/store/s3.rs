@@ -3,6 +3,7 @@
 mod client;
 mod error;
 mod listing;
+mod profile_credentials;
 mod uploads;
 
 use std::ops::Range;
@@ -58,8 +59,26 @@ impl S3 {
         path: &str,
         request: impl Fn() -> F,
     ) -> Result<T> {
-        retry(|| async { request().await.map_err(|error| error.into().failure(verb, &self.bucket, path)) })
-            .await
+        let failure = |error: S3Error| error.failure(verb, &self.bucket, path);
+        retry(|| async { self.with_credentials(&request).await?.map_err(failure) }).await
+    }
+
+    /// Sends a request once a profile's credentials are at hand, and fails if they cannot be had. If the store says
+    /// that they have expired, as when its clock is ahead, the request is repeated with new ones.
+    async fn with_credentials<T, E: Into<S3Error>, F: Future<Output = Result<T, E>>>(
+        &self,
+        request: impl Fn() -> F,
+    ) -> Result<Result<T, S3Error>> {
+        let Some(profile) = &self.client.profile else { return Ok(request().await.map_err(Into::into)) };
+        let used = profile.current().await?;
+        let error: S3Error = match request().await {
+            Ok(reply) => return Ok(Ok(reply)),
+            Err(error) => error.into(),
+        };
+        if error.is_expired_token() && profile.replace(used).await {
+            return Ok(request().await.map_err(Into::into));
+        }
+        Ok(Err(error))
     }
 
     /// One DeleteObjects request. The keys need not be valid paths.
@@ -93,9 +112,10 @@ impl Backend for S3 {
         let etag = Some(&file.version).filter(|version| !version.is_empty());
         let range = Some(range).filter(|range| *range != (0..file.size));
         let options = GetOptions::new().with_range(range).with_if_match(etag);
-        let reply = self.client.objects.get_opts(&object_key(&path)?, options).await;
+        let key = object_key(&path)?;
+        let reply = self.with_credentials(|| self.client.objects.get_opts(&key, options.clone())).await?;
         let failure = move |error: S3Error| error.failure("read", &bucket, &path);
-        let reply = reply.map_err(|error| match S3Error::from(error) {
+        let reply = reply.map_err(|error| match error {
             error if error.code() == Some("NoSuchKey") => vanished(&file.shown),
             S3Error::Status { status: 412 | 416, .. } => changed(&file.shown),
             error => failure(error),

@@ -31,6 +31,7 @@ const ROUTES: &[(&str, For)] = &[
     ("GET /metrics", For::Operator),
     ("GET /v1/openapi.json", For::Tenants),
     ("GET /v1/account", For::Tenants),
+    ("GET /v1/account/token", For::Tenants),
     ("GET /v1/usage?tenant=ann", For::Owner),
     ("POST /v1/jobs", For::Tenants),
     ("GET /v1/jobs?tenant=ann", For::Owner),
@@ -64,6 +65,10 @@ const ROUTES: &[(&str, For)] = &[
     ("PUT /v1/tenants/{name}/settings", For::Admin),
     ("POST /v1/tenants/{name}/token", For::Admin),
     ("DELETE /v1/tenants/{name}/token", For::Admin),
+    ("GET /v1/tenants/{name}/tokens", For::Admin),
+    ("POST /v1/tenants/{name}/tokens", For::Admin),
+    ("DELETE /v1/tenants/{name}/tokens/{token}", For::Admin),
+    ("GET /v1/audit", For::Admin),
     ("GET /v1/stores", For::Admin),
     ("PUT /v1/stores/{name}", For::Admin),
     ("DELETE /v1/stores/{name}", For::Admin),
@@ -84,6 +89,7 @@ fn take_attempt(cluster: &Cluster) -> Assignment {
         capacity: Resources { cores: 1, memory: Size::gib(1) },
         draining: false,
         confinement: Default::default(),
+        bad_certificate: false,
         leaving: false,
         running: Vec::new(),
         finished: Vec::new(),
@@ -121,6 +127,9 @@ fn each_route_turns_away_every_token_that_it_is_not_for() {
     let cluster = patient_cluster();
     let [ann, bob, revoked] = ["ann", "bob", "gone"].map(|name| cluster.add_tenant(name));
     assert_eq!(cluster.request(&cluster.admin_token, "DELETE /v1/tenants/gone/token").ask().status, 204);
+    let [expired, reader, auditor] =
+        ["ann old --expires 1ms", "ann reader --read-only", "default auditor --read-only --admin"]
+            .map(|words| cluster.command(["tenant", "token", "add"]).args(words.split(' ')).ok().line());
     let id = waiting_job(&cluster, &ann, "out");
     let attempt = take_attempt(&cluster).token;
     let digest = Digest::of(EMPTY_MODULE).to_string();
@@ -133,13 +142,19 @@ fn each_route_turns_away_every_token_that_it_is_not_for() {
             .replace("{task}", "s0-map-0")
             .replace("{upload}", upload["id"].as_str().unwrap())
             .replace("{digest}", &digest)
+            .replace("{token}", "default")
             .replace("{name}", name);
         let status = |token: &str| as_worker(&cluster, token, &route).status;
         if audience == For::Anyone {
             assert_eq!(status(""), 200, "{route}");
             continue;
         }
-        assert_eq!([status(""), status("guess"), status(&revoked)], [401; 3], "{route}");
+        assert_eq!([status(""), status("guess"), status(&revoked), status(&expired)], [401; 4], "{route}");
+        if !route.starts_with("GET ") {
+            assert_eq!([status(&reader), status(&auditor)], [403; 2], "{route}");
+        } else if audience == For::Admin {
+            assert_eq!([status(&reader), status(&auditor)], [403, 200], "{route}");
+        }
         let welcome: [(&str, &[For]); 4] = [
             (&bob, &[For::Tenants, For::Owner]),
             (&cluster.admin_token, &[For::Tenants, For::Owner, For::Admin, For::Operator]),

@@ -1,5 +1,7 @@
 //! Backups that are made as the manual says, while the coordinator runs, and the jobs that they catch unfinished.
 
+mod store_key;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

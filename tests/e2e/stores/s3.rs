@@ -1,5 +1,7 @@
 //! Jobs on SeaweedFS and on MinIO, directly and behind proxies.
 
+mod minio_credentials;
+
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 

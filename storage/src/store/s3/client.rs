@@ -1,6 +1,7 @@
 //! The connection to a bucket: its settings, its credentials, and signed requests.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,6 +18,7 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::S3Credentials;
 
 use super::error::S3Error;
+use super::profile_credentials::ProfileCredentials;
 
 /// How long a reply may take. It has to cover sending a whole part, whose progress the HTTP client cannot see.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
@@ -29,6 +31,8 @@ const DEFAULT_REGION: &str = "us-east-1";
 /// reply that holds the word `InternalError` for an error, even in a key.
 pub(super) struct Client {
     pub objects: AmazonS3,
+    /// What signs its requests, if the credentials are a profile's.
+    pub profile: Option<Arc<ProfileCredentials>>,
     http: HttpClient,
     region: String,
     is_anonymous: bool,
@@ -63,6 +67,10 @@ impl Client {
         }
         let setting = |key| builder.get_config_value(&key);
         Ok(Self {
+            profile: match credentials {
+                S3Credentials::Profile(name) => Some(ProfileCredentials::shared(name)),
+                _ => None,
+            },
             http,
             region: setting(AmazonS3ConfigKey::Region).unwrap_or_else(|| DEFAULT_REGION.into()),
             is_anonymous: *credentials == S3Credentials::Anonymous,
@@ -125,14 +133,17 @@ pub(super) fn object_key(path: &str) -> Result<Path> {
     Path::parse(path).map_err(|error| FailureKind::Spec.because(error))
 }
 
-/// A builder with no keys calls the cloud's metadata address. So it always gets keys, empty ones for a public bucket,
-/// unless the operator chose the instance role.
+/// A builder with no keys calls the cloud's metadata address. So it always gets a profile or keys, empty ones for a
+/// public bucket, unless the operator chose the instance role.
 fn builder_with(credentials: &S3Credentials) -> AmazonS3Builder {
     let with_keys = |id, secret| AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret);
     match credentials {
         S3Credentials::Keys { access_key_id, secret_access_key, session_token } => {
             let builder = with_keys(access_key_id.expose(), secret_access_key.expose());
             session_token.iter().fold(builder, |builder, token| builder.with_token(token.expose()))
+        }
+        S3Credentials::Profile(name) => {
+            AmazonS3Builder::new().with_credentials(ProfileCredentials::shared(name))
         }
         S3Credentials::Anonymous => with_keys("", "").with_skip_signature(true),
         S3Credentials::InstanceRole => AmazonS3Builder::from_env(),
@@ -150,7 +161,6 @@ fn check_settings(
         name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
     };
-    let is_printable = |text: &str| text.chars().all(|c| c.is_ascii_graphic());
     let is_endpoint = |text: &str| {
         is_printable(text)
             && (text.starts_with("http://") || text.starts_with("https://"))
@@ -168,4 +178,9 @@ fn check_settings(
         }
         _ => Ok(()),
     }
+}
+
+/// Whether the text can stand in a URL or a header as it is.
+pub(super) fn is_printable(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_graphic())
 }

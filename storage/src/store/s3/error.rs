@@ -9,6 +9,9 @@ use object_store::client::HttpError;
 use shufflebox_protocol::failure::FailureKind::{StoreRefused, StoreUnavailable};
 use shufflebox_protocol::failure::{Failure, FailureKind};
 
+/// The codes by which a server refuses temporary credentials that are too old.
+const EXPIRED: [&str; 2] = ["ExpiredToken", "TokenRefreshRequired"];
+
 /// A failed request. Only the code is kept of an error document, since the rest can repeat the request's credentials.
 #[derive(Debug)]
 pub(super) enum S3Error {
@@ -42,6 +45,10 @@ impl S3Error {
         if let Self::Status { code, .. } = self { code.as_deref() } else { None }
     }
 
+    pub fn is_expired_token(&self) -> bool {
+        self.code().is_some_and(|code| EXPIRED.contains(&code))
+    }
+
     pub fn failure(&self, verb: &str, bucket: &str, path: &str) -> Box<Failure> {
         let (kind, cause) = match self {
             Self::Status { status, code } => {
@@ -72,7 +79,10 @@ fn classify(status: u16, code: Option<&str>) -> (FailureKind, &'static str) {
         (500.. | 429 | 408, _) | (_, Some("RequestTimeout" | "OperationAborted")) => OVERLOADED,
         (_, Some("NoSuchUpload")) => (StoreUnavailable, "the upload was aborted"),
         (_, Some("NoSuchBucket")) => (StoreRefused, "the bucket does not exist"),
-        (_, Some("InvalidAccessKeyId" | "InvalidToken" | "ExpiredToken")) => {
+        (_, Some(code)) if EXPIRED.contains(&code) => {
+            (StoreRefused, "the temporary credentials have expired; those of an AWS profile can be refreshed")
+        }
+        (_, Some("InvalidAccessKeyId" | "InvalidToken")) => {
             (StoreRefused, "the credentials are wrong or have expired")
         }
         (_, Some("SignatureDoesNotMatch")) => {
