@@ -105,7 +105,8 @@ mod tests {
     #[test]
     fn an_expiry_is_a_length_of_time_a_date_or_a_time() {
         let new_year = Expiry::At("2030-01-01T00:00:00Z".parse().unwrap());
-        let read = ["90d", "2030-01-01", "2030-01-01T02:00:00+02:00"].map(|text| text.parse().unwrap());
+        let read: [Expiry; 3] =
+            ["90d", "2030-01-01", "2030-01-01T02:00:00+02:00"].map(|text| text.parse().unwrap());
         assert_eq!(read, [Expiry::After(Span::seconds(90 * 86_400)), new_year, new_year]);
         assert_eq!(read.map(|expiry| expiry.to_string().parse()), read.map(Ok));
         for text in ["", "90", "-1d", "2030-13-01", "2030-01-01T00:00:00", "soon"] {

@@ -84,8 +84,8 @@ impl Account {
         run.env("AWS_PROFILE", profile).env("AWS_ENDPOINT_URL", &self.endpoint)
     }
 
-    /// A cluster whose admin may write to the bucket, through the profile `process`.
-    fn cluster(&self, workers: usize) -> Cluster {
+    /// A cluster whose admin may write to the bucket, through this profile.
+    fn cluster(&self, profile: &str, workers: usize) -> Cluster {
         let builder = Cluster::builder().workers(workers).shared_cache();
         let cluster = builder.coordinator(self.signed_in()).worker(self.signed_in()).start();
         cluster
@@ -95,7 +95,7 @@ impl Account {
                 "lake",
                 "s3://lake",
                 "--profile",
-                "process",
+                profile,
                 "--endpoint",
                 &self.endpoint,
             ])
@@ -128,6 +128,7 @@ fn profiles() {
     check_run_outlives_its_credentials(&bucket);
     check_cluster_outlives_its_credentials(&bucket);
     check_refresh_before_expiry(&bucket);
+    check_failed_refresh(&bucket);
     check_failures(&bucket);
 }
 
@@ -146,7 +147,7 @@ fn check_run_outlives_its_credentials(bucket: &Bucket) {
 
 fn check_cluster_outlives_its_credentials(bucket: &Bucket) {
     let account = Account::new(bucket, 3600, &MID_JOB);
-    let cluster = account.cluster(1);
+    let cluster = account.cluster("process", 1);
     cluster.submit(job("flow-rank"), "s3://lake/input", "s3://lake/cluster").args(FLAGS).ok();
     bucket.place.output("cluster").assert_same_as(&bucket.place.expected);
     assert_eq!(account.runs().lines().count(), 5);
@@ -155,11 +156,31 @@ fn check_cluster_outlives_its_credentials(bucket: &Bucket) {
 /// The gateway refuses nothing here, so only the announced expiry can cause a refresh.
 fn check_refresh_before_expiry(bucket: &Bucket) {
     let account = Account::new(bucket, 12, &[]);
-    let cluster = account.cluster(0);
+    let cluster = account.cluster("process", 0);
     wait_until("a second token", || {
-        cluster.request(&cluster.admin_token, "GET /v1/files?path=s3://lake/input").ask().json();
+        list(&cluster);
         account.accepted.lock().unwrap().len() > 1
     });
+}
+
+fn check_failed_refresh(bucket: &Bucket) {
+    let account = Account::new(bucket, 3600, &[]);
+    let cluster = account.cluster("file", 0);
+    list(&cluster);
+    account.home.write(".aws/credentials", "");
+    wait_until("a refresh to fail, while the old keys go on", || {
+        list(&cluster);
+        cluster.coordinator.log().contains("cannot get credentials")
+    });
+    account.home.write(".aws/credentials", keys_with_token(7));
+    wait_until("the new keys", || {
+        list(&cluster);
+        account.accepted.lock().unwrap().contains(&7)
+    });
+}
+
+fn list(cluster: &Cluster) {
+    cluster.request(&cluster.admin_token, "GET /v1/files?path=s3://lake/input").ask().json();
 }
 
 fn check_failures(bucket: &Bucket) {
@@ -176,7 +197,7 @@ fn check_failures(bucket: &Bucket) {
         at(&account.endpoint)(command).env("AWS_SESSION_TOKEN", "1").env("AWS_REGION", "eu-north-1")
     };
     bucket.place.run("input", "failed", with_session).fails("the temporary credentials have expired");
-    let cluster = account.cluster(0);
+    let cluster = account.cluster("process", 0);
     with_session(cluster.command(["store", "add", "session", "s3://lake"])).ok().saying("--profile");
 
     let add = |name| cluster.command(["store", "add", name, "s3://lake"]);
