@@ -139,6 +139,7 @@ fn a_worker_is_ready_only_while_its_certificate_covers_its_host() {
 
     cluster.write("in", "a b a\n");
     let id = cluster.submit(job("wordcount"), "in", "out").arg("--detach").ok().line();
+    assert!(cluster.status(&id).waiting_for.unwrap().contains("certificate"));
     assert_eq!(block_on(cluster.client().attempts(id.parse().unwrap())).unwrap(), []);
     authority.certify("worker", "127.0.0.1");
     cluster.command(["wait", &id]).ok();

@@ -88,18 +88,8 @@ impl Account {
     fn cluster(&self, profile: &str, workers: usize) -> Cluster {
         let builder = Cluster::builder().workers(workers).shared_cache();
         let cluster = builder.coordinator(self.signed_in()).worker(self.signed_in()).start();
-        cluster
-            .command([
-                "store",
-                "add",
-                "lake",
-                "s3://lake",
-                "--profile",
-                profile,
-                "--endpoint",
-                &self.endpoint,
-            ])
-            .ok();
+        let add = cluster.command(["store", "add", "lake", "s3://lake"]);
+        add.args(["--profile", profile, "--endpoint", &self.endpoint]).ok();
         cluster.command(["tenant", "grant", "default", "lake", "--write"]).ok();
         cluster
     }
@@ -130,6 +120,7 @@ fn profiles() {
     check_refresh_before_expiry(&bucket);
     check_failed_refresh(&bucket);
     check_failures(&bucket);
+    check_jobs_write_no_keys_down(&bucket);
 }
 
 fn check_run_outlives_its_credentials(bucket: &Bucket) {
@@ -205,4 +196,18 @@ fn check_failures(bucket: &Bucket) {
     account.home.write(".aws/config", format!("[profile own]\nendpoint_url = {}", account.endpoint));
     let own: StoreInfo = add("own").env("AWS_PROFILE", "own").json();
     assert_eq!((own.endpoint.as_ref(), own.credentials.as_str()), (Some(&account.endpoint), "profile own"));
+}
+
+/// Stored keys pass through plans and replay packs' orders, none of which may reach a disk.
+fn check_jobs_write_no_keys_down(bucket: &Bucket) {
+    let cluster = Cluster::builder().shared_cache().start();
+    bucket.server.reached_by(cluster.command(["store", "add", "lake", "s3://lake"])).ok();
+    cluster.command(["tenant", "set", "default", "--home", "lake/home"]).ok();
+    cluster.write("in", "a b a\n");
+    let id = cluster.submit(job("wordcount"), "in", "out").json::<JobStatus>().id;
+    cluster.request(&cluster.admin_token, &format!("POST /v1/jobs/{id}/tasks/s0-map-0/pack")).ask().json();
+    for file in walkdir::WalkDir::new(cluster.scratch.path()).into_iter().flatten() {
+        let content = fs::read(file.path()).unwrap_or_default();
+        assert_eq!(memchr::memmem::find(&content, S3Server::KEY_ID.as_bytes()), None, "{file:?}");
+    }
 }
