@@ -88,6 +88,8 @@ enum CliCommand {
     Tenant(Remote<tenant::Args>),
     /// Manage the S3, HDFS and folder stores that tenants may be granted (admin)
     Store(Remote<store::Args>),
+    /// List who changed tenants, tokens, grants and stores (admin)
+    Audit(Remote<cluster::Audit>),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -138,6 +140,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<ExitCode> {
         CliCommand::Shares(remote) => remote.run(out).await,
         CliCommand::Tenant(remote) => remote.run(out).await,
         CliCommand::Store(remote) => remote.run(out).await,
+        CliCommand::Audit(remote) => remote.run(out).await,
         CliCommand::Completions { shell } => completions(shell),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -84,6 +84,7 @@ impl Cluster {
             capacity: Resources { cores: 8, memory: Size::gib(32) },
             draining: false,
             confinement: Default::default(),
+            bad_certificate: false,
             leaving: false,
             finished: running.pop_front().map(report).into_iter().collect(),
             running: running.iter().map(state).collect(),

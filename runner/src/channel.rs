@@ -14,6 +14,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const LENGTH_BYTES: usize = 4;
+/// About what a value takes once it is decoded, however short it was.
+const BYTES_PER_VALUE: usize = 16;
 
 /// A message as it goes over the socket.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
@@ -38,7 +40,22 @@ pub fn decode<T: DeserializeOwned>(from: &mut dyn Read, max_bytes: usize) -> io:
     if from.take(length as u64).read_to_end(&mut bytes)? < length {
         return Err(ErrorKind::UnexpectedEof.into());
     }
-    rmp_serde::from_slice(&bytes).map_err(|error| invalid(format!("{:.200}", error.to_string())))
+    let values = CountedReads { bytes: &bytes, reads_left: max_bytes / BYTES_PER_VALUE };
+    rmp_serde::from_read(values).map_err(|error| invalid(format!("{:.200}", error.to_string())))
+}
+
+/// Bytes that can be read only so many times. Each value takes a read, so this bounds what a message decodes to.
+struct CountedReads<'a> {
+    bytes: &'a [u8],
+    reads_left: usize,
+}
+
+impl Read for CountedReads<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.reads_left =
+            self.reads_left.checked_sub(1).ok_or_else(|| io::Error::other("it has too many values"))?;
+        self.bytes.read(into)
+    }
 }
 
 /// Sends the start of `bytes`, and with it the descriptor. Returns how many bytes were sent.
@@ -73,4 +90,18 @@ pub(crate) fn receive_some(socket: &UnixStream, into: &mut [u8]) -> io::Result<(
         _ => None,
     });
     Ok((received.bytes, descriptor))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_message_cannot_decode_to_much_memory() {
+        let decoded =
+            |count| decode::<Vec<String>>(&mut &encode(&vec![""; count])[..], 16_000).map(|it| it.len());
+        assert_eq!(decoded(900).unwrap(), 900);
+        assert!(decoded(1100).unwrap_err().to_string().contains("too many values"));
+        assert!(decoded(17_000).unwrap_err().to_string().contains("too long"));
+    }
 }

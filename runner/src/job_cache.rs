@@ -12,8 +12,6 @@ use crate::sort::SortMemory;
 use crate::task::Programs;
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
-/// After this long, an idle job gives up its sort buffers.
-const BUFFERS_IDLE_TIME: Duration = Duration::from_secs(3);
 const MAX_IDLE_JOBS: usize = 8;
 
 /// The caches of the jobs that have run here lately, each with when it was last in use.
@@ -43,7 +41,7 @@ pub fn get(job: JobId) -> Arc<JobCache> {
     job.clone()
 }
 
-/// Drops the caches that no task has used for a while, and sooner than that their buffers.
+/// Drops the caches that no task has used for a while, and every job's idle sort buffers.
 pub fn forget_idle() {
     let mut jobs = JOBS.lock();
     let crowded = jobs.len() > MAX_IDLE_JOBS;
@@ -51,9 +49,8 @@ pub fn forget_idle() {
         let is_in_use = Arc::strong_count(job) > 1;
         if is_in_use {
             *last_used = Instant::now();
-        } else if last_used.elapsed() > BUFFERS_IDLE_TIME {
-            job.sort_memory.release();
         }
+        job.sort_memory.release_idle();
         is_in_use || (!crowded && last_used.elapsed() < IDLE_TIME)
     });
 }

@@ -135,6 +135,12 @@ fn a_job_is_tried_on_the_first_records_and_its_result_printed() {
     first("1", "daily").arg("--incremental").fails("--first");
     first("1", "-").arg("--json").outcome().exited_with(2);
 
+    // A column may first appear in a file that is not read.
+    scratch.write("grown/1.csv", "id\n1\n");
+    scratch.write("grown/2.csv", "id,name,ok,ratio,price,day,seen,tags,sizes,origin\n3,x,,,,,,,,\n");
+    let copy = run(job("model"), "grown", "-").dir(scratch.path());
+    copy.args(["--param", "mode=table", "--first", "1"]).ok().saying("\"name\" is missing");
+
     scratch.write("sales.csv", SALES);
     let sales = |format| {
         run(job("sales"), "sales.csv", "-").dir(scratch.path()).args([

@@ -22,8 +22,8 @@ use crate::watchdog::Watchdog;
 
 /// More than one task can count, and little enough that no sum over a job's tasks overflows.
 const MAX_COUNT: u64 = 1 << 44;
-/// More than the sampler keeps.
-const MAX_SAMPLED_KEYS: usize = 100_000;
+/// More than a sample has.
+const MAX_KEYS: usize = 100_000;
 
 /// Well above the most that a job may declare, or that an input's columns may take.
 const MAX_METADATA_BYTES: usize = 8 << 20;
@@ -54,7 +54,7 @@ pub fn task(
 ) -> Result<(Done, Option<MapFile>)> {
     let report = match (id.phase, outcome) {
         (Phase::Sample, Outcome::Sampled { keys, emitted, asked }) => {
-            check(keys.len() <= MAX_SAMPLED_KEYS && emitted <= MAX_COUNT, "sampled too much")?;
+            check(keys.len() <= MAX_KEYS && is_small(&keys) && emitted <= MAX_COUNT, "sampled too much")?;
             return Ok((
                 Done::Sampled(Sample { keys, emitted, observed: asked.observed(plan, id).into() }),
                 None,
@@ -72,7 +72,11 @@ pub fn task(
     let is_of_its_inputs = tables.inputs.keys().all(|name| plan.inputs.contains_key(name));
     check(is_of_its_inputs && is_small(&tables), "reported on tables that it did not read")?;
 
-    let reducers = if id.phase == Phase::Map { plan.stages[id.stage as usize].reducers } else { 0 };
+    let stage = &plan.stages[id.stage as usize];
+    let most_edge_keys = if stage.strict_keys && id.phase == Phase::Reduce { MAX_KEYS } else { 0 };
+    check(edge_keys.len() <= most_edge_keys, "gave keys that its stage has no use for")?;
+
+    let reducers = if id.phase == Phase::Map { stage.reducers } else { 0 };
     check(map_output.is_some() == (reducers > 0), "gave map output that does not fit its stage")?;
     let map_output = map_output.map(|index| {
         let file = broker.take_file(index.file)?;

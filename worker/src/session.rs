@@ -184,7 +184,7 @@ pub fn wrong_outcome() -> Box<Failure> {
     fault("answered another order than it was given")
 }
 
-/// A runner may blame its own job for anything. It may blame a worker, a store or a map only as it was told to.
+/// A runner may blame its own job, and the disk, which it reads for itself. It may blame anything else only as it was told to.
 fn believable(mut failure: Box<Failure>, order: &Order, broker: &Broker) -> Box<Failure> {
     use FailureKind::*;
     let names_its_run = match order {
@@ -193,8 +193,9 @@ fn believable(mut failure: Box<Failure>, order: &Order, broker: &Broker) -> Box<
             .any(|run| matches!(run.if_damaged, MapCorrupt { .. }) && run.if_damaged == failure.kind),
         _ => false,
     };
-    let is_its_own = matches!(failure.kind, Guest | Component | Spec | Limit { .. } | Input | Output);
-    if !(is_its_own || names_its_run || broker.has_failed_with(&failure.kind)) {
+    let is_its_to_tell =
+        matches!(failure.kind, Guest | Component | Spec | Limit { .. } | Input | Output | Disk);
+    if !(is_its_to_tell || names_its_run || broker.has_failed_with(&failure.kind)) {
         failure.kind = Runner;
     }
     failure.task = None;

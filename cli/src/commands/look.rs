@@ -88,6 +88,9 @@ impl Input {
 impl Head {
     pub async fn run(self, reader: Reader<'_>, out: Out) -> Result<()> {
         let preview = self.input.preview(reader, self.rows, out.json).await?;
+        if preview.has_more && preview.rows.len() < self.rows {
+            say(format_args!("warning: the rows are so large that only {} are shown", preview.rows.len()));
+        }
         terminal::print(if out.json { as_json(&preview)? } else { as_table(&preview) })
     }
 }

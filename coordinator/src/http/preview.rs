@@ -1,11 +1,16 @@
 //! The route that shows the first rows of a tenant's files.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use axum::extract::{Query, State};
+use parking_lot::Mutex;
 use shufflebox_protocol::api::{Access, Preview, PreviewOptions};
+use shufflebox_protocol::ids::TenantName;
 use shufflebox_storage::Stores;
 use shufflebox_storage::input::PreviewPlan;
 use shufflebox_storage::listing::{self, UserPath};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 use utoipa_axum::routes;
 
 use super::auth::{Caller, TenantParam};
@@ -16,6 +21,8 @@ use crate::error::Result;
 
 /// Each may take a container's memory on the coordinator's machine.
 static AT_ONCE: Semaphore = Semaphore::const_new(4);
+/// A tenant's previews take turns, so that its slow ones leave room for others'.
+static TURNS: Mutex<BTreeMap<TenantName, Arc<AsyncMutex<()>>>> = Mutex::new(BTreeMap::new());
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(preview))
@@ -40,7 +47,9 @@ async fn preview(
     let listing = listing::list_input(&stores, &paths, Default::default()).await.map_err(unreadable)?;
     let plan = PreviewPlan::new(listing, options).map_err(unreadable)?;
     // The work goes on if the caller leaves, so its turn must too.
-    let (turn, preview) = (AT_ONCE.acquire().await, app.parser.preview(tenant.name, stores, plan));
+    let turns = TURNS.lock().entry(tenant.name.clone()).or_default().clone();
+    let turn = (turns.lock_owned().await, AT_ONCE.acquire().await);
+    let preview = app.parser.preview(tenant.name, stores, plan);
     let preview = tokio::spawn(async move { (preview.await, turn).0 });
     Ok(Reply(preview.await.expect("a preview does not panic").map_err(unreadable)?))
 }

@@ -361,9 +361,11 @@ impl Job {
         !self.running.is_empty() || !self.pending_packs.is_empty()
     }
 
-    /// Fails once every map of a stage has reported, if a declared column was in none of their files.
+    /// Fails once every map of a stage has reported, if a declared column was in none of their files. A job that reads
+    /// only the first records cannot tell, and is left with the warning.
     fn check_columns(&self) -> Result<()> {
-        let mut mapped = self.stages.values().filter(|stage| stage.maps.all_won());
+        let reads_all = self.submission.spec.first.is_none();
+        let mut mapped = self.stages.values().filter(|stage| reads_all && stage.maps.all_won());
         mapped.try_for_each(|stage| stage.tables.check_complete())
     }
 

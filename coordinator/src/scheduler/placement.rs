@@ -127,6 +127,9 @@ impl Scheduler {
                 "a worker with {} of memory: the largest has {largest}, so lower --memory or add one",
                 container.memory
             ),
+            None if self.pool.iter().any(|(_, worker)| worker.bad_certificate) => {
+                "a worker whose certificate covers the host that it advertises: see the workers' logs".into()
+            }
             None if self.pool.iter().next().is_some() => "a worker: all are draining or set aside".into(),
             None => "a worker: the cluster has none".into(),
         })

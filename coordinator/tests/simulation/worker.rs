@@ -135,6 +135,7 @@ impl World {
             capacity: worker.capacity,
             draining: worker.draining,
             confinement: Default::default(),
+            bad_certificate: false,
             leaving: worker.draining && worker.is_empty(),
             running: running.collect(),
             finished: worker.finished.clone(),

@@ -224,6 +224,8 @@ pub enum WorkerState {
     Draining,
     /// It kept failing tasks, and gets none for a while.
     SetAside,
+    /// Its certificate does not cover the host that it advertises. It gets no tasks until that is replaced.
+    BadCertificate,
 }
 
 /// A worker that has joined the cluster.

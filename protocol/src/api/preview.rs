@@ -11,7 +11,7 @@ use crate::format::InputFormat;
 #[into_params(parameter_in = Query)]
 #[serde(default)]
 pub struct PreviewOptions {
-    /// How many rows to give, up to 10,000. By default 10.
+    /// How many rows to give, up to 10,000. By default 10. There are fewer if they would take over 32 MiB.
     #[param(required = false)]
     pub rows: usize,
     /// The files' format. By default it follows from a job's manifest, or from the files' endings or first bytes.

@@ -2,21 +2,24 @@
 //! costs as much as filling them.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use memmap2::{MmapMut, UncheckedAdvice};
 use parking_lot::Mutex;
 use shufflebox_protocol::failure::{FailureKind, Result};
 
-/// One job's spare sort buffers. They are never more than the job has had maps running here at once.
+const IDLE_TIME: Duration = Duration::from_secs(2);
+
+/// One job's spare sort buffers, each with when it came free. They are never more than the job has had maps running here at once.
 #[derive(Clone, Default)]
 pub struct SortMemory {
-    spare: Arc<Mutex<Vec<MmapMut>>>,
+    spare: Arc<Mutex<Vec<(MmapMut, Instant)>>>,
 }
 
 impl SortMemory {
     /// A spare buffer of this size, or a new one. Its content is arbitrary until it is written.
     pub(super) fn take(&self, bytes: usize) -> Result<MmapMut> {
-        let spare = self.spare.lock().pop();
+        let spare = self.spare.lock().pop().map(|(spare, _)| spare);
         spare.filter(|spare| spare.len() == bytes).map_or_else(|| fresh(bytes), Ok)
     }
 
@@ -26,8 +29,13 @@ impl SortMemory {
         // SAFETY: the pages may turn to zeros until they are written. Nothing borrows them, and whoever
         // takes them reads only what it has written.
         if unsafe { memory.unchecked_advise(UncheckedAdvice::Free) }.is_ok() {
-            self.spare.lock().push(memory);
+            self.spare.lock().push((memory, Instant::now()));
         }
+    }
+
+    /// Frees the buffers that no map has taken for a while, before the worker stops allowing for them.
+    pub fn release_idle(&self) {
+        self.spare.lock().retain(|(_, since)| since.elapsed() < IDLE_TIME);
     }
 
     /// Frees the spare buffers.

@@ -30,7 +30,7 @@ use crate::path;
 
 /// How many rows are looked at for nulls and types, as far as the files that are open anyway have them.
 const ROWS_TO_SEE: usize = 1000;
-/// The most that those rows may take, and the most that the rows which are shown may.
+/// No further row is shown or looked at once they take this much.
 const MAX_BYTES: Size = Size::mib(32);
 const MAX_TEXT_BYTES: usize = 10_000;
 const MAX_COLUMNS: usize = 10_000;
@@ -146,7 +146,7 @@ impl Table<'_> {
         }
         let (mut records, shown) = (Records::default(), reader.source().file.shown.clone());
         loop {
-            let has_enough = self.preview.rows.len() == self.plan.options.rows;
+            let has_enough = self.has_enough();
             match reader.next(&mut records) {
                 Ok(Read::End) => return Ok(()),
                 Ok(Read::Records) => {}
@@ -179,7 +179,7 @@ impl Table<'_> {
     }
 
     fn add(&mut self, kind: RecordKind, records: &Records, index: usize) -> Checked<()> {
-        let is_shown = self.preview.rows.len() < self.plan.options.rows;
+        let is_shown = !self.has_enough();
         let is_text = matches!(self.plan.input.format, InputFormat::Csv(_));
         let stated = (!matches!(kind, RecordKind::Rows | RecordKind::Pairs)).then_some(ColumnType::Text);
         let mut row = Vec::new();
@@ -197,14 +197,18 @@ impl Table<'_> {
         self.preview.rows_seen += 1;
         self.preview.has_more |= !is_shown;
         self.preview.rows.extend(is_shown.then_some(row));
-        let cells = self.preview.rows.len() * self.columns.len();
         if self.columns.len() > MAX_COLUMNS {
             Err(format!("it has more than {MAX_COLUMNS} columns"))
-        } else if is_shown && self.bytes + 8 * cells > MAX_BYTES.bytes() {
-            Err(format!("its first {} rows take more than {MAX_BYTES}", self.preview.rows.len()))
         } else {
             Ok(())
         }
+    }
+
+    /// Whether it has as many rows as were asked for, or as fit.
+    fn has_enough(&self) -> bool {
+        let rows = self.preview.rows.len();
+        rows == self.plan.options.rows
+            || self.bytes + size_of::<String>() * rows * self.columns.len() > MAX_BYTES.bytes()
     }
 
     fn finish(self) -> Preview {

@@ -83,7 +83,7 @@ fn carry_out(link: &Link, order: Order) -> Ending {
             std::hint::black_box(vec![1u8; 16 << 20]).leak();
             std::thread::sleep(Duration::from_millis(5));
         },
-        "blame-the-worker" => ending.outcome = Err(FailureKind::Disk.because("a lie")),
+        "blame-the-worker" => ending.outcome = Err(FailureKind::WorkerLost.because("a lie")),
         "ask-for-a-file" => drop(link.call(&Request::Open(FileId(99)))),
         "name-a-folder" => {
             let file =

@@ -3,6 +3,7 @@
 //! That thread starts the process, and alone kills it and waits for it. So no signal can reach another process that has
 //! taken over its id. The kernel also kills the runner when that thread ends, as it does when the worker is killed.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -71,11 +72,9 @@ pub struct Process {
 
 /// What the runner is being used for, and what is to become of it.
 struct State {
-    sessions: u64,
-    /// The memory of those sessions' containers.
-    memory: u64,
-    /// The most sessions and memory that it has had lately, and when it last had them.
-    peak: (u64, u64, Instant),
+    load: Load,
+    /// The load just before each session ended, for those that ended within [`MEMORY_GRACE`].
+    recent: VecDeque<(Instant, Load)>,
     idle_since: Instant,
     /// Set once it is to be killed.
     sentence: Option<Death>,
@@ -83,14 +82,21 @@ struct State {
     death: Option<Death>,
 }
 
+/// Some sessions, and the memory of their containers.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    sessions: u64,
+    memory: u64,
+}
+
 impl State {
-    fn update_peak(&mut self) {
-        let (sessions, memory, at) = self.peak;
-        if self.memory >= memory || at.elapsed() > MEMORY_GRACE {
-            self.peak = (self.sessions, self.memory, Instant::now());
-        } else {
-            self.peak.0 = sessions.max(self.sessions);
-        }
+    /// The most sessions and the most memory that it has had lately.
+    fn peak_load(&mut self) -> Load {
+        self.recent.retain(|(at, _)| at.elapsed() < MEMORY_GRACE);
+        self.recent.iter().fold(self.load, |peak, (_, load)| Load {
+            sessions: peak.sessions.max(load.sessions),
+            memory: peak.memory.max(load.memory),
+        })
     }
 }
 
@@ -135,8 +141,7 @@ impl Lease {
     pub(super) fn take(process: &Arc<Process>, memory: Size) -> Option<Self> {
         let mut state = process.state.lock();
         state.sentence.is_none().then(|| {
-            (state.sessions, state.memory) = (state.sessions + 1, state.memory + memory.0);
-            state.update_peak();
+            state.load = Load { sessions: state.load.sessions + 1, memory: state.load.memory + memory.0 };
             Self { process: process.clone(), memory }
         })
     }
@@ -167,9 +172,10 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut state = self.process.state.lock();
-        state.update_peak();
-        (state.sessions, state.memory) = (state.sessions - 1, state.memory - self.memory.0);
-        state.idle_since = Instant::now();
+        let (now, load) = (Instant::now(), state.load);
+        state.recent.push_back((now, load));
+        state.load = Load { sessions: load.sessions - 1, memory: load.memory - self.memory.0 };
+        state.idle_since = now;
         drop(state);
         if self.process.purpose != Purpose::Shared {
             self.process.kill(Death::Retired);
@@ -206,9 +212,8 @@ impl Monitor {
             // It uses every idle core, but yields to running tasks.
             let _ = setpriority_process(Some(Pid::from_child(&child)), 5);
         }
-        let now = Instant::now();
-        let state =
-            State { sessions: 0, memory: 0, peak: (0, 0, now), idle_since: now, sentence: None, death: None };
+        let (load, recent, sentence, death) = Default::default();
+        let state = State { load, recent, idle_since: Instant::now(), sentence, death };
         let process =
             Process { purpose, pid: child.id(), control, state: state.into(), changed: Condvar::new() };
         let mut monitor = Self { process: process.into(), child, stderr, last_words: Vec::new() };
@@ -231,7 +236,7 @@ impl Monitor {
         let process = self.process.clone();
         let sentence = loop {
             let mut state = process.state.lock();
-            let pause = if state.sessions > 0 { CHECK_EVERY } else { CHECK_IDLE_EVERY };
+            let pause = if state.load.sessions > 0 { CHECK_EVERY } else { CHECK_IDLE_EVERY };
             process.changed.wait_while_for(&mut state, |state| state.sentence.is_none(), pause);
             if let Some(sentence) = state.sentence.clone() {
                 break sentence;
@@ -262,9 +267,8 @@ impl Monitor {
     fn check(&mut self) {
         let usage = Usage::of(self.child.id()).filter(|_| matches!(self.child.try_wait(), Ok(None)));
         let mut state = self.process.state.lock();
-        state.update_peak();
-        let (sessions, containers, _) = state.peak;
-        let idle_for = if state.sessions == 0 { state.idle_since.elapsed() } else { Duration::ZERO };
+        let Load { sessions, memory: containers } = state.peak_load();
+        let idle_for = if state.load.sessions == 0 { state.idle_since.elapsed() } else { Duration::ZERO };
         let (overhead, cpu_limit, cores) = match self.process.purpose {
             Purpose::Compiling(limit) if sessions > 0 => (0, limit.0, cores()),
             _ => (OVERHEAD.0, Duration::MAX, 0),

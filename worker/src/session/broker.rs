@@ -22,6 +22,8 @@ use crate::compiler::{Code, Uploads};
 
 /// The most files that a session may have made or been given as code at one time. A sort has a few hundred at most.
 const MAX_FILES: usize = 10_000;
+/// One for each command of a streaming job, and one to discard what cannot be loaded.
+const MAX_CODE_REQUESTS: u32 = 4;
 
 /// What one try at a session has made so far. Dropping it deletes all of that.
 pub struct Broker<'a> {
@@ -31,6 +33,7 @@ pub struct Broker<'a> {
     /// The files that have got their ids since the session began.
     files: BTreeMap<FileId, NewFile>,
     next_id: u32,
+    code_requests: u32,
     staging: Option<AttemptStaging>,
     /// The kinds of the failures that the runner has been told of.
     failures: Vec<FailureKind>,
@@ -61,6 +64,7 @@ impl<'a> Broker<'a> {
             streams: Default::default(),
             files: BTreeMap::new(),
             next_id,
+            code_requests: 0,
             staging,
             failures: Vec::new(),
         })
@@ -143,7 +147,9 @@ impl<'a> Broker<'a> {
         Ok((Reply::Done, None))
     }
 
-    fn uploads(&self, digest: Digest) -> Result<&'a Uploads<'a>> {
+    fn uploads(&mut self, digest: Digest) -> Result<&'a Uploads<'a>> {
+        self.code_requests += 1;
+        check(self.code_requests <= MAX_CODE_REQUESTS, "asked for code again and again")?;
         let uploads = self.session.uploads.as_ref().filter(|uploads| uploads.digests.contains(&digest));
         uploads.ok_or_else(|| fault("asked for code that is not its job's"))
     }

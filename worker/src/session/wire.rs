@@ -63,7 +63,7 @@ impl<'a> Wire<'a> {
             stopped_at: None,
         };
         // The largest is a result with some of the job's keys, or a sample of them.
-        Ok(Self { socket, its_socket, memory_file, max_message_bytes: (container.bytes() / 4).max(8 << 20) })
+        Ok(Self { socket, its_socket, memory_file, max_message_bytes: (container.bytes() / 4).max(16 << 20) })
     }
 
     /// Sends the order, and has the broker answer each request until the last. An error is a fault of the runner's.
@@ -131,9 +131,12 @@ impl Socket<'_> {
                 return give_up("did not stop when it was told to".into());
             }
         }
-        // The compiler has no pulse, and is held to its CPU time instead.
-        let pulse = vitals.pulse.load(Relaxed);
-        if std::mem::replace(&mut self.pulse, pulse) != pulse || matches!(purpose, Purpose::Compiling(_)) {
+        let pulse = match purpose {
+            // The compiler cannot be made to show one.
+            Purpose::Compiling(_) => self.lease.cpu_time().as_millis() as u32,
+            Purpose::Shared | Purpose::Alone => vitals.pulse.load(Relaxed),
+        };
+        if std::mem::replace(&mut self.pulse, pulse) != pulse {
             self.silent_ticks = 0;
         }
         let patience = self.watchdog.patience();

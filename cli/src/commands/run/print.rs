@@ -25,7 +25,7 @@ pub async fn output(client: &Client, folder: &str) -> Result<()> {
         if preview.has_more {
             say(format_args!(
                 "warning: those are the first {} rows: --output-format csv or jsonl prints all",
-                options.rows
+                preview.rows.len()
             ));
         }
     } else {
