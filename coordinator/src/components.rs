@@ -3,12 +3,14 @@
 //! An upload is received into `tmp/`, and renamed once it is whole and accepted. Tenants share no files, so that a
 //! digest tells one nothing about another.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
+use parking_lot::Mutex;
 use sha2::{Digest as _, Sha256};
 use shufflebox_protocol::api::ComponentInfo;
 use shufflebox_protocol::ids::{Digest, TenantName};
@@ -29,6 +31,52 @@ pub struct Components {
     incoming: PathBuf,
     /// Whether a component must survive a loss of power. A local coordinator's need not.
     syncs: bool,
+    /// The components that requests under way hold.
+    held: Mutex<HashMap<(TenantName, Digest), Holders>>,
+}
+
+/// The requests that have held one component since it was last held by none.
+#[derive(Default)]
+struct Holders {
+    /// How many hold it now.
+    count: usize,
+    /// Whether one of them stored it.
+    is_new: bool,
+    /// Whether one of them has ended without being refused.
+    is_wanted: bool,
+}
+
+/// A request's hold on a component. One that only refused requests have stored and held is deleted with its last hold,
+/// so that it takes none of the tenant's quota.
+pub struct ComponentHold<'a> {
+    components: &'a Components,
+    key: (TenantName, Digest),
+    is_refused: bool,
+}
+
+impl ComponentHold<'_> {
+    /// Lets go for a request that was refused. A hold that is merely dropped keeps the component, because a request that
+    /// was cut off may have made a job.
+    pub fn refuse(mut self) {
+        self.is_refused = true;
+    }
+}
+
+impl Drop for ComponentHold<'_> {
+    fn drop(&mut self) {
+        let mut held = self.components.held.lock();
+        let holders = held.get_mut(&self.key).expect("a hold is counted");
+        holders.count -= 1;
+        holders.is_wanted |= !self.is_refused;
+        // The file goes under the lock, so that a new holder finds it either gone or safe.
+        if holders.count == 0
+            && let Some(Holders { is_new: true, is_wanted: false, .. }) = held.remove(&self.key)
+            && let Err(error) =
+                unless_missing(std::fs::remove_file(self.components.path(&self.key.0, self.key.1)))
+        {
+            tracing::warn!("cannot delete the component of a refused job: {error}");
+        }
+    }
 }
 
 /// A component that has been uploaded whole. Its file is deleted unless [`Components::keep`] takes it.
@@ -45,7 +93,7 @@ impl Components {
         unless_missing(std::fs::remove_dir_all(&incoming))?;
         std::fs::create_dir_all(&incoming)?;
         std::fs::create_dir_all(&folder)?;
-        Ok(Self { folder, incoming, syncs: mode == Mode::Cluster })
+        Ok(Self { folder, incoming, syncs: mode == Mode::Cluster, held: Mutex::default() })
     }
 
     /// Writes an upload to a temporary file, and hashes it. Only its first bytes are checked: whether it is a job is
@@ -83,12 +131,20 @@ impl Components {
         Ok(IncomingComponent { path, digest: Digest(hash.finalize().into()), size: size as u64 })
     }
 
+    /// Holds a component for a request, which must do so before it looks for the component or stores it.
+    pub fn hold(&self, tenant: &TenantName, digest: Digest) -> ComponentHold<'_> {
+        let key = (tenant.clone(), digest);
+        self.held.lock().entry(key.clone()).or_default().count += 1;
+        ComponentHold { components: self, key, is_refused: false }
+    }
+
     /// Makes an upload one of the tenant's components, durably.
     pub async fn keep(&self, tenant: &TenantName, received: IncomingComponent) -> Result<ComponentInfo> {
         let folder = self.folder_of(tenant);
         fs::create_dir_all(&folder).await?;
         self.sync(&received.path).await?;
         received.path.persist(self.path(tenant, received.digest)).map_err(io::Error::from)?;
+        self.held.lock().entry((tenant.clone(), received.digest)).and_modify(|holders| holders.is_new = true);
         self.sync(&folder).await?;
         self.sync(&self.folder).await?;
         self.get(tenant, received.digest).await
@@ -150,4 +206,36 @@ impl Components {
 
 fn missing(digest: Digest) -> ApiError {
     ApiError::missing(format_args!("component {digest}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_component_goes_only_if_it_is_new_and_all_its_holders_are_refused() {
+        let data_dir = tempfile::tempdir().unwrap();
+        let components = Components::open(data_dir.path(), Mode::Local).unwrap();
+        let (tenant, digest) = (TenantName::default(), Digest::of(WASM_MAGIC));
+        let hold = || components.hold(&tenant, digest);
+        let is_stored = async || components.find(&tenant, digest).await.unwrap().is_some();
+        let store = async || {
+            let content = futures::stream::iter([Ok(Bytes::from_static(WASM_MAGIC))]);
+            components.keep(&tenant, components.receive(content, Size::kib(1)).await.unwrap()).await.unwrap();
+        };
+
+        let (first, second) = (hold(), hold());
+        store().await;
+        first.refuse();
+        assert!(is_stored().await);
+        second.refuse();
+        assert!(!is_stored().await);
+
+        let (refused, accepted) = (hold(), hold());
+        store().await;
+        drop(accepted);
+        refused.refuse();
+        hold().refuse();
+        assert!(is_stored().await);
+    }
 }

@@ -10,6 +10,7 @@ mod job_index;
 mod logs;
 mod lookup;
 mod operations;
+mod output;
 mod planning;
 mod queries;
 pub mod restore;

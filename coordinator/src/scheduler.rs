@@ -53,12 +53,12 @@ mod status;
 mod storage_quota;
 mod tasks;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use shufflebox_protocol::api::Policy;
+use shufflebox_protocol::api::{DepartedWorker, Policy};
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{AttemptId, JobId, TaskId, TenantName, WorkerId};
 use shufflebox_protocol::secret::Secret;
@@ -128,6 +128,8 @@ pub struct Scheduler {
     jobs: BTreeMap<JobId, Job>,
     tenants: BTreeMap<TenantName, TenantAllocation>,
     pool: WorkerPool,
+    /// The last workers to leave the pool, the latest first. Some may have come back.
+    departed: VecDeque<DepartedWorker>,
     /// The attempts that are running.
     attempts: BTreeMap<AttemptId, RunningAttempt>,
     /// The attempts that have won. A worker deletes a loser's files, so a repeated report must get the same verdict.
@@ -151,6 +153,7 @@ impl Scheduler {
             jobs: BTreeMap::new(),
             tenants: BTreeMap::new(),
             pool: WorkerPool::default(),
+            departed: VecDeque::new(),
             attempts: BTreeMap::new(),
             winners: HashSet::new(),
             totals: Totals::default(),

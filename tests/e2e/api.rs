@@ -249,3 +249,58 @@ fn a_body_past_its_limit_is_refused_by_name_and_leaves_nothing() {
         assert!(walkdir::WalkDir::new(folder).into_iter().flatten().all(|entry| entry.file_type().is_dir()));
     }
 }
+
+#[test]
+fn a_download_link_works_once_for_one_version_and_only_while_its_token_does() {
+    let cluster = Cluster::start(0);
+    let ann = cluster.add_tenant("ann");
+    let name = "a \"b\"; é";
+    put(&cluster, &ann, name, "first");
+    let ask = |tag: &str| {
+        cluster.request(&ann, "GET /v1/files/link").query(&[("path", name)]).header("if-match", tag).ask()
+    };
+    let link = |tag: &str| format!("GET /{}", ask(tag).json()["url"].as_str().unwrap());
+
+    let once = link("*");
+    let file = cluster.request("", &once).ask();
+    assert!(file.text == "first" && !once.contains(&ann));
+    assert_eq!(file.headers["content-disposition"], "attachment; filename*=UTF-8''a%20%22b%22%3B%20%C3%A9");
+    cluster.request("", &once).ask().refused(410, "has been used");
+
+    let tag = file.headers["etag"].to_str().unwrap();
+    let (pinned, unpinned) = (link(tag), link("*"));
+    put(&cluster, &ann, name, "the second");
+    ask(tag).refused(412, "changed");
+    cluster.request("", &pinned).ask().refused(412, "changed");
+    cluster.request(&cluster.admin_token, "DELETE /v1/tenants/ann/token").ask();
+    cluster.request("", &unpinned).ask().refused(401, "");
+}
+
+#[test]
+fn a_jobs_output_lists_its_own_partitions_of_a_shared_table() {
+    let cluster = Cluster::start(1);
+    let write = |lines: &str| {
+        cluster.write("in", lines);
+        let submit = cluster.submit(job("model"), "in", "table").args([
+            "--param",
+            "mode=days",
+            "--overwrite-partitions",
+        ]);
+        submit.json::<JobStatus>().id
+    };
+    let output = |job| cluster.request(&cluster.admin_token, &format!("GET /v1/jobs/{job}/output")).ask();
+    let summary = |job| {
+        let output = output(job).json();
+        (output["state"].as_str().unwrap().to_owned(), output["items"].as_array().unwrap().len())
+    };
+    let first = write("1\ta\n2\tb\n");
+    let second = write("3\tc\n");
+    assert_eq!([summary(first), summary(second)], [("whole".into(), 2), ("whole".into(), 1)]);
+    assert_eq!(output(first).json()["later_job"], json!(second));
+    write("2\td\n3\te\n");
+    assert_eq!([summary(first), summary(second)], [("partial".into(), 1), ("replaced".into(), 0)]);
+
+    let plan = submit(&cluster, &cluster.admin_token, json!({"input": ["in"], "plan_only": true})).json();
+    assert_eq!(plan["plan_only"], true);
+    output(plan["id"].as_str().unwrap().parse().unwrap()).refused(409, "only a plan");
+}

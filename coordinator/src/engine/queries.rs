@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use shufflebox_protocol::api::{
-    AttemptLog, AttemptStatus, JobState, JobStatus, PieceStatus, SplitStatus, TenantShare, UsageRecord,
-    WorkerStatus,
+    AttemptLog, AttemptStatus, DepartedWorker, JobState, JobStatus, PieceStatus, SplitStatus, TenantShare,
+    UsageRecord, WorkerStatus,
 };
 use shufflebox_protocol::ids::{Digest, JobId, TaskId, TenantName};
 use shufflebox_protocol::plan::Piece;
@@ -36,6 +36,16 @@ impl<T> CursorPage<T> {
 impl State {
     fn status(&self, summary: &Summary) -> Option<JobStatus> {
         summary.status.clone().or_else(|| Some(self.scheduler.status(self.scheduler.job(summary.id)?)))
+    }
+
+    /// Whether the job's name, id or output folder holds `text`, which is in lower case.
+    fn mentions(&self, summary: &Summary, text: &str) -> bool {
+        let name = match &summary.status {
+            Some(status) => status.name.clone(),
+            None => self.scheduler.job(summary.id).and_then(Job::name),
+        };
+        let fields = [&name.unwrap_or_default(), &summary.id.to_string(), &summary.output];
+        fields.iter().any(|field| field.to_lowercase().contains(text))
     }
 }
 
@@ -72,6 +82,19 @@ impl Engine {
         cursor: Option<u64>,
         limit: usize,
     ) -> Result<CursorPage<JobStatus>> {
+        self.search_jobs(tenant, in_state, "", cursor, limit).await
+    }
+
+    /// Like [`Self::jobs`], but only those with `text` in their name, id or output folder, in either case.
+    pub async fn search_jobs(
+        &self,
+        tenant: Option<&TenantName>,
+        in_state: Option<JobState>,
+        text: &str,
+        cursor: Option<u64>,
+        limit: usize,
+    ) -> Result<CursorPage<JobStatus>> {
+        let text = text.to_lowercase();
         let page = self.step(|state, _| {
             let state_of = |summary: &Summary| match &summary.status {
                 Some(status) => Some(status.state),
@@ -79,7 +102,8 @@ impl Engine {
             };
             let jobs = (state.job_index.newest_first(cursor.unwrap_or(u64::MAX)))
                 .filter(|(_, summary)| tenant.is_none() || summary.tenant.as_ref() == tenant)
-                .filter(|(_, summary)| in_state.is_none() || state_of(summary) == in_state);
+                .filter(|(_, summary)| in_state.is_none() || state_of(summary) == in_state)
+                .filter(|(_, summary)| text.is_empty() || state.mentions(summary, &text));
             CursorPage::of(
                 jobs.filter_map(|(position, summary)| Some((position, state.status(summary)?))),
                 limit,
@@ -118,8 +142,8 @@ impl Engine {
         .await
     }
 
-    /// How much each of the stage's reducers has read.
-    pub async fn partition_bytes(&self, job: JobId, stage: u32) -> Result<Vec<u64>> {
+    /// How much each of the stage's reducers has read, once it has finished.
+    pub async fn partition_bytes(&self, job: JobId, stage: u32) -> Result<Vec<Option<u64>>> {
         self.details(job, |_, job| job.partition_bytes(stage)).await
     }
 
@@ -180,6 +204,11 @@ impl Engine {
     /// Every registered worker.
     pub fn workers(&self) -> Vec<WorkerStatus> {
         self.0.state.lock().scheduler.workers()
+    }
+
+    /// The last workers that left or were lost since the coordinator started.
+    pub fn departed_workers(&self) -> Vec<DepartedWorker> {
+        self.0.state.lock().scheduler.departed_workers()
     }
 
     /// What each tenant uses and waits for.

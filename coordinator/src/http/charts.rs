@@ -7,7 +7,7 @@ use axum::extract::State;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use shufflebox_protocol::api::{AttemptState, AttemptStatus};
-use shufflebox_protocol::ids::{TaskId, WorkerId};
+use shufflebox_protocol::ids::{Phase, TaskId, WorkerId};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
@@ -23,6 +23,8 @@ const RESOLUTION: f64 = 1.0 / 100.0;
 const MAX_BARS: usize = 120;
 /// Partition sizes are shown for this many of the last stages that shuffle.
 const MAX_STAGES: usize = 8;
+/// The slowest task is named for this many phases, those where it took longest.
+const MAX_SLOWEST: usize = 8;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(get_charts))
@@ -37,6 +39,22 @@ struct Charts {
     /// How many more workers ran attempts than the timeline has room for.
     workers_left_out: usize,
     partitions: Vec<PartitionSizes>,
+    /// The slowest task of each stage's maps and of its reducers, the slowest first.
+    slowest: Vec<SlowTask>,
+}
+
+/// The attempt of a phase that took longest, among those that won or are running.
+#[derive(Serialize, ToSchema)]
+struct SlowTask {
+    task: TaskId,
+    worker: WorkerId,
+    state: AttemptState,
+    /// How long it took, or has taken so far.
+    seconds: f64,
+    /// The same for the phase's median attempt.
+    median_seconds: f64,
+    /// What it read, once it has won.
+    input_bytes: u64,
 }
 
 /// One worker's rows of the timeline.
@@ -64,10 +82,18 @@ struct Stretch {
 #[derive(Serialize, ToSchema)]
 struct PartitionSizes {
     stage: u32,
-    /// The median partition's bytes, among the reducers that have finished.
+    /// How many reducers the stage has.
+    reducers: usize,
+    /// How many of them have finished. The other fields are about those alone.
+    finished: usize,
+    /// The bytes of all partitions.
+    total: u64,
+    /// The median partition's bytes. Empty partitions count.
     median: u64,
     /// The largest partition's bytes.
     largest: u64,
+    /// The reducer that read it.
+    largest_task: TaskId,
     /// A bar for each partition or, if there are many, for the largest of each group of neighbours.
     bars: Vec<Bar>,
 }
@@ -87,7 +113,8 @@ struct Bar {
 async fn get_charts(job: OwnJob, State(app): Shared) -> Result<Json<Charts>> {
     let status = app.engine.status(job.id).await?;
     let attempts = app.engine.timeline(job.id, MAX_ATTEMPTS).await?;
-    let mut charts = timeline(attempts, status.finished_at.unwrap_or_else(Utc::now));
+    let now = status.finished_at.unwrap_or_else(Utc::now);
+    let mut charts = Charts { slowest: slowest(&attempts, now), ..timeline(attempts, now) };
     let shuffling =
         status.stages.iter().enumerate().filter(|(_, stage)| stage.counters.reduce_input_records > 0);
     for (stage, _) in shuffling.rev().take(MAX_STAGES) {
@@ -118,7 +145,13 @@ fn timeline(mut attempts: Vec<AttemptStatus>, now: DateTime<Utc>) -> Charts {
         (!lanes.is_empty()).then_some(WorkerLanes { worker, lanes })
     });
     let workers: Vec<_> = fitting.collect();
-    Charts { seconds, workers_left_out: all_workers - workers.len(), workers, partitions: Vec::new() }
+    Charts {
+        seconds,
+        workers_left_out: all_workers - workers.len(),
+        workers,
+        partitions: Vec::new(),
+        slowest: Vec::new(),
+    }
 }
 
 /// Puts a stretch in the first lane that is free when it starts.
@@ -138,21 +171,55 @@ fn place(lanes: &mut Vec<Vec<Stretch>>, stretch: Stretch, shortest: f64) {
     }
 }
 
-fn partition_sizes(stage: u32, sizes: &[u64]) -> Option<PartitionSizes> {
-    let mut known: Vec<u64> = sizes.iter().copied().filter(|&bytes| bytes > 0).collect();
+fn slowest(attempts: &[AttemptStatus], now: DateTime<Utc>) -> Vec<SlowTask> {
+    let seconds =
+        |it: &AttemptStatus| (it.finished_at.unwrap_or(now) - it.started_at).as_seconds_f64().max(0.0);
+    let mut by_phase = BTreeMap::<_, Vec<_>>::new();
+    for attempt in attempts {
+        if let (Phase::Map | Phase::Reduce, AttemptState::Won | AttemptState::Running) =
+            (attempt.task.phase, attempt.state)
+        {
+            by_phase.entry((attempt.task.stage, attempt.task.phase)).or_default().push(attempt);
+        }
+    }
+    let slowest = by_phase.into_values().map(|mut phase| {
+        phase.sort_by(|a, b| seconds(a).total_cmp(&seconds(b)));
+        let (last, median) = (phase[phase.len() - 1], phase[(phase.len() - 1) / 2]);
+        let AttemptStatus { task, worker, state, input_bytes, .. } = *last;
+        SlowTask { task, worker, state, seconds: seconds(last), median_seconds: seconds(median), input_bytes }
+    });
+    let mut slowest: Vec<_> = slowest.collect();
+    slowest.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    slowest.truncate(MAX_SLOWEST);
+    slowest
+}
+
+/// `sizes` has None for a reducer that has not finished.
+fn partition_sizes(stage: u32, sizes: &[Option<u64>]) -> Option<PartitionSizes> {
+    let mut known: Vec<_> =
+        sizes.iter().zip(0..).filter_map(|(bytes, index)| Some(((*bytes)?, index))).collect();
     known.sort_unstable();
-    let (largest, median) = (*known.last()?, known[(known.len() - 1) / 2]);
-    let all: Vec<_> = sizes.iter().copied().enumerate().collect();
+    let (&(largest, index), (median, _)) = (known.last()?, known[(known.len() - 1) / 2]);
+    let all: Vec<_> = sizes.iter().map(|bytes| bytes.unwrap_or(0)).enumerate().collect();
     let peaks = all
         .chunks(all.len().div_ceil(MAX_BARS))
         .filter_map(|group| group.iter().max_by_key(|(_, bytes)| bytes));
     let bars = peaks.map(|&(partition, bytes)| Bar { partition, bytes }).collect();
-    Some(PartitionSizes { stage, median, largest, bars })
+    Some(PartitionSizes {
+        stage,
+        reducers: sizes.len(),
+        finished: known.len(),
+        total: known.iter().map(|(bytes, _)| bytes).sum(),
+        median,
+        largest,
+        largest_task: TaskId { stage, phase: Phase::Reduce, index },
+        bars,
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use shufflebox_protocol::ids::{AttemptId, Phase};
+    use shufflebox_protocol::ids::AttemptId;
 
     use super::*;
 
@@ -183,11 +250,18 @@ mod tests {
 
     #[test]
     fn one_large_partition_among_many_keeps_its_bar() {
-        let mut sizes = vec![10; 5000];
-        sizes[1234] = 900;
+        let mut sizes = vec![Some(10); 5000];
+        sizes[1234] = Some(900);
         let chart = partition_sizes(0, &sizes).unwrap();
         assert_eq!((chart.median, chart.largest), (10, 900));
         assert!(chart.bars.len() <= MAX_BARS && chart.bars.iter().any(|bar| bar.partition == 1234));
-        assert!(partition_sizes(0, &[0, 0]).is_none());
+        assert!(partition_sizes(0, &[None, None]).is_none());
+    }
+
+    #[test]
+    fn the_median_counts_empty_partitions_but_not_unfinished_ones() {
+        let hot = partition_sizes(0, &[Some(0), Some(0), Some(900), None]).unwrap();
+        assert_eq!((hot.median, hot.finished, hot.largest_task.index), (0, 3, 2));
+        assert_eq!(partition_sizes(0, &[None, None, Some(900)]).unwrap().median, 900);
     }
 }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use axum::Json;
 use axum::extract::{Query, State};
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
-use shufflebox_protocol::api::{Account, Page, Tenant, TenantShare, UsageRecord, WorkerStatus};
+use shufflebox_protocol::api::{
+    Account, DepartedWorker, Page, Tenant, TenantShare, UsageRecord, WorkerStatus,
+};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
@@ -14,6 +17,7 @@ use super::paging::{self, Paged, Paging};
 use super::reply::Reply;
 use super::{Routes, Shared};
 use crate::App;
+use crate::error::Result;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -21,6 +25,7 @@ pub fn routes() -> Routes {
         .routes(routes!(get_account))
         .routes(routes!(list_usage))
         .routes(routes!(list_workers))
+        .routes(routes!(list_departed_workers))
         .routes(routes!(list_shares))
 }
 
@@ -77,6 +82,20 @@ async fn list_usage(
     responses((status = 200, description = "In the order of their ids", body = Page<WorkerStatus>)))]
 async fn list_workers(_: Admin, State(app): Shared, Query(paging): Query<Paging>) -> Paged<WorkerStatus> {
     paging.by_key(app.engine.workers(), |worker| worker.id.to_string())
+}
+
+/// List the workers that have left or were lost
+///
+/// The last 100 since the coordinator started.
+#[utoipa::path(get, path = "/v1/workers/departed", tag = "admin", params(Paging),
+    responses((status = 200, description = "In the order of their ids", body = Page<DepartedWorker>)))]
+async fn list_departed_workers(
+    _: Admin,
+    State(app): Shared,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<DepartedWorker>>> {
+    let Reply(page) = paging.by_key(app.engine.departed_workers(), |worker| worker.id.to_string())?;
+    Ok(Json(page))
 }
 
 /// List tenants' shares of the cluster

@@ -51,7 +51,7 @@ pub async fn keep(app: &App, tenant: &Tenant, upload: IncomingComponent) -> Resu
 
 /// Upload a component
 ///
-/// It is kept until it is deleted, as is one that comes with a submission.
+/// It is kept until it is deleted, as is one that comes with a submission that is accepted.
 #[utoipa::path(post, path = "/v1/components", tag = "components",
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 201, description = "A spec can now name its digest", body = ComponentInfo)))]
@@ -64,6 +64,7 @@ async fn upload_component(
         .into_data_stream()
         .map_err(|error| ApiError::malformed(format_args!("the upload broke off: {error}")));
     let upload = receive(&app, content).await?;
+    let _hold = app.components.hold(&caller.tenant.name, upload.digest);
     Ok((StatusCode::CREATED, Reply(keep(&app, &caller.tenant, upload).await?)))
 }
 

@@ -1,5 +1,7 @@
 //! The routes for a tenant's files: those in its home, and those under its grants.
 
+mod links;
+
 use axum::extract::{Query, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
@@ -29,6 +31,7 @@ pub fn routes() -> Routes {
         .routes(routes!(read_file, write_file))
         .routes(routes!(list_input))
         .routes(routes!(file_checksum))
+        .merge(links::routes())
 }
 
 /// The query parameter that names a file or a folder.

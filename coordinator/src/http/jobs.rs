@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{Path, Query, State};
 use serde::Deserialize;
-use shufflebox_protocol::api::{AttemptLog, AttemptStatus, JobState, JobStatus, Pack, Page, SplitStatus};
+use shufflebox_protocol::api::{
+    AttemptLog, AttemptStatus, JobState, JobStatus, OutputListing, Pack, Page, SplitStatus,
+};
 use shufflebox_protocol::ids::{JobId, TaskId};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Span;
@@ -32,33 +35,40 @@ pub fn routes() -> Routes {
         .routes(routes!(list_attempts))
         .routes(routes!(list_logs))
         .routes(routes!(list_splits))
+        .routes(routes!(list_output))
         .routes(routes!(pack_task))
 }
 
-/// The query parameter that filters jobs by state.
+/// The query parameters that filter jobs.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct StateParam {
+struct JobFilter {
     /// Only the jobs in this state.
     #[param(nullable = false)]
     state: Option<JobState>,
+    /// Only the jobs with this text in their name, id or output folder, in either case.
+    #[serde(default)]
+    #[param(required = false)]
+    search: String,
 }
 
 /// List jobs, the newest first
-#[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(TenantParam, StateParam, Paging),
+#[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(TenantParam, JobFilter, Paging),
     responses((status = 200, description = "The caller's jobs, or for the admin everyone's", body = Page<JobStatus>)))]
 async fn list_jobs(
     caller: Caller,
     State(app): Shared,
     Query(named): Query<TenantParam>,
-    Query(StateParam { state }): Query<StateParam>,
+    Query(JobFilter { state, search }): Query<JobFilter>,
     Query(paging): Query<Paging>,
 ) -> Paged<JobStatus> {
     let (tenant, limit) = (caller.may_list(named)?, paging.limit()?.min(MAX_LARGE_ITEMS));
     if let Some(name) = &tenant {
         app.registry.tenant(name)?;
     }
-    paging::from_engine(app.engine.jobs(tenant.as_ref(), state, paging.cursor()?, limit).await?)
+    paging::from_engine(
+        app.engine.search_jobs(tenant.as_ref(), state, &search, paging.cursor()?, limit).await?,
+    )
 }
 
 /// The query parameter that turns a request for a status into a long poll.
@@ -141,6 +151,21 @@ async fn list_logs(
     responses((status = 200, description = "For the stages that are planned", body = Page<SplitStatus>)))]
 async fn list_splits(job: OwnJob, State(app): Shared, Query(paging): Query<Paging>) -> Paged<SplitStatus> {
     paging::from_engine(app.engine.splits(job.id, paging.cursor()?, paging.limit()?).await?)
+}
+
+/// List what is left of a job's output
+///
+/// Other jobs' files in the same folder are left out. Refused with 409 for a plan, and unless the job has succeeded.
+#[utoipa::path(get, path = "/v1/jobs/{id}/output", tag = "jobs", params(JobPath, Paging),
+    responses((status = 200, description = "Its state, and a page of its files", body = OutputListing)))]
+async fn list_output(
+    job: OwnJob,
+    State(app): Shared,
+    Query(paging): Query<Paging>,
+) -> Result<Json<OutputListing>> {
+    let listing = app.engine.output(job.id).await?;
+    let Reply(Page { items, next }) = paging.by_key(listing.items, |file| file.name.clone())?;
+    Ok(Json(OutputListing { items, next, ..listing }))
 }
 
 /// Pack a task for replay

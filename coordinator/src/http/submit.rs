@@ -23,7 +23,7 @@ use super::middleware::MAX_JSON_BODY;
 use super::openapi::Binary;
 use super::reply::Reply;
 use super::{Routes, Shared, components};
-use crate::components::IncomingComponent;
+use crate::components::{ComponentHold, IncomingComponent};
 use crate::engine::JobRequest;
 use crate::error::{ApiError, Result};
 use crate::{App, places};
@@ -53,11 +53,24 @@ async fn submit_job(caller: Caller, State(app): Shared, request: Request) -> Res
     let Form { mut spec, uploads, upload_name } = read_form(&app, request).await?;
     check_texts(&spec)?;
     app.config.apply_ceilings(&mut spec).map_err(ApiError::invalid)?;
-    store_components(&app, &caller.tenant, &mut spec, uploads).await?;
-    let quota_left = quota_left(&app, &caller.tenant, &spec).await?;
-    let request =
-        JobRequest { tenant: caller.tenant.name, spec, upload_name, idempotency_key: key, quota_left };
-    let submitted = app.engine.submit(request).await?;
+    let (tenant, digests) = (&caller.tenant, name_components(&mut spec, &uploads)?);
+    let holds: Vec<_> = digests.iter().map(|digest| app.components.hold(&tenant.name, *digest)).collect();
+    let submit = async {
+        store_components(&app, tenant, &digests, uploads).await?;
+        let quota_left = quota_left(&app, tenant, &spec).await?;
+        let request =
+            JobRequest { tenant: tenant.name.clone(), spec, upload_name, idempotency_key: key, quota_left };
+        Result::<_>::Ok(app.engine.submit(request).await?)
+    };
+    let submitted = match submit.await {
+        // After an error of the coordinator's own, the job may be in the journal.
+        Err(refusal) if refusal.status.is_client_error() => {
+            holds.into_iter().for_each(ComponentHold::refuse);
+            app.stored_bytes.may_have_shrunk(&tenant.name);
+            return Err(refusal);
+        }
+        outcome => outcome?,
+    };
     let status = if submitted.attached { StatusCode::OK } else { StatusCode::CREATED };
     Ok((status, [(LOCATION, format!("/v1/jobs/{}", submitted.status.id))], Reply(submitted.status)))
 }
@@ -188,14 +201,9 @@ async fn quota_left(app: &App, tenant: &Tenant, spec: &JobSpec) -> Result<Option
     if places::is_within(&output, &places::home(tenant)) { app.quota_left(tenant).await } else { Ok(None) }
 }
 
-/// Stores the uploads and puts their digests in the spec. Refuses a spec that names a component which the tenant lacks.
-async fn store_components(
-    app: &App,
-    tenant: &Tenant,
-    spec: &mut JobSpec,
-    uploads: BTreeMap<&str, IncomingComponent>,
-) -> Result<()> {
-    for (part, upload) in &uploads {
+/// Puts the uploads' digests in the spec, and gives those of all that the job runs.
+fn name_components(spec: &mut JobSpec, uploads: &BTreeMap<&str, IncomingComponent>) -> Result<Vec<Digest>> {
+    for (part, upload) in uploads {
         let field = component_field(spec, part);
         if field.replace(upload.digest).is_some_and(|named| named != upload.digest) {
             return Err(ApiError::invalid(format_args!(
@@ -203,13 +211,22 @@ async fn store_components(
             )));
         }
     }
-    let digests = spec.components().ok_or_else(|| {
+    spec.components().ok_or_else(|| {
         ApiError::invalid("a job needs either a component, or in streaming mode one for each command: upload it or name its digest")
-    })?;
+    })
+}
+
+/// Stores the uploads. Refuses the job if the tenant then lacks one of its components.
+async fn store_components(
+    app: &App,
+    tenant: &Tenant,
+    digests: &[Digest],
+    uploads: BTreeMap<&str, IncomingComponent>,
+) -> Result<()> {
     for upload in uploads.into_values() {
         components::keep(app, tenant, upload).await?;
     }
-    for digest in digests {
+    for &digest in digests {
         if app.components.find(&tenant.name, digest).await?.is_none() {
             return Err(ApiError::invalid(format_args!("there is no component {digest}")));
         }

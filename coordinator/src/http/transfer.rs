@@ -22,9 +22,7 @@ pub const BINARY_TYPE: &str = "application/octet-stream";
 
 /// Responds with a file, or with the part of it that a single `Range` asks for. Honours `If-Match`.
 pub fn download(store: &Store, file: &InputFile, headers: &HeaderMap) -> Result<Response> {
-    if headers.get(IF_MATCH).is_some_and(|wanted| *wanted != entity_tag(&file.version) && wanted != "*") {
-        return Err(changed(file));
-    }
+    check_version(file, headers)?;
     let part = headers.get(RANGE).and_then(|range| parse_range(range.to_str().ok()?, file.size));
     if part.as_ref().is_some_and(Range::is_empty) {
         let detail = format!("{} has {} bytes", file.shown, file.size);
@@ -32,6 +30,14 @@ pub fn download(store: &Store, file: &InputFile, headers: &HeaderMap) -> Result<
     }
     let content = store.read(file, part.clone().unwrap_or(0..file.size));
     Ok(file_response(file, part, content))
+}
+
+/// Refuses a request whose `If-Match` names another version of the file.
+pub fn check_version(file: &InputFile, headers: &HeaderMap) -> Result<()> {
+    match headers.get(IF_MATCH) {
+        Some(wanted) if *wanted != entity_tag(&file.version) && wanted != "*" => Err(changed(file)),
+        _ => Ok(()),
+    }
 }
 
 /// Responds with a range of a file, if the store finds that the file is still at `file.version`.

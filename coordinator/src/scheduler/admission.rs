@@ -117,8 +117,8 @@ impl Scheduler {
         }
     }
 
-    /// How many of the tenant's jobs are running, and how many are queued.
-    pub(super) fn count_jobs(&self, tenant: &TenantName) -> (u32, u32) {
+    /// How many of the tenant's unfinished jobs are admitted, and how many are not.
+    fn count_jobs(&self, tenant: &TenantName) -> (u32, u32) {
         let jobs = self.unfinished_jobs().filter(|job| job.tenant() == tenant);
         jobs.fold((0, 0), |(running, queued), job| {
             (running + u32::from(job.admitted), queued + u32::from(!job.admitted))

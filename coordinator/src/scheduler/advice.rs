@@ -19,7 +19,7 @@ pub fn advise(job: &Job) -> Vec<String> {
     let plans = job.plan.iter().flat_map(|plan| &plan.stages);
     let advice = plans.zip(&job.stages).flat_map(|(plan, (&index, stage))| {
         let advice = [
-            skew(&job.partition_bytes(index)),
+            skew(&job.partition_bytes(index).into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>()),
             spills(&stage.counters, stage.maps.count()),
             missing_combiner(&stage.counters, plan),
         ];

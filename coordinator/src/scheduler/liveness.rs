@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use shufflebox_protocol::api::DepartedWorker;
 use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{Phase, StageId, WorkerId};
 
@@ -11,6 +12,8 @@ use super::{Effect, Scheduler, between};
 
 /// A task that was running on this many workers when they died is taken to be the cause.
 const DEATHS_PER_TASK: usize = 3;
+/// How many departed workers are remembered.
+const MAX_DEPARTED: usize = 100;
 
 impl Scheduler {
     /// What a tick does for the workers.
@@ -83,9 +86,18 @@ impl Scheduler {
             self.end_attempt(attempt, AttemptOutcome::Lost);
         }
         self.replace_stopping(id, BTreeMap::new());
+        self.note_departure(id);
         self.pool.remove(id);
         self.lose_output_where(|_, source| source == id);
         self.effects.push(Effect::Wake(id));
+    }
+
+    fn note_departure(&mut self, id: WorkerId) {
+        let Some(&RegisteredWorker { ref url, last_heard_at, .. }) = self.pool.get(id) else { return };
+        let lost = self.since(last_heard_at) > self.settings.worker_timeout.0;
+        self.departed.retain(|earlier| earlier.id != id);
+        self.departed.push_front(DepartedWorker { id, url: url.to_string(), lost, last_heard_at });
+        self.departed.truncate(MAX_DEPARTED);
     }
 
     /// Gives up the map output on the workers that `is_gone` picks, in every stage that still needs it.

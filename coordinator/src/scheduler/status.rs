@@ -1,7 +1,8 @@
 //! The scheduler's state as the API shows it. Nothing here changes that state.
 
 use shufflebox_protocol::api::{
-    AttemptStatus, JobState, JobStatus, PhaseStatus, StageStatus, TenantShare, UsageRecord, WorkerStatus,
+    AttemptStatus, DepartedWorker, JobState, JobStatus, PhaseStatus, StageStatus, TenantShare, UsageRecord,
+    WorkerStatus,
 };
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::ids::{Phase, TaskId, WorkerId};
@@ -52,6 +53,8 @@ impl Scheduler {
             name: job.name(),
             state,
             waiting_for: self.waiting_for(job),
+            compiling: plan.is_none() && !job.running.is_empty(),
+            plan_only: job.submission.spec.plan_only,
             output: job.submission.spec.output.clone(),
             submitted_at: job.submitted_at,
             started_at: job.started_at,
@@ -162,18 +165,23 @@ impl Scheduler {
         self.pool.iter().map(status).collect()
     }
 
+    /// The last workers that left or were lost, and have not come back.
+    pub fn departed_workers(&self) -> Vec<DepartedWorker> {
+        self.departed.iter().filter(|worker| self.pool.get(worker.id).is_none()).cloned().collect()
+    }
+
     /// What each tenant uses and waits for, in the order of their names.
     pub fn shares(&self) -> Vec<TenantShare> {
         let shares = self.tenants.iter().map(|(name, tenant)| {
-            let (running_jobs, queued_jobs) = self.count_jobs(name);
             let jobs = self.jobs.values().filter(|job| job.tenant() == name);
+            let count = |state| jobs.clone().filter(|job| job.state() == state).count() as u32;
             TenantShare {
                 tenant: name.clone(),
                 policy: tenant.policy,
                 share: self.share(tenant.used),
                 used: tenant.used,
-                running_jobs,
-                queued_jobs,
+                running_jobs: count(JobState::Running),
+                queued_jobs: count(JobState::Queued),
                 pending_containers: jobs.map(|job| job.pending_containers() as u64).sum(),
             }
         });
@@ -200,7 +208,7 @@ impl Job {
     }
 
     /// The name from the spec, or else from the job's code, or else of the uploaded file.
-    fn name(&self) -> Option<String> {
+    pub fn name(&self) -> Option<String> {
         let own = self.plan.as_ref().and_then(|plan| plan.name.as_ref());
         self.submission.spec.name.as_ref().or(own).or(self.submission.upload_name.as_ref()).cloned()
     }
@@ -210,10 +218,10 @@ impl Job {
         self.ended_attempts.len() + self.running.len()
     }
 
-    /// What each reducer of the stage read: 0 until it has won.
-    pub fn partition_bytes(&self, stage: u32) -> Vec<u64> {
+    /// What each reducer of the stage read, once it has won.
+    pub fn partition_bytes(&self, stage: u32) -> Vec<Option<u64>> {
         let reducers = self.tasks(stage, Phase::Reduce).into_iter().flat_map(|tasks| tasks.iter());
-        reducers.map(|task| task.first_win.map_or(0, |win| win.input_bytes)).collect()
+        reducers.map(|task| task.first_win.map(|win| win.input_bytes)).collect()
     }
 
     /// What each map task reads, over all the stages that have started, leaving out the first `skip`.

@@ -96,6 +96,10 @@ fn a_leaving_worker_goes_at_once_and_wins_nothing() {
     world.finish_attempt(W1);
     world.leave(W1);
     assert!(world.scheduler().workers().is_empty());
+    assert_eq!(
+        Vec::from_iter(world.scheduler().departed_workers().iter().map(|it| (it.id, it.lost))),
+        [(W1, false)]
+    );
     assert_eq!(world.count(job, Phase::Map, AttemptState::Lost), 1);
 }
 

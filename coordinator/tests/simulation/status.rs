@@ -110,6 +110,16 @@ fn a_column_fails_the_job_only_if_every_map_lacked_it() {
 }
 
 #[test]
+fn a_lost_worker_counts_as_departed_until_it_is_back() {
+    let mut world = World::with_workers(1, 1);
+    world.run_until("it has joined", |world| !world.scheduler().workers().is_empty());
+    world.worker(W1).cut_off_until = 3 * WORKER_TIMEOUT;
+    world.run_until("it is lost", |world| world.scheduler().departed_workers().iter().any(|it| it.lost));
+    world.run_until("it is back", |world| !world.scheduler().workers().is_empty());
+    assert_eq!(world.scheduler().departed_workers(), []);
+}
+
+#[test]
 fn each_tenants_share_counts_only_its_own_jobs() {
     let (mut world, _) = World::running(1, SimJob::new(4, 0));
     let waiting = world.start(SimJob { tenant: "b", ..SimJob::new(1, 0) });

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::format::OutputFormat;
-use crate::ids::Digest;
+use crate::ids::{Digest, JobId};
 
 /// A file or a folder in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -47,6 +47,57 @@ pub struct InputEntry {
     pub format: Option<OutputFormat>,
     /// The XXH3-64 of its bytes in hex, if a `_SUCCESS` lists it.
     pub xxh3: Option<String>,
+}
+
+/// How much of a job's output is still in its folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputState {
+    /// All of it.
+    Whole,
+    /// Some of its files. The others were removed, changed, or replaced by a later job's.
+    Partial,
+    /// None of it, because a later job has replaced it.
+    Replaced,
+    /// None of it, because its files or its `_SUCCESS` were removed.
+    Removed,
+}
+
+/// What an output folder holds of one job's output, with a page of those files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct OutputListing {
+    /// How much of the output is there.
+    pub state: OutputState,
+    /// The job that last wrote to the folder, if that is another.
+    pub later_job: Option<JobId>,
+    /// The first of the files that has records, in the main output if possible.
+    pub first_with_records: Option<OutputFile>,
+    /// A page of the job's own files, in name order.
+    pub items: Vec<OutputFile>,
+    /// Pass it as `after` to get the next page. The last page has none.
+    pub next: Option<String>,
+}
+
+/// A file that a job wrote, and that is still there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct OutputFile {
+    /// Its path, which can be passed to the routes for files.
+    pub path: String,
+    /// Its path relative to the output folder.
+    pub name: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// How many records it holds.
+    pub records: u64,
+    /// An opaque text that changes when the file does.
+    pub version: String,
+}
+
+/// A link that downloads one file without a token, once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct DownloadLink {
+    /// Relative to the coordinator's URL.
+    pub url: String,
 }
 
 /// A WebAssembly component that a tenant has stored.

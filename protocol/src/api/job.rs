@@ -59,6 +59,12 @@ pub struct JobStatus {
     pub state: JobState,
     /// What the job is waiting for, while none of its tasks runs.
     pub waiting_for: Option<String>,
+    /// Whether a worker is loading its component to ask for its stages. The first time, that means compiling it.
+    #[serde(default)]
+    pub compiling: bool,
+    /// Whether it is only planned, so that it runs no map and writes no output, even when it succeeds.
+    #[serde(default)]
+    pub plan_only: bool,
     /// Its output folder, as the spec gave it.
     pub output: String,
     /// When the coordinator accepted it.
@@ -243,6 +249,19 @@ pub struct WorkerStatus {
     pub confinement: Confinement,
 }
 
+/// A worker that is no longer in the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DepartedWorker {
+    /// The id that it had.
+    pub id: WorkerId,
+    /// Where it served map output.
+    pub url: String,
+    /// Whether it went silent. Otherwise it said that it was leaving.
+    pub lost: bool,
+    /// When the coordinator last heard from it.
+    pub last_heard_at: DateTime<Utc>,
+}
+
 /// A tenant's scheduling policy. A share is a fraction of the cluster's cores or memory, whichever is larger.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -300,9 +319,9 @@ pub struct TenantShare {
     pub share: f64,
     /// What its running containers take.
     pub used: Resources,
-    /// Its unfinished jobs that count towards `max_running_jobs`.
+    /// Its jobs in the state `running`.
     pub running_jobs: u32,
-    /// Its jobs that wait for one of those to finish.
+    /// Its jobs in the state `queued`, which wait for a container or for `max_running_jobs`.
     pub queued_jobs: u32,
     /// Its tasks that could start now, if there were room.
     pub pending_containers: u64,
