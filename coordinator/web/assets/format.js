@@ -28,8 +28,8 @@ export function duration(seconds) {
 /** @param {string} time */
 export const moment = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
-/** @param {JobStatus} job */
-export function elapsed(job) {
-  const end = job.finished_at ? Date.parse(job.finished_at) : Date.now();
-  return duration((end - Date.parse(job.submitted_at)) / 1000);
-}
+/** A state or another of the API's names, even one that this page does not know. @param {string} name */
+export const words = (name) => name.replaceAll("_", " ");
+
+/** The start of a worker's id, which is enough to tell it from the others. @param {string} id */
+export const shortWorker = (id) => id.slice("worker-".length).slice(0, 6);

@@ -1,60 +1,63 @@
-import { call, json } from "./api.js";
-import { card, fill, h, reporting, table } from "./dom.js";
-import { size } from "./format.js";
+// A job's output. The coordinator says which files in the folder are still this job's.
 
-const PREVIEW_BYTES = 16 * 1024;
+import { count, size } from "./format.js";
+import { useAction, useLive } from "./live.js";
+import { card, cursor, linkButton, loaded, notice, pager, problem, table } from "./parts.js";
+import { Preview } from "./preview.js";
+import { address } from "./router.js";
+import { h, html } from "./ui.js";
 
-/** @param {JobStatus} job @param {FileEntry} file @param {RequestInit} [init] */
-const read = (job, file, init) => call("files/content", { query: { path: file.path, tenant: job.tenant }, ...init });
-
-/** @param {JobStatus} job @param {FileEntry} file */
-async function preview(job, file) {
-  const start = file.size
-    ? await (await read(job, file, { headers: { Range: `bytes=0-${PREVIEW_BYTES - 1}` } })).text()
-    : "";
-  const text = start.includes("\0") ? "This file is not text. Download it to read it." : start || "This file is empty.";
-  const title = file.size > PREVIEW_BYTES ? `The first ${size(PREVIEW_BYTES)} of ${file.name}` : file.name;
-  return h("div", "", h("small", "", title), h("pre", "", text));
+/** @param {OutputListing} listing */
+function stateNotice({ state, later_job: later }) {
+  const other = later && html`<a href="#/job/${later}">${later}</a>`;
+  if (state === "whole")
+    return other && notice("queued", "Shared", "The folder also holds other jobs' files, lastly from ", other, ".");
+  if (state === "replaced") return notice("warning", "Replaced", "The folder now holds the output of ", other, ".");
+  if (state === "removed")
+    return notice("warning", "Removed", "The folder no longer holds this job's output, or has lost its _SUCCESS.");
+  const since = other && [" The last job to write to the folder was ", other, "."];
+  return notice("warning", "Incomplete", "Some of this job's files have been removed, changed or replaced.", since);
 }
 
-/** A plain link could not send the token. @param {JobStatus} job @param {FileEntry} file */
-async function download(job, file) {
-  const href = URL.createObjectURL(await (await read(job, file)).blob());
-  h("a", { href, download: file.name }).click();
-  URL.revokeObjectURL(href);
-}
+/** @param {{api: Api, route: Route, job: JobStatus}} props */
+export function OutputCard({ api, route, job }) {
+  const [action, query] = [useAction(), { after: cursor(route, "files_after"), limit: "10" }];
+  /** @type {Live<OutputListing>} */
+  const listing = useLive(
+    (signal) => api.json(`jobs/${job.id}/output`, { query, signal }),
+    query,
+    () => 10_000,
+  );
+  /** @param {OutputFile} file */
+  const download = (file) =>
+    action.run(`Downloading ${file.name}`, () => api.download(file, job.tenant).finally(listing.refresh));
 
-/** @param {JobStatus} job @param {AbortSignal} signal */
-export function outputCard(job, signal) {
-  const [list, shown, errors] = [h("div", "dense"), h("div", ""), h("div", "stack")];
-  const more = h("button", { hidden: true }, "More");
-  /** @type {FileEntry[]} */
-  const files = [];
-  /** @param {string} title @param {() => Promise<unknown>} action */
-  const link = (title, action) => h("button", { className: "link", onclick: reporting(errors, action) }, title);
-  /** @param {FileEntry} file */
-  const show = async (file) => fill(shown, await preview(job, file));
-
-  /** @param {string | null} after */
-  async function load(after) {
-    const query = { path: job.output, tenant: job.tenant, recursive: "true", after, limit: "10" };
-    /** @type {Page<FileEntry>} */
-    const page = await json("files", { query, signal });
-    files.push(...page.items);
-    fill(
-      list,
-      table(files, [
-        [job.output, "", (file) => link(file.name, () => show(file))],
-        ["", "number", (file) => size(file.size)],
-        ["", "number", (file) => link("Download", () => download(job, file))],
-      ]),
-    );
-    more.hidden = !page.next;
-    more.onclick = reporting(errors, () => load(page.next));
-    const first = files.find((file) => file.size > 0 && !file.name.startsWith("_"));
-    if (first && !after) await show(first);
+  /** @param {OutputListing} output */
+  function files({ items, first_with_records: first }) {
+    const shown = items.find(({ name }) => name === route.get("file")) ?? first;
+    const list = table(items, ({ name }) => name, [
+      [
+        "File",
+        "",
+        (file) =>
+          html`<a href=${route.with({ file: file.name })} aria-current=${file.name === shown?.name}>${file.name}</a>`,
+      ],
+      ["Records", "number", (file) => count(file.records)],
+      ["Size", "number optional", (file) => size(file.size)],
+      ["", "number", (file) => linkButton("Download", () => download(file), `Download ${file.name}`)],
+    ]);
+    return [
+      shown ? h(Preview, { api, tenant: job.tenant, file: shown }) : html`<p class="faint">There are no records.</p>`,
+      items.length > 0 && html`<div class="dense files">${list}</div>`,
+    ];
   }
 
-  reporting(errors, () => load(null))();
-  return card("Output", errors, h("div", "columns", shown, h("div", "stack", list, more)));
+  const folder = address("files", { path: job.output, tenant: job.tenant });
+  return card(
+    "Output",
+    html`<p class="faint">In <a href=${folder}>${job.output}</a></p>`,
+    loaded(listing, (output) => [stateNotice(output), ["whole", "partial"].includes(output.state) && files(output)]),
+    problem(action.failure),
+    pager(route, "files_after", listing),
+  );
 }

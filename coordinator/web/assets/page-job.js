@@ -1,74 +1,73 @@
-import { call, json, statuses } from "./api.js";
-import { badge, fill, h, keepDrawing, reporting } from "./dom.js";
 import { moment } from "./format.js";
-import { partitionCard, timelineCard } from "./job-charts.js";
-import { logCard } from "./job-logs.js";
-import { outputCard } from "./job-output.js";
-import { counterCard, failureCard, figures, notices, stageCard } from "./job-status.js";
+import { partitionCard, slowestCard, timelineCard } from "./job-charts.js";
+import { LogCard } from "./job-logs.js";
+import { OutputCard } from "./job-output.js";
+import { counterCard, failureCard, figures, notices, shownState, stageCard } from "./job-status.js";
+import { useAction, useLive } from "./live.js";
+import { badge, loaded, problem } from "./parts.js";
+import { address, useTitle } from "./router.js";
+import { h, html, useState } from "./ui.js";
 
-/** @param {JobStatus} job @param {Element} errors */
-function heading(job, errors) {
-  const cancel = async () => confirm("Cancel this job?") && call(`jobs/${job.id}/cancel`, { method: "POST" });
-  const title = h("div", "row", h("h1", "", job.name || "Unnamed job"), badge(job.state));
-  const about = h("p", "faint", `${job.id} · ${job.tenant} · submitted ${moment(job.submitted_at)}`);
-  const button =
-    !job.finished_at && h("button", { className: "danger", onclick: reporting(errors, cancel) }, "Cancel job");
-  return h("div", "row spread", h("div", "", title, about), button);
+/** @param {Visit & {job: JobStatus}} props */
+function Heading({ api, account, job }) {
+  const [action, [isCancelling, setCancelling]] = [useAction(), useState(false)];
+  async function cancel() {
+    await api.call(`jobs/${job.id}/cancel`, { method: "POST" });
+    setCancelling(true);
+  }
+  const onClick = () => confirm("Cancel this job?") && action.run(`Cancelling ${job.id}`, cancel);
+  const isBusy = action.isBusy || isCancelling;
+  // The admin submits as its own tenant, which has neither the components nor the files of another's job.
+  const isOwn = job.tenant === account.tenant.name;
+  const again = html`<a class="button" id="again" href=${address("submit", { from: job.id })}>Edit and run again</a>`;
+  const cancelButton = html`<button class="danger" disabled=${isBusy} onClick=${onClick}>
+    ${isBusy ? "Cancelling…" : "Cancel job"}
+  </button>`;
+  return html`
+    <div class="row spread">
+      <div>
+        <div class="row"><h1>${job.name || "Unnamed job"}</h1>${badge(shownState(job))}</div>
+        <p class="faint">${job.id} · ${job.tenant} · submitted ${moment(job.submitted_at)}</p>
+      </div>
+      <div class="row">${isOwn && again}${!job.finished_at && cancelButton}</div>
+    </div>
+    ${job.state !== "cancelled" && problem(action.failure)}`;
 }
 
-/** @param {Visit} visit The argument is the job's id. */
-export async function jobPage({ argument, signal }) {
-  /** @type {JobStatus} */
-  let job = await json(`jobs/${encodeURIComponent(argument)}`, { signal });
-  const [top, errors, failure, summary, stages, timeline, counters, partitions, output, logs] = Array.from(
-    { length: 10 },
-    () => h("div", "stack"),
+/** @param {Visit & {job: JobStatus}} props */
+function Job(props) {
+  const { api, route, job } = props;
+  const isFinished = Boolean(job.finished_at);
+  /** @type {Live<Charts>} */
+  const { data: charts, error } = useLive(
+    (signal) => api.json(`jobs/${job.id}/charts`, { signal }),
+    isFinished,
+    () => (isFinished ? null : 2000),
   );
+  const timeline = charts && [timelineCard(charts), slowestCard(charts.slowest, route)];
+  const details = job.plan_only
+    ? stageCard(job)
+    : html`${figures(job)}
+        ${job.state === "succeeded" && h(OutputCard, { api, route, job })}
+        <div class="columns"><div class="stack">${stageCard(job)}${timeline}</div>${counterCard(job)}</div>
+        ${charts && partitionCard(charts.partitions, route)}`;
+  return html`
+    ${h(Heading, props)} ${problem(error?.message)}
+    <div class="stack">${notices(job)}</div>
+    ${job.failure && failureCard(job.id, job.failure, route)}
+    <div class="stack">${details}</div>
+    ${h(LogCard, { api, route, job })}`;
+}
 
-  function drawStatus() {
-    fill(top, heading(job, errors), notices(job));
-    fill(failure, job.failure && failureCard(job.id, job.failure));
-    fill(summary, figures(job));
-    fill(stages, stageCard(job));
-    fill(counters, counterCard(job.counters));
-  }
-
-  async function drawCharts() {
-    const last = Boolean(job.finished_at);
-    /** @type {Charts} */
-    const data = await json(`jobs/${job.id}/charts`, { signal });
-    // The job ended meanwhile, and a later answer may have been drawn already.
-    if (last !== Boolean(job.finished_at)) return;
-    fill(timeline, timelineCard(data));
-    fill(partitions, partitionCard(data.partitions));
-    return last ? "done" : undefined;
-  }
-
-  async function follow() {
-    for await (job of statuses(job.id, signal)) drawStatus();
-    if (!job.finished_at) return;
-    if (job.state === "succeeded" && job.output) output.replaceChildren(outputCard(job, signal));
-    logs.replaceChildren(logCard(job.id, signal));
-    return drawCharts();
-  }
-
-  // Each poll clears its own errors, and must leave those of the button.
-  const chartErrors = h("div", "stack");
-  drawStatus();
-  keepDrawing(errors, signal, follow);
-  if (!job.finished_at) {
-    logs.append(logCard(job.id, signal));
-    keepDrawing(chartErrors, signal, drawCharts);
-  }
-  return [
-    top,
-    errors,
-    chartErrors,
-    failure,
-    summary,
-    h("div", "columns", h("div", "stack", stages, timeline), counters),
-    partitions,
-    output,
-    logs,
-  ];
+/** @param {Visit} visit The route's argument is the job's id. */
+export function JobPage(visit) {
+  const id = visit.route.argument;
+  /** @type {Live<JobStatus>} */
+  const status = useLive(
+    (signal) => visit.api.json(`jobs/${encodeURIComponent(id || "none")}`, { signal }),
+    id,
+    (job) => (job.finished_at ? null : 750),
+  );
+  useTitle(status.data ? `${status.data.name || id} · ${shownState(status.data)}` : id);
+  return loaded(status, (job) => h(Job, { ...visit, job }));
 }

@@ -1,115 +1,101 @@
-import { upload } from "./api.js";
-import { card, field, h, reporting } from "./dom.js";
+import { percent } from "./format.js";
+import { useLive } from "./live.js";
+import { linkButton, loaded, meter, notice } from "./parts.js";
+import { address, router, useTitle } from "./router.js";
+import { blankDraft, draftOf, parseExactly } from "./submit-draft.js";
+import { formCards } from "./submit-fields.js";
+import { h, html, useLayoutEffect } from "./ui.js";
 
-/** @param {string} text */
-const lines = (text) =>
-  text
-    .split("\n")
-    .map((line) => line.trim())
-    .filter(Boolean);
-
-/** @param {string} line */
-function parameter(line) {
-  const at = line.indexOf("=");
-  if (at < 1) throw new Error(`The parameter "${line}" is not NAME=VALUE.`);
-  return [line.slice(0, at), line.slice(at + 1)];
-}
-
-/** @param {string} text @returns {object} */
-function furtherFields(text) {
-  try {
-    return JSON.parse(text || "{}");
-  } catch (cause) {
-    throw new Error(`The field More is not JSON: ${cause}`, { cause });
-  }
-}
-
-/** @param {FormData} form */
-function specOf(form) {
-  /** @param {string} name */
-  const text = (name) => String(form.get(name)).trim();
-  return {
-    name: text("name") || undefined,
-    input: lines(text("input")),
-    output: text("output"),
-    params: Object.fromEntries(lines(text("params")).map(parameter)),
-    reducers: text("reducers") ? Number(text("reducers")) : undefined,
-    memory: text("memory") || undefined,
-    ...furtherFields(text("more")),
-  };
-}
-
-/** @param {FormData} form */
-async function submit(form) {
-  const spec = specOf(form);
-  const uploads = /** @type {File[]} */ (form.getAll("uploads")).filter((file) => file.name);
-  const folder = `uploads/${new Date().toISOString().replaceAll(":", "")}`;
-  for (const file of uploads) {
-    const path = `${folder}/${file.name}`;
-    await upload("files/content", { method: "PUT", query: { path }, body: file });
-    // Reading the folder passes over such names.
-    if (/^[_.]/.test(file.name)) spec.input.push(path);
-  }
-  if (uploads.length) spec.input.push(folder);
-  const body = new FormData();
-  body.set("spec", JSON.stringify(spec));
-  body.set("component", form.get("component") ?? "");
-  /** @type {JobStatus} */
-  const job = await (await upload("jobs", { method: "POST", body })).json();
-  location.hash = `#/job/${job.id}`;
-}
-
-export function submitPage() {
-  const [errors, button] = [h("div", "stack"), h("button", "primary", "Submit")];
-  const form = h(
-    "form",
-    "stack",
-    card(
-      "Job",
-      h("div", "fields", [
-        field(
-          "Component",
-          h("input", { type: "file", name: "component", accept: ".wasm", required: true }),
-          "A .wasm file, as shufflebox build makes it.",
-        ),
-        field("Name", h("input", { name: "name" }), "By default, the job's own, or else the file's."),
-      ]),
-    ),
-    card(
-      "Data",
-      h("div", "fields", [
-        field("Input", h("textarea", { name: "input", rows: 3 }), "Files, folders or globs in your home, one a line."),
-        field(
-          "Or upload input",
-          h("input", { type: "file", name: "uploads", multiple: true }),
-          "Kept in your home, under uploads/.",
-        ),
-        field("Output folder", h("input", { name: "output", required: true }), "New or empty."),
-      ]),
-    ),
-    card(
-      "Settings",
-      h("div", "fields", [
-        field("Parameters", h("textarea", { name: "params", rows: 3 }), "NAME=VALUE, one a line."),
-        field(
-          "Reducers",
-          h("input", { type: "number", name: "reducers", min: "0" }),
-          "By default, from the input's size.",
-        ),
-        field("Memory", h("input", { name: "memory", placeholder: "512MiB" }), "For each container."),
-        field(
-          "More",
-          h("textarea", { name: "more", rows: 3, placeholder: '{"overwrite": true}' }),
-          "Any other fields of the spec, as JSON.",
-        ),
-      ]),
-    ),
-    errors,
-    h("div", "row", button),
-  );
-  form.onsubmit = reporting(errors, () => {
-    button.disabled = true;
-    return submit(new FormData(form)).finally(() => (button.disabled = false));
+/** Tells of the submissions whose forms the user has left. @param {Visit["forms"]} forms @param {Route} route */
+export function submissionNotices(forms, route) {
+  return [...forms.all.values()].map((form) => {
+    const { progress, error, accepted } = form;
+    const back = html` <a href=${address("submit", { from: form.from })}>Back to the form</a>`;
+    if (accepted) {
+      const dismiss = () => setTimeout(() => forms.close(form));
+      const link = html`<a href="#/job/${accepted.id}" onClick=${dismiss}>${accepted.id}</a>`;
+      return notice("succeeded", "Submitted", link, " ", linkButton("Dismiss", dismiss));
+    }
+    if (route.page === "submit" && route.get("from") === form.from) return null;
+    if (progress) return notice("running", "Submitting", `${progress.text}: ${percent(progress.fraction)} `, back);
+    return error && !form.isErrorSeen && notice("failed", "Not submitted", error.message, " ", back);
   });
-  return [h("h1", "", "Submit a job"), form];
+}
+
+/** It sticks to the bottom of the window, so that progress and errors are always in sight. @param {SubmitForm} form */
+function actionBar(form) {
+  const { progress, error } = form;
+  function discard() {
+    if (!confirm("Clear the form, and delete what it has uploaded?")) return;
+    form.discard();
+    if (form.from) router.go("#/submit", { replace: true });
+  }
+  const working =
+    progress &&
+    html`<div class="row" id="progress" key="progress">
+    <button type="button" onClick=${() => form.stop()}>Stop</button>
+    <div class="grow" role="progressbar" aria-label=${progress.text}
+      aria-valuenow=${Math.round(100 * progress.fraction)}>
+      <small>${progress.text}: ${percent(progress.fraction)}</small>${meter("running", progress.fraction)}
+    </div>
+  </div>`;
+  const idle = html`<div class="row" key="idle">
+    <button class="primary">Submit</button><button type="button" id="clear" onClick=${discard}>Clear</button>
+  </div>`;
+  return html`<div class="card stack" id="action-bar">
+    ${error && notice("failed", "Not submitted", error.message)}${working ?? idle}
+  </div>`;
+}
+
+/** @param {{form: SubmitForm}} props */
+function Form({ form }) {
+  useLayoutEffect(() => {
+    form.isErrorSeen = true;
+    if (form.error?.field) document.getElementsByName(form.error.field)[0]?.focus();
+  }, [form.error]);
+  /** @param {Event} event */
+  function onSubmit(event) {
+    event.preventDefault();
+    form.submit();
+  }
+  return html`<form class="stack" onSubmit=${onSubmit}>
+    <fieldset class="stack" disabled=${Boolean(form.progress)}>${formCards(form)}</fieldset>
+    ${actionBar(form)}
+  </form>`;
+}
+
+/**
+ * The form for a job's spec. Its settings that are at their defaults are left out.
+ * @param {Api} api
+ * @param {string} job
+ * @param {AbortSignal} signal
+ */
+async function draftFrom(api, job, signal) {
+  const spec = parseExactly((await api.call(`jobs/${encodeURIComponent(job)}/spec`, { signal })).text);
+  /** @type {{components: {schemas: {JobSpec: {properties: Record<string, {default?: unknown}>}}}}} */
+  const { components } = await api.json("openapi.json", { signal });
+  const defaults = Object.entries(components.schemas.JobSpec.properties).map(([name, schema]) => [
+    name,
+    schema.default,
+  ]);
+  return draftOf(spec, Object.fromEntries(defaults));
+}
+
+/** @param {Visit} visit With `from` in the route's query, the form starts from that job's spec. */
+export function SubmitPage({ api, route, forms }) {
+  const from = route.get("from");
+  const title = from ? "Edit and run again" : "Submit a job";
+  useTitle(title);
+  // A form that has become a job makes room for the next.
+  useLayoutEffect(() => {
+    const last = forms.all.get(from);
+    if (last?.accepted) forms.close(last);
+  }, []);
+  const form = useLive(
+    async (signal) => forms.all.get(from) ?? forms.open(from, from ? await draftFrom(api, from, signal) : blankDraft()),
+    from,
+  );
+  return html`
+    <div><h1>${title}</h1>${from && html`<p class="faint">From <a href="#/job/${from}">${from}</a></p>`}</div>
+    ${loaded(form, (form) => h(Form, { form }))}`;
 }
