@@ -89,6 +89,7 @@ interface JobSpec {
   input_format: string | null;
   encoding: string | null;
   where: string[];
+  first: number | null;
   named_inputs: Record<string, NamedInput>;
   output: string;
   output_format: string | null;

@@ -1,10 +1,10 @@
-import { moment } from "./format.js";
+import { counted, moment } from "./format.js";
 import { partitionCard, slowestCard, timelineCard } from "./job-charts.js";
 import { LogCard } from "./job-logs.js";
 import { OutputCard } from "./job-output.js";
 import { counterCard, failureCard, figures, notices, shownState, stageCard } from "./job-status.js";
 import { useAction, useLive } from "./live.js";
-import { badge, loaded, problem } from "./parts.js";
+import { badge, loaded, notice, problem } from "./parts.js";
 import { address, useTitle } from "./router.js";
 import { h, html, useState } from "./ui.js";
 
@@ -44,6 +44,10 @@ function Job(props) {
     isFinished,
     () => (isFinished ? null : 2000),
   );
+  /** @type {Live<JobSpec>} */
+  const { data: spec } = useLive((signal) => api.json(`jobs/${job.id}/spec`, { signal }), null);
+  const trial =
+    spec?.first && notice("warning trial", "Trial", `It reads at most ${counted(spec.first, "record")} of each input.`);
   const timeline = charts && [timelineCard(charts), slowestCard(charts.slowest, route)];
   const details = job.plan_only
     ? stageCard(job)
@@ -53,7 +57,7 @@ function Job(props) {
         ${charts && partitionCard(charts.partitions, route)}`;
   return html`
     ${h(Heading, props)} ${problem(error?.message)}
-    <div class="stack">${notices(job)}</div>
+    <div class="stack">${trial}${notices(job)}</div>
     ${job.failure && failureCard(job.id, job.failure, route)}
     <div class="stack">${details}</div>
     ${h(LogCard, { api, route, job })}`;

@@ -6,7 +6,7 @@ import { loaded } from "./parts.js";
 import { html } from "./ui.js";
 
 const ROWS = 50;
-const NUMERIC_TYPE = /^(u?int|float|double|decimal)/;
+const NUMERIC_TYPE = /^(int|float|decimal)/;
 
 /** @param {string} name @param {PreviewRows} preview */
 function rowTable(name, { format, columns, rows, has_more: hasMore }) {

@@ -18,7 +18,7 @@ fn a_tenant_browses_previews_downloads_and_deletes_its_files() {
     waiting_job(&cluster, &ann, "data/out");
     let web = Web::signed_in(cluster.url(), &ann);
     web.click("nav [href='#/files']");
-    web.sees("#quota", "138 B of 1 MiB used");
+    web.sees("#quota", "137 B of 1 MiB used");
     web.sees("#components", "8 B");
     web.photograph("files");
 

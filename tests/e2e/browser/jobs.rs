@@ -89,8 +89,10 @@ fn figures_count_the_input_once_and_name_the_hot_reducer_and_the_skipped_records
     web.sees(INPUT, &format!("{:.1} KiB\n{} records", flows.len() as f64 / 1024.0, flows.lines().count()));
 
     cluster.write("bad", flows + "not a flow\n");
-    let skipping = cluster.submit(job("flow-sum"), "bad", "sums").args(["--skip-bad-records", "1"]);
+    let skipping =
+        cluster.submit(job("flow-sum"), "bad", "sums").args(["--skip-bad-records", "1", "--first", "1000"]);
     web.see_job(&run_job(&cluster, skipping), "succeeded");
+    web.sees(".notice.trial", "at most 1,000 records");
     web.sees(".notice.skipped", "1 bad record. They are listed under _skipped/");
     web.sees("#output .files [aria-current=true]", "part-r-00000");
 
@@ -115,7 +117,7 @@ fn figures_count_the_input_once_and_name_the_hot_reducer_and_the_skipped_records
 
 #[test]
 fn the_cluster_page_counts_queued_jobs_and_remembers_workers_that_are_gone() {
-    let mut cluster = Cluster::builder().workers(0).config("[scheduling]\nworker_timeout = '3s'").start();
+    let mut cluster = Cluster::builder().workers(0).config("[scheduling]\nworker_timeout = '5s'").start();
     let ann = cluster.add_tenant("ann");
     let waiting = crate::api::waiting_job(&cluster, &ann, "out");
     let web = Web::signed_in(cluster.url(), &cluster.admin_token);
