@@ -1,37 +1,34 @@
-//! JavaScript and TypeScript jobs, bundled by esbuild and built by ComponentizeJS.
+//! JavaScript and TypeScript jobs, which are [interpreted](super::tools::interpreted). esbuild makes one module of a job,
+//! its dependencies and the SDK, and [`cache`] has the runtime.
+
+mod cache;
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use include_dir::include_dir;
-use sha2::{Digest, Sha256};
 
-use super::tools::{self, Check};
+use self::cache::{Runtime, Tools};
+use super::tools::interpreted::{Files, all_named, assemble};
+use super::tools::{self, Check, Recipe};
 use super::{Embedded, Language, Project};
 
-const TOOLS: &[u8] = include_bytes!("../../../guest-sdk/js/component/package.json");
-const TOOLS_LOCK: &[u8] = include_bytes!("../../../guest-sdk/js/component/package-lock.json");
+const SDK: &str = "guest-sdk/js/src";
 
 pub static JS: Language = Language {
     name: "js",
     recognises: |dir| job_file(dir).is_some(),
     template: include_dir!("$CARGO_MANIFEST_DIR/templates/js"),
     sdk: &[
-        Embedded::WIT,
-        Embedded::TASK_WIT,
         Embedded::File("guest-sdk/js/package.json", include_bytes!("../../../guest-sdk/js/package.json")),
-        Embedded::Folder("guest-sdk/js/src", include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/js/src")),
-        Embedded::File(
-            "guest-sdk/js/component/build.js",
-            include_bytes!("../../../guest-sdk/js/component/build.js"),
-        ),
-        Embedded::File(
-            "guest-sdk/js/component/free-arguments.js",
-            include_bytes!("../../../guest-sdk/js/component/free-arguments.js"),
-        ),
+        Embedded::Folder(SDK, include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/js/src")),
+        // These are here so that a project is built again when they change.
+        cache::NATIVE,
+        cache::TOOLS_LOCK,
+        cache::BUNDLE_SCRIPT,
+        cache::RUNTIME_SCRIPT,
     ],
     sources: &[".js", ".cjs", ".mjs", ".ts", ".cts", ".mts", ".json"],
     build_reads_data_files: false,
@@ -54,25 +51,39 @@ fn checks() -> Vec<Check> {
 }
 
 fn build(project: &Project) -> Result<Vec<u8>> {
-    let version = hex::encode(&Sha256::digest(TOOLS_LOCK)[..6]);
-    let installed = tools::install_once(&format!("componentize-js-{version}"), |folder| {
-        fs::write(folder.join("package.json"), TOOLS)?;
-        fs::write(folder.join("package-lock.json"), TOOLS_LOCK)?;
-        npm(folder, &["ci"])
-    })?;
-    if has_dependencies(&project.dir)? {
-        npm(&project.dir, &["install", "--no-save"])?;
+    let tools = Tools::install()?;
+    install_dependencies(&project.dir)?;
+    let (job, bundled) = (job_file(&project.dir).context("there is no job.js")?, tempfile::tempdir()?);
+    tools.run("bundle.js", &[&job, &project.work_dir().join(SDK), bundled.path()])?;
+
+    let runtime = Runtime::with(&tools)?;
+    let mut files = all_named(bundled.path(), ".js/")?;
+    files.extend(all_named(&runtime.libraries(), ".js/web/")?);
+    assemble(&runtime.wasm()?, files, Files::new())
+}
+
+/// npm takes about a second to find that it has nothing to do, so it runs only when what it reads has changed.
+fn install_dependencies(dir: &Path) -> Result<()> {
+    if !has_dependencies(dir)? {
+        return Ok(());
     }
-    let work_dir = project.work_dir();
-    let scripts = work_dir.join("guest-sdk/js/component");
-    let link = scripts.join("node_modules");
-    if link.is_symlink() {
-        fs::remove_file(&link)?;
+    let state = || {
+        let mut recipe = Recipe::default();
+        // The last is npm's own record of what is installed.
+        for name in ["package.json", "package-lock.json", ".npmrc", "node_modules/.package-lock.json"] {
+            recipe.add(name, &fs::read(dir.join(name)).unwrap_or_default());
+        }
+        recipe.name("npm")
+    };
+    let stamp = dir.join("node_modules/.shufflebox-installed");
+    if fs::read_to_string(&stamp).ok() != Some(state()) {
+        npm(dir, &["install", "--no-save"])?;
+        // In a workspace, npm installs into a folder further up. Then there is no stamp, and it runs each time.
+        if dir.join("node_modules").is_dir() {
+            fs::write(stamp, state())?;
+        }
     }
-    symlink(installed.join("node_modules"), link)?;
-    let (job, built) = (job_file(&project.dir).context("there is no job.js")?, work_dir.join("built"));
-    tools::run(Command::new("node").args([&scripts.join("build.js"), &job, &work_dir, &built]))?;
-    tools::take(&built)
+    Ok(())
 }
 
 fn has_dependencies(dir: &Path) -> Result<bool> {

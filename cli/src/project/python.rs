@@ -1,25 +1,19 @@
-//! Python jobs and streaming scripts: a runtime that is built once, with the author's files bundled beside it.
-//!
-//! 1. [`cache`] has the runtime, the standard library and the dependencies. Only a first build waits for them.
-//! 2. The runtime loads the author's files in the sandbox, which finds their errors. It also shows which data
-//!    files they read, and gives the bytecode of what they import, so that no task has to compile that.
-//! 3. All those files are appended to the runtime.
+//! Python jobs and streaming scripts, which are [interpreted](super::tools::interpreted). [`cache`] has the runtime,
+//! the standard library and the dependencies.
 
 mod cache;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use include_dir::include_dir;
-use shufflebox_runner::bundle;
-use shufflebox_runner::message::Checked;
 
 use self::cache::{Packages, Runtime, World};
+use super::tools::interpreted::{self, Files, all_named, named};
 use super::{Embedded, Language, Project, files_under};
-use crate::local_compiler;
 
 pub static PYTHON: Language = Language {
     name: "python",
@@ -53,9 +47,6 @@ pub static PYTHON: Language = Language {
     checks: || vec![cache::python()],
     build,
 };
-
-/// Files on this machine, by their paths in the sandbox.
-type Files = BTreeMap<String, PathBuf>;
 
 fn build(project: &Project) -> Result<Vec<u8>> {
     let packages = Packages::of_project(&project.dir)?;
@@ -112,33 +103,9 @@ fn script_and_its_modules(script: &Path, folder: &Path) -> Result<Vec<PathBuf>> 
     Ok(taken)
 }
 
-/// Of `data`, only the files that the sources read as they load are bundled.
-fn assemble(world: World, packages: &Packages, sources: Files, data: Files) -> Result<Vec<u8>> {
+fn assemble(world: World, packages: &Packages, mut sources: Files, data: Files) -> Result<Vec<u8>> {
     let runtime = Runtime::with(world, packages)?;
-    let mut files = sources;
-    for (prefix, folder) in [(".python/lib/", runtime.library()), (".python/packages/", packages.files())] {
-        files.extend(named(&folder, prefix, cache::all_files(&folder)?)?);
-    }
-    let (wasm, offered) = (runtime.wasm()?, data.clone().into_iter().chain(files.clone()).collect());
-    let Checked { used, made } = local_compiler::check(&wasm, &offered)?;
-
-    files.extend(data.into_iter().filter(|(name, _)| used.contains(name)));
-    let scratch = tempfile::tempdir()?;
-    for (index, (name, content)) in made.into_iter().enumerate() {
-        let path = scratch.path().join(index.to_string());
-        fs::write(&path, content)?;
-        files.insert(name, path);
-    }
-    bundle(&wasm, &files)
-}
-
-/// Names each file by its path in `folder`. One whose path is not UTF-8 is left out, since WASI cannot name it.
-fn named(folder: &Path, prefix: &str, paths: Vec<PathBuf>) -> Result<Files> {
-    let mut files = Files::new();
-    for path in paths {
-        if let Some(name) = path.strip_prefix(folder)?.to_str().map(|name| format!("{prefix}{name}")) {
-            files.insert(name, path);
-        }
-    }
-    Ok(files)
+    sources.extend(all_named(&runtime.library(), ".python/lib/")?);
+    sources.extend(all_named(&packages.files(), ".python/packages/")?);
+    interpreted::assemble(&runtime.wasm()?, sources, data)
 }

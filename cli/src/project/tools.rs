@@ -1,5 +1,8 @@
 //! Finding, installing and running the programs that build jobs.
 
+pub mod interpreted;
+mod recipe;
+
 use std::fs::{self, File};
 use std::io::stderr;
 use std::path::{Path, PathBuf};
@@ -8,6 +11,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
+pub use self::recipe::{Recipe, all_files, unpack};
 use crate::terminal::say;
 use crate::user_cache::cache_dir;
 

@@ -17,18 +17,29 @@ export function fromUtf8(bytes: Uint8Array): string {
   return decoder.decode(bytes);
 }
 
-/**
- * A view of one item. It is not a `subarray`, because the bindings' arrays come from another realm, and fail
- * `instanceof Uint8Array`.
- */
+/** One character for each byte, so that strings' methods and order serve for bytes. */
+export function toLatin1(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
+}
+
+/** A view of one item. */
 export function itemOf({ data, ends }: Column, index: number): Uint8Array {
   const start = index ? ends[index - 1] : 0;
-  return new Uint8Array(data.buffer, data.byteOffset + start, (ends[index] ?? start) - start);
+  return data.subarray(start, ends[index] ?? start);
+}
+
+export function columnOf(items: readonly Uint8Array[]): Column {
+  const out = new Writer();
+  for (const item of items) {
+    out.bytes(item);
+    out.end();
+  }
+  return out.take();
 }
 
 /** Builds a column: write an item's bytes, then `end` it. */
 export class Writer {
-  data = new Uint8Array(256);
+  data = new Uint8Array(64);
   length = 0;
   readonly ends: number[] = [];
 
@@ -117,11 +128,9 @@ export class Reader {
   }
 }
 
-const oneItem = new Writer();
-
 /** What `write` writes for an item. */
 export function encoded<T>(write: (out: Writer, item: T) => void, item: T): Uint8Array {
-  oneItem.truncate(0);
-  write(oneItem, item);
-  return oneItem.data.slice(0, oneItem.length);
+  const out = new Writer();
+  write(out, item);
+  return out.data.slice(0, out.length);
 }

@@ -1,7 +1,7 @@
 /** The host that `testing.ts` gives a job: everything is in memory. */
 
-import { encoded, itemOf, toUtf8, Writer } from "./bytes.ts";
-import type { Column, Groups, Host, Kind, Problem, Records } from "./host.ts";
+import { columnOf, encoded, itemOf, toLatin1, toUtf8 } from "./bytes.ts";
+import type { Column, Groups, Host, Kind, Problem, Records, Sizes } from "./host.ts";
 import { decodeKey, writeKey } from "./keys.ts";
 import type { Input } from "./model.ts";
 import type { Key, Value } from "./scalars.ts";
@@ -19,10 +19,14 @@ export interface Finished {
   counters: Record<string, number>;
   /** The error of each skipped record. */
   skipped: string[];
+  /** The records of the dataset that is the main output. One that fills columns comes as an array. */
+  records: Value[];
+  /** The name of each stage that ran. */
+  stages: (string | null)[];
 }
 
 /** An encoded key and value. */
-interface Pair {
+export interface Pair {
   key: Uint8Array;
   value: Uint8Array;
 }
@@ -37,14 +41,31 @@ const NOTHING = new Uint8Array();
 
 /** The stand-in for the engine. */
 export class FakeHost implements Host {
-  readonly result: Finished = { pairs: [], outputs: {}, counters: {}, skipped: [] };
+  readonly result: Finished = { pairs: [], outputs: {}, counters: {}, skipped: [], records: [], stages: [] };
   readonly emitted: Emitted[] = [];
   batches: Records[] = [];
   groups: Groups[] = [];
   task = 0;
+  /** The output of the earlier stages that the running one has as side files. */
+  broadcasts = new Map<string, Records>();
+  readonly #blocks: Uint8Array[] = [];
   readonly #readers: Records[][] = [];
 
-  constructor(private readonly sideFiles: Readonly<Record<string, Content>>) {}
+  constructor(
+    private readonly sideFiles: Readonly<Record<string, Content>>,
+    readonly known: Sizes,
+  ) {}
+
+  /** Notes what a stage wrote: to the output of this name, or if there is none, for later stages. */
+  finishStage(name: string | null, id: number, output: string | null, pairs: Pair[]): void {
+    const bytes = pairs.reduce((sum, { key, value }) => sum + 8 + key.length + value.length, 0);
+    this.known.stages.push({ id, bytes, records: pairs.length });
+    this.result.stages.push(name);
+    if (output === null) return;
+    const kept = output ? (this.result.outputs[output] ??= []) : this.result.pairs;
+    for (const { key, value } of pairs) kept.push([decodeKey(key), decodeValue(value)]);
+    this.result.records = this.result.pairs.map(([, value]) => value);
+  }
 
   read(input: string, path: string, content: Content, format?: string | null): Records {
     if (!Array.isArray(content) && !["lines", "key-value", "raw"].includes(format ?? "lines")) {
@@ -105,11 +126,32 @@ export class FakeHost implements Host {
 
   openSideRecords(name: string, description: Uint8Array): number {
     const { format } = decodeValue(description) as Input;
-    return this.#readers.push([this.read(name, name, this.sideFiles[name], format)]) - 1;
+    const records = this.broadcasts.get(name) ?? this.read(name, name, this.sideFiles[name], format);
+    return this.#readers.push([records]) - 1;
   }
 
   readSideRecords(reader: number): Records | undefined {
     return this.#readers[reader].shift();
+  }
+
+  sizes(): Uint8Array {
+    return encoded(writeValue, this.known);
+  }
+
+  writeBlock(block: Uint8Array): void {
+    this.#blocks.push(block);
+  }
+
+  readBlock(index: number): Uint8Array {
+    return this.#blocks[index];
+  }
+
+  clearBlocks(): void {
+    this.#blocks.length = 0;
+  }
+
+  setStack(): void {
+    // Only the real host fails a task by itself.
   }
 
   skip({ message }: Problem): void {
@@ -123,11 +165,6 @@ export class FakeHost implements Host {
 
 function bytesOf(text: unknown): Uint8Array {
   return text instanceof Uint8Array ? text : toUtf8(String(text));
-}
-
-/** One character for each byte, so that strings' methods serve for bytes. */
-function toLatin1(bytes: Uint8Array): string {
-  return Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
 }
 
 function fromLatin1(text: string): Uint8Array {
@@ -160,20 +197,11 @@ function keyAndValue(record: unknown): Pair {
   return { key: fromLatin1(key), value: fromLatin1(rest.join("\t")) };
 }
 
-function columnOf(items: Uint8Array[]): Column {
-  const out = new Writer();
-  for (const item of items) {
-    out.bytes(item);
-    out.end();
-  }
-  return out.take();
-}
-
-export function batchOf(input: string, file: string, kind: Kind, records: Pair[]): Records {
+export function batchOf(input: string, file: string, kind: Kind, records: Pair[], stage: number | null = null): Records {
   const folders = new Map([...file.matchAll(/([^/=]+)=([^/]*)\//g)].map(([, name, value]) => [name, value]));
   const values = columnOf(records.map(({ value }) => value));
   return {
-    source: encoded(writeValue, { input, file, folders, kind }),
+    source: encoded(writeValue, { input, stage, file, folders, kind }),
     keys: columnOf(records.map(({ key }) => key)),
     values,
     offsets: BigUint64Array.from(records, (_, index) => BigInt((values.ends[index - 1] ?? 0) + index)),

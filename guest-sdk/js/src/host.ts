@@ -1,4 +1,4 @@
-/** The host's side of `wit/`. A component gets generated bindings, and a test gets a fake. */
+/** The host's side of `wit/`. The runtime has it in C, and a test gets a fake. */
 
 /** Byte strings laid end to end: item `i` is the bytes from `ends[i - 1]` up to `ends[i]`. */
 export interface Column {
@@ -45,6 +45,11 @@ export interface Host {
   skip(problem: Problem): void;
   fail(problem: Problem): void;
   index(): number;
+  sizes(): Uint8Array;
+  writeBlock(block: Uint8Array): void;
+  readBlock(index: number): Uint8Array;
+  clearBlocks(): void;
+  setStack(stack: string): void;
 }
 
 /** What the host tells a task as it starts. */
@@ -54,6 +59,7 @@ export interface Context {
   reducers: number;
   skipping: boolean;
   memory: number;
+  seed: number | bigint;
   /** Whether `map` is called only to prepare for `combine`. */
   combine_only: boolean;
 }
@@ -64,7 +70,23 @@ export type Kind = "bytes" | "key-value" | "pairs" | "rows" | "chunks";
 /** The file that a batch of records came from. */
 export interface Source {
   input: string;
+  /** The index of the earlier stage that wrote it, if one did. */
+  stage?: number | null;
   file: string;
   folders: Record<string, string>;
   kind: Kind;
+}
+
+/** How much a stage wrote for later ones. */
+export interface Size {
+  bytes: number;
+  records: number;
+}
+
+/** What a job may choose its stages by. */
+export interface Sizes {
+  memory: number;
+  inputs: Partial<Record<string, number>>;
+  /** The complete stages, by index. */
+  stages: (Size & { id: number })[];
 }

@@ -1,6 +1,17 @@
-/** Keys as FoundationDB tuples, whose bytes sort as the keys do. `docs/contract.md` has the table. */
+/**
+ * Keys as FoundationDB tuples, whose bytes sort as the keys do. `docs/contract.md` has the table.
+ *
+ * There, every integer sorts before every float. JavaScript has one type for both, so a shuffle gets the **sortable**
+ * form, in which a float follows its floor and a byte that is above all type codes:
+ *
+ *     2      15 02
+ *     2.5    15 02  44  21 c0 04 00 00 00 00 00 00
+ *     3      15 03
+ *
+ * Integers stay as they are, so they go to the same reducers as in other languages. Reducers write the plain form again.
+ */
 
-import { floatOf, fromUtf8, Reader, toUtf8, type Writer } from "./bytes.ts";
+import { encoded, floatOf, fromUtf8, Reader, toUtf8, type Writer } from "./bytes.ts";
 import { CalendarDate, checkDepth, Decimal, Descending, Float, fromEpoch } from "./scalars.ts";
 import { type Key, toNumberIfExact, toEpoch, unencodable } from "./scalars.ts";
 
@@ -8,25 +19,28 @@ const [NULL, BYTES, TEXT, NESTED] = [0x00, 0x01, 0x02, 0x05];
 const [LONG_NEGATIVE, ZERO, LONG_POSITIVE] = [0x0b, 0x14, 0x1d];
 const [FLOAT, FALSE, TRUE] = [0x21, 0x26, 0x27];
 const [DESCENDING, TIMESTAMP, DATE, DECIMAL] = [0x40, 0x41, 0x42, 0x43];
+const FRACTION = 0x44;
 
+const LARGEST_INTEGER = 2n ** 128n - 1n;
 const DECIMAL_PLACES = 38;
 const DECIMAL_ONE = 10n ** BigInt(DECIMAL_PLACES);
 
-export function writeKey(out: Writer, key: unknown): void {
-  if (Array.isArray(key)) for (const item of key) writeElement(out, item, 0);
-  else writeElement(out, key, 0);
+export function writeKey(out: Writer, key: unknown, sortable = false): void {
+  if (Array.isArray(key)) for (const item of key) writeElement(out, item, 0, sortable);
+  else writeElement(out, key, 0, sortable);
 }
 
-function writeElement(out: Writer, item: unknown, depth: number): void {
+export function writeElement(out: Writer, item: unknown, depth: number, sortable: boolean): void {
   if (typeof item === "string") writeEscaped(out, TEXT, toUtf8(item));
-  else if (typeof item === "number") (Number.isSafeInteger(item) ? writeInteger : writeFloat)(out, item);
+  else if (Number.isSafeInteger(item)) writeInteger(out, item as number);
+  else if (typeof item === "number") writeFloat(out, item, sortable);
   else if (typeof item === "bigint") writeInteger(out, item);
   else if (typeof item === "boolean") out.byte(item ? TRUE : FALSE);
   else if (item === null) out.byte(NULL);
   else if (item instanceof Uint8Array) writeEscaped(out, BYTES, item);
-  else if (item instanceof Descending) writeDescending(out, item.value, depth);
-  else if (Array.isArray(item)) writeNested(out, item, depth);
-  else if (item instanceof Float) writeFloat(out, item.value);
+  else if (item instanceof Descending) writeDescending(out, item.value, depth, sortable);
+  else if (Array.isArray(item)) writeNested(out, item, depth, sortable);
+  else if (item instanceof Float) writeFloat(out, item.value, sortable);
   else if (item instanceof Date) writeIntegers(out, TIMESTAMP, toEpoch(item));
   else if (item instanceof CalendarDate) writeIntegers(out, DATE, [item.days]);
   else if (item instanceof Decimal) writeIntegers(out, DECIMAL, splitDecimal(item));
@@ -58,7 +72,15 @@ function writeIntegers(out: Writer, code: number, integers: (number | bigint)[])
   for (const integer of integers) writeInteger(out, integer);
 }
 
-function writeFloat(out: Writer, number: number): void {
+/** What comes before a float in the sortable form. NaN and what is beyond all integers follow the outermost one. */
+function writeFloor(out: Writer, number: number): void {
+  const outermost = number < 0 ? -LARGEST_INTEGER : LARGEST_INTEGER;
+  writeInteger(out, Math.abs(number) < 2 ** 128 ? BigInt(Math.floor(number)) : outermost);
+  out.byte(FRACTION);
+}
+
+function writeFloat(out: Writer, number: number, sortable: boolean): void {
+  if (sortable) writeFloor(out, number);
   out.byte(FLOAT);
   const start = out.length;
   // Both zeros are one key.
@@ -67,20 +89,20 @@ function writeFloat(out: Writer, number: number): void {
   else out.data[start] |= 0x80;
 }
 
-function writeDescending(out: Writer, item: unknown, depth: number): void {
+function writeDescending(out: Writer, item: unknown, depth: number, sortable: boolean): void {
   checkDepth("key", depth);
   out.byte(DESCENDING);
   const start = out.length;
-  writeElement(out, item, depth + 1);
+  writeElement(out, item, depth + 1, sortable);
   out.byte(0);
   out.invertFrom(start);
 }
 
-function writeNested(out: Writer, items: unknown[], depth: number): void {
+function writeNested(out: Writer, items: unknown[], depth: number, sortable: boolean): void {
   checkDepth("key", depth);
   out.byte(NESTED);
   for (const item of items) {
-    writeElement(out, item, depth + 1);
+    writeElement(out, item, depth + 1, sortable);
     if (item === null) out.byte(0xff);
   }
   out.byte(0);
@@ -105,7 +127,7 @@ function joinDecimal(floor: bigint, remainder: bigint): Decimal {
   return new Decimal(`${scaled < 0 ? "-" : ""}${magnitude / DECIMAL_ONE}.${places}`.replace(/\.?0*$/, ""));
 }
 
-/** An array of one comes back as its element, unless that is an array too. */
+/** Reads either form. An array of one comes back as its element, unless that is an array too. */
 export function decodeKey(data: Uint8Array): Key {
   const input = new Reader(data);
   const items: Key[] = [];
@@ -113,9 +135,22 @@ export function decodeKey(data: Uint8Array): Key {
   return items.length === 1 && !Array.isArray(items[0]) ? items[0] : items;
 }
 
+function isIntegerCode(code: number): boolean {
+  return code >= LONG_NEGATIVE && code <= LONG_POSITIVE;
+}
+
+/** Passes over the floor of a float in the sortable form, if one starts here. */
+function skipFloor(input: Reader): void {
+  const start = input.at;
+  if (!isIntegerCode(input.data[start])) return;
+  readInteger(input);
+  input.at = input.data[input.at] === FRACTION ? input.at + 1 : start;
+}
+
 function readElement(input: Reader): Key {
+  skipFloor(input);
   const code = input.data[input.at];
-  if (code >= LONG_NEGATIVE && code <= LONG_POSITIVE) return readInteger(input);
+  if (isIntegerCode(code)) return readInteger(input);
   input.at++;
   if (code === TEXT) return fromUtf8(readEscaped(input));
   if (code === BYTES) return readEscaped(input).slice();
@@ -164,8 +199,49 @@ function readNested(input: Reader): Key[] {
 }
 
 function readDescending(input: Reader): Descending {
-  const inverse = new Reader(input.data.subarray(input.at).map((byte) => ~byte));
+  const inverse = inverseOf(input);
   const item = readElement(inverse);
   input.at += inverse.at + 1;
   return new Descending(item);
+}
+
+function inverseOf({ data, at }: Reader): Reader {
+  return new Reader(data.subarray(at).map((byte) => ~byte));
+}
+
+/** A key in either form, in the one that is asked for. Decoding it would forget that a whole number is a float. */
+export function recodeKey(key: Uint8Array, sortable: boolean): Uint8Array {
+  return encoded((out, input) => {
+    while (input.at < key.length) recodeElement(out, input, sortable);
+  }, new Reader(key));
+}
+
+function recodeElement(out: Writer, input: Reader, sortable: boolean): void {
+  skipFloor(input);
+  const start = input.at;
+  const code = input.data[input.at++];
+  if (code === FLOAT) return writeFloat(out, readFloat(input.bytes(8)), sortable);
+  if (code === NESTED) return recodeNested(out, input, sortable);
+  if (code === DESCENDING) return recodeDescending(out, input, sortable);
+  input.at = start;
+  readElement(input);
+  out.bytes(input.data.subarray(start, input.at));
+}
+
+function recodeNested(out: Writer, input: Reader, sortable: boolean): void {
+  out.byte(NESTED);
+  while (input.data[input.at] !== NULL || input.data[input.at + 1] === 0xff) {
+    if (input.data[input.at] === NULL) out.bytes(input.bytes(2));
+    else recodeElement(out, input, sortable);
+  }
+  out.bytes(input.bytes(1));
+}
+
+function recodeDescending(out: Writer, input: Reader, sortable: boolean): void {
+  out.byte(DESCENDING);
+  const [start, inverse] = [out.length, inverseOf(input)];
+  recodeElement(out, inverse, sortable);
+  out.byte(0);
+  out.invertFrom(start);
+  input.at += inverse.at + 1;
 }

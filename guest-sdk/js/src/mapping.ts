@@ -1,18 +1,16 @@
 /** Runs a map task. */
 
 import { itemOf } from "./bytes.ts";
-import { CombiningTable } from "./combiner.ts";
+import { codec } from "./codec.ts";
+import { Combiner } from "./combiner.ts";
 import type { Kind, Records, Source } from "./host.ts";
 import type { Stage } from "./model.ts";
-import type { OutputBuffer } from "./output-buffer.ts";
-import { RawFile, recordAt } from "./records.ts";
+import { RawFile, recordReader } from "./records.ts";
 import { start, type StepFunctions } from "./step.ts";
 import type { Attempt } from "./task.ts";
-import { decodeValue } from "./values.ts";
 
 /** Feeds each record to the mapper of its input, and passes the pairs on. */
 export class MapTask {
-  readonly #sink: CombiningTable | OutputBuffer;
   readonly #mappers: Map<string | undefined, StepFunctions>;
 
   constructor(
@@ -20,10 +18,9 @@ export class MapTask {
     private readonly attempt: Attempt,
     private readonly skip: (error: unknown) => void,
   ) {
-    const { context, output } = attempt;
+    const { context } = attempt;
     // A merge cannot be taken back, so while records may be skipped, only the host combines.
-    const combine = context.skipping ? undefined : stage.combine;
-    this.#sink = combine ? new CombiningTable(combine, attempt, context.memory / 8) : output;
+    if (stage.combine && !context.skipping) attempt.sink = new Combiner(stage.combine, attempt);
     this.#mappers =
       typeof stage.map === "function"
         ? new Map([[undefined, start(stage.map, "map")]])
@@ -34,51 +31,51 @@ export class MapTask {
     const { attempt } = this;
     let batch = attempt.host.readRecords();
     while (batch) {
-      const source = (attempt.source = batch.source ? (decodeValue(batch.source) as Source) : attempt.source);
+      if (batch.source) attempt.source = codec.decodeValue(batch.source) as Source;
+      const { source } = attempt;
       if (!source) throw new Error("the host sent records without their source");
       const mapper = (this.#mappers.get(source.input) ?? this.#mappers.get(undefined))?.each;
       batch =
         source.kind === "chunks" ? this.#mapFile(batch, mapper) : this.#mapBatch(batch, source.kind, mapper);
     }
     attempt.source = undefined;
-    for (const mapper of this.#mappers.values()) this.#sink.add(mapper.finish());
-    this.#sink.flush();
+    for (const mapper of this.#mappers.values()) attempt.sink.add(mapper.finish());
+    attempt.sink.flush();
   }
 
   #mapFile(first: Records, mapper?: StepFunctions["each"]): Records | undefined {
     if (!mapper) throw new TypeError("a stage that reads a raw input needs a mapper");
     const file = new RawFile(first, () => this.attempt.host.readRecords());
-    this.#sink.add(mapper(file));
+    this.attempt.sink.add(mapper(file));
     return file.following();
   }
 
   #mapBatch(batch: Records, kind: Kind, mapper?: StepFunctions["each"]): Records | undefined {
     const { attempt, stage } = this;
-    const staysEncoded = kind === "pairs" && !(mapper ?? stage.secondarySort);
-    if (staysEncoded && !stage.partition) {
-      attempt.output.addBatch(batch.keys, batch.values);
-      return attempt.host.readRecords();
+    const { sink, output, context } = attempt;
+    if (kind === "pairs" && !(mapper ?? stage.secondarySort)) {
+      const keys = context.reducers ? codec.recodeKeys(batch.keys, true) : batch.keys;
+      if (!stage.partition) output.addBatch(keys, batch.values);
+      else this.#forEachRecord(batch, (at) => output.addEncoded(itemOf(keys, at), itemOf(batch.values, at)));
+    } else {
+      const pairsAt = recordReader(batch, kind, stage.binary, mapper ?? passOn(kind));
+      this.#forEachRecord(batch, (index) => sink.add(pairsAt(index)));
     }
-    const each = mapper ?? passOn(kind);
-    attempt.offsets = batch.offsets;
-    for (let index = 0; index < batch.offsets.length; index++) {
-      attempt.item = index;
-      const work = staysEncoded
-        ? () => attempt.output.addEncoded(itemOf(batch.keys, index), itemOf(batch.values, index))
-        : () => this.#sink.add(each(...recordAt(batch, index, kind, stage.binary)));
-      if (attempt.context.skipping) this.#runOrSkip(work);
-      else work();
-    }
-    attempt.item = undefined;
     return attempt.host.readRecords();
+  }
+
+  #forEachRecord({ offsets }: Records, work: (index: number) => void): void {
+    const { attempt } = this;
+    const run = attempt.context.skipping ? (index: number) => this.#runOrSkip(() => work(index)) : work;
+    attempt.offsets = offsets;
+    for (let index = 0, count = offsets.length; index < count; index++) run((attempt.item = index));
+    attempt.item = undefined;
   }
 
   #runOrSkip(work: () => void): void {
     try {
       this.attempt.output.transaction(work);
     } catch (error) {
-      // The engine throws this string, which is no fault of the record's.
-      if (error === "out of memory") throw error;
       this.skip(error);
     }
   }

@@ -1,10 +1,11 @@
 /** What a job is made of, and how it describes itself to the host. */
 
+import type { Write } from "./dataset/write.ts";
 import { CalendarDate, Decimal, type Key, type Value } from "./scalars.ts";
 
 export const CONTRACT_VERSION = 1;
-/** The version of a description that has filters. A host that would ignore them refuses it. */
-const VERSION_WITH_FILTERS = 2;
+/** The version of a description that has filters or a graph. A host that would ignore those refuses it. */
+const VERSION_WITH_GRAPHS = 2;
 
 /** Among a stage's inputs, the name of the stage before it. */
 export const PREVIOUS = "";
@@ -87,12 +88,26 @@ interface SortedStage<K, Order, V> extends Steps<readonly [K, Order, V], K, [Ord
 /** A mapper or a reducer, with its types erased. */
 export type AnyStep = Step<"map" | "reduce", unknown[], unknown>;
 
+/** The key of a stage's `Wiring`, which only datasets give. Without it, stages form a chain. */
+export const WIRING = Symbol("wiring");
+
+/** A stage's place in a graph of stages. `docs/contract.md` has the keys. */
+export interface Wiring {
+  id: number;
+  inputs: string[];
+  reads: number[];
+  broadcasts: Record<string, number>;
+  output: string | null;
+  isProvisional: boolean;
+}
+
 /** A stage whose types have been checked by `stage`. */
 export interface Stage extends Common<unknown> {
   map?: AnyStep | Readonly<Record<string, AnyStep>>;
   combine?: (a: unknown, b: unknown) => unknown;
   reduce?: AnyStep;
   secondarySort?: boolean;
+  [WIRING]?: Wiring;
 }
 
 /** A pipeline of stages, with its inputs and outputs. */
@@ -106,8 +121,11 @@ export interface Job {
   sideFiles?: readonly string[];
 }
 
+/** A pipeline, what a dataset's `write` gives, or several of those to commit together. */
+export type Work = Job | Write | readonly Write[];
+
 /** A function from a job's parameters to the job. */
-export type Definition = (params: Params) => Job;
+export type Definition = (params: Params) => Work;
 
 /** One round of map, shuffle and reduce. With nothing but a mapper, it does not shuffle. */
 export function stage<K, V>(steps: PlainStage<K, V>): Stage;
@@ -116,8 +134,8 @@ export function stage(steps: object): Stage {
   return steps;
 }
 
-/** The default export of `job.js` or `job.ts`: a pipeline, or a function from the parameters to one. */
-export function job(definition: Job | Definition): Definition {
+/** The default export of `job.js` or `job.ts`: the work to do, or a function from the parameters to that. */
+export function job(definition: Work | Definition): Definition {
   return typeof definition === "function" ? definition : () => definition;
 }
 
@@ -129,8 +147,10 @@ export function describeJob(job: Job): object {
   refuseUnknown("a job", job, JOB_SETTINGS);
   const tables = (named: Job["inputs"] = {}) =>
     new Map(Object.entries(named).map(([name, table]) => [name, describeTable(table)]));
+  const isChain = job.stages.every((stage) => !describeFilters(stage).size && !stage[WIRING]);
   return {
-    version: job.stages.some((stage) => describeFilters(stage).size) ? VERSION_WITH_FILTERS : CONTRACT_VERSION,
+    version: isChain ? CONTRACT_VERSION : VERSION_WITH_GRAPHS,
+    provisional: job.stages.filter((stage) => stage[WIRING]?.isProvisional).length,
     name: job.name ?? null,
     short_context: true,
     stages: job.stages.map(describeStage),
@@ -173,7 +193,12 @@ function describeStage(stage: Stage): object {
     reducers: stage.reducers ?? null,
     columns: describeColumns(stage.columns),
     filters: describeFilters(stage),
+    ...(stage[WIRING] && describeWiring(stage[WIRING])),
   };
+}
+
+function describeWiring({ id, inputs, reads, broadcasts, output }: Wiring): object {
+  return { id, inputs, reads, broadcasts, output };
 }
 
 function describeFilters({ where = [] }: Stage): Map<string, object[]> {
@@ -194,7 +219,7 @@ function describeComparison(comparison: Comparison): object {
 }
 
 /** No compiler tells the author of plain JavaScript that `reducer` should be `reduce`. */
-function refuseUnknown(what: string, settings: object, known: string[]): void {
+export function refuseUnknown(what: string, settings: object, known: string[]): void {
   const unknown = Object.keys(settings).find((name) => !known.includes(name));
   if (unknown) throw new TypeError(`${what} has no setting "${unknown}": use ${known.join(", ")}`);
 }

@@ -1,26 +1,29 @@
 /** From the host's batches to the records that a mapper gets. */
 
-import { fromUtf8, itemOf } from "./bytes.ts";
-import type { Kind, Records } from "./host.ts";
-import { decodeKey } from "./keys.ts";
-import { decodeValue } from "./values.ts";
+import { itemOf } from "./bytes.ts";
+import { codec } from "./codec.ts";
+import type { Column, Kind, Records } from "./host.ts";
 
-/** A mapper's arguments for one record: the record alone, or its key and value. */
-export function recordAt({ keys, values }: Records, index: number, kind: Kind, binary = false): unknown[] {
-  const value = itemOf(values, index);
-  if (kind === "rows") return [decodeValue(value)];
-  if (kind === "pairs") return [decodeKey(itemOf(keys, index)), decodeValue(value)];
-  const plain = binary || kind === "chunks" ? (bytes: Uint8Array) => bytes : text;
-  return kind === "key-value" ? [plain(itemOf(keys, index)), plain(value)] : [plain(value)];
+/** Makes the function that calls `use` with a batch's record: the record alone, or its key and value. */
+export function recordReader<T>(
+  { keys, values }: Records,
+  kind: Kind,
+  binary: boolean | undefined,
+  use: (...record: unknown[]) => T,
+): (index: number) => T {
+  const { keyAt, valueAt, textAt } = codec;
+  if (kind === "rows") return (index) => use(valueAt(values, index));
+  if (kind === "pairs") return (index) => use(keyAt(keys, index), valueAt(values, index));
+  const plainAt: (column: Column, index: number) => unknown = binary || kind === "chunks" ? itemOf : textAt;
+  if (kind === "key-value") {
+    return (index) => use(plainAt(keys, index) ?? notText(), plainAt(values, index) ?? notText());
+  }
+  return (index) => use(plainAt(values, index) ?? notText());
 }
 
-function text(record: Uint8Array): string {
-  try {
-    return fromUtf8(record);
-  } catch (cause) {
-    const advice = "name its encoding with --encoding, or give the stage binary: true";
-    throw new TypeError(`the record is not UTF-8: ${advice}`, { cause });
-  }
+function notText(): never {
+  const advice = "name its encoding with --encoding, or give the stage binary: true";
+  throw new TypeError(`the record is not UTF-8: ${advice}`);
 }
 
 /** One file of a `raw` input, as its consecutive pieces. */
@@ -45,7 +48,7 @@ export class RawFile implements IterableIterator<Uint8Array> {
       this.#ended = !this.#batch || this.#batch.source !== undefined;
     }
     if (this.#ended || !this.#batch) return { done: true, value: undefined };
-    const value = new Uint8Array(this.#batch.values.data);
+    const value = this.#batch.values.data;
     this.#batch = undefined;
     return { done: false, value };
   }

@@ -1,12 +1,17 @@
 /** Runs a reduce task, and the combiner on the groups that the host hands over. */
 
-import { itemOf, Writer } from "./bytes.ts";
+import { itemOf } from "./bytes.ts";
+import { codec } from "./codec.ts";
 import type { Column, Groups } from "./host.ts";
-import { decodeKey } from "./keys.ts";
 import type { AnyStep, Stage } from "./model.ts";
+import type { PairBuffer } from "./pair-buffer.ts";
 import { start } from "./step.ts";
 import type { Attempt } from "./task.ts";
-import { decodeValue, writeValue } from "./values.ts";
+
+const { keyAt, valueAt } = codec;
+
+/** Where `combineGroups` encodes its values. A native buffer is never freed, so there is only one. */
+let merged: PairBuffer | undefined;
 
 /** Merges each key's values into one. */
 export function combineGroups(
@@ -14,23 +19,24 @@ export function combineGroups(
   { ends, values }: Groups,
   attempt: Attempt,
 ): Column {
-  const out = new Writer();
+  const out = (merged ??= codec.newPairBuffer({ onFull: () => undefined }));
+  out.truncate(0);
   let index = 0;
   for (attempt.item = 0; attempt.item < ends.length; attempt.item++) {
     const end = ends[attempt.item];
-    let total: unknown = decodeValue(itemOf(values, index++));
-    while (index < end) total = combine(total, decodeValue(itemOf(values, index++)));
-    writeValue(out, total);
-    out.end();
+    let total: unknown = valueAt(values, index++);
+    while (index < end) total = combine(total, valueAt(values, index++));
+    out.add([[null, total]]);
   }
   attempt.item = undefined;
-  return out.take();
+  return out.take()[2];
 }
 
 /** Runs a reduce task that has no reducer: emits each pair as it is, without decoding it. */
 export function identityReduce({ host, output }: Attempt): void {
   for (let batch; (batch = host.readGroups());) {
-    const { keys, ends, values } = batch;
+    const { ends, values } = batch;
+    const keys = codec.recodeKeys(batch.keys, false);
     if (keys.ends.length === values.ends.length) {
       output.addBatch(keys, values);
       continue;
@@ -57,7 +63,7 @@ export class ReduceTask {
     const { attempt } = this;
     const reducer = start(step, "reduce");
     for (this.#readBatch(); this.#batch; this.#nextGroup()) {
-      attempt.output.add(reducer.each(decodeKey(itemOf(this.#batch.keys, this.#group)), this.#values()));
+      attempt.output.add(reducer.each(keyAt(this.#batch.keys, this.#group), this.#values()));
     }
     attempt.output.add(reducer.finish());
   }
@@ -65,8 +71,8 @@ export class ReduceTask {
   *#values(): Generator {
     for (let batch; (batch = this.#batchWithValue());) {
       const index = this.#next++;
-      const value = decodeValue(itemOf(batch.values, index));
-      yield this.stage.secondarySort ? [decodeKey(itemOf(batch.orders, index)), value] : value;
+      const value = valueAt(batch.values, index);
+      yield this.stage.secondarySort ? [keyAt(batch.orders, index), value] : value;
     }
   }
 

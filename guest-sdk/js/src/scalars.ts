@@ -17,7 +17,7 @@ export class Descending<T extends Key = Key> {
   constructor(readonly value: T) {}
 }
 
-/** A number that is a float even when it is whole. It arrives as a plain number. */
+/** A number that is written as a float even when it is whole. It arrives as a plain number. */
 export class Float {
   constructor(readonly value: number) {}
 }

@@ -1,12 +1,12 @@
 /** What a running task can ask for and do, besides yielding pairs. */
 
-import { encoded } from "./bytes.ts";
-import type { Context, Host, Kind, Source } from "./host.ts";
+import { codec } from "./codec.ts";
+import type { Context, Host, Kind, Records, Source } from "./host.ts";
 import { describeTable, type Input, type Params } from "./model.ts";
 import type { OutputBuffer } from "./output-buffer.ts";
-import { recordAt } from "./records.ts";
+import { recordReader } from "./records.ts";
 import type { Key, Value } from "./scalars.ts";
-import { decodeValue, writeValue } from "./values.ts";
+import type { Pairs } from "./step.ts";
 
 const MAX_READ_BYTES = 16 << 20;
 
@@ -15,6 +15,8 @@ export interface Attempt {
   host: Host;
   context: Context;
   output: OutputBuffer;
+  /** Where the pairs that the job yields go: the output, or a combiner before it. */
+  sink: { add(pairs: Pairs): void; flush(): void };
   source?: Source;
   offsets?: BigUint64Array;
   /** The record or key that the job's code is working on, as an index into the latest batch. */
@@ -23,7 +25,7 @@ export interface Attempt {
 
 export const current: { attempt?: Attempt } = {};
 
-function running(): Attempt {
+export function running(): Attempt {
   if (current.attempt) return current.attempt;
   throw new Error("task works only in a mapper or reducer, not while the job is being defined");
 }
@@ -60,17 +62,19 @@ export class SideFile {
 
   /** The records, as a mapper would get them. Those with keys come as pairs. */
   *records<T = string>({ binary, ...table }: Input & { binary?: boolean } = {}): Generator<T> {
-    const description = encoded(writeValue, describeTable({ format: "lines", ...table }));
-    const reader = this.host.openSideRecords(this.name, description);
     let kind: Kind = "bytes";
-    for (let batch; (batch = this.host.readSideRecords(reader));) {
-      if (batch.source) kind = (decodeValue(batch.source) as Source).kind;
-      for (let index = 0; index < batch.values.ends.length; index++) {
-        const record = recordAt(batch, index, kind, binary);
-        yield (record.length === 1 ? record[0] : record) as T;
-      }
+    for (const batch of sideBatches(this.host, this.name, { format: "lines", ...table })) {
+      if (batch.source) kind = (codec.decodeValue(batch.source) as Source).kind;
+      const read = recordReader(batch, kind, binary, (...record) => (record.length === 1 ? record[0] : record));
+      for (let index = 0; index < batch.values.ends.length; index++) yield read(index) as T;
     }
   }
+}
+
+/** A side file's records, as the host gives them. */
+export function* sideBatches(host: Host, name: string, table: Input): Generator<Records> {
+  const reader = host.openSideRecords(name, codec.encodeValue(describeTable(table)));
+  for (let batch; (batch = host.readSideRecords(reader));) yield batch;
 }
 
 /** From a folder's name to its value, for `name=value/`. */

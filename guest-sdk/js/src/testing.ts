@@ -4,8 +4,7 @@ import { encoded } from "./bytes.ts";
 import type { Content, Emitted, Finished } from "./fake-host.ts";
 import { batchOf, combineByKey, FakeHost, groupsOf } from "./fake-host.ts";
 import { Guest } from "./guest.ts";
-import type { Context } from "./host.ts";
-import { decodeKey } from "./keys.ts";
+import type { Context, Records } from "./host.ts";
 import { CONTRACT_VERSION, type Definition, type Params, PREVIOUS } from "./model.ts";
 import { current } from "./task.ts";
 import { decodeValue, writeValue } from "./values.ts";
@@ -23,42 +22,78 @@ export interface Options {
   /** Only a job's own partitioner spreads keys over them. */
   reducers?: number;
   skipBadRecords?: boolean;
-  /** In bytes. The table of a combiner takes a part of it. */
+  /** In bytes. The table of a combiner takes a part of it, and with little, joins shuffle. */
   memory?: number;
 }
 
-/** The part of a job's description that a test run needs. */
+/** The part of a stage's description that a test run needs. */
+interface StageDescription {
+  name: string | null;
+  inputs: string[] | null;
+  reduce: boolean;
+  combine: boolean;
+  reducers: number | null;
+  id?: number;
+  reads?: number[];
+  broadcasts?: Record<string, number>;
+  output?: string | null;
+}
+
+/** The same of a job's. */
 interface Description {
-  stages: { inputs: string[] | null; reduce: boolean; combine: boolean; reducers: number | null }[];
+  stages: StageDescription[];
+  provisional: number;
   inputs: Partial<Record<string, { format: string | null }>>;
 }
 
 /** Runs a job in memory, and throws whatever the job throws. */
 export function run(job: Definition, input: Files = [], options: Options = {}): Finished {
   const { params = {}, reducers = 1, skipBadRecords: skipping = false, memory = 256 << 20 } = options;
-  const host = new FakeHost(options.sideFiles ?? {});
-  const guest = new Guest(job, host);
-  const description = decodeValue(guest.describe(encoded(writeValue, params))) as Description;
   const named: Record<string, Files> = { main: input, ...options.inputs };
-  const claimed = description.stages.flatMap((stage) => stage.inputs ?? []);
-  let pairs: Emitted[] = [];
+  const inputs = Object.fromEntries(Object.entries(named).map(([name, files]) => [name, sizeOf(files)]));
+  const host = new FakeHost(options.sideFiles ?? {}, { memory, inputs, stages: [] });
+  const guest = new Guest(job, host);
+  const written: Records[] = [];
   try {
-    for (const [index, stage] of description.stages.entries()) {
-      host.batches = [batchOf(PREVIOUS, "", "pairs", pairs)];
-      for (const name of stage.inputs ??
-        Object.keys(named).filter((name) => !index && !claimed.includes(name))) {
-        for (const [path, content] of byPath(named[name] ?? [])) {
-          host.batches.push(host.read(name, path, content, description.inputs[name]?.format));
-        }
+    // As in the engine, the job is described again while some of its stages are provisional.
+    for (let isSettled = false; !isSettled;) {
+      const description = decodeValue(guest.describe(encoded(writeValue, params))) as Description;
+      const { stages, provisional } = description;
+      for (let index = written.length; index < stages.length - provisional; index++) {
+        const stage = stages[index];
+        handOver(host, description, index, named, written);
+        const count = stage.reduce ? (stage.reducers ?? reducers) : 0;
+        const context = { version: CONTRACT_VERSION, params, stage: index, seed: index, skipping, memory };
+        const pairs = runStage(guest, host, { ...context, combine_only: false, reducers: count }, stage.combine);
+        const { output = index === stages.length - 1 ? "" : null } = stage;
+        host.finishStage(stage.name, stage.id ?? 0, output, pairs);
+        written.push(batchOf(PREVIOUS, "", "pairs", pairs, index));
       }
-      const count = stage.reduce ? (stage.reducers ?? reducers) : 0;
-      const context = { version: CONTRACT_VERSION, params, stage: index, skipping, memory };
-      pairs = runStage(guest, host, { ...context, combine_only: false, reducers: count }, stage.combine);
+      isSettled = !provisional;
     }
   } finally {
     current.attempt = undefined;
   }
-  return { ...host.result, pairs: pairs.map(({ key, value }) => [decodeKey(key), decodeValue(value)]) };
+  return host.result;
+}
+
+/** Gives the host all that a stage reads. */
+function handOver(host: FakeHost, job: Description, index: number, named: Record<string, Files>, written: Records[]) {
+  const { inputs, reads = index ? [index - 1] : [], broadcasts = {} } = job.stages[index];
+  const claimed = job.stages.flatMap((stage) => stage.inputs ?? []);
+  host.broadcasts = new Map(Object.entries(broadcasts).map(([name, stage]) => [name, written[stage]]));
+  host.batches = reads.map((stage) => written[stage]);
+  for (const name of inputs ?? Object.keys(named).filter((name) => !index && !claimed.includes(name))) {
+    for (const [path, content] of byPath(named[name] ?? [])) {
+      host.batches.push(host.read(name, path, content, job.inputs[name]?.format));
+    }
+  }
+}
+
+/** About the bytes that these files would have. */
+function sizeOf(files: Files): number {
+  const text = (content: Content) => JSON.stringify(content, (_, it) => (typeof it === "bigint" ? Number(it) : it));
+  return byPath(files).reduce((sum, [, content]) => sum + (Array.isArray(content) ? text(content) : content).length, 0);
 }
 
 function byPath(files: Files): [string, Content][] {

@@ -3,7 +3,6 @@ import { test } from "node:test";
 
 import { Descending, Float, job, task } from "../src/index.ts";
 import { describeTable } from "../src/model.ts";
-import { locate } from "../src/stack.ts";
 import { current } from "../src/task.ts";
 import { run } from "../src/testing.ts";
 
@@ -132,11 +131,6 @@ test("counts are right when the combiner's table overflows", () => {
       [...new Set(lines)].sort().map((word) => [word, 3000 / distinct]),
     );
   }
-});
-
-test("a stack shows the author's frames only", () => {
-  const stack = "parse@bundle.js:2:9\nnext@self-hosted:2:1\nadd@bundle.js:1:3\n";
-  assert.equal(locate(stack, "bundle.js", "\nlib/parse.ts:7"), "    at parse (lib/parse.ts:7)\n");
 });
 
 test("a partitioner sees keys as a reducer does, and whole floats pass it as floats", () => {

@@ -7,11 +7,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use super::PYTHON;
-use crate::project::tools::{self, Check};
-use crate::project::{Embedded, write_if_changed};
+use crate::project::tools::{self, Check, Recipe};
 
 const TOOLS: &[u8] = include_bytes!("../../../../guest-sdk/python/component/requirements.txt");
 /// The folder of a project that holds wheels built for WASI.
@@ -33,7 +31,7 @@ pub struct Packages(PathBuf);
 impl Packages {
     pub fn of_project(project: &Path) -> Result<Self> {
         let (requirements, wheels) = (requirements(project)?, project.join(WHEELS));
-        let mut recipe = Recipe::of_sdk();
+        let mut recipe = Recipe::of(PYTHON.sdk);
         for requirement in &requirements {
             recipe.add(requirement, b"");
             // The file that a requirement names may change under the same name.
@@ -102,7 +100,7 @@ impl Runtime {
             World::Job => "job",
             World::Script => "script",
         };
-        let (extensions, mut recipe) = (packages.0.join("extensions"), Recipe::of_sdk());
+        let (extensions, mut recipe) = (packages.0.join("extensions"), Recipe::of(PYTHON.sdk));
         recipe.add_files(&extensions)?;
         let build = |folder: &Path| {
             run_builder(["runtime".as_ref(), folder.as_os_str(), extensions.as_os_str(), world.as_ref()])
@@ -125,8 +123,7 @@ fn run_builder<'a>(arguments: impl IntoIterator<Item = &'a OsStr>) -> Result<()>
     recipe.add("", TOOLS);
     let environment = tools::install_once(&recipe.name("python-tools"), install_tools)?;
     let sdk = tempfile::tempdir()?;
-    let mut files = PYTHON.sdk.iter().flat_map(Embedded::files);
-    files.try_for_each(|(path, content)| write_if_changed(&sdk.path().join(path), content))?;
+    tools::unpack(PYTHON.sdk, sdk.path())?;
     let script = sdk.path().join("guest-sdk/python/component/build.py");
     tools::run(Command::new(environment.join("bin/python")).args(["-E", "-B"]).arg(script).args(arguments))
 }
@@ -148,45 +145,4 @@ fn install_tools(folder: &Path) -> Result<()> {
         "--no-deps",
     ]);
     tools::run(pip.arg("--requirement").arg(list))
-}
-
-/// A digest of what a folder in the cache is made from.
-#[derive(Default)]
-struct Recipe(Sha256);
-
-impl Recipe {
-    fn of_sdk() -> Self {
-        let mut recipe = Self::default();
-        PYTHON.sdk.iter().flat_map(Embedded::files).for_each(|(path, content)| recipe.add(path, content));
-        recipe
-    }
-
-    fn add(&mut self, name: impl AsRef<Path>, content: &[u8]) {
-        self.0.update(format!("{:?} {}\n", name.as_ref(), content.len()));
-        self.0.update(content);
-    }
-
-    /// `path` is a file or a folder.
-    fn add_files(&mut self, path: &Path) -> Result<()> {
-        for file in all_files(path)? {
-            self.add(file.strip_prefix(path)?, &fs::read(&file)?);
-        }
-        Ok(())
-    }
-
-    fn name(self, kind: &str) -> String {
-        format!("{kind}-{}", hex::encode(&self.0.finalize()[..8]))
-    }
-}
-
-/// In name order, with the hidden ones.
-pub fn all_files(path: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name() {
-        let entry = entry?;
-        if entry.file_type().is_file() {
-            files.push(entry.into_path());
-        }
-    }
-    Ok(files)
 }

@@ -1,0 +1,106 @@
+/**
+ * Steps that are fused, while it is still open which stage they end in.
+ *
+ * At run time, fused steps are a `Chain`: each pushes its records to the next, and the last emits pairs. It is built from
+ * that end, so a step is a `Link`, which takes the rest of the chain.
+ */
+
+import type { Comparison } from "../model.ts";
+import { running } from "../task.ts";
+import type { Draft } from "./planner.ts";
+import type { Of, Step } from "./step.ts";
+
+/** Running steps: `push` takes a record, and `finish` follows the last. */
+export interface Chain {
+  push: Of<void>;
+  finish?: () => void;
+}
+
+/** A step that is not yet joined to those after it. */
+export type Link = (rest: Chain) => Chain;
+
+/** Makes the end of a chain, which turns records into pairs. */
+export type Ending = () => Chain;
+
+/** The ending that emits what `toPair` makes of each record, unless that is nothing. */
+export function emitting(toPair: Of<unknown[] | undefined>): Chain {
+  const { sink } = running();
+  return {
+    push(record) {
+      const pair = toPair(record);
+      if (pair) sink.add([pair]);
+    },
+  };
+}
+
+export function mapping(change: Of): Link {
+  return ({ push, finish }) => ({ push: (record) => push(change(record)), finish });
+}
+
+export function filtering(keeps: Of): Link {
+  return ({ push, finish }) => ({ push: (record) => void (keeps(record) && push(record)), finish });
+}
+
+/** A generator's body runs while it is read, so the reading is guarded too. */
+export function flatMapping(step: Step, expand: Of): Link {
+  return ({ push, finish }) => ({
+    push: step.guard((record) => {
+      const items = expand(record) ?? [];
+      if (typeof items === "string") throw new TypeError("expected an array or a generator, but got a string");
+      for (const item of items as Iterable<unknown>) push(item);
+    }),
+    finish,
+  });
+}
+
+export function build(links: readonly Link[], end: Chain): Chain {
+  return links.reduceRight((rest, link) => link(rest), end);
+}
+
+/** The fused steps from one origin. They start from a mapper's record, which is `[key, value]` if it has a key. */
+export interface Channel {
+  /** An input's name, or an earlier stage. */
+  readonly origin: string | Draft;
+  readonly links: readonly Link[];
+  readonly where: readonly Comparison[];
+  readonly broadcasts: readonly Draft[];
+  /** The memory that the tables of its broadcast joins take. */
+  readonly tableBytes: number;
+  /** Whether any of its steps may drop records. */
+  readonly mayShrink: boolean;
+  /** Whether a choice on the way to it was made without the sizes that it depends on. */
+  readonly isGuess: boolean;
+}
+
+export function channelFrom(origin: string | Draft, where: readonly Comparison[] = []): Channel {
+  return { origin, links: [], where, broadcasts: [], tableBytes: 0, mayShrink: where.length > 0, isGuess: false };
+}
+
+export function withLink(channel: Channel, link: Link, mayShrink = false): Channel {
+  return { ...channel, links: [...channel.links, link], mayShrink: channel.mayShrink || mayShrink };
+}
+
+/** A key and a value, or a key and its values. */
+export type Pair<Second = unknown> = [key: unknown, value: Second];
+
+/** The values of the pairs that a stage wrote. */
+export function recordsOf(stage: Draft): Channel {
+  return withLink(
+    channelFrom(stage),
+    mapping((pair) => (pair as Pair)[1]),
+  );
+}
+
+/** Steps in the reducers of a stage whose mappers are settled. They start from `[key, values]`. */
+export interface Reducing {
+  readonly draft: Draft;
+  readonly links: readonly Link[];
+}
+
+/** How a dataset's records come about. An array has a channel for each part of a union, no two with the same origin. */
+export type Flow = Channel[] | Reducing;
+
+export function extend(flow: Flow, link: Link, mayShrink = false): Flow {
+  if (!Array.isArray(flow)) return { draft: flow.draft, links: [...flow.links, link] };
+  return flow.map((channel) => withLink(channel, link, mayShrink));
+}

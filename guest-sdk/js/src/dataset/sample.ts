@@ -1,0 +1,23 @@
+/** Random choices that follow from a task's seed alone, whatever else draws random numbers. */
+
+import { running } from "../task.ts";
+import { filtering, type Link } from "./flow.ts";
+
+/** The step that keeps each record with this chance. Steps with different `stream`s choose independently. */
+export function sampling(fraction: number, stream: number): Link {
+  return (rest) => {
+    const seed = BigInt(running().context.seed);
+    // Marsaglia's xorshift128. Its first outputs still resemble the seed.
+    let [x, y, z, w] = [Number(seed & 0xffffffffn) | 0, Number(seed >> 32n) | 0, Math.imul(stream, 0x9e3779b9), 1];
+    function draw(): number {
+      const t = x ^ (x << 11);
+      x = y;
+      y = z;
+      z = w;
+      w ^= (w >>> 19) ^ t ^ (t >>> 8);
+      return (Math.imul(w, 0x2c1b3c6d) >>> 0) / 2 ** 32;
+    }
+    for (let round = 0; round < 64; round++) draw();
+    return filtering(() => draw() < fraction)(rest);
+  };
+}
