@@ -37,7 +37,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut vendor = Command::new(env::var("CARGO")?);
     vendor.current_dir(PIN).args(["vendor", "--locked", "--respect-source-config"]).arg(&crates);
     if !vendor.status()?.success() {
-        return Err(format!("cannot fetch QuickJS. To build offline, first run `cargo fetch` in {PIN}").into());
+        return Err(
+            format!("cannot fetch QuickJS. To build offline, first run `cargo fetch` in {PIN}").into()
+        );
     }
     fs::create_dir_all(&quickjs)?;
     for name in FILES {

@@ -1,5 +1,9 @@
 //! Jobs in Python and JavaScript.
 
+mod javascript_builds;
+mod javascript_datasets;
+mod javascript_runtime;
+
 use std::fs;
 use std::io::Write;
 
@@ -167,9 +171,8 @@ fn a_python_task_streams_three_times_its_memory() {
 }
 
 #[test]
-#[ignore = "stress: the engine collects garbage late, so it needs a large container and 800 MB of input"]
 fn a_javascript_task_streams_three_times_its_memory() {
-    stream_three_times(&JAVASCRIPT, 256);
+    stream_three_times(&JAVASCRIPT, 32);
 }
 
 fn stream_three_times(language: &Language, mebibytes: usize) {

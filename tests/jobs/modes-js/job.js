@@ -1,7 +1,7 @@
 // One job for each `--param mode`. `../modes-python` has their twins.
 
 import ms from "ms";
-import { Decimal, job, task } from "shufflebox";
+import { Decimal, Descending, job, task } from "shufflebox";
 
 import { number } from "./number.ts";
 
@@ -50,7 +50,17 @@ class Largest {
 const product = { id: "text", category: "text", price: "decimal(9,2)" };
 const only = (stage, main = {}) => ({ stages: [stage], inputs: { main } });
 
+const numberKey = (line) => [[Number(line), 1]];
+
 const jobs = {
+  sorted: only({ map: numberKey, combine: (a, b) => a + b, totalOrder: true }),
+  "sorted-later": { stages: [{ map: numberKey }, { totalOrder: true }] },
+  ordered: only({
+    map: (line) => [[[], new Descending(Number(line)), null]],
+    secondarySort: true,
+    reduce: (_, values) => Array.from(values, ([order]) => [order.value, null]),
+  }),
+  "bad-fraction": only({ map: (line) => [[[Number(line), "x"], 1]], reduce: () => [[number("none"), 1]] }),
   numbers: only({ map: numbers, combine: (a, b) => a + b }),
   largest: only({ map: Largest, combine: Math.max, reduce: (key, values) => [[key, [...values]]] }),
   "bad-key": only({ reduce: (key) => [[number(key), null]] }),

@@ -49,7 +49,8 @@ pub struct Tools(PathBuf);
 
 impl Tools {
     pub fn install() -> Result<Self> {
-        let install = |folder: &Path| tools::unpack(TOOLS, folder).and_then(|()| npm(&folder.join(SCRIPTS), &["ci"]));
+        let install =
+            |folder: &Path| tools::unpack(TOOLS, folder).and_then(|()| npm(&folder.join(SCRIPTS), &["ci"]));
         tools::install_once(&Recipe::of(TOOLS).name("js-tools"), install).map(Self)
     }
 

@@ -17,6 +17,9 @@ import { Write } from "./write.ts";
 /** Any record: all but `undefined`. The `[]` has TypeScript take `[word, 1]` for a tuple. */
 type AnyRecord = [] | NonNullable<unknown> | null;
 
+/** A record that is a key and a value. */
+type Keyed<V = unknown> = readonly [Key, V];
+
 /** How to read a table. */
 export interface ReadOptions {
   format?: string;
@@ -122,7 +125,7 @@ export class Dataset<T> {
   }
 
   /** The records of both, with any duplicates. */
-  union(other: Dataset<T>): Dataset<T> {
+  union<U>(other: Dataset<U>): Dataset<T | U> {
     const lower: Node["lower"] = (planner, first, second) =>
       planner.sideBySide(planner.channels(first), planner.channels(second));
     const isAlike = JSON.stringify(this.#schema) === JSON.stringify(other.#schema);
@@ -158,18 +161,18 @@ export class Dataset<T> {
   }
 
   /** Groups the values of `[key, value]` records by their keys. */
-  groupByKey<K extends Key, V>(this: Dataset<readonly [K, V]>): Grouped<K, V> {
+  groupByKey<P extends Keyed>(this: Dataset<P>): Grouped<P[0], P[1]> {
     return this.#grouped();
   }
 
   /** Merges the values of each key into one. The function must be associative and commutative. */
-  reduceByKey<K extends Key, V>(this: Dataset<readonly [K, V]>, merge: (a: V, b: V) => V): Dataset<[K, V]> {
+  reduceByKey<P extends Keyed>(this: Dataset<P>, merge: (a: P[1], b: P[1]) => P[1]): Dataset<P> {
     const step = new Step("reduceByKey");
     return this.#combine(step, { combine: step.guard(merge) });
   }
 
   /** Adds up the numbers of each key. */
-  sumByKey<K extends Key, V extends Numeric | null>(this: Dataset<readonly [K, V]>): Dataset<[K, Sum<V>]> {
+  sumByKey<P extends Keyed<Numeric | null>>(this: Dataset<P>): Dataset<[P[0], Sum<P[1]>]> {
     const step = new Step("sumByKey");
     const checked = (record: unknown) => (Array.isArray(record) && checkNumeric(record[1]), record);
     return this.#then(step, mapping(step.guard(checked))).#combine(step, { combine: add });
@@ -225,7 +228,7 @@ export class Dataset<T> {
   }
 
   /** Writes keys and values in the format `pairs`, for another job. */
-  writePairs(this: Dataset<readonly [Key, Value]>, { to = "" } = {}): Write {
+  writePairs<P extends Keyed>(this: Dataset<P>, { to = "" } = {}): Write {
     return new Write(this.#node, new Step("writePairs"), to, { format: "pairs" }, (record) => record as Pair);
   }
 
