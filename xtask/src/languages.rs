@@ -13,8 +13,9 @@ use crate::user_cache::cache_dir;
 
 const PYTHON_SDK: &str = "guest-sdk/python";
 const CHECKS: &str = "xtask/js";
+const C_WARNINGS: [&str; 5] = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"];
 
-/// Runs ruff, mypy, ESLint and tsc.
+/// Runs ruff, mypy, ESLint and tsc, and Clang on the JavaScript runtime.
 pub fn lint() -> Result<()> {
     python_tool("ruff")?.arg("check").run()?;
     python_tool("ruff")?.args(["format", "--check"]).run()?;
@@ -31,10 +32,32 @@ pub fn lint() -> Result<()> {
     }
     js_tool("eslint")?.args(["--config", "xtask/js/eslint.config.js", "--max-warnings=0"]).run()?;
     install_js_tools()?;
+    js_runtime_warnings()?;
     [CHECKS, "coordinator/web"].iter().try_for_each(|project| js_tool("tsc")?.args(["-p", project]).run())
 }
 
-/// Installs the JavaScript checkers, and the SDK's build tools, against whose types its build script is checked.
+/// Checks the C of JavaScript's runtime, but for the file that includes QuickJS itself.
+fn js_runtime_warnings() -> Result<()> {
+    examples::c_toolchain()?;
+    let crates = target_dir().join("js-engine");
+    let mut vendor = Command::new("cargo");
+    vendor.current_dir(root().join("guest-sdk/js/engine"));
+    vendor.args(["vendor", "--quiet", "--locked", "--respect-source-config"]).arg(&crates).run()?;
+    let mut sources = c_files("guest-sdk/js/native")?;
+    sources.retain(|path| !path.ends_with("engine.c"));
+    let mut clang = Command::new("clang-19");
+    clang.args(["--target=wasm32-wasi", "-std=gnu23", "-fsyntax-only", "-isystem"]);
+    clang.arg(crates.join("rquickjs-sys/quickjs")).args(C_WARNINGS).args(sources).run()
+}
+
+fn c_files(folder: &str) -> Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(root().join(folder))?.map(|entry| Ok(entry?.path()));
+    let mut sources = paths.collect::<Result<Vec<_>>>()?;
+    sources.retain(|path| path.extension() == Some("c".as_ref()));
+    Ok(sources)
+}
+
+/// Installs the JavaScript checkers, and the SDK's build tools, against whose types its build scripts are checked.
 pub fn install_js_tools() -> Result<()> {
     [CHECKS, "guest-sdk/js/component"].into_iter().try_for_each(|folder| npm_install(folder).map(drop))
 }
@@ -56,14 +79,11 @@ fn build_python_native(folder: &Path) -> Result<()> {
     let headers = python_tool("python")?
         .args(["-c", "import sysconfig; print(sysconfig.get_path('include'))"])
         .read()?;
-    let mut sources = fs::read_dir(root().join(PYTHON_SDK).join("native"))?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<Result<Vec<_>>>()?;
-    sources.retain(|path| path.extension() == Some("c".as_ref()));
+    let sources = c_files(&format!("{PYTHON_SDK}/native"))?;
     let mut clang = Command::new("clang-19");
     clang.args(["-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-isystem", &headers]);
     clang.args(["-fsanitize=undefined", "-fno-sanitize=function", "-fsanitize-trap=all"]);
-    clang.args(["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]);
+    clang.args(C_WARNINGS);
     clang.args(sources).arg("-o").arg(folder.join("_shufflebox.so")).run()
 }
 

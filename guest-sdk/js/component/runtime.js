@@ -72,9 +72,12 @@ for (const [name, contents] of Object.entries(LIBRARIES)) {
     absWorkingDir: tools,
     bundle: true,
     minify: true,
+    format: "iife",
     globalName: "exported",
     target: "es2022",
-    platform: "browser",
+    // A package's variant for browsers would rely on the very APIs that it is here to provide.
+    platform: "neutral",
+    mainFields: ["module", "main"],
     outfile: join(folder, "web", `${name}.js`),
   });
 }

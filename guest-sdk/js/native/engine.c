@@ -4,7 +4,7 @@
 
 #include "engine.h"
 
-// WebAssembly's own stack, which QuickJS cannot see, must outlast this one: only this overflow can be caught.
+// Only an overflow of this stack can be caught. In plain calls, WebAssembly's own just outlasts it.
 #define STACK_BYTES (768 << 10)
 
 // The spec has `match` and `split` call `exec` for each match, or even each position, and read back its array.

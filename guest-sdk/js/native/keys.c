@@ -146,8 +146,17 @@ static bool put_element(Buffer *out, JSValueConst item, int depth, bool sortable
     return true;
 }
 
+// As `Array.isArray`, which sees through proxies.
+static bool is_array(JSValueConst item) {
+    if (!JS_IsProxy(item)) return JS_IsArray(item);
+    JSValue target = JS_GetProxyTarget(js, item);
+    bool found = is_array(target);
+    JS_FreeValue(js, target);
+    return found;
+}
+
 bool put_key(Buffer *out, JSValueConst key, bool sortable) {
-    return JS_IsArray(key) ? put_elements(out, key, 0, sortable) : put_element(out, key, 0, sortable);
+    return is_array(key) ? put_elements(out, key, 0, sortable) : put_element(out, key, 0, sortable);
 }
 
 // A position in a key. Each byte is XORed with `mask`, which is all ones within a descending element.

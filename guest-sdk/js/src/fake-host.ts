@@ -197,7 +197,13 @@ function keyAndValue(record: unknown): Pair {
   return { key: fromLatin1(key), value: fromLatin1(rest.join("\t")) };
 }
 
-export function batchOf(input: string, file: string, kind: Kind, records: Pair[], stage: number | null = null): Records {
+export function batchOf(
+  input: string,
+  file: string,
+  kind: Kind,
+  records: Pair[],
+  stage: number | null = null,
+): Records {
   const folders = new Map([...file.matchAll(/([^/=]+)=([^/]*)\//g)].map(([, name, value]) => [name, value]));
   const values = columnOf(records.map(({ value }) => value));
   return {
@@ -227,7 +233,8 @@ export function combineByKey(pairs: Emitted[], combine: (groups: Groups) => Colu
 
 /** Sorts pairs, and gives each value a batch of its own, as the host may. */
 export function groupsOf(pairs: Emitted[]): Groups[] {
-  const compare = (a: Uint8Array, b: Uint8Array) => Number(toLatin1(a) > toLatin1(b)) - Number(toLatin1(a) < toLatin1(b));
+  const compare = (a: Uint8Array, b: Uint8Array) =>
+    Number(toLatin1(a) > toLatin1(b)) - Number(toLatin1(a) < toLatin1(b));
   pairs.sort((a, b) => compare(a.key, b.key) || compare(a.order, b.order));
   return pairs.map(({ key, order, value }, index) => ({
     keys: columnOf([key]),

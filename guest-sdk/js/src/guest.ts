@@ -69,7 +69,10 @@ export class Guest {
       const context = codec.decodeValue(encodedContext) as Context;
       const { reducers } = context;
       this.#stage = this.#job(context.params).stages[context.stage];
-      const output = new OutputBuffer(this.host, mapping && reducers ? { ...this.#stage, reducers } : undefined);
+      const output = new OutputBuffer(
+        this.host,
+        mapping && reducers ? { ...this.#stage, reducers } : undefined,
+      );
       run((current.attempt = { host: this.host, context, output, sink: output }));
       output.flush();
     });

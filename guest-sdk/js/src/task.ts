@@ -65,7 +65,9 @@ export class SideFile {
     let kind: Kind = "bytes";
     for (const batch of sideBatches(this.host, this.name, { format: "lines", ...table })) {
       if (batch.source) kind = (codec.decodeValue(batch.source) as Source).kind;
-      const read = recordReader(batch, kind, binary, (...record) => (record.length === 1 ? record[0] : record));
+      const read = recordReader(batch, kind, binary, (...record) =>
+        record.length === 1 ? record[0] : record,
+      );
       for (let index = 0; index < batch.values.ends.length; index++) yield read(index) as T;
     }
   }

@@ -64,7 +64,12 @@ export function run(job: Definition, input: Files = [], options: Options = {}): 
         handOver(host, description, index, named, written);
         const count = stage.reduce ? (stage.reducers ?? reducers) : 0;
         const context = { version: CONTRACT_VERSION, params, stage: index, seed: index, skipping, memory };
-        const pairs = runStage(guest, host, { ...context, combine_only: false, reducers: count }, stage.combine);
+        const pairs = runStage(
+          guest,
+          host,
+          { ...context, combine_only: false, reducers: count },
+          stage.combine,
+        );
         const { output = index === stages.length - 1 ? "" : null } = stage;
         host.finishStage(stage.name, stage.id ?? 0, output, pairs);
         written.push(batchOf(PREVIOUS, "", "pairs", pairs, index));
@@ -78,7 +83,13 @@ export function run(job: Definition, input: Files = [], options: Options = {}): 
 }
 
 /** Gives the host all that a stage reads. */
-function handOver(host: FakeHost, job: Description, index: number, named: Record<string, Files>, written: Records[]) {
+function handOver(
+  host: FakeHost,
+  job: Description,
+  index: number,
+  named: Record<string, Files>,
+  written: Records[],
+) {
   const { inputs, reads = index ? [index - 1] : [], broadcasts = {} } = job.stages[index];
   const claimed = job.stages.flatMap((stage) => stage.inputs ?? []);
   host.broadcasts = new Map(Object.entries(broadcasts).map(([name, stage]) => [name, written[stage]]));
@@ -92,8 +103,12 @@ function handOver(host: FakeHost, job: Description, index: number, named: Record
 
 /** About the bytes that these files would have. */
 function sizeOf(files: Files): number {
-  const text = (content: Content) => JSON.stringify(content, (_, it) => (typeof it === "bigint" ? Number(it) : it));
-  return byPath(files).reduce((sum, [, content]) => sum + (Array.isArray(content) ? text(content) : content).length, 0);
+  const text = (content: Content) =>
+    JSON.stringify(content, (_, it) => (typeof it === "bigint" ? Number(it) : it));
+  return byPath(files).reduce(
+    (sum, [, content]) => sum + (Array.isArray(content) ? text(content) : content).length,
+    0,
+  );
 }
 
 function byPath(files: Files): [string, Content][] {

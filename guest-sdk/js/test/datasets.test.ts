@@ -52,14 +52,21 @@ test("steps of one record are fused, and a dataset that is used twice is compute
   });
   assert.deepEqual(stepsOf(words.filter(Boolean).map(String).write()), ["write"]);
   const both = run(job([words.write(), words.distinct().write({ to: "unique" })]), "b a\nb");
-  assert.deepEqual([both.records, both.outputs.unique.length, both.counters], [["b", "a", "b"], 2, { lines: 2 }]);
+  assert.deepEqual(
+    [both.records, both.outputs.unique.length, both.counters],
+    [["b", "a", "b"], 2, { lines: 2 }],
+  );
 });
 
 test("each kind of join gives the same records, however it runs", () => {
   const row = (index: number) => ({ key: index % 7 ? Math.floor(index / 3) : null, value: index });
   const left = Array.from({ length: 90 }, (_, index) => row(index));
-  const right = [...left.slice(60), ...Array.from({ length: 30 }, (_, index) => ({ key: index ? 25 : 99, value: index }))];
-  const matches = (one: (typeof left)[0], others: typeof left) => others.filter(({ key }) => key !== null && key === one.key);
+  const right = [
+    ...left.slice(60),
+    ...Array.from({ length: 30 }, (_, index) => ({ key: index ? 25 : 99, value: index })),
+  ];
+  const matches = (one: (typeof left)[0], others: typeof left) =>
+    others.filter(({ key }) => key !== null && key === one.key);
   const inner = left.flatMap((one) => matches(one, right).map((other) => [one, other]));
   const alone = left.filter((one) => !matches(one, right).length);
   const outer = [...inner, ...alone.map((one) => [one, null])];
@@ -68,7 +75,10 @@ test("each kind of join gives the same records, however it runs", () => {
     [a.join(b, "key"), inner],
     [b.join(a, ["key"]), inner.map((pair) => pair.toReversed())],
     [a.leftJoin(b, "key"), outer],
-    [a.fullJoin(b, "key"), [...outer, ...right.filter((it) => !matches(it, left).length).map((it) => [null, it])]],
+    [
+      a.fullJoin(b, "key"),
+      [...outer, ...right.filter((it) => !matches(it, left).length).map((it) => [null, it])],
+    ],
     [a.semiJoin(b, "key"), left.filter((one) => matches(one, right).length)],
     [a.antiJoin(b, "key"), alone],
     [a.join(a, "value"), left.map((one) => [one, one])],
@@ -85,7 +95,9 @@ test("each kind of join gives the same records, however it runs", () => {
 
 test("a join matches keys by value", () => {
   const left = [1, 0.5, "a", 2 ** 60, 7].map((key) => ({ key }));
-  const right = [new Decimal("1.00"), new Decimal("0.50"), Uint8Array.of(97), 2n ** 60n, "7"].map((key) => ({ key }));
+  const right = [new Decimal("1.00"), new Decimal("0.50"), Uint8Array.of(97), 2n ** 60n, "7"].map((key) => ({
+    key,
+  }));
   const [a, b] = ["left", "right"].map((name) => Dataset.read<{ key: number }>(name));
   for (const memory of [1 << 28, 1000]) {
     assert.deepEqual(collect(a.antiJoin(b, "key"), [], { inputs: { left, right }, memory }), [{ key: 7 }]);
@@ -104,21 +116,36 @@ test("aggregates pass over null, and keep the shape that they were asked in", ()
     ["open", { count: 1, mean: 2, most: 9, least: "open" }],
     ["paid", { count: 3, mean: 1, most: 2.5, least: "paid" }],
   ]);
-  const extremes = numbers.aggregate((all) => [all.min((it) => it), all.max((it) => it), all.sum(() => null)]);
+  const extremes = numbers.aggregate((all) => [
+    all.min((it) => it),
+    all.max((it) => it),
+    all.sum(() => null),
+  ]);
   assert.deepEqual(collect(extremes, "x\n3\n0.5\nx"), [[0.5, 3, null]]);
   assert.deepEqual(collect(numbers.aggregate((all) => all.count())) satisfies number[], []);
-  const product = numbers.aggregate((all) => all.custom({ start: (it) => it, merge: (a: number, b) => a * b }));
+  const product = numbers.aggregate((all) =>
+    all.custom({ start: (it) => it, merge: (a: number, b) => a * b }),
+  );
   assert.deepEqual(collect(product, "2\n3\n4"), [24]);
 });
 
 test("sums of integers and decimals are exact", () => {
   const total = <T extends number | bigint | Decimal>(parse: (line: string) => T, text: string) =>
-    collect(Dataset.lines().map((line) => [0, parse(line)]).sumByKey(), text)[0][1];
+    collect(
+      Dataset.lines()
+        .map((line) => [0, parse(line)])
+        .sumByKey(),
+      text,
+    )[0][1];
   assert.equal(total(Number, "9007199254740991\n2"), 9007199254740993n);
   assert.equal(total(Number, "0.5\n2"), 2.5);
-  assert.deepEqual(total((line) => new Decimal(line), "0.1\n0.20\n-0.305"), new Decimal("-0.005"));
+  assert.deepEqual(
+    total((line) => new Decimal(line), "0.1\n0.20\n-0.305"),
+    new Decimal("-0.005"),
+  );
+  const texts = Dataset.lines().map((line) => [0, line]);
   // @ts-expect-error Strings cannot be summed.
-  assert.throws(() => collect(Dataset.lines().map((line) => [0, line]).sumByKey(), "a"), /can be summed/);
+  assert.throws(() => collect(texts.sumByKey(), "a"), /can be summed/);
 });
 
 test("sort and top order numbers by value, and keep the order of equal keys", () => {
@@ -136,10 +163,24 @@ test("sort and top order numbers by value, and keep the order of equal keys", ()
 test("groups stream their values, and keys keep their shape", () => {
   const byParity = numbers.groupBy((number) => [number % 2]);
   const listed = byParity.mapGroups((key, values) => [key, [...values]]);
-  assert.deepEqual(collect(listed, "1\n2\n3") satisfies [[number], number[]][], [[[0], [2]], [[1], [1, 3]]]);
-  assert.deepEqual(collect(byParity.flatMapGroups(([odd], values) => (odd ? values : null)), "1\n2\n3"), [1, 3]);
-  const longest = Dataset.lines().map((line) => [line[0], line]).reduceByKey((a, b) => (a.length < b.length ? b : a));
-  assert.deepEqual(collect(longest, "a\nabc\nb"), [["a", "abc"], ["b", "b"]]);
+  assert.deepEqual(collect(listed, "1\n2\n3") satisfies [[number], number[]][], [
+    [[0], [2]],
+    [[1], [1, 3]],
+  ]);
+  assert.deepEqual(
+    collect(
+      byParity.flatMapGroups(([odd], values) => (odd ? values : null)),
+      "1\n2\n3",
+    ),
+    [1, 3],
+  );
+  const longest = Dataset.lines()
+    .map((line) => [line[0], line])
+    .reduceByKey((a, b) => (a.length < b.length ? b : a));
+  assert.deepEqual(collect(longest, "a\nabc\nb"), [
+    ["a", "abc"],
+    ["b", "b"],
+  ]);
 });
 
 test("union keeps duplicates, and distinct compares whole records", () => {
@@ -151,15 +192,27 @@ test("union keeps duplicates, and distinct compares whole records", () => {
 
 test("samples have about their share, and are independent", () => {
   assert.ok(Math.abs(collect(numbers.sample(0.5).sample(0.5), upTo(4000)).length - 1000) < 120);
-  assert.deepEqual([0, 1].map((fraction) => collect(numbers.sample(fraction), upTo(50)).length), [0, 50]);
+  assert.deepEqual(
+    [0, 1].map((fraction) => collect(numbers.sample(fraction), upTo(50)).length),
+    [0, 50],
+  );
 });
 
 test("rows fill columns by name, in folders and named outputs", () => {
   const paid = orders.filter((order) => order.customer === 1);
-  const writes = [paid.write(), paid.write({ to: "cents", columns: { cents: "int" }, folders: { state: "status" } })];
+  const writes = [
+    paid.write(),
+    paid.write({ to: "cents", columns: { cents: "int" }, folders: { state: "status" } }),
+  ];
   const { records, outputs } = run(job(writes), [], { inputs });
-  assert.deepEqual(records, [[1, "paid", 250], [1, "paid", 100]]);
-  assert.deepEqual(outputs["cents/state=paid"], [[[], [250]], [[], [100]]]);
+  assert.deepEqual(records, [
+    [1, "paid", 250],
+    [1, "paid", 100],
+  ]);
+  assert.deepEqual(outputs["cents/state=paid"], [
+    [[], [250]],
+    [[], [100]],
+  ]);
   assert.deepEqual(run(job(Dataset.readPairs().writePairs()), [[["a", 1], null]]).pairs, [[["a", 1], null]]);
 });
 
@@ -170,13 +223,16 @@ test("an input that is read twice gives each reader its own columns", () => {
 
 test("a skipped record's error names its step and line", () => {
   const parsed = Dataset.lines().flatMap((line) => [1, JSON.parse(line)]);
-  const { records, skipped } = run(job(parsed.aggregate((all) => all.count()).write()), "1\n{", { skipBadRecords: true });
+  const { records, skipped } = run(job(parsed.aggregate((all) => all.count()).write()), "1\n{", {
+    skipBadRecords: true,
+  });
   assert.deepEqual(records, [2]);
   assert.match(skipped[0], /^flatMap at datasets\.test\.ts:\d+: SyntaxError/);
 });
 
 test("mistakes are named, by the compiler and at run time", () => {
-  const fails = (write: Write | Write[], message: RegExp) => assert.throws(() => run(job(write), "1", { inputs }), message);
+  const fails = (write: Write | Write[], message: RegExp) =>
+    assert.throws(() => run(job(write), "1", { inputs }), message);
   // @ts-expect-error No such field.
   fails(orders.sort("price").write(), /no field "price"/);
   // @ts-expect-error The right side has no such field.
@@ -191,7 +247,12 @@ test("mistakes are named, by the compiler and at run time", () => {
   fails(orders.map((order) => order.customer.toFixed()).write(), /null/);
   // @ts-expect-error A dataset must be written.
   fails(orders, /write\(\)/);
-  fails(Dataset.lines().flatMap((line) => line).write(), /got a string/);
+  fails(
+    Dataset.lines()
+      .flatMap((line) => line)
+      .write(),
+    /got a string/,
+  );
   fails(Dataset.read("orders", { customer: "int" }).write(), /declare it as "int\?"/);
   fails([orders.write(), customers.write()], /same output/);
   fails([orders.write(), Dataset.lines("orders").write({ to: "lines" })], /another kind of record/);

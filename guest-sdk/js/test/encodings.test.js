@@ -99,14 +99,24 @@ test("in a shuffle, numbers sort by value wherever they are in a key", () => {
   const numbers = [-Infinity, -1e300, -(2n ** 64n), -(2 ** 53), -256, -255.5, -1, -5e-324, 0, 0.5, 1];
   numbers.push(1.5, 255.5, 256, 2 ** 53 - 1, 2 ** 53, 2n ** 53n + 1n, 1e30, 2n ** 127n, 1e300, Infinity, NaN);
   const last = new Decimal("9".repeat(30));
-  const ascending = [(it) => it, (it, rest) => [it, rest], (it, rest) => [[it, rest]], (it) => ["a", [it], null]];
+  const ascending = [
+    (it) => it,
+    (it, rest) => [it, rest],
+    (it, rest) => [[it, rest]],
+    (it) => ["a", [it], null],
+  ];
   const descending = [(it, rest) => [new Descending(it), rest], (it, rest) => new Descending([it, rest])];
   for (const shape of [...ascending, ...descending]) {
     const ordered = ascending.includes(shape) ? numbers : numbers.toReversed();
     // What follows a number must not matter.
-    for (const rests of [[last, null], [null, last]]) {
+    for (const rests of [
+      [last, null],
+      [null, last],
+    ]) {
       for (let index = 1; index < ordered.length; index++) {
-        const [before, after] = [index - 1, index].map((at, side) => portable.keyId(shape(ordered[at], rests[side])));
+        const [before, after] = [index - 1, index].map((at, side) =>
+          portable.keyId(shape(ordered[at], rests[side])),
+        );
         assert.ok(before < after, `${ordered[index]} in ${shape}`);
       }
     }

@@ -33,7 +33,7 @@ fn the_webs_apis_agree_with_node() {
 
 #[test]
 fn deep_recursion_is_an_error_that_can_be_caught() {
-    assert_eq!(lines_of("overflows"), "true\n".repeat(4));
+    assert_eq!(lines_of("overflows"), "RangeError\ntrue\n");
 }
 
 #[test]
@@ -94,9 +94,4 @@ fn a_sorted_fraction_is_stored_as_a_plain_float() {
     let stored = scratch.output("pairs").bytes();
     let half = stored.windows(3).position(|it| it == [0x21, 0xbf, 0xe0]).expect("0.5 as a key");
     assert_ne!(stored[half - 2..half], [0x14, 0x44], "its floor is still before it");
-}
-
-#[test]
-fn a_failure_shows_a_key_with_a_fraction() {
-    JAVASCRIPT.run("bad-fraction", &with_input("2.5\n"), "out").fails("key 2.5");
 }

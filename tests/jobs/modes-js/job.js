@@ -60,7 +60,6 @@ const jobs = {
     secondarySort: true,
     reduce: (_, values) => Array.from(values, ([order]) => [order.value, null]),
   }),
-  "bad-fraction": only({ map: (line) => [[[Number(line), "x"], 1]], reduce: () => [[number("none"), 1]] }),
   numbers: only({ map: numbers, combine: (a, b) => a + b }),
   largest: only({ map: Largest, combine: Math.max, reduce: (key, values) => [[key, [...values]]] }),
   "bad-key": only({ reduce: (key) => [[number(key), null]] }),

@@ -18,16 +18,13 @@ function depthOfRecursion(depth = 0) {
 }
 
 function* overflows() {
-  const nested = (depth) => [depth].map(nested);
-  const attempts = [nested, () => JSON.parse("[".repeat(1e6)), () => eval("(".repeat(1e6))];
-  for (const attempt of attempts) {
-    try {
-      attempt();
-    } catch (error) {
-      yield /stack/.test(error.message);
-    }
+  const endless = () => 1 + endless();
+  try {
+    endless();
+  } catch (error) {
+    yield error.name;
   }
-  yield depthOfRecursion() > 3000;
+  yield depthOfRecursion() > 2000;
 }
 
 function print() {

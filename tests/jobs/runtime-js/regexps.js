@@ -2,9 +2,34 @@
 
 class General extends RegExp {}
 
-const SOURCES = ["\\S+", "\\s+", "", "a*", "a*?", "(a)|(b)", "\\b", "^", "$", "(?<=a)", "(?=b)", ".", "[^,]*", "(,)\\s*"];
+const SOURCES = [
+  "\\S+",
+  "\\s+",
+  "",
+  "a*",
+  "a*?",
+  "(a)|(b)",
+  "\\b",
+  "^",
+  "$",
+  "(?<=a)",
+  "(?=b)",
+  ".",
+  "[^,]*",
+  "(,)\\s*",
+];
 const FLAGS = ["", "g", "gi", "gu", "gm", "gy", "y"];
-const TEXTS = ["", "a", "ab", " a  bA ", "a,, b,", "baab\nab", "é😀a😀", "\ud83d a", "long text ".repeat(300)];
+const TEXTS = [
+  "",
+  "a",
+  "ab",
+  " a  bA ",
+  "a,, b,",
+  "baab\nab",
+  "é😀a😀",
+  "\ud83d a",
+  "long text ".repeat(300),
+];
 
 export function* compareRegExps() {
   let compared = 0;
@@ -13,7 +38,12 @@ export function* compareRegExps() {
       for (const text of TEXTS) {
         const [fast, general] = [RegExp, General].map((Kind) => {
           const regexp = Object.assign(new Kind(source, flags), { lastIndex: 1 });
-          return JSON.stringify([text.split(regexp), text.split(regexp, 2), text.match(regexp), regexp.lastIndex]);
+          return JSON.stringify([
+            text.split(regexp),
+            text.split(regexp, 2),
+            text.match(regexp),
+            regexp.lastIndex,
+          ]);
         });
         if (fast !== general) yield `/${source}/${flags} on ${JSON.stringify(text)}: ${fast}, not ${general}`;
         compared++;

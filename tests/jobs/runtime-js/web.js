@@ -12,14 +12,23 @@ const bytes = (...items) => new Uint8Array(items);
 
 function streamed() {
   const decoder = new TextDecoder();
-  return [bytes(0xe2, 0x82), bytes(0xac, 0xe2)].map((it) => decoder.decode(it, { stream: true })) + decoder.decode();
+  return (
+    [bytes(0xe2, 0x82), bytes(0xac, 0xe2)].map((it) => decoder.decode(it, { stream: true })) +
+    decoder.decode()
+  );
 }
 
 function edited() {
   const url = new URL("../b c/./d?x=1&y=%C3%A9#top", "https://Ann@Bücher.example:443/a/z/");
   url.searchParams.append("q", "a&b ü");
   url.port = "8080";
-  return [url.href, url.origin, url.pathname, url.searchParams.get("y"), url.searchParams instanceof URLSearchParams];
+  return [
+    url.href,
+    url.origin,
+    url.pathname,
+    url.searchParams.get("y"),
+    url.searchParams instanceof URLSearchParams,
+  ];
 }
 
 function cloned() {
@@ -35,11 +44,17 @@ export function useWebApis() {
     () => [new TextEncoder().encode().length, new TextEncoder().encoding],
     () => [0, 2, 3, 6, 7, 9].map((room) => new TextEncoder().encodeInto("aé😀", new Uint8Array(room))),
     () => new TextDecoder().decode(bytes(0xef, 0xbb, 0xbf, 0x61, 0xff, 0xc3, 0xa9)),
-    () => [false, true].map((ignoreBOM) => new TextDecoder("utf8", { ignoreBOM }).decode(bytes(0xef, 0xbb, 0xbf))),
+    () =>
+      [false, true].map((ignoreBOM) =>
+        new TextDecoder("utf8", { ignoreBOM }).decode(bytes(0xef, 0xbb, 0xbf)),
+      ),
     () => new TextDecoder("utf-8", { fatal: true }).decode(bytes(0xed, 0xa0, 0x80)),
     () => new TextDecoder().decode(new DataView(bytes(97, 98, 99).buffer, 1)),
     () => [new TextDecoder("latin1").encoding, new TextDecoder("latin1").decode(bytes(0xe9))],
-    () => [new TextDecoder("shift_jis").decode(bytes(0x93, 0xfa)), new TextDecoder("utf-16le").decode(bytes(0xac, 0x20))],
+    () => [
+      new TextDecoder("shift_jis").decode(bytes(0x93, 0xfa)),
+      new TextDecoder("utf-16le").decode(bytes(0xac, 0x20)),
+    ],
     () => new TextDecoder("no such thing"),
     streamed,
     edited,

@@ -22,7 +22,9 @@ type Measure<T, F> = FieldOf<T, F> | ((record: T) => F);
 type NullIfAny<F> = Extract<F, null>;
 
 /** The type of a sum of `F`. */
-export type Sum<F> = (F extends Decimal ? Decimal : F extends number ? number : F extends bigint ? number | bigint : never) | NullIfAny<F>;
+export type Sum<F> =
+  | (F extends Decimal ? Decimal : F extends number ? number : F extends bigint ? number | bigint : never)
+  | NullIfAny<F>;
 
 const unchanged = <State>(state: State): State => state;
 
@@ -70,13 +72,17 @@ export class Aggregates<T> {
   }
 }
 
-function extreme<T>(start: (record: T) => unknown, beats: (a: unknown, b: unknown) => boolean): Aggregate<T, never> {
+function extreme<T>(
+  start: (record: T) => unknown,
+  beats: (a: unknown, b: unknown) => boolean,
+): Aggregate<T, never> {
   const merge = (a: unknown, b: unknown) => (Number.isNaN(a) || (!Number.isNaN(b) && beats(b, a)) ? b : a);
   return { start, merge, finish: unchanged as never };
 }
 
 /** One aggregate, or an array or an object of several. */
-export type Summary<T> = Aggregate<T, unknown> | readonly Aggregate<T, unknown>[] | Readonly<Record<string, Aggregate<T, unknown>>>;
+export type Summary<T> =
+  Aggregate<T, unknown> | readonly Aggregate<T, unknown>[] | Readonly<Record<string, Aggregate<T, unknown>>>;
 
 /** What a `Summary` gives: the same shape, with results in place of aggregates. */
 export type ResultOf<S> = S extends { start: (record: never) => unknown; finish(state: never): infer Result }

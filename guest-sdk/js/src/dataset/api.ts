@@ -3,7 +3,17 @@
 import { type Comparison, refuseUnknown, type Stage } from "../model.ts";
 import type { Key, Value } from "../scalars.ts";
 import { Aggregates, type ResultOf, type Sum, type Summary, together } from "./aggregates.ts";
-import { channelFrom, extend, filtering, flatMapping, type Link, mapping, type Pair, withLink } from "./flow.ts";
+import {
+  channelFrom,
+  extend,
+  filtering,
+  flatMapping,
+  guardedMapping,
+  type Link,
+  mapping,
+  type Pair,
+  withLink,
+} from "./flow.ts";
 import { join, type Kind } from "./joins.ts";
 import { add, checkNumeric, type Numeric } from "./numbers.ts";
 import type { Node } from "./plan.ts";
@@ -40,7 +50,13 @@ export interface WriteOptions<T, S extends Schema = Schema> {
 }
 
 /** Refuses columns that a record with fields does not have. */
-type Fitting<T, S> = T extends Key ? unknown : T extends readonly unknown[] ? unknown : string extends keyof S ? unknown : { columns?: { [Name in keyof S]: Name extends keyof T ? S[Name] : never } };
+type Fitting<T, S> = T extends Key
+  ? unknown
+  : T extends readonly unknown[]
+    ? unknown
+    : string extends keyof S
+      ? unknown
+      : { columns?: { [Name in keyof S]: Name extends keyof T ? S[Name] : never } };
 
 /** The keys of a join. The right's may be left out if it is the same. */
 type JoinKeys<T, U> = [key: By<T>, rightKey: By<U>] | [key: By<T> & By<U>];
@@ -69,7 +85,7 @@ export class Dataset<T> {
     const step = new Step("read");
     const table = { format: options.format, columns: columnsOf(schema ?? {}) };
     if (!schema || !table.columns.length) return Dataset.#source(step, input, table, options.where);
-    const rows = Dataset.#source(step, input, table, options.where, mapping(step.guard(rowReader(schema))));
+    const rows = Dataset.#source(step, input, table, options.where, guardedMapping(step, rowReader(schema)));
     return new Dataset(rows.#node, schema);
   }
 
@@ -94,13 +110,7 @@ export class Dataset<T> {
 
   /** Turns each record into another. */
   map<U extends AnyRecord>(change: (record: T) => U): Dataset<U> {
-    const step = new Step("map");
-    const checked = (record: T) => {
-      const changed = change(record);
-      if (changed === undefined) throw new TypeError("the function returned undefined, which is no record");
-      return changed;
-    };
-    return this.#then(step, mapping(step.guard(checked)));
+    return this.#map(new Step("map"), change);
   }
 
   /** Turns each record into any number of others. The function may be a generator, or return nothing. */
@@ -119,8 +129,10 @@ export class Dataset<T> {
 
   /** Keeps each record with this chance. Which ones follows from `--seed` and from how the input is split. */
   sample(fraction: number): Dataset<T> {
-    if (!(fraction >= 0 && fraction <= 1)) throw new RangeError(`the fraction ${fraction} is not from 0 to 1`);
-    const lower: Node["lower"] = (planner, flow) => extend(flow, sampling(fraction, planner.stepNumber), true);
+    if (!(fraction >= 0 && fraction <= 1))
+      throw new RangeError(`the fraction ${fraction} is not from 0 to 1`);
+    const lower: Node["lower"] = (planner, flow) =>
+      extend(flow, sampling(fraction, planner.stepNumber), true);
     return this.#derive(new Step("sample"), lower, this.#schema);
   }
 
@@ -136,7 +148,7 @@ export class Dataset<T> {
   /** One of each set of equal records. The order of an object's fields does not matter. */
   distinct(): Dataset<T> {
     const step = new Step("distinct");
-    const pairs = this.#then(step, mapping((record) => [asKey(record), record]));
+    const pairs = this.#map(step, (record) => [asKey(record), record]);
     return pairs.#combine(step, { combine: (first) => first }).#then(step, VALUES, false, this.#schema);
   }
 
@@ -157,7 +169,7 @@ export class Dataset<T> {
   groupBy(by: By<T>): Grouped<unknown, T> {
     const step = new Step("groupBy");
     const key = step.key(by);
-    return this.#then(step, mapping((record) => [key(record), record])).#grouped();
+    return this.#map(step, (record) => [key(record), record]).#grouped();
   }
 
   /** Groups the values of `[key, value]` records by their keys. */
@@ -174,14 +186,17 @@ export class Dataset<T> {
   /** Adds up the numbers of each key. */
   sumByKey<P extends Keyed<Numeric | null>>(this: Dataset<P>): Dataset<[P[0], Sum<P[1]>]> {
     const step = new Step("sumByKey");
-    const checked = (record: unknown) => (Array.isArray(record) && checkNumeric(record[1]), record);
-    return this.#then(step, mapping(step.guard(checked))).#combine(step, { combine: add });
+    const checked = (record: unknown) => {
+      if (typeof (record as Pair | null)?.[1] !== "number" && Array.isArray(record)) checkNumeric(record[1]);
+      return record;
+    };
+    return this.#map(step, checked).#combine(step, { combine: add });
   }
 
   /** One record that sums up all of them, or none if there are none. See `Grouped.aggregate`. */
   aggregate<const S extends Summary<T>>(choose: (all: Aggregates<T>) => S): Dataset<ResultOf<S>> {
     const step = new Step("aggregate");
-    const everything = this.#then(step, mapping((record) => [0, record]));
+    const everything = this.#map(step, (record) => [0, record]);
     return everything.#aggregate(step, choose, 1).#then(step, VALUES);
   }
 
@@ -223,7 +238,10 @@ export class Dataset<T> {
     const columns = columnsOf(options.columns ?? this.#schema ?? {});
     const output = { format: options.format ?? (columns.length ? "parquet" : "text"), columns };
     const asRow = rowWriter(columns.map(([name]) => name));
-    const folders = Object.entries(options.folders ?? {}).map(([name, by]): [string, Of] => [name, step.key(by)]);
+    const folders = Object.entries(options.folders ?? {}).map(([name, by]): [string, Of] => [
+      name,
+      step.key(by),
+    ]);
     return new Write(this.#node, step, options.to ?? "", output, (record) => [[], asRow(record)], folders);
   }
 
@@ -240,6 +258,10 @@ export class Dataset<T> {
     return this.#derive(step, (_, flow) => extend(flow, link, mayShrink), schema);
   }
 
+  #map<U>(step: Step, change: (record: T) => unknown): Dataset<U> {
+    return this.#then(step, guardedMapping(step, change as Of));
+  }
+
   #combine<U>(step: Step, settings: Stage): Dataset<U> {
     return this.#derive(step, (planner, flow) => shuffles.combine(flow, planner, settings));
   }
@@ -249,9 +271,15 @@ export class Dataset<T> {
     return this.#derive(step, (planner, flow) => shuffles.sort(flow, planner, key, first), this.#schema);
   }
 
-  #join<U, Joined>(kind: Kind, right: Dataset<U>, [key, rightKey = key]: unknown[], schema?: Schema): Dataset<Joined> {
+  #join<U, Joined>(
+    kind: Kind,
+    right: Dataset<U>,
+    [key, rightKey = key]: unknown[],
+    schema?: Schema,
+  ): Dataset<Joined> {
     const step = new Step(kind);
-    if (!(right instanceof Dataset)) throw new TypeError(`${step}: the first argument must be the other dataset`);
+    if (!(right instanceof Dataset))
+      throw new TypeError(`${step}: the first argument must be the other dataset`);
     const keys: [Of, Of] = [step.key(key), step.key(rightKey)];
     const lower: Node["lower"] = (planner, ...flows) => join(kind, flows, keys, planner);
     return new Dataset({ step, parents: [this.#node, right.#node], lower }, schema);
@@ -273,9 +301,9 @@ export class Dataset<T> {
 
   #aggregate<V, U>(step: Step, choose: (all: Aggregates<V>) => Summary<V>, reducers?: number): Dataset<U> {
     const { start, merge, finish } = together(step.guard(choose)(new Aggregates()) as Summary<unknown>);
-    const started = this.#then(step, mapping(step.guard((pair: Pair) => [pair[0], start(pair[1])])));
-    const merged = started.#combine(step, { combine: step.guard(merge), reducers });
-    return merged.#then(step, mapping(step.guard(([key, states]: Pair<unknown[]>) => [key, finish(states)])));
+    const started = this.#map(step, (pair) => [(pair as Pair)[0], start((pair as Pair)[1])]);
+    const merged = started.#combine<Pair<unknown[]>>(step, { combine: step.guard(merge), reducers });
+    return merged.#map(step, ([key, states]) => [key, finish(states)]);
   }
 }
 

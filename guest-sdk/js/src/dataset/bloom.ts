@@ -35,14 +35,20 @@ export function planFilter(keys: Draft, planner: Planner): PlannedFilter | undef
     return {
       push: (pair) => void visit(bits, unwrapKey((pair as Pair)[0]), true),
       finish() {
-        for (let at = 0; at < bits.length; at += CHUNK_BYTES) rest.push([at, bits.subarray(at, at + CHUNK_BYTES)]);
+        for (let at = 0; at < bits.length; at += CHUNK_BYTES)
+          rest.push([at, bits.subarray(at, at + CHUNK_BYTES)]);
         rest.finish?.();
       },
     };
   }
 
   const union = (a: unknown, b: unknown) => (a as Uint8Array).map((byte, at) => byte | (b as Uint8Array)[at]);
-  const merged = combine([withLink(channelFrom(keys), build)], planner, { combine: union }, ", filter of keys");
+  const merged = combine(
+    [withLink(channelFrom(keys), build)],
+    planner,
+    { combine: union },
+    ", filter of keys",
+  );
   planner.materialize(merged);
   return { stage: merged.draft, words };
 }

@@ -39,7 +39,8 @@ export class BroadcastTable {
   forEach(key: unknown, visit: (record: unknown) => void): boolean {
     const places = this.#places.get(idOf(key));
     if (!places) return false;
-    for (let at = 0; at < places.length; at += 2) visit(codec.valueAt(this.#batches[places[at]], places[at + 1]));
+    for (let at = 0; at < places.length; at += 2)
+      visit(codec.valueAt(this.#batches[places[at]], places[at + 1]));
     return true;
   }
 }

@@ -6,6 +6,7 @@
  */
 
 import type { Comparison } from "../model.ts";
+import { blame } from "../stack.ts";
 import { running } from "../task.ts";
 import type { Draft } from "./planner.ts";
 import type { Of, Step } from "./step.ts";
@@ -37,6 +38,22 @@ export function mapping(change: Of): Link {
   return ({ push, finish }) => ({ push: (record) => push(change(record)), finish });
 }
 
+/** As `mapping`, with errors that name the step. It does not use `Step.guard`, since a call costs more than most steps. */
+export function guardedMapping(step: Step, change: Of): Link {
+  return ({ push, finish }) => ({
+    push(record) {
+      try {
+        const changed = change(record);
+        if (changed === undefined) throw new TypeError("the function returned undefined, which is no record");
+        push(changed);
+      } catch (error) {
+        throw blame(error, step);
+      }
+    },
+    finish,
+  });
+}
+
 export function filtering(keeps: Of): Link {
   return ({ push, finish }) => ({ push: (record) => void (keeps(record) && push(record)), finish });
 }
@@ -46,7 +63,8 @@ export function flatMapping(step: Step, expand: Of): Link {
   return ({ push, finish }) => ({
     push: step.guard((record) => {
       const items = expand(record) ?? [];
-      if (typeof items === "string") throw new TypeError("expected an array or a generator, but got a string");
+      if (typeof items === "string")
+        throw new TypeError("expected an array or a generator, but got a string");
       for (const item of items as Iterable<unknown>) push(item);
     }),
     finish,
@@ -73,7 +91,15 @@ export interface Channel {
 }
 
 export function channelFrom(origin: string | Draft, where: readonly Comparison[] = []): Channel {
-  return { origin, links: [], where, broadcasts: [], tableBytes: 0, mayShrink: where.length > 0, isGuess: false };
+  return {
+    origin,
+    links: [],
+    where,
+    broadcasts: [],
+    tableBytes: 0,
+    mayShrink: where.length > 0,
+    isGuess: false,
+  };
 }
 
 export function withLink(channel: Channel, link: Link, mayShrink = false): Channel {

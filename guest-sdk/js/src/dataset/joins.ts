@@ -128,9 +128,13 @@ export function join(kind: Kind, flows: Flow[], keys: [left: Of, right: Of], pla
   if (built?.stage) return broadcast(kind, built === left ? right : left, built.stage, planner);
 
   const [first, second] = testsOnly(kind) || smaller === right ? [right, left] : [left, right];
-  if (left.mappers().some(([one]) => right.channels.some((other) => one.origin === other.origin))) right.measure();
+  if (left.mappers().some(([one]) => right.channels.some((other) => one.origin === other.origin)))
+    right.measure();
   const mappers = [...left.mappers(first === right), ...right.mappers(first === left)];
-  return { draft: planner.draft("", mappers, { secondarySort: true }), links: [pairing(kind, first, second)] };
+  return {
+    draft: planner.draft("", mappers, { secondarySort: true }),
+    links: [pairing(kind, first, second)],
+  };
 }
 
 /** The reducer's first step in a shuffled join. */
@@ -200,7 +204,9 @@ function lookup(kind: Kind, { key, isLeft }: Side, built: Draft, step: Step): Li
       if (table.has(key(record)) === (kind === "semiJoin")) push(record);
     }
     function pair(record: unknown): void {
-      const isMatched = table.forEach(key(record), (other) => push(isLeft ? [record, other] : [other, record]));
+      const isMatched = table.forEach(key(record), (other) =>
+        push(isLeft ? [record, other] : [other, record]),
+      );
       if (!isMatched && kind === "leftJoin") push([record, null]);
     }
     return { push: step.guard(testsOnly(kind) ? test : pair), finish };

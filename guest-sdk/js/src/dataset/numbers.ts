@@ -20,7 +20,8 @@ export function add(a: unknown, b: unknown): unknown {
 
 /** Gives back a number of any kind, or null, and refuses all else: `+` would join strings. */
 export function checkNumeric(item: unknown): unknown {
-  if (typeof item === "number" || typeof item === "bigint" || item === null || item instanceof Decimal) return item;
+  if (typeof item === "number" || typeof item === "bigint" || item === null || item instanceof Decimal)
+    return item;
   throw new TypeError(`only numbers, bigints and decimals can be summed, not a value of type ${typeof item}`);
 }
 
@@ -31,7 +32,10 @@ function isExact(item: unknown): boolean {
 function addDecimals(...texts: string[]): Decimal {
   const parts = texts.map((text) => text.split("."));
   const places = Math.max(...parts.map(([, fraction = ""]) => fraction.length));
-  const sum = parts.reduce((total, [whole, fraction = ""]) => total + BigInt(whole + fraction.padEnd(places, "0")), 0n);
+  const sum = parts.reduce(
+    (total, [whole, fraction = ""]) => total + BigInt(whole + fraction.padEnd(places, "0")),
+    0n,
+  );
   const digits = String(sum < 0 ? -sum : sum).padStart(places + 1, "0");
   const text = places ? `${digits.slice(0, -places)}.${digits.slice(-places)}` : digits;
   return new Decimal(sum < 0 ? `-${text}` : text);

@@ -19,7 +19,8 @@ export function plan(writes: readonly Write[], askSizes: () => Sizes): Job {
   const [planner, roots] = [new Planner(askSizes), writes.map((write) => write.node)];
   const order = parentsFirst(roots);
   const uses = new Map<Node, number>();
-  for (const node of [...roots, ...order.flatMap((it) => it.parents)]) uses.set(node, (uses.get(node) ?? 0) + 1);
+  for (const node of [...roots, ...order.flatMap((it) => it.parents)])
+    uses.set(node, (uses.get(node) ?? 0) + 1);
   const flows = new Map<Node, Flow>();
   const flowOf = (node: Node) => flows.get(node) as Flow;
   for (const node of order) {

@@ -11,7 +11,16 @@
 import type { Records, Size, Sizes } from "../host.ts";
 import { type AnyStep, type Job, type Output, type Stage, WIRING } from "../model.ts";
 import { running, sideBatches } from "../task.ts";
-import { build, type Chain, type Channel, emitting, type Ending, type Flow, type Link, recordsOf } from "./flow.ts";
+import {
+  build,
+  type Chain,
+  type Channel,
+  emitting,
+  type Ending,
+  type Flow,
+  type Link,
+  recordsOf,
+} from "./flow.ts";
 import { Step } from "./step.ts";
 
 const STAGES_PER_STEP = 16;
@@ -88,7 +97,9 @@ export class Planner {
     const types = new Map(known.columns);
     for (const [column, type] of input.columns ?? []) {
       if ((types.get(column) ?? type) !== type) {
-        throw new TypeError(`${this.step}: the column "${column}" of the input "${name}" is also read as another type`);
+        throw new TypeError(
+          `${this.step}: the column "${column}" of the input "${name}" is also read as another type`,
+        );
       }
       types.set(column, type);
     }
@@ -178,14 +189,19 @@ function isProvisional({ origin, broadcasts, isGuess }: Channel): boolean {
   return isGuess || [origin, ...broadcasts].some((stage) => stage instanceof Draft && stage.isProvisional);
 }
 
-function stageOf({ id, mappers, output, isProvisional, settings }: Draft, indexOf: (draft: Draft) => number): Stage {
+function stageOf(
+  { id, mappers, output, isProvisional, settings }: Draft,
+  indexOf: (draft: Draft) => number,
+): Stage {
   const channels = mappers.map(([channel]) => channel);
   const origins = channels.map(({ origin }) => (origin instanceof Draft ? indexOf(origin) : origin));
   const broadcasts = channels.flatMap((channel) => channel.broadcasts);
   return {
     ...settings,
     map: mapperOf(new Map(origins.map((origin, index) => [origin, mappers[index]]))),
-    where: Object.fromEntries(channels.flatMap(({ origin, where }) => (where.length ? [[origin, where]] : []))),
+    where: Object.fromEntries(
+      channels.flatMap(({ origin, where }) => (where.length ? [[origin, where]] : [])),
+    ),
     [WIRING]: {
       id,
       inputs: origins.filter((origin) => typeof origin === "string"),

@@ -8,7 +8,12 @@ export function sampling(fraction: number, stream: number): Link {
   return (rest) => {
     const seed = BigInt(running().context.seed);
     // Marsaglia's xorshift128. Its first outputs still resemble the seed.
-    let [x, y, z, w] = [Number(seed & 0xffffffffn) | 0, Number(seed >> 32n) | 0, Math.imul(stream, 0x9e3779b9), 1];
+    let [x, y, z, w] = [
+      Number(seed & 0xffffffffn) | 0,
+      Number(seed >> 32n) | 0,
+      Math.imul(stream, 0x9e3779b9),
+      1,
+    ];
     function draw(): number {
       const t = x ^ (x << 11);
       x = y;

@@ -41,10 +41,13 @@ export function columnsOf(schema: Schema): [name: string, type: string][] {
   const columns = Object.entries(schema);
   const moved = columns.find(([name]) => /^(0|[1-9]\d*)$/.test(name));
   if (moved && columns.length > 1) {
-    throw new TypeError(`an object forgets the place of the column ${moved[0]}: use a stage, with [[name, type], ...]`);
+    throw new TypeError(
+      `an object forgets the place of the column ${moved[0]}: use a stage, with [[name, type], ...]`,
+    );
   }
   return columns.map(([name, type]) => {
-    if (typeof type !== "string") throw new TypeError(`the column "${name}" needs a type such as "text" or "int?"`);
+    if (typeof type !== "string")
+      throw new TypeError(`the column "${name}" needs a type such as "text" or "int?"`);
     return [name, type.replace(/\?$/, "")];
   });
 }

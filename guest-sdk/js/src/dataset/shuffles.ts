@@ -3,7 +3,16 @@
 import { codec } from "../codec.ts";
 import type { Stage } from "../model.ts";
 import { running } from "../task.ts";
-import { type Chain, emitting, extend, flatMapping, type Flow, mapping, type Pair, type Reducing } from "./flow.ts";
+import {
+  type Chain,
+  emitting,
+  extend,
+  flatMapping,
+  type Flow,
+  mapping,
+  type Pair,
+  type Reducing,
+} from "./flow.ts";
 import type { Mapper, Planner } from "./planner.ts";
 import { type Of, unwrapKey, wrapKey } from "./step.ts";
 
@@ -30,7 +39,11 @@ export function combine(flow: Flow, planner: Planner, settings: Stage, role = ""
 }
 
 /** Adds a stage that hands `reduce` each key with an iterator over its values. */
-export function group(flow: Flow, planner: Planner, reduce: (key: unknown, values: unknown) => unknown): Reducing {
+export function group(
+  flow: Flow,
+  planner: Planner,
+  reduce: (key: unknown, values: unknown) => unknown,
+): Reducing {
   const draft = planner.draft("", mappersOf(flow, planner, keyedPair));
   const expand = (group: unknown) => reduce(unwrapKey((group as Group)[0]), (group as Group)[1]);
   return { draft, links: [flatMapping(planner.step, expand)] };

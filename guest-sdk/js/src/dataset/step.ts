@@ -7,7 +7,8 @@ import { authorsFrames, blame } from "../stack.ts";
 export type Of<Result = unknown> = (record: unknown) => Result;
 
 /** The names of the fields of `T` that hold an `F`. */
-export type FieldOf<T, F = Key> = { [Name in keyof T & string]: T[Name] extends F ? Name : never }[keyof T & string];
+export type FieldOf<T, F = Key> = { [Name in keyof T & string]: T[Name] extends F ? Name : never }[keyof T &
+  string];
 
 /** A key of a record: a field's name, several names, or a function. */
 export type By<T> = FieldOf<T> | readonly FieldOf<T>[] | ((record: T) => Key);

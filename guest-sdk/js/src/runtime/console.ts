@@ -15,8 +15,12 @@ function inspect(value: unknown, depth = 0): string {
   if (value instanceof Date) return value.toJSON() ?? "Invalid Date";
   const kind = Object.getPrototypeOf(value)?.constructor?.name ?? "Object";
   if (depth >= DEEPEST_SHOWN) return `[${kind}]`;
-  const [prefix, inner] = [/^(Object|Array)$/.test(kind) ? "" : `${kind} `, (it: unknown) => inspect(it, depth + 1)];
-  if (value instanceof Map) return `${prefix}{ ${Array.from(value, (it) => it.map(inner).join(" => ")).join(", ")} }`;
+  const [prefix, inner] = [
+    /^(Object|Array)$/.test(kind) ? "" : `${kind} `,
+    (it: unknown) => inspect(it, depth + 1),
+  ];
+  if (value instanceof Map)
+    return `${prefix}{ ${Array.from(value, (it) => it.map(inner).join(" => ")).join(", ")} }`;
   // An iterator is left unread.
   if (Array.isArray(value) || value instanceof Set || ArrayBuffer.isView(value)) {
     return `${prefix}[${Array.from(value as Iterable<unknown>, inner).join(", ")}]`;
@@ -35,12 +39,25 @@ function log(...items: unknown[]): void {
   };
   const isFormat = typeof items[0] === "string" && items.length > 1;
   const filled = isFormat ? [(items.shift() as string).replace(/%[sdifoOc%]/g, fill)] : [];
-  native.print(native.toUtf8(`${[...filled, ...items.map((item) => inspect(item))].join(" ")}\n`.toWellFormed()));
+  native.print(
+    native.toUtf8(`${[...filled, ...items.map((item) => inspect(item))].join(" ")}\n`.toWellFormed()),
+  );
 }
 
 const counts = new Map<string, number>();
 
-const PRINTING = ["log", "info", "warn", "error", "debug", "dir", "dirxml", "table", "group", "groupCollapsed"];
+const PRINTING = [
+  "log",
+  "info",
+  "warn",
+  "error",
+  "debug",
+  "dir",
+  "dirxml",
+  "table",
+  "group",
+  "groupCollapsed",
+];
 // A task's clock stands still, so there is nothing to time.
 const SILENT = ["clear", "groupEnd", "time", "timeLog", "timeEnd"];
 
@@ -49,6 +66,7 @@ export const console = {
   ...Object.fromEntries(SILENT.map((name) => [name, () => undefined])),
   assert: (holds: unknown, ...items: unknown[]) => void (holds || log("Assertion failed", ...items)),
   trace: (...items: unknown[]) => log(...items, Object.assign(new Error(), { name: "Trace" })),
-  count: (label = "default") => log(`${label}: ${counts.set(label, (counts.get(label) ?? 0) + 1).get(label)}`),
+  count: (label = "default") =>
+    log(`${label}: ${counts.set(label, (counts.get(label) ?? 0) + 1).get(label)}`),
   countReset: (label = "default") => void counts.delete(label),
 };

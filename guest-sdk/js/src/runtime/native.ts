@@ -34,6 +34,7 @@ const loaded: Partial<Libraries> = {};
 
 /** Loads a library when it is first used, since most jobs use none. */
 export function library<Name extends keyof Libraries>(name: Name): Libraries[Name] {
-  const evaluate = (): Libraries[Name] => new Function(`${native.readText(`.js/web/${name}.js`)};return exported`)();
+  const evaluate = (): Libraries[Name] =>
+    new Function(`${native.readText(`.js/web/${name}.js`)};return exported`)();
   return (loaded[name] ??= evaluate());
 }
