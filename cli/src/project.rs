@@ -2,6 +2,7 @@
 
 mod c;
 mod embedded;
+mod go;
 mod js;
 mod python;
 mod rust;
@@ -19,7 +20,7 @@ pub use self::python::build_script;
 use self::tools::Check;
 use crate::terminal::say;
 
-pub static LANGUAGES: &[&Language] = &[&rust::RUST, &python::PYTHON, &js::JS, &c::C];
+pub static LANGUAGES: &[&Language] = &[&rust::RUST, &python::PYTHON, &js::JS, &c::C, &go::GO];
 
 /// What differs from one language to the next.
 pub struct Language {
@@ -182,7 +183,7 @@ fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// A name that Cargo, pip and npm all accept.
+/// A name that Cargo, pip, npm and Go all accept.
 fn package_name(folder: &str) -> String {
     let words = folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();

@@ -7,6 +7,7 @@
 #include "codec.h"
 #include "failure.h"
 #include "host.h"
+#include "stage.h"
 
 #define BATCH_BYTES (128 << 10)
 #define FIRST_SLOTS (1 << 12)
@@ -53,7 +54,7 @@ static void end_pair(size_t start, const sb_item *value) {
     if (reducers) {
         sb_pool pool = NULL;
         sb_item key = sb_read_key((sb_slice){(char *)keys.data.data + start, keys.data.length - start}, &pool);
-        sb_put_number(&partitions, sb_main.partition(key, reducers));
+        sb_put_number(&partitions, sb_stage()->partition(key, reducers));
         sb_pool_free(&pool);
     }
     sb_write_value(&values.data, value);
@@ -102,7 +103,7 @@ static bool absorb(const sb_item *key, const sb_item *value) {
         }
         if (at->hash == hash && at->length == length && !memcmp(all + at->start, all + start, length)) {
             table.keys.length = start;
-            sb_item total = sb_main.combine((sb_item){.type = at->type, .integer = at->number}, *value);
+            sb_item total = sb_stage()->combine((sb_item){.type = at->type, .integer = at->number}, *value);
             if (!is_number(&total)) return false;
             at->type = total.type;
             at->number = total.integer;
@@ -127,9 +128,9 @@ void sb_emit_encoded(sb_slice key, sb_slice value) {
 }
 
 void sb_start_shuffling(uint32_t stage_reducers, uint64_t memory) {
-    reducers = sb_main.partition ? stage_reducers : 0;
+    reducers = sb_stage()->partition ? stage_reducers : 0;
     table.most_bytes = memory / 8;
-    if (sb_main.combine) empty_table(FIRST_SLOTS);
+    if (sb_stage()->combine) empty_table(FIRST_SLOTS);
 }
 
 void sb_finish_emitting(void) {

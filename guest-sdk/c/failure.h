@@ -2,7 +2,7 @@
 //
 // The SDK is in layers, and each file uses only those before it:
 //
-//   host.h  <  failure  <  buffer  <  codec.h (key.c, value.c)  <  emit, table  <  task.c
+//   host.h  <  failure  <  buffer  <  codec.h (key.c, value.c)  <  table  <  stage  <  emit  <  task.c
 
 #ifndef SHUFFLEBOX_FAILURE_H
 #define SHUFFLEBOX_FAILURE_H

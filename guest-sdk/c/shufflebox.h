@@ -104,9 +104,9 @@ static inline sb_slice sb_string(const sb_array *column, size_t row) {
 // A row's value in a column of any type, as an item that can be emitted. It lasts until `map_batch` returns.
 sb_item sb_get(const sb_array *column, size_t row);
 
-// A job of one stage. It needs `map`, or else `map_batch` and `input_columns`.
-// It shuffles if it has `combine`, `partition`, `reduce`, `reducers` or `total_order`.
-typedef struct {
+// A stage, and by way of `then` all that follow it. The first needs `map`, or else `map_batch` and `input_columns`.
+// A stage shuffles if it has `combine`, `partition`, `reduce`, `reducers` or `total_order`.
+typedef struct sb_job {
     // Gets each line, without its terminator.
     void (*map)(sb_slice line);
     // Merges two values of one key, until each key has exactly one. It must be associative and commutative.
@@ -115,20 +115,27 @@ typedef struct {
     uint32_t (*partition)(sb_item key, uint32_t reducers);
     // Gets each key, in order, and reads its values with `sb_next`. Without it, pairs go on as they are.
     void (*reduce)(sb_item key);
-    // Runs at the start of each task.
+    // Runs at the start of each of the stage's tasks.
     void (*set_up)(void);
     // Fixes the number of reducers, whatever `--reducers` says.
     uint32_t reducers;
     // Gives each reducer a range of keys, in place of a hash.
     bool total_order;
-    // The output's columns, for tables. The list ends with an empty one.
+    // In the last stage: the output's columns, for tables. The list ends with an empty one.
     const sb_column *columns;
     // Gets each batch of a table's rows, as an array for each of `input_columns`, in their order.
     void (*map_batch)(const sb_array *columns, size_t rows);
     // The columns that `map_batch` reads. The list ends with an empty one.
     const sb_column *input_columns;
+    // The next stage, which reads this one's pairs. The last stage's pairs are the job's output.
+    const struct sb_job *then;
+    // In a stage after the first: gets each pair of the stage before. Without it, pairs go on as they are.
+    void (*map_pair)(sb_item key, sb_item value);
+    // The stage's name, for status and failures.
+    const char *name;
 } sb_job;
 
+// The first stage.
 extern const sb_job sb_main;
 
 // Emits a pair. A null key or value is left out of the output.
@@ -146,7 +153,7 @@ const char *sb_file(void);
 // Adds to one of the job's own counters.
 void sb_count(const char *name, int64_t amount);
 
-// Fails the task at the current line, row or key, with a message made as by `printf`.
+// Fails the task at the current line, row, pair or key, with a message made as by `printf`.
 __attribute__((noreturn, format(printf, 1, 2))) void sb_fail(const char *format, ...);
 
 #endif

@@ -1,4 +1,4 @@
-// The component's exports: the loops of the tasks, and what they know.
+// The exports that run tasks: their loops, and what they know.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,10 +8,8 @@
 #include "emit.h"
 #include "failure.h"
 #include "host.h"
+#include "stage.h"
 #include "table.h"
-
-#define CONTRACT_VERSION 1
-#define TEXT(string) sb_text(string, strlen(string))
 
 // What lasts as long as the task.
 static sb_pool task_pool;
@@ -73,54 +71,13 @@ static void free_groups(void) {
     sb_free_column(&groups.values);
 }
 
-static sb_item as_map(sb_item tuple) {
-    tuple.type = SB_MAP;
-    return tuple;
-}
-
-static sb_item described_columns(const sb_column *declared) {
-    size_t count = sb_column_count(declared);
-    sb_item *columns = sb_pool_take(&task_pool, count * sizeof *columns);
-    for (size_t i = 0; i < count; i++) {
-        sb_item members[] = {TEXT("name"), TEXT(declared[i].name), TEXT("type"), TEXT(declared[i].type)};
-        sb_item *kept = memcpy(sb_pool_take(&task_pool, sizeof members), members, sizeof members);
-        columns[i] = (sb_item){.type = SB_MAP, .items = kept, .count = 4};
-    }
-    return (sb_item){.type = SB_TUPLE, .items = columns, .count = count};
-}
-
-SB_EXPORT("describe") sb_buffer *sb_describe(const char *encoded_params, size_t length) {
-    (void)encoded_params, (void)length;
-    if (!sb_main.map && !sb_main.map_batch) sb_fail("sb_main has no map function");
-    if (sb_main.map && sb_main.map_batch) sb_fail("sb_main can't have both map and map_batch");
-    if (!sb_main.map_batch != !sb_column_count(sb_main.input_columns)) {
-        sb_fail("sb_main needs both map_batch and input_columns, or neither");
-    }
-    if (sb_main.partition && sb_main.total_order) sb_fail("sb_main can't have both partition and total_order");
-    bool shuffles = sb_main.reduce || sb_main.combine || sb_main.partition || sb_main.total_order || sb_main.reducers;
-    const char *partitioner = sb_main.partition ? "own" : sb_main.total_order ? "range" : "hash";
-    sb_item reduce = {.type = SB_BOOL, .integer = shuffles};
-    sb_item combine = {.type = SB_BOOL, .integer = !!sb_main.combine};
-    sb_item stage = as_map(sb_tuple(TEXT("reduce"), reduce, TEXT("combine"), combine, TEXT("partitioner"),
-                                    TEXT(partitioner), TEXT("columns"), described_columns(sb_main.columns),
-                                    TEXT("reducers"), sb_main.reducers ? sb_int(sb_main.reducers) : sb_null()));
-    sb_item table = as_map(sb_tuple(TEXT("columns"), described_columns(sb_main.input_columns)));
-    // With no inputs listed, a job reads any input as lines.
-    sb_item inputs = sb_main.map_batch ? as_map(sb_tuple(TEXT("main"), table)) : (sb_item){.type = SB_MAP};
-    sb_item yes = {.type = SB_BOOL, .integer = true};
-    sb_item job = as_map(sb_tuple(TEXT("version"), sb_int(CONTRACT_VERSION), TEXT("stages"), sb_tuple(stage),
-                                  TEXT("inputs"), inputs, TEXT("short_context"), yes));
-    static sb_buffer description;
-    sb_write_value(&description, &job);
-    return &description;
-}
-
 // Returns the decoded context.
 static sb_item start_task(sb_slice encoded) {
     sb_item context = sb_read_value(encoded, &task_pool), given = member(context, "params");
     params = sb_pool_take(&task_pool, (given.count + 1) * sizeof *params);
     for (size_t i = 0; i < given.count; i++) params[i] = terminated(given.items[i].slice, &task_pool);
     params[given.count] = NULL;
+    sb_select_stage((size_t)member(context, "stage").integer);
     return context;
 }
 
@@ -133,7 +90,8 @@ static void start_file(sb_slice encoded) {
     sb_pool_free(&file_pool);
     sb_item source = sb_read_value(encoded, &file_pool);
     file = terminated(member(source, "file").slice, &file_pool);
-    if (!sb_equals(member(source, "kind").slice, sb_main.map ? "bytes" : "rows")) {
+    const char *kind = sb_stage()->map ? "bytes" : sb_stage()->map_batch ? "rows" : "pairs";
+    if (!sb_equals(member(source, "kind").slice, kind)) {
         sb_fail("in C, map reads the formats lines, fixed and delimited, and map_batch reads tables");
     }
     free((void *)encoded.data);
@@ -145,11 +103,27 @@ static void free_records(const host_records *records) {
     free((void *)records->offsets);
 }
 
-static void map_lines(void) {
+static void map_pair(sb_slice key, sb_slice value) {
+    const sb_job *stage = sb_stage();
+    if (!stage->map_pair && !stage->partition) {
+        sb_emit_encoded(key, value);
+        return;
+    }
+    (stage->map_pair ? stage->map_pair : sb_emit)(sb_read_key(key, &value_pool), sb_read_value(value, &value_pool));
+    sb_pool_free(&value_pool);
+}
+
+// Maps lines, or the pairs of the stage before.
+static void map_records(void) {
     for (host_records records; host_read_records(&records), records.some; free_records(&records)) {
         if (records.source.some) start_file(records.source.map);
         for (sb_current_item = 0; sb_current_item < records.values.ends.count; sb_current_item++) {
-            sb_main.map(column_item(&records.values, sb_current_item));
+            sb_slice value = column_item(&records.values, sb_current_item);
+            if (sb_stage() == &sb_main) {
+                sb_main.map(value);
+            } else {
+                map_pair(column_item(&records.keys, sb_current_item), value);
+            }
         }
         sb_current_item = SB_NO_ITEM;
     }
@@ -166,15 +140,15 @@ static void map_table(void) {
 SB_EXPORT("map") void sb_map(const char *encoded_context, size_t length) {
     sb_item context = start_task((sb_slice){encoded_context, length});
     // A host that does not know this key would leave one value from each map, and the job's output would be wrong.
-    if (sb_main.combine && !find_member(context, "combine_only")) {
+    if (sb_stage()->combine && !find_member(context, "combine_only")) {
         sb_fail("a stage with a combiner needs a newer Shufflebox than 0.1.0: upgrade the cluster");
     }
     sb_start_shuffling((uint32_t)member(context, "reducers").integer, (uint64_t)member(context, "memory").integer);
-    if (sb_main.set_up) sb_main.set_up();
-    if (sb_main.map_batch) {
+    if (sb_stage()->set_up) sb_stage()->set_up();
+    if (sb_stage()->map_batch) {
         map_table();
     } else {
-        map_lines();
+        map_records();
     }
     finish_task();
 }
@@ -212,11 +186,11 @@ static void identity_reduce(void) {
 
 SB_EXPORT("reduce") void sb_reduce(const char *encoded_context, size_t length) {
     start_task((sb_slice){encoded_context, length});
-    if (sb_main.set_up) sb_main.set_up();
+    if (sb_stage()->set_up) sb_stage()->set_up();
     for (read_groups(); groups.some;) {
-        if (sb_main.reduce) {
+        if (sb_stage()->reduce) {
             sb_pool key_pool = NULL;
-            sb_main.reduce(sb_read_key(column_item(&groups.keys, sb_current_item), &key_pool));
+            sb_stage()->reduce(sb_read_key(column_item(&groups.keys, sb_current_item), &key_pool));
             sb_pool_free(&key_pool);
         } else {
             identity_reduce();
@@ -233,7 +207,7 @@ static void combine_key(sb_buffer *to) {
     sb_slice total = column_item(&groups.values, next_value++);
     for (; next_value < groups.ends.items[sb_current_item]; next_value++) {
         sb_item more = sb_read_value(column_item(&groups.values, next_value), &value_pool);
-        sb_item merged = sb_main.combine(sb_read_value(total, &value_pool), more);
+        sb_item merged = sb_stage()->combine(sb_read_value(total, &value_pool), more);
         sb_buffer *spare = &totals[next_value % 2];
         spare->length = 0;
         sb_write_value(spare, &merged);

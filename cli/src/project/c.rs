@@ -5,10 +5,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use include_dir::include_dir;
-use wit_component::StringEncoding;
 
 use super::tools::{self, Check, first_line};
-use super::{Embedded, Language, Project};
+use super::{Embedded, Language, Project, embedded};
 
 const SDK: &str = "guest-sdk/c";
 const CLANG: &str = "clang-19";
@@ -18,11 +17,7 @@ pub static C: Language = Language {
     name: "c",
     recognises: |dir| dir.join("job.c").is_file(),
     template: include_dir!("$CARGO_MANIFEST_DIR/templates/c"),
-    sdk: &[
-        Embedded::WIT,
-        Embedded::TABLES_WIT,
-        Embedded::Folder(SDK, include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/c")),
-    ],
+    sdk: &[Embedded::Folder(SDK, include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk/c"))],
     sources: &[".c", ".h"],
     build_reads_data_files: false,
     checks,
@@ -64,12 +59,7 @@ fn build(project: &Project) -> Result<Vec<u8>> {
     clang.arg("-Wl,-z,stack-size=1048576,--stack-first,--strip-debug");
     tools::run(clang.arg("-I").arg(work_dir.join(SDK)).args(sources).arg("-o").arg(&module))?;
 
-    let mut wit = wit_parser::Resolve::default();
-    wit.push_file(work_dir.join("wit/job.wit"))?;
-    // The component imports only those interfaces of this world that the job calls.
-    let package = wit.push_file(work_dir.join("wit/tables/tables.wit"))?;
-    let world = wit.select_world(&[package], None)?;
     let mut wasm = fs::read(module)?;
-    wit_component::embed_component_metadata(&mut wasm, &wit, world, StringEncoding::UTF8)?;
+    embedded::add_job_world(&mut wasm)?;
     Ok(wasm)
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, DirEntry, File};
+use wit_component::StringEncoding;
 
 /// Something to unpack, with its path in the project's work folder.
 pub enum Embedded {
@@ -33,6 +34,25 @@ impl Embedded {
                 .collect(),
         }
     }
+}
+
+/// Adds the type section that lets a core module become a component. That imports only the interfaces that it calls.
+pub fn add_job_world(module: &mut Vec<u8>) -> Result<()> {
+    const WORLD: &str = "
+        package shufflebox:module;
+        world module {
+            include shufflebox:tables/table-job@1.0.0;
+            import shufflebox:task/info@1.0.0;
+        }";
+    let mut wit = wit_parser::Resolve::default();
+    for (path, content) in
+        [&Embedded::WIT, &Embedded::TABLES_WIT, &Embedded::TASK_WIT].into_iter().flat_map(Embedded::files)
+    {
+        wit.push_str(path, str::from_utf8(content)?)?;
+    }
+    let package = wit.push_str("module.wit", WORLD)?;
+    let world = wit.select_world(&[package], None)?;
+    wit_component::embed_component_metadata(module, &wit, world, StringEncoding::UTF8)
 }
 
 /// Without what running a tool in the checkout may have left there.

@@ -1,0 +1,3 @@
+module shufflebox
+
+go 1.24

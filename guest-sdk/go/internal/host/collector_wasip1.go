@@ -1,0 +1,46 @@
+package host
+
+import (
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+)
+
+// How far the heap may outgrow its live data, in percent, before it is collected.
+const (
+	mostGrowth  = 100
+	leastGrowth = 10
+)
+
+// collector is the state of the garbage collector's pacing.
+var collector = struct {
+	// The bytes that the guest's memory may total, or 0 if that is not known.
+	memory uint64
+	growth int
+	live   []metrics.Sample
+}{growth: mostGrowth, live: []metrics.Sample{{Name: "/gc/heap/live:bytes"}}}
+
+// LimitMemory has garbage collected sooner as the live data nears what the task may use.
+//
+// debug.SetMemoryLimit would not do. Its guard against collecting without end goes by the clock, which stands still
+// here, so a task with too much live data would crawl where it should fail.
+func LimitMemory(bytes uint64) {
+	collector.memory = bytes
+}
+
+// paceCollector runs between batches.
+func paceCollector() {
+	// Nothing preempts a goroutine in WebAssembly, so this is when the collector's workers and finalizers get to run.
+	runtime.Gosched()
+	if collector.memory == 0 {
+		return
+	}
+	metrics.Read(collector.live)
+	// The last quarter is for the program, the runtime's own tables and fragmentation.
+	room := int64(collector.memory/4*3) - int64(arena.capacity)
+	live := int64(collector.live[0].Value.Uint64()) + 1
+	if growth := int(max(leastGrowth, min(mostGrowth, 100*(room-live)/live))); growth != collector.growth {
+		collector.growth = growth
+		debug.SetGCPercent(growth)
+	}
+}
