@@ -31,6 +31,14 @@ func main() {
 
 func countWords(in *bufio.Scanner, out *bufio.Writer) {
 	counts := map[string]*int64{}
+	add := func(word []byte) {
+		if count := counts[string(word)]; count != nil {
+			*count++
+		} else if len(word) > 0 {
+			first := int64(1)
+			counts[string(word)] = &first
+		}
+	}
 	flush := func() {
 		for word, count := range counts {
 			printCount(out, word, *count)
@@ -38,14 +46,14 @@ func countWords(in *bufio.Scanner, out *bufio.Writer) {
 		clear(counts)
 	}
 	for in.Scan() {
-		for _, word := range bytes.FieldsFunc(in.Bytes(), isSpace) {
-			count := counts[string(word)]
-			if count == nil {
-				count = new(int64)
-				counts[string(word)] = count
+		line, start := in.Bytes(), 0
+		for at, b := range line {
+			if isSpace(b) {
+				add(line[start:at])
+				start = at + 1
 			}
-			*count++
 		}
+		add(line[start:])
 		if len(counts) >= tableSize {
 			flush()
 		}
@@ -77,8 +85,8 @@ func printCount(out *bufio.Writer, word string, count int64) {
 	}
 }
 
-func isSpace(r rune) bool {
-	return r == ' ' || ('\t' <= r && r <= '\r')
+func isSpace(b byte) bool {
+	return b <= ' ' && (b == ' ' || ('\t' <= b && b <= '\r'))
 }
 
 func check(err error) {

@@ -91,6 +91,7 @@ func (e *Emitter[K, V]) drain() {
 	// The keys are from many records, so a failure here is not the fault of the current one.
 	table, item, keys := e.table, e.item, &e.output.main.Keys
 	e.item = host.NoItem
+	table.mergePending()
 	for key, value := range table.all {
 		start := len(keys.Data)
 		if e.keyIsString {

@@ -15,7 +15,7 @@ func (s *Stage[K, V]) mapTask(task *Task) error {
 	}
 	// A merge cannot be taken back, so while records may be skipped, only the host combines.
 	if s.combine != nil && !task.context.Skipping {
-		out.table = newCombiningTable(s.combine, task.context.Memory)
+		out.table = newCombiningTable(task, s.combine)
 	}
 	task.feed = &feed{read: task.host.ReadBatch}
 	if err := s.runMappers(task.feed, out); err != nil {

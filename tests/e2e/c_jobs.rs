@@ -80,6 +80,37 @@ fn a_key_that_fails_as_the_table_drains_is_not_blamed_on_a_later_line() {
     assert!(!failed.stderr.contains("a.txt:"), "{}", failed.stderr);
 }
 
+#[test]
+fn a_pipeline_runs_each_stage_with_its_own_functions() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "a\nb\nb\nc\nc\nc\nd\nd\n");
+    scratch.write("input/b.txt", "e\nc\nf\nf\nf\n");
+    let pipeline = scratch.run(job("pipeline-c"), "out").args(["--no-pack", "--output-format", "csv"]);
+    pipeline.ok();
+    let output = scratch.output("out");
+    let parts = Vec::from_iter(output.files.values().map(|part| String::from_utf8_lossy(part)));
+    assert_eq!(parts, ["count,words,last\n4,1,c\n2,2,d\n", "count,words,last\n3,1,f\n1,2,e\n"]);
+    // One mapper and one reducer.
+    assert_eq!(output.counters.user["census tasks"], 2);
+    scratch.write("input/c.txt", "fail\n");
+    pipeline.arg("--overwrite").fails("as asked").saying("census");
+}
+
+#[test]
+fn mistakes_in_a_pipeline_are_named() {
+    xtask::examples::c_toolchain().unwrap();
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "a\n");
+    let start = "#include <shufflebox.h>\nstatic void map(sb_slice line) { (void)line; }";
+    let end = "const sb_job sb_main = {.map = map, .then = &next};";
+    for (next, message) in
+        [(".then = &next", "the stages form a loop"), (".map = map", "its mapper is map_pair")]
+    {
+        scratch.write("job/job.c", format!("{start}\nstatic const sb_job next = {{{next}}};\n{end}\n"));
+        scratch.run("job", "out").fails(message);
+    }
+}
+
 const TABLE_HEADER: &str = "id,name,price,ok,ratio,day,seen,blob,tags\n";
 
 /// Enough rows for several batches, as CSV output has them. Each column has nulls at a period of its own.

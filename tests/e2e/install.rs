@@ -92,7 +92,7 @@ fn a_missing_compiler_is_named_with_the_command_that_installs_it() {
     let bare = shufflebox([""; 0]).dir(scratch.path()).env("PATH", scratch.path());
     let bare = bare.env("SHUFFLEBOX_CACHE_DIR", scratch.join("cache"));
     let findings: Vec<Value> = bare.clone().arg("doctor").json();
-    for language in ["rust", "python", "js", "c"] {
+    for language in ["rust", "python", "js", "c", "go"] {
         bare.clone().args(["new", language, "--lang", language]).ok();
         let missing =
             findings.iter().find(|finding| finding["language"] == language && finding["found"].is_null());

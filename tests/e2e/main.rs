@@ -10,6 +10,7 @@ mod commands;
 mod compatibility;
 mod datasets;
 mod formats;
+mod go_jobs;
 mod guest_files;
 mod hadoop;
 mod incremental;

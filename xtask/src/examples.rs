@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::shell::{Run, release_dir, root, target_dir};
-use crate::tools;
+use crate::{go, tools};
 
 const EXAMPLES: &str = "examples";
 const TEST_JOBS: &str = "tests/jobs";
@@ -45,18 +45,23 @@ pub fn language(name: &str) -> Option<&str> {
     name.rsplit('-').next().filter(|last| ["python", "js", "c", "go"].contains(last))
 }
 
-/// Builds an example into `target/jobs/NAME.wasm`, or a test job into `target/test-jobs/NAME.wasm`.
-/// The host must be built already.
-pub fn build(name: &str) -> Result<PathBuf> {
-    let (project, built) = [(EXAMPLES, "jobs"), (TEST_JOBS, "test-jobs")]
+/// A job's project, and the folder that it is built into.
+pub fn locate(name: &str) -> Result<(PathBuf, PathBuf)> {
+    [(EXAMPLES, "jobs"), (TEST_JOBS, "test-jobs")]
         .into_iter()
         .map(|(parent, built)| (root().join(parent).join(name), target_dir().join(built)))
         .find(|(project, _)| project.is_dir())
-        .with_context(|| format!("there is no job {name:?} in {EXAMPLES}/ or {TEST_JOBS}/"))?;
+        .with_context(|| format!("there is no job {name:?} in {EXAMPLES}/ or {TEST_JOBS}/"))
+}
+
+/// Builds an example into `target/jobs/NAME.wasm`, or a test job into `target/test-jobs/NAME.wasm`.
+/// The host must be built already.
+pub fn build(name: &str) -> Result<PathBuf> {
+    let (project, built) = locate(name)?;
     let wasm = built.join(format!("{name}.wasm"));
     fs::create_dir_all(built)?;
     match language(name) {
-        Some("go") => return build_go(project, wasm),
+        Some("go") if !go::uses_sdk(&project)? => return build_go_command(project, wasm),
         Some("c") => c_toolchain()?,
         Some(_) => {}
         None => drop(tools::wasm_rust()?),
@@ -73,9 +78,9 @@ pub fn c_toolchain() -> Result<()> {
 }
 
 /// A command for streaming mode is a plain WASI program, so Shufflebox has no part in building it.
-fn build_go(project: PathBuf, wasm: PathBuf) -> Result<PathBuf> {
+fn build_go_command(project: PathBuf, wasm: PathBuf) -> Result<PathBuf> {
     let mut go = Command::new("go");
     go.current_dir(project).envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]);
-    go.args(["build", "-buildvcs=false", "-o"]).arg(&wasm).run_aside()?;
+    go.args(["build", "-trimpath", "-buildvcs=false", "-o"]).arg(&wasm).run_aside()?;
     Ok(wasm)
 }

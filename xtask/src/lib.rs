@@ -3,6 +3,7 @@
 pub mod demo;
 pub mod dist;
 pub mod examples;
+pub mod go;
 pub mod host;
 pub mod languages;
 pub mod lint;

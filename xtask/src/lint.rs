@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::shell::{Run, root};
 use crate::tools::{self, guest_cargo};
-use crate::{examples, host, languages};
+use crate::{examples, go, host, languages};
 
 /// The Cargo workspaces that build for WebAssembly.
 pub const GUEST_WORKSPACES: [&str; 3] = ["guest-sdk/rust", "examples", "tests/jobs"];
@@ -20,6 +20,7 @@ pub fn all() -> Result<()> {
     host::lint()?;
     GUEST_WORKSPACES.into_iter().try_for_each(guest_clippy)?;
     c_warnings()?;
+    go::lint()?;
     languages::lint()
 }
 
@@ -29,12 +30,18 @@ fn c_warnings() -> Result<()> {
     clang.current_dir(root()).args(["--target=wasm32-wasi", "-fsyntax-only", "-Iguest-sdk/c"]);
     clang.args(["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]);
     clang.args(
-        ["buffer", "emit", "failure", "key", "table", "task", "value"]
+        ["buffer", "emit", "failure", "key", "stage", "table", "task", "value"]
             .map(|name| format!("guest-sdk/c/{name}.c")),
     );
     clang.args(
-        ["cli/templates/c", "examples/wordcount-c", "tests/jobs/modes-c", "tests/jobs/table-c"]
-            .map(|job| format!("{job}/job.c")),
+        [
+            "cli/templates/c",
+            "examples/wordcount-c",
+            "tests/jobs/modes-c",
+            "tests/jobs/pipeline-c",
+            "tests/jobs/table-c",
+        ]
+        .map(|job| format!("{job}/job.c")),
     );
     clang.run()
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use crate::lint::GUEST_WORKSPACES;
 use crate::shell::{Run, host_cargo};
 use crate::tools::{self, guest_cargo};
-use crate::{examples, host, languages, peers, servers};
+use crate::{examples, go, host, languages, peers, servers};
 
 /// Tests that need more than Rust.
 struct Suite {
@@ -22,7 +22,7 @@ struct Suite {
 
 /// The languages besides Rust that jobs are built in, and the suite that each one's jobs belong to.
 const LANGUAGES: [(&str, &str); 4] =
-    [("python", "Python jobs"), ("js", "JavaScript jobs"), ("c", "C jobs"), ("go", "Go commands")];
+    [("python", "Python jobs"), ("js", "JavaScript jobs"), ("c", "C jobs"), ("go", "Go jobs")];
 
 const SUITES: &[Suite] = &[
     Suite { name: "Python jobs", filters: &["python"], install: || tools::python_env().map(drop) },
@@ -34,7 +34,7 @@ const SUITES: &[Suite] = &[
         filters: &["api::schema"],
         install: || tools::schemathesis().map(drop),
     },
-    Suite { name: "Go commands", filters: &["streaming::go_"], install: || Ok(()) },
+    Suite { name: "Go jobs", filters: &["go_jobs::", "streaming::go_"], install: go::toolchain },
     Suite {
         name: "Namespaces",
         filters: &[

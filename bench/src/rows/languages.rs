@@ -9,15 +9,32 @@ use crate::peers::Peer;
 use crate::report::{Figure, Target};
 
 pub const TEXT_MEGABYTES: u64 = 300;
-/// JavaScript is interpreted, slowly, so it gets less.
-const OTHERS: [(&str, &str, u64); 3] = [
-    ("C", "wordcount-c", TEXT_MEGABYTES),
-    ("Go (streaming)", "wordcount-go", TEXT_MEGABYTES),
-    ("JavaScript", "wordcount-js", 30),
+
+/// A word count that is compared with Rust's.
+struct Twin {
+    language: &'static str,
+    example: &'static str,
+    is_streaming: bool,
+    megabytes: u64,
+    target: Target,
+}
+
+impl Twin {
+    const fn new(language: &'static str, example: &'static str, target: Target) -> Self {
+        Self { language, example, is_streaming: false, megabytes: TEXT_MEGABYTES, target }
+    }
+}
+
+const OTHERS: [Twin; 4] = [
+    Twin::new("C", "wordcount-c", Target::None),
+    Twin::new("Go", "wordcount-sdk-go", Target::Times(5.0)),
+    Twin { is_streaming: true, ..Twin::new("Go (streaming)", "wordcount-go", Target::Times(12.0)) },
+    // JavaScript is interpreted, so it gets less.
+    Twin { megabytes: 50, ..Twin::new("JavaScript", "wordcount-js", Target::Times(25.0)) },
 ];
 
 pub fn others_data(scale: f64) -> Vec<Data> {
-    OTHERS.map(|(.., size)| Data::Text(megabytes(size, scale))).into()
+    OTHERS.map(|twin| Data::Text(megabytes(twin.megabytes, scale))).into()
 }
 
 pub fn tiny(bench: &mut Bench) -> Result<()> {
@@ -33,12 +50,12 @@ pub fn tiny(bench: &mut Bench) -> Result<()> {
 }
 
 pub fn others(bench: &mut Bench) -> Result<()> {
-    for (language, example, size) in OTHERS {
-        let ((title, work), wasm) = (wordcount(language, size, bench.scale), job(example)?);
+    for Twin { language, example, is_streaming, megabytes, target } in OTHERS {
+        let ((title, work), wasm) = (wordcount(language, megabytes, bench.scale), job(example)?);
         let streaming = ["--mapper", &wasm, "--reducer", &wasm];
-        let args = if example.ends_with("-go") { &streaming[..] } else { &[&*wasm] };
+        let args = if is_streaming { &streaming[..] } else { &[&*wasm] };
         let (rust, twin) = (bench.ours(work)?, bench.run(work, args)?);
-        bench.report.compare(&title, &twin, "Rust", &rust, Target::None);
+        bench.report.compare(&title, &twin, "Rust", &rust, target);
     }
     Ok(())
 }
