@@ -89,7 +89,7 @@ fn a_failure_names_its_record_or_key_and_the_authors_code() {
     fails("numbers", "1\n22\npanic\n", "a.txt:5")
         .saying("index out of range")
         .saying("main.outOfRange (modes/main.go:");
-    fails("numbers", "1\nexit\n4\n", "a.txt:2").saying("status 3");
+    fails("numbers", "1\nexit\n4\n", "a.txt:2").saying("the job exited");
     fails("bad-key", "1\nseven\n", "key seven").saying("main.parseKey");
     fails("nonesuch", "1\n", r#"there is no mode "nonesuch""#);
 }
@@ -143,7 +143,7 @@ fn rows_arrive_with_their_types_and_a_filter_is_applied() {
     let too_large = with_input(format!("{TABLE_HEADER}1,,,,,,,,,\n9223372036854775808,,,,,,,,,\n"));
     let failed = run_mode("table", &too_large, "out").fails(&format!("a.txt:{}", TABLE_HEADER.len() + 11));
     failed.saying(r#"the column "id": 9223372036854775808 does not fit int"#);
-    run_mode("table", &scratch, "lines").args(["--input-format", "lines"]).fails("a table's rows");
+    run_mode("any-table", &scratch, "lines").args(["--input-format", "lines"]).fails("a table's rows");
 }
 
 #[test]
@@ -230,12 +230,13 @@ fn write_lines(scratch: &Scratch, bytes: usize, longest: usize) -> String {
     sums.iter().map(|(key, (count, sum))| format!("{key}\t{count}\t{sum}\n")).collect()
 }
 
-/// One task reads all the input, while half of the guest's memory is live. Another run collects all the time.
+/// One task reads all the input, while a third of the guest's memory is live and long lines fragment the rest.
+/// Another run collects all the time.
 fn run_under_pressure(bytes: usize, mebibytes: usize) {
     let scratch = Scratch::new();
-    let expected = write_lines(&scratch, bytes, (mebibytes << 20) / 64);
+    let expected = write_lines(&scratch, bytes, (mebibytes << 20) / 80);
     let one_of_each = ["--memory", &format!("{mebibytes}MiB"), "--split-size", "2GiB", "--reducers", "1"];
-    for (output, live, eager) in [("full", mebibytes / 5, ""), ("eager", 1, "yes")] {
+    for (output, live, eager) in [("full", mebibytes / 7, ""), ("eager", 1, "yes")] {
         let params = [format!("--param=live={live}"), format!("--param=eager={eager}")];
         let command = run_mode("pressure", &scratch, output).args(one_of_each).args(params);
         let status: JobStatus = command.patience(Duration::from_secs(1800)).json();

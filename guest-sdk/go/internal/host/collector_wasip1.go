@@ -12,6 +12,9 @@ const (
 	leastGrowth = 10
 )
 
+// About what a program's static data and the runtime's own tables take.
+const programBytes = 6 << 20
+
 // collector is the state of the garbage collector's pacing.
 var collector = struct {
 	// The bytes that the guest's memory may total, or 0 if that is not known.
@@ -36,8 +39,10 @@ func paceCollector() {
 		return
 	}
 	metrics.Read(collector.live)
-	// The last quarter is for the program, the runtime's own tables and fragmentation.
-	room := int64(collector.memory/4*3) - int64(arena.capacity)
+	// The arena grows with the longest record, and copies of such records leave holes of their size in the heap.
+	usable := int64(collector.memory) - programBytes - 4*int64(arena.capacity)
+	// A quarter is left for smaller holes, and for what is allocated during a collection.
+	room := usable / 4 * 3
 	live := int64(collector.live[0].Value.Uint64()) + 1
 	if growth := int(max(leastGrowth, min(mostGrowth, 100*(room-live)/live))); growth != collector.growth {
 		collector.growth = growth
