@@ -13,6 +13,7 @@ pub(crate) mod scalar;
 pub(crate) mod text;
 pub(crate) mod value;
 
+pub use key::without_floors;
 pub use key::{Clash, ClashFinder, partition_hash, strict_partition_hash, write_string_key};
 use shufflebox_protocol::units::Size;
 pub use text::{show_key, show_value};

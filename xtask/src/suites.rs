@@ -44,7 +44,11 @@ const SUITES: &[Suite] = &[
         ],
         install: namespaces,
     },
-    Suite { name: "SeaweedFS", filters: &["stores::s3::seaweedfs"], install: || servers::weed().map(drop) },
+    Suite {
+        name: "SeaweedFS",
+        filters: &["stores::s3::seaweedfs", "browser::files::output_on_seaweedfs"],
+        install: || servers::weed().map(drop),
+    },
     Suite { name: "MinIO", filters: &["stores::s3::minio"], install: || servers::minio().map(drop) },
     Suite { name: "nginx", filters: &["api::nginx"], install: || crate::nginx::binary().map(drop) },
     Suite { name: "HDFS", filters: &["stores::hdfs"], install: || servers::hdfs_class_path().map(drop) },

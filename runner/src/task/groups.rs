@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use shufflebox_protocol::failure::{Failure, Place, Result};
 use shufflebox_storage::batch::BinaryColumn;
-use shufflebox_storage::encoding::{excerpt, show_key};
+use shufflebox_storage::encoding::{excerpt, show_key, without_floors};
 use shufflebox_storage::small_bytes::prefix;
 
 pub use self::key_check::KeyCheck;
@@ -109,7 +109,8 @@ impl Groups {
     pub fn locate(&self, item: Option<u32>, failure: &mut Failure) {
         let key =
             item.or((self.keys.len() == 1).then_some(0)).and_then(|item| self.keys.iter().nth(item as usize));
-        failure.place = key.map(|key| Place::Key { key: excerpt(show_key(key).as_bytes(), 1000) });
+        failure.place =
+            key.map(|key| Place::Key { key: excerpt(show_key(&without_floors(key)).as_bytes(), 1000) });
     }
 }
 

@@ -42,6 +42,8 @@ const DESCENDING: u8 = 0x40;
 const TIMESTAMP: u8 = 0x41;
 const DATE: u8 = 0x42;
 const DECIMAL: u8 = 0x43;
+/// In a JavaScript job's shuffle, a float follows its floor and then this, so that it sorts among the integers.
+const FRACTION: u8 = 0x44;
 /// Follows a zero byte that is content, to tell it from an `END`.
 const ESCAPE: u8 = 0xff;
 /// A decimal's fraction is stored in these parts of one.
@@ -108,6 +110,27 @@ pub fn split_plain_string(key: &[u8]) -> Option<(&[u8], &[u8])> {
 /// Fails if a key is malformed.
 pub fn check(key: &[u8]) -> Checked<()> {
     if as_plain_string(key).is_some() { Ok(()) } else { walk(key, &mut |_, _| ()) }
+}
+
+/// A shuffle's key as its reducer would write it, for a message. Only its first few floats lose their floors.
+pub fn without_floors(key: &[u8]) -> Vec<u8> {
+    let mut key = key.to_vec();
+    for _ in 0..MAX_NESTING {
+        let (mut start, mut mask, mut floor) = (0, 0, None);
+        // The walk ends at the first floor, since no stored key may have one.
+        let _ = walk(&key, &mut |element, end| match element {
+            Element::TypeCode { at, mask: own_mask } => (start, mask) = (at, own_mask),
+            Element::Scalar(Token::Int(_)) | Element::WideInt { .. }
+                if key.get(end) == Some(&(FRACTION ^ mask)) =>
+            {
+                floor = Some(start..=end);
+            }
+            _ => {}
+        });
+        let Some(floor) = floor else { break };
+        key.drain(floor);
+    }
+    key
 }
 
 /// A converter from keys to values, so that the formats need to know of only one encoding.

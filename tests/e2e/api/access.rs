@@ -22,6 +22,8 @@ enum For {
     Attempts,
     /// The token, of any kind, that started the upload. To any other, it is gone.
     Uploader,
+    /// Whoever has the secret in the URL. No token makes up for a wrong one.
+    LinkHolder,
 }
 
 const ROUTES: &[(&str, For)] = &[
@@ -42,6 +44,7 @@ const ROUTES: &[(&str, For)] = &[
     ("GET /v1/jobs/{id}/attempts", For::Owner),
     ("GET /v1/jobs/{id}/logs", For::Owner),
     ("GET /v1/jobs/{id}/splits", For::Owner),
+    ("GET /v1/jobs/{id}/output", For::Owner),
     ("POST /v1/jobs/{id}/tasks/{task}/pack", For::Owner),
     ("POST /v1/jobs/{id}/cancel", For::Owner),
     ("GET /v1/files?tenant=ann&path=in", For::Owner),
@@ -50,6 +53,9 @@ const ROUTES: &[(&str, For)] = &[
     ("GET /v1/files/content?tenant=ann&path=in", For::Owner),
     ("PUT /v1/files/content?tenant=ann&path=in", For::Owner),
     ("DELETE /v1/files?tenant=ann&path=in", For::Owner),
+    ("GET /v1/preview?tenant=ann&path=in", For::Owner),
+    ("GET /v1/files/link?tenant=ann&path=in", For::Owner),
+    ("GET /v1/downloads/{link}", For::LinkHolder),
     ("GET /v1/components", For::Tenants),
     ("POST /v1/components", For::Tenants),
     ("DELETE /v1/components/{digest}", For::Owner),
@@ -57,6 +63,7 @@ const ROUTES: &[(&str, For)] = &[
     ("POST /v1/uploads/{upload}?length=0", For::Uploader),
     ("DELETE /v1/uploads/{upload}", For::Uploader),
     ("GET /v1/workers", For::Admin),
+    ("GET /v1/workers/departed", For::Admin),
     ("GET /v1/shares", For::Admin),
     ("GET /v1/tenants", For::Admin),
     ("POST /v1/tenants", For::Admin),
@@ -147,6 +154,9 @@ fn each_route_turns_away_every_token_that_it_is_not_for() {
         let status = |token: &str| as_worker(&cluster, token, &route).status;
         if audience == For::Anyone {
             assert_eq!(status(""), 200, "{route}");
+            continue;
+        } else if audience == For::LinkHolder {
+            assert_eq!([status(""), status(&ann), status(&cluster.admin_token)], [410; 3], "{route}");
             continue;
         }
         assert_eq!([status(""), status("guess"), status(&revoked), status(&expired)], [401; 4], "{route}");

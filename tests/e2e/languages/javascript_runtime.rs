@@ -95,3 +95,8 @@ fn a_sorted_fraction_is_stored_as_a_plain_float() {
     let half = stored.windows(3).position(|it| it == [0x21, 0xbf, 0xe0]).expect("0.5 as a key");
     assert_ne!(stored[half - 2..half], [0x14, 0x44], "its floor is still before it");
 }
+
+#[test]
+fn a_failure_shows_a_key_with_fractions() {
+    JAVASCRIPT.run("bad-fraction", &with_input("2.5\n"), "out").fails("key 2.5, -0.5, x");
+}

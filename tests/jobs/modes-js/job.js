@@ -53,6 +53,10 @@ const only = (stage, main = {}) => ({ stages: [stage], inputs: { main } });
 const numberKey = (line) => [[Number(line), 1]];
 
 const jobs = {
+  "bad-fraction": only({
+    map: (line) => [[[Number(line), new Descending(-0.5), "x"], 1]],
+    reduce: () => [[number("none"), 1]],
+  }),
   sorted: only({ map: numberKey, combine: (a, b) => a + b, totalOrder: true }),
   "sorted-later": { stages: [{ map: numberKey }, { totalOrder: true }] },
   ordered: only({
