@@ -63,6 +63,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "cluster", data: cluster::data, run: cluster::classics },
     Row { name: "straggler", data: |scale| vec![WORDCOUNT.work(scale).data], run: cluster::straggler },
     Row { name: "second-tenant", data: |_| vec![TINY.data], run: cluster::second_tenant },
+    Row { name: "idle-runner", data: |_| vec![TINY.data], run: cluster::idle_runner },
     Row { name: "many-tasks", data: |scale| growth::small_files(scale).into(), run: growth::many_tasks },
     Row { name: "sort-2gb", data: |scale| vec![growth::lines(2, scale)], run: growth::bounded_sort },
     Row {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use shufflebox_protocol::api::JobStatus;
 use shufflebox_protocol::ids::Phase;
-use shufflebox_tests::{Cluster, block_on, children, wait_until};
+use shufflebox_tests::{Cluster, block_on, children, status_field, wait_until};
 
 use super::TINY;
 use super::classic::{self, WORDCOUNT};
@@ -124,5 +124,21 @@ pub fn second_tenant(bench: &mut Bench) -> Result<()> {
     let wait = Figure::Seconds((started - status.submitted_at).as_seconds_f64());
     let title = "A second tenant's wait on a full cluster";
     bench.report.compare(title, wait, "The limit", Figure::Seconds(2.0), Times(1.0));
+    Ok(())
+}
+
+/// The memory that a tenant's runner keeps to itself between jobs. Its program's pages are shared with the worker's.
+pub fn idle_runner(bench: &mut Bench) -> Result<()> {
+    let cluster = prepared(bench, 1, 1, Home::Served, TINY)?;
+    cluster.submit(job(TINY.job)?, "input", "output").ok();
+    let runner = *cluster.workers[0].runners().first().context("the worker has no runner")?;
+    let kib = status_field(runner, "RssAnon:").context("the runner has ended")?;
+    bench.report.compare(
+        "An idle runner",
+        Figure::Bytes(kib << 10),
+        "The limit",
+        Figure::Bytes(20_000_000),
+        Times(1.0),
+    );
     Ok(())
 }
