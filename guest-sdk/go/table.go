@@ -27,7 +27,9 @@ type combiningTable[V any] struct {
 	task    *Task
 	combine func(a, b V) V
 	// Their number is a power of two. A key's search starts at the one that the top bits of its hash give.
-	slots   []slot[V]
+	slots []slot[V]
+	// How many of a hash's 32 bits are left over by that.
+	shift   uint32
 	pending []slot[V]
 	// The keys that are too long for a slot, end to end.
 	longKeys []byte
@@ -63,7 +65,8 @@ func newCombiningTable[V any](task *Task, combine func(a, b V) V) *combiningTabl
 	for slots > 4*pendingPairs && slots*t.slotBytes() > t.budget {
 		slots /= 2
 	}
-	t.slots, t.pending = make([]slot[V], slots), make([]slot[V], 0, pendingPairs)
+	t.allocate(slots)
+	t.pending = make([]slot[V], 0, pendingPairs)
 	if values := codec.For[V](); !values.IsFlat {
 		t.copier = &copier[V]{codec: values}
 	}
@@ -107,7 +110,7 @@ func (t *combiningTable[V]) addLarge(key string, pair slot[V]) (isFull bool) {
 		pair.value = t.copier.copy(pair.value)
 	}
 	t.pairs++
-	for at, last := int(pair.hash>>t.shift()), len(t.slots)-1; ; at = (at + 1) & last {
+	for at, last := int(pair.hash>>t.shift), len(t.slots)-1; ; at = (at + 1) & last {
 		s, isLong := &t.slots[at], len(key) > shortKeyBytes
 		if s.size == pair.size && s.head == pair.head && ((isLong && t.longKey(s) == key) || (!isLong && s.tail == pair.tail)) {
 			s.value = t.combine(s.value, pair.value)
@@ -124,7 +127,7 @@ func (t *combiningTable[V]) addLarge(key string, pair slot[V]) (isFull bool) {
 }
 
 func (t *combiningTable[V]) mergePending() (isFull bool) {
-	slots, pending, shift, fetched := t.slots, t.pending, t.shift(), uint32(0)
+	slots, pending, shift, fetched := t.slots, t.pending, t.shift&31, uint32(0)
 	for i := range pending {
 		fetched |= slots[pending[i].hash>>shift].size
 	}
@@ -150,9 +153,10 @@ func (t *combiningTable[V]) mergePending() (isFull bool) {
 	return t.isFull()
 }
 
-// shift returns how many of a hash's 32 bits are not used to pick a slot.
-func (t *combiningTable[V]) shift() uint32 {
-	return uint32(bits.LeadingZeros32(uint32(len(t.slots)-1))) & 31
+func (t *combiningTable[V]) allocate(slots int) {
+	t.slots, t.shift = make([]slot[V], slots), uint32(bits.LeadingZeros32(uint32(slots-1)))
+	// Writing to fresh memory first takes one page fault, where reading and then writing takes two.
+	clear(t.slots)
 }
 
 // isFull makes room for more pairs if the budget allows it, and reports whether it does not.
@@ -169,10 +173,8 @@ func (t *combiningTable[V]) grow(factor int) bool {
 		return false
 	}
 	old := t.slots
-	t.slots = make([]slot[V], factor*len(old))
-	// Writing to fresh memory first takes one page fault, where reading and then writing takes two.
-	clear(t.slots)
-	slots, shift := t.slots, t.shift()
+	t.allocate(factor * len(old))
+	slots, shift := t.slots, t.shift
 	for i := range old {
 		if s := &old[i]; s.size != 0 {
 			at := int(s.hash >> shift)

@@ -1,7 +1,6 @@
 package shufflebox
 
 import (
-	"iter"
 	"time"
 
 	"shufflebox/internal/codec"
@@ -62,23 +61,4 @@ type Pair[K, V any] struct {
 // KeyValue is a record of the format key-value.
 type KeyValue struct {
 	Key, Value string
-}
-
-// Words returns the runs of bytes between ASCII white space. It is faster than strings.FieldsSeq, which also splits at
-// Unicode's spaces.
-func Words(text string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		start := 0
-		for at := range len(text) {
-			if b := text[at]; b <= ' ' && (b == ' ' || b-'\t' <= '\r'-'\t') {
-				if at > start && !yield(text[start:at]) {
-					return
-				}
-				start = at + 1
-			}
-		}
-		if start < len(text) {
-			yield(text[start:])
-		}
-	}
 }

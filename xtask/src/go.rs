@@ -38,7 +38,10 @@ pub fn lint() -> Result<()> {
     ensure!(unformatted.is_empty(), "gofmt would change {}", unformatted.join(", "));
 
     // A job's `go.mod` names a copy of the SDK that only a build makes. A workspace puts the SDK itself in its place.
-    let workspace = target_dir().join("go.work");
+    // It has a folder to itself, since Go would apply it to any module below.
+    let folder = target_dir().join("go-vet");
+    fs::create_dir_all(&folder)?;
+    let workspace = folder.join("go.work");
     let uses: String = modules.iter().map(|module| format!("use {module:?}\n")).collect();
     fs::write(&workspace, format!("go 1.24\n{uses}replace shufflebox v0.0.0 => {:?}\n", root().join(SDK)))?;
     // The SDK differs between WebAssembly and the native build that unit tests use, so both are checked.
