@@ -29,13 +29,17 @@ function pathForm(tenant) {
   </form>`;
 }
 
-/** A listing of a file has one entry, with no name. @param {FileEntry} entry */
-const named = (entry) => ({ ...entry, name: entry.name || entry.path.slice(entry.path.lastIndexOf("/") + 1) });
+/** A listing of a file has one entry, with no name. The home's paths start with "./". @param {FileEntry} entry */
+function tidied(entry) {
+  const name = entry.name || entry.path.slice(entry.path.lastIndexOf("/") + 1);
+  return { ...entry, name, path: entry.path.replace(/^\.\//, "") };
+}
 
 /** @param {{api: Api, route: Route, onDeleted: () => void}} props */
 function Listing({ api, route, onDeleted }) {
   const [action, path, tenant] = [useAction(), route.get("path"), route.get("tenant")];
-  const query = { path, tenant, after: cursor(route, "after"), limit: "100" };
+  // A local run has no home, but takes "." for its working folder.
+  const query = { path: path || ".", tenant, after: cursor(route, "after"), limit: "100" };
   /** @type {Live<Page<FileEntry>>} */
   const page = useLive(
     (signal) => api.json("files", { query, signal }),
@@ -68,7 +72,7 @@ function Listing({ api, route, onDeleted }) {
   </div>`;
   /** @param {FileEntry[]} entries */
   const list = (entries) =>
-    table(entries.map(named), (entry) => entry.path, [
+    table(entries.map(tidied), (entry) => entry.path, [
       [
         "Name",
         "",
@@ -81,7 +85,7 @@ function Listing({ api, route, onDeleted }) {
     ]);
   const content = loaded(page, ({ items }) => [
     items.length ? list(items) : empty("This folder is empty."),
-    items[0]?.name === "" && h(Preview, { api, tenant, file: named(items[0]) }),
+    items[0]?.name === "" && h(Preview, { api, tenant, file: tidied(items[0]) }),
   ]);
   return html`<div class="card stack" id="listing">
     ${breadcrumbs(path, tenant)}

@@ -47,7 +47,8 @@ function Job(props) {
   /** @type {Live<JobSpec>} */
   const { data: spec } = useLive((signal) => api.json(`jobs/${job.id}/spec`, { signal }), null);
   const trial =
-    spec?.first && notice("warning trial", "Trial", `It reads at most ${counted(spec.first, "record")} of each input.`);
+    spec?.first &&
+    notice("warning trial", "Trial", `The job reads at most ${counted(spec.first, "record")} of each input.`);
   const timeline = charts && [timelineCard(charts), slowestCard(charts.slowest, route)];
   const details = job.plan_only
     ? stageCard(job)

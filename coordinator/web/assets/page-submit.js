@@ -78,7 +78,10 @@ async function draftFrom(api, job, signal) {
     name,
     schema.default,
   ]);
-  return draftOf(spec, Object.fromEntries(defaults));
+  // A job that was named after its file would otherwise have no name, since the file is not sent again.
+  /** @type {JobStatus} */
+  const { name } = await api.json(`jobs/${encodeURIComponent(job)}`, { signal });
+  return draftOf({ ...spec, name }, Object.fromEntries(defaults));
 }
 
 /** @param {Visit} visit With `from` in the route's query, the form starts from that job's spec. */

@@ -6,6 +6,8 @@ import { newParameter, newSource } from "./submit-draft.js";
 import { html } from "./ui.js";
 import { LABELS } from "./wording.js";
 
+const MAX_ROWS = 14;
+
 /** @param {SubmitForm} form @param {string} name */
 const named = (form, name) => ({ name, "aria-invalid": form.error?.field === name });
 
@@ -16,7 +18,7 @@ const grid = (...fields) => html`<div class="fields">${fields}</div>`;
 const field = (title, control, hint) => html`<label>${title}${control}${hint && html`<small>${hint}</small>`}</label>`;
 
 /**
- * A text box for `holder[key]`. With `rows` it takes several lines.
+ * A text box for `holder[key]`. With `rows` it takes several lines, and grows to show them.
  * @template {string} Key
  * @param {SubmitForm} form @param {string} name @param {Record<NoInfer<Key>, string>} holder @param {Key} key
  * @param {{rows?: number, placeholder?: string, inputmode?: string}} attributes
@@ -26,7 +28,8 @@ function text(form, name, holder, key, attributes = {}) {
     form.edit(() => (holder[key] = event.currentTarget.value));
   const verbatim = { autocomplete: "off", autocapitalize: "off", spellcheck: false };
   const tag = attributes.rows ? "textarea" : "input";
-  return html`<${tag} ...${named(form, name)} ...${verbatim} ...${attributes}
+  const rows = attributes.rows && Math.max(attributes.rows, Math.min(MAX_ROWS, holder[key].split("\n").length));
+  return html`<${tag} ...${named(form, name)} ...${verbatim} ...${attributes} rows=${rows}
     value=${holder[key]} onInput=${onInput} />`;
 }
 

@@ -103,3 +103,22 @@ fn output_on_seaweedfs_is_previewed_and_downloaded_over_tls() {
     web.wait_until("!document.querySelector('[aria-label=\"Delete counts\"]')");
     cluster.request(&ann, "GET /v1/files?path=counts").ask().refused(404, "counts");
 }
+
+#[test]
+fn a_local_run_shows_its_output_and_its_working_folder() {
+    let scratch = Scratch::new();
+    scratch.write("input/a.txt", "local\n");
+    let run = scratch.run(job("wordcount"), "counts").arg("--ui").spawn();
+    let (url, token) = wait_for("the link", || {
+        let printed = run.stderr();
+        let (url, token) =
+            printed.split_once("interface is at ")?.1.split_once('\n')?.0.split_once("/#token=")?;
+        Some((url.to_owned(), token.to_owned()))
+    });
+    let web = Web::signed_in(&url, &token);
+    web.click("tbody a");
+    web.sees("#output .preview", "local\t1");
+    web.click("nav [href='#/files']");
+    web.click("#listing [href='#/files?path=input']");
+    web.sees("#listing tbody", "a.txt");
+}

@@ -182,6 +182,6 @@ fn named_inputs_and_side_files_have_fields_and_a_job_can_be_edited_and_run_again
     web.click("[name=overwrite]");
     web.submit();
     web.sees("main .badge", "succeeded");
-    spec["overwrite"] = json!(true);
+    (spec["name"], spec["overwrite"]) = (json!("grep"), json!(true));
     assert_eq!(latest_spec(&cluster), spec);
 }
