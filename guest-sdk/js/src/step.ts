@@ -14,9 +14,14 @@ export interface StepFunctions {
 /** Sets up a class, by making an instance of it. */
 export function start(step: AnyStep, method: "map" | "reduce"): StepFunctions {
   const isClass = Object.getOwnPropertyDescriptor(step, "prototype")?.writable === false;
-  if (!isClass) return { each: step as StepFunctions["each"], finish: () => undefined };
+  if (!isClass) return { each: synchronous(step as StepFunctions["each"]), finish: () => undefined };
   const instance = new (step as new () => Partial<Record<string, StepFunctions["each"]>>)();
   const each = instance[method];
   if (!each) throw new TypeError(`the class ${step.name} has no method ${method}`);
-  return { each: each.bind(instance), finish: () => instance.finish?.() };
+  return { each: synchronous(each).bind(instance), finish: () => instance.finish?.() };
+}
+
+function synchronous(each: StepFunctions["each"]): StepFunctions["each"] {
+  if (!Object.prototype.toString.call(each).startsWith("[object Async")) return each;
+  throw new TypeError("a mapper or reducer cannot be async");
 }

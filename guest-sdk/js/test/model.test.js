@@ -109,6 +109,7 @@ test("mistakes in a job are named", () => {
     }
   }
   assert.throws(() => run(only({ reducer: listed })), /no setting "reducer"/);
+  assert.throws(() => run(only({ map: async () => [] }), "x"), /cannot be async/);
 });
 
 test("the combiner keeps kinds of keys apart, and owns its values", () => {

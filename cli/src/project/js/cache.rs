@@ -65,7 +65,7 @@ pub struct Runtime(PathBuf);
 impl Runtime {
     pub fn with(tools: &Tools) -> Result<Self> {
         let build = |folder: &Path| {
-            say(format_args!("Compiling QuickJS, once for all projects. This takes a minute or two."));
+            say(format_args!("Compiling QuickJS, once for all projects. This takes two or three minutes."));
             let sources = tempfile::tempdir()?;
             tools::unpack(RUNTIME, sources.path())?;
             let [quickjs, native] = ["quickjs", "guest-sdk/js/native"].map(|name| sources.path().join(name));
