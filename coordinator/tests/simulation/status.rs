@@ -125,8 +125,8 @@ fn each_tenants_share_counts_only_its_own_jobs() {
     let waiting = world.start(SimJob { tenant: "b", ..SimJob::new(1, 0) });
     let shares = world.scheduler().shares();
     assert_eq!(
-        shares.iter().map(|it| (it.running_jobs, it.pending_containers)).collect::<Vec<_>>(),
-        [(1, 3), (1, 1)]
+        shares.iter().map(|it| (it.running_jobs, it.queued_jobs, it.pending_containers)).collect::<Vec<_>>(),
+        [(1, 0, 3), (0, 1, 1)]
     );
     world.drain(W1);
     assert_eq!(world.status(waiting).waiting_for.unwrap(), "a worker: all are draining or set aside");
