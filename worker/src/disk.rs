@@ -29,6 +29,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cache::Cache;
 
+/// The most that goes to a file in one write. The kernel gives a larger one larger pages, which a virtual machine must often
+/// first get back from its host. That doubled the system's time in a sort.
+pub const WRITE_BYTES: usize = 32 << 10;
+
 /// The disk is measured each time that one part in this many of the reserve has been claimed.
 const MEASUREMENTS_PER_RESERVE: u64 = 16;
 /// Jobs are at fault for a full disk only if they had one part in this many of it to themselves, or [`AMPLE_ROOM`].

@@ -19,6 +19,7 @@ use shufflebox_storage::scratch::{DiskFile, DiskWriter, ScratchWriter, disk_fail
 use super::{HeldFile, Session, check, fault};
 use crate::cache::CachedFile;
 use crate::compiler::{Code, Uploads};
+use crate::disk::WRITE_BYTES;
 
 /// The most files that a session may have made or been given as code at one time. A sort has a few hundred at most.
 const MAX_FILES: usize = 10_000;
@@ -136,11 +137,10 @@ impl<'a> Broker<'a> {
                 self.take_file(id)?;
             }
             Request::OpenOutput => self.staging()?.open()?,
-            Request::WriteOutput(index, length) => self.staging()?.write(filled(index, length)?)?,
+            Request::WriteOutput(index, length) => self.write_output(filled(index, length)?)?,
             Request::CloseOutput(index, length, file) => {
-                let staging = self.staging()?;
-                staging.write(filled(index, length)?)?;
-                watchdog.during_long_work(|| staging.close(file))?;
+                self.write_output(filled(index, length)?)?;
+                watchdog.during_long_work(|| self.staging()?.close(file))?;
             }
             Request::End(_) => return Err(fault("ended a session twice")),
         }
@@ -243,7 +243,13 @@ impl<'a> Broker<'a> {
         let Some(Stream::Scratch(_, writer)) = stream else {
             return Err(fault("wrote to a file that is not open"));
         };
-        writer.write(bytes).and_then(|()| writer.flush())
+        bytes.chunks(WRITE_BYTES).try_for_each(|piece| writer.write(piece))?;
+        writer.flush()
+    }
+
+    fn write_output(&mut self, bytes: &[u8]) -> Result<()> {
+        let staging = self.staging()?;
+        bytes.chunks(WRITE_BYTES).try_for_each(|piece| staging.write(piece))
     }
 }
 

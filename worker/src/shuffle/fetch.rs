@@ -19,6 +19,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::io::StreamReader;
 
 use super::{DiskRun, MapOutputs, SegmentHeader};
+use crate::disk::WRITE_BYTES;
 use crate::watchdog::Watchdog;
 
 const SOURCES_AT_ONCE: usize = 4;
@@ -26,8 +27,6 @@ const PAUSES_BEFORE_RETRIES: [Duration; 2] = [Duration::from_millis(50), Duratio
 const MAX_SEGMENT_HEADER_BYTES: usize = 64;
 /// A shorter run costs less to copy than its file's descriptor does to hand to the runner.
 const IN_PLACE_BYTES: u64 = 64 << 10;
-/// How much of a download is gathered for one write.
-const WRITE_BYTES: usize = 256 << 10;
 
 /// The fetch of one partition. It writes to disk as it goes, so it runs on the attempt's own thread.
 pub struct Fetch<'a> {
@@ -180,21 +179,19 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
     }
 
     async fn run(&mut self, segment: SegmentHeader) -> Result<DiskRun> {
-        let (start, mut blocks) = (self.file.file().size(), Vec::new());
+        let (start, mut block) = (self.file.file().size(), Vec::new());
         let (mut left, mut largest_block) = (segment.bytes, 0);
         while left > 0 {
             let header =
-                self.append_block(&mut blocks, self.fetch.max_block_bytes, left).await?.ok_or_else(|| {
+                self.append_block(&mut block, self.fetch.max_block_bytes, left).await?.ok_or_else(|| {
                     let message =
                         format!("the output of map {} on {} is damaged", segment.map, self.source.url);
                     segment.corrupt(self.source.worker).because(message)
                 })?;
             left -= (HEADER_BYTES + header.stored_bytes) as u64;
             largest_block = largest_block.max(header.raw_bytes);
-            if left == 0 || blocks.len() >= WRITE_BYTES {
-                self.file.write(&blocks)?;
-                blocks.clear();
-            }
+            block.chunks(WRITE_BYTES).try_for_each(|piece| self.file.write(piece))?;
+            block.clear();
         }
         let (file, range) = (self.file.disk_file().clone(), start..start + segment.bytes);
         Ok(DiskRun { file, range, largest_block, if_damaged: FailureKind::Disk })
