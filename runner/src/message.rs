@@ -67,15 +67,10 @@ pub struct HandedFile {
 /// The one piece of work in a session. A plan in it has no stores and no token.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Write the native code of an upload. If it bundles files, write an archive of those, unless `runtime_only`.
-    Compile {
-        /// The upload.
-        wasm: HandedFile,
-        /// What it is to run as.
-        role: Role,
-        /// Whether to pass over the bundled files.
-        runtime_only: bool,
-    },
+    /// Write an archive of the files that an upload bundles, if it has any.
+    Unbundle(HandedFile, Role),
+    /// Write the native code of an upload, less any bundled files.
+    Compile(HandedFile, Role),
     /// Call a runtime's `check` export, while a job is built.
     Check {
         /// The runtime's digest.
@@ -247,6 +242,8 @@ pub struct Ending {
 pub enum Outcome {
     /// The scratch file that was to be written.
     Wrote(FileId),
+    /// The upload bundles no files.
+    NotBundled,
     /// What `check` found, or the mistake that it reports.
     Checked(Result<Checked, String>),
     /// The job's description of itself.

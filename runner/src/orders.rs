@@ -10,11 +10,11 @@ use shufflebox_protocol::spec::{JobSpec, Limits};
 use shufflebox_protocol::store::InputFile;
 use shufflebox_storage::concatenate_pairs;
 use shufflebox_storage::input::{SplitReader, with_filter};
-use shufflebox_storage::scratch::{ReadAt, Scratch, ScratchWriter};
+use shufflebox_storage::scratch::{ReadAt, Scratch, ScratchWriter, disk_failure};
 
 use crate::link::{Link, WorkerFile, WorkerScratch};
 use crate::message::{Ending, HandedFile, Order, Outcome, ScratchUse, TaskInput, TaskOrder};
-use crate::sandbox::{self, Log, Profile};
+use crate::sandbox::{self, Bundle, Log, Profile, not_runnable};
 use crate::sort::{PartitionedFile, Run, block, merge_into_one, reduce_fan_in};
 use crate::task::{self, Playback, Programs, RecordSource, SplitSource, Task, read_limits};
 use crate::watchdog::cpu_time;
@@ -37,8 +37,12 @@ pub fn carry_out(link: &Link, order: Order) -> Ending {
     let log = Log::new(order.limits().log_bytes);
     let profile = matches!(&order, Order::Run(task) if task.is_profiled).then(Profile::default);
     let outcome = match order {
-        Order::Compile { wasm, role, runtime_only } => {
-            write_file(link, |out| sandbox::compile(&*link.file(wasm), role, runtime_only, out))
+        Order::Unbundle(upload, role) => with_bundle(link, upload, |bundle| match bundle.has_files() {
+            true => write_file(link, |out| bundle.write_archive(out, role)),
+            false => Ok(Outcome::NotBundled),
+        }),
+        Order::Compile(upload, role) => {
+            with_bundle(link, upload, |bundle| write_file(link, |out| sandbox::compile(&bundle, role, out)))
         }
         Order::Check { runtime, offered } => task::check(link, runtime, offered).map(Outcome::Checked),
         Order::Describe { job, spec, sizes } => programs(link, job, &spec)
@@ -74,6 +78,16 @@ fn write_file(link: &Link, write: impl FnOnce(&mut dyn ScratchWriter) -> Result<
     let mut out = temporary(link).create()?;
     write(&mut *out)?;
     Ok(Outcome::Wrote(WorkerFile::leave_to_worker(&out.finish()?)))
+}
+
+fn with_bundle(
+    link: &Link,
+    upload: HandedFile,
+    act: impl FnOnce(Bundle) -> Result<Outcome>,
+) -> Result<Outcome> {
+    let mut wasm = vec![0; upload.size as usize];
+    link.file(upload).read_at(0, &mut wasm).map_err(disk_failure)?;
+    act(Bundle::parse(&wasm).map_err(not_runnable)?)
 }
 
 fn programs(link: &Link, job: JobId, spec: &JobSpec) -> Result<Arc<Programs>> {

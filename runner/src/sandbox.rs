@@ -22,7 +22,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use bundle::{ArchiveHead, bundle};
+pub use bundle::{ArchiveHead, Bundle, bundle};
 use chrono::{DateTime, Utc};
 pub use command::WasiCommand;
 pub use compile::{Compiled, Role, compile, load};

@@ -196,6 +196,7 @@ EVERY_OPTION: JobOptions = {
     "named_input_encodings": {"n": "latin1"},
     "where": "n:id>1",
     "files": {"side": "books/a.txt"},
+    "first": 7,
     "require_input": True,
     "skip_bad_records": 4,
     "split_size": "1MiB",
@@ -241,7 +242,7 @@ def test_every_flag_of_submit_has_a_keyword() -> None:
 
 def test_every_keyword_reaches_the_spec() -> None:
     Path("spec.toml").write_text('labels = { from = "file" }')
-    job = client.submit(**EVERY_OPTION | {"overwrite_partitions": False})
+    job = client.submit(**EVERY_OPTION | {"overwrite_partitions": False, "first": None})
     job.wait(check=False)
     spec = get_json(f"/v1/jobs/{job.id}/spec")
     expected = {

@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::Digest;
 use shufflebox_protocol::units::{Size, Span};
-use shufflebox_runner::message::Order;
+use shufflebox_runner::message::{HandedFile, Order, Outcome};
 use shufflebox_runner::{ArchiveHead, Role};
 use shufflebox_storage::scratch::{DiskFile, ReadAt, ScratchFolder, ScratchWriter, disk_failure};
 
@@ -71,24 +71,26 @@ impl Uploads<'_> {
     pub fn code(&self, session: &Session, digest: Digest, role: Role) -> Result<Code> {
         let engine = session.runners.hello()?.engine;
         let upload = LazyCell::new(|| self.save(digest));
-        let get = |digest, role, runtime_only| {
+        let get = |digest, role, may_be_bundle| {
             let key = Digest::of(format!("{CACHE_VERSION} {digest} {role:?} {engine}"));
             self.compiler.cache.get(session.tenant, key, session.watchdog, |file| {
-                let code = self.compile(session, (*upload).clone()?, role, runtime_only)?;
+                let upload = (*upload).clone()?;
+                let archive = if may_be_bundle { self.unbundle(session, &upload, role)? } else { None };
+                let code = archive.map_or_else(|| self.compile(session, &upload, role), Ok)?;
                 File::open(&*code)
                     .and_then(|mut code| io::copy(&mut code, file))
                     .map(drop)
                     .map_err(disk_failure)
             })
         };
-        let (first, mut start) = (get(digest, role, false)?, Vec::new());
+        let (first, mut start) = (get(digest, role, true)?, Vec::new());
         File::open(&first)
             .and_then(|it| it.take(ArchiveHead::MAX_BYTES).read_to_end(&mut start))
             .map_err(disk_failure)?;
         Ok(match ArchiveHead::parse(&start) {
             None => Code { native: first, archive: None },
             Some(ArchiveHead { runtime, role }) => {
-                Code { native: get(runtime, role, true)?, archive: Some(first) }
+                Code { native: get(runtime, role, false)?, archive: Some(first) }
             }
         })
     }
@@ -102,25 +104,40 @@ impl Uploads<'_> {
         file.write(&wasm).and_then(|()| file.close())
     }
 
-    fn compile(
-        &self,
-        asker: &Session,
-        upload: Arc<DiskFile>,
-        role: Role,
-        runtime_only: bool,
-    ) -> Result<Arc<DiskFile>> {
-        let Compiler { cpu_time, memory, .. } = *self.compiler;
-        let mut session = Session::new(asker.runners, asker.tenant, asker.watchdog, memory);
-        session.purpose = Purpose::Compiling(cpu_time);
-        // The compiler holds all of its code in memory before it writes it.
-        session.scratch = Some(ScratchFolder::new(self.scratch.clone(), memory));
-        let wasm = session.hand(upload.clone(), upload.size());
-        session.run(&Order::Compile { wasm, role, runtime_only }, results::file).map_err(|mut failure| {
-            // The runner that waits for the code is not at fault, and the same file would crash the next compiler too.
-            if failure.kind == FailureKind::Runner {
-                *failure = *FailureKind::Component.because(format_args!("cannot compile the job: {failure}"));
-            }
-            failure
-        })
+    /// The archive of an upload's bundled files, if it has any. That takes no longer than reading it.
+    fn unbundle(&self, asker: &Session, upload: &Arc<DiskFile>, role: Role) -> Result<Option<Arc<DiskFile>>> {
+        let (session, upload) = self.session(asker, Purpose::Alone, upload);
+        let archive = session.run(&Order::Unbundle(upload, role), |outcome, broker| match outcome {
+            Outcome::NotBundled => Ok(None),
+            outcome => results::file(outcome, broker).map(Some),
+        });
+        archive.map_err(blame_the_upload)
     }
+
+    fn compile(&self, asker: &Session, upload: &Arc<DiskFile>, role: Role) -> Result<Arc<DiskFile>> {
+        let (session, upload) = self.session(asker, Purpose::Compiling(self.compiler.cpu_time), upload);
+        session.run(&Order::Compile(upload, role), results::file).map_err(blame_the_upload)
+    }
+
+    /// A session that may read the upload, and write as much as it may hold in memory.
+    fn session<'s>(
+        &self,
+        asker: &Session<'s>,
+        purpose: Purpose,
+        upload: &Arc<DiskFile>,
+    ) -> (Session<'s>, HandedFile) {
+        let mut session = Session::new(asker.runners, asker.tenant, asker.watchdog, self.compiler.memory);
+        session.purpose = purpose;
+        session.scratch = Some(ScratchFolder::new(self.scratch.clone(), self.compiler.memory));
+        let upload = session.hand(upload.clone(), upload.size());
+        (session, upload)
+    }
+}
+
+/// If a runner has died, the one that waits for the code is not at fault, and the same file would kill the next too.
+fn blame_the_upload(mut failure: Box<Failure>) -> Box<Failure> {
+    if failure.kind == FailureKind::Runner {
+        *failure = *FailureKind::Component.because(format_args!("cannot compile the job: {failure}"));
+    }
+    failure
 }

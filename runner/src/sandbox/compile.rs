@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::Digest;
-use shufflebox_storage::scratch::{ReadAt, ScratchWriter, disk_failure};
+use shufflebox_storage::scratch::ScratchWriter;
 use wasmtime::component::Component;
 use wasmtime::{Engine, Module, Precompiled};
 
@@ -35,19 +35,8 @@ pub enum Compiled {
     Module(Module),
 }
 
-/// Writes an upload's native code, or the archive of the files that it bundles, as `Order::Compile` says.
-pub fn compile(
-    upload: &dyn ReadAt,
-    role: Role,
-    runtime_only: bool,
-    out: &mut dyn ScratchWriter,
-) -> Result<()> {
-    let mut wasm = vec![0; upload.size() as usize];
-    upload.read_at(0, &mut wasm).map_err(disk_failure)?;
-    let bundle = Bundle::parse(&wasm).map_err(not_runnable)?;
-    if bundle.has_files() && !runtime_only {
-        return bundle.write_archive(out, role);
-    }
+/// Writes the native code of an upload's runtime.
+pub fn compile(bundle: &Bundle, role: Role, out: &mut dyn ScratchWriter) -> Result<()> {
     let runtime = bundle.runtime();
     let code = match role {
         Role::Command if wasmparser::Parser::is_core_wasm(&runtime) => ENGINE.precompile_module(&runtime),
