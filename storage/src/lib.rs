@@ -25,4 +25,4 @@ mod store;
 mod tests;
 
 pub use pairs::concatenate_pairs;
-pub use store::{ByteStream, Entry, EntryKind, PinnedFile, Store, Stores};
+pub use store::{ByteStream, Entry, EntryKind, Fence, PinnedFile, Store, Stores};

@@ -3,6 +3,7 @@
 //! A [`Store`] checks each path, and passes the operation to its [`Backend`].
 
 mod backend;
+mod fence;
 mod hdfs;
 mod local;
 mod retry;
@@ -23,6 +24,8 @@ use shufflebox_protocol::store::{InputFile, Location, StoreConfig};
 
 use self::backend::Backend;
 pub(crate) use self::backend::concurrently;
+pub use self::fence::Fence;
+use self::fence::Guard;
 use self::hdfs::Hdfs;
 pub use self::local::PinnedFile;
 pub(crate) use self::local::{Local, file_failure};
@@ -54,10 +57,15 @@ impl Stores {
     /// The same stores, reaching a home on the coordinator with this client's token.
     pub fn with_client(&self, client: Client) -> Self {
         let with_client = |store: &Store| match store.as_served() {
-            Some(_) => Store(Arc::new(Served(Some(client.clone())))),
+            Some(_) => Store { backend: Arc::new(Served(Some(client.clone()))), ..store.clone() },
             None => store.clone(),
         };
         Self(Arc::new(self.0.iter().map(|(name, store)| (name.clone(), with_client(store))).collect()))
+    }
+
+    /// The same stores, each [fenced](Store::fenced).
+    pub fn fenced(&self, fence: Arc<dyn Fence>) -> Self {
+        self.0.iter().map(|(name, store)| (name.clone(), store.clone().fenced(fence.clone()))).collect()
     }
 
     /// The store that a [`Location`] names. Planning checks those names, so a missing one is an internal failure.
@@ -118,12 +126,15 @@ impl Entry {
 ///
 /// Every operation checks its paths, so that none leads out of the store. Clones share their connections.
 #[derive(Clone, Debug)]
-pub struct Store(Arc<dyn Backend>);
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    guard: Guard,
+}
 
 impl Store {
     /// Checks the configuration and makes a client. It sends no request, so the store may be down.
     pub fn open(config: &StoreConfig) -> Result<Self> {
-        Ok(Self(match config {
+        let backend: Arc<dyn Backend> = match config {
             StoreConfig::Caller => Arc::new(Local::Caller),
             StoreConfig::Folder { root } => Arc::new(Local::Confined(root.as_path().into())),
             StoreConfig::Served => Arc::new(Served(None)),
@@ -131,17 +142,24 @@ impl Store {
                 Arc::new(S3::open(bucket, endpoint.as_deref(), region.as_deref(), credentials)?)
             }
             StoreConfig::Hdfs { url, settings } => Arc::new(Hdfs::open(url, settings)?),
-        }))
+        };
+        Ok(Self { backend, guard: Guard::default() })
+    }
+
+    /// The same store, which checks the fence before each request that changes anything. Once the lease is lost, those
+    /// fail as if the store were down. Reading goes on.
+    pub fn fenced(self, fence: Arc<dyn Fence>) -> Self {
+        Self { guard: Guard(Some(fence)), ..self }
     }
 
     /// The store as a local folder, which a task reads and writes on its own thread.
     pub(crate) fn as_local(&self) -> Option<&Local> {
-        self.0.as_local()
+        self.backend.as_local()
     }
 
     /// The store as a home on the coordinator.
     pub(crate) fn as_served(&self) -> Option<&Served> {
-        self.0.as_served()
+        self.backend.as_served()
     }
 
     /// The entry at a path, or `None` if nothing is there.
@@ -162,23 +180,24 @@ impl Store {
 
     /// Removes a file if it is there.
     pub(crate) async fn remove(&self, path: &str) -> Result<()> {
-        self.backend_for(path)?.remove(path).await
+        self.backend_to_change(path)?.remove(path, &self.guard).await
     }
 
     /// Removes those of the files that are there, in no particular order.
     pub(crate) async fn remove_many(&self, paths: &[String]) -> Result<()> {
         paths.iter().try_for_each(|path| path::check(path))?;
-        self.0.remove_many(paths).await
+        self.guard.check()?;
+        self.backend.remove_many(paths, &self.guard).await
     }
 
     /// Removes a folder and all that is in it, if it is there.
     pub(crate) async fn remove_all(&self, folder: &str) -> Result<()> {
-        self.backend_for(folder)?.remove_all(folder).await
+        self.backend_to_change(folder)?.remove_all(folder, &self.guard).await
     }
 
     /// Removes a folder unless something is in it.
     pub(crate) async fn remove_if_empty(&self, folder: &str) -> Result<()> {
-        self.backend_for(folder)?.remove_if_empty(folder).await
+        self.backend_to_change(folder)?.remove_if_empty(folder, &self.guard).await
     }
 
     /// Makes the names that were added to or removed from a folder last through a loss of power.
@@ -188,7 +207,12 @@ impl Store {
 
     /// The backend, once `path` is known to stay inside it.
     fn backend_for(&self, path: &str) -> Result<&dyn Backend> {
-        path::check(path).map(|()| &*self.0)
+        path::check(path).map(|()| &*self.backend)
+    }
+
+    /// The same, once the lease of a fenced store is known to hold.
+    fn backend_to_change(&self, path: &str) -> Result<&dyn Backend> {
+        self.guard.check().and_then(|()| self.backend_for(path))
     }
 }
 

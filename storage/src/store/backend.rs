@@ -11,13 +11,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::store::{InputFile, Staging};
 
-use super::{ByteStream, Entry, EntryKind, Local, Served};
+use super::{ByteStream, Entry, EntryKind, Guard, Local, Served};
 use crate::path;
 
 const CONCURRENT_REQUESTS: usize = 16;
 
 /// One kind of store. Paths have been checked, and listings may be in any order. A method with no comment does what
 /// [`Store`](super::Store)'s method of that name says.
+///
+/// The store checks its [`Guard`] before it calls a method that takes one. A backend checks it again before each later
+/// request of that method, and before each retry.
 #[async_trait]
 pub(super) trait Backend: Debug + Send + Sync {
     async fn stat(&self, path: &str) -> Result<Option<Entry>>;
@@ -41,21 +44,21 @@ pub(super) trait Backend: Debug + Send + Sync {
     /// Makes one request for a range that is not empty, and fails unless the reply is that range of that version.
     async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream>;
 
-    async fn write(&self, path: &str, content: ByteStream) -> Result<u64>;
+    async fn write(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64>;
 
     /// Moves a file over any at `to`, which changes atomically, and makes its folders.
     /// Returns whether `from` was there.
-    async fn rename(&self, from: &str, to: &str) -> Result<bool>;
+    async fn rename(&self, from: &str, to: &str, guard: &Guard) -> Result<bool>;
 
-    async fn remove(&self, path: &str) -> Result<()>;
+    async fn remove(&self, path: &str, guard: &Guard) -> Result<()>;
 
-    async fn remove_many(&self, paths: &[String]) -> Result<()> {
-        concurrently(paths.iter().map(|path| self.remove(path)).collect()).await.map(drop)
+    async fn remove_many(&self, paths: &[String], guard: &Guard) -> Result<()> {
+        concurrently(paths.iter().map(|path| self.remove(path, guard)).collect()).await.map(drop)
     }
 
-    async fn remove_all(&self, folder: &str) -> Result<()>;
+    async fn remove_all(&self, folder: &str, guard: &Guard) -> Result<()>;
 
-    async fn remove_if_empty(&self, folder: &str) -> Result<()>;
+    async fn remove_if_empty(&self, folder: &str, guard: &Guard) -> Result<()>;
 
     /// A remote store has made each change durable by the time it answers.
     async fn sync_folder(&self, _folder: &str) -> Result<()> {
@@ -89,10 +92,10 @@ pub(super) trait Multipart: Sync {
     async fn open_uploads(&self, path: &str) -> Result<Vec<String>>;
 
     /// Makes the file appear, given the ETags of its parts. Returns whether the upload was still open.
-    async fn complete(&self, path: &str, id: &str, etags: &[String]) -> Result<bool>;
+    async fn complete(&self, path: &str, id: &str, etags: &[String], guard: &Guard) -> Result<bool>;
 
     /// Drops an upload, if it is still open.
-    async fn abort(&self, path: &str, id: &str) -> Result<()>;
+    async fn abort(&self, path: &str, id: &str, guard: &Guard) -> Result<()>;
 }
 
 /// Runs a few requests at a time until one fails, and returns their results in order.

@@ -20,7 +20,7 @@ use self::namenodes::{NameNodes, with_timeout};
 use self::settings::Settings;
 use super::backend::Backend;
 use super::retry::STORE_TIMEOUT;
-use super::{ByteStream, Entry, EntryKind, changed, vanished};
+use super::{ByteStream, Entry, EntryKind, Guard, changed, vanished};
 use crate::path;
 
 /// The modes of new files and folders, before a umask or a default ACL narrows them.
@@ -63,16 +63,35 @@ impl Hdfs {
         path: &str,
         request: impl Fn(&'a Client) -> BoxFuture<'a, hdfs_native::Result<T>>,
     ) -> Result<Option<T>> {
+        self.change(verb, path, Guard::NONE, request).await
+    }
+
+    /// As [`Self::call`], for a request that changes the file system.
+    async fn change<'a, T>(
+        &'a self,
+        verb: &str,
+        path: &str,
+        guard: &Guard,
+        request: impl Fn(&'a Client) -> BoxFuture<'a, hdfs_native::Result<T>>,
+    ) -> Result<Option<T>> {
         let timeout = self.namenodes.rpc_timeout();
-        let outcome = self.namenodes.with_failover(|client| with_timeout(timeout, request(client))).await;
-        if_present(outcome).map_err(|error| failure(verb, &self.url, path, &error))
+        let outcome = self.namenodes.with_failover(|client| {
+            let request = guard.check().map(|()| with_timeout(timeout, request(client)));
+            async {
+                match request {
+                    Ok(request) => request.await.map(Ok),
+                    Err(fenced) => Ok(Err(fenced)),
+                }
+            }
+        });
+        if_present(outcome.await).map_err(|error| failure(verb, &self.url, path, &error))?.transpose()
     }
 
     /// Makes a folder and those above it if they are missing, and returns the umask for what is made in it.
     ///
     /// In HDFS as in POSIX, a folder's default ACL takes the place of the umask. Hadoop's client sends the mode both
     /// with and without the umask, and the NameNode chooses. Ours can send only one, so the choice is made here.
-    async fn make_folder(&self, folder: &str) -> Result<u32> {
+    async fn make_folder(&self, folder: &str, guard: &Guard) -> Result<u32> {
         let (mut umask, mut exists) = (self.umask, false);
         for ancestor in [folder].into_iter().chain(path::ancestors(folder)) {
             let hdfs_path = absolute(ancestor);
@@ -87,19 +106,21 @@ impl Hdfs {
         }
         if !exists {
             let (hdfs_path, mode) = (absolute(folder), FOLDER_MODE & !umask);
-            self.call("write", folder, |client| client.mkdirs(&hdfs_path, mode, true).boxed()).await?;
+            self.change("write", folder, guard, |client| client.mkdirs(&hdfs_path, mode, true).boxed())
+                .await?;
         }
         Ok(umask)
     }
 
     /// Writes and syncs a file in place, and returns its size.
-    async fn create(&self, path: &str, mut content: ByteStream) -> Result<u64> {
-        let (hdfs_path, umask) = (absolute(path), self.make_folder(path::parent(path)).await?);
+    async fn create(&self, path: &str, mut content: ByteStream, guard: &Guard) -> Result<u64> {
+        let (hdfs_path, umask) = (absolute(path), self.make_folder(path::parent(path), guard).await?);
         // It overwrites, because a request that timed out may have made the file. It makes no folders, because the
         // NameNode would give them their parent's mode, whatever the umask.
         let options =
             WriteOptions::default().permission(FILE_MODE & !umask).overwrite(true).create_parent(false);
-        let writer = self.call("write", path, |client| client.create(&hdfs_path, &options).boxed()).await?;
+        let writer =
+            self.change("write", path, guard, |client| client.create(&hdfs_path, &options).boxed()).await?;
         let mut writer = writer.ok_or_else(|| self.interrupted(path))?;
 
         let failure = |error| failure("write", &self.url, path, &error);
@@ -116,21 +137,26 @@ impl Hdfs {
     }
 
     /// Renames into a folder that exists. Returns whether `from` was there.
-    async fn rename_over(&self, from: &str, to: &str) -> Result<bool> {
+    async fn rename_over(&self, from: &str, to: &str, guard: &Guard) -> Result<bool> {
         let (source, target) = (absolute(from), absolute(to));
-        Ok(self.call("write", to, |client| client.rename(&source, &target, true).boxed()).await?.is_some())
+        Ok(self
+            .change("write", to, guard, |client| client.rename(&source, &target, true).boxed())
+            .await?
+            .is_some())
     }
 
     /// Unless `recursive`, a folder that is not empty stays.
-    async fn delete(&self, path: &str, recursive: bool) -> Result<()> {
+    async fn delete(&self, path: &str, recursive: bool, guard: &Guard) -> Result<()> {
         let hdfs_path = absolute(path);
         let unless_occupied = |outcome| match outcome {
             Err(error) if is_exception(&error, "PathIsNotEmptyDirectoryException") => Ok(false),
             outcome => outcome,
         };
-        self.call("remove", path, |client| client.delete(&hdfs_path, recursive).map(unless_occupied).boxed())
-            .await
-            .map(drop)
+        self.change("remove", path, guard, |client| {
+            client.delete(&hdfs_path, recursive).map(unless_occupied).boxed()
+        })
+        .await
+        .map(drop)
     }
 
     /// The failure of a write whose folder or temporary file is gone. Starting again makes both.
@@ -180,34 +206,34 @@ impl Backend for Hdfs {
         Ok(chunks.map_err(move |error| failure("read", &url, &path, &error)).boxed())
     }
 
-    async fn write(&self, path: &str, content: ByteStream) -> Result<u64> {
+    async fn write(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64> {
         let draft = path::draft_of(path);
         let write = async {
-            let size = self.create(&draft, content).await?;
-            if self.rename_over(&draft, path).await? { Ok(size) } else { Err(self.interrupted(path)) }
+            let size = self.create(&draft, content, guard).await?;
+            if self.rename_over(&draft, path, guard).await? { Ok(size) } else { Err(self.interrupted(path)) }
         };
         let result = write.await;
         if result.is_err() {
-            self.remove(&draft).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+            self.remove(&draft, Guard::NONE).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
         }
         result
     }
 
-    async fn rename(&self, from: &str, to: &str) -> Result<bool> {
-        self.make_folder(path::parent(to)).await?;
-        self.rename_over(from, to).await
+    async fn rename(&self, from: &str, to: &str, guard: &Guard) -> Result<bool> {
+        self.make_folder(path::parent(to), guard).await?;
+        self.rename_over(from, to, guard).await
     }
 
-    async fn remove(&self, path: &str) -> Result<()> {
-        self.delete(path, false).await
+    async fn remove(&self, path: &str, guard: &Guard) -> Result<()> {
+        self.delete(path, false, guard).await
     }
 
-    async fn remove_all(&self, folder: &str) -> Result<()> {
-        self.delete(folder, true).await
+    async fn remove_all(&self, folder: &str, guard: &Guard) -> Result<()> {
+        self.delete(folder, true, guard).await
     }
 
-    async fn remove_if_empty(&self, folder: &str) -> Result<()> {
-        self.delete(folder, false).await
+    async fn remove_if_empty(&self, folder: &str, guard: &Guard) -> Result<()> {
+        self.delete(folder, false, guard).await
     }
 }
 

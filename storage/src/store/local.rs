@@ -23,7 +23,7 @@ use tokio::task::spawn_blocking;
 
 pub use self::durable::DurableFile;
 pub use self::pinned::PinnedFile;
-use super::{ByteStream, Entry, EntryKind};
+use super::{ByteStream, Entry, EntryKind, Guard};
 use crate::{local_version, path};
 
 /// The flags that open a folder.
@@ -100,11 +100,12 @@ impl Local {
     }
 
     /// Writes a temporary file beside `path`, and renames that into place.
-    pub(super) async fn write(&self, path: &str, content: ByteStream) -> Result<u64> {
+    pub(super) async fn write(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64> {
         let draft = Draft { store: self.clone(), path: path::draft_of(path) };
         let file = self
             .spawn(&draft.path, |local, draft| local.make_parents(draft).and_then(|()| local.create(draft)));
         let size = write_stream(file.await?, content, |error| self.failure("write", path, error)).await?;
+        guard.check()?;
         self.spawn(path, move |local, path| match local.rename(&draft.path, path)? {
             true => local.sync_folder(path::parent(path)).map(|()| size),
             false => Err(local.failure("write", path, ErrorKind::NotFound.into())),

@@ -21,7 +21,7 @@ use self::client::{Client, object_key};
 use self::error::S3Error;
 use super::backend::{Backend, Multipart, NameFilter};
 use super::retry::retry;
-use super::{ByteStream, Entry, changed, vanished};
+use super::{ByteStream, Entry, Guard, changed, vanished};
 
 /// S3's limit for DeleteObjects.
 const MAX_KEYS_PER_DELETE: usize = 1000;
@@ -59,8 +59,25 @@ impl S3 {
         path: &str,
         request: impl Fn() -> F,
     ) -> Result<T> {
+        self.change(verb, path, Guard::NONE, request).await
+    }
+
+    /// As [`Self::send`], for a request that changes the bucket.
+    async fn change<T, E: Into<S3Error>, F: Future<Output = Result<T, E>>>(
+        &self,
+        verb: &str,
+        path: &str,
+        guard: &Guard,
+        request: impl Fn() -> F,
+    ) -> Result<T> {
+        let guarded = || async {
+            match guard.check() {
+                Ok(()) => request().await.map(Ok),
+                Err(fenced) => Ok(Err(fenced)),
+            }
+        };
         let failure = |error: S3Error| error.failure(verb, &self.bucket, path);
-        retry(|| async { self.with_credentials(&request).await?.map_err(failure) }).await
+        retry(|| async { self.with_credentials(&guarded).await?.map_err(failure) }).await?
     }
 
     /// Sends a request once a profile's credentials are at hand, and fails if they cannot be had. If the store says
@@ -128,12 +145,12 @@ impl Backend for S3 {
         }
     }
 
-    async fn write(&self, path: &str, content: ByteStream) -> Result<u64> {
-        self.put(path, content).await
+    async fn write(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64> {
+        self.put(path, content, guard).await
     }
 
     /// The server copies the object, so this takes time, and for a moment both names have it.
-    async fn rename(&self, from: &str, to: &str) -> Result<bool> {
+    async fn rename(&self, from: &str, to: &str, guard: &Guard) -> Result<bool> {
         let (source, target) = (object_key(from)?, object_key(to)?);
         let copy = || async {
             match self.client.objects.copy(&source, &target).await.map_err(S3Error::from) {
@@ -142,29 +159,29 @@ impl Backend for S3 {
             }
         };
         // Asking first spares us knowing each server's error for a missing source.
-        if self.stat(from).await?.is_none() || !self.send("write", to, copy).await? {
+        if self.stat(from).await?.is_none() || !self.change("write", to, guard, copy).await? {
             return Ok(false);
         }
-        self.remove(from).await.map(|()| true)
+        self.remove(from, guard).await.map(|()| true)
     }
 
-    async fn remove(&self, path: &str) -> Result<()> {
-        self.remove_many(&[path.into()]).await
+    async fn remove(&self, path: &str, guard: &Guard) -> Result<()> {
+        self.remove_many(&[path.into()], guard).await
     }
 
-    async fn remove_many(&self, paths: &[String]) -> Result<()> {
+    async fn remove_many(&self, paths: &[String], guard: &Guard) -> Result<()> {
         for keys in paths.chunks(MAX_KEYS_PER_DELETE) {
-            self.send("remove", &keys[0], || self.delete_objects(keys)).await?;
+            self.change("remove", &keys[0], guard, || self.delete_objects(keys)).await?;
         }
         Ok(())
     }
 
-    async fn remove_all(&self, folder: &str) -> Result<()> {
-        self.remove_many(&self.keys_of_folder(folder).await?).await
+    async fn remove_all(&self, folder: &str, guard: &Guard) -> Result<()> {
+        self.remove_many(&self.keys_of_folder(folder).await?, guard).await
     }
 
     /// A folder goes with its last file, unless another tool left a marker for it, which is not ours to remove.
-    async fn remove_if_empty(&self, _folder: &str) -> Result<()> {
+    async fn remove_if_empty(&self, _folder: &str, _: &Guard) -> Result<()> {
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use shufflebox_protocol::store::InputFile;
 
 pub use self::file::ServedFile;
 use super::backend::Backend;
-use super::{ByteStream, Entry, changed, vanished};
+use super::{ByteStream, Entry, Guard, changed, vanished};
 
 /// A served home, with the client of the attempt that uses it. A job's stores are opened before there is one.
 #[derive(Clone, Debug)]
@@ -65,23 +65,23 @@ impl Backend for Served {
         Served::read(self, file, range).await
     }
 
-    async fn write(&self, _path: &str, _content: ByteStream) -> Result<u64> {
+    async fn write(&self, _path: &str, _content: ByteStream, _: &Guard) -> Result<u64> {
         Err(unsupported())
     }
 
-    async fn rename(&self, _from: &str, _to: &str) -> Result<bool> {
+    async fn rename(&self, _from: &str, _to: &str, _: &Guard) -> Result<bool> {
         Err(unsupported())
     }
 
-    async fn remove(&self, _path: &str) -> Result<()> {
+    async fn remove(&self, _path: &str, _: &Guard) -> Result<()> {
         Err(unsupported())
     }
 
-    async fn remove_all(&self, _folder: &str) -> Result<()> {
+    async fn remove_all(&self, _folder: &str, _: &Guard) -> Result<()> {
         Err(unsupported())
     }
 
-    async fn remove_if_empty(&self, _folder: &str) -> Result<()> {
+    async fn remove_if_empty(&self, _folder: &str, _: &Guard) -> Result<()> {
         Err(unsupported())
     }
 

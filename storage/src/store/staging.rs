@@ -36,7 +36,7 @@ impl Store {
         target: Option<&'a str>,
     ) -> BoxFuture<'a, Result<Staging>> {
         Box::pin(async move {
-            let Some((uploads, target)) = self.0.multipart().zip(target) else {
+            let Some((uploads, target)) = self.backend.multipart().zip(target) else {
                 return self.upload(&path, from).await.map(|()| Staging::File { path });
             };
             let attempt_folder = path::parent(&path);
@@ -50,13 +50,13 @@ impl Store {
 
     /// Whether a file of this size can be given another name, which on S3 takes a copy.
     pub(crate) fn can_rename(&self, size: u64) -> bool {
-        self.0.multipart().is_none() || size <= MAX_COPY_BYTES
+        self.backend.multipart().is_none() || size <= MAX_COPY_BYTES
     }
 
     /// Moves a file over any at `to`. Returns whether `from` was there.
     pub(crate) async fn rename(&self, from: &str, to: &str) -> Result<bool> {
         path::check(to)?;
-        self.backend_for(from)?.rename(from, to).await
+        self.backend_to_change(from)?.rename(from, to, &self.guard).await
     }
 
     /// Whether a staged file is still there, whole.
@@ -78,7 +78,9 @@ impl Store {
     pub(crate) async fn publish(&self, file: &StagedFile, target: &str) -> Result<bool> {
         match (&file.staging, self.backend_for(target)?.multipart()) {
             (Staging::File { path } | Staging::Kept { path, .. }, _) => self.rename(path, target).await,
-            (Staging::Upload { id, parts }, Some(uploads)) => uploads.complete(target, id, parts).await,
+            (Staging::Upload { id, parts }, Some(uploads)) => {
+                uploads.complete(target, id, parts, &self.guard).await
+            }
             (Staging::Upload { .. }, None) => Ok(false),
         }
     }
@@ -91,7 +93,7 @@ impl Store {
         target: &str,
         content: Vec<u8>,
     ) -> Result<bool> {
-        if self.0.multipart().is_some() {
+        if self.backend.multipart().is_some() {
             return self.write(target, once(content)).await.map(|_| true);
         }
         let draft = path::draft_of(&path::join(staging, path::name(target)));
@@ -104,7 +106,7 @@ impl Store {
     pub(crate) async fn unstage(&self, staging: &Staging, target: &str) -> Result<()> {
         match (staging, self.backend_for(target)?.multipart()) {
             (Staging::File { path }, _) => self.remove(path).await,
-            (Staging::Upload { id, .. }, Some(uploads)) => uploads.abort(target, id).await,
+            (Staging::Upload { id, .. }, Some(uploads)) => uploads.abort(target, id, &self.guard).await,
             (Staging::Upload { .. }, None) | (Staging::Kept { .. }, _) => Ok(()),
         }
     }
@@ -112,7 +114,7 @@ impl Store {
     /// Removes what is left of an attempt whose files have been unstaged. That includes the job's staging folder if
     /// it is empty, since an attempt that outlives its job makes it again.
     pub(crate) async fn remove_attempt_folder(&self, attempt_folder: &str) -> Result<()> {
-        if self.0.multipart().is_some() {
+        if self.backend.multipart().is_some() {
             return self.remove_all(&notes_of_attempt(attempt_folder)).await;
         }
         self.remove_if_empty(attempt_folder).await?;
@@ -128,7 +130,7 @@ impl Store {
         staging_folder: &'a str,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let Some(uploads) = self.0.multipart() else { return Ok(()) };
+            let Some(uploads) = self.backend.multipart() else { return Ok(()) };
             let (notes, targets) = self.upload_notes(folder, staging_folder).await?;
             let ids = concurrently(targets.iter().map(|it| uploads.open_uploads(it)).collect()).await?;
             let mut open: Vec<_> = targets.iter().zip(ids).filter(|(_, ids)| !ids.is_empty()).collect();
@@ -145,7 +147,7 @@ impl Store {
 
             let mut aborts = Vec::new();
             for (target, ids) in &open {
-                aborts.extend(ids.iter().map(|id| uploads.abort(target, id)));
+                aborts.extend(ids.iter().map(|id| uploads.abort(target, id, &self.guard)));
             }
             concurrently(aborts).await?;
             self.remove_many(&notes).await

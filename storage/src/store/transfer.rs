@@ -61,7 +61,7 @@ impl Store {
         if path.is_empty() {
             return Err(FailureKind::Output.because("a file needs a name"));
         }
-        self.backend_for(path)?.write(path, content).await
+        self.backend_to_change(path)?.write(path, content, &self.guard).await
     }
 
     /// Copies a file from this machine's disk. Unlike [`Self::write`], it can start again after a transient failure.

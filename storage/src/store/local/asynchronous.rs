@@ -8,7 +8,7 @@ use shufflebox_protocol::store::InputFile;
 
 use super::Local;
 use crate::store::backend::Backend;
-use crate::store::{ByteStream, Entry};
+use crate::store::{ByteStream, Entry, Guard};
 
 #[async_trait]
 impl Backend for Local {
@@ -24,24 +24,24 @@ impl Backend for Local {
         Local::read(self, file, range).await
     }
 
-    async fn write(&self, path: &str, content: ByteStream) -> Result<u64> {
-        Local::write(self, path, content).await
+    async fn write(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64> {
+        Local::write(self, path, content, guard).await
     }
 
-    async fn rename(&self, from: &str, to: &str) -> Result<bool> {
+    async fn rename(&self, from: &str, to: &str, _: &Guard) -> Result<bool> {
         let to = to.to_owned();
         self.spawn(from, move |local, from| local.rename(from, &to)).await
     }
 
-    async fn remove(&self, path: &str) -> Result<()> {
+    async fn remove(&self, path: &str, _: &Guard) -> Result<()> {
         self.spawn(path, Local::remove).await
     }
 
-    async fn remove_all(&self, folder: &str) -> Result<()> {
+    async fn remove_all(&self, folder: &str, _: &Guard) -> Result<()> {
         self.spawn(folder, Local::remove_all).await
     }
 
-    async fn remove_if_empty(&self, folder: &str) -> Result<()> {
+    async fn remove_if_empty(&self, folder: &str, _: &Guard) -> Result<()> {
         self.spawn(folder, Local::remove_if_empty).await
     }
 

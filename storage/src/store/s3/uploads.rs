@@ -14,8 +14,8 @@ use shufflebox_protocol::store::Staging;
 use super::S3;
 use super::client::object_key;
 use super::error::S3Error;
-use crate::store::ByteStream;
 use crate::store::backend::Multipart;
+use crate::store::{ByteStream, Guard};
 
 /// The size of the first parts. S3 wants at least 5 MiB in each but the last.
 const PART_BYTES: usize = 8 << 20;
@@ -26,14 +26,14 @@ const NO_SUCH_UPLOAD: &str = "NoSuchUpload";
 
 impl S3 {
     /// Writes a whole object, and returns its size.
-    pub(super) async fn put(&self, path: &str, content: ByteStream) -> Result<u64> {
+    pub(super) async fn put(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64> {
         let (key, mut parts) = (object_key(path)?, PartSplitter::new(content));
         let first = parts.next().await?;
         if first.content_length() < PART_BYTES {
-            self.send("write", path, || self.client.objects.put(&key, first.clone())).await?;
+            self.change("write", path, guard, || self.client.objects.put(&key, first.clone())).await?;
         } else {
-            let (id, etags) = self.upload_parts(path, first, &mut parts).await?;
-            if !self.complete(path, &id, &etags).await? {
+            let (id, etags) = self.upload_parts(path, first, &mut parts, guard).await?;
+            if !self.complete(path, &id, &etags, guard).await? {
                 return Err(S3Error::in_body(NO_SUCH_UPLOAD.into()).failure("write", &self.bucket, path));
             }
         }
@@ -46,15 +46,16 @@ impl S3 {
         path: &str,
         mut part: PutPayload,
         rest: &mut PartSplitter,
+        guard: &Guard,
     ) -> Result<(String, Vec<String>)> {
         let (key, objects) = (object_key(path)?, &self.client.objects);
-        let id = self.send("write", path, || objects.create_multipart(&key)).await?;
+        let id = self.change("write", path, guard, || objects.create_multipart(&key)).await?;
         let send_parts = async {
             let mut etags = Vec::new();
             // An empty file still needs one part.
             while etags.is_empty() || part.content_length() > 0 {
                 let request = || objects.put_part(&key, &id, etags.len(), part.clone());
-                let sent = self.send("write", path, request).await?;
+                let sent = self.change("write", path, guard, request).await?;
                 etags.push(sent.content_id);
                 // Freed before the next is read, so that only one part is in memory.
                 drop(part);
@@ -64,7 +65,7 @@ impl S3 {
         };
         let etags: Result<_> = send_parts.await;
         if etags.is_err() {
-            self.abort(path, &id).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+            self.abort(path, &id, Guard::NONE).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
         }
         Ok((id, etags?))
     }
@@ -74,7 +75,7 @@ impl S3 {
 impl Multipart for S3 {
     async fn stage(&self, path: &str, content: ByteStream) -> Result<Staging> {
         let mut parts = PartSplitter::new(content);
-        let (id, parts) = self.upload_parts(path, parts.next().await?, &mut parts).await?;
+        let (id, parts) = self.upload_parts(path, parts.next().await?, &mut parts, Guard::NONE).await?;
         Ok(Staging::Upload { id, parts })
     }
 
@@ -96,7 +97,7 @@ impl Multipart for S3 {
         }
     }
 
-    async fn complete(&self, path: &str, id: &str, etags: &[String]) -> Result<bool> {
+    async fn complete(&self, path: &str, id: &str, etags: &[String], guard: &Guard) -> Result<bool> {
         let part = etags.iter().zip(1..).map(|(etag, part_number)| Part { part_number, etag }).collect();
         let body = quick_xml::se::to_string(&CompleteMultipartUpload { part })
             .expect("a request has only plain data");
@@ -105,14 +106,14 @@ impl Multipart for S3 {
             let reply = self.client.call::<Completed>(Method::POST, Some(&key), &query, body.clone()).await;
             was_open(reply.map(drop))
         };
-        self.send("write", path, request).await
+        self.change("write", path, guard, request).await
     }
 
-    async fn abort(&self, path: &str, id: &str) -> Result<()> {
+    async fn abort(&self, path: &str, id: &str, guard: &Guard) -> Result<()> {
         let (key, id) = (object_key(path)?, id.to_owned());
         let request =
             || async { was_open(self.client.objects.abort_multipart(&key, &id).await.map_err(Into::into)) };
-        self.send("remove", path, request).await.map(drop)
+        self.change("remove", path, guard, request).await.map(drop)
     }
 }
 
