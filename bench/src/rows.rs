@@ -61,6 +61,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "python", data: python::data, run: python::all },
     Row { name: "languages", data: languages::others_data, run: languages::others },
     Row { name: "cluster", data: cluster::data, run: cluster::classics },
+    Row { name: "small-files", data: |scale| vec![cluster::many_files(scale)], run: cluster::small_files },
     Row { name: "straggler", data: |scale| vec![WORDCOUNT.work(scale).data], run: cluster::straggler },
     Row { name: "second-tenant", data: |_| vec![TINY.data], run: cluster::second_tenant },
     Row { name: "idle-runner", data: |_| vec![TINY.data], run: cluster::idle_runner },

@@ -9,6 +9,7 @@ pub mod column;
 pub mod counters;
 pub mod description;
 pub mod failure;
+pub mod file_batch;
 pub mod filter;
 pub mod format;
 pub mod graph;

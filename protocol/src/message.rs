@@ -10,6 +10,7 @@ use crate::api::{
     IssuedToken, JobStatus, NewTenant, NewToken, Pack, Page, Preview, Problem, SplitStatus, StartedUpload,
     StoreInfo, Tenant, TenantSettings, TenantShare, TokenInfo, UsageRecord, WorkerStatus,
 };
+use crate::file_batch::{BatchRequest, BatchResponse};
 use crate::plan::{Boundaries, TaskContext};
 use crate::spec::JobSpec;
 use crate::store::StoreConfig;
@@ -59,7 +60,7 @@ messages!(
     "application/msgpack",
     rmp_serde::to_vec_named,
     rmp_serde::from_slice,
-    [Boundaries, TaskContext, Orders, Poll,]
+    [BatchRequest, BatchResponse, Boundaries, TaskContext, Orders, Poll,]
 );
 
 messages!("application/problem+json", serde_json::to_vec, serde_json::from_slice, [Problem,]);

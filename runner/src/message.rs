@@ -168,7 +168,8 @@ pub enum Request {
     DiscardCode(Digest, Role),
     /// Gives a descriptor for reading a file.
     Open(FileId),
-    /// Gives a descriptor for reading an input file, or none if it is in a remote store.
+    /// Gives a descriptor for reading an input file, or none if it is in a remote store. A small one may come as
+    /// [`Reply::Content`].
     OpenInput(InputFile),
     /// Starts to fetch a range of a remote input file, by way of a slot.
     StartFetch(Slot, InputFile, Range<u64>),
@@ -215,6 +216,8 @@ pub enum Reply {
     Created(FileId),
     /// How many bytes the slot has.
     Length(usize),
+    /// All of a small input file.
+    Content(ByteBuf),
     /// The compiled form of an upload.
     Code {
         /// Its native code, or that of its runtime.

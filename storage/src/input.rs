@@ -45,10 +45,11 @@ pub use self::inspect::FileStart;
 pub use self::preview::PreviewPlan;
 pub use self::records::{BATCH_BYTES, Records};
 pub(crate) use self::signature::not_a;
-pub use self::source::{Fetch, FileSource};
+pub use self::source::{Fetch, FileSource, OpenedFile};
 pub(crate) use self::table::TypedColumn;
 pub(crate) use self::text::is_splittable;
 use crate::encoding::ExpansionLimit;
+pub use crate::store::SmallFiles;
 use crate::{encoding, pairs};
 
 /// The bounds on the memory that reading a split may take.

@@ -30,6 +30,7 @@ use self::hdfs::Hdfs;
 pub use self::local::PinnedFile;
 pub(crate) use self::local::{Local, file_failure};
 use self::s3::S3;
+pub use self::served::SmallFiles;
 pub(crate) use self::served::{Served, ServedFile};
 pub(crate) use self::transfer::{CHUNK_BYTES, once};
 use crate::path;

@@ -28,6 +28,7 @@ use shufflebox_protocol::units::Size;
 use shufflebox_runner::Profile;
 use shufflebox_runner::message::{Ending, FileId, HandedFile, Order, Outcome, TaskInput};
 use shufflebox_storage::Stores;
+use shufflebox_storage::input::SmallFiles;
 use shufflebox_storage::output::AttemptStaging;
 use shufflebox_storage::scratch::ScratchFolder;
 
@@ -62,6 +63,7 @@ pub struct Session<'a> {
     stores: Stores,
     /// The input files that it may read, by their locations and versions.
     inputs: BTreeMap<(Location, String), InputFile>,
+    small_files: SmallFiles,
     /// The files on the worker's disk that it may read, in the order of their ids.
     handed: Vec<HeldFile>,
 }
@@ -82,12 +84,15 @@ impl<'a> Session<'a> {
             profile: None,
             stores: Stores::default(),
             inputs: BTreeMap::new(),
+            small_files: SmallFiles::default(),
             handed: Vec::new(),
         }
     }
 
-    /// Lets it read these files of these stores.
+    /// Lets it read these files of these stores, which it is expected to do in this order.
     pub fn allow_inputs<'f>(&mut self, stores: &Stores, files: impl IntoIterator<Item = &'f InputFile>) {
+        let files = Vec::from_iter(files);
+        self.small_files = SmallFiles::new(stores, files.iter().copied(), self.memory.bytes() / 32);
         self.stores = stores.clone();
         self.inputs
             .extend(files.into_iter().map(|it| ((it.location.clone(), it.version.clone()), it.clone())));

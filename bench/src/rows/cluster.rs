@@ -67,6 +67,26 @@ pub fn classics(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
+fn file_count(scale: f64) -> u64 {
+    (50_000.0 * scale).ceil() as u64
+}
+
+pub fn many_files(scale: f64) -> Data {
+    Data::Files(file_count(scale))
+}
+
+/// What each file costs when it comes through the coordinator.
+pub fn small_files(bench: &mut Bench) -> Result<()> {
+    let cores = thread::available_parallelism()?.get().div_ceil(2);
+    let work = Work::new("wordcount", many_files(bench.scale));
+    let local = bench.run(work, &[&job(work.job)?])?;
+    let cluster = prepared(bench, 2, cores, Home::Served, work)?;
+    let submitted = bench.submit(&cluster, work, &[&job(work.job)?])?;
+    let title = format!("Word count, {} small files, on two workers, served home", file_count(bench.scale));
+    bench.report.compare(&title, &submitted, "`run`", &local, Times(3.0));
+    Ok(())
+}
+
 pub fn straggler(bench: &mut Bench) -> Result<()> {
     let work = WORDCOUNT.work(bench.scale);
     let (mut cluster, wasm) = (prepared(bench, 3, 1, Home::Served, work)?, job(work.job)?);

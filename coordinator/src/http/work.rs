@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use shufflebox_protocol::failure::{self, FailureKind};
+use shufflebox_protocol::file_batch::{BatchRequest, BatchResponse, MAX_BATCH_WEIGHT, WantedFile};
 use shufflebox_protocol::ids::{Digest, TenantName};
 use shufflebox_protocol::message::Message;
 use shufflebox_protocol::plan::{Boundaries, TaskContext};
@@ -42,6 +43,7 @@ pub fn routes() -> Routes {
         .routes(routes!(get_boundaries))
         .routes(routes!(get_job_component))
         .routes(routes!(read_home, write_home))
+        .routes(routes!(read_home_batch))
 }
 
 /// Report, and wait for orders
@@ -130,6 +132,26 @@ async fn read_home(
     let entry = store.stat(&path).await?.filter(|entry| entry.kind == EntryKind::File);
     let entry = entry.ok_or_else(|| ApiError::missing(format_args!("file {path:?}")))?;
     transfer::download_range(&store, &InputFile { version, ..entry.to_input(&name, &path) }, start..end).await
+}
+
+/// Read many small files from a home on the coordinator's disk
+#[utoipa::path(post, path = "/v1/work/home/batch", tag = "work",
+    request_body(content = Binary, content_type = "application/msgpack"),
+    responses((status = 200, description = "The files", body = Binary, content_type = "application/msgpack")))]
+async fn read_home_batch(
+    AttemptCaller(grant): AttemptCaller,
+    State(app): Shared,
+    body: Bytes,
+) -> Result<Reply<BatchResponse>> {
+    let mut batch = BatchRequest::decode(&body).map_err(ApiError::malformed)?;
+    if batch.0.iter().map(WantedFile::weight).fold(0, u64::saturating_add) > MAX_BATCH_WEIGHT.0 {
+        return Err(ApiError::too_large(format_args!("a batch of files may have {MAX_BATCH_WEIGHT}")));
+    }
+    for file in &mut batch.0 {
+        file.path = path::clean(&file.path)?;
+    }
+    let contents = app.open_store(&places::served_home(&grant.tenant))?.read_batch(batch).await?;
+    Ok(Reply(BatchResponse { request_digest: Digest::of(&body).0, contents }))
 }
 
 /// Write a file in the attempt's staging folder, or its replay pack

@@ -6,10 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use reqwest::header::{CONTENT_RANGE, ETAG, HeaderMap};
 use reqwest::{Body, Method, RequestBuilder, Response, StatusCode};
+use serde_bytes::ByteBuf;
 
 use super::{Client, ClientError, WithMessage};
 use crate::api::entity_tag;
+use crate::file_batch::{BatchRequest, BatchResponse};
 use crate::ids::Digest;
+use crate::message::Message;
 use crate::plan::{Boundaries, TaskContext};
 use crate::work::{self, Orders, Poll};
 
@@ -56,6 +59,18 @@ impl Client {
         Ok(response)
     }
 
+    /// Reads small files whole, from the home of the attempt's tenant. See [`BatchResponse::contents`].
+    pub async fn read_home_batch(
+        &self,
+        batch: &BatchRequest,
+        timeout: Duration,
+    ) -> Result<Vec<Option<ByteBuf>>, ClientError> {
+        let request = self.work(Method::POST, &["home", "batch"]).timeout(timeout).message(batch);
+        let response = self.retrying().fetch(request).await?;
+        check_batch(batch, &response).map_err(|cause| self.intercepted(cause.into()))?;
+        Ok(response.contents)
+    }
+
     /// Writes and syncs a file in the attempt's own staging folder. No request carries more than `chunk_bytes`.
     pub async fn write_home(&self, path: &str, content: Body, chunk_bytes: usize) -> Result<(), ClientError> {
         let request = self.work(Method::PUT, &["home"]).query(&[("path", path)]).timeout(CHUNK_TIMEOUT);
@@ -91,9 +106,40 @@ fn check_range(
     }
 }
 
+/// Checks that a response answers this very request, and holds each file whole or not at all.
+fn check_batch(request: &BatchRequest, response: &BatchResponse) -> Result<(), &'static str> {
+    let (BatchRequest(files), BatchResponse { request_digest, contents }) = (request, response);
+    let mut sizes = files.iter().zip(contents).filter_map(|(file, it)| Some((file.size, it.as_ref()?.len())));
+    if Digest(*request_digest) != Digest::of(request.encode()) {
+        Err("a request for some files was answered with other files")
+    } else if files.len() != contents.len() || sizes.any(|(wanted, got)| wanted != got as u64) {
+        Err("a request for some files was answered with a part of them")
+    } else {
+        Ok(())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::file_batch::WantedFile;
+
+    #[test]
+    fn a_batch_must_have_the_files_versions_and_sizes_that_were_asked_for() {
+        let request = |version: &str| {
+            BatchRequest(
+                ["a", "b"].map(|it| WantedFile { path: it.into(), version: version.into(), size: 2 }).into(),
+            )
+        };
+        let check = |version, contents: &[Option<&str>]| {
+            let contents = contents.iter().map(|content| content.map(ByteBuf::from)).collect();
+            let request_digest = Digest::of(request(version).encode()).0;
+            check_batch(&request("v1"), &BatchResponse { request_digest, contents }).is_ok()
+        };
+        assert!(check("v1", &[Some("aa"), Some("bb")]) && check("v1", &[None, Some("bb")]));
+        assert!(!check("v2", &[Some("aa"), Some("bb")]));
+        assert!(!check("v1", &[Some("aa")]) && !check("v1", &[Some("aa"), Some("b")]));
+    }
 
     #[test]
     fn a_ranged_response_must_have_the_status_range_and_version_that_were_asked_for() {

@@ -5,15 +5,18 @@ use std::ops::Range;
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::store::InputFile;
 use shufflebox_storage::PinnedFile;
-use shufflebox_storage::input::{Fetch, FileSource};
+use shufflebox_storage::input::{Fetch, FileSource, OpenedFile};
 
 use super::{Link, SlotBuffer};
 use crate::message::{Reply, Request};
 
 impl FileSource for Link {
-    fn open_local(&self, input: &InputFile) -> Result<Option<PinnedFile>> {
-        let (_, file) = self.call(&Request::OpenInput(input.clone()))?;
-        Ok(file.map(|file| PinnedFile::new(file, input)))
+    fn open_input(&self, input: &InputFile) -> Result<OpenedFile> {
+        Ok(match self.call(&Request::OpenInput(input.clone()))? {
+            (_, Some(file)) => OpenedFile::Local(PinnedFile::new(file, input)),
+            (Reply::Content(content), None) => OpenedFile::Whole(content.into_vec()),
+            (_, None) => OpenedFile::Remote,
+        })
     }
 
     /// How far the worker reads ahead is its own choice, since the memory is its own.

@@ -11,7 +11,7 @@ use shufflebox_protocol::plan::{InputPlan, Piece, Split};
 use shufflebox_protocol::store::InputFile;
 use shufflebox_storage::PinnedFile;
 use shufflebox_storage::encoding::excerpt;
-use shufflebox_storage::input::{Fetch, FileSource};
+use shufflebox_storage::input::{Fetch, FileSource, OpenedFile};
 
 use super::Task;
 use super::describe::decode_map;
@@ -111,8 +111,8 @@ impl SideFiles {
 struct LocalCopy(Arc<File>);
 
 impl FileSource for LocalCopy {
-    fn open_local(&self, input: &InputFile) -> Result<Option<PinnedFile>> {
-        Ok(Some(PinnedFile::immutable(self.0.clone(), &input.shown)))
+    fn open_input(&self, input: &InputFile) -> Result<OpenedFile> {
+        Ok(OpenedFile::Local(PinnedFile::immutable(self.0.clone(), &input.shown)))
     }
 
     fn fetch(&self, _: &InputFile, _: Range<u64>, _: usize) -> Result<Box<dyn Fetch>> {

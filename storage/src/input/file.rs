@@ -11,9 +11,8 @@ use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 
 use super::ReadLimits;
-use super::source::{Fetch, FileSource};
+use super::source::{Fetch, FileSource, OpenedFile};
 use super::window::as_io_error;
-use crate::store::PinnedFile;
 
 /// The least that is fetched past a range's end, where its last record usually ends.
 const OVERRUN: u64 = 16 << 10;
@@ -22,8 +21,7 @@ const OVERRUN: u64 = 16 << 10;
 #[derive(Clone)]
 pub struct Reading {
     source: Arc<dyn FileSource>,
-    /// The file, if it lies on this machine. The kernel then reads ahead.
-    local: Option<Arc<PinnedFile>>,
+    file: Arc<OpenedFile>,
     pub piece: Arc<Piece>,
     pub limits: ReadLimits,
     /// See [`super::SplitReader::set_sampling`].
@@ -37,7 +35,7 @@ impl Reading {
     pub fn open(source: &Arc<dyn FileSource>, piece: &Piece, limits: ReadLimits) -> Result<Self> {
         Ok(Self {
             source: source.clone(),
-            local: source.open_local(&piece.file)?.map(Arc::new),
+            file: source.open_input(&piece.file)?.into(),
             piece: piece.clone().into(),
             limits,
             is_sample: false,
@@ -140,18 +138,25 @@ impl FileBytes {
     fn fetch(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let step = self.position..self.request_end();
         let length = buffer.len().min(step.end.saturating_sub(step.start).try_into().unwrap_or(usize::MAX));
-        let Reading { source, local, piece, limits, .. } = &self.reading;
-        if length == 0 {
-            return Ok(0);
-        } else if let Some(file) = local {
-            return file.read_exact_at(&mut buffer[..length], step.start).map(|()| length);
+        let Reading { source, file, piece, limits, .. } = &self.reading;
+        match &**file {
+            _ if length == 0 => Ok(0),
+            OpenedFile::Local(file) => file.read_exact_at(&mut buffer[..length], step.start).map(|()| length),
+            OpenedFile::Whole(content) => {
+                buffer[..length].copy_from_slice(&content[step.start as usize..][..length]);
+                Ok(length)
+            }
+            OpenedFile::Remote => {
+                self.request.take_if(|(_, end)| *end == step.start);
+                let (fetch, _) = match &mut self.request {
+                    Some(request) => request,
+                    none => {
+                        none.insert((source.fetch(&piece.file, step.clone(), limits.buffer_bytes)?, step.end))
+                    }
+                };
+                fetch.read(buffer)
+            }
         }
-        self.request.take_if(|(_, end)| *end == step.start);
-        let (fetch, _) = match &mut self.request {
-            Some(request) => request,
-            none => none.insert((source.fetch(&piece.file, step.clone(), limits.buffer_bytes)?, step.end)),
-        };
-        fetch.read(buffer)
     }
 }
 

@@ -17,11 +17,21 @@ use crate::store::{CHUNK_BYTES, PinnedFile};
 
 /// Gives the bytes of input files, to a thread that may block.
 pub trait FileSource: Send + Sync {
-    /// Opens the file, if it lies on this machine. Otherwise its ranges must be fetched.
-    fn open_local(&self, file: &InputFile) -> Result<Option<PinnedFile>>;
+    /// Finds out how a file is to be read.
+    fn open_input(&self, file: &InputFile) -> Result<OpenedFile>;
 
     /// Starts to fetch a range, and keeps up to about `buffer_bytes` ahead of its reader.
     fn fetch(&self, file: &InputFile, range: Range<u64>, buffer_bytes: usize) -> Result<Box<dyn Fetch>>;
+}
+
+/// Where the bytes of an input file come from.
+pub enum OpenedFile {
+    /// It lies on this machine, whose kernel reads ahead.
+    Local(PinnedFile),
+    /// It is [small](super::SmallFiles), and this is all of it.
+    Whole(Vec<u8>),
+    /// Its ranges must be fetched.
+    Remote,
 }
 
 /// A range of a file that is being fetched.
@@ -30,10 +40,17 @@ pub trait Fetch: Send {
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize>;
 }
 
+impl Stores {
+    /// Opens a file, if it lies on this machine.
+    pub fn open_local(&self, file: &InputFile) -> Result<Option<PinnedFile>> {
+        self.get(&file.location.store)?.as_local().map(|local| local.pin(file)).transpose()
+    }
+}
+
 /// A thread that fetches from them must have entered a tokio runtime.
 impl FileSource for Stores {
-    fn open_local(&self, file: &InputFile) -> Result<Option<PinnedFile>> {
-        self.get(&file.location.store)?.as_local().map(|local| local.pin(file)).transpose()
+    fn open_input(&self, file: &InputFile) -> Result<OpenedFile> {
+        Ok(self.open_local(file)?.map_or(OpenedFile::Remote, OpenedFile::Local))
     }
 
     fn fetch(&self, file: &InputFile, range: Range<u64>, buffer_bytes: usize) -> Result<Box<dyn Fetch>> {

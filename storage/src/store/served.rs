@@ -1,6 +1,7 @@
 //! A served home: a tenant's folder on the coordinator's disk, as a worker reaches it over HTTP.
 
 mod file;
+mod small_files;
 
 use std::ops::Range;
 
@@ -13,6 +14,7 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
 pub use self::file::ServedFile;
+pub use self::small_files::SmallFiles;
 use super::backend::Backend;
 use super::{ByteStream, Entry, Guard, changed, vanished};
 

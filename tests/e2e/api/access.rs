@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use shufflebox_protocol::api::UPLOAD_HEADER;
+use shufflebox_protocol::file_batch::{BatchRequest, WantedFile};
 use shufflebox_protocol::ids::{Digest, WorkerId};
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::{Assignment, Poll, Resources, VERSION, VERSION_HEADER};
@@ -84,6 +85,7 @@ const ROUTES: &[(&str, For)] = &[
     ("GET /v1/work/boundaries", For::Attempts),
     ("GET /v1/work/components/{digest}", For::Attempts),
     ("GET /v1/work/home?path=in", For::Attempts),
+    ("POST /v1/work/home/batch", For::Attempts),
     ("PUT /v1/work/home?path=in", For::Attempts),
 ];
 
@@ -218,4 +220,41 @@ fn an_attempts_token_opens_its_own_job_and_dies_with_it() {
 
     cluster.request(&ann, &format!("POST /v1/jobs/{id}/cancel")).ask().json();
     read("in").refused(401, "unknown");
+}
+
+#[test]
+fn a_batch_holds_only_current_files_of_the_attempts_own_home() {
+    let cluster = patient_cluster();
+    let [ann, bob] = ["ann", "bob"].map(|name| cluster.add_tenant(name));
+    let id = waiting_job(&cluster, &ann, "out");
+    super::put(&cluster, &bob, "secret", "bob's\n");
+    let homes = cluster.coordinator.data_dir().join("homes");
+    std::os::unix::fs::symlink(homes.join("bob"), homes.join("ann/link")).unwrap();
+    let [own, bobs] = [(&ann, "in"), (&bob, "secret")].map(|(token, path)| {
+        let whole = cluster.request(token, &format!("GET /v1/files/content?path={path}")).ask();
+        whole.headers["etag"].to_str().unwrap().trim_matches('"').to_owned()
+    });
+    let client = cluster.client_as(take_attempt(&cluster).token.expose());
+    let read = |files: &[(&str, &str, u64)]| {
+        let wanted = |&(path, version, size): &(&str, &str, _)| WantedFile {
+            path: path.into(),
+            version: version.into(),
+            size,
+        };
+        let batch = BatchRequest(files.iter().map(wanted).collect());
+        block_on(client.read_home_batch(&batch, PATIENCE)).map_err(|error| error.to_string())
+    };
+
+    let files = [
+        ("in", &*own, 6),
+        ("in", &bobs, 6),
+        ("in", &own, 7),
+        ("secret", &bobs, 6),
+        ("link/secret", &bobs, 6),
+    ];
+    assert_eq!(read(&files).unwrap(), [Some(b"a b a\n".to_vec().into()), None, None, None, None]);
+    assert!(read(&[("../bob/secret", &bobs, 6)]).unwrap_err().contains(".."));
+    assert!(read(&[("in", &*own, u64::MAX); 2]).unwrap_err().contains("a batch of files may have"));
+    cluster.request(&ann, &format!("POST /v1/jobs/{id}/cancel")).ask().json();
+    assert!(read(&files).unwrap_err().contains("unknown"));
 }

@@ -1,5 +1,7 @@
 //! A whole cluster behind Debian's nginx: every command and worker reaches the coordinator through it.
 
+mod small_files;
+
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;

@@ -116,7 +116,11 @@ impl<'a> Broker<'a> {
             }
             Request::Open(id) => return Ok((Reply::Done, Some(self.open(id)?.into()))),
             Request::OpenInput(file) => {
-                let local = self.session.stores.open_local(self.input(file)?)?;
+                let file = self.input(file)?;
+                if let Some(content) = self.session.small_files.content(file)? {
+                    return Ok((Reply::Content(content), None));
+                }
+                let local = self.session.stores.open_local(file)?;
                 return Ok((Reply::Done, local.map(PinnedFile::into_file)));
             }
             Request::StartFetch(index, file, range) => self.start_fetch(index, file, range)?,
