@@ -8,6 +8,7 @@ mod incremental;
 mod languages;
 mod python;
 mod sandbox;
+mod scheduler;
 mod tables;
 
 use anyhow::Result;
@@ -72,7 +73,7 @@ pub const ROWS: &[Row] = &[
         data: |scale| [1, 10].map(|n| growth::lines(n, scale)).into(),
         run: growth::large_sort,
     },
-    Row { name: "scheduler", data: |_| Vec::new(), run: growth::scheduler },
+    Row { name: "scheduler", data: |_| Vec::new(), run: scheduler::run },
 ];
 
 fn megabytes(count: u64, scale: f64) -> u64 {

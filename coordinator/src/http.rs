@@ -15,6 +15,7 @@ mod openapi;
 mod paging;
 mod preview;
 mod reply;
+mod sources;
 mod stores;
 mod submit;
 mod tenants;
@@ -59,6 +60,7 @@ pub fn router(app: Arc<App>) -> Router {
         metrics::routes,
         openapi::routes,
         work::routes,
+        sources::routes,
         web::routes,
     ];
     let routes = groups.into_iter().fold(Routes::new(), |all, group| all.merge(group()));

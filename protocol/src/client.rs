@@ -7,6 +7,7 @@ mod cluster;
 mod error;
 mod files;
 mod jobs;
+mod sources;
 mod upload;
 mod work;
 

@@ -19,6 +19,7 @@ pub mod plan;
 pub mod rfc3339;
 pub mod secret;
 pub mod server;
+pub mod sources;
 pub mod spec;
 pub mod store;
 pub mod tls;

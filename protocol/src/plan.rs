@@ -191,12 +191,16 @@ pub struct Split {
     /// the stage, and stays the same when other splits come and go.
     #[serde(default)]
     pub label: Option<String>,
+    /// The names or IP addresses of the hosts that hold its bytes, best first. They say where its map should run, and
+    /// never what it gives.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
 }
 
 impl Split {
-    /// A split with no label.
+    /// A split with no label and no hosts.
     pub fn new(pieces: Vec<Piece>) -> Self {
-        Self { pieces, label: None }
+        Self { pieces, label: None, hosts: Vec::new() }
     }
 
     /// The length of all its pieces together.

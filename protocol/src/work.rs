@@ -28,7 +28,7 @@ use crate::store::{InputFile, StagedFile, StoreConfig};
 use crate::units::{Size, Span};
 
 /// The version of this protocol. A worker and its coordinator must have the same.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// The header in which a worker sends its [`VERSION`].
 pub const VERSION_HEADER: &str = "shufflebox-worker-protocol";
 
@@ -366,11 +366,11 @@ impl InspectedInput {
     }
 }
 
-/// Where a stage's map output is. It grows with the number of workers, not of maps.
+/// What a reducer is told of its stage's map output. Its size does not grow with the job or the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shuffle {
-    /// The workers that have some of it.
-    pub sources: Vec<ShuffleSource>,
+    /// The version of the [`SourceList`](crate::sources::SourceList) that says which workers have it.
+    pub sources_version: u64,
     /// The number of map tasks. A reducer must find each of them exactly once.
     pub maps: u32,
     /// The wrapping sum of [`Shuffle::digest_term`] over all maps.

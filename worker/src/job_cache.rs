@@ -10,6 +10,8 @@ use shufflebox_protocol::client::{Client, ClientError};
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::plan::{Boundaries, TaskContext};
+use shufflebox_protocol::sources::SourceList;
+use shufflebox_protocol::work::Shuffle;
 use shufflebox_storage::Stores;
 use tokio::sync::OnceCell;
 
@@ -61,13 +63,15 @@ pub struct JobCache {
     stages: Mutex<Vec<(u32, Arc<StageCache>)>>,
 }
 
-/// One stage's plan, range boundaries and broadcasts.
+/// One stage's plan, range boundaries, sources and broadcasts.
 #[derive(Default)]
 pub struct StageCache {
     pub broadcasts: Broadcasts,
     plan: OnceCell<Arc<TaskContext>>,
     plan_without_secrets: OnceLock<Arc<TaskContext>>,
     boundaries: OnceCell<Arc<Boundaries>>,
+    /// The list that was fetched last. It stays locked during a fetch, so reducers that start together share one.
+    sources: tokio::sync::Mutex<Option<Arc<SourceList>>>,
 }
 
 impl JobCache {
@@ -109,6 +113,15 @@ impl StageCache {
     pub async fn boundaries(&self, client: &Client) -> Result<Arc<Boundaries>> {
         let fetch = async || retry_until_answered(|| client.boundaries()).await.map(Arc::new);
         self.boundaries.get_or_try_init(fetch).await.cloned()
+    }
+
+    /// The workers that have the stage's map output, in the version that `shuffle` names or a later one.
+    pub async fn sources(&self, shuffle: &Shuffle, client: &Client) -> Result<Arc<SourceList>> {
+        let mut known = self.sources.lock().await;
+        match &*known {
+            Some(list) if list.version() == shuffle.sources_version => Ok(list.clone()),
+            _ => Ok(known.insert(retry_until_answered(|| client.sources()).await?.into()).clone()),
+        }
     }
 }
 

@@ -132,7 +132,9 @@ fn narrow_to_same_shuffle(maps: &[KeyedTask], reducers: &mut [KeyedTask]) -> boo
 }
 
 /// A split whose pieces of earlier stages are known by their content, since each run puts those files elsewhere.
+/// Its hosts are left out, since blocks move while their bytes stay the same.
 fn by_content(mut split: Split, checksums: &HashMap<&str, u64>) -> Split {
+    split.hosts.clear();
     for piece in split.pieces.iter_mut().filter(|piece| piece.input == PREVIOUS_STAGE) {
         let version = checksums[&*piece.file.name].to_string();
         piece.file =

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use shufflebox_protocol::api::Access;
 use shufflebox_protocol::failure::{self, Failure};
-use shufflebox_protocol::ids::{AttemptId, JobId, TaskId, TenantName};
+use shufflebox_protocol::ids::{AttemptId, JobId, StageId, TaskId, TenantName};
 use shufflebox_protocol::plan::{Boundaries, TaskContext};
+use shufflebox_protocol::sources::SourceList;
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::Location;
 use shufflebox_protocol::work::{Orders, Poll, Work};
@@ -134,6 +135,16 @@ impl Engine {
         let boundaries = self.0.state.lock().scheduler.job(job).and_then(|job| job.boundaries(stage));
         boundaries
             .ok_or_else(|| EngineError::NotFound(format!("stage {stage} of {job} has no boundaries yet")))
+    }
+
+    /// The workers that have a stage's map output. After a restart there is no list until they have rejoined.
+    pub fn sources(&self, job: JobId, stage: u32) -> Result<Arc<SourceList>> {
+        let sources = self.0.state.lock().scheduler.sources(StageId { job, stage });
+        sources.ok_or_else(|| {
+            EngineError::Unavailable(format!(
+                "some map output of stage {stage} of {job} is on no known worker"
+            ))
+        })
     }
 
     /// Has a worker write a finished job's task and its input to the tenant's home, and gives the path.

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use shufflebox_protocol::ids::{JobId, Phase, TaskId, WorkerId};
+use shufflebox_protocol::ids::{JobId, Phase, StageId, TaskId, WorkerId};
+use shufflebox_protocol::sources::SourceList;
 use shufflebox_protocol::work::{Shuffle, ShuffleSource, Work};
 
 use super::Scheduler;
 use super::job::Job;
 use super::pool::RegisteredWorker;
+use super::stage::Stage;
 use super::tasks::TaskState;
 
 /// How far down a job's queue to look, if the first tasks avoid every worker that has room.
@@ -95,20 +97,24 @@ impl Scheduler {
             Phase::Sample => Work::Sample(job.split(task).into()),
             Phase::Map => Work::Map(job.split(task).into()),
             Phase::Reduce => {
-                let stage = job.stage_mut(task.stage);
-                let source =
-                    |&worker| Some(ShuffleSource { worker, url: self.pool.get(worker)?.url.clone() });
-                let shuffle = stage.shuffle.get_or_insert_with(|| {
-                    Arc::new(Shuffle {
-                        sources: stage.sources.keys().filter_map(source).collect(),
-                        maps: stage.maps.count(),
-                        digest: stage.digest,
-                        timeout: self.settings.worker_timeout,
-                    })
-                });
-                Work::Reduce(shuffle.clone())
+                let Stage { ref maps, digest, .. } = job.stages[&task.stage];
+                let (maps, timeout) = (maps.count(), self.settings.worker_timeout);
+                let sources = self.sources(StageId { job: id, stage: task.stage });
+                let sources_version = sources.map_or(0, |list| list.version());
+                Work::Reduce(Arc::new(Shuffle { sources_version, maps, digest, timeout }))
             }
         }
+    }
+
+    /// The workers that have the stage's map output. None while a map has no winner, or a source has yet to rejoin.
+    pub fn sources(&mut self, id: StageId) -> Option<Arc<SourceList>> {
+        let stage = self.jobs.get_mut(&id.job)?.stages.get_mut(&id.stage)?;
+        if stage.source_list.is_none() && stage.maps.all_won() {
+            let source = |&worker| Some(ShuffleSource { worker, url: self.pool.get(worker)?.url.clone() });
+            let sources = stage.sources.keys().map(source).collect::<Option<_>>()?;
+            stage.source_list = Some(Arc::new(SourceList::new(sources)));
+        }
+        stage.source_list.clone()
     }
 
     /// Whether any ready worker could hold the job's container, if it were idle.

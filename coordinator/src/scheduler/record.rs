@@ -174,7 +174,7 @@ impl Submission {
                 };
                 Piece { input, file, start, end, keep_one_in, windows }
             });
-        Split { pieces: pieces.collect(), label: split.label }
+        Split { pieces: pieces.collect(), label: split.label, hosts: split.hosts }
     }
 }
 
@@ -184,6 +184,8 @@ pub struct StoredSplit {
     pieces: Vec<StoredPiece>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     label: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<String>,
 }
 
 /// A [`Piece`] of a stored split.
@@ -217,7 +219,7 @@ impl StoredSplit {
             let file = index.map_or(StoredFile::Inline(file), StoredFile::Listed);
             StoredPiece { input, file, start, end, keep_one_in, windows }
         });
-        Self { pieces: pieces.collect(), label: split.label }
+        Self { pieces: pieces.collect(), label: split.label, hosts: split.hosts }
     }
 }
 

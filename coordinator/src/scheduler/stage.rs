@@ -10,8 +10,9 @@ use shufflebox_protocol::description::Partitioner;
 use shufflebox_protocol::graph::StageSize;
 use shufflebox_protocol::ids::{AttemptId, Phase, WorkerId};
 use shufflebox_protocol::plan::{Boundaries, StagePlan};
+use shufflebox_protocol::sources::SourceList;
 use shufflebox_protocol::store::{InputFile, StagedFile};
-use shufflebox_protocol::work::{Sample, Shuffle};
+use shufflebox_protocol::work::Sample;
 use shufflebox_storage::encoding::Clash;
 
 use super::reuse::StageReuse;
@@ -58,8 +59,8 @@ pub struct Stage {
     pub unconfirmed_wins: BTreeMap<WorkerId, AttemptId>,
     /// The sum of the maps' digests, against which each reducer checks what it has fetched.
     pub digest: u64,
-    /// What reducers are told of the sources. It is made once every map has won, and shared until output is lost.
-    pub shuffle: Option<Arc<Shuffle>>,
+    /// The sources with their URLs. It is made once every map has won, and shared until output is lost.
+    pub source_list: Option<Arc<SourceList>>,
     /// Workers that the stage keeps away from, because they and others cannot reach each other.
     pub excluded: BTreeSet<WorkerId>,
     /// For each worker whose reducer could not reach a source, the source that was excluded for it.
@@ -91,7 +92,7 @@ impl Stage {
             sources: BTreeMap::new(),
             unconfirmed_wins: BTreeMap::new(),
             digest: 0,
-            shuffle: None,
+            source_list: None,
             excluded: BTreeSet::new(),
             fetch_failure_reports: BTreeMap::new(),
         }
@@ -153,7 +154,7 @@ impl Stage {
             !held.is_empty()
         });
         self.unconfirmed_wins.retain(|worker, _| self.sources.contains_key(worker));
-        self.shuffle = None;
+        self.source_list = None;
         self.maps.won() < won_before
     }
 }

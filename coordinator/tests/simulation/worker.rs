@@ -1,10 +1,11 @@
 //! A worker that keeps to the protocol, on a machine that may not.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, WorkerId};
+use shufflebox_protocol::sources::SourceList;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::{
@@ -47,6 +48,8 @@ pub struct SimAttempt {
     started_at: Millis,
     duration: Millis,
     pub fetching: bool,
+    /// The list of sources, if it is a reducer and has got one.
+    sources: Option<Arc<SourceList>>,
     pub stopped: bool,
     /// What it will have written to the store by its end.
     bytes: u64,
@@ -196,11 +199,12 @@ impl World {
         let writes = job.stages[assignment.task.stage as usize].writers().0 == assignment.task.phase;
         let bytes = if writes { job.task_bytes } else { 0 };
         let (started_at, fetching) = (self.now, matches!(assignment.work, Work::Reduce(_)));
+        let sources = fetching.then(|| self.ask_for_sources(&assignment)).flatten();
         let worker = self.worker(id);
         let duration = usual * (1 + worker.extra_slowness);
         worker.running.insert(
             attempt,
-            SimAttempt { assignment, started_at, duration, fetching, stopped: false, bytes },
+            SimAttempt { assignment, started_at, duration, fetching, sources, stopped: false, bytes },
         );
         let used =
             worker.running.values().fold(Resources::default(), |sum, run| sum + run.assignment.container);
@@ -225,7 +229,12 @@ impl World {
                 Err(FailureKind::Stopped.because("stopped"))
             }
             Work::Reduce(shuffle) if run.fetching => {
-                match self.fetch(id, StageId { job, stage: task.stage }, shuffle) {
+                let Some(sources) = run.sources.clone().or_else(|| self.ask_for_sources(&run.assignment))
+                else {
+                    self.worker(id).running.insert(attempt, run);
+                    return self.after(200, Event::AttemptMoves { worker: id, attempt });
+                };
+                match self.fetch(id, StageId { job, stage: task.stage }, shuffle, &sources) {
                     Ok(()) => {
                         self.after(run.duration / 2, Event::AttemptMoves { worker: id, attempt });
                         run.fetching = false;
@@ -271,10 +280,21 @@ impl World {
         Ok(done)
     }
 
-    fn fetch(&self, by: WorkerId, stage: StageId, shuffle: &Shuffle) -> Result<(), FailureKind> {
+    /// None if the coordinator is down or has no list, so that the reducer must ask again.
+    fn ask_for_sources(&mut self, reducer: &Assignment) -> Option<Arc<SourceList>> {
+        self.coordinator.as_mut()?.scheduler.sources(StageId { job: reducer.job, stage: reducer.task.stage })
+    }
+
+    fn fetch(
+        &self,
+        by: WorkerId,
+        stage: StageId,
+        shuffle: &Shuffle,
+        sources: &SourceList,
+    ) -> Result<(), FailureKind> {
         let is_isolated = |id| self.now < self.workers[&id].isolated_until;
         let mut digests = BTreeMap::new();
-        for worker in shuffle.sources.iter().map(|source| source.worker) {
+        for worker in sources.workers().iter().map(|source| source.worker) {
             let source = (self.workers.get(&worker).filter(|source| source.frozen_until <= self.now))
                 .filter(|_| worker == by || !(is_isolated(worker) || is_isolated(by)))
                 .ok_or(FailureKind::SourceUnreachable { worker })?;

@@ -78,7 +78,7 @@ impl Client {
         client.execute(request.body(content)).await
     }
 
-    fn work(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+    pub(super) fn work(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         self.v1(method, &[&["work"], segments].concat()).header(work::VERSION_HEADER, work::VERSION)
     }
 }

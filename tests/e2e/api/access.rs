@@ -83,6 +83,7 @@ const ROUTES: &[(&str, For)] = &[
     ("POST /v1/work/poll", For::Workers),
     ("GET /v1/work/plan", For::Attempts),
     ("GET /v1/work/boundaries", For::Attempts),
+    ("GET /v1/work/sources", For::Attempts),
     ("GET /v1/work/components/{digest}", For::Attempts),
     ("GET /v1/work/home?path=in", For::Attempts),
     ("POST /v1/work/home/batch", For::Attempts),

@@ -15,7 +15,7 @@ use shufflebox_protocol::ids::{Digest, Phase, StageId, TenantName};
 use shufflebox_protocol::plan::{Boundaries, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{InputFile, Location, StoreConfig};
-use shufflebox_protocol::work::{Assignment, Done, InspectedInput, Shuffle, Work};
+use shufflebox_protocol::work::{Assignment, Done, InspectedInput, Shuffle, ShuffleSource, Work};
 use shufflebox_runner::message::{Order, Outcome, TaskInput, TaskOrder};
 use shufflebox_runner::{block, largest_pair};
 use shufflebox_storage::Stores;
@@ -267,17 +267,19 @@ impl Planned<'_> {
 
     /// A reducer's runs, one from each map. Other work has none.
     fn fetch(&self, work: &Work) -> Result<Vec<DiskRun>> {
-        let (Attempt { worker, watchdog, .. }, Work::Reduce(shuffle)) = (self.attempt, work) else {
+        let (Attempt { worker, watchdog, stage, client, .. }, Work::Reduce(shuffle)) = (self.attempt, work)
+        else {
             return Ok(Vec::new());
         };
         let started = Instant::now();
-        let runs = watchdog.block_on(self.fetcher(shuffle).all());
+        let sources = watchdog.block_on_long_work(stage.sources(shuffle, client))?;
+        let runs = watchdog.block_on(self.fetcher(shuffle, sources.workers()).all());
         watchdog.handle.fetching.store(false, Relaxed);
         worker.profile.iter().for_each(|profile| profile.add_fetch(started.elapsed()));
         runs
     }
 
-    fn fetcher<'a>(&'a self, shuffle: &'a Shuffle) -> Fetch<'a> {
+    fn fetcher<'a>(&'a self, shuffle: &'a Shuffle, sources: &'a [ShuffleSource]) -> Fetch<'a> {
         let Attempt { worker, client, assignment, watchdog, .. } = self.attempt;
         Fetch {
             http: client.http(),
@@ -285,6 +287,7 @@ impl Planned<'_> {
             scratch: &self.scratch,
             watchdog,
             shuffle,
+            sources,
             stage: self.attempt.stage_id(),
             partition: assignment.task.index,
             token: &self.plan.shuffle_token,

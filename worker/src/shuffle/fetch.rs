@@ -36,6 +36,7 @@ pub struct Fetch<'a> {
     pub scratch: &'a ScratchFolder,
     pub watchdog: &'a Watchdog,
     pub shuffle: &'a Shuffle,
+    pub sources: &'a [ShuffleSource],
     pub stage: StageId,
     pub partition: u32,
     pub token: &'a Secret,
@@ -47,7 +48,7 @@ impl Fetch<'_> {
     /// up to the coordinator's.
     pub async fn all(&self) -> Result<Vec<DiskRun>> {
         // Each reducer starts with another worker, so that they do not all queue at the first.
-        let sources = &self.shuffle.sources;
+        let sources = self.sources;
         let rotated = sources.iter().cycle().skip(self.partition as usize % sources.len().max(1));
         let mut fetches = stream::iter(rotated.take(sources.len()))
             .map(|source| self.with_retries(source))

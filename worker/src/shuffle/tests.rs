@@ -28,6 +28,7 @@ struct Workers {
     folder: tempfile::TempDir,
     outputs: Vec<Arc<MapOutputs>>,
     shuffle: Shuffle,
+    sources: Vec<ShuffleSource>,
 }
 
 async fn listen(worker: usize) -> (TcpListener, ShuffleSource) {
@@ -38,12 +39,13 @@ async fn listen(worker: usize) -> (TcpListener, ShuffleSource) {
 
 impl Workers {
     async fn start() -> Self {
-        let shuffle = Shuffle { sources: Vec::new(), maps: 0, digest: 0, timeout: Span::seconds(60) };
-        let mut workers = Self { folder: tempfile::tempdir().unwrap(), outputs: Vec::new(), shuffle };
+        let shuffle = Shuffle { sources_version: 0, maps: 0, digest: 0, timeout: Span::seconds(60) };
+        let mut workers =
+            Self { folder: tempfile::tempdir().unwrap(), outputs: Vec::new(), shuffle, sources: Vec::new() };
         for worker in 0..3 {
             let ((listener, source), outputs) = (listen(worker).await, Arc::<MapOutputs>::default());
             tokio::spawn(axum::serve(listener, routes(outputs.clone())).into_future());
-            workers.shuffle.sources.push(source);
+            workers.sources.push(source);
             workers.outputs.push(outputs);
         }
         workers
@@ -87,6 +89,7 @@ impl Workers {
             scratch: &ScratchFolder::unlimited(self.folder.path()),
             watchdog: &Watchdog::new(Arc::default(), Default::default()),
             shuffle: &self.shuffle,
+            sources: &self.sources,
             stage: STAGE,
             partition: 0,
             token: &token.into(),
@@ -182,7 +185,7 @@ async fn arbitrary_answers_are_refused() {
         let body = [&Header::of(&list, list.len()).to_bytes()[..], &list, &noise].concat();
 
         let (mut workers, (listener, source)) = (Workers::start().await, listen(9).await);
-        (workers.shuffle.sources, workers.shuffle.maps, workers.shuffle.digest) = (vec![source], 1, 1 << 40);
+        (workers.sources, workers.shuffle.maps, workers.shuffle.digest) = (vec![source], 1, 1 << 40);
         tokio::spawn(async move {
             while let Ok((mut socket, _)) = listener.accept().await {
                 let _ = socket.read(&mut [0; 1000]).await;
