@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use shufflebox_protocol::client::{Client, ClientError};
+use shufflebox_protocol::client::{Client, ClientError, CoordinatorUrls};
 use shufflebox_protocol::secret::Secret;
 use url::Url;
 
@@ -43,9 +43,9 @@ pub fn emit_cause(error: &anyhow::Error) {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Connection {
-    /// The coordinator
-    #[arg(long, global = true, env = "SHUFFLEBOX_URL", value_parser = http_url)]
-    url: Option<Url>,
+    /// The coordinator, or several with commas between them
+    #[arg(long, global = true, env = "SHUFFLEBOX_URL")]
+    url: Option<CoordinatorUrls>,
     #[command(flatten)]
     credentials: Credentials,
 }
@@ -81,9 +81,9 @@ impl Credentials {
         }
     }
 
-    pub fn client(&self, url: Url, token: Secret) -> Result<Client> {
+    pub fn client(&self, urls: CoordinatorUrls, token: Secret) -> Result<Client> {
         let ca = self.ca.as_deref().map(read).transpose()?;
-        Ok(Client::new(url, token, ca.as_deref())?)
+        Ok(Client::new(urls, token, ca.as_deref())?)
     }
 }
 

@@ -21,7 +21,9 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::engine::restore::{hash_inputs, restored_mark};
 use crate::error::unless_missing;
-use crate::journal::{self, Import, Journal};
+use crate::heartbeat::{self, Heartbeat, Heartbeats};
+use crate::journal::postgres::{PostgresAddress, PostgresImport};
+use crate::journal::{self, DiskImport, Import, Journal};
 use crate::registry::StoredCredentials;
 use crate::store_key::{self, GivenStoreKey, StoreKeys};
 use crate::{HOMES, LOGS};
@@ -52,16 +54,25 @@ enum Item {
 ///
 /// The journal is taken as it is at one moment. The file holds tokens, so only its owner can read it. The result
 /// says which store key a restore will need.
-pub async fn backup(data_dir: &Path, to: &Path) -> anyhow::Result<StoredCredentials> {
-    let has_journal = data_dir.join(journal::FOLDER).is_dir();
-    ensure!(has_journal, "{} is not a coordinator's data folder", data_dir.display());
+pub async fn backup(
+    data_dir: &Path,
+    database: Option<&PostgresAddress>,
+    to: &Path,
+) -> anyhow::Result<StoredCredentials> {
+    let shown = data_dir.display();
+    match (data_dir.join(journal::FOLDER).is_dir(), data_dir.join(heartbeat::MARK).is_file(), database) {
+        (true, _, None) | (_, true, Some(_)) => {}
+        (true, _, Some(_)) => bail!("{shown} has a journal of its own: leave --journal out"),
+        (_, true, None) => bail!("the journal of {shown} is in PostgreSQL: give --journal"),
+        (false, false, _) => bail!("{shown} is not a coordinator's data folder"),
+    }
     let (data_dir, unwritable) = (data_dir.canonicalize()?, || format!("cannot write {}", to.display()));
     let target_folder = parent(to)?.canonicalize().with_context(unwritable)?;
     let private = fs::Permissions::from_mode(0o700);
     let scratch =
         tempfile::Builder::new().permissions(private).tempdir_in(&target_folder).with_context(unwritable)?;
 
-    let journal = Journal::snapshot(&data_dir, scratch.path()).context("cannot back up")?;
+    let journal = snapshot(&data_dir, database, scratch.path()).context("cannot back up")?;
     // After the journal, so that the components of all its jobs are there.
     let files = kept_files(&data_dir, scratch.path())?;
     hash_inputs(&journal, &data_dir.join(HOMES)).await?;
@@ -73,6 +84,13 @@ pub async fn backup(data_dir: &Path, to: &Path) -> anyhow::Result<StoredCredenti
     draft.persist(to).with_context(unwritable)?;
     File::open(target_folder)?.sync_all()?;
     Ok(credentials)
+}
+
+fn snapshot(data_dir: &Path, database: Option<&PostgresAddress>, scratch: &Path) -> anyhow::Result<Journal> {
+    let Some(database) = database else { return Ok(Journal::snapshot(data_dir, scratch)?) };
+    let (journal, cluster) = Journal::snapshot_of_postgres(database, scratch)?;
+    Heartbeats::read(data_dir)?.check_cluster(&cluster, false).with_context(|| data_dir.display().to_string())?;
+    Ok(journal)
 }
 
 fn write_items(journal: &Journal, data_dir: &Path, files: &[PathBuf], to: &File) -> anyhow::Result<()> {
@@ -100,6 +118,7 @@ fn kept_files(data_dir: &Path, scratch: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let is_left_out = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
         entry.path() == scratch
+            || [heartbeat::FILE, data_folder::DRAFT_PREFIX].iter().any(|prefix| name.starts_with(prefix))
             || (entry.depth() == 1 && (LEFT_OUT.contains(&&*name) || name.starts_with(store_key::FILE)))
     };
     let mut files = Vec::new();
@@ -120,13 +139,14 @@ pub enum RestoreCredentials {
     Drop,
 }
 
-/// Fills `data_dir` from the backup file `from`, and says what that holds of stores' credentials.
+/// Fills `data_dir`, and `database` if there is one, from the backup file `from`, and says what that holds of stores' credentials.
 ///
 /// The folder must be missing, or empty but for the homes and the store key. A backup that is damaged, or whose key
 /// is not at hand, leaves nothing in it.
 pub fn restore(
     from: &Path,
     data_dir: &Path,
+    database: Option<&PostgresAddress>,
     choice: &RestoreCredentials,
 ) -> anyhow::Result<StoredCredentials> {
     let (credentials, mut last) = (check_whole(from)?, restored_mark());
@@ -137,12 +157,24 @@ pub fn restore(
         }
         RestoreCredentials::Drop => credentials.drop_all(&mut last),
     }
+    ensure!(
+        database.is_none() || !credentials.some_are_plain,
+        "this backup has stores' credentials unencrypted, which the database's own logs would keep. Restore it without \
+         --journal, start a coordinator on that once, and back it up again"
+    );
     data_folder::create(data_dir)?;
     if let Some(name) = data_folder::unexpected_entry(data_dir, &[HOMES, store_key::FILE])? {
         bail!("{} is not empty: it holds {name:?}", data_dir.display());
     }
 
-    let mut import = Import::start(data_dir)?;
+    let mut import: Box<dyn Import> = match database {
+        None => Box::new(DiskImport::start(data_dir)?),
+        Some(database) => {
+            let import = PostgresImport::start(database).with_context(|| format!("cannot use {database}"))?;
+            Heartbeat { cluster: import.cluster.clone(), ..Heartbeat::default() }.write(data_dir)?;
+            Box::new(import)
+        }
+    };
     read_items(File::open(from)?, |item| match item {
         Item::Entry { key, value } => Ok(import.add(key, value.into_vec())?),
         Item::File { path, mode, content } => write_file(&data_dir.join(path), mode, &content),
@@ -207,7 +239,7 @@ mod tests {
     const NOTES: Table<String> = Table::new("notes");
 
     fn restore(from: &Path, data_dir: &Path) -> anyhow::Result<()> {
-        super::restore(from, data_dir, &RestoreCredentials::Keep(None)).map(drop)
+        super::restore(from, data_dir, None, &RestoreCredentials::Keep(None)).map(drop)
     }
 
     #[tokio::test]
@@ -221,7 +253,7 @@ mod tests {
         for name in ["components", "admin.token", "dangling"] {
             std::os::unix::fs::symlink(elsewhere.join(name), data.join(name)).unwrap();
         }
-        backup(&data, &file).await.unwrap();
+        backup(&data, None, &file).await.unwrap();
         restore(&file, &copy).unwrap();
         assert_eq!(files.map(|name| fs::read_to_string(copy.join(name)).unwrap()), files);
     }
@@ -235,7 +267,7 @@ mod tests {
         journal.synced().await.unwrap();
         write_file(&data.join("components/alice/1"), 0o600, b"wasm").unwrap();
         write_file(&data.join("homes/alice/big"), 0o600, b"data").unwrap();
-        backup(&data, &file).await.unwrap();
+        backup(&data, None, &file).await.unwrap();
         assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 

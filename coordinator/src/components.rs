@@ -19,8 +19,8 @@ use tempfile::{NamedTempFile, TempPath};
 use tokio::fs::{self, File};
 use tokio::io::{AsyncWriteExt, BufWriter};
 
-use crate::Mode;
 use crate::error::{ApiError, Result, unless_missing};
+use crate::{COMPONENTS, Mode};
 
 const WASM_MAGIC: &[u8] = b"\0asm";
 
@@ -89,7 +89,7 @@ pub struct IncomingComponent {
 impl Components {
     /// Opens the store, and deletes the uploads that a crash left unfinished.
     pub fn open(data_dir: &Path, mode: Mode) -> io::Result<Self> {
-        let (folder, incoming) = (data_dir.join("components"), data_dir.join("tmp"));
+        let (folder, incoming) = (data_dir.join(COMPONENTS), data_dir.join("tmp"));
         unless_missing(std::fs::remove_dir_all(&incoming))?;
         std::fs::create_dir_all(&incoming)?;
         std::fs::create_dir_all(&folder)?;

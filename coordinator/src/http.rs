@@ -16,6 +16,7 @@ mod paging;
 mod preview;
 mod reply;
 mod sources;
+mod standby;
 mod stores;
 mod submit;
 mod tenants;
@@ -33,6 +34,8 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use axum::{Extension, Router};
 use utoipa_axum::router::OpenApiRouter;
 
+pub use self::middleware::with_common_headers;
+pub use self::standby::answer_as_standby;
 use self::unauthenticated::UnauthenticatedLimiter;
 use crate::App;
 

@@ -6,6 +6,8 @@
 //! After a crash the journal holds a prefix of the batches, which includes every batch that
 //! [`Journal::synced`] acknowledged. A journal that damage has left with less does not open.
 //!
+//! The entries lie in [PostgreSQL](postgres) if coordinators share them, and otherwise in the data folder:
+//!
 //! ```text
 //! journal/lock                held by the coordinator for as long as it runs
 //!         db, conf, snap.*    sled's files                                   database.rs
@@ -20,6 +22,7 @@ mod compaction;
 mod database;
 mod disk;
 mod halt;
+pub(crate) mod postgres;
 mod reserve;
 mod snapshot;
 mod writer;
@@ -33,12 +36,14 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use shufflebox_storage::Fence;
 use tokio_util::sync::CancellationToken;
 
 use self::disk::{Disk, SharedDatabase};
 pub(crate) use self::disk::{FOLDER, MARKS};
 pub(crate) use self::halt::HaltingMutex;
-pub(crate) use self::snapshot::Import;
+use self::postgres::{Lease, Session};
+pub(crate) use self::snapshot::{DiskImport, Import};
 use self::writer::{History, Writer};
 
 /// The version of the layout of keys and values. A field with a default can be added without raising it.
@@ -67,6 +72,12 @@ pub enum JournalError {
     /// The file system gave an error, for instance because it is full.
     #[error("the journal's disk failed: {0}")]
     Disk(String),
+    /// PostgreSQL cannot be reached, or has refused a statement.
+    #[error("the journal's database failed: {0}")]
+    Database(String),
+    /// The lease has lapsed, or another coordinator has taken it.
+    #[error("this coordinator no longer leads")]
+    Deposed,
     /// [`Journal::close`] has been called.
     #[error("the coordinator is stopping")]
     Closed,
@@ -141,6 +152,16 @@ pub struct Journal {
 enum Backend {
     Memory(RwLock<BTreeMap<String, Vec<u8>>>),
     Disk { database: SharedDatabase, writer: Writer },
+    Postgres { reader: Box<Session>, writer: Writer },
+}
+
+impl Backend {
+    fn writer(&self) -> Option<&Writer> {
+        match self {
+            Self::Memory(_) => None,
+            Self::Disk { writer, .. } | Self::Postgres { writer, .. } => Some(writer),
+        }
+    }
 }
 
 impl Journal {
@@ -149,6 +170,23 @@ impl Journal {
         let journal = Self::on_disk(Disk::open(data_dir)?.with_upkeep());
         journal.put(FORMAT, VERSION_KEY, &VERSION);
         Ok(journal)
+    }
+
+    /// Opens the journal in PostgreSQL, for as long as the lease is held.
+    pub(crate) fn under_lease(lease: &Arc<Lease>) -> Result<Self, JournalError> {
+        let halted = CancellationToken::new();
+        let (reader, writer) = (Session::new(lease).into(), Writer::start(Session::new(lease), halted.clone()));
+        let journal = Self { backend: Arc::new(Backend::Postgres { reader, writer }), halted };
+        if let Some(later) = journal.get(FORMAT, VERSION_KEY)?.filter(|version| *version > VERSION) {
+            return Err(JournalError::Version(later));
+        }
+        journal.put(FORMAT, VERSION_KEY, &VERSION);
+        Ok(journal)
+    }
+
+    /// What must be held to change a store, if another coordinator can take this journal over.
+    pub(crate) fn fence(&self) -> Option<Arc<dyn Fence>> {
+        if let Backend::Postgres { reader, .. } = &*self.backend { Some(reader.lease().clone()) } else { None }
     }
 
     /// Makes a journal for a coordinator that will never restart.
@@ -177,7 +215,7 @@ impl Journal {
         self.queue(batch, History::MayStay);
     }
 
-    /// Queues a batch, after which no file of the journal holds any value that was ever replaced or removed.
+    /// Queues a batch, after which no file in the data folder holds any value that was ever replaced or removed.
     ///
     /// It copies the whole journal, and other writes wait for that.
     pub fn write_and_erase_history(&self, batch: Batch) {
@@ -196,33 +234,33 @@ impl Journal {
                     };
                 }
             }
-            Backend::Disk { writer, .. } => writer.queue(batch, history),
+            Backend::Disk { writer, .. } | Backend::Postgres { writer, .. } => writer.queue(batch, history),
         }
     }
 
     /// Waits until every write so far is on disk, and can be read.
     pub async fn synced(&self) -> Result<(), JournalError> {
-        match &*self.backend {
+        match self.backend.writer() {
             _ if self.halted.is_cancelled() => Err(JournalError::Panicked),
-            Backend::Memory(_) => Ok(()),
-            Backend::Disk { writer, .. } => writer.synced().await,
+            None => Ok(()),
+            Some(writer) => writer.synced().await,
         }
     }
 
-    /// Waits for a panic to halt the journal, or for a write to fail. No write succeeds after either.
+    /// Waits for a panic to halt the journal, for a write to fail, or for the lease to end. No write succeeds after that.
     pub async fn failed(&self) -> JournalError {
-        let disk_failure = async {
-            match &*self.backend {
-                Backend::Memory(_) => std::future::pending().await,
-                Backend::Disk { writer, .. } => writer.failed().await,
+        let failure = async {
+            match self.backend.writer() {
+                None => std::future::pending().await,
+                Some(writer) => writer.failed().await,
             }
         };
-        self.halted.run_until_cancelled(disk_failure).await.unwrap_or(JournalError::Panicked)
+        self.halted.run_until_cancelled(failure).await.unwrap_or(JournalError::Panicked)
     }
 
     /// Finishes the queued writes and unlocks the folder.
     pub async fn close(&self) {
-        if let Backend::Disk { writer, .. } = &*self.backend {
+        if let Some(writer) = self.backend.writer() {
             writer.close().await;
         }
     }
@@ -283,6 +321,7 @@ impl Journal {
                     }
                 }
             }
+            Backend::Postgres { reader, .. } => reader.scan(first, visit)?,
         }
         Ok(())
     }

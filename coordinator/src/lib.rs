@@ -1,51 +1,56 @@
 //! The coordinator accepts jobs, schedules their tasks on workers, and commits their output.
 //!
 //! The HTTP API is in front, the `engine` drives the [`scheduler`] behind it, and the [`journal`] lies under both.
+//! Coordinators that share a journal hold an `election`, and all but the leader stand by.
 //!
 //! It never compiles or runs a guest, parses no input, and carries no shuffle data.
 
 pub mod journal;
 pub mod scheduler;
 
+mod app;
 mod backup;
 mod components;
 mod config;
 mod disk_guard;
+mod election;
 mod engine;
 mod error;
+mod heartbeat;
 mod http;
 mod parser;
 mod places;
 mod quota;
 mod registry;
+mod role;
 mod store_key;
 mod tokens;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{anyhow, ensure};
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::server::{Listener, Server};
 use shufflebox_protocol::tls::Listen;
-use shufflebox_storage::data_folder;
 use url::Url;
 
+use crate::app::{App, Setup};
 pub use crate::backup::{RestoreCredentials, backup, restore};
-use crate::components::Components;
 pub use crate::config::Config;
-use crate::disk_guard::DiskGuard;
-use crate::engine::{Engine, PathResolver};
+use crate::election::Election;
 use crate::journal::Journal;
+use crate::journal::postgres::Candidate;
+pub use crate::journal::postgres::PostgresAddress;
 pub use crate::parser::{FileParser, TenantFiles};
-use crate::places::{CallerPaths, OpenStores, TenantPaths};
-use crate::quota::{RateLimiter, StoredBytes};
-use crate::registry::Registry;
 pub use crate::registry::StoredCredentials;
+use crate::role::Role;
 pub use crate::store_key::GivenStoreKey;
-use crate::store_key::StoreKeys;
-use crate::tokens::OperatorTokens;
 
+/// The folder of tenants' components, in the data folder.
+const COMPONENTS: &str = "components";
 /// The folder of tenants' homes, in the data folder. An operator may copy it there before the first start.
 const HOMES: &str = "homes";
 /// The folder of attempts' logs, in the data folder.
@@ -55,6 +60,10 @@ const LOGS: &str = "logs";
 pub struct CoordinatorSettings {
     /// The folder for the journal, tokens, components, logs and homes. It is made if it is missing.
     pub data_dir: PathBuf,
+    /// The database that holds the journal instead. Other coordinators may then share it, and the data folder too.
+    pub journal: Option<PostgresAddress>,
+    /// The URL that those point clients to while this one leads. Without one, that of `listen`.
+    pub advertise: Option<Url>,
     /// The address of the API and the web interface, and their TLS certificate.
     pub listen: Listen,
     /// The limits and time-outs, as `--config` gives them.
@@ -78,30 +87,17 @@ enum Mode {
     Local,
 }
 
-/// The state that all HTTP routes share.
-struct App {
-    config: Config,
-    tokens: OperatorTokens,
-    journal: Journal,
-    registry: Arc<Registry>,
-    places: Arc<dyn PathResolver>,
-    parser: Arc<dyn FileParser>,
-    open_stores: OpenStores,
-    components: Components,
-    rate_limiter: RateLimiter,
-    stored_bytes: StoredBytes,
-    disk_guard: DiskGuard,
-    engine: Engine,
-}
-
-/// A running coordinator: its state, and the HTTP server in front of it.
+/// A running coordinator: its role, and the HTTP server in front of it.
 pub struct Coordinator {
-    app: Arc<App>,
+    setup: Arc<Setup>,
+    role: Role,
     server: Server,
+    /// The end of the task that plays the role, with its error's message.
+    end: Shared<BoxFuture<'static, Result<(), String>>>,
 }
 
 impl Coordinator {
-    /// Recovers from the journal and starts to serve.
+    /// Recovers from the journal and starts to serve, or stands by if another coordinator leads.
     pub async fn start(settings: CoordinatorSettings) -> anyhow::Result<Self> {
         Self::start_as(Mode::Cluster, settings).await
     }
@@ -115,6 +111,8 @@ impl Coordinator {
         let (admin_token, join_token) = (Some(Secret::random()), Some(Secret::random()));
         let settings = CoordinatorSettings {
             data_dir: data_dir.into(),
+            journal: None,
+            advertise: None,
             listen,
             config: Config::local(),
             admin_token,
@@ -127,11 +125,28 @@ impl Coordinator {
 
     async fn start_as(mode: Mode, settings: CoordinatorSettings) -> anyhow::Result<Self> {
         let listener = Listener::bind(&settings.listen).await?;
-        let app = Arc::new(App::open(mode, settings).await?);
-        app.register_running_jobs().await?;
-        let server = listener.serve(http::router(app.clone()))?;
+        let (database, advertise) = (settings.journal.clone(), settings.advertise.clone());
+        ensure!(
+            database.is_none() || advertise.is_some() || !listener.address().ip().is_unspecified(),
+            "a standby cannot point clients to {}: give --advertise",
+            listener.url()
+        );
+        let (setup, role) = (Arc::new(Setup::prepare(mode, settings)?), Role::default());
+        let task = match database {
+            Some(database) => {
+                let candidate = Candidate::new(&database, advertise.unwrap_or_else(|| listener.url().clone()));
+                let candidate = candidate.map_err(|error| anyhow!("cannot use {database}: {error}"))?;
+                tokio::spawn(Election::join(setup.clone(), candidate, role.clone()).await?)
+            }
+            None => {
+                let journal = if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&setup.data_dir)? };
+                tokio::spawn(role.lead(App::open(&setup, journal).await?).map(|outcome| Ok(outcome?)))
+            }
+        };
+        let server = listener.serve(role.routes())?;
         tracing::info!("listening on {}", server.url());
-        Ok(Self { app, server })
+        let end = async { task.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| format!("{error:#}")) };
+        Ok(Self { setup, role, server, end: end.boxed().shared() })
     }
 
     /// The URL that it serves, with the port that it was given if it asked for port 0.
@@ -141,12 +156,12 @@ impl Coordinator {
 
     /// The admin's token, whether it was given or read from the data folder.
     pub fn admin_token(&self) -> &Secret {
-        &self.app.tokens.admin
+        &self.setup.tokens.admin
     }
 
     /// The workers' token, whether it was given or read from the data folder.
     pub fn join_token(&self) -> &Secret {
-        &self.app.tokens.join
+        &self.setup.tokens.join
     }
 
     /// Signs a browser in as the admin. The token is in the fragment, which browsers send to nobody.
@@ -159,72 +174,14 @@ impl Coordinator {
     /// Resolves only if the coordinator cannot go on, because its journal failed or its engine panicked.
     /// The caller must then end the process.
     pub async fn ended(&self) -> anyhow::Error {
-        self.app.journal.failed().await.into()
+        anyhow!(self.end.clone().await.expect_err("only `stop` ends the role without an error"))
     }
 
-    /// Stops serving, and finishes the journal's writes. The next start goes on with unfinished jobs.
+    /// Stops serving, finishes the journal's writes, and gives up any lease. The next leader goes on with unfinished jobs.
     pub async fn stop(self) {
-        self.app.engine.stop().await;
-        self.server.stop().await;
-        self.app.journal.close().await;
-    }
-}
-
-impl App {
-    async fn open(mode: Mode, settings: CoordinatorSettings) -> anyhow::Result<Self> {
-        let CoordinatorSettings { data_dir, config, admin_token, join_token, store_key, parser, .. } =
-            settings;
-        let unusable = || format!("cannot use the data folder {}", data_dir.display());
-        data_folder::create(&data_dir).with_context(unusable)?;
-        let data_dir = data_dir.canonicalize().with_context(unusable)?;
-        let expected = [HOMES, "admin.token", "join.token", store_key::FILE];
-        data_folder::check(&data_dir, "coordinator", &journal::MARKS, &expected).with_context(unusable)?;
-        // This locks the folder, so it comes before all else that writes there.
-        let journal = if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&data_dir)? };
-        let tokens = OperatorTokens::open(&data_dir, admin_token, join_token)?;
-        let keys = match mode {
-            Mode::Cluster => {
-                StoreKeys::open(&data_dir, store_key.as_ref(), &StoredCredentials::of(&journal)?.keys)?
-            }
-            Mode::Local => StoreKeys::temporary(),
-        };
-        let components = Components::open(&data_dir, mode).context("cannot open the folder of components")?;
-        for folder in [HOMES, LOGS] {
-            data_folder::create(&data_dir.join(folder)).with_context(unusable)?;
+        self.role.stop(self.server.stop()).await;
+        if let Err(error) = self.end.await {
+            tracing::debug!("{error}");
         }
-        // Every file and folder at the top of the data folder has been made by now.
-        data_folder::make_private(&data_dir).with_context(unusable)?;
-        engine::restore::restart_jobs_if_restored(&journal, &data_dir.join(HOMES)).await?;
-        let registry = Arc::new(Registry::open(journal.clone(), data_dir.join(HOMES), keys).await?);
-        let places: Arc<dyn PathResolver> = match mode {
-            Mode::Cluster => Arc::new(TenantPaths(registry.clone())),
-            Mode::Local => Arc::new(CallerPaths::default()),
-        };
-        let policies = registry.tenants().into_iter().map(|tenant| (tenant.name, tenant.settings.policy));
-        let scheduling = config.scheduling.clone();
-        let engine = Engine::start(
-            scheduling,
-            journal.clone(),
-            &data_dir,
-            places.clone(),
-            parser.clone(),
-            policies.collect(),
-        )
-        .await?;
-        let (open_stores, rate_limiter, stored_bytes) = Default::default();
-        Ok(Self {
-            config,
-            tokens,
-            journal,
-            registry,
-            places,
-            parser,
-            open_stores,
-            components,
-            rate_limiter,
-            stored_bytes,
-            disk_guard: DiskGuard::default(),
-            engine,
-        })
     }
 }

@@ -137,7 +137,7 @@ impl App {
         {
             return Ok(store.clone());
         }
-        let store = Store::open(&config)?;
+        let store = self.journal.fence().into_iter().fold(Store::open(&config)?, Store::fenced);
         self.open_stores.0.lock().insert(name.into(), (config, store.clone()));
         Ok(store)
     }

@@ -25,7 +25,7 @@ use self::stores::{STORES, StoreRecord};
 use self::tokens::TokenRecord;
 use crate::error::{ApiError, Result};
 use crate::journal::{Journal, Table};
-use crate::store_key::StoreKeys;
+use crate::store_key::{KeyId, StoreKeys};
 
 const TENANTS: Table<TenantRecord> = Table::new("tenants");
 
@@ -111,6 +111,11 @@ impl Registry {
             registry.make_home_folder(&name).with_context(|| format!("cannot make the home of {name}"))?;
         }
         Ok(registry)
+    }
+
+    /// The id of the key that encrypts stores' credentials.
+    pub fn store_key(&self) -> &KeyId {
+        self.keys.current_id()
     }
 
     /// Where a tenant's home is, unless its settings put it in a store.

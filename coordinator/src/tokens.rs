@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use shufflebox_protocol::ids::Digest;
 use shufflebox_protocol::secret::Secret;
-use tempfile::NamedTempFile;
+use shufflebox_storage::data_folder::DRAFT_PREFIX;
 
 /// The two tokens that belong to whoever runs the cluster.
+#[derive(Clone)]
 pub struct OperatorTokens {
     /// Opens the whole API, and acts as the tenant `default`.
     pub admin: Secret,
@@ -24,6 +26,11 @@ impl OperatorTokens {
         };
         ensure!(tokens.admin != tokens.join, "the admin token and the join token must differ");
         Ok(tokens)
+    }
+
+    /// What coordinators compare to see that they have the same tokens.
+    pub fn digest(&self) -> Digest {
+        Digest::of(format!("{} {}", self.admin.expose(), self.join.expose()))
     }
 }
 
@@ -46,12 +53,16 @@ pub fn read_or_make(data_dir: &Path, name: &str) -> io::Result<Secret> {
     let path = data_dir.join(name);
     if !path.try_exists()? {
         // A temporary file has mode 0600.
-        let mut file = NamedTempFile::new_in(data_dir)?;
+        let mut file = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(data_dir)?;
         writeln!(file, "{}", Secret::random().expose())?;
         file.as_file().sync_all()?;
-        file.persist(&path)?;
+        match file.persist_noclobber(&path) {
+            Ok(_) => tracing::info!("wrote a new secret to {}", path.display()),
+            // Another coordinator on this folder has just made it.
+            Err(refusal) if refusal.error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(refusal) => return Err(refusal.error),
+        }
         std::fs::File::open(data_dir)?.sync_all()?;
-        tracing::info!("wrote a new secret to {}", path.display());
     }
     std::fs::read_to_string(path).map(Secret::from)
 }

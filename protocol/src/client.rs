@@ -1,9 +1,11 @@
 //! The client of the coordinator's HTTP API, for commands and workers.
 //!
 //! It works through an ordinary reverse proxy. A large body goes as a [chunked upload](crate::api::UPLOAD_HEADER),
-//! and a response that the coordinator did not make is never taken for its success or its refusal.
+//! and a response that the coordinator did not make is never taken for its success or its refusal. Of several
+//! coordinators, it follows the one that leads.
 
 mod cluster;
+mod coordinators;
 mod error;
 mod files;
 mod jobs;
@@ -11,6 +13,7 @@ mod sources;
 mod upload;
 mod work;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -20,6 +23,8 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Certificate, Method, Request, RequestBuilder, Response};
 use url::Url;
 
+pub use self::coordinators::CoordinatorUrls;
+use self::coordinators::{Coordinators, NotLeading};
 pub use self::error::{ClientError, root_cause};
 pub use self::jobs::{SubmitRequest, Submitted};
 pub use self::upload::CHUNKS_IN_FLIGHT;
@@ -33,12 +38,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a [retrying](Client::retrying) client repeats a request. It outlasts a proxy's restart.
 const RETRY_TIME: Duration = Duration::from_secs(20);
 const SHORTEST_RETRY_PAUSE: Duration = Duration::from_millis(25);
+/// How long a request waits for a standby to take over.
+const FAILOVER_TIME: Duration = Duration::from_secs(20);
+const LONGEST_FAILOVER_PAUSE: Duration = Duration::from_millis(250);
 
-/// A coordinator's URL and a token for it. Clones share one pool of connections.
+/// A cluster's coordinators and a token for them. Clones share one pool of connections.
 #[derive(Clone, Debug)]
 pub struct Client {
     http: reqwest::Client,
-    url: Url,
+    coordinators: Arc<Coordinators>,
     token: Secret,
     /// The tenant whose files the admin works on.
     files_of: Option<TenantName>,
@@ -50,8 +58,9 @@ pub struct Client {
 
 impl Client {
     /// Makes a client without connecting. It trusts only the authorities in `ca_pem` if given, or else the system's.
-    pub fn new(url: Url, token: Secret, ca_pem: Option<&[u8]>) -> Result<Self, ClientError> {
+    pub fn new(urls: CoordinatorUrls, token: Secret, ca_pem: Option<&[u8]>) -> Result<Self, ClientError> {
         tls::install_crypto_provider();
+        let coordinators = Arc::new(Coordinators::new(urls));
         let tls = |error| ClientError::Tls(root_cause(&error));
         let builder = reqwest::Client::builder()
             .no_proxy()
@@ -60,13 +69,13 @@ impl Client {
         let builder = match ca_pem {
             Some(pem) => builder.tls_certs_only(Certificate::from_pem_bundle(pem).map_err(tls)?),
             // Loading the system's authorities would take longer than a tiny job does.
-            None if url.scheme() == "http" => builder.tls_certs_only([]),
+            None if !coordinators.use_tls() => builder.tls_certs_only([]),
             None => builder,
         };
         let http = builder.build().map_err(tls)?;
         Ok(Self {
             http,
-            url,
+            coordinators,
             token,
             files_of: None,
             retry_time: Duration::ZERO,
@@ -89,9 +98,14 @@ impl Client {
         &self.token
     }
 
-    /// The coordinator's URL, without `/v1`.
+    /// The first URL that it was given, which stands for the cluster whichever coordinator leads.
     pub fn url(&self) -> &Url {
-        &self.url
+        self.coordinators.first()
+    }
+
+    /// The URL that errors name: the leader's, if that is known.
+    fn current_url(&self) -> Url {
+        self.coordinators.target().unwrap_or_else(|| self.url().clone())
     }
 
     /// The connection pool, which a worker also uses to reach other workers.
@@ -101,15 +115,15 @@ impl Client {
 
     /// The error for a request that failed on its way, or a response body that broke off.
     pub fn unreachable(&self, error: &reqwest::Error) -> ClientError {
-        ClientError::Unreachable { url: self.url.clone(), cause: root_cause(error) }
+        ClientError::Unreachable { url: self.current_url(), cause: root_cause(error) }
     }
 
     fn intercepted(&self, cause: String) -> ClientError {
-        ClientError::Intercepted { url: self.url.clone(), cause }
+        ClientError::Intercepted { url: self.current_url(), cause }
     }
 
     fn v1(&self, method: Method, segments: &[&str]) -> RequestBuilder {
-        let mut url = self.url.clone();
+        let mut url = self.url().clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().push("v1").extend(segments);
         }
@@ -135,8 +149,8 @@ impl Client {
     async fn send_whole(&self, request: Request) -> Result<Response, ClientError> {
         let mut first_failure = None;
         loop {
-            match self.send_once(request.try_clone().expect("the body is in memory")).await {
-                Err(error) if error.is_unanswered() => {
+            match self.send_to_leader(&request).await {
+                Err(error) if error.is_outage() => {
                     let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
                     if failing_for >= self.retry_time {
                         return Err(error);
@@ -148,11 +162,62 @@ impl Client {
         }
     }
 
-    async fn send_once(&self, request: Request) -> Result<Response, ClientError> {
-        let response = self.http.execute(request).await.map_err(|error| self.unreachable(&error))?;
+    /// Sends a request to the coordinator that leads, and waits for one if a standby may take over. A request that
+    /// changes something is sent again only if it is sure not to have been carried out.
+    async fn send_to_leader(&self, request: &Request) -> Result<Response, ClientError> {
+        let started = Instant::now();
+        loop {
+            let target = match self.coordinators.target() {
+                Some(url) => Ok(url),
+                None => self.find_leader(self.coordinators.all()).await,
+            };
+            match target {
+                Ok(url) if let Some(response) = self.send_to(&url, request).await? => {
+                    return self.check(response).await;
+                }
+                Err(NotLeading::Away(cause)) => return Err(ClientError::NoLeader(cause)),
+                Ok(_) | Err(NotLeading::Standby) if started.elapsed() > FAILOVER_TIME => {
+                    return Err(ClientError::NoLeader("those that answer stand by: see their logs".into()));
+                }
+                Ok(_) | Err(NotLeading::Standby) => {}
+            }
+            tokio::time::sleep(started.elapsed().min(LONGEST_FAILOVER_PAUSE)).await;
+        }
+    }
+
+    /// Sends a request to one coordinator. None means that it is to be sent to another.
+    async fn send_to(&self, url: &Url, request: &Request) -> Result<Option<Response>, ClientError> {
+        let mut request = request.try_clone().expect("the body is in memory");
+        if url != self.url() {
+            let [old, new] = [self.url(), url].map(|url| url.as_str().trim_end_matches('/'));
+            *request.url_mut() = request.url().as_str().replacen(old, new, 1).parse().expect("both are URLs");
+        }
+        let only_reads = request.method().is_safe();
+        let (error, was_sent) = tokio::select! {
+            outcome = self.http.execute(request) => match outcome {
+                Ok(response) if self.coordinators.is_standby(&response) => {
+                    self.coordinators.doubt(url);
+                    return Ok(None);
+                }
+                Ok(response) => return Ok(Some(response)),
+                Err(error) => {
+                    (ClientError::Unreachable { url: url.clone(), cause: root_cause(&error) }, !error.is_connect())
+                }
+            },
+            error = self.superseded(url) => (error, true),
+        };
+        self.coordinators.doubt(url);
+        let has_others = self.coordinators.all().len() > 1;
+        if has_others && (only_reads || !was_sent) { Ok(None) } else { Err(error) }
+    }
+
+    /// Turns any response but the coordinator's own success into an error.
+    async fn check(&self, response: Response) -> Result<Response, ClientError> {
         let status = response.status();
         if !response.headers().contains_key(COORDINATOR_HEADER) {
-            Err(self.intercepted(format!("{status} came from a proxy, another server or an older release")))
+            let error = self.intercepted(format!("{status} came from a proxy, another server or an older release"));
+            self.coordinators.doubt(&self.current_url());
+            Err(error)
         } else if status.is_success() {
             Ok(response)
         } else {
@@ -199,7 +264,7 @@ impl Client {
 
     async fn decode<T: Message>(&self, response: Response) -> Result<T, ClientError> {
         T::decode(&self.read_body(response).await?)
-            .map_err(|cause| ClientError::Garbled { url: self.url.clone(), cause })
+            .map_err(|cause| ClientError::Garbled { url: self.current_url(), cause })
     }
 }
 

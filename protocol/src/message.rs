@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::api::{
     Account, AttemptLog, AttemptStatus, AuditRecord, ComponentInfo, FileChecksum, FileEntry, InputEntry,
     IssuedToken, JobStatus, NewTenant, NewToken, Pack, Page, Preview, Problem, SplitStatus, StartedUpload,
-    StoreInfo, Tenant, TenantSettings, TenantShare, TokenInfo, UsageRecord, WorkerStatus,
+    DepartedWorker, StoreInfo, Tenant, TenantSettings, TenantShare, TokenInfo, UsageRecord, WorkerStatus,
 };
 use crate::file_batch::{BatchRequest, BatchResponse};
 use crate::plan::{Boundaries, TaskContext};
@@ -89,6 +89,7 @@ messages!("application/json", serde_json::to_vec, serde_json::from_slice, [
     Page<TokenInfo>,
     Page<UsageRecord>,
     Page<WorkerStatus>,
+    Page<DepartedWorker>,
     Preview,
     StartedUpload,
     StoreConfig,

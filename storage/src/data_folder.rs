@@ -10,6 +10,9 @@ use std::path::Path;
 /// The folder that lies at the top of many a new volume, and that often only root can read.
 pub const LOST_AND_FOUND: &str = "lost+found";
 
+/// Starts the name of a file that a server is still writing.
+pub const DRAFT_PREFIX: &str = ".draft-";
+
 const GROUP_AND_OTHERS: u32 = 0o077;
 
 /// Makes a folder, and any above it, that only this user can open. One that is there already keeps its mode.
@@ -56,13 +59,14 @@ pub fn check(folder: &Path, owner: &str, marks: &[&str], expected: &[&str]) -> i
     })
 }
 
-/// The name of something in `folder` that is not in `expected`. Folders with no file in them do not count:
-/// they are mount points, or were left by a start that crashed.
+/// The name of something in `folder` that is not in `expected`. Drafts and folders with no file in them do not
+/// count: they are mount points, or belong to a start that is under way or has crashed.
 pub fn unexpected_entry(folder: &Path, expected: &[&str]) -> io::Result<Option<OsString>> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name();
-        if name != LOST_AND_FOUND && !expected.iter().any(|known| name == *known) && !holds_no_file(&entry) {
+        let is_expected = name == LOST_AND_FOUND || expected.iter().any(|known| name == *known);
+        if !is_expected && !name.to_string_lossy().starts_with(DRAFT_PREFIX) && !holds_no_file(&entry) {
             return Ok(Some(name));
         }
     }

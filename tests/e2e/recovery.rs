@@ -2,6 +2,7 @@
 
 mod backups;
 mod disks;
+mod failover;
 mod file_versions;
 mod graphs;
 mod journal;

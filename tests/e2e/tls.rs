@@ -8,14 +8,14 @@ use shufflebox_protocol::api::WorkerState;
 use shufflebox_tests::*;
 
 /// An authority, and the certificate and key that servers are given, in one folder.
-struct Authority<'a> {
+pub struct Authority<'a> {
     scratch: &'a Scratch,
     issuer: CertifiedIssuer<'static, KeyPair>,
 }
 
 impl<'a> Authority<'a> {
     /// Writes `ca.pem`.
-    fn new(scratch: &'a Scratch) -> Self {
+    pub fn new(scratch: &'a Scratch) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "A test's authority");
@@ -25,7 +25,7 @@ impl<'a> Authority<'a> {
     }
 
     /// Writes `NAME.pem` and `NAME-key.pem` for this host, and returns the flags of a server that uses them.
-    fn certify(&self, name: &str, host: &str) -> Vec<OsString> {
+    pub fn certify(&self, name: &str, host: &str) -> Vec<OsString> {
         let key = KeyPair::generate().unwrap();
         let cert = CertificateParams::new([host.into()]).unwrap().signed_by(&key, &self.issuer).unwrap();
         let cert = self.scratch.write(format!("{name}.pem"), cert.pem());

@@ -10,7 +10,7 @@ use shufflebox_protocol::client::Client;
 use shufflebox_protocol::secret::Secret;
 
 use crate::command::shared_cache;
-use crate::{Cmd, Output, Scratch, Server, shufflebox, wait_until};
+use crate::{Cmd, Output, Scratch, Server, block_on, shufflebox, wait_for, wait_until};
 
 /// A function that adds flags, variables or a wrapper to a server's command.
 type Change = Box<dyn Fn(Cmd) -> Cmd + Send + Sync>;
@@ -19,6 +19,8 @@ type Change = Box<dyn Fn(Cmd) -> Cmd + Send + Sync>;
 #[must_use]
 pub struct ClusterBuilder {
     workers: usize,
+    standbys: usize,
+    journal: Option<String>,
     config: Option<String>,
     ca: Option<PathBuf>,
     shared_cache: bool,
@@ -30,6 +32,16 @@ impl ClusterBuilder {
     /// Sets how many workers start with the coordinator.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
+    }
+
+    /// Keeps the journal in the database with this URL.
+    pub fn journal(self, url: String) -> Self {
+        Self { journal: Some(url), ..self }
+    }
+
+    /// Sets how many more coordinators start on that journal.
+    pub fn standbys(self, standbys: usize) -> Self {
+        Self { standbys, ..self }
     }
 
     /// The text of the coordinator's `--config` file.
@@ -61,18 +73,11 @@ impl ClusterBuilder {
     pub fn start(self) -> Cluster {
         let scratch = Scratch::new();
         let (admin_token, join_token) = (Secret::random(), Secret::random());
-        // On an address of its own, no other socket takes the port while the coordinator restarts.
-        let address = format!("{}:0", crate::own_loopback_ip());
-        let mut command = shufflebox(["coordinator", "--listen", &address])
-            .env("SHUFFLEBOX_ADMIN_TOKEN", admin_token.expose())
-            .env("SHUFFLEBOX_JOIN_TOKEN", join_token.expose());
-        if let Some(config) = &self.config {
-            command = command.arg("--config").arg(scratch.write("config.toml", config));
-        }
-        let mut coordinator = Server::start((self.coordinator)(command), scratch.join("coordinator"));
-        coordinator.keep_address();
+        let tokens = [admin_token.expose(), join_token.expose()];
+        let coordinator = self.start_coordinator(&scratch, tokens, |command| command);
         let mut cluster = Cluster {
             coordinator,
+            standbys: Vec::new(),
             workers: Vec::new(),
             admin_token: admin_token.expose().into(),
             join_token: join_token.expose().into(),
@@ -80,10 +85,28 @@ impl ClusterBuilder {
             downloads: AtomicU32::new(0),
             settings: self,
         };
+        for _ in 0..cluster.settings.standbys {
+            cluster.add_standby(|command| command);
+        }
         for _ in 0..cluster.settings.workers {
             cluster.add_worker(|command| command);
         }
         cluster
+    }
+
+    fn start_coordinator(&self, scratch: &Scratch, [admin, join]: [&str; 2], change: impl FnOnce(Cmd) -> Cmd) -> Server {
+        // On an address of its own, no other socket takes the port while the coordinator restarts.
+        let address = format!("{}:0", crate::own_loopback_ip());
+        let mut command = shufflebox(["coordinator", "--listen", &address])
+            .args(self.journal.iter().flat_map(|url| ["--journal", url]))
+            .env("SHUFFLEBOX_ADMIN_TOKEN", admin)
+            .env("SHUFFLEBOX_JOIN_TOKEN", join);
+        if let Some(config) = &self.config {
+            command = command.arg("--config").arg(scratch.write("config.toml", config));
+        }
+        let mut coordinator = Server::start(change((self.coordinator)(command)), scratch.join("coordinator"));
+        coordinator.keep_address();
+        coordinator
     }
 }
 
@@ -93,6 +116,8 @@ pub struct Cluster {
     pub workers: Vec<Server>,
     /// The coordinator, which keeps its address when it is restarted.
     pub coordinator: Server,
+    /// The other coordinators, which stood by at first.
+    pub standbys: Vec<Server>,
     /// The token that `command` and `client` use.
     pub admin_token: String,
     /// The token that workers join with.
@@ -113,12 +138,35 @@ impl Cluster {
     pub fn builder() -> ClusterBuilder {
         let unchanged = || Box::new(|command| command);
         let (coordinator, worker) = (unchanged(), unchanged());
-        ClusterBuilder { workers: 1, config: None, ca: None, shared_cache: false, coordinator, worker }
+        ClusterBuilder { workers: 1, standbys: 0, journal: None, config: None, ca: None, shared_cache: false, coordinator, worker }
     }
 
     /// The coordinator's URL, with no slash at the end.
     pub fn url(&self) -> &str {
         self.coordinator.url()
+    }
+
+    /// The URLs of all coordinators, as commands and workers get them.
+    pub fn urls(&self) -> String {
+        Vec::from_iter([&self.coordinator].into_iter().chain(&self.standbys).map(Server::url)).join(",")
+    }
+
+    /// Starts one more coordinator, on the same journal and data folder.
+    pub fn add_standby(&mut self, change: impl FnOnce(Cmd) -> Cmd) {
+        let tokens = [self.admin_token.as_str(), &self.join_token];
+        self.standbys.push(self.settings.start_coordinator(&self.scratch, tokens, change));
+    }
+
+    /// Waits until one of the coordinators leads. None of them may be frozen.
+    pub fn leader(&mut self) -> &mut Server {
+        let client = self.client();
+        let leads = |server: &&mut Server| {
+            let probe = client.http().get(format!("{}/leader", server.url()));
+            block_on(async { probe.send().await }).is_ok_and(|response| response.status().is_success())
+        };
+        let mut all = Vec::from_iter([&mut self.coordinator].into_iter().chain(&mut self.standbys));
+        let index = wait_for("a leader", || all.iter().position(leads));
+        all.swap_remove(index)
     }
 
     /// Starts one more worker, in the folder `worker-N` of `scratch`, and waits until it has joined.
@@ -129,7 +177,7 @@ impl Cluster {
             .trusting(shufflebox([
                 "worker",
                 "--coordinator",
-                self.url(),
+                &self.urls(),
                 "--cores",
                 "1",
                 "--total-memory",
@@ -156,7 +204,7 @@ impl Cluster {
 
     /// A `shufflebox` command that is pointed at this cluster, with any token.
     pub fn command_as(&self, token: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Cmd {
-        self.trusting(shufflebox(args)).env("SHUFFLEBOX_URL", self.url()).env("SHUFFLEBOX_TOKEN", token)
+        self.trusting(shufflebox(args)).env("SHUFFLEBOX_URL", self.urls()).env("SHUFFLEBOX_TOKEN", token)
     }
 
     fn trusting(&self, command: Cmd) -> Cmd {
@@ -171,7 +219,7 @@ impl Cluster {
     /// An HTTP client with any token.
     pub fn client_as(&self, token: &str) -> Client {
         let ca = self.settings.ca.as_ref().map(|path| fs::read(path).unwrap());
-        Client::new(self.url().parse().unwrap(), token.into(), ca.as_deref()).unwrap()
+        Client::new(self.urls().parse().unwrap(), token.into(), ca.as_deref()).unwrap()
     }
 
     /// Adds a tenant with default settings, and returns its token.

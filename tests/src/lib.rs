@@ -7,6 +7,7 @@ mod command;
 pub mod handmade;
 mod http;
 mod output;
+mod postgres;
 mod server;
 mod stores;
 
@@ -22,6 +23,7 @@ pub use cluster::{Cluster, ClusterBuilder};
 pub use command::{Cmd, Outcome, Running, run, shufflebox};
 pub use http::{Ask, Reply};
 pub use output::{Output, assert_counters_add_up, files_under};
+pub use postgres::PostgresServer;
 pub use rustix::process::Signal;
 pub use server::{Server, children, peak_memory, status_field};
 pub use stores::{HdfsServer, S3Client, S3Server, java};

@@ -21,6 +21,11 @@ pub fn minio() -> Result<PathBuf> {
     Ok(tools::conda("minio-2025.01", &["minio-server=2025.01.20.14.49.07"])?.join("minio"))
 }
 
+/// The folder of PostgreSQL's programs.
+pub fn postgres() -> Result<PathBuf> {
+    tools::conda("postgresql-17", &["postgresql=17"])
+}
+
 /// A class path with Hadoop's client and its input formats. Java 17 or later must be installed, with its compiler.
 pub fn hadoop_class_path() -> Result<String> {
     Command::new("javac").arg("-version").read()?;

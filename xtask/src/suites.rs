@@ -50,6 +50,7 @@ const SUITES: &[Suite] = &[
         install: || servers::weed().map(drop),
     },
     Suite { name: "MinIO", filters: &["stores::s3::minio"], install: || servers::minio().map(drop) },
+    Suite { name: "PostgreSQL", filters: &["failover"], install: || servers::postgres().map(drop) },
     Suite { name: "nginx", filters: &["api::nginx"], install: || crate::nginx::binary().map(drop) },
     Suite { name: "HDFS", filters: &["stores::hdfs"], install: || servers::hdfs_class_path().map(drop) },
     Suite {

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use shufflebox_coordinator::{
-    Config, Coordinator, CoordinatorSettings, GivenStoreKey, RestoreCredentials, backup, restore,
+    Config, Coordinator, CoordinatorSettings, GivenStoreKey, PostgresAddress, RestoreCredentials, backup, restore,
 };
+use url::Url;
 
 use super::worker::ConfinementArgs;
-use crate::connection::secret_from_env;
+use crate::connection::{http_url, secret_from_env};
 use crate::parser::InRunners;
 use crate::process::{self, SERVER_LOG, ServerArgs, Signals, socket_address};
 use crate::{WrongUsage, terminal};
@@ -24,12 +25,19 @@ pub struct Args {
     /// Holds the journal, components, logs and tenants' homes (required)
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Keep the journal in PostgreSQL, so that other coordinators can stand by. All need the same --data-dir.
+    /// PGPASSWORD holds the password
+    #[arg(long, global = true, value_name = "postgres://…", env = "SHUFFLEBOX_JOURNAL", hide_env_values = true)]
+    journal: Option<String>,
     /// The key that encrypts stores' credentials, if it is not store.key in the data folder
     #[arg(long, global = true, value_name = "FILE")]
     store_key_file: Option<PathBuf>,
     /// Where it serves the API and the web interface. Port 0 is a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070", value_parser = socket_address)]
     listen: SocketAddr,
+    /// Where standbys send clients while it leads [default: the address that it listens on]
+    #[arg(long, value_name = "URL", value_parser = http_url, requires = "journal")]
+    advertise: Option<Url>,
     /// A TOML file of limits and time-outs
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -45,7 +53,7 @@ enum Action {
     /// Write the journal, tokens and components to one file, while the coordinator runs or not. Homes and the store
     /// key are left out
     Backup { file: PathBuf },
-    /// Fill a new data folder from a backup
+    /// Fill a new data folder from a backup, and with --journal an empty database
     Restore {
         file: PathBuf,
         /// Do without the store key. Stores that had credentials must then be added again
@@ -59,19 +67,24 @@ impl Args {
         let data_dir = self.data_dir.ok_or(WrongUsage("the coordinator needs a folder: give --data-dir"))?;
         let from_env = || secret_from_env("SHUFFLEBOX_STORE_KEY").map(GivenStoreKey::Text);
         let store_key = self.store_key_file.map(GivenStoreKey::File).or_else(from_env);
+        // Not parsed as a flag's value, since the message for a wrong one would repeat any password in it.
+        let journal = self.journal.map(|url| PostgresAddress::parse(&url, secret_from_env("PGPASSWORD")));
+        let journal = journal.transpose().context("cannot use --journal")?;
         match self.action {
-            Some(Action::Backup { file }) => return back_up(&data_dir, &file).await,
+            Some(Action::Backup { file }) => return back_up(&data_dir, journal.as_ref(), &file).await,
             Some(Action::Restore { file, without_store_credentials: true }) => {
-                return restore_from(&file, &data_dir, RestoreCredentials::Drop);
+                return restore_from(&file, &data_dir, journal.as_ref(), RestoreCredentials::Drop);
             }
             Some(Action::Restore { file, .. }) => {
-                return restore_from(&file, &data_dir, RestoreCredentials::Keep(store_key));
+                return restore_from(&file, &data_dir, journal.as_ref(), RestoreCredentials::Keep(store_key));
             }
             None => process::prepare(self.server.log_format, SERVER_LOG),
         }
         process::release_memory_promptly();
         let settings = CoordinatorSettings {
             data_dir,
+            journal,
+            advertise: self.advertise,
             listen: self.server.listen(self.listen),
             config: self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default(),
             admin_token: secret_from_env("SHUFFLEBOX_ADMIN_TOKEN"),
@@ -80,7 +93,9 @@ impl Args {
             parser: Arc::new(InRunners(self.confinement.runners())),
         };
         let mut signals = Signals::catch()?;
-        let coordinator = Coordinator::start(settings).await?;
+        let Some(coordinator) = signals.unless_stopped(Coordinator::start(settings)).await.transpose()? else {
+            return Ok(());
+        };
         terminal::print(coordinator.url().as_str().trim_end_matches('/'))?;
         if let Some(error) = signals.unless_stopped(coordinator.ended()).await {
             return Err(error);
@@ -91,8 +106,8 @@ impl Args {
     }
 }
 
-async fn back_up(data_dir: &Path, file: &Path) -> Result<()> {
-    let credentials = backup(data_dir, file).await?;
+async fn back_up(data_dir: &Path, journal: Option<&PostgresAddress>, file: &Path) -> Result<()> {
+    let credentials = backup(data_dir, journal, file).await?;
     for key in credentials.keys {
         terminal::say(format_args!(
             "A restore needs the store key {key}, which is not in the backup. By default it is {}: keep a copy elsewhere.",
@@ -108,8 +123,8 @@ async fn back_up(data_dir: &Path, file: &Path) -> Result<()> {
     Ok(())
 }
 
-fn restore_from(file: &Path, data_dir: &Path, choice: RestoreCredentials) -> Result<()> {
-    let credentials = restore(file, data_dir, &choice)?;
+fn restore_from(file: &Path, data_dir: &Path, journal: Option<&PostgresAddress>, choice: RestoreCredentials) -> Result<()> {
+    let credentials = restore(file, data_dir, journal, &choice)?;
     match choice {
         RestoreCredentials::Drop => {
             for name in credentials.store_names() {

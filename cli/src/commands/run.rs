@@ -133,7 +133,7 @@ impl LocalCluster {
         let runners = machine.compiling.confinement.runners();
         let parser = Arc::new(InRunners(runners.clone()));
         let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen, parser).await?;
-        let client = Client::new(coordinator.url().clone(), coordinator.admin_token().clone(), None)?;
+        let client = Client::new(coordinator.url().clone().into(), coordinator.admin_token().clone(), None)?;
         let profile = machine.profile.is_some().then(Profile::default);
         let cache = machine.compiling.user_cache(scratch);
         let workers = (0..machine.workers).map(|index| {

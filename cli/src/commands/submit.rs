@@ -70,7 +70,7 @@ impl Args {
         // A wrong address or token is reported at once, and before a large upload.
         follower.persist(is_intercepted, || answered(client, client.jobs(None, None, 1))).await?;
         let mut signals = Signals::catch()?;
-        let submit = follower.persist(ClientError::is_unanswered, || client.submit(&submission));
+        let submit = follower.persist(ClientError::is_outage, || client.submit(&submission));
         let Submitted { status, attached } = (signals.unless_stopped(submit).await)
             .context("interrupted: `shufflebox jobs` shows whether the job was accepted")??;
         // With a key of our own making, the earlier job is this very submission, whose first answer was lost.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use shufflebox_protocol::client::Client;
+use shufflebox_protocol::client::{Client, CoordinatorUrls};
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::Resources;
@@ -27,9 +27,9 @@ use crate::{WrongUsage, terminal};
     after_help = "SHUFFLEBOX_JOIN_TOKEN holds the join token. SIGTERM drains the worker; Ctrl-C stops it."
 )]
 pub struct Args {
-    /// The coordinator to join
-    #[arg(long, value_name = "URL", env = "SHUFFLEBOX_URL", value_parser = http_url)]
-    coordinator: Url,
+    /// The coordinator to join, or several with commas between them
+    #[arg(long, value_name = "URL", env = "SHUFFLEBOX_URL")]
+    coordinator: CoordinatorUrls,
     /// Holds spills and map output. Nothing in it needs to last
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,

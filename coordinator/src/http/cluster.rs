@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::extract::{Query, State};
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
@@ -17,11 +16,11 @@ use super::paging::{self, Paged, Paging};
 use super::reply::Reply;
 use super::{Routes, Shared};
 use crate::App;
-use crate::error::Result;
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(check_health))
+        .routes(routes!(check_leader))
         .routes(routes!(get_account))
         .routes(routes!(list_usage))
         .routes(routes!(list_workers))
@@ -31,8 +30,17 @@ pub fn routes() -> Routes {
 
 /// Check that the coordinator is ready
 #[utoipa::path(get, path = "/healthz", tag = "cluster", security(()),
-    responses((status = 200, description = "It has recovered and takes requests", body = String)))]
+    responses((status = 200, description = "It has recovered and takes requests, or it stands by", body = String)))]
 async fn check_health() -> &'static str {
+    "ok\n"
+}
+
+/// Check that this coordinator leads
+///
+/// A standby answers 503, so a load balancer can use this as its health check.
+#[utoipa::path(get, path = "/leader", tag = "cluster", security(()),
+    responses((status = 200, description = "It leads", body = String)))]
+async fn check_leader() -> &'static str {
     "ok\n"
 }
 
@@ -93,9 +101,8 @@ async fn list_departed_workers(
     _: Admin,
     State(app): Shared,
     Query(paging): Query<Paging>,
-) -> Result<Json<Page<DepartedWorker>>> {
-    let Reply(page) = paging.by_key(app.engine.departed_workers(), |worker| worker.id.to_string())?;
-    Ok(Json(page))
+) -> Paged<DepartedWorker> {
+    paging.by_key(app.engine.departed_workers(), |worker| worker.id.to_string())
 }
 
 /// List tenants' shares of the cluster

@@ -40,6 +40,11 @@ pub async fn around_every_route(request: Request, next: Next) -> Response {
         response = as_problem(response).await;
     }
     tracing::debug!(%method, path, status = status.as_u16(), "request");
+    with_common_headers(response)
+}
+
+/// Adds the headers that every response has.
+pub fn with_common_headers(response: Response) -> Response {
     let always = [
         (CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -82,7 +87,7 @@ async fn as_problem(response: Response) -> Response {
 
 /// Closing a connection on a client that is still sending resets it, and the client would report that in
 /// place of our refusal. So the rest of a body that its handler dropped is read for a moment.
-fn drain_on_drop(body: Body) -> Body {
+pub fn drain_on_drop(body: Body) -> Body {
     if body.is_end_stream() { body } else { Body::from_stream(DrainOnDrop(Some(body.into_data_stream()))) }
 }
 

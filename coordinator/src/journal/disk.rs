@@ -13,6 +13,7 @@ use super::compaction::{self, BulkLoad, Compactor};
 use super::database::{Database, Seal, sync};
 use super::reserve::ReleasedReserve;
 use super::snapshot::WriteLock;
+use super::writer::{History, Storage};
 use super::{Batch, FORMAT, JournalError, VERSION, VERSION_KEY, decode};
 
 /// The journal's folder in the data folder.
@@ -125,23 +126,6 @@ impl Disk {
         self.write_lock.hold(|| Ok(self.checkpoint.record(seal.sequence)?))
     }
 
-    pub fn sync_checkpoint(&mut self) -> Result<(), JournalError> {
-        Ok(self.checkpoint.sync()?)
-    }
-
-    /// Does what is due between writes: syncs the checkpoint, retakes the reserve, and compacts.
-    pub fn upkeep(&mut self) -> Result<(), JournalError> {
-        self.sync_checkpoint()?;
-        if self.has_upkeep {
-            self.released_reserve.take_if(|reserve| reserve.try_to_retake());
-            if let Some(copy) = self.compactor.poll(&self.database, self.seal) {
-                self.switch_to(copy)?;
-                self.compactor.remove_copy();
-            }
-        }
-        Ok(())
-    }
-
     /// Steps 3 and 4 of [compaction](super::compaction).
     fn switch_to(&self, copy: Database) -> Result<(), JournalError> {
         self.write_lock.hold(|| {
@@ -154,6 +138,32 @@ impl Disk {
             }
             Ok(())
         })
+    }
+}
+
+impl Storage for Disk {
+    fn store(&mut self, batch: Batch, history: History) -> Result<(), JournalError> {
+        match history {
+            History::MayStay => self.write(&batch),
+            History::Erase => self.rewrite(batch),
+        }
+    }
+
+    /// Syncs the checkpoint, retakes the reserve, and compacts.
+    fn upkeep(&mut self) -> Result<(), JournalError> {
+        self.checkpoint.sync()?;
+        if self.has_upkeep {
+            self.released_reserve.take_if(|reserve| reserve.try_to_retake());
+            if let Some(copy) = self.compactor.poll(&self.database, self.seal) {
+                self.switch_to(copy)?;
+                self.compactor.remove_copy();
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), JournalError> {
+        Ok(self.checkpoint.sync()?)
     }
 }
 

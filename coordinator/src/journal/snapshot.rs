@@ -10,6 +10,7 @@ use super::checkpoint::Checkpoint;
 use super::compaction::{self, BulkLoad};
 use super::database::Database;
 use super::disk::{self, Disk, FOLDER};
+use super::postgres::{self, PostgresAddress};
 use super::{Batch, FORMAT, Journal, JournalError, VERSION, VERSION_KEY, reserve};
 use crate::error::unless_missing;
 
@@ -73,6 +74,17 @@ impl Journal {
         }
         Ok(Self::on_disk(Disk::open(scratch)?))
     }
+
+    /// Like [`Self::snapshot`], for a journal in PostgreSQL. Also gives the id of its cluster.
+    pub(crate) fn snapshot_of_postgres(
+        address: &PostgresAddress,
+        scratch: &Path,
+    ) -> Result<(Self, String), JournalError> {
+        let mut copy = Box::new(DiskImport::start(scratch)?);
+        let cluster = postgres::export(address, |key, value| copy.add(key, value.into()))?;
+        copy.commit()?;
+        Ok((Self::on_disk(Disk::open(scratch)?), cluster))
+    }
 }
 
 fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
@@ -90,14 +102,41 @@ fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A new journal that is being filled from a backup. Until it is finished, it counts as damaged.
-pub(crate) struct Import {
+/// A new journal that is being filled from a backup. Until it is finished, no coordinator can start on it.
+pub(crate) trait Import {
+    /// Puts an entry, or with no value removes it.
+    fn set(&mut self, full_key: String, value: Option<Vec<u8>>) -> Result<(), JournalError>;
+
+    /// Makes the journal whole.
+    fn commit(self: Box<Self>) -> Result<(), JournalError>;
+
+    /// Adds an entry as [`Journal::scan_encoded`] gave it.
+    fn add(&mut self, full_key: String, value: Vec<u8>) -> Result<(), JournalError> {
+        let is_version = full_key == FORMAT.full_key(VERSION_KEY);
+        match is_version.then(|| super::decode(&full_key, &value)).transpose()? {
+            Some(later) if later > VERSION => Err(JournalError::Version(later)),
+            _ => self.set(full_key, Some(value)),
+        }
+    }
+
+    /// Adds `last`, and commits.
+    fn finish(mut self: Box<Self>, mut last: Batch) -> Result<(), JournalError> {
+        last.put(FORMAT, VERSION_KEY, &VERSION);
+        for (key, value) in last.0 {
+            self.set(key, value)?;
+        }
+        self.commit()
+    }
+}
+
+/// An import into a data folder. Until it is finished, the journal there counts as damaged.
+pub(crate) struct DiskImport {
     load: BulkLoad,
     _lock: File,
 }
 
-impl Import {
-    /// The sequence number that the checkpoint demands at once, and that only `finish` seals the database with.
+impl DiskImport {
+    /// The sequence number that the checkpoint demands at once, and that only `commit` seals the database with.
     const SEQUENCE: u64 = 1;
 
     pub(crate) fn start(data_dir: &Path) -> Result<Self, JournalError> {
@@ -107,22 +146,14 @@ impl Import {
         checkpoint.sync()?;
         Ok(Self { load: BulkLoad::new(Database::open(&folder)?), _lock })
     }
+}
 
-    /// Adds an entry as [`Journal::scan_encoded`] gave it.
-    pub(crate) fn add(&mut self, full_key: String, value: Vec<u8>) -> Result<(), JournalError> {
-        let is_version = full_key == FORMAT.full_key(VERSION_KEY);
-        match is_version.then(|| super::decode(&full_key, &value)).transpose()? {
-            Some(later) if later > VERSION => Err(JournalError::Version(later)),
-            _ => self.load.set(full_key, Some(value)),
-        }
+impl Import for DiskImport {
+    fn set(&mut self, full_key: String, value: Option<Vec<u8>>) -> Result<(), JournalError> {
+        self.load.set(full_key, value)
     }
 
-    /// Adds `last`, and makes the journal whole.
-    pub(crate) fn finish(mut self, mut last: Batch) -> Result<(), JournalError> {
-        last.put(FORMAT, VERSION_KEY, &VERSION);
-        for (key, value) in last.0 {
-            self.load.set(key, value)?;
-        }
+    fn commit(self: Box<Self>) -> Result<(), JournalError> {
         Ok(self.load.finish(Self::SEQUENCE)?.0.close()?)
     }
 }

@@ -370,7 +370,7 @@ async fn a_snapshot_of_a_busy_journal_has_every_acknowledged_batch_whole() {
 #[tokio::test]
 async fn a_restore_that_did_not_finish_is_refused() {
     let folder = tempdir().unwrap();
-    let mut import = Import::start(folder.path()).unwrap();
+    let mut import = DiskImport::start(folder.path()).unwrap();
     import.add("notes/large".into(), vec![0; 2 << 20]).unwrap();
     let crashed = data_dir_with(&files_of(folder.path()));
     assert!(matches!(read_notes(crashed.path()).await, Err(JournalError::Damaged(_))));

@@ -7,11 +7,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::disk::Disk;
 use super::halt::HaltOnPanic;
 use super::{Batch, JournalError};
 
-/// How often the thread turns to [`Disk::upkeep`], busy or not.
+/// How often the thread turns to [`Storage::upkeep`], busy or not.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How many batches are on disk, or why no more will be.
@@ -22,6 +21,20 @@ type Progress = Result<u64, JournalError>;
 pub enum History {
     MayStay,
     Erase,
+}
+
+/// Where the thread stores batches. After an error, it calls nothing more.
+pub trait Storage: Send + 'static {
+    /// Stores a batch atomically and durably.
+    fn store(&mut self, batch: Batch, history: History) -> Result<(), JournalError>;
+
+    /// Does what is due between writes.
+    fn upkeep(&mut self) -> Result<(), JournalError>;
+
+    /// Does what is due after the last write.
+    fn finish(&mut self) -> Result<(), JournalError> {
+        Ok(())
+    }
 }
 
 /// A handle to the writing thread. The thread ends when this is closed or dropped, or a write fails.
@@ -39,16 +52,16 @@ struct Queue {
 }
 
 impl Writer {
-    pub fn start(mut disk: Disk, halted: CancellationToken) -> Self {
+    pub fn start(mut storage: impl Storage, halted: CancellationToken) -> Self {
         let (sender, batches) = mpsc::channel();
         let (report, progress) = watch::channel(Ok(0));
         std::thread::spawn(move || {
             let _guard = HaltOnPanic(&halted);
-            if let Err(error) = write_batches(&mut disk, &batches, &report) {
+            if let Err(error) = write_batches(&mut storage, &batches, &report) {
                 report.send_modify(|progress| *progress = Err(error));
             }
             // `close` returns when `report` is dropped, and the folder must be unlocked by then.
-            drop(disk);
+            drop(storage);
         });
         Self { queue: Mutex::new(Queue { sender: Some(sender), batch_count: 0 }), progress }
     }
@@ -83,7 +96,7 @@ impl Writer {
 
 /// Group commit: all the batches that arrived during one write go into the next.
 fn write_batches(
-    disk: &mut Disk,
+    storage: &mut dyn Storage,
     batches: &mpsc::Receiver<(Batch, History)>,
     report: &watch::Sender<Progress>,
 ) -> Result<(), JournalError> {
@@ -98,17 +111,14 @@ fn write_batches(
                     group.0.extend(batch.0);
                     batch_count += 1;
                 }
-                match history {
-                    History::MayStay => disk.write(&group)?,
-                    History::Erase => disk.rewrite(group)?,
-                }
+                storage.store(group, history)?;
                 report.send_modify(|progress| *progress = Ok(batch_count));
             }
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return disk.sync_checkpoint(),
+            Err(RecvTimeoutError::Disconnected) => return storage.finish(),
         }
         if Instant::now() >= next_upkeep {
-            disk.upkeep()?;
+            storage.upkeep()?;
             next_upkeep = Instant::now() + UPKEEP_INTERVAL;
         }
     }

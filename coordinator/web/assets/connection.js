@@ -16,12 +16,12 @@ export class Away extends Error {
 }
 
 /**
- * A proxy's own answer says nothing of the coordinator's, and 503 means that it is stopping.
+ * A proxy's own answer says nothing of the coordinator's, and 503 means that it is stopping or does not lead.
  * @param {Response} response
  */
 const isAnswer = (response) => response.headers.has("Shufflebox-Coordinator") && response.status !== 503;
 
-const isHealthy = () => fetch("healthz", { signal: AbortSignal.timeout(PATIENCE_MS) }).then(isAnswer, () => false);
+const isHealthy = () => fetch("leader", { signal: AbortSignal.timeout(PATIENCE_MS) }).then(isAnswer, () => false);
 
 /** This tab's link to the coordinator. */
 class Connection extends Observable {

@@ -18,6 +18,9 @@ pub enum ClientError {
         /// The innermost cause, such as "connection refused".
         cause: String,
     },
+    /// None of several coordinators leads, so the request was not carried out.
+    #[error("cannot reach a coordinator that leads: {0}")]
+    NoLeader(String),
     /// Something in between, such as a proxy, made or changed the response.
     #[error("{url} did not answer as a Shufflebox coordinator does: {cause}")]
     Intercepted {
@@ -48,12 +51,17 @@ pub enum ClientError {
 impl ClientError {
     /// Whether the coordinator's own response never arrived. It may or may not have carried out the request.
     pub fn is_unanswered(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Intercepted { .. })
+        matches!(self, Self::Unreachable { .. } | Self::NoLeader(_) | Self::Intercepted { .. })
+    }
+
+    /// Whether the coordinator is away, stopping or not ready. It may or may not have carried out the request.
+    pub fn is_outage(&self) -> bool {
+        self.is_unanswered() || matches!(self, Self::Refused(Problem { status: 503, .. }))
     }
 
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        self.is_unanswered() || matches!(self, Self::Refused(Problem { status: 429 | 503, .. }))
+        self.is_outage() || matches!(self, Self::Refused(Problem { status: 429, .. }))
     }
 }
 

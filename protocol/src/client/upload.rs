@@ -112,7 +112,7 @@ impl Upload {
                 Ok(response) if response.status() == StatusCode::ACCEPTED => {}
                 // The upload was lost, as a connection can be. That is no refusal of the request that it carried.
                 Err(ClientError::Refused(Problem { status: 410, detail, .. })) => {
-                    return Err(ClientError::Unreachable { url: self.client.url.clone(), cause: detail });
+                    return Err(ClientError::Unreachable { url: self.client.current_url(), cause: detail });
                 }
                 result => return result,
             }
@@ -134,7 +134,8 @@ impl Drop for Upload {
         if !self.is_finished
             && let Ok(runtime) = Handle::try_current()
         {
-            runtime.spawn(self.request(Method::DELETE).timeout(SHORT_TIMEOUT).send());
+            let (client, request) = (self.client.clone(), self.request(Method::DELETE));
+            runtime.spawn(tokio::time::timeout(SHORT_TIMEOUT, async move { client.execute(request).await }));
         }
     }
 }

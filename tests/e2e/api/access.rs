@@ -31,6 +31,7 @@ const ROUTES: &[(&str, For)] = &[
     ("GET /", For::Anyone),
     ("GET /assets/{name}", For::Anyone),
     ("GET /healthz", For::Anyone),
+    ("GET /leader", For::Anyone),
     ("GET /metrics", For::Operator),
     ("GET /v1/openapi.json", For::Tenants),
     ("GET /v1/account", For::Tenants),

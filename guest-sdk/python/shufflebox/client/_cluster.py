@@ -15,13 +15,14 @@ class Client:
     """A coordinator and a token for it. Making one sends nothing, and threads may share it.
 
     `url`, `token` and `ca` default to the variables `SHUFFLEBOX_URL`, `SHUFFLEBOX_TOKEN` and `SHUFFLEBOX_CA`.
-    `token_file` is read at each call. `reconnect_for` is how many seconds a submission or a wait keeps trying
-    if the coordinator goes away.
+    `url` may be several, as a list or with commas between them, if the cluster has a standby. `token_file` is
+    read at each call. `reconnect_for` is how many seconds a submission or a wait keeps trying if the
+    coordinator goes away.
     """
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Sequence[str] | None = None,
         *,
         token: str | None = None,
         token_file: StrPath | None = None,
@@ -29,6 +30,7 @@ class Client:
         reconnect_for: float = 600,
     ) -> None:
         url = os.environ.get("SHUFFLEBOX_URL") if url is None else url
+        url = url if url is None or isinstance(url, str) else ",".join(url)
         if not url:
             raise UsageError("no cluster is named: set SHUFFLEBOX_URL or give url. run_local() needs none")
         if token is not None and token_file is not None:

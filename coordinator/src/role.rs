@@ -1,0 +1,106 @@
+//! Whether a coordinator leads or stands by, which decides how it answers every request.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use parking_lot::RwLock;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+use url::Url;
+
+use crate::App;
+use crate::error::ApiError;
+use crate::http;
+use crate::journal::JournalError;
+
+/// A coordinator's role, which its clones share. It starts as a standby that knows of no leader.
+#[derive(Clone, Default)]
+pub struct Role {
+    current: Arc<RwLock<Current>>,
+    /// Cancelled when the coordinator is told to stop.
+    stopping: CancellationToken,
+    /// Cancelled when its server has answered the last request.
+    drained: CancellationToken,
+}
+
+/// The role at one moment.
+#[derive(Clone)]
+enum Current {
+    /// It points clients to the leader, if there is one.
+    Standby(Option<Url>),
+    Leader { app: Arc<App>, routes: Router, ended: CancellationToken },
+}
+
+impl Default for Current {
+    fn default() -> Self {
+        Self::Standby(None)
+    }
+}
+
+impl Role {
+    /// The routes for the coordinator's server, which follow the role.
+    pub fn routes(&self) -> Router {
+        Router::new().fallback(answer).with_state(self.clone())
+    }
+
+    pub fn stand_by(&self, leader: Option<Url>) {
+        let mut current = self.current.write();
+        if let Some(url) = &leader
+            && !matches!(&*current, Current::Standby(Some(known)) if known == url)
+        {
+            tracing::info!("standing by, while {url} leads");
+        }
+        *current = Current::Standby(leader);
+    }
+
+    /// Serves `app` from this call on. The future ends when the coordinator has stopped, or the journal has failed.
+    pub fn lead(&self, app: Arc<App>) -> impl Future<Output = Result<(), JournalError>> + use<> {
+        let (role, ended) = (self.clone(), CancellationToken::new());
+        let routes = http::router(app.clone());
+        *self.current.write() = Current::Leader { app: app.clone(), routes, ended: ended.clone() };
+        async move {
+            let failure = role.unless_stopping(app.journal.failed()).await;
+            if failure.is_none() {
+                app.engine.stop().await;
+                role.drained.cancelled().await;
+            }
+            role.stand_by(None);
+            ended.cancel();
+            // After a panic, the engine's state is not worth waiting for.
+            if !matches!(failure, Some(JournalError::Panicked)) {
+                app.engine.stop().await;
+                app.journal.close().await;
+            }
+            failure.map_or(Ok(()), Err)
+        }
+    }
+
+    /// The work's result, unless the coordinator is told to stop first.
+    pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.stopping.run_until_cancelled(work).await
+    }
+
+    /// Ends the role. The journal stays open until `drain` has let the requests under way finish.
+    pub async fn stop(&self, drain: impl Future<Output = ()>) {
+        self.stopping.cancel();
+        drain.await;
+        self.drained.cancel();
+    }
+}
+
+async fn answer(State(role): State<Role>, request: Request) -> Response {
+    let current = role.current.read().clone();
+    match current {
+        // A leader that wakes from a freeze may get a request before it learns that its term has ended.
+        Current::Leader { app, routes, ended } if app.journal.fence().is_none_or(|lease| lease.is_held()) => {
+            match ended.run_until_cancelled(routes.oneshot(request)).await {
+                Some(response) => response.into_response(),
+                None => http::with_common_headers(ApiError::from(JournalError::Deposed).into_response()),
+            }
+        }
+        Current::Leader { .. } => http::answer_as_standby(request, None),
+        Current::Standby(leader) => http::answer_as_standby(request, leader.as_ref()),
+    }
+}
