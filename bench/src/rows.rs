@@ -3,6 +3,7 @@
 mod classic;
 mod cluster;
 mod dedup;
+mod failover;
 mod growth;
 mod incremental;
 mod languages;
@@ -65,6 +66,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "small-files", data: |scale| vec![cluster::many_files(scale)], run: cluster::small_files },
     Row { name: "straggler", data: |scale| vec![WORDCOUNT.work(scale).data], run: cluster::straggler },
     Row { name: "second-tenant", data: |_| vec![TINY.data], run: cluster::second_tenant },
+    Row { name: "failover", data: |_| Vec::new(), run: failover::run },
     Row { name: "idle-runner", data: |_| vec![TINY.data], run: cluster::idle_runner },
     Row { name: "many-tasks", data: |scale| growth::small_files(scale).into(), run: growth::many_tasks },
     Row { name: "sort-2gb", data: |scale| vec![growth::lines(2, scale)], run: growth::bounded_sort },

@@ -12,7 +12,7 @@ kind: StatefulSet
 metadata:
   name: coordinator
 spec:
-  # There is only ever one. Its journal on the volume is what survives it.
+  # Only one can use the journal on this volume. ../standby has two.
   replicas: 1
   serviceName: coordinator
   selector:

@@ -102,6 +102,14 @@ print(shufflebox.Client().job(sys.argv[1]).wait(progress=logging.info).state)";
 }
 
 #[test]
+fn several_urls_are_tried_for_a_failover() {
+    let cluster = Cluster::start(0);
+    let (python, nobody) = (python_on(&cluster), format!("http://{}:7070", own_loopback_ip()));
+    let script = "import sys, shufflebox; print(shufflebox.Client(sys.argv[1:]).jobs())";
+    assert_eq!(python.args(["-c", script, &nobody, cluster.url()]).ok().line(), "[]");
+}
+
+#[test]
 fn the_manuals_examples_work() {
     let cluster = cluster();
     let python = python_on(&cluster);

@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070", value_parser = socket_address)]
     listen: SocketAddr,
     /// Where standbys send clients while it leads [default: the address that it listens on]
-    #[arg(long, value_name = "URL", value_parser = http_url, requires = "journal")]
+    #[arg(long, value_name = "URL", env = "SHUFFLEBOX_ADVERTISE", value_parser = http_url, requires = "journal")]
     advertise: Option<Url>,
     /// A TOML file of limits and time-outs
     #[arg(long, value_name = "FILE")]

@@ -1,6 +1,7 @@
 """Jobs on a cluster."""
 
 import os
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Unpack
 
