@@ -8,7 +8,7 @@ resources:
 patches:
   - target: {kind: StatefulSet, name: coordinator}
     path: coordinator.yaml
-  - target: {kind: StatefulSet, name: workers}
+  - target: {kind: StatefulSet, name: worker}
     patch: |-
       - op: test
         path: /spec/template/spec/containers/0/args/1
