@@ -30,13 +30,17 @@ pub struct Setup {
 impl Setup {
     /// Makes the data folder and its tokens if they are missing, and refuses a folder that is something else's.
     pub fn prepare(mode: Mode, settings: CoordinatorSettings) -> anyhow::Result<Self> {
-        let CoordinatorSettings { data_dir, config, admin_token, join_token, store_key, parser, .. } = settings;
+        let CoordinatorSettings { data_dir, config, admin_token, join_token, store_key, parser, .. } =
+            settings;
         let prepare_folder = || {
             data_folder::create(&data_dir)?;
             let has = |name: &&str| data_dir.join(name).is_file();
             if settings.journal.is_some() {
                 let advice = "back it up, and restore that into a new folder with --journal";
-                ensure!(!journal::MARKS.iter().any(has), "it has a journal of its own. To move that, {advice}");
+                ensure!(
+                    !journal::MARKS.iter().any(has),
+                    "it has a journal of its own. To move that, {advice}"
+                );
             } else {
                 ensure!(!has(&heartbeat::MARK), "its journal is in PostgreSQL: give --journal");
             }
@@ -83,7 +87,9 @@ impl App {
     pub async fn open(setup: &Setup, journal: Journal) -> anyhow::Result<Arc<Self>> {
         let Setup { mode, data_dir, config, tokens, store_key, parser } = setup;
         let keys = match mode {
-            Mode::Cluster => StoreKeys::open(data_dir, store_key.as_ref(), &StoredCredentials::of(&journal)?.keys)?,
+            Mode::Cluster => {
+                StoreKeys::open(data_dir, store_key.as_ref(), &StoredCredentials::of(&journal)?.keys)?
+            }
             Mode::Local => StoreKeys::temporary(),
         };
         let components = Components::open(data_dir, *mode).context("cannot open the folder of components")?;
@@ -100,9 +106,15 @@ impl App {
         };
         let policies = registry.tenants().into_iter().map(|tenant| (tenant.name, tenant.settings.policy));
         let scheduling = config.scheduling.clone();
-        let engine =
-            Engine::start(scheduling, journal.clone(), data_dir, places.clone(), parser.clone(), policies.collect())
-                .await?;
+        let engine = Engine::start(
+            scheduling,
+            journal.clone(),
+            data_dir,
+            places.clone(),
+            parser.clone(),
+            policies.collect(),
+        )
+        .await?;
         let (open_stores, rate_limiter, stored_bytes, disk_guard) = Default::default();
         let app = Self {
             config: config.clone(),

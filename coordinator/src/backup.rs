@@ -89,7 +89,9 @@ pub async fn backup(
 fn snapshot(data_dir: &Path, database: Option<&PostgresAddress>, scratch: &Path) -> anyhow::Result<Journal> {
     let Some(database) = database else { return Ok(Journal::snapshot(data_dir, scratch)?) };
     let (journal, cluster) = Journal::snapshot_of_postgres(database, scratch)?;
-    Heartbeats::read(data_dir)?.check_cluster(&cluster, false).with_context(|| data_dir.display().to_string())?;
+    Heartbeats::read(data_dir)?
+        .check_cluster(&cluster, false)
+        .with_context(|| data_dir.display().to_string())?;
     Ok(journal)
 }
 

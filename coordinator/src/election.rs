@@ -70,7 +70,9 @@ impl Election {
             if let Some(term) = self.lead_if_free(&state).await? {
                 return Ok(Some(term));
             }
-            if let Some(leaders) = beats.components.as_ref().filter(|_| beats.have_changed_since(&first_beats)) {
+            if let Some(leaders) =
+                beats.components.as_ref().filter(|_| beats.have_changed_since(&first_beats))
+            {
                 self.check_secrets(leaders)?;
                 self.role.stand_by(state.leader);
                 return Ok(None);

@@ -106,7 +106,8 @@ impl Heartbeats {
 }
 
 /// The advice for a data folder that is not shared.
-pub const SHARE_IT: &str = "All coordinators with one --journal need the same --data-dir, on a file system that they share";
+pub const SHARE_IT: &str =
+    "All coordinators with one --journal need the same --data-dir, on a file system that they share";
 
 /// Refuses a database that has fewer writes than were `acknowledged`.
 pub fn check_writes(state: &ClusterState, acknowledged: i64) -> anyhow::Result<()> {

@@ -175,7 +175,8 @@ impl Journal {
     /// Opens the journal in PostgreSQL, for as long as the lease is held.
     pub(crate) fn under_lease(lease: &Arc<Lease>) -> Result<Self, JournalError> {
         let halted = CancellationToken::new();
-        let (reader, writer) = (Session::new(lease).into(), Writer::start(Session::new(lease), halted.clone()));
+        let (reader, writer) =
+            (Session::new(lease).into(), Writer::start(Session::new(lease), halted.clone()));
         let journal = Self { backend: Arc::new(Backend::Postgres { reader, writer }), halted };
         if let Some(later) = journal.get(FORMAT, VERSION_KEY)?.filter(|version| *version > VERSION) {
             return Err(JournalError::Version(later));
@@ -186,7 +187,11 @@ impl Journal {
 
     /// What must be held to change a store, if another coordinator can take this journal over.
     pub(crate) fn fence(&self) -> Option<Arc<dyn Fence>> {
-        if let Backend::Postgres { reader, .. } = &*self.backend { Some(reader.lease().clone()) } else { None }
+        if let Backend::Postgres { reader, .. } = &*self.backend {
+            Some(reader.lease().clone())
+        } else {
+            None
+        }
     }
 
     /// Makes a journal for a coordinator that will never restart.

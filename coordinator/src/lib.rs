@@ -134,18 +134,22 @@ impl Coordinator {
         let (setup, role) = (Arc::new(Setup::prepare(mode, settings)?), Role::default());
         let task = match database {
             Some(database) => {
-                let candidate = Candidate::new(&database, advertise.unwrap_or_else(|| listener.url().clone()));
+                let candidate =
+                    Candidate::new(&database, advertise.unwrap_or_else(|| listener.url().clone()));
                 let candidate = candidate.map_err(|error| anyhow!("cannot use {database}: {error}"))?;
                 tokio::spawn(Election::join(setup.clone(), candidate, role.clone()).await?)
             }
             None => {
-                let journal = if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&setup.data_dir)? };
+                let journal =
+                    if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&setup.data_dir)? };
                 tokio::spawn(role.lead(App::open(&setup, journal).await?).map(|outcome| Ok(outcome?)))
             }
         };
         let server = listener.serve(role.routes())?;
         tracing::info!("listening on {}", server.url());
-        let end = async { task.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| format!("{error:#}")) };
+        let end = async {
+            task.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| format!("{error:#}"))
+        };
         Ok(Self { setup, role, server, end: end.boxed().shared() })
     }
 

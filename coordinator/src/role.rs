@@ -30,7 +30,11 @@ pub struct Role {
 enum Current {
     /// It points clients to the leader, if there is one.
     Standby(Option<Url>),
-    Leader { app: Arc<App>, routes: Router, ended: CancellationToken },
+    Leader {
+        app: Arc<App>,
+        routes: Router,
+        ended: CancellationToken,
+    },
 }
 
 impl Default for Current {

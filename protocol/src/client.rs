@@ -215,7 +215,8 @@ impl Client {
     async fn check(&self, response: Response) -> Result<Response, ClientError> {
         let status = response.status();
         if !response.headers().contains_key(COORDINATOR_HEADER) {
-            let error = self.intercepted(format!("{status} came from a proxy, another server or an older release"));
+            let error =
+                self.intercepted(format!("{status} came from a proxy, another server or an older release"));
             self.coordinators.doubt(&self.current_url());
             Err(error)
         } else if status.is_success() {

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use crate::api::{
-    Account, AttemptLog, AttemptStatus, AuditRecord, ComponentInfo, FileChecksum, FileEntry, InputEntry,
-    IssuedToken, JobStatus, NewTenant, NewToken, Pack, Page, Preview, Problem, SplitStatus, StartedUpload,
-    DepartedWorker, StoreInfo, Tenant, TenantSettings, TenantShare, TokenInfo, UsageRecord, WorkerStatus,
+    Account, AttemptLog, AttemptStatus, AuditRecord, ComponentInfo, DepartedWorker, FileChecksum, FileEntry,
+    InputEntry, IssuedToken, JobStatus, NewTenant, NewToken, Pack, Page, Preview, Problem, SplitStatus,
+    StartedUpload, StoreInfo, Tenant, TenantSettings, TenantShare, TokenInfo, UsageRecord, WorkerStatus,
 };
 use crate::file_batch::{BatchRequest, BatchResponse};
 use crate::plan::{Boundaries, TaskContext};

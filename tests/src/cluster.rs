@@ -94,7 +94,12 @@ impl ClusterBuilder {
         cluster
     }
 
-    fn start_coordinator(&self, scratch: &Scratch, [admin, join]: [&str; 2], change: impl FnOnce(Cmd) -> Cmd) -> Server {
+    fn start_coordinator(
+        &self,
+        scratch: &Scratch,
+        [admin, join]: [&str; 2],
+        change: impl FnOnce(Cmd) -> Cmd,
+    ) -> Server {
         // On an address of its own, no other socket takes the port while the coordinator restarts.
         let address = format!("{}:0", crate::own_loopback_ip());
         let mut command = shufflebox(["coordinator", "--listen", &address])
@@ -138,7 +143,16 @@ impl Cluster {
     pub fn builder() -> ClusterBuilder {
         let unchanged = || Box::new(|command| command);
         let (coordinator, worker) = (unchanged(), unchanged());
-        ClusterBuilder { workers: 1, standbys: 0, journal: None, config: None, ca: None, shared_cache: false, coordinator, worker }
+        ClusterBuilder {
+            workers: 1,
+            standbys: 0,
+            journal: None,
+            config: None,
+            ca: None,
+            shared_cache: false,
+            coordinator,
+            worker,
+        }
     }
 
     /// The coordinator's URL, with no slash at the end.

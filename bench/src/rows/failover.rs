@@ -17,7 +17,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let started = Instant::now();
         strike(&mut cluster.coordinator);
         cluster.add_tenant("next");
-        let (wait, title) = (Figure::Seconds(started.elapsed().as_secs_f64()), format!("Failover from a {fault} leader"));
+        let (wait, title) =
+            (Figure::Seconds(started.elapsed().as_secs_f64()), format!("Failover from a {fault} leader"));
         bench.report.compare(&title, wait, "The limit", Figure::Seconds(15.0), Times(1.0));
     }
     Ok(())

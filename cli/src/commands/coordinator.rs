@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use shufflebox_coordinator::{
-    Config, Coordinator, CoordinatorSettings, GivenStoreKey, PostgresAddress, RestoreCredentials, backup, restore,
+    Config, Coordinator, CoordinatorSettings, GivenStoreKey, PostgresAddress, RestoreCredentials, backup,
+    restore,
 };
 use url::Url;
 
@@ -27,7 +28,13 @@ pub struct Args {
     data_dir: Option<PathBuf>,
     /// Keep the journal in PostgreSQL, so that other coordinators can stand by. All need the same --data-dir.
     /// PGPASSWORD holds the password
-    #[arg(long, global = true, value_name = "postgres://…", env = "SHUFFLEBOX_JOURNAL", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "postgres://…",
+        env = "SHUFFLEBOX_JOURNAL",
+        hide_env_values = true
+    )]
     journal: Option<String>,
     /// The key that encrypts stores' credentials, if it is not store.key in the data folder
     #[arg(long, global = true, value_name = "FILE")]
@@ -93,7 +100,8 @@ impl Args {
             parser: Arc::new(InRunners(self.confinement.runners())),
         };
         let mut signals = Signals::catch()?;
-        let Some(coordinator) = signals.unless_stopped(Coordinator::start(settings)).await.transpose()? else {
+        let Some(coordinator) = signals.unless_stopped(Coordinator::start(settings)).await.transpose()?
+        else {
             return Ok(());
         };
         terminal::print(coordinator.url().as_str().trim_end_matches('/'))?;
@@ -123,7 +131,12 @@ async fn back_up(data_dir: &Path, journal: Option<&PostgresAddress>, file: &Path
     Ok(())
 }
 
-fn restore_from(file: &Path, data_dir: &Path, journal: Option<&PostgresAddress>, choice: RestoreCredentials) -> Result<()> {
+fn restore_from(
+    file: &Path,
+    data_dir: &Path,
+    journal: Option<&PostgresAddress>,
+    choice: RestoreCredentials,
+) -> Result<()> {
     let credentials = restore(file, data_dir, journal, &choice)?;
     match choice {
         RestoreCredentials::Drop => {

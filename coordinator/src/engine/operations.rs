@@ -138,7 +138,8 @@ impl Engine {
     pub(super) fn stores(&self, names: impl IntoIterator<Item = String>) -> Result<Stores> {
         let configs =
             names.into_iter().map(|name| Ok((name.clone(), self.0.places.store(&name)?.coordinator)));
-        Stores::open(&configs.collect::<Result<_>>()?)
+        let stores = Stores::open(&configs.collect::<Result<_>>()?)?;
+        Ok(self.0.journal.fence().into_iter().fold(stores, |stores, lease| stores.fenced(lease)))
     }
 
     /// The job's output folder, through which its files are staged, published and removed.

@@ -45,7 +45,9 @@ const IMPORT_BYTES: usize = 4 << 20;
 /// Begins a transaction, and in it makes the tables of a new cluster unless they are there.
 fn create_tables(connection: &Connection) -> Result<(), JournalError> {
     // The lock keeps apart coordinators that start at once. Its number is arbitrary.
-    connection.execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7070), {DURABLY}"))?;
+    connection.execute(&format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7070), {DURABLY}"
+    ))?;
     if !has_tables(connection)? {
         let id = Secret::random();
         let id = &id.expose()[..16];
@@ -130,7 +132,9 @@ impl Session {
                 }
             });
             match outcome {
-                Err(error @ JournalError::Database(_)) if !has_warned => tracing::warn!("{error}; trying again"),
+                Err(error @ JournalError::Database(_)) if !has_warned => {
+                    tracing::warn!("{error}; trying again")
+                }
                 Err(JournalError::Database(_)) => std::thread::sleep(RETRY_PAUSE),
                 outcome => return outcome,
             }
@@ -230,7 +234,9 @@ impl PostgresImport {
     fn send_batch(&mut self) -> Result<(), JournalError> {
         let batch = std::mem::take(&mut self.batch);
         self.batch_bytes = 0;
-        let query = |statement: &str, values: Parameters| block_on(self.connection.query(statement, values, PATIENCE));
+        let query = |statement: &str, values: Parameters| {
+            block_on(self.connection.query(statement, values, PATIENCE))
+        };
         if store(&batch, 0, 1, query)? { Ok(()) } else { Err(Self::occupied()) }
     }
 }

@@ -28,9 +28,11 @@ impl FromStr for CoordinatorUrls {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = |text: &str| Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let parse =
+            |text: &str| Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let urls: Option<_> = text.split(',').map(parse).collect();
-        urls.map(Self).ok_or("expected a URL such as http://127.0.0.1:7070, or several with commas between them")
+        urls.map(Self)
+            .ok_or("expected a URL such as http://127.0.0.1:7070, or several with commas between them")
     }
 }
 
@@ -127,7 +129,9 @@ impl Client {
         // With a token, the request does not count among those of strangers, which are limited.
         match request.bearer_auth(self.token.expose()).timeout(PROBE_TIMEOUT).send().await {
             Err(error) => Err(NotLeading::Away(format!("{url}: {}", root_cause(&error)))),
-            Ok(response) if response.status().is_success() && response.headers().contains_key(COORDINATOR_HEADER) => {
+            Ok(response)
+                if response.status().is_success() && response.headers().contains_key(COORDINATOR_HEADER) =>
+            {
                 Ok(url)
             }
             Ok(response) if self.coordinators.is_standby(&response) => Err(NotLeading::Standby),
@@ -146,7 +150,10 @@ impl Client {
             if let Ok(leader) = self.find_leader(others).await
                 && self.ask_if_leader(url.clone()).await.is_err()
             {
-                return ClientError::Unreachable { url: url.clone(), cause: format!("{leader} leads in its place") };
+                return ClientError::Unreachable {
+                    url: url.clone(),
+                    cause: format!("{leader} leads in its place"),
+                };
             }
             tokio::time::sleep(SUSPECT_EVERY).await;
         }

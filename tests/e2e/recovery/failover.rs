@@ -27,7 +27,8 @@ fn get(server: &Server, cluster: &Cluster, path: &str) -> Reply {
 fn wait_for_first_to_stand_by(cluster: &Cluster) {
     wait_until("the old leader to stand by", || {
         let reply = get(&cluster.coordinator, cluster, "/leader");
-        reply.status == 503 && reply.headers.get("shufflebox-leader").is_some_and(|it| it == cluster.standbys[0].url())
+        reply.status == 503
+            && reply.headers.get("shufflebox-leader").is_some_and(|it| it == cluster.standbys[0].url())
     });
 }
 
@@ -104,11 +105,13 @@ fn a_leader_that_wakes_in_the_middle_of_a_commit_changes_nothing() {
 
     // The later job writes the very files that the frozen leader was about to remove.
     count(&table, "later", "40").ok();
-    let is_clean = || database.sql("SELECT count(*) FROM shufflebox_journal WHERE position('swept' IN value) > 0");
+    let is_clean =
+        || database.sql("SELECT count(*) FROM shufflebox_journal WHERE position('swept' IN value) > 0");
     let jobs = block_on(table.client.jobs(None, None, 1000)).unwrap();
     wait_until("all jobs to be cleaned up", || is_clean() == jobs.len().to_string());
     let snapshot = || {
-        let files = files_under(&folder).into_iter().map(|name| (fs::read(folder.join(&name)).unwrap(), name));
+        let files =
+            files_under(&folder).into_iter().map(|name| (fs::read(folder.join(&name)).unwrap(), name));
         let digest = "SELECT md5(string_agg(key || value, '' ORDER BY key)) FROM shufflebox_journal";
         (Vec::from_iter(files), database.sql(digest))
     };
@@ -155,7 +158,10 @@ fn nothing_is_acknowledged_while_the_database_is_away_and_all_resumes() {
     database.crash();
     let (cluster, tenant) = (&table.cluster, serde_json::json!({"name": "bob"}));
     cluster.request(&cluster.admin_token, "POST /v1/tenants").json(&tenant).ask().refused(503, "lead");
-    assert_eq!([&cluster.coordinator, &cluster.standbys[0]].map(|it| get(it, cluster, "/leader").status), [503; 2]);
+    assert_eq!(
+        [&cluster.coordinator, &cluster.standbys[0]].map(|it| get(it, cluster, "/leader").status),
+        [503; 2]
+    );
     let mut later = table.submit("later").spawn();
     database.restart();
     table.check(&mut throw);

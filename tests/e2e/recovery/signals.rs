@@ -22,7 +22,7 @@ const LONG_FREEZE: Duration = Duration::from_millis(1100);
 
 impl Table {
     /// None if the job finished before one was seen.
-    fn running_attempt(&self, throw: &Throw, (stage, phase): (u32, Phase)) -> Option<AttemptStatus> {
+    pub fn running_attempt(&self, throw: &Throw, (stage, phase): (u32, Phase)) -> Option<AttemptStatus> {
         wait_for("the phase", || {
             let mut running = self.attempts(throw).into_iter().filter(|it| it.state == AttemptState::Running);
             let found = running.find(|it| (it.task.stage, it.task.phase) == (stage, phase));

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use anyhow::{Context, bail, ensure};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -95,7 +96,9 @@ impl TlsParameters {
             None | Some("system") => rustls_native_certs::load_native_certs().certs,
             Some(path) => certificates(path)?,
         });
-        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let provider = CryptoProvider::get_default().expect("it has just been installed").clone();
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let builder = builder.with_root_certificates(roots);
         match (&self.cert, &self.key) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(cert), Some(key)) => {

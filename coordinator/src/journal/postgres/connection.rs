@@ -103,7 +103,8 @@ impl Reconnecting {
 /// other threads are all busy still renews its lease.
 pub fn block_on<T>(call: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-        let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("postgres").enable_all().build();
+        let runtime =
+            Builder::new_multi_thread().worker_threads(1).thread_name("postgres").enable_all().build();
         runtime.expect("a thread can be started")
     });
     tokio::task::block_in_place(|| RUNTIME.block_on(call))

@@ -71,8 +71,13 @@ impl Candidate {
         let rows = self.database.call(async |it| it.query(query, &[], CALL_TIMEOUT).await)?;
         let [row] = &rows[..] else { return Err(JournalError::Damaged("its lease is missing".into())) };
         let leader = row.get::<_, Option<&str>>(4).and_then(|url| url.parse().ok());
-        let state =
-            ClusterState { id: row.get(0), writes: row.get(1), epoch: row.get(2), renewals: row.get(3), leader };
+        let state = ClusterState {
+            id: row.get(0),
+            writes: row.get(1),
+            epoch: row.get(2),
+            renewals: row.get(3),
+            leader,
+        };
         let renewal = (state.epoch, state.renewals);
         if self.sighting.is_none_or(|(seen, _)| seen != renewal) {
             self.sighting = Some((renewal, Instant::now()));
@@ -118,7 +123,9 @@ impl Candidate {
         lease.end();
         let statement = "UPDATE shufflebox_lease SET leader = NULL WHERE epoch = $1";
         let parameters = [(&lease.epoch as _, Type::INT8)];
-        if let Err(error) = self.database.call(async |it| it.query(statement, &parameters, CALL_TIMEOUT).await) {
+        if let Err(error) =
+            self.database.call(async |it| it.query(statement, &parameters, CALL_TIMEOUT).await)
+        {
             tracing::debug!("cannot give up the lease: {error}");
         }
     }
@@ -147,7 +154,8 @@ impl Lease {
     fn renew(&self, database: &mut Reconnecting) -> Result<(), JournalError> {
         let statement = "UPDATE shufflebox_lease SET renewals = renewals + 1 WHERE epoch = $1 RETURNING 1";
         let (parameters, sent_at) = ([(&self.epoch as _, Type::INT8)], uptime());
-        let is_ours = !database.call(async |it| it.query(statement, &parameters, CALL_TIMEOUT).await)?.is_empty();
+        let is_ours =
+            !database.call(async |it| it.query(statement, &parameters, CALL_TIMEOUT).await)?.is_empty();
         let mut held_until = self.held_until.lock();
         *held_until = if is_ours && uptime() < *held_until { sent_at + HOLD_TIME } else { Duration::ZERO };
         Ok(())

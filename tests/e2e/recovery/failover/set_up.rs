@@ -12,7 +12,9 @@ use crate::tls::Authority;
 /// A further coordinator of the cluster, on any folder.
 fn coordinator(cluster: &Cluster, data_dir: &Path) -> Cmd {
     let command = shufflebox(["coordinator", "--listen", "127.0.0.1:0", "--data-dir"]).arg(data_dir);
-    command.env("SHUFFLEBOX_ADMIN_TOKEN", &cluster.admin_token).env("SHUFFLEBOX_JOIN_TOKEN", &cluster.join_token)
+    command
+        .env("SHUFFLEBOX_ADMIN_TOKEN", &cluster.admin_token)
+        .env("SHUFFLEBOX_JOIN_TOKEN", &cluster.join_token)
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -35,7 +37,10 @@ fn a_standby_that_could_not_take_over_is_refused() {
     symlink(shared.join("components"), half.join("components")).unwrap();
     standby(&half).fails("does not hold the cluster's homes");
     standby(&shared).env("SHUFFLEBOX_JOIN_TOKEN", "another").fails("another admin token or join token");
-    standby(&shared).args(["--listen", "0.0.0.0:0", "--insecure"]).under(["unshare", "--user", "--net"]).fails("--advertise");
+    standby(&shared)
+        .args(["--listen", "0.0.0.0:0", "--insecure"])
+        .under(["unshare", "--user", "--net"])
+        .fails("--advertise");
     coordinator(&cluster, &shared).fails("its journal is in PostgreSQL");
 
     database.sql("CREATE DATABASE other");
@@ -56,8 +61,14 @@ fn a_standby_that_could_not_take_over_is_refused() {
 #[test]
 fn coordinators_that_start_at_once_on_nothing_choose_one_leader() {
     let (database, scratch) = (PostgresServer::start(), Scratch::new());
-    let start = || Server::start(shufflebox(["coordinator", "--listen=127.0.0.1:0", "--journal", &database.url()]), scratch.join("data"));
-    let servers = std::thread::scope(|threads| [(); 3].map(|()| threads.spawn(start)).map(|it| it.join().unwrap()));
+    let start = || {
+        Server::start(
+            shufflebox(["coordinator", "--listen=127.0.0.1:0", "--journal", &database.url()]),
+            scratch.join("data"),
+        )
+    };
+    let servers =
+        std::thread::scope(|threads| [(); 3].map(|()| threads.spawn(start)).map(|it| it.join().unwrap()));
     let token = fs::read_to_string(scratch.join("data/admin.token")).unwrap();
     for server in &servers {
         shufflebox(["jobs", "--url", server.url()]).env("SHUFFLEBOX_TOKEN", &token).ok();
@@ -85,10 +96,12 @@ fn the_database_is_reached_under_tls_and_a_stranger_is_not_trusted() {
     database.restart();
     refusal(trusting(&theirs)).fails("sslrootcert=FILE");
     refusal(trusting(&ours)).fails("set PGPASSWORD");
-    let wrong = refusal(trusting(&ours)).env("PGPASSWORD", "swordfish").fails("password authentication failed");
+    let wrong =
+        refusal(trusting(&ours)).env("PGPASSWORD", "swordfish").fails("password authentication failed");
     assert!(!wrong.stderr.contains("swordfish"));
 
-    let _leader = Server::start(start(trusting(&ours)).env("PGPASSWORD", PostgresServer::PASSWORD), ours.join("data"));
+    let _leader =
+        Server::start(start(trusting(&ours)).env("PGPASSWORD", PostgresServer::PASSWORD), ours.join("data"));
     let query = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'shufflebox'";
     assert_eq!(database.sql(query), "t");
 }
@@ -100,7 +113,9 @@ fn a_backup_moves_a_cluster_to_postgres_and_back() {
     cluster.write("in", "a b a\n");
     let finished: JobStatus = cluster.submit(job("wordcount"), "in", "out").json();
     let [file, there, back] = ["backup", "there", "back"].map(|name| cluster.scratch.join(name));
-    let action = |verb: &str, data_dir: &Path| shufflebox(["coordinator", verb]).arg(&file).arg("--data-dir").arg(data_dir);
+    let action = |verb: &str, data_dir: &Path| {
+        shufflebox(["coordinator", verb]).arg(&file).arg("--data-dir").arg(data_dir)
+    };
     let on_postgres = |command: Cmd| command.args(["--journal", &database.url()]);
     let check = |command: Cmd, data_dir: &Path, tenants: usize| {
         copy(&cluster.coordinator.data_dir().join("homes"), &data_dir.join("homes"));
