@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use shufflebox_protocol::secret::Secret;
 use shufflebox_storage::Fence;
+use tokio::task::block_in_place;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
@@ -154,7 +155,7 @@ impl Session {
         let query = "SELECT key, value FROM shufflebox_journal WHERE key >= $1 ORDER BY key LIMIT $2";
         let (mut from, mut limit) = (first.as_bytes().to_vec(), 1i64);
         loop {
-            let page = self.query(query, &[(&from, Type::BYTEA), (&limit, Type::INT8)])?;
+            let page = block_in_place(|| self.query(query, &[(&from, Type::BYTEA), (&limit, Type::INT8)]))?;
             for (key, value) in page.iter().map(entry_of) {
                 if visit(&key, value)?.is_break() {
                     return Ok(());

@@ -125,7 +125,7 @@ fn explain(error: tokio_postgres::Error) -> String {
         return refusal.message().into();
     }
     let cause = format!("{:#}", anyhow::Error::from(error));
-    if cause.contains("UnknownIssuer") {
+    if cause.contains("UnknownIssuer") || cause.contains("BadSignature") {
         format!("{cause}; add sslrootcert=FILE to the URL, with the authority that signed its certificate")
     } else if cause.contains("does not support TLS") {
         format!("{cause}; turn that on, or add sslmode=disable to the URL")

@@ -127,7 +127,7 @@ fn a_backup_moves_a_cluster_to_postgres_and_back() {
         assert_eq!(ask(cluster.command(["fs", "cat", "out"])).ok().stdout, "a\t2\nb\t1\n");
         let listed: Vec<serde_json::Value> = ask(cluster.command(["tenant", "list"])).json();
         assert_eq!(listed.len(), tenants);
-        assert_eq!(files_under(&data_dir.join("components/default")).len(), 1);
+        assert_eq!(files_under(data_dir.join("components/default")).len(), 1);
         server
     };
 
