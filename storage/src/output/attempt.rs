@@ -147,7 +147,8 @@ impl AttemptStaging {
         if !had_folder {
             local.make_folder(&self.attempt_folder)?;
         }
-        Ok(Destination::Store(Box::new(local.create(&self.next_path())?)))
+        let is_for_later_stages = self.plan.graph().output(self.task.stage).is_none();
+        Ok(Destination::Store(Box::new(local.create(&self.next_path())?.read_soon(is_for_later_stages))))
     }
 
     /// The name that a file for the output folder is published under.

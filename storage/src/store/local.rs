@@ -5,6 +5,7 @@
 //! it. No path is checked first and opened later, so swapping a folder for a link in between gains nothing.
 
 mod asynchronous;
+mod direct;
 mod durable;
 mod pinned;
 

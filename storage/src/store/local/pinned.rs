@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use rustix::fs::OFlags;
+use rustix::fs::{Advice, OFlags};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
@@ -73,6 +74,13 @@ impl PinnedFile {
         let read = self.file.read_exact_at(buffer, offset);
         self.check_version()?;
         read.map_err(|error| unreadable(&self.shown, error))
+    }
+
+    /// Has the system drop a range that will not be read again from the page cache.
+    pub fn uncache(&self, range: Range<u64>) {
+        if let Some(length) = NonZero::new(range.end.saturating_sub(range.start)) {
+            let _ = rustix::fs::fadvise(&self.file, range.start, Some(length), Advice::DontNeed);
+        }
     }
 
     fn check_version(&self) -> Result<()> {
