@@ -83,6 +83,8 @@ impl Bench {
         work.tables.iter().try_for_each(|table| std::fs::create_dir(warm_up.path().join(table)))?;
         measure(&mut work.command(args, warm_up.path(), &warm_up.path().join("output")))?;
         median(self.runs, || {
+            // A large shuffle drops its input from the page cache.
+            measure::read_all(&input)?;
             let scratch = self.scratch()?;
             let output = scratch.path().join("output");
             let measured = measure(&mut work.command(args, &input, &output))?;

@@ -8,6 +8,7 @@ use super::megabytes;
 use crate::bench::{Bench, Work, job};
 use crate::data::Data;
 use crate::measure::Measured;
+use crate::peers::Peer;
 use crate::report::Figure;
 use crate::report::Target::Times;
 
@@ -31,7 +32,19 @@ pub fn bounded_sort(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
+/// A sort whose input, map output and output do not fit in memory together.
 pub fn large_sort(bench: &mut Bench) -> Result<()> {
+    let work = Work::new("sort", lines(10, bench.scale));
+    let title = format!("Sort, {}", Figure::Bytes(megabytes(10_000, bench.scale)));
+    let (ours, floor) = (bench.ours(work)?, bench.floor(work)?);
+    bench.report.compare(&title, &ours, "Reading and writing", &floor, Times(2.0));
+    if let Some(theirs) = bench.peer(Peer::DuckDB, work)? {
+        bench.report.compare(&title, &ours, "DuckDB", &theirs, Times(0.7));
+    }
+    large_sort_in_bounded_memory(bench)
+}
+
+fn large_sort_in_bounded_memory(bench: &mut Bench) -> Result<()> {
     let ((_, small), (title, large)) = (sort_in_256_mib(bench, 1)?, sort_in_256_mib(bench, 10)?);
     let beside = "A tenth of the data";
     bench.report.compare(&title, &large, beside, &small, Times(13.0));
