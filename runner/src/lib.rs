@@ -24,7 +24,7 @@ mod sort;
 mod task;
 mod watchdog;
 
-pub use link::Link;
+pub use link::{Link, OpenFile};
 pub use orders::carry_out;
 pub use process::{RUNNER_ARGUMENT, UNCONFINED_ARGUMENT, serve};
 pub use sandbox::{ArchiveHead, Profile, Role, THREAD_STACK_BYTES, bundle, into_component};

@@ -9,6 +9,7 @@ mod journal;
 mod namespaces;
 mod records;
 mod releases;
+mod shuffles;
 mod signals;
 
 use std::fs;
@@ -55,7 +56,7 @@ fn assert_undisturbed(output: &Output) {
     });
     output.assert_same_as(&UNDISTURBED);
     assert!(!output.bytes().is_empty() && !output.bytes_in("lucky/").is_empty());
-    // Map output is compressed only between machines.
+    // Whether map output is compressed depends on the cluster.
     let shuffle_bytes = UNDISTURBED.counters.shuffle_bytes;
     assert_eq!(Counters { shuffle_bytes, ..output.counters.clone() }, UNDISTURBED.counters);
 }

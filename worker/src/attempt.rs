@@ -43,7 +43,6 @@ pub struct WorkerContext {
     pub disk: Arc<Disk>,
     pub scratch_folder: PathBuf,
     pub map_output_folder: PathBuf,
-    pub compress_map_output: bool,
     pub profile: Option<Profile>,
     pub jobs: JobCaches,
     pub outputs: Arc<MapOutputs>,

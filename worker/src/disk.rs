@@ -3,7 +3,7 @@
 //! Every write to the data folder first claims its bytes from the job's [`JobAccount`]. A claim that would cut into
 //! the reserve makes room in these steps:
 //!
-//! 1. Delete the cached side files that no task is using.
+//! 1. Delete what only saves time: the cached side files that no task is using, and whatever is [`Expendable`].
 //! 2. If a job was evicted a moment ago, wait for its files to go.
 //! 3. If other data than jobs' has filled the disk, fail the attempt as the worker's fault. Its task runs elsewhere.
 //! 4. Otherwise evict the job that holds the most, which need not be the one that asks. Its attempts here stop, its
@@ -11,8 +11,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,8 @@ const AMPLE_ROOM: Size = Size::gib(4);
 const EVICTION_WAIT: Duration = Duration::from_secs(10);
 /// How long a claim waits for another process on the same disk, such as a second worker, to evict a job of its own.
 const NEIGHBOUR_WAIT: Duration = Duration::from_secs(3);
+/// A file that a job can do without is started only if the disk has room for this many of its size.
+const SPARE_ROOM_FACTOR: u64 = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// The disk that holds a worker's data folder, with an account for each job that uses it.
@@ -51,6 +53,14 @@ pub struct Disk {
     folder: PathBuf,
     state: Mutex<State>,
     evictions: UnboundedSender<Eviction>,
+    /// It is weak because its files hold their accounts, which hold the disk.
+    expendable: Weak<dyn Expendable>,
+}
+
+/// Holds files that no job needs, and that must never be why one fails.
+pub trait Expendable: Send + Sync {
+    /// Deletes them, or starts to. Returns whether there were any.
+    fn give_way(&self) -> bool;
 }
 
 /// The accounts, and what is known of the disk's free space.
@@ -68,13 +78,14 @@ impl Disk {
     pub fn new(
         folder: PathBuf,
         side_files: Cache,
+        expendable: Weak<dyn Expendable>,
         keeps_reserve: bool,
     ) -> (Arc<Self>, UnboundedReceiver<Eviction>) {
         let (evictions, receiver) = unbounded_channel();
         // With no reserve to keep, the disk need never be measured.
         let state =
             Mutex::new(State { credit: if keeps_reserve { 0 } else { u64::MAX }, ..State::default() });
-        (Arc::new(Self { side_files, folder, state, evictions }), receiver)
+        (Arc::new(Self { side_files, folder, state, evictions, expendable }), receiver)
     }
 
     /// The job's account, which lasts as long as the job has an attempt or a file here.
@@ -94,27 +105,15 @@ impl Disk {
     fn try_claim(&self, claimant: &JobAccount, bytes: u64, waited: Duration) -> Result<bool> {
         let mut state = self.state.lock();
         claimant.check_not_evicted()?;
-        if let Some(credit) = state.credit.checked_sub(bytes) {
-            state.credit = credit;
-            return Ok(true);
-        }
-        let space = DiskSpace::measure(&self.folder).map_err(disk_failure)?;
-        let (evicted, active): (Vec<_>, Vec<_>) = state
-            .accounts
-            .values()
-            .filter_map(Weak::upgrade)
-            .partition(|account| account.evicted.is_cancelled());
-        if space.has_room_for(bytes) {
-            let spare = space.available.0.saturating_sub(space.reserve.0 + bytes);
-            state.credit = spare.min(space.reserve.0 / MEASUREMENTS_PER_RESERVE);
-            state.evicted_at.take_if(|_| evicted.iter().all(|account| account.bytes() == 0));
-            return Ok(true);
-        }
+        let Some(space) = self.claim_or_measure(&mut state, bytes)? else { return Ok(true) };
         if self.side_files.remove_unused() > 0
+            || (waited < EVICTION_WAIT && self.expendable.upgrade().is_some_and(|it| it.give_way()))
             || state.evicted_at.is_some_and(|at| at.elapsed() < EVICTION_WAIT)
         {
             return Ok(false);
         }
+        let accounts = state.accounts.values().filter_map(Weak::upgrade);
+        let active: Vec<_> = accounts.filter(|account| !account.evicted.is_cancelled()).collect();
         let held_by_jobs = active.iter().map(|account| account.bytes()).sum();
         match cause_of_shortage(space, held_by_jobs) {
             Shortage::OtherData { is_transient: true } if waited < NEIGHBOUR_WAIT => return Ok(false),
@@ -128,6 +127,23 @@ impl Disk {
         self.evict(largest, space);
         state.evicted_at = Some(Instant::now());
         Ok(false)
+    }
+
+    /// Grants the claim if there is room for it. Otherwise returns what room there is.
+    fn claim_or_measure(&self, state: &mut State, bytes: u64) -> Result<Option<DiskSpace>> {
+        if let Some(credit) = state.credit.checked_sub(bytes) {
+            state.credit = credit;
+            return Ok(None);
+        }
+        let space = DiskSpace::measure(&self.folder).map_err(disk_failure)?;
+        if !space.has_room_for(bytes) {
+            return Ok(Some(space));
+        }
+        let spare = space.available.0.saturating_sub(space.reserve.0 + bytes);
+        state.credit = spare.min(space.reserve.0 / MEASUREMENTS_PER_RESERVE);
+        let mut accounts = state.accounts.values().filter_map(Weak::upgrade);
+        state.evicted_at.take_if(|_| accounts.all(|it| !it.evicted.is_cancelled() || it.bytes() == 0));
+        Ok(None)
     }
 
     fn evict(&self, account: &JobAccount, space: DiskSpace) {
@@ -230,9 +246,73 @@ impl DiskMeter for JobAccount {
     }
 }
 
+/// Room on a job's account for a file that the job can do without. A claim on it never waits and never evicts: it fails.
+pub struct SpareRoom {
+    account: Arc<JobAccount>,
+    is_withdrawn: AtomicBool,
+}
+
+impl SpareRoom {
+    pub fn new(account: &Arc<JobAccount>) -> Arc<Self> {
+        Arc::new(Self { account: account.clone(), is_withdrawn: false.into() })
+    }
+
+    /// Fails unless a file of this size would leave most of the free space to others.
+    pub fn check_is_ample(&self, bytes: u64) -> Result<()> {
+        let space = DiskSpace::measure(&self.account.disk.folder).map_err(disk_failure)?;
+        if space.has_room_for(bytes.saturating_mul(SPARE_ROOM_FACTOR)) {
+            Ok(())
+        } else {
+            Err(no_spare_room())
+        }
+    }
+
+    /// Makes every later claim fail, which stops the writer.
+    pub fn withdraw(&self) {
+        self.is_withdrawn.store(true, Relaxed);
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.is_withdrawn.load(Relaxed)
+    }
+}
+
+impl DiskMeter for SpareRoom {
+    fn claim(&self, bytes: u64) -> Result<()> {
+        let disk = &self.account.disk;
+        if self.is_withdrawn() || disk.claim_or_measure(&mut disk.state.lock(), bytes)?.is_some() {
+            return Err(no_spare_room());
+        }
+        self.account.written.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+
+    fn release(&self, bytes: u64) {
+        self.account.release(bytes);
+    }
+}
+
+fn no_spare_room() -> Box<Failure> {
+    FailureKind::Disk.because("the worker's disk has no room to spare")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::shuffle::MapOutputs;
+
+    #[test]
+    fn spare_room_is_on_the_jobs_account_and_is_refused_without_evicting_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (side_files, nothing) = (Cache::new(folder.path().into(), Size(0)), Weak::<MapOutputs>::new());
+        let account = Disk::new(folder.path().into(), side_files, nothing, true).0.account(JobId(1));
+        let room = SpareRoom::new(&account);
+        room.check_is_ample(1000).and(room.claim(1000)).unwrap();
+        assert!(room.check_is_ample(1 << 60).is_err() && room.claim(1 << 60).is_err());
+        room.withdraw();
+        assert!(room.claim(1).is_err() && account.check_not_evicted().is_ok());
+        assert_eq!(account.bytes(), 1000);
+    }
 
     #[test]
     fn jobs_are_at_fault_only_if_they_had_a_fair_part_of_the_disk() {

@@ -7,8 +7,8 @@ use shufflebox_protocol::ids::Digest;
 use shufflebox_protocol::plan::TaskContext;
 use shufflebox_protocol::work::TaskResult;
 use shufflebox_runner::block::{self, HEADER_BYTES};
-use shufflebox_runner::largest_pair;
 use shufflebox_runner::message::{Order, Outcome};
+use shufflebox_runner::{OpenFile, largest_pair};
 use shufflebox_storage::Stores;
 use shufflebox_storage::scratch::{ReadAt, ScratchFolder, ScratchWriter};
 use xxhash_rust::xxh3::Xxh3;
@@ -59,7 +59,11 @@ pub fn partition_digest(runs: &[DiskRun]) -> Result<Digest> {
     let mut headers = Vec::new();
     for run in runs.iter().filter(|run| run.bytes() > 0) {
         headers.extend(run.bytes().to_le_bytes());
-        let mut at = 0;
+        // Opening the file for each header would take longer than reading it.
+        let unreadable =
+            |error| run.if_damaged.clone().because(format_args!("map output is damaged: {error}"));
+        let file = OpenFile { file: run.file.open().map_err(unreadable)?, size: run.file.size() };
+        let (run, mut at) = (run.clone().with_file(|_| &file), 0);
         while at < run.bytes() {
             let header = run.header_at(at)?;
             headers.extend(header.to_bytes());

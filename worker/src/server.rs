@@ -16,7 +16,7 @@ use prometheus_client::registry::Registry;
 use shufflebox_protocol::secret::Secret;
 
 use crate::attempt::WorkerContext;
-use crate::shuffle;
+use crate::shuffle::{self, ShuffleMetrics};
 
 /// The worker's counters for Prometheus.
 #[derive(Default)]
@@ -56,6 +56,14 @@ async fn metrics(
         "map_output_bytes",
         "Map output kept for reducers",
         ConstGauge::new(worker.outputs.bytes() as i64),
+    );
+    let ShuffleMetrics { reads, served_bytes, regrouped_bytes } = &worker.outputs.metrics;
+    registry.register("shuffle_reads", "Reads of map output for reducers", reads.clone());
+    registry.register("shuffle_served_bytes", "Map output sent to other workers", served_bytes.clone());
+    registry.register(
+        "shuffle_regrouped_bytes",
+        "Map output regrouped by partition",
+        regrouped_bytes.clone(),
     );
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)

@@ -30,6 +30,7 @@ use crate::compiler::Compiler;
 use crate::disk::Disk;
 use crate::runners::Runners;
 use crate::server::{self, Metrics};
+use crate::shuffle::{MapOutputs, Tuning};
 
 /// How large each cache on disk, of compiled code and of side files, may grow by default.
 pub const DEFAULT_CACHE_BYTES: Size = Size::gib(10);
@@ -70,11 +71,14 @@ pub struct WorkerSettings {
 /// What a worker offers by default: every core, and three quarters of the memory. The rest is for the page cache, which
 /// carries the shuffle.
 pub fn machine_resources() -> Resources {
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    Resources { cores, memory: Size(machine_memory().0 / 4 * 3) }
+}
+
+fn machine_memory() -> Size {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    Resources { cores, memory: Size(memory / 4 * 3) }
+    Size(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory))
 }
 
 /// A running worker.
@@ -106,7 +110,11 @@ impl Worker {
 
         let [scratch_folder, map_output_folder] = TRANSIENT.map(|name| data_dir.join(name));
         let side_files = Cache::new(data_dir.join("side-files"), settings.side_file_bytes);
-        let (disk, evictions) = Disk::new(data_dir.clone(), side_files, settings.keeps_disk_reserve);
+        let tuning = Tuning::new(machine_memory(), address.ip(), url.clone());
+        let outputs = MapOutputs::new(map_output_folder.clone(), tuning);
+        let expendable = Arc::downgrade(&outputs);
+        let (disk, evictions) =
+            Disk::new(data_dir.clone(), side_files, expendable, settings.keeps_disk_reserve);
         let worker = Arc::new(WorkerContext {
             id: WorkerId::random(),
             coordinator,
@@ -116,11 +124,9 @@ impl Worker {
             disk,
             scratch_folder,
             map_output_folder,
-            // Within one machine, copying is cheaper than compressing.
-            compress_map_output: !address.ip().is_loopback(),
             profile: settings.profile,
             jobs: Default::default(),
-            outputs: Arc::default(),
+            outputs,
             metrics: Metrics::default(),
         });
         let certificate = CertificateCheck::start(&listener, &url);

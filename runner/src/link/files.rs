@@ -100,7 +100,9 @@ impl Drop for WorkerFile {
 
 /// A file that is open already, and needs no session.
 pub struct OpenFile {
+    /// The file.
     pub file: File,
+    /// Its length in bytes.
     pub size: u64,
 }
 

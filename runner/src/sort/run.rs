@@ -40,6 +40,13 @@ pub struct Run<F = Arc<dyn ReadAt>> {
 }
 
 impl<F> Run<F> {
+    /// A run in a file of this worker's own, none of whose blocks has more raw bytes than `largest_block`.
+    pub fn new(file: F, range: Range<u64>, largest_block: usize) -> Self {
+        // LZ4 shrinks nothing by a factor of 256, so a short run cannot hold a large block.
+        let largest_block = largest_block.min((range.end - range.start) as usize * 256);
+        Self { file, range, largest_block, if_damaged: FailureKind::Disk }
+    }
+
     /// Its length as it is stored.
     pub fn bytes(&self) -> u64 {
         self.range.end - self.range.start
@@ -157,10 +164,7 @@ impl<F: Clone> PartitionedFile<F> {
     /// One partition's run.
     pub fn run(&self, partition: usize) -> Run<F> {
         let start = partition.checked_sub(1).map_or(0, |before| self.ends[before]);
-        let range = start..self.ends[partition];
-        // LZ4 shrinks nothing by a factor of 256, so a short run cannot hold a large block.
-        let largest_block = self.largest_block.min((range.end - range.start) as usize * 256);
-        Run { file: self.file.clone(), range, largest_block, if_damaged: FailureKind::Disk }
+        Run::new(self.file.clone(), start..self.ends[partition], self.largest_block)
     }
 }
 

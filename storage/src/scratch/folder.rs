@@ -5,6 +5,8 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::num::NonZero;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +22,8 @@ use super::{ReadAt, ScratchSpace, ScratchWriter, disk_failure};
 
 /// What a file is taken to cost beyond its content, since file systems give out whole blocks.
 const FILE_OVERHEAD_BYTES: u64 = 4 << 10;
+/// The system reads no more ahead for one call than the disk takes in one request, which is seldom less than this.
+const READ_AHEAD_STEP_BYTES: u64 = 256 << 10;
 
 /// Grants one job space on a disk, and keeps count of what the job holds.
 pub trait DiskMeter: Send + Sync {
@@ -97,6 +101,13 @@ pub struct DiskFile {
     used: Arc<AtomicU64>,
 }
 
+impl DiskFile {
+    /// Opens it for many reads. [`ReadAt`] opens it for each.
+    pub fn open(&self) -> io::Result<File> {
+        File::open(&self.path)
+    }
+}
+
 impl AsRef<Path> for DiskFile {
     fn as_ref(&self) -> &Path {
         &self.path
@@ -109,7 +120,15 @@ impl ReadAt for DiskFile {
     }
 
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
-        File::open(&self.path)?.read_exact_at(into, offset)
+        self.open()?.read_exact_at(into, offset)
+    }
+
+    fn read_ahead(&self, range: Range<u64>) {
+        let Ok(file) = self.open() else { return };
+        for start in range.clone().step_by(READ_AHEAD_STEP_BYTES as usize) {
+            let length = NonZero::new(READ_AHEAD_STEP_BYTES.min(range.end - start));
+            let _ = rustix::fs::fadvise(&file, start, length, rustix::fs::Advice::WillNeed);
+        }
     }
 }
 

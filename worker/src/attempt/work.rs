@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::description::Partitioner;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::graph::Sizes;
 use shufflebox_protocol::ids::{Digest, Phase, StageId, TenantName};
-use shufflebox_protocol::plan::{Boundaries, TaskContext};
+use shufflebox_protocol::plan::{Boundaries, Split, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{InputFile, Location, StoreConfig};
 use shufflebox_protocol::work::{Assignment, Done, InspectedInput, Shuffle, ShuffleSource, Work};
@@ -29,9 +30,12 @@ use crate::job_cache::{JobCache, StageCache, retry_until_answered};
 use crate::replay::write_pack;
 use crate::results::{self, MapFile};
 use crate::session::{HeldFile, Session, wrong_outcome};
-use crate::shuffle::{DiskRun, Fetch, MapOutput};
+use crate::shuffle::{DiskRun, Fetch, Fetched, MapOutput};
 use crate::watchdog::Watchdog;
 use crate::{reuse, side_file_cache};
+
+/// The least input from which a map's output is scaled up to its stage's.
+const TELLING_SPLIT_BYTES: u64 = 16 << 20;
 
 /// What a successful attempt reports, with its map output if it has any.
 pub type Finished = (Done, Option<MapOutput>);
@@ -57,6 +61,8 @@ struct Planned<'a> {
     plan: &'a Arc<TaskContext>,
     stores: &'a Stores,
     scratch: ScratchFolder,
+    /// What a reducer has got from other workers.
+    fetched: Mutex<Fetched>,
 }
 
 impl Attempt {
@@ -68,13 +74,18 @@ impl Attempt {
             JobContext::Planned(plan, stores) => (plan, stores),
         };
         let scratch = ScratchFolder::new(self.worker.scratch_folder.clone(), plan.spec.limits.scratch_bytes);
-        let planned = Planned { attempt: self, plan, stores, scratch: scratch.metered(self.account.clone()) };
+        let scratch = scratch.metered(self.account.clone());
+        let planned = Planned { attempt: self, plan, stores, scratch, fetched: Mutex::default() };
         match &self.assignment.work {
             Work::Inspect(inputs) => Ok((planned.inspect(inputs)?, None)),
             Work::Map(_) if let Some(restored) = planned.restore_map() => Ok(restored),
             Work::Pack { work, store, path } => {
                 planned.pack(work, store, path).map(|()| (Done::Packed, None))
             }
+            work @ Work::Reduce(_) => planned.reduce(work),
+            work @ Work::Map(split) => planned.run_task(work).inspect(|(_, output)| {
+                output.iter().for_each(|output| planned.uncache_input(split, output));
+            }),
             work => planned.run_task(work),
         }
     }
@@ -149,7 +160,47 @@ impl Planned<'_> {
     fn map_output(&self, sorted: MapFile) -> MapOutput {
         let Assignment { task, attempt, .. } = self.attempt.assignment;
         let (stage, shuffle_token) = (self.attempt.stage_id(), self.plan.shuffle_token.clone());
-        MapOutput { stage, map: task.index, attempt, shuffle_token, sorted }
+        let (account, expected_stage_bytes) =
+            (self.attempt.account.clone(), self.expected_stage_bytes(&sorted));
+        MapOutput { stage, map: task.index, attempt, shuffle_token, account, sorted, expected_stage_bytes }
+    }
+
+    /// Scales a map's output from its split to the files of all the stage's inputs.
+    fn expected_stage_bytes(&self, sorted: &MapFile) -> u64 {
+        let Assignment { task, work: Work::Map(split), .. } = &self.attempt.assignment else { return 0 };
+        let inputs = &self.plan.stages[task.stage as usize].inputs;
+        let input_bytes: u64 = inputs.iter().filter_map(|name| self.plan.sizes.inputs.get(name)).sum();
+        // A small split says little: a combiner has found few keys twice in it.
+        let splits = input_bytes / split.bytes().max(TELLING_SPLIT_BYTES);
+        sorted.file.size().saturating_mul(splits)
+    }
+
+    /// Drops a finished map's input from the page cache, if the stage's output needs the room. The system would sooner drop
+    /// that output, which has not been read yet.
+    fn uncache_input(&self, split: &Split, output: &MapOutput) {
+        let outputs = &self.attempt.worker.outputs;
+        if outputs
+            .tuning
+            .crowds_page_cache(output.expected_stage_bytes.max(outputs.expected_bytes(output.stage)))
+        {
+            for piece in &split.pieces {
+                if let Ok(Some(file)) = self.stores.open_local(&piece.file) {
+                    file.uncache(piece.start..piece.end);
+                }
+            }
+        }
+    }
+
+    /// Runs a reducer, which starts with what its earlier attempts here have fetched, and leaves that to the next.
+    fn reduce(&self, work: &Work) -> Result<Finished> {
+        let Attempt { worker, assignment, account, .. } = self.attempt;
+        let (partition, token) = ((self.attempt.stage_id(), assignment.task.index), &self.plan.shuffle_token);
+        *self.fetched.lock() = worker.outputs.take_fetched(partition, token);
+        self.run_task(work).inspect_err(|failure| {
+            if Fetched::survives(&failure.kind) && account.check_not_evicted().is_ok() {
+                worker.outputs.keep_fetched(partition, token, std::mem::take(&mut self.fetched.lock()));
+            }
+        })
     }
 
     /// Runs a sample, map or reduce task. A reducer is spared the work if an earlier run has reduced the same partition.
@@ -227,7 +278,7 @@ impl Planned<'_> {
             input,
             side_files: side_files.collect(),
             boundaries: self.boundaries()?,
-            compress_map_output: self.attempt.worker.compress_map_output,
+            compress_map_output: self.attempt.worker.outputs.should_compress(self.attempt.stage_id()),
             is_profiled: self.attempt.worker.profile.is_some(),
         }))
     }
@@ -284,6 +335,7 @@ impl Planned<'_> {
         Fetch {
             http: client.http(),
             local: (worker.id, &worker.outputs),
+            fetched: &self.fetched,
             scratch: &self.scratch,
             watchdog,
             shuffle,

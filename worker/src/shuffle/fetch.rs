@@ -1,11 +1,12 @@
 //! A reducer's side of the shuffle: fetches every map's segment exactly once, and checks it.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use reqwest::StatusCode;
 use shufflebox_protocol::client::root_cause;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
@@ -13,26 +14,30 @@ use shufflebox_protocol::ids::{StageId, WorkerId};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::work::{Shuffle, ShuffleSource};
 use shufflebox_runner::block::{HEADER_BYTES, Header};
-use shufflebox_storage::scratch::{DiskWriter, ScratchFolder, ScratchWriter};
+use shufflebox_storage::scratch::{DiskWriter, ReadAt, ScratchFolder, ScratchWriter};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout};
 use tokio_util::io::StreamReader;
 
-use super::{DiskRun, MapOutputs, SegmentHeader};
+use super::{DiskRun, Fetched, MapOutputs, MapSet, Segment, SegmentHeader};
 use crate::disk::WRITE_BYTES;
 use crate::watchdog::Watchdog;
 
 const SOURCES_AT_ONCE: usize = 4;
 const PAUSES_BEFORE_RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(300)];
 const MAX_SEGMENT_HEADER_BYTES: usize = 64;
-/// A shorter run costs less to copy than its file's descriptor does to hand to the runner.
+/// A shorter span costs less to copy than its file's descriptor does to hand to the runner.
 const IN_PLACE_BYTES: u64 = 64 << 10;
+/// The most of one span that is read ahead. Only a skewed partition has more.
+const READ_AHEAD_BYTES: u64 = 16 << 20;
 
 /// The fetch of one partition. It writes to disk as it goes, so it runs on the attempt's own thread.
 pub struct Fetch<'a> {
     pub http: &'a reqwest::Client,
     /// This worker and its map output, which is read in place.
-    pub local: (WorkerId, &'a MapOutputs),
+    pub local: (WorkerId, &'a Arc<MapOutputs>),
+    /// What earlier attempts have got from other workers. Each segment is added as it arrives.
+    pub fetched: &'a Mutex<Fetched>,
     pub scratch: &'a ScratchFolder,
     pub watchdog: &'a Watchdog,
     pub shuffle: &'a Shuffle,
@@ -47,48 +52,81 @@ impl Fetch<'_> {
     /// Returns one run for each map, in the order of the maps. Fails if one is missing, or if their digests do not add
     /// up to the coordinator's.
     pub async fn all(&self) -> Result<Vec<DiskRun>> {
+        let ((worker, outputs), sources) = (self.local, self.sources);
+        outputs.tuning.note_sources(sources, self.shuffle.maps);
+        let had = self.fetched.lock().maps(self.shuffle.maps);
+
         // Each reducer starts with another worker, so that they do not all queue at the first.
-        let sources = self.sources;
         let rotated = sources.iter().cycle().skip(self.partition as usize % sources.len().max(1));
-        let mut fetches = stream::iter(rotated.take(sources.len()))
-            .map(|source| self.with_retries(source))
-            .buffer_unordered(SOURCES_AT_ONCE);
-        let mut by_map = BTreeMap::new();
-        while let Some(runs) = fetches.try_next().await? {
-            for (segment, run) in runs {
-                // A worker that was given up for lost may still serve maps that ran again since.
-                if by_map
-                    .get(&segment.map)
-                    .is_none_or(|(other, _): &(SegmentHeader, _)| other.attempt < segment.attempt)
-                {
-                    by_map.insert(segment.map, (segment, run));
-                }
-            }
+        stream::iter(rotated.take(sources.len()).filter(|source| source.worker != worker))
+            .map(|source| self.with_retries(source, had.clone()))
+            .buffer_unordered(SOURCES_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+        let mut all = self.fetched.lock().clone();
+        if sources.iter().any(|source| source.worker == worker) {
+            all.extend(self.own_segments(&had)?);
         }
+        self.check(&all)?;
+        Ok(all.0.into_values().map(|segment| segment.run).collect())
+    }
+
+    fn check(&self, Fetched(by_map): &Fetched) -> Result<()> {
         let maps: Vec<u32> = (0..self.shuffle.maps).filter(|map| !by_map.contains_key(map)).collect();
         if !maps.is_empty() {
             let message = format!("no worker has the output of {} of the maps", maps.len());
             return Err(FailureKind::MapsMissing { maps }.because(message));
         }
-        let terms = by_map.values().map(|(segment, _)| Shuffle::digest_term(segment.map, segment.digest));
+        let terms = by_map.values().map(|it| Shuffle::digest_term(it.header.map, it.header.digest));
         if terms.fold(0, u64::wrapping_add) != self.shuffle.digest {
             return Err(
                 FailureKind::NotRepeatable.because("the maps' output is not what they first reported")
             );
         }
-        Ok(by_map.into_values().map(|(_, run)| run).collect())
+        Ok(())
     }
 
-    async fn with_retries(&self, source: &ShuffleSource) -> Result<Vec<(SegmentHeader, DiskRun)>> {
+    /// This worker's own segments. Short spans of them are copied to one file, and the rest are read in place.
+    fn own_segments(&self, except: &MapSet) -> Result<Vec<Segment>> {
         let (worker, outputs) = self.local;
-        if source.worker == worker {
-            let mut runs = outputs.segments(self.stage, self.partition, self.token);
-            runs.iter_mut().for_each(|(segment, run)| run.if_damaged = segment.corrupt(worker));
-            return self.gather_short_runs(runs);
+        let mut segments = outputs.segments((self.stage, self.partition), self.token, except);
+        segments.iter_mut().for_each(|it| it.run.if_damaged = it.header.corrupt(worker));
+        let spans = segments.chunk_by_mut(Segment::adjoins).map(|parts| (Segment::span(parts), parts));
+        let (short, long): (Vec<_>, Vec<_>) =
+            spans.filter(|(span, _)| span.bytes() > 0).partition(|(span, _)| span.bytes() < IN_PLACE_BYTES);
+        outputs.metrics.reads.inc_by((short.len() + long.len()) as u64);
+        // The runner reads ahead within each segment, but does not know that these lie together.
+        for (span, _) in long.iter().filter(|(_, parts)| parts.len() > 1) {
+            span.file.read_ahead(span.range.start..span.range.end.min(span.range.start + READ_AHEAD_BYTES));
+            self.watchdog.note_progress()?;
         }
+        if short.len() > 1 {
+            self.gather(short)?;
+        }
+        Ok(segments)
+    }
+
+    /// Copies spans to one file, and points their segments there.
+    fn gather(&self, spans: Vec<(DiskRun, &mut [Segment])>) -> Result<()> {
+        let (mut out, mut bytes) = (self.scratch.create_file()?, Vec::new());
+        for (span, segments) in spans {
+            bytes.resize(span.bytes() as usize, 0);
+            span.read_at(0, &mut bytes)?;
+            let mut start = out.file().size();
+            out.write(&bytes)?;
+            for Segment { run, .. } in segments {
+                (run.file, run.range) = (out.disk_file().clone(), start..start + run.bytes());
+                start = run.range.end;
+            }
+            self.watchdog.note_progress()?;
+        }
+        out.flush()
+    }
+
+    async fn with_retries(&self, source: &ShuffleSource, mut except: MapSet) -> Result<()> {
         let started = Instant::now();
         for pause in PAUSES_BEFORE_RETRIES {
-            match self.download(source).await {
+            match self.download(source, except).await {
                 Err(failure) if matches!(failure.kind, FailureKind::MapCorrupt { .. }) => {}
                 Err(failure)
                     if matches!(failure.kind, FailureKind::SourceUnreachable { .. })
@@ -96,57 +134,37 @@ impl Fetch<'_> {
                 outcome => return outcome,
             }
             tokio::time::sleep(pause).await;
+            except = self.fetched.lock().maps(self.shuffle.maps);
         }
-        self.download(source).await
+        self.download(source, except).await
     }
 
-    /// Copies the short ones of this worker's own runs to one file.
-    fn gather_short_runs(
-        &self,
-        mut runs: Vec<(SegmentHeader, DiskRun)>,
-    ) -> Result<Vec<(SegmentHeader, DiskRun)>> {
-        let mut short: Vec<_> =
-            runs.iter_mut().map(|(_, run)| run).filter(|run| run.bytes() < IN_PLACE_BYTES).collect();
-        if short.len() < 2 {
-            return Ok(runs);
-        }
-        let (mut out, mut bytes) = (self.scratch.create_file()?, Vec::new());
-        for run in short.iter_mut().filter(|run| run.bytes() > 0) {
-            bytes.resize(run.bytes() as usize, 0);
-            run.read_at(0, &mut bytes)?;
-            let start = out.file().size();
-            out.write(&bytes)?;
-            (run.file, run.range) = (out.disk_file().clone(), start..out.file().size());
-            self.watchdog.note_progress()?;
-        }
-        out.flush().map(|()| runs)
-    }
-
-    async fn download(&self, source: &ShuffleSource) -> Result<Vec<(SegmentHeader, DiskRun)>> {
+    async fn download(&self, source: &ShuffleSource, except: MapSet) -> Result<()> {
         let StageId { job, stage } = self.stage;
         let url = format!(
             "{}/v1/shuffle/{job}/{stage}/{}",
             source.url.as_str().trim_end_matches('/'),
             self.partition
         );
-        let request = self.http.get(url).bearer_auth(self.token.expose()).send();
+        let request = self.http.post(url).bearer_auth(self.token.expose()).body(except.0).send();
         let response = timeout(self.shuffle.timeout.0, request)
             .await
             .map_err(|_| unreachable(source, "it does not answer"))?
             .map_err(|error| unreachable(source, root_cause(&error)))?;
         match response.status() {
             StatusCode::OK => {}
-            StatusCode::NOT_FOUND => return Ok(Vec::new()),
+            StatusCode::NOT_FOUND => return Ok(()),
             status => return Err(unreachable(source, status)),
         }
         let body =
             StreamReader::new(response.bytes_stream().map_err(|error| io::Error::other(root_cause(&error))));
-        let mut download = Download { fetch: self, source, body, file: self.scratch.create_file()? };
-        let mut runs = Vec::new();
-        for segment in download.segments().await? {
-            runs.push((segment, download.run(segment).await?));
+        let file = self.scratch.create_file()?;
+        let mut download = Download { fetch: self, source, body, file, whole: Vec::new() };
+        for header in download.segments().await? {
+            let run = download.run(header).await?;
+            download.whole.push(Segment { header, run });
         }
-        download.file.flush().map(|()| runs)
+        download.file.flush()
     }
 }
 
@@ -168,6 +186,17 @@ struct Download<'a, R> {
     body: R,
     /// Where its runs go. Those of a short job never leave the page cache.
     file: DiskWriter,
+    /// The segments that have arrived whole.
+    whole: Vec<Segment>,
+}
+
+/// The whole segments count however the download ends, and one that is stopped is simply dropped.
+impl<R> Drop for Download<'_, R> {
+    fn drop(&mut self) {
+        if self.file.flush().is_ok() {
+            self.fetch.fetched.lock().extend(self.whole.drain(..));
+        }
+    }
 }
 
 impl<R: AsyncRead + Unpin> Download<'_, R> {

@@ -4,38 +4,40 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
-use axum::routing::get;
+use axum::routing::post;
 use futures::{StreamExt, stream};
 use shufflebox_protocol::ids::{JobId, StageId};
-use shufflebox_runner::block::Header;
 use tokio::task::{JoinError, spawn_blocking};
 
-use super::{DiskRun, MapOutputs};
+use super::{DiskRun, MapOutputs, MapSet, Segment, as_block};
 use crate::server::bearer_token;
 
 const CHUNK_BYTES: usize = 512 << 10;
 
 pub fn routes(outputs: Arc<MapOutputs>) -> Router {
-    Router::new().route("/v1/shuffle/{job}/{stage}/{partition}", get(partition)).with_state(outputs)
+    Router::new().route("/v1/shuffle/{job}/{stage}/{partition}", post(partition)).with_state(outputs)
 }
 
 async fn partition(
     State(outputs): State<Arc<MapOutputs>>,
     Path((job, stage, partition)): Path<(JobId, u32, u32)>,
     headers: HeaderMap,
+    except: Bytes,
 ) -> Result<Body, StatusCode> {
-    let token = bearer_token(&headers).ok_or(StatusCode::UNAUTHORIZED)?;
-    let (segments, runs): (Vec<_>, VecDeque<_>) =
-        outputs.segments(StageId { job, stage }, partition, &token).into_iter().unzip();
+    let (token, held) = (bearer_token(&headers).ok_or(StatusCode::UNAUTHORIZED)?, outputs.clone());
+    let find = move || held.segments((StageId { job, stage }, partition), &token, &MapSet(except));
+    let segments = spawn_blocking(find).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     if segments.is_empty() {
         return Err(StatusCode::NOT_FOUND);
     }
-    let list = rmp_serde::to_vec(&segments).expect("segment headers are plain data");
-    let list = [&Header::of(&list, list.len()).to_bytes()[..], &list].concat();
-    let chunks = stream::try_unfold(Unsent { runs, sent_of_first: 0 }, |mut unsent| {
+    let list: Vec<_> = segments.iter().map(|segment| segment.header).collect();
+    let list = as_block(&rmp_serde::to_vec(&list).expect("segment headers are plain data"));
+    let spans = segments.chunk_by(Segment::adjoins).map(Segment::span).filter(|span| span.bytes() > 0);
+    let unsent = Unsent { outputs, spans: spans.collect(), sent_of_first: 0 };
+    let chunks = stream::try_unfold(unsent, |mut unsent| {
         spawn_blocking(move || unsent.next_chunk().map(|chunk| (chunk, unsent)))
     });
     Ok(Body::from_stream(stream::iter([Ok::<_, JoinError>(list)]).chain(chunks)))
@@ -43,28 +45,34 @@ async fn partition(
 
 /// The part of an answer that has not been sent yet.
 struct Unsent {
-    runs: VecDeque<DiskRun>,
+    outputs: Arc<MapOutputs>,
+    /// Each is one or more segments that adjoin.
+    spans: VecDeque<DiskRun>,
     sent_of_first: u64,
 }
 
 impl Unsent {
-    /// Reads the next piece of the answer. Small runs share a chunk.
+    /// Reads the next piece of the answer. Short spans share a chunk.
     fn next_chunk(&mut self) -> Option<Vec<u8>> {
         let mut chunk = Vec::new();
-        while let Some(run) = self.runs.front().filter(|_| chunk.len() < CHUNK_BYTES) {
-            let start = chunk.len();
-            let length = (run.bytes() - self.sent_of_first).min((CHUNK_BYTES - start) as u64);
+        while let Some(span) = self.spans.front() {
+            let (start, length) = (chunk.len(), (span.bytes() - self.sent_of_first).min(CHUNK_BYTES as u64));
+            if start + length as usize > CHUNK_BYTES {
+                break;
+            }
             chunk.resize(start + length as usize, 0);
-            // Zeros fail their checksum, which tells the reducer exactly which map must run again.
-            if length > 0 && run.read_at(self.sent_of_first, &mut chunk[start..]).is_err() {
+            self.outputs.metrics.reads.inc();
+            // Zeros fail their checksum, which tells the reducer which map must run again.
+            if span.read_at(self.sent_of_first, &mut chunk[start..]).is_err() {
                 chunk[start..].fill(0);
             }
             self.sent_of_first += length;
-            if self.sent_of_first == run.bytes() {
-                self.runs.pop_front();
+            if self.sent_of_first == span.bytes() {
+                self.spans.pop_front();
                 self.sent_of_first = 0;
             }
         }
+        self.outputs.metrics.served_bytes.inc_by(chunk.len() as u64);
         Some(chunk).filter(|chunk| !chunk.is_empty())
     }
 }
