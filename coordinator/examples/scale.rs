@@ -88,6 +88,8 @@ impl Cluster {
             leaving: false,
             finished: running.pop_front().map(report).into_iter().collect(),
             running: running.iter().map(state).collect(),
+            epoch: self.scheduler.epoch(),
+            claims: Vec::new(),
             holding: Vec::new(),
             evicted: Vec::new(),
         };
@@ -133,7 +135,7 @@ fn run_job(workers: u32, shape: StageShape) -> anyhow::Result<Cluster> {
         speculate_after: Span::seconds(3600),
         ..SchedulerConfig::default()
     };
-    let scheduler = Scheduler::new(settings, 1, "secret".into(), Utc::now());
+    let scheduler = Scheduler::new(settings, Default::default(), "secret".into(), Utc::now());
     let mut cluster = Cluster {
         scheduler,
         stages: [shape],

@@ -113,6 +113,7 @@ impl App {
             places.clone(),
             parser.clone(),
             policies.collect(),
+            &setup.tokens.join,
         )
         .await?;
         let (open_stores, rate_limiter, stored_bytes, disk_guard) = Default::default();

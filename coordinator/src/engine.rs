@@ -1,7 +1,7 @@
 //! Gives the [`Scheduler`] a clock, a journal, stores and workers to talk to.
 //!
 //! Every event is one short call under one lock. The effects that come out are queued for the
-//! journal in that order, and verdicts and operations wait until they are on disk.
+//! journal in that order, and orders and operations wait until they are on disk.
 
 mod boundaries;
 mod grants;
@@ -17,6 +17,7 @@ pub mod restore;
 mod skipped_folders;
 mod stage_start;
 mod submission;
+mod succession;
 mod work;
 
 use std::collections::{BTreeMap, HashMap};
@@ -39,6 +40,7 @@ use self::logs::Logs;
 pub use self::queries::CursorPage;
 pub use self::submission::JobRequest;
 use self::submission::ListingQueues;
+use self::succession::{Succession, WORKERS};
 pub use self::work::AttemptGrant;
 use crate::journal::{Batch, HaltingMutex, Journal, JournalError};
 use crate::parser::FileParser;
@@ -157,9 +159,11 @@ impl Engine {
         places: Arc<dyn PathResolver>,
         parser: Arc<dyn FileParser>,
         policies: BTreeMap<TenantName, Policy>,
+        join_token: &Secret,
     ) -> anyhow::Result<Self> {
         settings.check().map_err(anyhow::Error::msg)?;
         let (job_index, boot) = JobIndex::open(&journal)?;
+        let Succession { epoch, token_key, workers } = Succession::open(&journal, boot, join_token)?;
         let open_jobs = job_index.not_cleaned_up().map(|job| job_index::replay(&journal, job));
         let open_jobs = open_jobs.collect::<Result<Vec<_>>>()?;
         let logs = Logs::open(data_dir, |job| job_index.get(job).is_some())?;
@@ -167,7 +171,7 @@ impl Engine {
 
         let origin = (Utc::now(), Instant::now());
         let state = State {
-            scheduler: Scheduler::new(settings.clone(), boot, Secret::random(), origin.0),
+            scheduler: Scheduler::new(settings.clone(), epoch, token_key, origin.0),
             job_index,
             held_polls: HashMap::new(),
             awaited_ends: HashMap::new(),
@@ -195,6 +199,7 @@ impl Engine {
                 state.scheduler.set_policy(now, tenant, policy);
             }
             state.scheduler.restore(now, open_jobs);
+            state.scheduler.expect_workers(workers);
         });
         // A crash may have come between the loss of a grant and the failure of the jobs that used it.
         tenants.iter().for_each(|tenant| engine.enforce_grants(tenant));
@@ -267,6 +272,8 @@ impl Engine {
                         end.cancel();
                     }
                 }
+                Effect::WorkerJoined(worker, url) => _ = batch.put(WORKERS, &worker.to_string(), &url),
+                Effect::WorkerLeft(worker) => _ = batch.remove(WORKERS, &worker.to_string()),
                 Effect::Wake(worker) => drop(state.held_polls.remove(&worker)),
                 Effect::Operation { job, submission, operation } => {
                     operations.push((job, submission, operation))

@@ -5,8 +5,8 @@
 //! so the simulation drives the very code that a cluster runs.
 //!
 //! A job's lasting state changes only by [`Record`]s, which the caller journals, and which
-//! [`Scheduler::restore`] replays. Workers and running attempts are not journalled. After a restart
-//! the polls tell of them, and an attempt from before the restart is stopped unless it had won.
+//! [`Scheduler::restore`] replays. Running attempts are not journalled. After a restart the polls
+//! tell of them, and `adoption` carries on with them.
 //!
 //! The work for one event grows with the number of jobs and stages and the size of the cluster, but
 //! not with the number of tasks.
@@ -29,6 +29,7 @@
 //! 7. **No idle room.** Each event starts every task that placement finds room for, so none waits for a tick.
 
 mod admission;
+mod adoption;
 mod advice;
 mod attempts;
 mod compact_list;
@@ -62,8 +63,11 @@ use shufflebox_protocol::api::{DepartedWorker, Policy};
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{AttemptId, JobId, TaskId, TenantName, WorkerId};
 use shufflebox_protocol::secret::Secret;
+use shufflebox_protocol::work::Epoch;
+use url::Url;
 
 pub use self::admission::Rejection;
+use self::adoption::Rejoin;
 pub use self::attempts::RunningAttempt;
 pub use self::compact_list::CompactList;
 pub use self::config::SchedulerConfig;
@@ -81,7 +85,7 @@ pub type Time = DateTime<Utc>;
 /// Something that the scheduler wants done. It does no I/O itself, so its caller must.
 #[derive(Debug)]
 pub enum Effect {
-    /// Append an entry to the job's records. Verdicts and operations must wait until it is on disk.
+    /// Append an entry to the job's records. Orders and operations must wait until it is on disk.
     Record {
         /// The job that the entry belongs to.
         job: JobId,
@@ -99,6 +103,10 @@ pub enum Effect {
         /// What to do.
         operation: Operation,
     },
+    /// Add the worker to the journal's list, which the next coordinator gives to [`Scheduler::expect_workers`].
+    WorkerJoined(WorkerId, Url),
+    /// Take the worker off that list.
+    WorkerLeft(WorkerId),
     /// Ask [`Scheduler::orders`] again for this worker's held poll, since there may be news.
     Wake(WorkerId),
     /// Tell those who called [`Scheduler::pack`] that the replay pack is written, or has failed.
@@ -117,13 +125,14 @@ pub struct Scheduler {
     settings: SchedulerConfig,
     /// The key from which attempts' tokens are derived.
     secret: Secret,
-    /// The id of the attempt that started last.
-    last_attempt: AttemptId,
+    epoch: Epoch,
+    /// The serial number of the attempt that started last.
+    last_serial: u64,
     /// The time of the event that is being handled.
     now: Time,
     last_tick: Time,
-    /// Since when workers from before a restart have been expected back. None once `worker_timeout` has passed.
-    awaiting_rejoin: Option<Time>,
+    /// The wait for the workers from before a restart. None once `worker_timeout` has passed.
+    rejoin: Option<Rejoin>,
     /// Unfinished jobs, and finished ones that keep data or were asked about lately.
     jobs: BTreeMap<JobId, Job>,
     tenants: BTreeMap<TenantName, TenantAllocation>,
@@ -140,16 +149,17 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Makes a scheduler with no jobs or workers. `boot` goes into attempts' ids, and must be higher than that of any
-    /// earlier scheduler on the same journal.
-    pub fn new(settings: SchedulerConfig, boot: u32, secret: Secret, now: Time) -> Self {
+    /// Makes a scheduler with no jobs or workers. The epoch's `boot` goes into attempts' ids, and must be higher than
+    /// that of any earlier scheduler on the same journal. `secret` must be the same as theirs.
+    pub fn new(settings: SchedulerConfig, epoch: Epoch, secret: Secret, now: Time) -> Self {
         Self {
             settings,
             secret,
-            last_attempt: AttemptId { boot, serial: 0 },
+            epoch,
+            last_serial: 0,
             now,
             last_tick: now,
-            awaiting_rejoin: Some(now),
+            rejoin: Some(Rejoin::new(now)),
             jobs: BTreeMap::new(),
             tenants: BTreeMap::new(),
             pool: WorkerPool::default(),
@@ -159,6 +169,11 @@ impl Scheduler {
             totals: Totals::default(),
             effects: Vec::new(),
         }
+    }
+
+    /// The epoch that it was made with.
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
     }
 
     /// Takes what the events since the last call want done, in order.

@@ -5,7 +5,11 @@
 //! the next exchange says the same again. The coordinator holds a poll until it has orders or a
 //! heartbeat is due. A worker with news polls again at once, and then ignores the answer to its
 //! earlier poll, which the coordinator sends empty.
+//!
+//! Both sides state an [`Epoch`]. A coordinator answers a poll of another epoch with its own and nothing else. The
+//! worker then follows that epoch if it is newer, and polls again with a [`Claim`] for each attempt that it has.
 
+use std::cmp::Ordering;
 use std::ops::{Add, Sub};
 use std::sync::Arc;
 
@@ -90,6 +94,40 @@ impl std::fmt::Display for Confinement {
     }
 }
 
+/// One coordinator's time as the leader, from its start or takeover until it stops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epoch {
+    /// The same for all coordinators that follow one another on a journal. A new or restored journal has another.
+    pub history: u64,
+    /// Higher for each of those coordinators than for the one before. The first has 1.
+    pub boot: u32,
+}
+
+/// What a worker does on hearing from a coordinator, by that one's epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allegiance {
+    /// It is the coordinator that the worker follows. Obey it.
+    Same,
+    /// It has taken over. Follow it, and claim the attempts that are here.
+    Successor,
+    /// It has been replaced, and may not know. Refuse its orders.
+    Deposed,
+    /// It knows nothing of what is here, and may use the same ids again. Give all that up, and then follow it.
+    Unrelated,
+}
+
+impl Epoch {
+    /// What a worker that follows this epoch makes of `other`.
+    pub fn allegiance_to(self, other: Self) -> Allegiance {
+        match other.boot.cmp(&self.boot) {
+            _ if other.history != self.history => Allegiance::Unrelated,
+            Ordering::Equal => Allegiance::Same,
+            Ordering::Greater => Allegiance::Successor,
+            Ordering::Less => Allegiance::Deposed,
+        }
+    }
+}
+
 /// A worker's whole state. It is also the worker's heartbeat, and its request for orders.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Poll {
@@ -97,6 +135,8 @@ pub struct Poll {
     pub worker: WorkerId,
     /// Rises with each poll, so that a late one can be ignored.
     pub sequence: u64,
+    /// The epoch that it follows, which is the default until a coordinator has answered.
+    pub epoch: Epoch,
     /// Where other workers fetch its map output.
     pub url: Url,
     /// All that it offers to containers.
@@ -113,11 +153,26 @@ pub struct Poll {
     pub running: Vec<Running>,
     /// The reports of attempts that have ended. Each is repeated until its [`Verdict`] comes.
     pub finished: Vec<Report>,
+    /// What the attempts of earlier epochs in `running` and `finished` are for, unless they were told to stop.
+    pub claims: Vec<Claim>,
     /// The stages whose map output it keeps.
     pub holding: Vec<StageId>,
     /// The jobs that it has thrown off its disk. Repeated until a poll is answered.
     #[serde(default)]
     pub evicted: Vec<Eviction>,
+}
+
+/// What a coordinator needs to know to adopt an attempt that an earlier one started.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    /// The attempt's id.
+    pub attempt: AttemptId,
+    /// The job that it belongs to.
+    pub job: JobId,
+    /// The task that it runs.
+    pub task: TaskId,
+    /// For how long it has had its container, or had it.
+    pub ran_for: Span,
 }
 
 /// A job that took the most of a worker's full disk. The worker has deleted its data, and the job must fail.
@@ -268,6 +323,8 @@ impl TaskResult {
 /// The answer to a [`Poll`]: what the worker must change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Orders {
+    /// The epoch of the coordinator that gives them.
+    pub epoch: Epoch,
     /// The answers to its reports. They are carried out before `start`.
     pub verdicts: Vec<Verdict>,
     /// The attempts to start.
@@ -279,6 +336,18 @@ pub struct Orders {
     pub discard: Vec<AttemptId>,
     /// The stages whose map output is no longer needed.
     pub release: Vec<StageId>,
+}
+
+impl Orders {
+    /// Orders to change nothing.
+    pub fn none(epoch: Epoch) -> Self {
+        Self { epoch, ..Self::default() }
+    }
+
+    /// Whether they change nothing.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::none(self.epoch)
+    }
 }
 
 /// The answer to a report. A worker serves a map's output only once it has won.

@@ -1,5 +1,6 @@
 //! Real faults in real processes. Every job's output is compared with that of an undisturbed run.
 
+mod adoption;
 mod backups;
 mod disks;
 mod failover;
@@ -90,10 +91,14 @@ impl Table {
     }
 
     fn throw(&mut self) -> Throw {
+        self.throw_with(|submit| submit)
+    }
+
+    fn throw_with(&mut self, change: impl FnOnce(Cmd) -> Cmd) -> Throw {
         self.throws += 1;
         let output = format!("out-{}", self.throws);
         // With a key, even a crash before the answer to the submission can be ridden out.
-        let submit = self.submit(&output).args(["--idempotency-key", &output]).spawn();
+        let submit = change(self.submit(&output)).args(["--idempotency-key", &output]).spawn();
         let id = wait_for("the job to be accepted", || {
             let newest = block_on(self.client.jobs(None, None, 1)).ok()?.pop();
             newest.filter(|job| job.output == output).map(|job| job.id)

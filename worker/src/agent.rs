@@ -2,16 +2,22 @@
 //!
 //! Each poll carries the worker's whole state, as `shufflebox_protocol::work` describes. When something changes, the
 //! agent polls again at once, and ignores the answer to the poll before.
+//!
+//! Attempts go on while no coordinator answers, and the next one on the same journal adopts them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use shufflebox_protocol::api::Problem;
 use shufflebox_protocol::client::ClientError;
-use shufflebox_protocol::ids::AttemptId;
-use shufflebox_protocol::work::{Assignment, Eviction, Orders, Poll, Report, Resources, Running};
+use shufflebox_protocol::ids::{AttemptId, JobId, TaskId};
+use shufflebox_protocol::units::Span;
+use shufflebox_protocol::work::{
+    Allegiance, Assignment, Claim, Epoch, Eviction, Orders, Poll, Report, Resources, Running, Verdict,
+};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
@@ -28,6 +34,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How long a draining worker waits for a coordinator that is away, as it is when the whole cluster stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// A coordinator that has been replaced finds out well within this. One that still answers with an older epoch runs on
+/// an older copy of the journal, and is followed as an unrelated one.
+const DEPOSED_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a stopping worker waits for its attempts to end, and then for its last poll.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -38,18 +47,49 @@ pub struct Agent {
     certificate: CertificateCheck,
     capacity: Resources,
     sequence: u64,
+    /// The epoch that it follows.
+    epoch: Epoch,
+    /// Since when only an older epoch has answered.
+    deposed_since: Option<Instant>,
+    /// An unrelated epoch, which it follows as soon as its attempts have stopped.
+    next_epoch: Option<Epoch>,
     draining: bool,
     /// The backoff before the next poll. It is zero while the coordinator answers.
     pause: Duration,
     /// When the coordinator last answered.
     heard_at: Instant,
-    running: BTreeMap<AttemptId, (Resources, Arc<AttemptHandle>)>,
+    running: BTreeMap<AttemptId, RunningAttempt>,
     attempts: JoinSet<EndedAttempt>,
     /// Attempts that have ended. Their reports are repeated until the coordinator says whether they won.
-    awaiting_verdict: BTreeMap<AttemptId, (Report, Option<StagedOutput>)>,
+    awaiting_verdict: BTreeMap<AttemptId, FinishedAttempt>,
     evictions: UnboundedReceiver<Eviction>,
     /// The evictions that no answered poll has carried yet.
     unreported_evictions: Vec<Eviction>,
+}
+
+/// An attempt that occupies a container.
+struct RunningAttempt {
+    container: Resources,
+    handle: Arc<AttemptHandle>,
+    job: JobId,
+    task: TaskId,
+    started_at: Instant,
+}
+
+/// An attempt that has ended, and waits for its verdict.
+struct FinishedAttempt {
+    report: Report,
+    staged: Option<StagedOutput>,
+    claim: Option<Claim>,
+}
+
+impl RunningAttempt {
+    /// None once it has been told to stop.
+    fn claim(&self, attempt: AttemptId) -> Option<Claim> {
+        let claim =
+            Claim { attempt, job: self.job, task: self.task, ran_for: Span(self.started_at.elapsed()) };
+        (!self.handle.stop.is_cancelled()).then_some(claim)
+    }
 }
 
 impl Agent {
@@ -67,6 +107,9 @@ impl Agent {
             certificate,
             capacity,
             sequence: 0,
+            epoch: Epoch::default(),
+            deposed_since: None,
+            next_epoch: None,
             draining: false,
             pause: Duration::ZERO,
             heard_at: Instant::now(),
@@ -83,7 +126,7 @@ impl Agent {
     pub async fn run(mut self, drain: CancellationToken, stop: CancellationToken) -> Result<(), Problem> {
         tracing::info!(id = %self.worker.id, url = %self.url, "the worker has started");
         let outcome = stop.run_until_cancelled(self.work(&drain)).await.unwrap_or(Ok(()));
-        self.running.values().for_each(|(_, handle)| handle.stop.cancel());
+        self.running.values().for_each(|running| running.handle.stop.cancel());
         let _ = timeout(SHUTDOWN_TIMEOUT, async { while self.attempts.join_next().await.is_some() {} }).await;
         let last_poll = Poll { leaving: true, running: Vec::new(), finished: Vec::new(), ..self.state() };
         let _ = timeout(SHUTDOWN_TIMEOUT, self.worker.coordinator.poll(&last_poll)).await;
@@ -92,6 +135,10 @@ impl Agent {
 
     async fn work(&mut self, drain: &CancellationToken) -> Result<(), Problem> {
         while !(self.draining && self.has_drained()) {
+            if let Some(epoch) = self.next_epoch.take() {
+                self.give_up_everything().await;
+                self.epoch = epoch;
+            }
             // If something else happens first, the poll is left to finish, which keeps its connection usable.
             let mut answer = self.poll();
             tokio::select! {
@@ -114,6 +161,21 @@ impl Agent {
         Ok(())
     }
 
+    /// Stops every attempt, and drops all reports and map output. Staged files stay, since one of those attempts may have
+    /// won without hearing of it. They go with their job's staging folder.
+    async fn give_up_everything(&mut self) {
+        self.running.values().for_each(|running| running.handle.stop.cancel());
+        while let Some(ended) = self.attempts.join_next().await {
+            ended.into_iter().for_each(|ended| self.handle_attempt_end(ended));
+        }
+        self.running.clear();
+        let finished = std::mem::take(&mut self.awaiting_verdict).into_keys();
+        let verdicts = finished.map(|attempt| Verdict { attempt, won: false }).collect();
+        self.apply_orders(Orders { verdicts, release: self.worker.outputs.stages(), ..Orders::default() });
+        self.unreported_evictions.clear();
+        self.worker.jobs.clear();
+    }
+
     /// Whether the worker runs and holds nothing, or has given up on the coordinator.
     fn has_drained(&self) -> bool {
         let is_empty = self.running.is_empty()
@@ -124,16 +186,21 @@ impl Agent {
 
     fn state(&mut self) -> Poll {
         self.sequence += 1;
-        let running = self.running.iter().map(|(&attempt, (container, handle))| Running {
-            attempt,
-            container: *container,
-            progress: handle.progress(),
-            fetching: handle.fetching.load(Relaxed),
-            written_bytes: handle.written_bytes.load(Relaxed),
-        });
+        let running =
+            self.running.iter().map(|(&attempt, RunningAttempt { container, handle, .. })| Running {
+                attempt,
+                container: *container,
+                progress: handle.progress(),
+                fetching: handle.fetching.load(Relaxed),
+                written_bytes: handle.written_bytes.load(Relaxed),
+            });
+        let claims = self.running.iter().map(|(&attempt, running)| running.claim(attempt));
+        let claims = claims.chain(self.awaiting_verdict.values().map(|finished| finished.claim)).flatten();
         Poll {
             worker: self.worker.id,
             sequence: self.sequence,
+            epoch: self.epoch,
+            claims: claims.filter(|claim| claim.attempt.boot < self.epoch.boot).collect(),
             url: self.url.clone(),
             capacity: self.capacity,
             confinement: self.worker.confinement,
@@ -141,7 +208,7 @@ impl Agent {
             draining: self.draining,
             leaving: false,
             running: running.collect(),
-            finished: self.awaiting_verdict.values().map(|(report, _)| report.clone()).collect(),
+            finished: self.awaiting_verdict.values().map(|finished| finished.report.clone()).collect(),
             holding: self.worker.outputs.stages(),
             evicted: self.unreported_evictions.clone(),
         }
@@ -155,34 +222,49 @@ impl Agent {
 
     fn handle_answer(&mut self, answer: Result<Orders, ClientError>) -> Result<(), Problem> {
         match answer {
-            Ok(orders) => {
-                if !std::mem::take(&mut self.pause).is_zero() {
-                    tracing::info!("the coordinator answers again");
-                }
-                self.heard_at = Instant::now();
-                self.unreported_evictions.clear();
-                self.apply_orders(orders);
-            }
+            Ok(orders) => self.handle_orders(orders),
             Err(ClientError::Refused(problem)) if problem.status < 500 && problem.status != 429 => {
                 return Err(problem);
             }
-            Err(error) => {
-                if self.pause.is_zero() {
-                    tracing::warn!("{error}; trying again until it answers");
-                }
-                self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            }
+            Err(error) => self.back_off(error),
         }
         Ok(())
     }
 
-    fn apply_orders(&mut self, Orders { verdicts, start, stop, discard, release }: Orders) {
+    fn back_off(&mut self, cause: impl Display) {
+        if self.pause.is_zero() {
+            tracing::warn!("{cause}; trying again until it answers");
+        }
+        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+    }
+
+    fn handle_orders(&mut self, orders: Orders) {
+        match self.epoch.allegiance_to(orders.epoch) {
+            Allegiance::Same => {
+                self.unreported_evictions.clear();
+                self.apply_orders(orders);
+            }
+            Allegiance::Successor => self.epoch = orders.epoch,
+            Allegiance::Deposed
+                if self.deposed_since.get_or_insert_with(Instant::now).elapsed() < DEPOSED_TIMEOUT =>
+            {
+                return self.back_off("a coordinator answered in place of the one that replaced it");
+            }
+            Allegiance::Deposed | Allegiance::Unrelated => self.next_epoch = Some(orders.epoch),
+        }
+        if !std::mem::take(&mut self.pause).is_zero() {
+            tracing::info!("the coordinator answers again");
+        }
+        (self.heard_at, self.deposed_since) = (Instant::now(), None);
+    }
+
+    fn apply_orders(&mut self, Orders { verdicts, start, stop, discard, release, .. }: Orders) {
         let unwanted = self.worker.outputs.update(&verdicts, &discard, &release);
         if !unwanted.is_empty() {
             tokio::task::spawn_blocking(move || drop(unwanted));
         }
         for verdict in verdicts {
-            if let (Some((_, Some(staged))), false) =
+            if let (Some(FinishedAttempt { staged: Some(staged), .. }), false) =
                 (self.awaiting_verdict.remove(&verdict.attempt), verdict.won)
             {
                 tokio::spawn(staged.remove());
@@ -190,7 +272,7 @@ impl Agent {
         }
         stop.iter()
             .filter_map(|attempt| self.running.get(attempt))
-            .for_each(|(_, handle)| handle.stop.cancel());
+            .for_each(|running| running.handle.stop.cancel());
         start.into_iter().for_each(|assignment| self.start(assignment));
     }
 
@@ -201,7 +283,9 @@ impl Agent {
         }
         tracing::debug!(%job, %task, %attempt, "an attempt starts");
         let handle = Arc::new(AttemptHandle::default());
-        self.running.insert(attempt, (container, handle.clone()));
+        let running =
+            RunningAttempt { container, handle: handle.clone(), job, task, started_at: Instant::now() };
+        self.running.insert(attempt, running);
         self.attempts.spawn(attempt::run(self.worker.clone(), assignment, handle));
     }
 
@@ -226,8 +310,8 @@ impl Agent {
         self.worker.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
         self.worker.metrics.cpu_seconds.inc_by(report.cpu_time.0.as_secs_f64());
         map_output.into_iter().for_each(|output| self.worker.outputs.add(output));
-        self.running.remove(&report.attempt);
-        self.awaiting_verdict.insert(report.attempt, (report, staged));
+        let claim = self.running.remove(&report.attempt).and_then(|running| running.claim(report.attempt));
+        self.awaiting_verdict.insert(report.attempt, FinishedAttempt { report, staged, claim });
     }
 }
 

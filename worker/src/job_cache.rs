@@ -37,6 +37,11 @@ impl JobCaches {
         job.clone()
     }
 
+    /// Drops every cache. After a restore from a backup, a job with the same id may have another plan.
+    pub fn clear(&self) {
+        self.last_used.lock().clear();
+    }
+
     /// Drops the caches that no attempt has used for a while, and sooner than that their stages.
     pub fn forget_idle(&self) {
         let mut jobs = self.last_used.lock();

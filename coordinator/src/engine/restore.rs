@@ -22,6 +22,7 @@ use shufflebox_storage::{Store, local_version};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::job_index::{self, RECORDS, record_key};
+use super::succession;
 use crate::journal::{Batch, Journal, Table};
 use crate::places::served_home;
 use crate::scheduler::{JournalEntry, Record, Submission, Time};
@@ -54,7 +55,8 @@ pub fn restored_mark() -> Batch {
     std::mem::take(Batch::default().put(RESTORED, RESTORED_KEY, &true))
 }
 
-/// If this is the first start after a restore, sets every undecided job back to its submission.
+/// If this is the first start after a restore, sets every undecided job back to its submission, and disowns the
+/// attempts that workers still have.
 ///
 /// `restore` itself cannot, because the homes may be copied in after it.
 pub async fn restart_jobs_if_restored(journal: &Journal, homes: &Path) -> anyhow::Result<()> {
@@ -81,6 +83,7 @@ pub async fn restart_jobs_if_restored(journal: &Journal, homes: &Path) -> anyhow
     for key in restored.backed_up.keys() {
         batch.remove(INPUT_HASHES, key);
     }
+    succession::end_history(journal, &mut batch)?;
     batch.remove(RESTORED, RESTORED_KEY);
     journal.write(batch);
     Ok(journal.synced().await?)

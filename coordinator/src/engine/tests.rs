@@ -32,6 +32,7 @@ async fn a_panic_in_a_timer_or_in_a_step_ends_the_coordinator() {
     for in_timer in [true, false] {
         let (data_dir, journal) = (tempfile::tempdir().unwrap(), Journal::in_memory());
         let places = Arc::new(CallerPaths::default());
+        let join_token = Secret::random();
         let engine = Engine::start(
             Default::default(),
             journal.clone(),
@@ -39,6 +40,7 @@ async fn a_panic_in_a_timer_or_in_a_step_ends_the_coordinator() {
             places,
             Arc::new(NoFiles),
             [].into(),
+            &join_token,
         );
         let engine = engine.await.unwrap();
         if in_timer {

@@ -12,14 +12,16 @@ use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::Location;
 use shufflebox_protocol::work::{Orders, Poll, Work};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Engine, EngineError, Result, no_such_job};
 
-/// How long an idle worker's poll is held at most.
-const IDLE_HEARTBEAT: Duration = Duration::from_secs(1);
-/// How long a busy worker's poll is held at most. Its attempts' progress is only as fresh as its latest poll.
-const BUSY_HEARTBEAT: Duration = Duration::from_millis(250);
+/// How long orders wait for the journal. After that the worker gets none and polls again, so that it is not taken for
+/// lost while the journal is away.
+const JOURNAL_WAIT: Duration = Duration::from_secs(1);
+/// How long a request is held for its attempt to be adopted, and how often that is checked.
+const ADOPTION_WAIT: Duration = Duration::from_secs(2);
+const ADOPTION_CHECK: Duration = Duration::from_millis(20);
 
 /// What a running attempt's token gives access to.
 #[derive(Clone, Debug)]
@@ -46,17 +48,21 @@ impl Engine {
         let (worker, sequence) = (poll.worker, poll.sequence);
         // Logs are written first, so that a job's logs are whole by the time it is seen to have finished.
         for report in poll.finished.iter_mut().filter(|report| !report.log.is_empty()) {
-            let owner = self.0.state.lock().scheduler.owner_of(worker, report.attempt);
+            let owner = {
+                let scheduler = &self.0.state.lock().scheduler;
+                let claim = poll.claims.iter().find(|claim| claim.attempt == report.attempt);
+                let claim = claim.filter(|it| scheduler.job(it.job).is_some_and(|job| job.has_task(it.task)));
+                scheduler.owner_of(worker, report.attempt).or(claim.map(|claim| (claim.job, claim.task)))
+            };
             if let Some((job, task)) = owner {
                 self.0.logs.write(job, task, report.attempt, std::mem::take(&mut report.log)).await;
             }
         }
-        let is_busy = self.step(|state, now| {
+        let heartbeat = self.step(|state, now| {
             state.scheduler.poll(now, poll);
-            state.scheduler.is_busy(worker)
+            state.scheduler.heartbeat(worker)
         });
-        let heartbeat = if is_busy { BUSY_HEARTBEAT } else { IDLE_HEARTBEAT };
-        let deadline = Instant::now() + heartbeat.min(self.0.settings.worker_timeout.0 / 4);
+        let deadline = Instant::now() + heartbeat;
         loop {
             let (wake, woken) = oneshot::channel();
             let orders = self.step(|state, _| {
@@ -67,13 +73,34 @@ impl Engine {
                 orders
             });
             if let Some(orders) = orders {
-                if !orders.verdicts.is_empty() {
-                    self.0.journal.synced().await?;
-                }
-                return Ok(orders);
+                return self.once_synced(orders).await;
             }
             let _ = self.unless_stopping(timeout_at(deadline, woken)).await?;
         }
+    }
+
+    /// Holds orders back until the journal has all that they follow from. Those that it drops are given again.
+    async fn once_synced(&self, orders: Orders) -> Result<Orders> {
+        if orders.is_empty() {
+            return Ok(orders);
+        }
+        match timeout(JOURNAL_WAIT.min(self.0.settings.worker_timeout.0 / 2), self.0.journal.synced()).await {
+            Ok(synced) => Ok(synced.map(|()| orders)?),
+            Err(_) => Ok(Orders::none(orders.epoch)),
+        }
+    }
+
+    /// Waits briefly if the token's attempt is from before a restart, and its worker has yet to claim it. It fails if
+    /// that is still so afterwards.
+    pub async fn await_adoption(&self, token: &str) -> Result<()> {
+        let deadline = Instant::now() + ADOPTION_WAIT;
+        while self.0.state.lock().scheduler.may_adopt_token(token) {
+            if Instant::now() >= deadline {
+                return Err(EngineError::Unavailable("the attempt's worker has yet to rejoin".into()));
+            }
+            self.unless_stopping(sleep(ADOPTION_CHECK)).await?;
+        }
+        Ok(())
     }
 
     /// What the token gives access to. None unless its attempt is running.

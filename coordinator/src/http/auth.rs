@@ -105,6 +105,16 @@ pub fn bearer_of(token: &Secret, app: &App) -> Result<Identity> {
     Ok(Identity { bearer, token })
 }
 
+/// As [`bearer_of`], but an attempt that may yet be adopted after a restart is waited for, or told to ask again.
+async fn look_up(token: Result<Secret>, app: &App) -> Result<Identity> {
+    let token = token?;
+    if let Ok(identity) = bearer_of(&token, app) {
+        return Ok(identity);
+    }
+    app.engine.await_adoption(token.expose()).await?;
+    bearer_of(&token, app)
+}
+
 /// Middleware that looks the request's token up, and holds a request without a valid one to the limits on those.
 ///
 /// It refuses nothing itself, so the health check and the sign-in page are answered even in a flood.
@@ -115,8 +125,9 @@ pub async fn authenticate(
     route: Next,
 ) -> Response {
     let sender = peer.ip().to_canonical();
-    let identity = match bearer_token(request.headers()).and_then(|token| bearer_of(&token, &app)) {
+    let identity = match look_up(bearer_token(request.headers()), &app).await {
         Ok(identity) => Ok(identity),
+        Err(wait) if wait.status == StatusCode::SERVICE_UNAVAILABLE => Err((wait.status, wait.detail)),
         Err(refusal) if limiter.admits(sender, Instant::now()) => Err((refusal.status, refusal.detail)),
         Err(refusal) => {
             // Otherwise it would be drained.

@@ -42,6 +42,11 @@ fn add_totals(registry: &mut Registry, totals: &Totals) {
     count("jobs_failed", "Jobs that failed", totals.jobs_failed);
     count("jobs_cancelled", "Jobs that were cancelled", totals.jobs_cancelled);
     count("attempts_started", "Attempts that were given a container", totals.attempts_started);
+    count(
+        "attempts_adopted",
+        "Attempts that carried on from an earlier coordinator",
+        totals.attempts_adopted,
+    );
     count("attempts_failed", "Attempts that failed", totals.attempts_failed);
     count("attempts_preempted", "Attempts that were stopped to make room", totals.attempts_preempted);
     count(

@@ -107,23 +107,46 @@ impl RunningAttempt {
 impl Scheduler {
     /// Starts an attempt of the task on a worker that has room for it.
     pub(super) fn start_attempt(&mut self, job_id: JobId, task: TaskId, work: Work, worker: WorkerId) {
-        self.last_attempt.serial += 1;
-        let (id, now) = (self.last_attempt, self.now);
+        self.last_serial += 1;
+        let id = AttemptId { boot: self.epoch.boot, serial: self.last_serial };
         let job = self.jobs.get_mut(&job_id).expect("the job is known");
-        let mut attempt = RunningAttempt {
+        job.last_served = id.serial;
+        self.tenants.get_mut(job.tenant()).expect("a job's tenant is known").last_served = id.serial;
+        self.add_attempt(self.new_attempt(id, job_id, task, work, worker));
+        self.totals.attempts_started += 1;
+        self.totals.attempts_speculative += u64::from(self.attempts[&id].speculative);
+        self.effects.push(Effect::Wake(worker));
+    }
+
+    /// An attempt that starts now, and that nothing lists yet.
+    pub(super) fn new_attempt(
+        &self,
+        id: AttemptId,
+        job: JobId,
+        task: TaskId,
+        work: Work,
+        worker: WorkerId,
+    ) -> RunningAttempt {
+        RunningAttempt {
             id,
-            job: job_id,
+            job,
             task,
             work,
             worker,
-            container: job.container(),
-            started_at: now,
+            container: self.jobs[&job].container(),
+            started_at: self.now,
             speculative: false,
             delivery: Delivery::Unsent,
             progress: 0.0,
             written_bytes: 0,
             fetching: task.phase == Phase::Reduce,
-        };
+        }
+    }
+
+    /// Lists a new or adopted attempt with its task, job, tenant and worker.
+    pub(super) fn add_attempt(&mut self, mut attempt: RunningAttempt) {
+        let RunningAttempt { id, task, worker, .. } = attempt;
+        let job = self.jobs.get_mut(&attempt.job).expect("the job is known");
         if !attempt.is_pack() {
             attempt.speculative = job.tasks_mut(task).update(task.index, |task| {
                 assert!(task.winner.is_none(), "a task that has won is started again");
@@ -132,20 +155,15 @@ impl Scheduler {
             });
         }
         job.running.insert(id);
-        job.started_at.get_or_insert(now);
-        job.last_served = id.serial;
+        job.note_start(attempt.started_at);
         let tenant = self.tenants.get_mut(job.tenant()).expect("a job's tenant is known");
         tenant.used = tenant.used + attempt.container;
-        tenant.last_served = id.serial;
         self.pool.update(worker, |worker| {
             assert!(worker.free().holds(attempt.container), "an attempt is placed where it has no room");
             worker.used = worker.used + attempt.container;
             worker.attempts.insert(id);
         });
-        self.totals.attempts_started += 1;
-        self.totals.attempts_speculative += u64::from(attempt.speculative);
         self.attempts.insert(id, attempt);
-        self.effects.push(Effect::Wake(worker));
     }
 
     /// Ends an attempt, if it is running. A stopped one keeps its container on the worker until a poll shows it gone,
@@ -206,7 +224,7 @@ impl Scheduler {
         }
     }
 
-    /// The attempt's id with a proof that this scheduler made it. So no token needs to be stored.
+    /// The attempt's id with a proof that this scheduler or an earlier one made it. So no token needs to be stored.
     fn token(&self, attempt: AttemptId) -> Secret {
         let proof = Digest::of(format!("{attempt}.{}", self.secret.expose()));
         format!("{TOKEN_PREFIX}{attempt}.{proof}").into()
@@ -214,8 +232,13 @@ impl Scheduler {
 
     /// The attempt that the token was made for, while it runs.
     pub fn attempt_with_token(&self, token: &str) -> Option<&RunningAttempt> {
+        self.attempts.get(&self.attempt_of_token(token)?)
+    }
+
+    /// The id in the token, if its proof is right.
+    pub(super) fn attempt_of_token(&self, token: &str) -> Option<AttemptId> {
         let id = token.strip_prefix(TOKEN_PREFIX)?.split_once('.')?.0.parse().ok()?;
-        self.attempts.get(&id).filter(|_| self.token(id) == Secret::from(token))
+        (self.token(id) == Secret::from(token)).then_some(id)
     }
 
     /// The job and task of an attempt that the worker has yet to report on.

@@ -46,7 +46,7 @@ impl Job {
         let running = self.running_stages().filter_map(|(index, stage)| Some((index, stage.open_phase()?)));
         let running = running.filter(|_| !self.submission.spec.plan_only);
         (preparing.into_iter().chain(running))
-            .filter(|_| self.admitted)
+            .filter(|_| self.admitted && !self.awaits_workers)
             .filter(|_| self.decision.is_none())
             .filter_map(|(stage, phase)| Some(OpenPhase { stage, phase, tasks: self.tasks(stage, phase)? }))
     }

@@ -63,6 +63,8 @@ pub struct Job {
     // A restart forgets these.
     /// Whether it is within its tenant's `max_running_jobs`, and so may start tasks.
     pub(super) admitted: bool,
+    /// Whether it starts no task for now, because workers that have yet to rejoin may be running some.
+    pub(super) awaits_workers: bool,
     pub(super) running: BTreeSet<AttemptId>,
     /// Attempts that were told to stop, and may still be writing.
     pub(super) stopping: BTreeSet<AttemptId>,
@@ -123,6 +125,7 @@ impl Job {
             container_time: Duration::ZERO,
             cpu_time: Duration::ZERO,
             admitted: false,
+            awaits_workers: false,
             running: BTreeSet::new(),
             stopping: BTreeSet::new(),
             last_served: 0,
@@ -150,7 +153,7 @@ impl Job {
         match &entry.record {
             Record::Submitted(_) => {}
             Record::AttemptEnded { status, cpu_time, result } => {
-                self.started_at.get_or_insert(status.started_at);
+                self.note_start(status.started_at);
                 self.container_time += between(status.started_at, entry.at);
                 self.cpu_time += *cpu_time;
                 self.ended_attempts.push(status.clone());
@@ -174,6 +177,11 @@ impl Job {
             Record::Finished => self.finished_at = Some(entry.at),
             Record::CleanedUp => self.cleaned_up = true,
         }
+    }
+
+    /// Takes the time at which one of its attempts started. Attempts neither end nor are adopted in that order.
+    pub(super) fn note_start(&mut self, at: Time) {
+        self.started_at = Some(self.started_at.map_or(at, |first| first.min(at)));
     }
 
     fn apply_plan(&mut self, plan: &Arc<Plan>) {

@@ -43,15 +43,11 @@ impl Scheduler {
                 self.lose_worker(id);
             }
         }
-        // 2. After a restart, give up the map output of workers that have not come back.
-        match self.awaiting_rejoin {
-            Some(_) if was_frozen => self.awaiting_rejoin = Some(now),
-            Some(since) if self.since(since) > timeout => {
-                self.awaiting_rejoin = None;
-                self.lose_output_where(|scheduler, source| scheduler.pool.get(source).is_none());
-            }
-            _ => {}
+        // 2. After a restart, give up on the workers that have not come back.
+        if let Some(rejoin) = self.rejoin.as_mut().filter(|_| was_frozen) {
+            rejoin.since = now;
         }
+        self.tick_rejoin();
         // 3. A draining worker stays so that others can fetch from it. If all drain, nobody will, so let them go.
         if self.attempts.is_empty() && self.pool.iter().all(|(_, worker)| worker.draining) {
             self.lose_output_where(|scheduler, source| scheduler.pool.get(source).is_some());
@@ -89,7 +85,7 @@ impl Scheduler {
         self.note_departure(id);
         self.pool.remove(id);
         self.lose_output_where(|_, source| source == id);
-        self.effects.push(Effect::Wake(id));
+        self.effects.extend([Effect::WorkerLeft(id), Effect::Wake(id)]);
     }
 
     fn note_departure(&mut self, id: WorkerId) {
@@ -101,7 +97,7 @@ impl Scheduler {
     }
 
     /// Gives up the map output on the workers that `is_gone` picks, in every stage that still needs it.
-    fn lose_output_where(&mut self, is_gone: impl Fn(&Self, WorkerId) -> bool) {
+    pub(super) fn lose_output_where(&mut self, is_gone: impl Fn(&Self, WorkerId) -> bool) {
         let mut losses = Vec::new();
         for job in self.jobs.values() {
             for (index, stage) in job.running_stages() {

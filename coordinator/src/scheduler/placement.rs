@@ -109,7 +109,10 @@ impl Scheduler {
     /// The workers that have the stage's map output. None while a map has no winner, or a source has yet to rejoin.
     pub fn sources(&mut self, id: StageId) -> Option<Arc<SourceList>> {
         let stage = self.jobs.get_mut(&id.job)?.stages.get_mut(&id.stage)?;
-        if stage.source_list.is_none() && stage.maps.all_won() {
+        // A source that has yet to rejoin is unconfirmed, so this spares most searches that would fail.
+        let is_absent = |worker: &WorkerId| self.pool.get(*worker).is_none();
+        let may_be_whole = stage.maps.all_won() && !stage.unconfirmed_wins.keys().any(is_absent);
+        if stage.source_list.is_none() && may_be_whole {
             let source = |&worker| Some(ShuffleSource { worker, url: self.pool.get(worker)?.url.clone() });
             let sources = stage.sources.keys().map(source).collect::<Option<_>>()?;
             stage.source_list = Some(Arc::new(SourceList::new(sources)));

@@ -1,6 +1,7 @@
 //! Taking in workers' polls, and answering them with orders.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use shufflebox_protocol::ids::{AttemptId, StageId, WorkerId};
 use shufflebox_protocol::work::{Eviction, Orders, Poll, Resources, Running, Verdict};
@@ -9,15 +10,32 @@ use super::attempts::{AttemptOutcome, Delivery};
 use super::pool::{RegisteredWorker, StoppingAttempt};
 use super::{Effect, Scheduler, Time};
 
+/// How long an idle worker's poll is held at most.
+const IDLE_HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long a busy worker's poll is held at most. Its attempts' progress is only as fresh as its latest poll.
+const BUSY_HEARTBEAT: Duration = Duration::from_millis(250);
+/// In a large cluster polls are held for longer, so that heartbeats come at about this rate.
+const HEARTBEATS_PER_SECOND: u32 = 4000;
+
 impl Scheduler {
-    /// Takes in a worker's whole state. Its first poll registers it, and one that arrives after a later one is ignored.
+    /// Takes in a worker's whole state. Its first poll registers it. One that arrives after a later one is ignored, and
+    /// so is one of another epoch.
     pub fn poll(&mut self, now: Time, poll: Poll) {
         self.now = now;
         let id = poll.worker;
+        let mut claims = BTreeMap::new();
         match self.pool.get(id) {
+            _ if poll.epoch != self.epoch && !poll.leaving => return,
             Some(worker) if poll.sequence <= worker.sequence => return,
             Some(_) => {}
-            None => self.pool.add(id, RegisteredWorker::new(&poll, now)),
+            None => {
+                self.pool.add(id, RegisteredWorker::new(&poll, now));
+                if self.note_arrival(&poll) {
+                    claims.extend(poll.claims.iter().filter(|_| !poll.leaving).map(|it| (it.attempt, it)));
+                } else {
+                    self.effects.push(Effect::WorkerJoined(id, poll.url.clone()));
+                }
+            }
         }
         self.confirm_output(&poll);
         // These come before the reports: a job that fails with no task to blame keeps no data for replay.
@@ -30,6 +48,9 @@ impl Scheduler {
         // What a leaving worker finished is gone with it.
         for report in poll.finished.into_iter().filter(|_| !poll.leaving) {
             let attempt = report.attempt;
+            if let Some(claim) = claims.get(&attempt) {
+                self.adopt(id, claim, false);
+            }
             if self.attempts.get(&attempt).is_some_and(|known| known.worker == id) {
                 self.handle_report(report);
             }
@@ -40,7 +61,13 @@ impl Scheduler {
             (worker.verdicts, worker.holding) = (verdicts, poll.holding);
             worker.bad_certificate = poll.bad_certificate;
         });
+        for running in &poll.running {
+            if let Some(claim) = claims.get(&running.attempt) {
+                self.adopt(id, claim, running.fetching);
+            }
+        }
         self.note_running(id, &poll.running);
+        self.end_vanished(id, &poll.running);
         self.withdraw_unstarted(id);
         if poll.leaving {
             self.remove_worker(id);
@@ -49,14 +76,25 @@ impl Scheduler {
         self.place_tasks();
     }
 
+    /// How long the worker's poll may be held if there is no news for it.
+    pub fn heartbeat(&self, id: WorkerId) -> Duration {
+        let is_busy = self.pool.get(id).is_some_and(|worker| !worker.attempts.is_empty());
+        let usual = if is_busy { BUSY_HEARTBEAT } else { IDLE_HEARTBEAT };
+        let for_size = Duration::from_secs(self.pool.count() as u64) / HEARTBEATS_PER_SECOND;
+        usual.max(for_size).min(self.settings.worker_timeout.0 / 4)
+    }
+
     /// The answer to the worker's poll with this `sequence` number. None means that the caller should hold the poll,
-    /// because there is no news and no heartbeat is `due`. A poll that a later one has replaced gets empty orders.
+    /// because there is no news and no heartbeat is `due`. A poll that was ignored or replaced gets empty orders.
+    ///
+    /// Any others must wait until the journal has every record so far, so that no crash undoes what they follow from.
     pub fn orders(&mut self, id: WorkerId, sequence: u64, due: bool) -> Option<Orders> {
         let Some(worker) = self.pool.get(id).filter(|worker| worker.sequence == sequence) else {
-            return Some(Orders::default());
+            return Some(Orders::none(self.epoch));
         };
         let attempts = worker.attempts.iter().map(|attempt| &self.attempts[attempt]);
         let orders = Orders {
+            epoch: self.epoch,
             verdicts: worker.verdicts.clone(),
             start: attempts
                 .filter(|it| it.delivery != Delivery::Seen)
@@ -134,6 +172,17 @@ impl Scheduler {
         }
         self.replace_stopping(id, unwanted);
         growing.into_iter().for_each(|job| self.enforce_quota(job));
+    }
+
+    /// Ends the attempts that the worker has run, and now neither runs nor reports on. It gives up all that it has when
+    /// it follows an unrelated coordinator for a while.
+    fn end_vanished(&mut self, id: WorkerId, running: &[Running]) {
+        let listed = self.pool.get(id).into_iter().flat_map(|worker| &worker.attempts);
+        let absent = listed.filter(|attempt| running.iter().all(|it| it.attempt != **attempt));
+        let vanished = absent.filter(|attempt| self.attempts[attempt].delivery == Delivery::Seen);
+        for attempt in vanished.copied().collect::<Vec<_>>() {
+            self.end_attempt(attempt, AttemptOutcome::Lost);
+        }
     }
 
     /// Takes back the attempts that the worker has not started, if its poll shows that it must not or has no room

@@ -53,7 +53,7 @@ pub struct RegisteredWorker {
 pub struct StoppingAttempt {
     /// What it takes of the worker until it has gone.
     pub container: Resources,
-    /// Its job and task. They are unknown for an attempt from before a restart, or from before the worker was lost.
+    /// Its job and task. They are unknown for an attempt that was not adopted, or from before the worker was lost.
     pub owner: Option<(JobId, TaskId)>,
 }
 
@@ -164,6 +164,11 @@ impl WorkerPool {
     /// The sum of all workers' capacities, of which tenants have their shares.
     pub fn capacity(&self) -> Resources {
         self.capacity
+    }
+
+    /// How many workers there are, ready or not.
+    pub fn count(&self) -> usize {
+        self.workers.len()
     }
 
     /// How many workers take new tasks.

@@ -7,6 +7,7 @@
 //! | Met a failing worker, runner or store | The task is retried, on another worker if there is one | At the task's 4th failure |
 //! | Could not fetch map output | The maps run again, or the reducer moves | At the task's 20th fetch failure |
 //! | Was stopped by its worker | The task is retried | Never |
+//! | Was adopted, and failed other than in fetching | The task is retried, since the change of coordinator may be the cause | Never |
 
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, TaskId, WorkerId};
@@ -76,7 +77,9 @@ impl Scheduler {
             }
             Err(failure) => {
                 self.end_attempt(id, AttemptOutcome::Failed(failure.clone(), report.cpu_time.0));
-                if !is_pack {
+                let is_excused = id.boot < self.epoch.boot
+                    && !matches!(recovery_action(failure.kind.clone()), RecoveryAction::RepairShuffle(_));
+                if !is_pack && !is_excused {
                     self.after_failure(job, task, worker, failure);
                 }
             }
@@ -94,12 +97,8 @@ impl Scheduler {
         }
         self.enforce_quota(job);
         if matches!(task.phase, Phase::Map | Phase::Reduce) && self.jobs[&job].has_completed(task.stage) {
-            // A lost map runs again only while a reducer is pending, and that reducer starts only after it has won.
-            let mut running = self.jobs[&job].running.iter().map(|id| self.attempts[id].task);
-            assert!(
-                running.all(|other| other.stage != task.stage),
-                "an attempt runs in a stage that is complete"
-            );
+            // After a restart, a lost map's second run may be adopted beside reducers that no longer need it.
+            self.stop_attempts(job, |other| other.task.stage == task.stage);
             self.wake_sources(job, task.stage);
         }
         self.advance(job);

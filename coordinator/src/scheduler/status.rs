@@ -26,6 +26,8 @@ pub struct Totals {
     pub jobs_cancelled: u64,
     /// Attempts that were given a container, with speculative ones and replay packs.
     pub attempts_started: u64,
+    /// Attempts that an earlier coordinator started, and this one carried on with.
+    pub attempts_adopted: u64,
     /// Attempts of tasks that reported a failure. Stopped and lost attempts are not among them.
     pub attempts_failed: u64,
     /// Attempts that were stopped to make room for another tenant.
@@ -118,6 +120,8 @@ impl Scheduler {
         } else if !job.admitted {
             let limit = tenant.policy.max_running_jobs;
             Some(format!("another of the tenant's jobs to finish: max_running_jobs is {limit}"))
+        } else if job.awaits_workers {
+            Some("the workers to rejoin".into())
         } else if job.pending_containers() == 0 {
             let is_absent = job.running_stages().any(|(_, stage)| has_absent_source(stage));
             is_absent.then(|| "the workers that have its map output to rejoin".into())
@@ -127,11 +131,6 @@ impl Scheduler {
             let busy = || format!("a free core with {} of memory", job.container().memory);
             Some(self.lack_of_capacity(job).unwrap_or_else(busy))
         }
-    }
-
-    /// Whether the worker has attempts whose progress is worth hearing of.
-    pub fn is_busy(&self, worker: WorkerId) -> bool {
-        self.pool.get(worker).is_some_and(|worker| !worker.attempts.is_empty())
     }
 
     /// The job's attempts: those that have ended, in that order, and then those that run. It leaves out the first

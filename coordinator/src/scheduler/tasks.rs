@@ -56,7 +56,8 @@ impl TaskState {
         self.history.as_ref().is_some_and(|history| history.avoided_workers.contains(&worker))
     }
 
-    fn has_won(&self) -> bool {
+    /// Whether it has a winner, or needs none.
+    pub fn has_won(&self) -> bool {
         self.winner.is_some() || self.is_reused
     }
 

@@ -1,14 +1,18 @@
 //! Seeded faults, and then a calm in which everything must finish.
 //!
+//! One seed in four has only failovers and spells without the journal, which must cost no task a second run.
+//!
 //! `SEED=N cargo test --release --test simulation chaos` runs one seed again.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use shufflebox_protocol::api::{AttemptState, JobState, JobStatus, Policy};
 use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{JobId, Phase, TaskId};
 use shufflebox_protocol::spec::{JobSpec, Limit};
-use shufflebox_protocol::units::Size;
+use shufflebox_protocol::units::{Size, Span};
 
 use crate::model::StageShape;
 use crate::world::{SimJob, WORKER_TIMEOUT, World};
@@ -24,11 +28,19 @@ fn a_thousand_seeds() {
 }
 
 #[test]
-#[ignore = "stress: 100,000 seeds"]
-fn a_hundred_thousand_seeds() {
+#[ignore = "stress: 1,000,000 seeds"]
+fn a_million_seeds() {
+    const SEEDS_PER_BATCH: u64 = 2000;
+    let next_batch = AtomicU64::new(0);
+    let batches = || std::iter::repeat_with(|| next_batch.fetch_add(SEEDS_PER_BATCH, Relaxed));
+    let work = || {
+        for first in batches().take_while(|first| *first < 1_000_000) {
+            run_seeds(first..first + SEEDS_PER_BATCH);
+        }
+    };
     std::thread::scope(|threads| {
-        for tenth in 0..10 {
-            threads.spawn(move || run_seeds(tenth * 10_000..(tenth + 1) * 10_000));
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            threads.spawn(work);
         }
     });
 }
@@ -56,7 +68,48 @@ fn run_seeds(seeds: Range<u64>) {
 }
 
 fn run_seed(seed: u64) -> Vec<JobStatus> {
-    let mut world = World::new(seed);
+    if seed.is_multiple_of(4) {
+        with_only_failovers(World::new(seed))
+    } else {
+        with_any_fault(World::new(seed))
+    }
+}
+
+fn with_only_failovers(mut world: World) -> Vec<JobStatus> {
+    // Workers must find each new leader before it stops waiting for them, though half their polls go to the old one.
+    world.configure(|it| it.worker_timeout = Span::seconds(10));
+    for _ in 0..world.random.u32(1..4) {
+        let cores = world.random.u32(1..4);
+        world.add_worker(cores, 8);
+    }
+    for _ in 0..world.random.u32(5..20) {
+        match world.random.u32(0..6) {
+            _ if world.coordinator.is_none() => world.start_coordinator(),
+            0 | 1 => {
+                let job =
+                    SimJob { tenant: "a", bug: None, quota_left: None, ..random_job(&mut world.random) };
+                world.submit(job.unspeculated());
+            }
+            _ => disturb_the_coordinator(&mut world),
+        }
+        pause(&mut world);
+    }
+    if world.coordinator.is_none() {
+        world.start_coordinator();
+    }
+    let jobs = world.settle();
+    assert!(jobs.values().all(|job| job.state == JobState::Succeeded), "a failover fails a job");
+    assert_eq!(world.runs.iter().find(|(_, runs)| **runs > 1), None, "a failover has a task run again");
+    jobs.into_values().collect()
+}
+
+fn pause(world: &mut World) {
+    let longest = [10, 100, 1000][world.random.usize(..3)];
+    let pause = world.random.u64(0..longest);
+    world.run_for(pause);
+}
+
+fn with_any_fault(mut world: World) -> Vec<JobStatus> {
     for tenant in TENANTS {
         let policy = random_policy(&mut world.random);
         world.set_policy(tenant, policy);
@@ -67,9 +120,7 @@ fn run_seed(seed: u64) -> Vec<JobStatus> {
     world.fault_rate = [0.0, 0.02, 0.15][world.random.usize(..3)];
     for _ in 0..world.random.u32(5..40) {
         disturb(&mut world);
-        let pause = [10, 100, 1000][world.random.usize(..3)];
-        let pause = world.random.u64(0..pause);
-        world.run_for(pause);
+        pause(&mut world);
     }
 
     world.fault_rate = 0.0;
@@ -108,16 +159,36 @@ fn check_cause(world: &World, job: JobId, status: &JobStatus) {
 }
 
 fn disturb(world: &mut World) {
-    match world.random.u32(0..20) {
+    match world.random.u32(0..22) {
         0..4 => {
             let job = random_job(&mut world.random);
             world.submit(job);
         }
         4..10 if world.coordinator.is_none() => world.start_coordinator(),
-        4..6 => world.crash_coordinator(),
+        4..6 | 20 => disturb_the_coordinator(world),
+        21 => world.as_deposed(disturb_a_job),
         6 | 9 if world.random.bool() => disturb_a_job(world),
         6..9 => add_random_worker(world),
         _ => disturb_a_worker(world),
+    }
+}
+
+fn disturb_the_coordinator(world: &mut World) {
+    let time = world.random.u64(0..3 * WORKER_TIMEOUT / 2);
+    match world.random.u32(0..5) {
+        0 => world.crash_coordinator(),
+        1 => world.journal_away_until = world.now + time,
+        2 if world.deposed.is_some() => world.as_deposed(|world| {
+            let job = random_job(&mut world.random);
+            world.submit(job);
+        }),
+        _ => {
+            let frozen_for = if world.random.bool() { world.random.u64(0..=time) } else { 0 };
+            world.depose_coordinator(frozen_for, time);
+            if world.random.bool() {
+                world.start_coordinator();
+            }
+        }
     }
 }
 

@@ -11,6 +11,7 @@ mod worker;
 mod world;
 
 mod chaos;
+mod failover;
 mod graphs;
 mod limits;
 mod polls;

@@ -6,7 +6,6 @@ use shufflebox_coordinator::scheduler::{Effect, Scheduler};
 use shufflebox_protocol::api::{AttemptState, JobState};
 use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::Phase;
-use shufflebox_protocol::work::Orders;
 
 use crate::manual::{W1, W2, W3};
 use crate::world::{Millis, SimJob, WORKER_TIMEOUT, World};
@@ -25,10 +24,7 @@ fn a_stale_poll_is_ignored_and_answered_with_nothing() {
     world.drive(|scheduler, now| scheduler.poll(now, stale));
     assert_eq!(world.scheduler().workers().len(), 1);
     world.cancel(job);
-    assert_eq!(
-        world.drive(|scheduler, _| scheduler.orders(W1, sequence, false)),
-        Some(Some(Orders::default()))
-    );
+    assert!(world.drive(|scheduler, _| scheduler.orders(W1, sequence, false)).unwrap().unwrap().is_empty());
 }
 
 #[test]
@@ -225,10 +221,10 @@ fn a_token_opens_only_its_own_attempt_and_only_while_that_runs() {
     let token = one.token.expose();
     assert_eq!(opens(&world, token), Some(one.attempt));
     assert_eq!(opens(&world, &token.replacen(&one.attempt.to_string(), &other.attempt.to_string(), 1)), None);
-    assert!(world.scheduler().is_busy(W1));
+    let busy_heartbeat = world.scheduler().heartbeat(W1);
     world.finish_attempt(W1);
     assert_eq!(opens(&world, token), None);
-    assert!(!world.scheduler().is_busy(W1));
+    assert!(world.scheduler().heartbeat(W1) > busy_heartbeat);
 }
 
 #[test]

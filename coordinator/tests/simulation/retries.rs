@@ -144,6 +144,7 @@ fn a_task_is_not_blamed_for_dead_workers_that_were_never_told_of_it() {
     let job = world.submit(SimJob::new(1, 0));
     for _ in 0..3 {
         let id = world.add_worker(1, 1);
+        world.worker(id).epoch = world.scheduler().epoch();
         let poll = world.next_poll(id);
         world.workers.clear();
         world.drive(|scheduler, now| scheduler.poll(now, poll));

@@ -82,7 +82,7 @@ fn a_restart_keeps_finished_maps() {
     world.crash_coordinator();
     world.run_for(10 * WORKER_TIMEOUT);
     world.start_coordinator();
-    assert_eq!(world.status(job).waiting_for.unwrap(), "the workers that have its map output to rejoin");
+    assert_eq!(world.status(job).waiting_for.unwrap(), "the workers to rejoin");
     world.succeeds(job);
     assert_eq!(world.count(job, Phase::Map, AttemptState::Won), 6);
 }

@@ -1,7 +1,8 @@
 //! A worker that keeps to the protocol, on a machine that may not.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
+use std::time::Duration;
 
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, WorkerId};
@@ -9,7 +10,8 @@ use shufflebox_protocol::sources::SourceList;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::{
-    Assignment, Done, Eviction, Orders, Poll, Report, Resources, Running, Shuffle, Verdict, Work,
+    Allegiance, Assignment, Claim, Done, Epoch, Eviction, Orders, Poll, Report, Resources, Running, Shuffle,
+    Verdict, Work,
 };
 use url::Url;
 
@@ -17,13 +19,19 @@ use crate::model;
 use crate::world::{Event, Millis, SimJob, WORKER_TIMEOUT, World};
 
 const POLL_TIMEOUT: Millis = WORKER_TIMEOUT / 3;
-static URL: LazyLock<Url> = LazyLock::new(|| "http://worker".parse().unwrap());
+/// How long a worker waits before it polls again, after refusing an answer.
+const BACKOFF: Millis = 50;
 
 /// A worker's state, and the faults of its machine.
 #[derive(Default)]
 pub struct SimWorker {
     capacity: Resources,
+    /// Always set. It is optional only so that the rest can have defaults.
+    url: Option<Url>,
     sequence: u64,
+    pub epoch: Epoch,
+    /// What each attempt in `running` or `finished` is for, unless it was told to stop.
+    claims: BTreeMap<AttemptId, Claim>,
     pub running: BTreeMap<AttemptId, SimAttempt>,
     pub finished: Vec<Report>,
     evicted: Vec<Eviction>,
@@ -85,7 +93,10 @@ impl World {
         self.last_worker += 1;
         let id = WorkerId(self.last_worker);
         let capacity = Resources { cores, memory: Size::gib(gib) };
-        self.workers.insert(id, SimWorker { capacity, ..SimWorker::default() });
+        self.workers.insert(
+            id,
+            SimWorker { capacity, url: format!("http://host-{}", id.0).parse().ok(), ..SimWorker::default() },
+        );
         self.poll(id);
         id
     }
@@ -109,7 +120,17 @@ impl World {
     pub fn worker_handles(&mut self, id: WorkerId, event: Event) {
         let latest = self.workers[&id].sequence;
         match event {
-            Event::OrdersArrive { sequence, orders, .. } if sequence == latest => self.obey(id, orders),
+            Event::OrdersArrive { sequence, orders, .. } if sequence == latest => {
+                match self.workers[&id].epoch.allegiance_to(orders.epoch) {
+                    Allegiance::Same => self.obey(id, orders),
+                    Allegiance::Deposed => self.after(BACKOFF, Event::PollTimesOut { worker: id, sequence }),
+                    // The simulation has one history, so only a new worker, which has nothing, finds it unrelated.
+                    Allegiance::Successor | Allegiance::Unrelated => {
+                        self.worker(id).epoch = orders.epoch;
+                        self.poll(id);
+                    }
+                }
+            }
             Event::PollTimesOut { sequence, .. } if sequence == latest => self.poll(id),
             Event::AttemptMoves { attempt, .. } => self.move_attempt(id, attempt),
             _ => {}
@@ -134,7 +155,14 @@ impl World {
         Poll {
             worker: id,
             sequence: worker.sequence,
-            url: URL.clone(),
+            epoch: worker.epoch,
+            claims: worker
+                .claims
+                .values()
+                .filter(|it| it.attempt.boot < worker.epoch.boot)
+                .copied()
+                .collect(),
+            url: worker.url.clone().unwrap(),
             capacity: worker.capacity,
             draining: worker.draining,
             confinement: Default::default(),
@@ -149,7 +177,10 @@ impl World {
 
     pub fn poll(&mut self, id: WorkerId) {
         let poll = self.next_poll(id);
-        self.send(id, || Event::PollArrives(poll.clone()));
+        self.send(id, |world| Event::PollArrives {
+            boot: world.choose_coordinator(),
+            poll: poll.clone().into(),
+        });
         self.after(POLL_TIMEOUT, Event::PollTimesOut { worker: id, sequence: poll.sequence });
         if poll.leaving {
             self.workers.remove(&id);
@@ -161,18 +192,25 @@ impl World {
         for Verdict { attempt, won } in orders.verdicts {
             let worker = self.workers.get_mut(&id).unwrap();
             worker.finished.retain(|report| report.attempt != attempt);
+            worker.claims.remove(&attempt);
             if let Some(output) = worker.outputs.get_mut(&attempt).filter(|_| won) {
                 assert!(self.durable_winners.contains(&attempt), "a crash could undo the win of {attempt}");
                 output.has_won = true;
             } else if !won {
                 worker.outputs.remove(&attempt);
-                self.staged.remove(&attempt);
+                // Winners are forgotten only once their job is cleaned up, and has no staged files.
+                let was_staged = self.staged.remove(&attempt).is_some();
+                assert!(
+                    !(was_staged && self.durable_winners.contains(&attempt)),
+                    "the winner {attempt} deletes its file"
+                );
             }
         }
         for assignment in orders.start {
             self.start_attempt(id, assignment);
         }
         for attempt in orders.stop {
+            self.worker(id).claims.remove(&attempt);
             if let Some(run) = self.worker(id).running.get_mut(&attempt) {
                 run.stopped = true;
                 let delay = self.random.u64(1..50);
@@ -191,6 +229,13 @@ impl World {
             assert!(spec.start_time.is_some(), "a job is described with no time for its clock");
         }
         assert!(self.started.insert(attempt), "{attempt} is started twice");
+        let Assignment { job, task, .. } = assignment;
+        let is_durable = match task.phase {
+            Phase::Describe => self.journal.contains_key(&job),
+            _ => self.durable_stages.contains(&StageId { job, stage: task.stage }),
+        };
+        assert!(is_durable, "{task} starts on records that a crash could undo");
+        *self.runs.entry((job, task)).or_default() += 1;
         let usual = match assignment.task.phase {
             Phase::Describe => 10,
             _ => self.random.u64(self.jobs[&assignment.job].task_time.clone()),
@@ -202,6 +247,8 @@ impl World {
         let sources = fetching.then(|| self.ask_for_sources(&assignment)).flatten();
         let worker = self.worker(id);
         let duration = usual * (1 + worker.extra_slowness);
+        let ran_for = Span(Duration::from_millis(duration / 2));
+        worker.claims.insert(attempt, Claim { attempt, job: assignment.job, task, ran_for });
         worker.running.insert(
             attempt,
             SimAttempt { assignment, started_at, duration, fetching, sources, stopped: false, bytes },

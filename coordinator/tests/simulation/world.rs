@@ -10,11 +10,12 @@ use shufflebox_coordinator::scheduler::{
 };
 use shufflebox_protocol::api::{AttemptState, AttemptStatus, JobState, JobStatus, Policy};
 use shufflebox_protocol::failure::{FailureKind, Result};
-use shufflebox_protocol::ids::{AttemptId, JobId, Phase, TaskId, WorkerId};
+use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, TaskId, WorkerId};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::StoreConfig;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::{Orders, Poll, Resources, TaskResult};
+use url::Url;
 
 use crate::coordinator::SimCoordinator;
 use crate::model::{self, StageShape};
@@ -28,10 +29,10 @@ const TICK: Millis = 100;
 /// A wait that takes longer than this fails its test.
 const HANG_TIMEOUT: Millis = 600_000;
 
-/// Something that happens at a set time. One with a `boot` is dropped if the coordinator has restarted since.
+/// Something that happens at a set time. One with a `boot` is for that coordinator, and is dropped if it has gone.
 pub enum Event {
     Tick,
-    PollArrives(Poll),
+    PollArrives { boot: u32, poll: Box<Poll> },
     HeartbeatDue { boot: u32, worker: WorkerId, sequence: u64 },
     Synced { boot: u32 },
     OperationRuns { boot: u32, job: JobId, operation: Operation },
@@ -107,11 +108,18 @@ pub struct World {
 
     pub settings: SchedulerConfig,
     pub policies: Vec<(&'static str, Policy)>,
+    /// The leader, if there is one.
     pub coordinator: Option<SimCoordinator>,
+    /// An earlier leader that has yet to find out.
+    pub deposed: Option<SimCoordinator>,
     /// How often the coordinator has started.
     pub boots: u32,
     /// The encoded records that are on disk.
     pub journal: BTreeMap<JobId, Vec<Vec<u8>>>,
+    /// The workers that are listed on disk.
+    pub journalled_workers: BTreeMap<WorkerId, Url>,
+    /// Until when nothing reaches the disk.
+    pub journal_away_until: Millis,
     pub workers: BTreeMap<WorkerId, SimWorker>,
     pub last_worker: u64,
     pub jobs: BTreeMap<JobId, SimJob>,
@@ -122,6 +130,14 @@ pub struct World {
     pub published: BTreeMap<JobId, Vec<AttemptId>>,
     pub discarded: BTreeSet<JobId>,
     pub started: BTreeSet<AttemptId>,
+    /// How often workers have started each task.
+    pub runs: BTreeMap<(JobId, TaskId), u32>,
+    /// The jobs whose submissions were acknowledged.
+    pub accepted: BTreeSet<JobId>,
+    /// The stages whose starts are on disk.
+    pub durable_stages: BTreeSet<StageId>,
+    /// The attempts whose ends are on disk.
+    pub durable_ends: BTreeSet<AttemptId>,
     /// The attempts whose wins are on disk.
     pub durable_winners: BTreeSet<AttemptId>,
     /// The answers to requests for replay packs.
@@ -151,7 +167,14 @@ impl World {
             settings,
             policies: Vec::new(),
             coordinator: None,
+            deposed: None,
             boots: 0,
+            journalled_workers: BTreeMap::new(),
+            journal_away_until: 0,
+            runs: BTreeMap::new(),
+            accepted: BTreeSet::new(),
+            durable_stages: BTreeSet::new(),
+            durable_ends: BTreeSet::new(),
             journal: BTreeMap::new(),
             workers: BTreeMap::new(),
             last_worker: 0,
@@ -195,13 +218,16 @@ impl World {
     }
 
     /// Sends a message between the coordinator and a worker.
-    pub fn send(&mut self, worker: WorkerId, message: impl Fn() -> Event) {
+    pub fn send(&mut self, worker: WorkerId, message: impl Fn(&mut Self) -> Event) {
         let is_cut_off = self.workers.get(&worker).is_some_and(|worker| self.now < worker.cut_off_until);
         let copies = if is_cut_off || self.is_unlucky() { 0 } else { 1 + usize::from(self.is_unlucky()) };
         for _ in 0..copies {
-            let longest = if self.is_unlucky() { 2 * WORKER_TIMEOUT } else { 3 };
+            let is_deposed = self.coordinator.as_ref().is_some_and(|it| it.is_fenced);
+            let longest =
+                if self.is_unlucky() || (is_deposed && self.random.bool()) { 2 * WORKER_TIMEOUT } else { 3 };
             let delay = self.random.u64(1..=longest);
-            self.after(delay, message());
+            let message = message(self);
+            self.after(delay, message);
         }
     }
 
@@ -212,6 +238,7 @@ impl World {
             Event::Tick => {
                 if self.ticks {
                     self.drive(Scheduler::tick);
+                    self.tick_deposed();
                 }
                 self.after(TICK, Event::Tick);
             }
@@ -224,7 +251,10 @@ impl World {
                     None => {}
                 }
             }
-            event => self.coordinator_handles(event),
+            Event::PollArrives { boot, .. }
+            | Event::HeartbeatDue { boot, .. }
+            | Event::Synced { boot }
+            | Event::OperationRuns { boot, .. } => self.deliver(boot, event),
         }
     }
 
@@ -356,6 +386,10 @@ impl World {
         for status in before.into_iter().filter(|status| status.state == JobState::Succeeded) {
             assert_eq!(self.status(status.id), status, "a restart changes a status");
         }
+        assert!(
+            self.accepted.iter().all(|job| self.scheduler().job(*job).is_some()),
+            "an accepted job is lost"
+        );
         self.journal.keys().map(|&job| (job, self.check_job(job))).collect()
     }
 

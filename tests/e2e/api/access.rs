@@ -104,12 +104,16 @@ fn take_attempt(cluster: &Cluster) -> Assignment {
         leaving: false,
         running: Vec::new(),
         finished: Vec::new(),
+        epoch: Default::default(),
+        claims: Vec::new(),
         holding: Vec::new(),
         evicted: Vec::new(),
     };
     wait_for("an attempt", || {
         poll.sequence += 1;
-        block_on(cluster.client_as(&cluster.join_token).poll(&poll)).unwrap().start.pop()
+        let mut orders = block_on(cluster.client_as(&cluster.join_token).poll(&poll)).unwrap();
+        poll.epoch = orders.epoch;
+        orders.start.pop()
     })
 }
 

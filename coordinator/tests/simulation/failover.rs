@@ -1,0 +1,144 @@
+//! What a new leader adopts from the one before, and what it must not.
+
+use shufflebox_protocol::api::AttemptState;
+use shufflebox_protocol::failure::FailureKind;
+use shufflebox_protocol::ids::Phase;
+
+use crate::manual::{W1, W2, W3};
+use crate::world::{Millis, SimJob, WORKER_TIMEOUT, World};
+
+/// Long enough for every worker's poll to time out, and for the next to be answered.
+const REJOIN: Millis = WORKER_TIMEOUT * 2 / 5;
+
+fn restart(world: &mut World) {
+    world.restart_coordinator();
+    world.run_for(REJOIN);
+}
+
+fn adopted_and_started(world: &World) -> (u64, u64) {
+    let totals = world.scheduler().totals();
+    (totals.attempts_adopted, totals.attempts_started)
+}
+
+#[test]
+fn running_and_finished_attempts_carry_on_in_each_phase() {
+    let (mut world, job) = World::running(2, SimJob::new(2, 2).unspeculated());
+    for phase in [Phase::Map, Phase::Reduce] {
+        world.crash_coordinator();
+        world.finish_attempt(W1);
+        restart(&mut world);
+        assert_eq!(adopted_and_started(&world), (2, 0));
+        assert_eq!(world.count(job, phase, AttemptState::Won), 1);
+        world.finish_attempt(W2);
+    }
+    world.succeeds(job);
+    assert!(world.runs.values().all(|runs| *runs == 1));
+}
+
+#[test]
+fn a_restored_job_waits_briefly_for_an_absent_worker_and_a_new_job_does_not() {
+    let mut world = World::with_workers(3, 1);
+    let job = world.start(SimJob::new(1, 0).unspeculated());
+    world.workers.remove(&W3);
+    restart(&mut world);
+    assert_eq!(world.status(job).waiting_for.unwrap(), "the workers to rejoin");
+    world.start(SimJob::new(1, 0));
+    assert_eq!(world.tasks(), ["", "s0-map-0"]);
+    world.run_for(WORKER_TIMEOUT / 2 + 200 - REJOIN);
+    assert_eq!(world.tasks(), ["s0-map-0", "s0-map-0"]);
+
+    // The absent worker is forgotten, so the next restart waits only for those that are there.
+    world.run_for(WORKER_TIMEOUT);
+    assert_eq!(Vec::from_iter(world.journalled_workers.keys().copied()), [W1, W2]);
+}
+
+#[test]
+fn a_token_is_neither_accepted_nor_refused_until_its_worker_has_polled() {
+    let (mut world, _) = World::running(2, SimJob::new(2, 0).unspeculated());
+    let [won, running] =
+        [W1, W2].map(|id| world.worker(id).running.values().next().unwrap().assignment.token.clone());
+    world.finish_attempt(W1);
+    world.restart_coordinator();
+    let answers = |world: &World, token: &str| {
+        (world.scheduler().attempt_with_token(token).is_some(), world.scheduler().may_adopt_token(token))
+    };
+    assert_eq!(answers(&world, running.expose()), (false, true));
+    assert_eq!(answers(&world, won.expose()), (false, false));
+    assert_eq!(answers(&world, &format!("{}0", running.expose())), (false, false));
+    world.run_for(REJOIN);
+    assert_eq!(answers(&world, running.expose()), (true, false));
+}
+
+#[test]
+fn an_attempt_that_an_earlier_leader_ended_is_not_adopted() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 0));
+    let old = *world.worker(W1).running.keys().next().unwrap();
+    // The worker is lost and registers again, and never hears the order to stop.
+    world.worker(W1).cut_off_until = Millis::MAX;
+    world.run_for(2 * WORKER_TIMEOUT);
+    world.exchange(W1);
+    world.pause();
+    world.worker(W1).cut_off_until = 0;
+    world.poll(W1);
+    restart(&mut world);
+    world.pause();
+    assert_eq!(adopted_and_started(&world), (0, 1));
+    world.finish_attempt(W1);
+    world.succeeds(job);
+    assert!(!world.published[&job].contains(&old));
+}
+
+#[test]
+fn a_poll_from_before_the_worker_followed_the_new_leader_wins_nothing() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 0));
+    world.crash_coordinator();
+    world.finish_attempt(W1);
+    world.start_coordinator();
+    assert!(world.exchange(W1).unwrap().is_empty());
+    assert!(world.scheduler().workers().is_empty());
+    world.poll(W1);
+    world.succeeds(job);
+}
+
+#[test]
+fn the_second_run_of_a_lost_map_carries_on() {
+    let (mut world, job) = World::running(2, SimJob::new(2, 1).unspeculated());
+    world.finish_phase(Phase::Map);
+    world.leave(W2);
+    world.pause();
+    assert!(world.worker(W1).runs(Phase::Map));
+    restart(&mut world);
+    assert_eq!(adopted_and_started(&world), (1, 0));
+    world.finish_phase(Phase::Map);
+    world.finish_phase(Phase::Reduce);
+    world.succeeds(job);
+}
+
+#[test]
+fn the_failure_of_an_adopted_attempt_does_not_fail_its_job() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 0));
+    restart(&mut world);
+    world.fail_attempt(W1, FailureKind::StoreRefused);
+    world.finish_attempt(W1);
+    world.succeeds(job);
+}
+
+#[test]
+fn an_attempt_that_its_worker_has_given_up_runs_again() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 0));
+    world.worker(W1).running.clear();
+    world.run_for(REJOIN);
+    world.finish_attempt(W1);
+    world.succeeds(job);
+}
+
+#[test]
+fn while_the_journal_is_away_nothing_starts_and_no_worker_is_lost() {
+    let mut world = World::with_workers(2, 1);
+    world.journal_away_until = world.now + 5 * WORKER_TIMEOUT;
+    let job = world.submit(SimJob::new(2, 2));
+    world.run_for(5 * WORKER_TIMEOUT - 1);
+    assert!(world.accepted.is_empty() && world.started.is_empty());
+    assert_eq!(world.scheduler().totals().workers_lost, 0);
+    world.succeeds(job);
+}
