@@ -99,6 +99,7 @@ fn summary(status: &JobStatus) -> String {
         lines.insert(1, format!("reused   {}", reused_part(&reuse, maps, reducers)));
     }
     lines.splice(1..1, filter_line(counters));
+    lines.extend(locality_line(status));
     if counters.skipped_records > 0 {
         lines.push(format!(
             "skipped  {}, listed in _skipped/",
@@ -152,6 +153,20 @@ fn reuse_line(stage: &StageStatus, verb: &str) -> Option<String> {
     let reused = reused_part(reuse, task_count(stage, Phase::Map), task_count(stage, Phase::Reduce));
     let rest = if reuse.reasons.is_empty() { "" } else { ". The rest runs" };
     Some(format!("  {verb} {reused}{rest}{}", because(&reuse.reasons)))
+}
+
+/// How many maps ran beside their input, if any did.
+fn locality_line(status: &JobStatus) -> Option<String> {
+    let stages = status.stages.iter().filter_map(|stage| stage.locality);
+    let (local, all) =
+        stages.fold((0, 0), |(local, all), it| (local + it.local_maps, all + it.maps_with_hosts));
+    (local > 0).then(|| {
+        format!(
+            "local    {} of {} ran on a host that has their input",
+            HumanCount(local.into()),
+            counted(all, "map")
+        )
+    })
 }
 
 /// What filters kept from the job, if anything.

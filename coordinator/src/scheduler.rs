@@ -26,7 +26,8 @@
 //!    stage starts once all that it reads are complete, and their output stays until it is complete too.
 //!    A job's records follow the order in `lifecycle`.
 //! 6. **Winners.** The scheduler remembers exactly the winning attempts of the jobs that are not cleaned up.
-//! 7. **No idle room.** Each event starts every task that placement finds room for, so none waits for a tick.
+//! 7. **No idle room.** Each event starts every task that placement finds room for, so none waits for a tick,
+//!    other than to end a wait for a preferred worker.
 
 mod admission;
 mod adoption;
@@ -40,10 +41,12 @@ mod invariants;
 mod job;
 mod lifecycle;
 mod liveness;
+mod locality;
 mod placement;
 mod polls;
 mod pool;
 mod preemption;
+mod preferences;
 mod record;
 mod replay_packs;
 mod retry_policy;

@@ -49,6 +49,7 @@ interface StageStatus {
   phases: PhaseStatus[];
   counters: Counters;
   reuse: { maps: number; reducers: number; reasons: string[] } | null;
+  locality: { maps_with_hosts: number; local_maps: number } | null;
 }
 
 interface Failure {

@@ -9,6 +9,7 @@ use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::work::{Assignment, Done, Resources, Work};
 
 use super::pool::StoppingAttempt;
+use super::preferences::Place;
 use super::{Effect, Record, Scheduler, Time};
 
 const TOKEN_PREFIX: &str = "attempt.";
@@ -82,7 +83,11 @@ impl RunningAttempt {
         }
     }
 
-    fn final_record(&self, outcome: AttemptOutcome, now: Time) -> Record {
+    fn has_input_on(&self, host: &Place) -> bool {
+        matches!(&self.work, Work::Map(split) if split.hosts.iter().any(|name| Place::host(name) == *host))
+    }
+
+    fn final_record(&self, outcome: AttemptOutcome, is_local: bool, now: Time) -> Record {
         let mut status = AttemptStatus { finished_at: Some(now), ..self.status() };
         let (state, cpu_time, result) = match outcome {
             AttemptOutcome::Won(done, cpu_time) => (AttemptState::Won, cpu_time, Some(done)),
@@ -100,7 +105,7 @@ impl RunningAttempt {
                 _ => (counters.shuffle_bytes, counters.reduce_input_records),
             };
         }
-        Record::AttemptEnded { status: AttemptStatus { state, ..status }, cpu_time, result }
+        Record::AttemptEnded { status: AttemptStatus { state, ..status }, cpu_time, result, is_local }
     }
 }
 
@@ -191,13 +196,18 @@ impl Scheduler {
         if attempt.is_pack() {
             return self.pack_ended(attempt, outcome);
         }
+        let has_fetched = attempt.fetching && attempt.delivery != Delivery::Unsent;
+        if has_fetched && matches!(outcome, AttemptOutcome::Stopped | AttemptOutcome::Failed(..)) {
+            job.prefer_fetcher(task, attempt.worker);
+        }
         job.tasks_mut(task).update(task.index, |task| task.running.retain(|other| *other != id));
         match outcome {
             AttemptOutcome::Won(..) => drop(self.winners.insert(id)),
             AttemptOutcome::Failed(..) => self.totals.attempts_failed += 1,
             AttemptOutcome::Stopped | AttemptOutcome::Lost => {}
         }
-        self.record(attempt.job, attempt.final_record(outcome, self.now));
+        let is_local = self.pool.get(attempt.worker).is_some_and(|worker| attempt.has_input_on(&worker.host));
+        self.record(attempt.job, attempt.final_record(outcome, is_local, self.now));
     }
 
     /// Stops those of the job's attempts that `unwanted` picks. Replay packs are left running.

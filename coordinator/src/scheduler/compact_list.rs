@@ -88,6 +88,11 @@ impl<T: DeserializeOwned> CompactList<T> {
 
     /// Decodes the items in order.
     pub fn iter(&self) -> impl Iterator<Item = T> {
+        self.iter_as()
+    }
+
+    /// Decodes the items in order, each as a type that has only some of its fields.
+    pub fn iter_as<Part: DeserializeOwned>(&self) -> impl Iterator<Item = Part> {
         let chunks = self.chunks.chunks.iter().map(|(_, chunk)| Decompressed::new(chunk));
         chunks.flat_map(|chunk| (0..chunk.starts.len()).map(move |index| chunk.item(index)))
     }

@@ -17,6 +17,8 @@ pub struct SchedulerConfig {
     pub preempt_after: Span,
     /// How old an attempt must be before it can get a speculative attempt.
     pub speculate_after: Span,
+    /// How long a phase passes over free workers, to wait for those that have its tasks' input.
+    pub locality_wait: Span,
     /// How long a worker that keeps failing tasks gets none.
     pub set_aside_time: Span,
     /// How long planning and clean-up go on trying a store that is down.
@@ -48,6 +50,7 @@ impl Default for SchedulerConfig {
             no_capacity_timeout: Span::seconds(600),
             preempt_after: Span(Duration::from_millis(500)),
             speculate_after: Span(Duration::from_millis(500)),
+            locality_wait: Span::seconds(1),
             set_aside_time: Span::seconds(60),
             store_timeout: Span::seconds(600),
             keep_failed_data_for: Span::seconds(3600),

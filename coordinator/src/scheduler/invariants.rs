@@ -14,7 +14,7 @@ impl Scheduler {
     /// Panics if an invariant does not hold. It looks at every attempt, so it is too slow for a cluster to call.
     pub fn check_invariants(&self) {
         self.check_workers();
-        assert_eq!(self.next_placement(), None, "a task waits that could start");
+        assert_eq!(self.next_placement(&mut Vec::new()), None, "a task waits that could start");
         let (mut running, mut winners) = (0, 0);
         for job in self.jobs.values() {
             running += job.running.len();

@@ -152,13 +152,13 @@ impl Job {
         self.record_count += 1;
         match &entry.record {
             Record::Submitted(_) => {}
-            Record::AttemptEnded { status, cpu_time, result } => {
+            Record::AttemptEnded { status, cpu_time, result, is_local } => {
                 self.note_start(status.started_at);
                 self.container_time += between(status.started_at, entry.at);
                 self.cpu_time += *cpu_time;
                 self.ended_attempts.push(status.clone());
                 if let Some(result) = result {
-                    self.apply_win(status, result, entry.at);
+                    self.apply_win(status, result, *is_local, entry.at);
                 }
             }
             Record::Planned(plan) => self.apply_plan(plan),
@@ -207,14 +207,19 @@ impl Job {
         self.stages.insert(index, stage);
     }
 
-    fn apply_win(&mut self, status: &AttemptStatus, done: &Done, at: Time) {
+    fn apply_win(&mut self, status: &AttemptStatus, done: &Done, is_local: bool, at: Time) {
         let task = status.task;
         let tasks = self.tasks_mut(task);
         // Restoring a result says nothing of how long it takes to compute one.
         if done.task_result().is_none_or(|result| !result.is_reused) {
             tasks.note_duration(between(status.started_at, at));
         }
-        if tasks.get(task.index).is_some_and(|task| task.winner.is_some()) {
+        let (has_winner, is_first) =
+            tasks.update(task.index, |task| (task.winner.is_some(), task.first_win.is_none()));
+        if is_local && is_first {
+            self.stage_mut(task.stage).locality.local_maps += 1;
+        }
+        if has_winner {
             // Only in a replay, since the loss of a map's output is not journalled.
             self.stage_mut(task.stage).lose_output(&[task.index].into());
         }

@@ -252,9 +252,9 @@ impl Scheduler {
         }
     }
 
-    /// Wakes the workers that have the stage's map output, since they may now release it.
+    /// Wakes the workers that have the stage's map output or have fetched some, since they may now release it.
     pub(super) fn wake_sources(&mut self, id: JobId, stage: u32) {
-        self.effects.extend(self.jobs[&id].stages[&stage].sources.keys().copied().map(Effect::Wake));
+        self.effects.extend(self.jobs[&id].stages[&stage].holders().map(Effect::Wake));
     }
 
     fn wake_all_sources(&mut self, id: JobId) {

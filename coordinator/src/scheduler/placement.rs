@@ -10,23 +10,34 @@ use shufflebox_protocol::work::{Shuffle, ShuffleSource, Work};
 use super::Scheduler;
 use super::job::Job;
 use super::pool::RegisteredWorker;
+use super::preferences::Wait;
 use super::stage::Stage;
 use super::tasks::TaskState;
 
 /// How far down a job's queue to look, if the first tasks avoid every worker that has room.
-const LOOK_AHEAD: usize = 16;
+pub(super) const LOOK_AHEAD: usize = 16;
 
 impl Scheduler {
     /// Starts pending tasks until none finds room.
     pub(super) fn place_tasks(&mut self) {
-        while let Some((job, task, worker)) = self.next_placement() {
-            let work = self.job_mut(job).pending_packs.remove(&task).unwrap_or_else(|| self.work(job, task));
-            self.start_attempt(job, task, work, worker);
+        loop {
+            self.refresh_preferences();
+            let mut passed_over = Vec::new();
+            let placement = self.next_placement(&mut passed_over);
+            passed_over.into_iter().for_each(|job| self.advance_waits(job, Wait::Since(self.now)));
+            let Some((id, task, worker)) = placement else { return };
+            let job = self.job_mut(id);
+            if let Some((preferences, _)) = job.tasks_mut(task).preferences_and_pending() {
+                preferences.rotate();
+            }
+            let work = job.pending_packs.remove(&task).unwrap_or_else(|| self.work(id, task));
+            self.start_attempt(id, task, work, worker);
         }
     }
 
-    /// The first task that finds room, of the first job in line that has one.
-    pub(super) fn next_placement(&self) -> Option<(JobId, TaskId, WorkerId)> {
+    /// The first task that finds room, of the first job in line that has one. The jobs before that one which had room
+    /// and did not take it are added to `passed_over`.
+    pub(super) fn next_placement(&self, passed_over: &mut Vec<JobId>) -> Option<(JobId, TaskId, WorkerId)> {
         // On a full cluster these two checks end the search early.
         self.pool.with_free_core().next()?;
         let line: Vec<_> = self.jobs_in_line().iter().map(|job| &self.jobs[job]).collect();
@@ -36,12 +47,14 @@ impl Scheduler {
             if let Some((task, worker)) = self.find_room(job, &reserved) {
                 return Some((job.id, task, worker));
             }
+            if self.pool.with_room(job.container()).any(|worker| !reserved.contains(&worker)) {
+                passed_over.push(job.id);
+            }
             // The job fits nowhere now. Keep one worker from the jobs behind it, so that the worker empties. Otherwise
             // small containers would take each bit of room as it comes free, and starve large ones.
             let container = job.container();
-            reserved.extend(self.pool.with_free_core().find(|id| {
-                let fits_once_emptier =
-                    |it: &RegisteredWorker| it.capacity.holds(container) && !it.free().holds(container);
+            reserved.extend(self.pool.short_of_memory(container).find(|id| {
+                let fits_once_emptier = |it: &RegisteredWorker| it.capacity.holds(container);
                 !reserved.contains(id) && self.pool.get(*id).is_some_and(fits_once_emptier)
             }));
         }
@@ -56,9 +69,11 @@ impl Scheduler {
             return Some((*task, roomiest));
         }
         job.open_phases().find_map(|open| {
-            open.tasks.pending().iter().take(LOOK_AHEAD).find_map(|&index| {
-                let suits = self.placement_filter(job, open.stage, open.tasks.get(index)?);
-                Some((open.task(index), rooms().find(|worker| suits(*worker))?))
+            self.preferred_room(job, &open, |worker| !reserved.contains(&worker)).or_else(|| {
+                self.tasks_for_any_worker(job, &open).find_map(|index| {
+                    let suits = self.placement_filter(job, open.stage, open.tasks.get(index)?);
+                    Some((open.task(index), rooms().find(|worker| suits(*worker))?))
+                })
             })
         })
     }

@@ -125,17 +125,17 @@ impl Scheduler {
         Some(orders)
     }
 
-    /// Whether the worker must keep its map output of the stage. A draining worker keeps it only while the job still
-    /// fetches from it or runs on it, and never for replay.
-    fn is_output_needed(&self, stage: StageId, on: WorkerId) -> bool {
-        let Some(job) = self.jobs.get(&stage.job) else { return false };
-        let running = job.running_stages().find(|(index, _)| *index == stage.stage);
-        if self.pool.get(on).is_some_and(|worker| worker.draining) {
-            let mut attempts = job.running.iter().map(|id| &self.attempts[id]);
-            running.is_some_and(|(_, stage)| stage.sources.contains_key(&on))
-                || attempts.any(|attempt| attempt.worker == on && attempt.task.stage == stage.stage)
+    /// Whether the worker must keep its map output of the stage, and what it has fetched. A draining worker keeps them
+    /// only while the job still fetches from it or runs on it, and never for replay.
+    fn is_output_needed(&self, id: StageId, on: WorkerId) -> bool {
+        let (Some(job), Some(worker)) = (self.jobs.get(&id.job), self.pool.get(on)) else { return false };
+        let is_running = job.running_stages().any(|(index, _)| index == id.stage);
+        let is_source = || job.stages.get(&id.stage).is_some_and(|stage| stage.sources.contains_key(&on));
+        if worker.draining {
+            let mut attempts = worker.attempts.iter().map(|attempt| &self.attempts[attempt]);
+            (is_running && is_source()) || attempts.any(|it| (it.job, it.task.stage) == (id.job, id.stage))
         } else {
-            running.is_some() || job.keeps_map_output(stage.stage)
+            is_running || (job.keeps_map_output(id.stage) && is_source())
         }
     }
 

@@ -1,6 +1,6 @@
 //! The registered workers, indexed by memory so that finding room takes no search.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use shufflebox_protocol::api::WorkerState;
 use shufflebox_protocol::ids::{AttemptId, JobId, StageId, TaskId, WorkerId};
@@ -9,11 +9,14 @@ use shufflebox_protocol::work::{Confinement, Poll, Resources, Verdict};
 use url::Url;
 
 use super::Time;
+use super::preferences::Place;
 
 /// A worker as the scheduler knows it from its polls.
 pub struct RegisteredWorker {
     /// Where reducers fetch its map output.
     pub url: Url,
+    /// The host of that URL.
+    pub host: Place,
     /// The cores and memory that it offers.
     pub capacity: Resources,
     pub confinement: Confinement,
@@ -62,6 +65,7 @@ impl RegisteredWorker {
     pub fn new(poll: &Poll, now: Time) -> Self {
         Self {
             url: poll.url.clone(),
+            host: Place::host_of(&poll.url),
             capacity: poll.capacity,
             confinement: poll.confinement,
             used: Resources::default(),
@@ -113,6 +117,10 @@ pub struct WorkerPool {
     by_memory: BTreeSet<(Size, WorkerId)>,
     /// The ready workers that have a free core, by their free memory.
     by_free_memory: BTreeSet<(Size, WorkerId)>,
+    /// All workers, by their host.
+    by_host: HashMap<Place, BTreeSet<WorkerId>>,
+    /// The workers that have gained room since placement last asked.
+    gained_room: Vec<WorkerId>,
     capacity: Resources,
 }
 
@@ -121,6 +129,7 @@ impl WorkerPool {
     pub fn add(&mut self, id: WorkerId, worker: RegisteredWorker) {
         self.capacity = self.capacity + worker.capacity;
         self.reindex(id, [None; 2], worker.keys());
+        self.by_host.entry(worker.host.clone()).or_default().insert(id);
         self.workers.insert(id, worker);
     }
 
@@ -129,6 +138,9 @@ impl WorkerPool {
         let Some(worker) = self.workers.remove(&id) else { return };
         self.capacity = self.capacity - worker.capacity;
         self.reindex(id, worker.keys(), [None; 2]);
+        if self.by_host.get_mut(&worker.host).is_some_and(|others| others.remove(&id) && others.is_empty()) {
+            self.by_host.remove(&worker.host);
+        }
     }
 
     /// Changes a worker, and keeps the indexes in step. None if it is not in the pool.
@@ -142,6 +154,9 @@ impl WorkerPool {
     }
 
     fn reindex(&mut self, id: WorkerId, before: [Option<Size>; 2], after: [Option<Size>; 2]) {
+        if after[1] > before[1] {
+            self.gained_room.push(id);
+        }
         let indexes = [&mut self.by_memory, &mut self.by_free_memory];
         for ((index, before), after) in indexes.into_iter().zip(before).zip(after) {
             if before != after {
@@ -149,6 +164,22 @@ impl WorkerPool {
                 index.extend(after.map(|key| (key, id)));
             }
         }
+    }
+
+    /// Takes the workers that have gained room since the last call.
+    pub fn take_gained_room(&mut self) -> Vec<WorkerId> {
+        std::mem::take(&mut self.gained_room)
+    }
+
+    /// The ready workers at a place.
+    pub fn ready_at(&self, place: &Place) -> impl Iterator<Item = (WorkerId, &RegisteredWorker)> {
+        let (on_host, named) = match place {
+            Place::Host(_) => (self.by_host.get(place), None),
+            Place::Worker(id) => (None, Some(*id)),
+        };
+        let workers =
+            on_host.into_iter().flatten().copied().chain(named).filter_map(|id| Some((id, self.get(id)?)));
+        workers.filter(|(_, worker)| worker.state() == WorkerState::Ready)
     }
 
     /// The worker, unless it has left or is lost.
@@ -189,6 +220,11 @@ impl WorkerPool {
     /// Ready workers that can hold the container now, those with the most free memory first.
     pub fn with_room(&self, container: Resources) -> impl Iterator<Item = WorkerId> {
         self.by_free_memory.range((container.memory, WorkerId(0))..).rev().map(|(_, id)| *id)
+    }
+
+    /// Ready workers that have a free core but too little free memory for the container, those with the most first.
+    pub fn short_of_memory(&self, container: Resources) -> impl Iterator<Item = WorkerId> {
+        self.by_free_memory.range(..(container.memory, WorkerId(0))).rev().map(|(_, id)| *id)
     }
 
     /// Ready workers that have a free core, those with the most free memory first.

@@ -22,6 +22,7 @@ use shufflebox_protocol::work::Resources;
 use super::Scheduler;
 use super::attempts::{AttemptOutcome, RunningAttempt};
 use super::job::Job;
+use super::preferences::Wait;
 
 /// The room that this round has made so far, which will be free when its victims have stopped.
 #[derive(Default)]
@@ -44,7 +45,7 @@ impl Scheduler {
         let starved = self.starved_tenants(&waiting);
         let mut promised = Promised::default();
         for job in waiting {
-            if starved.contains(self.jobs[&job].tenant()) {
+            if starved.contains(self.jobs[&job].tenant()) && !self.waits_for_locality(&self.jobs[&job]) {
                 self.make_room(job, &mut promised);
             }
         }
@@ -81,6 +82,10 @@ impl Scheduler {
             let Some(victims) = victims.filter(|victims| allows_victims || victims.is_empty()) else {
                 continue;
             };
+            if !victims.is_empty() {
+                // If the job passed the room over, that would go back to the victim's tenant.
+                self.advance_waits(id, Wait::Over);
+            }
             for victim in victims {
                 self.totals.attempts_preempted += 1;
                 self.end_attempt(victim, AttemptOutcome::Stopped);

@@ -45,6 +45,9 @@ pub enum Record {
         cpu_time: Duration,
         /// What it produced, if it won.
         result: Option<Done>,
+        /// Whether it was a map on one of its split's hosts.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_local: bool,
     },
     /// The job's stages and formats are settled, and its output folder is claimed. A plan that has provisional stages
     /// is followed by another.
@@ -186,6 +189,13 @@ pub struct StoredSplit {
     label: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     hosts: Vec<String>,
+}
+
+/// The hosts of a [`StoredSplit`], which are quicker to decode without the rest.
+#[derive(Deserialize)]
+pub struct SplitHosts {
+    #[serde(default)]
+    pub hosts: Vec<String>,
 }
 
 /// A [`Piece`] of a stored split.

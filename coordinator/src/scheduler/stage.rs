@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
+use shufflebox_protocol::api::LocalityStatus;
 use shufflebox_protocol::column::TableReport;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::description::Partitioner;
@@ -15,6 +16,8 @@ use shufflebox_protocol::store::{InputFile, StagedFile};
 use shufflebox_protocol::work::Sample;
 use shufflebox_storage::encoding::Clash;
 
+use super::preferences::Place;
+use super::record::SplitHosts;
 use super::reuse::StageReuse;
 use super::tasks::Tasks;
 use super::{CompactList, StageStart, StoredSplit};
@@ -51,6 +54,8 @@ pub struct Stage {
     pub output_size: StageSize,
     /// What it reuses and keeps, if the job is incremental.
     pub reuse: Option<StageReuse>,
+    /// How many of its maps have hosts, and how many first won on one of them.
+    pub locality: LocalityStatus,
 
     /// The maps whose winning output each worker has.
     pub sources: BTreeMap<WorkerId, BTreeSet<u32>>,
@@ -73,9 +78,11 @@ impl Stage {
         let StageStart { samples: sample_splits, maps: map_splits, broadcasts, .. } = start.clone();
         let mut counters = Counters::default();
         plan.skipped.count_skipped(&mut counters);
+        let (maps, maps_with_hosts) = maps_preferring_hosts(&map_splits);
         Self {
+            locality: LocalityStatus { maps_with_hosts, local_maps: 0 },
             sample_tasks: Tasks::new(sample_splits.len()),
-            maps: Tasks::new(map_splits.len()),
+            maps,
             reducers: Tasks::new(plan.reducers as usize),
             sample_splits,
             map_splits,
@@ -136,6 +143,14 @@ impl Stage {
         }
     }
 
+    /// The workers that may keep something of the stage: its map output, or what a stopped reducer had fetched.
+    pub fn holders(&self) -> impl Iterator<Item = WorkerId> {
+        let places = self.reducers.preferences().into_iter().flat_map(|preferences| preferences.places());
+        let fetchers =
+            places.filter_map(|place| if let Place::Worker(id) = place { Some(*id) } else { None });
+        self.sources.keys().copied().chain(fetchers)
+    }
+
     /// Makes the maps pending again, and says whether any had a winner.
     pub fn lose_output(&mut self, maps: &BTreeSet<u32>) -> bool {
         let won_before = self.maps.won();
@@ -157,4 +172,19 @@ impl Stage {
         self.source_list = None;
         self.maps.won() < won_before
     }
+}
+
+/// A pending task for each split, which prefers that split's hosts, and the number of those that have any.
+fn maps_preferring_hosts(splits: &CompactList<StoredSplit>) -> (Tasks, u32) {
+    let (mut maps, mut with_hosts) = (Tasks::new(splits.len()), 0);
+    for (index, SplitHosts { hosts }) in (0..).zip(splits.iter_as()) {
+        if !hosts.is_empty() {
+            maps.preferences_mut().set(index, hosts.iter().map(|name| Place::host(name)));
+            with_hosts += 1;
+        }
+    }
+    if let Some((preferences, pending)) = maps.preferences_and_pending() {
+        pending.iter().rev().for_each(|index| preferences.enqueue(*index));
+    }
+    (maps, with_hosts)
 }

@@ -101,6 +101,7 @@ impl Scheduler {
             combine: planned.combine,
             phases: phases.collect(),
             counters: job.stages.get(&index).map(|stage| stage.counters.clone()).unwrap_or_default(),
+            locality: job.stages.get(&index).map(|stage| stage.locality).filter(|it| it.maps_with_hosts > 0),
             reuse: job.stages.get(&index).and_then(|stage| stage.reuse_status(job.submission.spec.plan_only)),
         }
     }
@@ -127,6 +128,8 @@ impl Scheduler {
             is_absent.then(|| "the workers that have its map output to rejoin".into())
         } else if !self.may_grow(job, tenant.used) {
             Some(format!("room within the tenant's max_share of {}", tenant.policy.max_share))
+        } else if self.waits_for_locality(job) {
+            Some("a free core on a worker that has its input".into())
         } else {
             let busy = || format!("a free core with {} of memory", job.container().memory);
             Some(self.lack_of_capacity(job).unwrap_or_else(busy))

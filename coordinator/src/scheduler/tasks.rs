@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use shufflebox_protocol::ids::{AttemptId, WorkerId};
 
+use super::preferences::Preferences;
+
 /// How many of the latest wins say how long a task usually takes.
 const RECENT_WINS: usize = 15;
 
@@ -75,6 +77,8 @@ pub struct Tasks {
     won: u32,
     /// How long the latest winners took, the newest first.
     recent_durations: VecDeque<Duration>,
+    /// Where tasks would rather run, if any would.
+    preferences: Option<Box<Preferences>>,
 }
 
 impl Tasks {
@@ -85,6 +89,7 @@ impl Tasks {
             pending: (0..count as u32).collect(),
             won: 0,
             recent_durations: VecDeque::new(),
+            preferences: None,
         }
     }
 
@@ -125,11 +130,30 @@ impl Tasks {
         let result = change(task);
         self.won += u32::from(task.has_won());
         if task.is_idle() {
-            self.pending.insert(index);
+            if self.pending.insert(index)
+                && let Some(preferences) = &mut self.preferences
+            {
+                preferences.enqueue(index);
+            }
         } else {
             self.pending.remove(&index);
         }
         result
+    }
+
+    /// Where tasks would rather run, if any would.
+    pub fn preferences(&self) -> Option<&Preferences> {
+        self.preferences.as_deref()
+    }
+
+    /// The same, to add to.
+    pub fn preferences_mut(&mut self) -> &mut Preferences {
+        self.preferences.get_or_insert_default()
+    }
+
+    /// The preferences, if there are any, with the pending tasks by which they are pruned.
+    pub fn preferences_and_pending(&mut self) -> Option<(&mut Preferences, &BTreeSet<u32>)> {
+        Some((self.preferences.as_deref_mut()?, &self.pending))
     }
 
     /// Adds a winner's duration to the recent ones.

@@ -257,6 +257,11 @@ fn random_stage(random: &mut fastrand::Rng, index: u32) -> StageShape {
         reads: random.bool().then_some(reads),
         broadcasts,
         starts_round: random.u32(..4) == 0,
+        hosts: if random.u32(..4) == 0 {
+            |map| (1..8).filter(|host| (host + u64::from(map)) % 5 == 0).collect()
+        } else {
+            |_| Vec::new()
+        },
         ..StageShape::new(samples, random.u32(0..8), reducers)
     }
 }

@@ -14,6 +14,7 @@ mod chaos;
 mod failover;
 mod graphs;
 mod limits;
+mod locality;
 mod polls;
 mod preemption;
 mod replay_packs;

@@ -25,12 +25,22 @@ pub struct StageShape {
     pub broadcasts: Vec<u32>,
     /// Whether it and the stages after it are provisional until those before it are complete.
     pub starts_round: bool,
+    /// The numbers of the hosts that have each map's input. Worker N is on host N.
+    pub hosts: fn(u32) -> Vec<u64>,
 }
 
 impl StageShape {
     /// A stage of a chain.
     pub fn new(samples: u32, maps: u32, reducers: u32) -> Self {
-        Self { samples, maps, reducers, reads: None, broadcasts: Vec::new(), starts_round: false }
+        Self {
+            samples,
+            maps,
+            reducers,
+            reads: None,
+            broadcasts: Vec::new(),
+            starts_round: false,
+            hosts: |_| Vec::new(),
+        }
     }
 
     /// The phase that writes the stage's output, and its number of tasks.
@@ -87,8 +97,8 @@ pub fn answer(job: JobId, stages: &[StageShape], operation: &Operation) -> Recor
             }))
         }
         Operation::StartStage { stage, .. } => {
-            let splits = |count| (0..count).map(split).collect();
-            let StageShape { samples, maps, .. } = stages[*stage as usize];
+            let StageShape { samples, maps, hosts, .. } = stages[*stage as usize];
+            let splits = |count| (0..count).map(|index| split(index, hosts(index))).collect();
             let start = StageStart { samples: splits(samples), maps: splits(maps), ..StageStart::default() };
             Record::StageStarted(StageStart { stage: Some(*stage), ..start })
         }
@@ -137,10 +147,11 @@ pub fn file(path: &str) -> InputFile {
     }
 }
 
-fn split(index: u32) -> StoredSplit {
+fn split(index: u32, hosts: Vec<u64>) -> StoredSplit {
     let file = file(&format!("logs/2026/events-{index:06}.txt"));
     let piece = Piece::new("main", &file, 0..file.size);
-    StoredSplit::new(Split::new(vec![piece]), |_| None)
+    let hosts = hosts.into_iter().map(|number| format!("Host-{number}")).collect();
+    StoredSplit::new(Split { hosts, ..Split::new(vec![piece]) }, |_| None)
 }
 
 pub fn digest(map: u32) -> u64 {

@@ -1,6 +1,6 @@
 //! A worker that keeps to the protocol, on a machine that may not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +36,8 @@ pub struct SimWorker {
     pub finished: Vec<Report>,
     evicted: Vec<Eviction>,
     pub outputs: BTreeMap<AttemptId, MapOutput>,
+    /// The stages of which it keeps what a reducer had fetched when it ended early.
+    pub fetched: BTreeSet<StageId>,
     pub draining: bool,
 
     pub frozen_until: Millis,
@@ -80,7 +82,10 @@ pub struct MapOutput {
 
 impl SimWorker {
     pub fn is_empty(&self) -> bool {
-        self.running.is_empty() && self.finished.is_empty() && self.outputs.is_empty()
+        self.running.is_empty()
+            && self.finished.is_empty()
+            && self.outputs.is_empty()
+            && self.fetched.is_empty()
     }
 
     pub fn runs(&self, phase: Phase) -> bool {
@@ -150,6 +155,7 @@ impl World {
             written_bytes: (run.bytes as f32 * run.progress(now)) as u64,
         });
         let mut holding: Vec<_> = worker.outputs.values().map(|output| output.stage).collect();
+        holding.extend(&worker.fetched);
         holding.sort();
         holding.dedup();
         Poll {
@@ -220,6 +226,7 @@ impl World {
         let is_kept =
             |attempt: &_, stage| !orders.discard.contains(attempt) && !orders.release.contains(&stage);
         self.worker(id).outputs.retain(|attempt, output| is_kept(attempt, output.stage));
+        self.worker(id).fetched.retain(|stage| !orders.release.contains(stage));
         self.poll(id);
     }
 
@@ -293,6 +300,7 @@ impl World {
             }
             _ => self.complete(id, &run.assignment),
         };
+        self.worker(id).fetched.extend(run.fetching.then_some(StageId { job, stage: task.stage }));
         self.worker(id).finished.push(report(attempt, outcome));
         self.poll(id);
     }

@@ -120,6 +120,19 @@ pub struct StageStatus {
     /// What it takes over from earlier runs. Null unless the job is incremental and the stage has started.
     #[serde(default)]
     pub reuse: Option<ReuseStatus>,
+    /// How many of its maps ran beside their input. Null unless its input is in a store that names hosts, as HDFS does.
+    #[serde(default)]
+    pub locality: Option<LocalityStatus>,
+}
+
+/// How many of a stage's maps ran on a host that has their input. It depends on timing, so it is not among the counters,
+/// which every run of a job repeats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct LocalityStatus {
+    /// The maps whose input is on known hosts.
+    pub maps_with_hosts: u32,
+    /// Those of them that have finished, and did so first on a worker on one of those hosts.
+    pub local_maps: u32,
 }
 
 /// How many of a stage's tasks an incremental job has reused, or with `plan_only` would reuse.
