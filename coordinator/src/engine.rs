@@ -11,6 +11,7 @@ mod logs;
 mod lookup;
 mod operations;
 mod output;
+pub mod parts;
 mod planning;
 mod queries;
 pub mod restore;

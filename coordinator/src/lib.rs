@@ -41,6 +41,7 @@ use crate::app::{App, Setup};
 pub use crate::backup::{RestoreCredentials, backup, restore};
 pub use crate::config::Config;
 use crate::election::Election;
+pub use crate::engine::parts as engine_parts;
 use crate::journal::Journal;
 use crate::journal::postgres::Candidate;
 pub use crate::journal::postgres::PostgresAddress;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
 macro_rules! counters {
@@ -87,6 +88,17 @@ counters! {
 }
 
 impl Counters {
+    /// Serializes only the counters that are not zero. A task uses few of them, and the journal has each task's.
+    pub fn serialize_sparsely<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (used, has_own) = (|| self.built_in().filter(|(_, count)| *count > 0), !self.user.is_empty());
+        let mut map = serializer.serialize_map(Some(used().count() + usize::from(has_own)))?;
+        used().try_for_each(|(name, count)| map.serialize_entry(name, &count))?;
+        if has_own {
+            map.serialize_entry("user", &self.user)?;
+        }
+        map.end()
+    }
+
     /// The records that were read from the job's inputs, by any stage.
     pub fn input_records(&self) -> u64 {
         self.map_input_records.saturating_sub(self.intermediate_records)

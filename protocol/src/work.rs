@@ -286,6 +286,7 @@ pub struct Sample {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskResult {
     /// The task's own counters.
+    #[serde(serialize_with = "Counters::serialize_sparsely")]
     pub counters: Counters,
     /// A hash of a map's output for the shuffle, which every attempt of the task must repeat. For other tasks it is
     /// 0.
@@ -296,21 +297,25 @@ pub struct TaskResult {
     #[serde(rename = "handover")]
     pub stage_output: Option<StagedFile>,
     /// What a map found out about the columns of the tables that it read.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub tables: TableReport,
     /// A reducer's first and last keys and a few others, in order, if its stage has strict keys and is in total order
     /// over several reducers. The coordinator checks them against the other reducers'.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub edge_keys: Vec<ByteBuf>,
     /// In an incremental job, the copy of a map's output for the shuffle that it staged for later runs.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub map_output: Option<StagedFile>,
     /// What the task learned as it ran.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub observed: Observed,
     /// Whether the task did not run, because an earlier run had this result.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_reused: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl TaskResult {

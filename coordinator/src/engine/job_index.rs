@@ -198,22 +198,33 @@ pub fn unfinished(journal: &Journal) -> Result<Vec<JobId>> {
     Ok(summaries.filter(|summary| summary.status.is_none()).map(|summary| summary.id).collect())
 }
 
-/// Rebuilds a job from its records in the journal.
-pub fn replay(journal: &Journal, job: JobId) -> Result<Job> {
-    Job::replay(job, &records(journal, job)?).ok_or_else(|| no_such_job(job))
+/// Rebuilds a job from its records in the journal. They may be millions, so only one is held at a time.
+pub fn replay(journal: &Journal, id: JobId) -> Result<Job> {
+    let mut job: Option<Job> = None;
+    visit_records(journal, id, |number, entry| match &mut job {
+        Some(job) => job.apply(&entry),
+        None => job = Job::from_first_record(id, &entry).filter(|_| number == 0),
+    })?;
+    job.ok_or_else(|| no_such_job(id))
 }
 
 /// A job's records, in order.
 pub fn records(journal: &Journal, job: JobId) -> Result<Vec<JournalEntry>> {
     let mut entries = Vec::new();
-    journal.scan(RECORDS, &record_key(job, 0), |key, entry| {
-        if key != record_key(job, entries.len() as u64) {
+    visit_records(journal, job, |_, entry| entries.push(entry))?;
+    Ok(entries)
+}
+
+fn visit_records(journal: &Journal, job: JobId, mut visit: impl FnMut(u64, JournalEntry)) -> Result<()> {
+    let mut number = 0;
+    Ok(journal.scan(RECORDS, &record_key(job, 0), |key, entry| {
+        if key != record_key(job, number) {
             return ControlFlow::Break(());
         }
-        entries.push(entry);
+        visit(number, entry);
+        number += 1;
         ControlFlow::Continue(())
-    })?;
-    Ok(entries)
+    })?)
 }
 
 /// A page of usage records from the position `from` on, of one tenant or of all.

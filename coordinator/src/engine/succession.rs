@@ -18,6 +18,7 @@ pub const WORKERS: Table<Url> = Table::new("workers");
 
 /// What a coordinator takes over as it starts.
 pub struct Succession {
+    /// Its own epoch.
     pub epoch: Epoch,
     /// The key for attempts' tokens. It takes the join token too, so that a copy of the journal is not enough to make one.
     pub token_key: Secret,

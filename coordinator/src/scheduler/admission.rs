@@ -50,7 +50,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Takes up jobs that [`Job::replay`] has read from the journal, but for those that are here already.
+    /// Takes up jobs that have been rebuilt from the journal, but for those that are here already.
     pub fn restore(&mut self, now: Time, jobs: impl IntoIterator<Item = Job>) {
         self.now = now;
         for job in jobs {

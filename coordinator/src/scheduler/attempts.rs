@@ -83,6 +83,11 @@ impl RunningAttempt {
         }
     }
 
+    /// Its part of its job's `running_bytes`.
+    pub(super) fn counted_bytes(&self) -> u64 {
+        if self.speculative { 0 } else { self.written_bytes }
+    }
+
     fn has_input_on(&self, host: &Place) -> bool {
         matches!(&self.work, Work::Map(split) if split.hosts.iter().any(|name| Place::host(name) == *host))
     }
@@ -187,6 +192,7 @@ impl Scheduler {
         });
         let job = self.jobs.get_mut(&attempt.job).expect("the job is known");
         job.running.remove(&id);
+        job.running_bytes = job.running_bytes.wrapping_sub(attempt.counted_bytes());
         if must_stop {
             job.stopping.insert(id);
             self.effects.push(Effect::Wake(attempt.worker));

@@ -18,8 +18,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_bytes::ByteBuf;
 
-/// Reading one item decompresses this much.
-const CHUNK_BYTES: usize = 64 << 10;
+/// Reading one item decompresses this much. Maps that are placed by their hosts, or adopted, are read in any order.
+const CHUNK_BYTES: usize = 16 << 10;
 
 /// An unchanging list of `T`. Clones share it.
 #[derive(Serialize)]
@@ -36,7 +36,7 @@ struct Chunks {
     len: usize,
     /// Each chunk, with the index of its first item.
     chunks: Vec<(usize, ByteBuf)>,
-    /// The chunk that was read last, and its number. Tasks start in order, so the next read usually wants it too.
+    /// The chunk that was read last, and its number. Tasks mostly start in order, so the next read usually wants it too.
     #[serde(skip)]
     latest: Mutex<Option<(usize, Decompressed)>>,
 }

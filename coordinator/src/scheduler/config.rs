@@ -57,7 +57,7 @@ impl Default for SchedulerConfig {
             keep_jobs_for: Span::seconds(7 * 86_400),
             keep_jobs: 10_000,
             max_stages: 1000,
-            max_splits: 1_000_000,
+            max_splits: 2_000_000,
             max_reducers: 100_000,
             publish_timeout: None,
             resumes_jobs: true,

@@ -62,6 +62,8 @@ impl Scheduler {
     }
 
     fn check_attempts(&self, job: &Job) {
+        let bytes: u64 = job.running.iter().map(|id| self.attempts[id].counted_bytes()).sum();
+        assert_eq!(job.running_bytes, bytes, "what a job is writing is what its attempts are");
         for attempt in job.running.iter().map(|id| &self.attempts[id]).filter(|attempt| !attempt.is_pack()) {
             let (id, task) = (attempt.id, attempt.task);
             assert!(job.admitted && job.lifecycle() == Lifecycle::Running, "{id} runs, and its job does not");

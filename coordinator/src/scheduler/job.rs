@@ -66,6 +66,8 @@ pub struct Job {
     /// Whether it starts no task for now, because workers that have yet to rejoin may be running some.
     pub(super) awaits_workers: bool,
     pub(super) running: BTreeSet<AttemptId>,
+    /// What those have written for the output folder. Only one attempt of a task is kept, so speculative ones do not count.
+    pub(super) running_bytes: u64,
     /// Attempts that were told to stop, and may still be writing.
     pub(super) stopping: BTreeSet<AttemptId>,
     /// The serial number of its latest attempt. Of two jobs that are otherwise equal, the lower goes first.
@@ -127,6 +129,7 @@ impl Job {
             admitted: false,
             awaits_workers: false,
             running: BTreeSet::new(),
+            running_bytes: 0,
             stopping: BTreeSet::new(),
             last_served: 0,
             operation: None,
@@ -137,18 +140,15 @@ impl Job {
         }
     }
 
-    /// Rebuilds a job from its records. None if they do not start with a submission.
-    pub fn replay(id: JobId, entries: &[JournalEntry]) -> Option<Self> {
-        let JournalEntry { at, record: Record::Submitted(submission) } = entries.first()? else {
-            return None;
-        };
-        let mut job = Self::new(id, submission.clone(), *at);
-        entries.iter().for_each(|entry| job.apply(entry));
-        Some(job)
+    /// Begins to rebuild a job from its first record, after which [`Self::apply`] takes the others. None if that is not a
+    /// submission.
+    pub fn from_first_record(id: JobId, entry: &JournalEntry) -> Option<Self> {
+        let Record::Submitted(submission) = &entry.record else { return None };
+        Some(Self { record_count: 1, ..Self::new(id, submission.clone(), entry.at) })
     }
 
     /// Applies one record. A live job and a replayed one change through this alike, so they cannot differ.
-    pub(super) fn apply(&mut self, entry: &JournalEntry) {
+    pub fn apply(&mut self, entry: &JournalEntry) {
         self.record_count += 1;
         match &entry.record {
             Record::Submitted(_) => {}

@@ -7,7 +7,8 @@ use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{Phase, StageId, WorkerId};
 
 use super::attempts::{AttemptOutcome, Delivery};
-use super::pool::RegisteredWorker;
+use super::pool::{RegisteredWorker, WorkerPool};
+use super::stage::Stage;
 use super::{Effect, Scheduler, between};
 
 /// A task that was running on this many workers when they died is taken to be the cause.
@@ -50,7 +51,7 @@ impl Scheduler {
         self.tick_rejoin();
         // 3. A draining worker stays so that others can fetch from it. If all drain, nobody will, so let them go.
         if self.attempts.is_empty() && self.pool.iter().all(|(_, worker)| worker.draining) {
-            self.lose_output_where(|scheduler, source| scheduler.pool.get(source).is_some());
+            self.lose_output_by_presence(true);
         }
     }
 
@@ -84,7 +85,7 @@ impl Scheduler {
         self.replace_stopping(id, BTreeMap::new());
         self.note_departure(id);
         self.pool.remove(id);
-        self.lose_output_where(|_, source| source == id);
+        self.lose_output(|_, stage| stage.sources.get(&id).cloned().unwrap_or_default());
         self.effects.extend([Effect::WorkerLeft(id), Effect::Wake(id)]);
     }
 
@@ -96,13 +97,20 @@ impl Scheduler {
         self.departed.truncate(MAX_DEPARTED);
     }
 
-    /// Gives up the map output on the workers that `is_gone` picks, in every stage that still needs it.
-    pub(super) fn lose_output_where(&mut self, is_gone: impl Fn(&Self, WorkerId) -> bool) {
+    /// Gives up the map output on all the workers that are in the pool, or on all that are not.
+    pub(super) fn lose_output_by_presence(&mut self, is_in_pool: bool) {
+        self.lose_output(|pool, stage| {
+            let gone = stage.sources.iter().filter(|(source, _)| pool.get(**source).is_some() == is_in_pool);
+            gone.flat_map(|(_, maps)| maps).copied().collect()
+        });
+    }
+
+    /// Gives up the output of the maps that `lost` picks, in every stage that still needs it.
+    fn lose_output(&mut self, lost: impl Fn(&WorkerPool, &Stage) -> BTreeSet<u32>) {
         let mut losses = Vec::new();
         for job in self.jobs.values() {
             for (index, stage) in job.running_stages() {
-                let gone = stage.sources.iter().filter(|(source, _)| is_gone(self, **source));
-                let maps: BTreeSet<u32> = gone.flat_map(|(_, maps)| maps).copied().collect();
+                let maps = lost(&self.pool, stage);
                 losses.extend((!maps.is_empty()).then_some((StageId { job: job.id, stage: index }, maps)));
             }
         }
@@ -114,7 +122,12 @@ impl Scheduler {
     /// Makes the maps pending again. The stage's reducers that are still fetching are stopped, since the maps may need
     /// their containers.
     pub(super) fn lose_maps(&mut self, StageId { job, stage }: StageId, maps: &BTreeSet<u32>) {
-        if self.job_mut(job).stages.get_mut(&stage).is_some_and(|stage| stage.lose_output(maps)) {
+        if self
+            .job_mut(job)
+            .stages
+            .get_mut(&stage)
+            .is_some_and(|stage| stage.lose_output(maps) && stage.reducers.running() > 0)
+        {
             self.stop_attempts(job, |it| {
                 it.task.stage == stage && it.task.phase == Phase::Reduce && it.fetching
             });

@@ -160,9 +160,12 @@ impl Scheduler {
             if let Some(attempt) = self.attempts.get_mut(&running.attempt) {
                 attempt.delivery = Delivery::Seen;
                 (attempt.progress, attempt.fetching) = (running.progress, running.fetching);
-                if std::mem::replace(&mut attempt.written_bytes, running.written_bytes)
-                    < running.written_bytes
-                {
+                let before = attempt.counted_bytes();
+                attempt.written_bytes = running.written_bytes;
+                if attempt.counted_bytes() != before {
+                    let job = self.jobs.get_mut(&attempt.job).expect("the job is known");
+                    job.running_bytes =
+                        job.running_bytes.wrapping_sub(before).wrapping_add(attempt.counted_bytes());
                     growing.insert(attempt.job);
                 }
             } else {

@@ -132,6 +132,7 @@ impl Stage {
     /// Notes that `worker` has the output of the map's winning attempt.
     pub fn add_output(&mut self, map: u32, worker: WorkerId, attempt: AttemptId) {
         self.sources.entry(worker).or_default().insert(map);
+        self.maps.update(map, |task| task.source = Some(worker));
         self.unconfirmed_wins.insert(worker, attempt);
     }
 
@@ -155,21 +156,14 @@ impl Stage {
     pub fn lose_output(&mut self, maps: &BTreeSet<u32>) -> bool {
         let won_before = self.maps.won();
         for &map in maps.range(..self.maps.count()) {
-            self.maps.update(map, |task| task.winner = None);
-        }
-        self.sources.retain(|_, held| {
-            // Walk the smaller of the two sets.
-            if held.len() < maps.len() {
-                held.retain(|map| !maps.contains(map));
-            } else {
-                for map in maps {
-                    held.remove(map);
-                }
+            let source = self.maps.update(map, |task| task.winner.take().and(task.source.take()));
+            let Some(source) = source else { continue };
+            self.source_list = None;
+            if self.sources.get_mut(&source).is_some_and(|held| held.remove(&map) && held.is_empty()) {
+                self.sources.remove(&source);
+                self.unconfirmed_wins.remove(&source);
             }
-            !held.is_empty()
-        });
-        self.unconfirmed_wins.retain(|worker, _| self.sources.contains_key(worker));
-        self.source_list = None;
+        }
         self.maps.won() < won_before
     }
 }

@@ -5,7 +5,7 @@ use shufflebox_protocol::api::{
     WorkerStatus,
 };
 use shufflebox_protocol::counters::Counters;
-use shufflebox_protocol::ids::{Phase, TaskId, WorkerId};
+use shufflebox_protocol::ids::{Phase, TaskId};
 use shufflebox_protocol::plan::Split;
 use shufflebox_protocol::units::Size;
 
@@ -72,7 +72,8 @@ impl Scheduler {
     fn stage_status(&self, job: &Job, plan: &Plan, index: u32) -> StageStatus {
         let phases = [Phase::Sample, Phase::Map, Phase::Reduce].into_iter().filter_map(|phase| {
             let tasks = job.tasks(index, phase).filter(|tasks| tasks.count() > 0 || phase == Phase::Map)?;
-            let attempts = job.running.iter().map(|id| &self.attempts[id]);
+            let attempts =
+                job.running.iter().take_while(|_| tasks.running() > 0).map(|id| &self.attempts[id]);
             let (mut running, mut partly_done) = (0, 0.0);
             for attempt in attempts {
                 // This picks the attempts of this phase, and of two for one task only the older.

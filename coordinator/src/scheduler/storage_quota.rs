@@ -88,9 +88,7 @@ impl Scheduler {
                     true => job.sum_of_reuse(|it| it.new_bytes),
                     false => job.stage_output_bytes() + job.counters.output_bytes,
                 };
-                // Only one attempt of a task is kept, so a speculative one does not count.
-                let running = job.running.iter().map(|id| &self.attempts[id]).filter(|it| !it.speculative);
-                running.map(|attempt| attempt.written_bytes).sum::<u64>() + finished
+                job.running_bytes + finished
             }
             _ if job.keeps_stage_output_for().is_some() && !is_incremental => job.stage_output_bytes(),
             Lifecycle::Aborting | Lifecycle::CleaningUp | Lifecycle::Done => 0,

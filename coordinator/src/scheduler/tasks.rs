@@ -15,6 +15,8 @@ const RECENT_WINS: usize = 15;
 pub struct TaskState {
     /// The attempt whose output is in use. A map loses its winner when that output is lost.
     pub winner: Option<AttemptId>,
+    /// The worker that has that output, if it is a map's for the shuffle.
+    pub source: Option<WorkerId>,
     /// Whether it has won with no attempt, by a result that an earlier run has kept.
     pub is_reused: bool,
     /// What its first winner gave. Only that one's counters and files count.
@@ -103,6 +105,11 @@ impl Tasks {
         self.won
     }
 
+    /// How many have a running attempt.
+    pub fn running(&self) -> u32 {
+        self.count() - self.won - self.pending.len() as u32
+    }
+
     /// Whether the phase is complete, which one with no tasks is.
     pub fn all_won(&self) -> bool {
         self.won == self.count()
@@ -129,6 +136,9 @@ impl Tasks {
         self.won -= u32::from(task.has_won());
         let result = change(task);
         self.won += u32::from(task.has_won());
+        if task.running.is_empty() {
+            task.running.shrink_to_fit();
+        }
         if task.is_idle() {
             if self.pending.insert(index)
                 && let Some(preferences) = &mut self.preferences

@@ -67,8 +67,7 @@ impl World {
             unsynced,
             awaiting_sync,
         });
-        let jobs: Vec<_> =
-            self.journal.keys().map(|&job| Job::replay(job, &self.records(job)).unwrap()).collect();
+        let jobs: Vec<_> = self.journal.keys().map(|&job| replay(job, &self.records(job))).collect();
         let (policies, workers) = (self.policies.clone(), self.journalled_workers.clone());
         self.drive(|scheduler, now| {
             for (tenant, policy) in policies {
@@ -337,6 +336,13 @@ impl World {
         assert_eq!(names, (0..count).map(|index| format!("part-{index:05}")).collect::<Vec<_>>());
         assert!(files.iter().all(|file| self.staged.contains_key(&writer(file))), "a winner's file is gone");
     }
+}
+
+/// Rebuilds a job from its records.
+pub fn replay(id: JobId, records: &[JournalEntry]) -> Job {
+    let mut job = Job::from_first_record(id, &records[0]).unwrap();
+    records[1..].iter().for_each(|entry| job.apply(entry));
+    job
 }
 
 fn name_of(operation: &Operation) -> &'static str {

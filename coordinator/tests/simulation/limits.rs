@@ -1,6 +1,5 @@
 //! The limits that only the scheduler can enforce: a job's totals, a tenant's storage quota, and evictions.
 
-use shufflebox_coordinator::scheduler::Job;
 use shufflebox_protocol::api::{AttemptState, JobState};
 use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{JobId, Phase, TaskId};
@@ -8,6 +7,7 @@ use shufflebox_protocol::spec::{JobSpec, Limit};
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::TaskResult;
 
+use crate::coordinator::replay;
 use crate::manual::{W1, W2, W3};
 use crate::scenarios::reducing;
 use crate::world::{SimJob, World};
@@ -120,8 +120,8 @@ fn published_output_counts_until_the_home_is_measured_again() {
         }
         // Asking about a finished job brings it back from the journal, with its stale measurement.
         world.run_until("the quick job leaves memory", |world| world.scheduler().job(quick).is_none());
-        let replayed = Job::replay(quick, &world.records(quick));
-        world.drive(|scheduler, now| scheduler.restore(now, replayed));
+        let replayed = replay(quick, &world.records(quick));
+        world.drive(|scheduler, now| scheduler.restore(now, [replayed]));
         assert_eq!(limit_passed(&mut world, slow), expected);
     }
 }

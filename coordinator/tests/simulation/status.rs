@@ -1,6 +1,6 @@
 //! What the scheduler tells users of jobs and tenants, and what it keeps in memory.
 
-use shufflebox_coordinator::scheduler::{Job, SchedulerConfig, Submission};
+use shufflebox_coordinator::scheduler::{SchedulerConfig, Submission};
 use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::column::FileColumns;
 use shufflebox_protocol::failure::FailureKind;
@@ -9,6 +9,7 @@ use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Span;
 use shufflebox_protocol::work::TaskResult;
 
+use crate::coordinator::replay;
 use crate::manual::{ENDLESS, W1, W2, W3};
 use crate::model::{self, StageShape};
 use crate::world::{SimJob, WORKER_TIMEOUT, World};
@@ -146,8 +147,8 @@ fn a_finished_job_stays_in_memory_while_it_is_asked_about() {
 #[test]
 fn restoring_a_job_that_is_in_memory_changes_nothing() {
     let (mut world, job) = World::running(1, SimJob::new(1, 0));
-    let replayed = Job::replay(job, &world.records(job));
-    world.drive(|scheduler, now| scheduler.restore(now, replayed));
+    let replayed = replay(job, &world.records(job));
+    world.drive(|scheduler, now| scheduler.restore(now, [replayed]));
     assert_eq!(phases(&world, job, 0), [(Phase::Map, 1, 1, 0)]);
     assert!(!world.scheduler().job(job).unwrap().has_task("s1-describe-0".parse().unwrap()));
 }
