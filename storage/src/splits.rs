@@ -24,6 +24,7 @@ use shufflebox_protocol::units::Size;
 
 use crate::input::is_splittable;
 use crate::path;
+pub use crate::store::BlockLocations;
 
 /// A modest input still makes this many splits, to keep a machine's cores busy.
 const SPLITS_WANTED: u64 = 8;

@@ -26,6 +26,7 @@ use self::backend::Backend;
 pub(crate) use self::backend::concurrently;
 pub use self::fence::Fence;
 use self::fence::Guard;
+pub use self::hdfs::BlockLocations;
 use self::hdfs::Hdfs;
 pub use self::local::PinnedFile;
 pub(crate) use self::local::{Local, file_failure};

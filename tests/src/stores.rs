@@ -7,7 +7,7 @@ use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::HttpClient;
 use shufflebox_protocol::store::{S3Credentials, StoreConfig};
 
-use crate::{Cmd, Running, Scratch, block_on, root, wait_for, wait_until};
+use crate::{Cmd, Running, Scratch, block_on, files_under, root, wait_for, wait_until};
 
 /// Runs a program of `tests/java` from its source, tuned to start quickly.
 pub fn java(class_path: &str, source: &str) -> Cmd {
@@ -162,20 +162,27 @@ impl S3Client {
     }
 }
 
-/// Hadoop's own NameNode and DataNode, with blocks of 1 MiB.
+/// Hadoop's own NameNode and DataNodes, with blocks of 1 MiB that have one replica each.
 pub struct HdfsServer {
     /// The NameNode's `hdfs://` URL.
     pub url: String,
     process: Running,
-    _data: Scratch,
+    data: Scratch,
 }
 
 impl HdfsServer {
     /// Starts a NameNode and a DataNode on loopback.
     pub fn start() -> Self {
+        Self::with_datanodes(&["127.0.0.1".into()])
+    }
+
+    /// Starts a NameNode, and a DataNode on each of these loopback addresses.
+    pub fn with_datanodes(hosts: &[String]) -> Self {
         let data = Scratch::new();
-        let mut process =
-            java(&xtask::servers::hdfs_class_path().unwrap(), "Hdfs.java").arg(data.path()).spawn();
+        let mut process = java(&xtask::servers::hdfs_class_path().unwrap(), "Hdfs.java")
+            .arg(data.path())
+            .args(hosts)
+            .spawn();
         let url = wait_for("HDFS to start", || {
             assert!(process.is_running(), "{}{}", process.stdout(), process.stderr());
             let printed = process.stdout();
@@ -183,7 +190,13 @@ impl HdfsServer {
                 line.strip_suffix('\n').filter(|it| it.starts_with("hdfs://")).map(String::from)
             })
         });
-        Self { url, process, _data: data }
+        Self { url, process, data }
+    }
+
+    /// How many blocks lie on the disk of the DataNode at this address.
+    pub fn blocks_on(&self, host: &str) -> usize {
+        let files = files_under(self.data.join(host));
+        files.iter().filter(|path| path.contains("/blk_") && !path.ends_with(".meta")).count()
     }
 
     /// The store as a coordinator would be given it.

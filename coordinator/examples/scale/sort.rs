@@ -54,7 +54,14 @@ impl Sort {
             }
             (Operation::StartStage { plan, stage, .. }, _) => {
                 let settings = SchedulerConfig::default();
-                Record::StageStarted(start_stage(&job.submission, plan, *stage, &BTreeMap::new(), &settings)?)
+                Record::StageStarted(start_stage(
+                    &job.submission,
+                    plan,
+                    *stage,
+                    &BTreeMap::new(),
+                    &settings,
+                    |_| Default::default(),
+                )?)
             }
             (Operation::ChooseBoundaries { reducers, .. }, _) => {
                 let keys = (1..*reducers).map(|index| format!("{index:0100}").into_bytes().into());

@@ -8,11 +8,14 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::JobId;
+use shufflebox_protocol::plan::Split;
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::{InputFile, StagedFile};
 use shufflebox_storage::Stores;
 use shufflebox_storage::listing::UserPath;
 use shufflebox_storage::output::{FinishedRun, JobOutput, KeptResults, OutputFacts};
+use shufflebox_storage::splits::BlockLocations;
+use tokio::runtime::Handle;
 
 use super::boundaries::boundaries;
 use super::lookup::{self, basis};
@@ -88,7 +91,10 @@ impl Engine {
                     earlier.insert(index, files);
                 }
                 let (settings, _turn) = (self.0.settings.clone(), self.0.splitting.acquire().await);
-                let start = blocking(move || start_stage(&submission, &plan, stage, &earlier, &settings));
+                let engine = self.clone();
+                let locate = move |splits: &[Split]| Handle::current().block_on(engine.locate_blocks(splits));
+                let start =
+                    blocking(move || start_stage(&submission, &plan, stage, &earlier, &settings, locate));
                 start.await.map(Record::StageStarted)
             }
             Operation::RemoveStageOutput { stages, files } => {
@@ -132,6 +138,14 @@ impl Engine {
             Operation::Discard => output()?.discard().await.map(|()| Record::Finished),
             Operation::CleanUp => output()?.discard().await.map(|()| Record::CleanedUp),
         }
+    }
+
+    async fn locate_blocks(&self, splits: &[Split]) -> BlockLocations {
+        // That is `run`, whose workers are all on one host.
+        if !self.0.settings.resumes_jobs {
+            return BlockLocations::default();
+        }
+        BlockLocations::find(splits, |store| Some(self.0.places.store(store).ok()?.coordinator)).await
     }
 
     /// Opens stores as the coordinator reaches them.

@@ -9,7 +9,7 @@ use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::input::{FolderFilter, with_filter};
-use shufflebox_storage::splits;
+use shufflebox_storage::splits::{self, BlockLocations};
 
 use super::planning::too_many_reducers;
 use crate::scheduler::{Plan, SchedulerConfig, StageStart, StoredSplit, Submission};
@@ -23,12 +23,14 @@ const SPLITS_OF_ANY_SIZE: u64 = 100_000;
 const BYTES_PER_EXTRA_SPLIT: Size = Size::mib(1);
 
 /// Chooses a stage's reducers, and cuts its input into splits. `earlier` has the files of the stages that it depends on.
+/// `locate` finds where the blocks of the maps' splits are.
 pub fn start_stage(
     submission: &Submission,
     plan: &Plan,
     index: u32,
     earlier: &BTreeMap<u32, Vec<InputFile>>,
     settings: &SchedulerConfig,
+    locate: impl FnOnce(&[Split]) -> BlockLocations,
 ) -> Result<StageStart> {
     // 1. Gather the files that it reads as records, without those that its filters rule out.
     let mut stage = plan.stages[index as usize].clone();
@@ -57,22 +59,23 @@ pub fn start_stage(
         Vec::new()
     };
 
-    // 3. Refer to the submission's files by their places in it.
+    // 3. Give each split its hosts, and refer to the submission's files by their places in it.
+    let locations = locate(&maps);
     let indexes: HashMap<_, _> = (listed.iter())
         .flat_map(|(name, files)| {
             files.iter().enumerate().map(move |(index, file)| ((name, &file.location), index))
         })
         .collect();
     let index_of = |piece: &Piece| indexes.get(&(&piece.input, &piece.file.location)).copied();
-    let store =
-        |splits: Vec<Split>| splits.into_iter().map(|split| StoredSplit::new(split, index_of)).collect();
+    let store = |split| StoredSplit::new(split, index_of);
+    let with_hosts = |split| Split { hosts: locations.hosts(&split), ..split };
     let broadcasts =
         stage.broadcasts.iter().map(|(name, from)| (name.clone(), earlier[from].iter().cloned().collect()));
     Ok(StageStart {
         stage: Some(index),
         reducers,
-        samples: store(samples),
-        maps: store(maps),
+        samples: samples.into_iter().map(store).collect(),
+        maps: maps.into_iter().map(with_hosts).map(store).collect(),
         broadcasts: broadcasts.collect(),
     })
 }

@@ -1,6 +1,8 @@
 //! HDFS, through its own RPC protocol and with no Java.
 
+mod locations;
 mod namenodes;
+mod rpc;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -16,6 +18,7 @@ use hdfs_native::{Client, HdfsError, WriteOptions};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
+pub use self::locations::BlockLocations;
 use self::namenodes::{NameNodes, with_timeout};
 use self::settings::Settings;
 use super::backend::Backend;

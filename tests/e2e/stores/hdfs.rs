@@ -1,5 +1,7 @@
 //! Jobs on Hadoop's own NameNode and DataNode.
 
+mod locality;
+
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

@@ -54,8 +54,10 @@ fn reducers_follow_the_stage_then_the_spec_then_the_size_of_what_the_stage_reads
         let plan = plan(spec, &[("main", mib)], stages.clone()).unwrap();
         let earlier = (0..3).map(|stage| (stage, vec![file(150)])).collect();
         [0, 1, 2, 3].map(|stage| {
-            let start =
-                start_stage(&submission, &plan, stage, &earlier, &SchedulerConfig::default()).unwrap();
+            let start = start_stage(&submission, &plan, stage, &earlier, &SchedulerConfig::default(), |_| {
+                Default::default()
+            })
+            .unwrap();
             start.reducers.unwrap_or(plan.stages[stage as usize].reducers)
         })
     };

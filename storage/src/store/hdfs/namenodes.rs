@@ -33,6 +33,8 @@ pub(super) struct NameNodes {
     clients: Vec<Client>,
     /// The index of the client to use.
     current: Arc<AtomicUsize>,
+    /// Each NameNode's `HOST:PORT`, or none if they need Kerberos.
+    plain_addresses: Vec<String>,
 }
 
 impl NameNodes {
@@ -53,7 +55,9 @@ impl NameNodes {
             // With no NameNode to fail over to, minutes of trying would only hide the cause.
             settings.set_default("dfs.client.failover.max.attempts", "1");
         }
-        Ok(Self { clients: vec![client(&url, &settings)?], current: Arc::default() })
+        let address = url.port().map(|port| format!("{host}:{port}"));
+        let plain_addresses = unless_secured(&settings, address.into_iter().collect());
+        Ok(Self { clients: vec![client(&url, &settings)?], current: Arc::default(), plain_addresses })
     }
 
     fn of_name_service(url: &Url, service: &str, mut settings: Settings) -> Result<Self, String> {
@@ -84,9 +88,15 @@ impl NameNodes {
             clients.push(client(url, &settings)?);
             ids.rotate_left(1);
         }
+        let plain_addresses = unless_secured(&settings, addresses.clone());
         let current =
             CURRENT_CLIENTS.lock().entry(addresses).or_insert_with(|| Arc::new(first.into())).clone();
-        Ok(Self { clients, current })
+        Ok(Self { clients, current, plain_addresses })
+    }
+
+    /// The addresses of the NameNodes that take calls without Kerberos.
+    pub fn plain_addresses(&self) -> &[String] {
+        &self.plain_addresses
     }
 
     /// How long one request may go unanswered.
@@ -130,6 +140,11 @@ pub(super) async fn with_timeout<T>(
 fn client(url: &Url, settings: &Settings) -> Result<Client, String> {
     let builder = ClientBuilder::new().with_url(url.as_str()).with_config(settings.to_map());
     builder.build().map_err(|error| error.to_string())
+}
+
+fn unless_secured(settings: &Settings, addresses: Vec<String>) -> Vec<String> {
+    let is_secured = settings.get("hadoop.security.authentication").is_some_and(|method| method != "simple");
+    if is_secured { Vec::new() } else { addresses }
 }
 
 /// `HOST:PORT`, from that or from `HOST`.
