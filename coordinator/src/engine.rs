@@ -216,6 +216,11 @@ impl Engine {
         self.0.tasks.wait().await;
     }
 
+    /// Whether [`Self::stop`] has been called.
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.is_cancelled()
+    }
+
     /// Sets a tenant's weight, guarantee and limits. They apply at once.
     pub fn set_policy(&self, tenant: &TenantName, policy: Policy) {
         self.step(|state, now| state.scheduler.set_policy(now, tenant.clone(), policy));

@@ -8,6 +8,7 @@ pub mod client;
 pub mod column;
 pub mod counters;
 pub mod description;
+pub mod draft;
 pub mod failure;
 pub mod file_batch;
 pub mod filter;

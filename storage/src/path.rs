@@ -98,7 +98,12 @@ pub fn staging_folder(output_folder: &str, job: JobId) -> String {
 
 /// A hidden path beside `path`, for a file that is still being written.
 pub(crate) fn draft_of(path: &str) -> String {
-    join(parent(path), &format!("{STAGING_PREFIX}{:016x}", fastrand::u64(..)))
+    numbered_draft_of(path, fastrand::u64(..))
+}
+
+/// The same, for a writer that must find it again by its number.
+pub(crate) fn numbered_draft_of(path: &str, number: u64) -> String {
+    join(parent(path), &format!("{STAGING_PREFIX}{number:016x}"))
 }
 
 pub(crate) fn segments(path: &str) -> impl Iterator<Item = &str> {

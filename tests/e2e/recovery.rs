@@ -10,6 +10,7 @@ mod journal;
 mod namespaces;
 mod records;
 mod releases;
+mod served_writes;
 mod shuffles;
 mod signals;
 

@@ -10,6 +10,7 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
+use shufflebox_protocol::draft::Draft;
 use shufflebox_protocol::failure::{self, FailureKind};
 use shufflebox_protocol::file_batch::{BatchRequest, BatchResponse, MAX_BATCH_WEIGHT, WantedFile};
 use shufflebox_protocol::ids::{Digest, TenantName};
@@ -155,12 +156,13 @@ async fn read_home_batch(
 }
 
 /// Write a file in the attempt's staging folder, or its replay pack
-#[utoipa::path(put, path = "/v1/work/home", tag = "work", params(HomePathParam),
+#[utoipa::path(put, path = "/v1/work/home", tag = "work", params(HomePathParam, Draft),
     responses((status = 204, description = "It is written and synced")))]
 async fn write_home(
     AttemptCaller(grant): AttemptCaller,
     State(app): Shared,
     Query(target): Query<HomePathParam>,
+    Query(draft): Query<Draft>,
     request: Request,
 ) -> Result<StatusCode> {
     let location = target.locate(&grant)?;
@@ -176,12 +178,17 @@ async fn write_home(
     } else {
         return Err(ApiError::forbidden("an attempt writes only to its own staging folder"));
     };
+    let engine = app.engine.clone();
     let content = transfer::body_stream(request).and_then(move |chunk| {
         let (app, tenant) = (app.clone(), grant.tenant.clone());
         async move { count_against_quota(&app, &tenant, chunk.len() as u64).await.map(|()| chunk) }
     });
-    store.write(&location.path, claim.meter(content.boxed()).boxed()).await?;
-    Ok(StatusCode::NO_CONTENT)
+    let content = claim.meter(content.boxed()).boxed();
+    if store.write_draft(&location.path, draft, content, move || engine.is_stopping()).await? {
+        Ok(StatusCode::NO_CONTENT)
+    } else {
+        Err(ApiError::new(StatusCode::GONE, "what was written of the file so far is gone or damaged"))
+    }
 }
 
 /// A task may write one file for hours, so each chunk meets the quota and the usage as they are by then.

@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 
 use super::{Client, ClientError, WithMessage};
 use crate::api::entity_tag;
+use crate::draft::Draft;
 use crate::file_batch::{BatchRequest, BatchResponse};
 use crate::ids::Digest;
 use crate::message::Message;
@@ -72,8 +73,15 @@ impl Client {
     }
 
     /// Writes and syncs a file in the attempt's own staging folder. No request carries more than `chunk_bytes`.
-    pub async fn write_home(&self, path: &str, content: Body, chunk_bytes: usize) -> Result<(), ClientError> {
-        let request = self.work(Method::PUT, &["home"]).query(&[("path", path)]).timeout(CHUNK_TIMEOUT);
+    pub async fn write_home(
+        &self,
+        path: &str,
+        draft: Draft,
+        content: Body,
+        chunk_bytes: usize,
+    ) -> Result<(), ClientError> {
+        let request =
+            self.work(Method::PUT, &["home"]).query(&[("path", path)]).query(&draft).timeout(CHUNK_TIMEOUT);
         let client = Self { chunk_bytes: chunk_bytes.min(self.chunk_bytes), ..self.retrying() };
         client.execute(request.body(content)).await
     }

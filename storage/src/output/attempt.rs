@@ -134,9 +134,15 @@ impl AttemptStaging {
     }
 
     fn destination(&mut self) -> Result<Destination> {
+        let is_for_later_stages = self.plan.graph().output(self.task.stage).is_none();
         if let Some(home) = self.store.as_served() {
             // It refuses an attempt that has ended, so none can leave files behind, and none has to tidy up.
-            let file = ServedFile::new(home.clone(), self.next_path(), super::buffer_bytes(&self.plan));
+            let file = ServedFile::new(
+                home.clone(),
+                self.next_path(),
+                super::buffer_bytes(&self.plan),
+                is_for_later_stages,
+            );
             return Ok(Destination::Store(Box::new(file)));
         }
         let had_folder = std::mem::replace(&mut self.has_folder, true);
@@ -147,7 +153,6 @@ impl AttemptStaging {
         if !had_folder {
             local.make_folder(&self.attempt_folder)?;
         }
-        let is_for_later_stages = self.plan.graph().output(self.task.stage).is_none();
         Ok(Destination::Store(Box::new(local.create(&self.next_path())?.read_soon(is_for_later_stages))))
     }
 

@@ -8,6 +8,7 @@ mod asynchronous;
 mod direct;
 mod durable;
 mod pinned;
+mod resumable;
 
 use std::ffi::CStr;
 use std::io::{self, ErrorKind, Write};

@@ -1,5 +1,6 @@
 //! A served home: a tenant's folder on the coordinator's disk, as a worker reaches it over HTTP.
 
+mod backlog;
 mod file;
 mod small_files;
 
@@ -10,6 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use reqwest::Body;
 use shufflebox_protocol::api::MAX_CHUNK;
 use shufflebox_protocol::client::{Client, ClientError};
+use shufflebox_protocol::draft::Draft;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
@@ -39,11 +41,9 @@ impl Served {
 
     /// Writes a whole file, which the coordinator syncs before it answers.
     pub async fn write(&self, path: &str, content: ByteStream) -> Result<()> {
-        self.write_in_chunks(path, content, MAX_CHUNK.bytes()).await
-    }
-
-    async fn write_in_chunks(&self, path: &str, content: ByteStream, chunk_bytes: usize) -> Result<()> {
-        let written = self.client()?.write_home(path, Body::wrap_stream(content), chunk_bytes).await;
+        let draft = Draft { id: fastrand::u64(..), ..Draft::default() };
+        let written =
+            self.client()?.write_home(path, draft, Body::wrap_stream(content), MAX_CHUNK.bytes()).await;
         written.map_err(|error| failure("write output", error))
     }
 
@@ -99,8 +99,10 @@ fn unsupported() -> Box<Failure> {
 /// Sorts a client's error by whether another attempt could fare better.
 fn failure(doing: &str, error: ClientError) -> Box<Failure> {
     let kind = match &error {
-        // A token dies with its attempt, which says nothing about the next attempt.
-        ClientError::Refused(problem) if matches!(problem.status, 401 | 500) => FailureKind::StoreUnavailable,
+        // A token dies with its attempt, and so does a draft, which says nothing about the next attempt.
+        ClientError::Refused(problem) if matches!(problem.status, 401 | 410 | 500) => {
+            FailureKind::StoreUnavailable
+        }
         ClientError::Body(_) => FailureKind::Disk,
         error if error.is_transient() => FailureKind::StoreUnavailable,
         _ => FailureKind::StoreRefused,

@@ -1,22 +1,31 @@
 //! Writing a file to a served home as it is made, with no copy on the worker's disk.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use reqwest::Body;
 use shufflebox_protocol::api::MAX_CHUNK;
 use shufflebox_protocol::client::CHUNKS_IN_FLIGHT;
+use shufflebox_protocol::draft::{DIRECT_BACKLOG, Draft};
 use shufflebox_protocol::failure::{FailureKind, Result};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Served;
+use super::backlog::Backlog;
+use super::{Served, failure};
 
-/// Besides those in flight, one chunk is being filled and one waits in the channel.
-const CHUNKS_HELD: usize = CHUNKS_IN_FLIGHT + 2;
+/// The chunks that a coordinator may not have written when it dies: those in flight, one that waits, and one in hand.
+const UNWRITTEN_CHUNKS: usize = CHUNKS_IN_FLIGHT + 2;
+/// Besides those, one chunk is being filled and one waits in the channel.
+const CHUNKS_HELD: usize = UNWRITTEN_CHUNKS + 2;
+/// How often in a row an upload may break off at the same place.
+const MAX_TRIES: u32 = 4;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// A file in a served home, written through one upload that runs beside the writer. Dropping it cancels the upload.
+/// A file in a served home, written through an upload that runs beside the writer, and goes on after a restart of the
+/// coordinator. Dropping it cancels the upload.
 ///
 /// `flush` ends the file, so it must be called once and last.
 /// It blocks, so it needs a thread of its own that has entered a tokio runtime.
@@ -28,12 +37,17 @@ pub struct ServedFile {
 }
 
 impl ServedFile {
-    /// Starts the file at `path`. It holds at most `buffer_bytes` in memory.
-    pub fn new(home: Served, path: String, buffer_bytes: usize) -> Self {
+    /// Starts the file at `path`. It holds at most `buffer_bytes` in memory. Unless it `is_read_soon`, it bypasses the
+    /// coordinator's page cache, if there is room here for the longer backlog.
+    pub fn new(home: Served, path: String, buffer_bytes: usize, is_read_soon: bool) -> Self {
         let chunk_bytes = (buffer_bytes / CHUNKS_HELD).clamp(1, MAX_CHUNK.bytes());
-        let (sender, mut receiver) = mpsc::channel(1);
-        let content = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).boxed();
-        let task = tokio::spawn(async move { home.write_in_chunks(&path, content, chunk_bytes).await });
+        let direct_chunks = DIRECT_BACKLOG.bytes().div_ceil(chunk_bytes);
+        let direct = !is_read_soon && (CHUNKS_HELD + direct_chunks) * chunk_bytes <= buffer_bytes;
+        let backlog_chunks = UNWRITTEN_CHUNKS + if direct { direct_chunks } else { 0 };
+        let (sender, receiver) = mpsc::channel(1);
+        let draft = Draft { id: fastrand::u64(..), direct, ..Draft::default() };
+        let task =
+            tokio::spawn(upload(home, path, Backlog::new(receiver, backlog_chunks, draft), chunk_bytes));
         Self { upload: Some((AbortOnDropHandle::new(task), sender)), chunk_bytes, unsent: Vec::new() }
     }
 
@@ -52,6 +66,23 @@ impl ServedFile {
         drop(sender);
         let stopped = |_| Err(FailureKind::Stopped.because("the worker is shutting down"));
         Handle::current().block_on(task).unwrap_or_else(stopped).map_err(|failure| io::Error::other(*failure))
+    }
+}
+
+/// Sends a file, and starts again from its backlog whenever the upload is lost.
+async fn upload(home: Served, path: String, backlog: Backlog, chunk_bytes: usize) -> Result<()> {
+    let (mut offset, mut tries) = (0, 0);
+    loop {
+        let (draft, content) = backlog.replay();
+        tries = if draft.offset == offset { tries + 1 } else { 1 };
+        offset = draft.offset;
+        match home.client()?.write_home(&path, draft, Body::wrap_stream(content), chunk_bytes).await {
+            Err(error) if error.is_transient() && tries < MAX_TRIES => {
+                tracing::debug!("going on with a file after: {error}");
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            outcome => return outcome.map_err(|error| failure("write output", error)),
+        }
     }
 }
 

@@ -1,0 +1,25 @@
+//! Drafts: the files that a task is still writing to a served home, which it can go on with after the coordinator restarts.
+
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
+
+use crate::units::Size;
+
+/// How much of a [`Draft::direct`] file the coordinator may hold in memory, on its way to the disk.
+pub const DIRECT_BACKLOG: Size = Size::mib(4);
+
+/// The hidden file that a request's body goes into, and where in it. It takes the file's name once the body has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default)]
+pub struct Draft {
+    /// A random number that names it. All requests with one number must carry the same file.
+    #[serde(rename = "draft")]
+    pub id: u64,
+    /// How much of the file comes before the body. An earlier request must have written that, or the answer is 410.
+    pub offset: u64,
+    /// XXH3-64 of those bytes, if there are any.
+    pub checksum: u64,
+    /// Whether the file is to bypass the coordinator's page cache, since nothing will read it soon.
+    pub direct: bool,
+}

@@ -1,0 +1,138 @@
+//! The coordinator's side of a task's write to a served home, by way of a [`Draft`].
+//!
+//! A draft outlives a coordinator that is killed or stopped. Not all of it was synced, so the part that a task builds on is
+//! read again and checked against the task's checksum.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+
+use futures::TryStreamExt;
+use rustix::fs::OFlags;
+use shufflebox_protocol::draft::Draft;
+use shufflebox_protocol::failure::{FailureKind, Result};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{DurableFile, Local, if_present};
+use crate::store::{ByteStream, CHUNK_BYTES};
+use crate::{Store, path};
+
+/// The most that goes into the page cache in one write. A larger one takes larger pages, which a virtual machine must often
+/// first get back from its host.
+const WRITE_BYTES: usize = 32 << 10;
+
+impl Store {
+    /// Writes `content` into a draft of a file in a local store, syncs it, and renames it to `path`. Returns false if the
+    /// draft is gone or damaged.
+    ///
+    /// If it fails or is cancelled, the draft is removed, unless `is_stopping` says that this process is about to end.
+    pub async fn write_draft(
+        &self,
+        path: &str,
+        draft: Draft,
+        mut content: ByteStream,
+        is_stopping: impl Fn() -> bool + Send,
+    ) -> Result<bool> {
+        let local = self.as_local().ok_or_else(|| FailureKind::Internal.because("a served home is local"))?;
+        // A request whose answer was lost is sent again. The first then never gets a chunk, and must leave the draft alone.
+        let mut chunk = content.try_next().await?;
+        let draft_path = path::numbered_draft_of(path, draft.id);
+        let _removal = Removal { local, path: &draft_path, is_stopping };
+        let opened = local.spawn(&draft_path, move |local, path| local.open_draft(path, draft));
+        let Some(mut file) = opened.await? else { return Ok(false) };
+        while let Some(bytes) = chunk {
+            let written = local.spawn(path, move |local, path| {
+                let written = bytes.chunks(WRITE_BYTES).try_for_each(|piece| file.write_all(piece));
+                written.map(|()| file).map_err(|error| local.failure("write", path, error))
+            });
+            file = written.await?;
+            chunk = content.try_next().await?;
+        }
+        let from = draft_path.clone();
+        let finished = local.spawn(path, move |local, path| {
+            file.flush().map_err(|error| local.failure("write", path, error))?;
+            let is_renamed = local.rename(&from, path)?;
+            local.sync_folder(path::parent(path)).map(|()| is_renamed)
+        });
+        finished.await
+    }
+}
+
+impl Local {
+    /// Opens a draft for writing at its offset. None unless it has the right bytes before that.
+    ///
+    /// It is never truncated: whatever an earlier request wrote beyond the offset is written again.
+    fn open_draft(&self, path: &str, draft: Draft) -> Result<Option<DurableFile>> {
+        let flags = OFlags::RDWR | OFlags::CLOEXEC;
+        let opened = if draft.offset == 0 {
+            self.make_parents(path)?;
+            let file = self.open(path, flags | OFlags::CREATE);
+            file.map(|file| Some(DurableFile::new(file.into()).read_soon(!draft.direct)))
+        } else {
+            let file = if_present(self.open(path, flags));
+            file.and_then(|file| file.map_or(Ok(None), |file| past_start(file.into(), draft)))
+        };
+        opened.map_err(|error| self.failure("write", path, error))
+    }
+}
+
+/// Reads up to the draft's offset, and gives the file if those bytes have its checksum.
+fn past_start(mut file: File, draft: Draft) -> io::Result<Option<DurableFile>> {
+    let (mut start, mut hasher, mut buffer) = ((&file).take(draft.offset), Xxh3::new(), vec![0; CHUNK_BYTES]);
+    while let length @ 1.. = start.read(&mut buffer)? {
+        hasher.update(&buffer[..length]);
+    }
+    let is_intact = file.stream_position()? == draft.offset && hasher.digest() == draft.checksum;
+    Ok(is_intact.then(|| DurableFile::new(file)))
+}
+
+/// Removes a draft that is still there when its request ends.
+struct Removal<'a, F: Fn() -> bool> {
+    local: &'a Local,
+    path: &'a str,
+    is_stopping: F,
+}
+
+impl<F: Fn() -> bool> Drop for Removal<'_, F> {
+    fn drop(&mut self) {
+        if !(self.is_stopping)()
+            && let Err(failure) = self.local.remove(self.path)
+        {
+            tracing::warn!("{failure}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{StreamExt, stream};
+    use shufflebox_protocol::store::StoreConfig;
+    use xxhash_rust::xxh3::xxh3_64;
+
+    use super::*;
+    use crate::store::once;
+
+    #[tokio::test]
+    async fn a_draft_is_continued_only_if_a_stop_left_it_with_the_right_start() {
+        for (is_stopping, start, is_continued) in [
+            (true, "ab", true),
+            (true, "abcd", true),
+            (true, "xb", false),
+            (true, "abcde", false),
+            (false, "ab", false),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            let store = Store::open(&StoreConfig::Folder { root: root.path().into() }).unwrap();
+            let broken = once("abcd").chain(stream::iter([Err(FailureKind::Stopped.because("cut"))])).boxed();
+            store.write_draft("d/f", Draft::default(), broken, || is_stopping).await.unwrap_err();
+
+            let draft =
+                Draft { offset: start.len() as u64, checksum: xxh3_64(start.as_bytes()), ..Draft::default() };
+            let outcome = store.write_draft("d/f", draft, once(&"abcdef"[start.len()..]), || false).await;
+            assert_eq!(outcome.unwrap(), is_continued, "{start}");
+            let files = std::fs::read_dir(root.path().join("d")).unwrap();
+            let texts =
+                Vec::from_iter(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()));
+            assert_eq!(texts, Vec::from_iter(is_continued.then_some("abcdef")));
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The part of a file that has been sent to the coordinator, and may not have reached its draft yet.
+//!
+//! ```text
+//! file   |  in the draft  |  backlog  |  not yet made  |
+//!                         ^ a write that broke off goes on from here
+//! ```
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use shufflebox_protocol::draft::Draft;
+use tokio::sync::mpsc;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::store::ByteStream;
+
+/// A file's content, which can be sent again from a little before where it has got to.
+pub struct Backlog(Arc<Mutex<State>>);
+
+/// What a [`Backlog`] shares with the stream that it has given out.
+struct State {
+    source: mpsc::Receiver<Bytes>,
+    /// The latest chunks, each with the draft that has all that comes before it.
+    chunks: VecDeque<(Draft, Bytes)>,
+    max_chunks: usize,
+    /// The draft that has all chunks so far.
+    end: Draft,
+    hasher: Xxh3,
+}
+
+impl Backlog {
+    /// Keeps the last `max_chunks` that `source` has given. `draft` is empty.
+    pub fn new(source: mpsc::Receiver<Bytes>, max_chunks: usize, draft: Draft) -> Self {
+        let state = State { source, chunks: VecDeque::new(), max_chunks, end: draft, hasher: Xxh3::new() };
+        Self(Arc::new(state.into()))
+    }
+
+    /// The file from the start of the backlog, and where that is. Any earlier stream must have been dropped.
+    pub fn replay(&self) -> (Draft, ByteStream) {
+        let (shared, state) = (self.0.clone(), self.0.lock());
+        let kept = Vec::from_iter(state.chunks.iter().map(|(_, chunk)| chunk.clone()));
+        let rest = stream::poll_fn(move |context| shared.lock().poll_chunk(context));
+        let start = state.chunks.front().map_or(state.end, |(draft, _)| *draft);
+        (start, stream::iter(kept).chain(rest).map(Ok).boxed())
+    }
+}
+
+impl State {
+    fn poll_chunk(&mut self, context: &mut Context) -> Poll<Option<Bytes>> {
+        Poll::Ready(ready!(self.source.poll_recv(context)).inspect(|chunk| {
+            if self.chunks.len() == self.max_chunks {
+                self.chunks.pop_front();
+            }
+            self.chunks.push_back((self.end, chunk.clone()));
+            self.hasher.update(chunk);
+            self.end.offset += chunk.len() as u64;
+            self.end.checksum = self.hasher.digest();
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::TryStreamExt;
+    use xxhash_rust::xxh3::xxh3_64;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_replay_starts_with_the_last_chunks_and_the_checksum_of_those_before() {
+        let (sender, receiver) = mpsc::channel(5);
+        ["a", "bb", "c", "dd", "e"].into_iter().for_each(|chunk| sender.try_send(chunk.into()).unwrap());
+        drop(sender);
+        let backlog = Backlog::new(receiver, 2, Draft::default());
+        let replay = async |count| {
+            let (draft, content) = backlog.replay();
+            (
+                draft.offset,
+                draft.checksum,
+                content.take(count).try_collect::<Vec<_>>().await.unwrap().concat(),
+            )
+        };
+        assert_eq!(replay(1).await, (0, 0, "a".into()));
+        assert_eq!(replay(4).await, (0, 0, "abbcdd".into()));
+        assert_eq!(replay(9).await, (3, xxh3_64(b"abb"), "cdde".into()));
+        assert_eq!(replay(9).await, (4, xxh3_64(b"abbc"), "dde".into()));
+    }
+}
