@@ -16,7 +16,7 @@ use shufflebox_protocol::client::ClientError;
 use shufflebox_protocol::ids::{AttemptId, JobId, TaskId};
 use shufflebox_protocol::units::Span;
 use shufflebox_protocol::work::{
-    Allegiance, Assignment, Claim, Epoch, Eviction, Orders, Poll, Report, Resources, Running, Verdict,
+    Allegiance, Assignment, Claim, Epoch, Eviction, Orders, Poll, Report, Resources, Running, Verdict, Work,
 };
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, JoinSet};
@@ -283,6 +283,9 @@ impl Agent {
         }
         tracing::debug!(%job, %task, %attempt, "an attempt starts");
         let handle = Arc::new(AttemptHandle::default());
+        // The next poll may go out before the attempt's task has run. A reducer that it showed as done with fetching
+        // would not be stopped for lost maps, and would hold the container that they need.
+        handle.fetching.store(matches!(assignment.work, Work::Reduce(_)), Relaxed);
         let running =
             RunningAttempt { container, handle: handle.clone(), job, task, started_at: Instant::now() };
         self.running.insert(attempt, running);

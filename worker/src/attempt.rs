@@ -6,7 +6,6 @@ mod work;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use shufflebox_protocol::client::Client;
@@ -80,7 +79,6 @@ pub async fn run(
 ) -> EndedAttempt {
     let (id, job) = (assignment.attempt, worker.jobs.get(assignment.job));
     let client = worker.coordinator.with_token(assignment.token.clone());
-    handle.fetching.store(matches!(assignment.work, Work::Reduce(_)), Relaxed);
     let report = |outcome, cpu, log| Report { attempt: id, outcome, cpu_time: Span(cpu), log };
     // What an inspect task finds changes the plan, so the one that it gets must not be shared.
     let stage = match assignment.work {

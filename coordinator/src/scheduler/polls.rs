@@ -155,10 +155,13 @@ impl Scheduler {
 
     /// Takes the progress of the worker's attempts. Any that the scheduler does not know as running must stop.
     fn note_running(&mut self, id: WorkerId, running: &[Running]) {
-        let (mut unwanted, mut growing) = (BTreeMap::new(), BTreeSet::new());
+        let (mut unwanted, mut growing, mut fetching_again) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
         for running in running {
             if let Some(attempt) = self.attempts.get_mut(&running.attempt) {
                 attempt.delivery = Delivery::Seen;
+                if running.fetching && !attempt.fetching {
+                    fetching_again.push((attempt.id, attempt.job, attempt.task));
+                }
                 (attempt.progress, attempt.fetching) = (running.progress, running.fetching);
                 let before = attempt.counted_bytes();
                 attempt.written_bytes = running.written_bytes;
@@ -174,6 +177,15 @@ impl Scheduler {
             }
         }
         self.replace_stopping(id, unwanted);
+        // A reducer that was taken to have all its input was spared when maps were lost, and would wait for ever.
+        for (attempt, job, task) in fetching_again {
+            if self.jobs[&job]
+                .running_stages()
+                .any(|(index, stage)| index == task.stage && !stage.maps.all_won())
+            {
+                self.end_attempt(attempt, AttemptOutcome::Stopped);
+            }
+        }
         growing.into_iter().for_each(|job| self.enforce_quota(job));
     }
 

@@ -253,6 +253,23 @@ fn a_reducer_counts_as_fetching_before_any_poll_has_shown_it() {
 }
 
 #[test]
+fn a_reducer_that_turns_out_to_be_fetching_gives_up_its_container_for_a_lost_map() {
+    let (mut world, job) = World::running(2, SimJob::new(1, 1));
+    world.drain(W2);
+    world.finish_attempt(W2);
+    let show_fetching = |world: &mut World, fetching| {
+        world.worker(W1).running.values_mut().for_each(|run| run.fetching = fetching);
+        world.poll(W1);
+        world.pause();
+    };
+    show_fetching(&mut world, false);
+    world.leave(W2);
+    assert_eq!(world.count(job, Phase::Reduce, AttemptState::Running), 1);
+    show_fetching(&mut world, true);
+    assert_eq!(world.tasks(), ["s0-map-0"]);
+}
+
+#[test]
 fn workers_that_all_drain_let_running_reducers_fetch() {
     let (mut world, job) = World::running(2, SimJob::new(2, 2).unspeculated());
     world.finish_phase(Phase::Map);
