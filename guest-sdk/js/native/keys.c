@@ -7,9 +7,9 @@ enum {
     BYTES = 0x01,
     TEXT = 0x02,
     NESTED = 0x05,
-    LONG_NEGATIVE = 0x0b,
+    WIDE_NEGATIVE = 0x0b,
     ZERO = 0x14,
-    LONG_POSITIVE = 0x1d,
+    WIDE_POSITIVE = 0x1d,
     FLOAT = 0x21,
     FALSE = 0x26,
     TRUE = 0x27,
@@ -36,7 +36,7 @@ static void put_integer(Buffer *out, bool is_negative, uint64_t high, uint64_t l
     unsigned size = high ? 8 + bytes_in(high) : bytes_in(low);
     uint64_t mask = is_negative ? ~0ull : 0;
     if (high) {
-        put_byte(out, is_negative ? LONG_NEGATIVE : LONG_POSITIVE);
+        put_byte(out, is_negative ? WIDE_NEGATIVE : WIDE_POSITIVE);
         put_big_endian(out, size ^ mask, 1);
         put_big_endian(out, high ^ mask, size - 8);
     } else {
@@ -184,13 +184,13 @@ static uint64_t take_big_endian(Reader *in, unsigned size, unsigned mask) {
 }
 
 static bool is_integer_code(unsigned code) {
-    return code >= LONG_NEGATIVE && code <= LONG_POSITIVE;
+    return code >= WIDE_NEGATIVE && code <= WIDE_POSITIVE;
 }
 
 // The bytes of the integer that starts here, with its code.
 static size_t integer_length(const Reader *in) {
     unsigned code = peek(in, 0);
-    if (code == LONG_NEGATIVE || code == LONG_POSITIVE) return 2 + (peek(in, 1) ^ (code < ZERO ? 0xff : 0));
+    if (code == WIDE_NEGATIVE || code == WIDE_POSITIVE) return 2 + (peek(in, 1) ^ (code < ZERO ? 0xff : 0));
     return 1 + (code < ZERO ? ZERO - code : code - ZERO);
 }
 
