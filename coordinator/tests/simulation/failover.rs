@@ -115,6 +115,19 @@ fn the_second_run_of_a_lost_map_carries_on() {
 }
 
 #[test]
+fn a_fetching_reducer_is_not_adopted_once_its_maps_are_lost() {
+    let (mut world, job) = World::running(2, SimJob::new(1, 1));
+    world.drain(W2);
+    world.finish_attempt(W2);
+    world.worker(W1).cut_off_until = world.now + REJOIN;
+    restart(&mut world);
+    world.leave(W2);
+    world.run_for(REJOIN + 100);
+    assert_eq!((adopted_and_started(&world), world.tasks()), ((0, 1), vec!["s0-map-0".into()]));
+    assert_eq!(world.count(job, Phase::Reduce, AttemptState::Running), 0);
+}
+
+#[test]
 fn the_failure_of_an_adopted_attempt_does_not_fail_its_job() {
     let (mut world, job) = World::running(1, SimJob::new(1, 0));
     restart(&mut world);
