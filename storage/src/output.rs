@@ -8,6 +8,7 @@ mod claim;
 mod commit;
 mod deferred;
 mod encoder;
+mod epoch;
 mod job;
 mod kept;
 mod lock;

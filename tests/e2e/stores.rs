@@ -2,6 +2,7 @@
 
 mod commit;
 mod deploy;
+mod fencing;
 mod hdfs;
 mod proxy;
 mod s3;

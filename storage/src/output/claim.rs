@@ -32,6 +32,9 @@ pub(super) struct Claim {
     /// In a lock's flag, a random number that changes each time the flag is raised.
     #[serde(default)]
     pub renewal: u64,
+    /// In a lock's flag, whether its holder has a [fence](super::epoch), and so can do no harm once it is revoked.
+    #[serde(default)]
+    pub fenced: bool,
 }
 
 /// What is known of the process that wrote a claim.
@@ -48,12 +51,21 @@ impl Claim {
     pub fn new(resumable: bool, made_folder: bool, shared: bool) -> Self {
         let process = std::process::id();
         let started = process_state(process).map(|(_, started)| started);
-        Self { machine: machine(), process, started, resumable, made_folder, shared, renewal: 0 }
+        Self {
+            machine: machine(),
+            process,
+            started,
+            resumable,
+            made_folder,
+            shared,
+            renewal: 0,
+            fenced: false,
+        }
     }
 
     /// This process's flag in a [lock](super::lock), which dies with the process even if the job goes on.
-    pub fn for_lock() -> Self {
-        Self { renewal: fastrand::u64(..), ..Self::new(false, false, true) }
+    pub fn for_lock(fenced: bool) -> Self {
+        Self { renewal: fastrand::u64(..), fenced, ..Self::new(false, false, true) }
     }
 
     pub async fn read(store: &Store, staging: &str) -> Result<Option<Self>> {
@@ -77,9 +89,8 @@ impl Claim {
         })
     }
 
-    pub async fn write(&self, store: &Store, staging: &str) -> Result<()> {
-        let json = serde_json::to_vec(self).expect("a claim has only plain data");
-        store.write(&path::join(staging, CLAIM_FILE), once(json)).await.map(drop)
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a claim has only plain data")
     }
 
     /// Whether its process is known to be running, and is not this one. A coordinator keeps its own unfinished jobs

@@ -21,6 +21,7 @@
 //! - Every step can be taken twice.
 //! - A folder has at most one intent. Jobs that share a table hold its [lock](super::lock) from before they read the
 //!   manifest until the last step, and first finish and remove any intent that they find.
+//! - Whoever applies an intent first [revokes](super::epoch) the leaders that were at it before.
 
 use std::collections::BTreeSet;
 
@@ -30,10 +31,11 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::store::{StagedFile, Staging};
 
+use super::epoch::{self, EpochFolder};
 use super::manifest::{self, Checksum, Manifest, OutputFacts, SUCCESS_FILE};
 use super::{names, partitions};
 use crate::listing::UserPath;
-use crate::store::{concurrently, once};
+use crate::store::concurrently;
 use crate::{Store, path};
 
 const INTENT_FILE: &str = "intent";
@@ -57,6 +59,8 @@ struct Intent {
 pub struct Commit {
     store: Store,
     folder: UserPath,
+    staging: String,
+    epoch: EpochFolder,
     intent: Intent,
 }
 
@@ -76,6 +80,11 @@ pub enum CommitStep<'a> {
 }
 
 impl Commit {
+    fn new(store: &Store, folder: &UserPath, staging: &str, intent: Intent) -> Self {
+        let epoch = EpochFolder::new(store, staging);
+        Self { store: store.clone(), folder: folder.clone(), staging: staging.into(), epoch, intent }
+    }
+
     /// Writes the intent, unless a staged file is lost. Gives none if the job's commit has been finished already.
     ///
     /// With `by_partition`, the old files stay unless the job has written to their folders.
@@ -88,6 +97,7 @@ impl Commit {
         by_partition: bool,
     ) -> Result<Option<Self>> {
         let staging = path::staging_folder(&folder.location.path, job);
+        epoch::revoke_others(store, &staging).await?;
         if let Some(commit) = Self::find(store, folder, &staging).await? {
             return Ok(Some(commit));
         }
@@ -110,7 +120,7 @@ impl Commit {
         }
         let (in_place, add): (Vec<_>, Vec<_>) = add.into_iter().partition(|file| is_in_place(folder, file));
         let intent = Intent { add, replaced, manifest };
-        let commit = Self { store: store.clone(), folder: folder.clone(), intent };
+        let commit = Self::new(store, folder, &staging, intent);
         let files = commit.intent.add.iter().map(|file| (file, may_be_half_published));
         let files = files.chain(in_place.iter().map(|file| (file, false)));
         concurrently(
@@ -118,7 +128,7 @@ impl Commit {
         )
         .await?;
         let json = serde_json::to_vec(&commit.intent).expect("an intent has only plain data");
-        store.write(&path::join(&staging, INTENT_FILE), once(json)).await?;
+        commit.epoch.write(&path::join(&staging, INTENT_FILE), json).await?;
         Ok(Some(commit))
     }
 
@@ -129,7 +139,7 @@ impl Commit {
         };
         let intent = serde_json::from_slice::<Intent>(&json).ok().filter(|intent| intent.is_sound(staging));
         let damaged = || refuse(folder, &format!("has a damaged commit in {}", path::name(staging)));
-        Ok(Some(Self { store: store.clone(), folder: folder.clone(), intent: intent.ok_or_else(damaged)? }))
+        Ok(Some(Self::new(store, folder, staging, intent.ok_or_else(damaged)?)))
     }
 
     /// Whether this staging folder holds an intent, which is cheaper to learn than [`Self::find`].
@@ -174,6 +184,7 @@ impl Commit {
 
     /// Takes all the steps that follow the intent.
     pub(super) async fn apply(&self) -> Result<()> {
+        epoch::revoke_others(&self.store, &self.staging).await?;
         for round in self.rounds() {
             if self.is_over().await? {
                 break;
@@ -206,11 +217,11 @@ impl Commit {
         let files = replaced.iter().chain([manifest]).flat_map(|manifest| &manifest.files);
         let removed: Vec<_> =
             files.filter(|file| !stays(&file.name)).map(|file| self.path(&file.name)).collect();
-        self.store.remove_many(&removed).await?;
+        self.epoch.remove_many(&removed).await?;
         if let Some(mut rest) = replaced.clone() {
             rest.files.retain(|file| stays(&file.name));
             if !rest.files.is_empty() {
-                self.store.write(&self.path(SUCCESS_FILE), once(rest.to_json())).await?;
+                self.epoch.write(&self.path(SUCCESS_FILE), rest.to_json()).await?;
             }
         }
         Ok(())
@@ -226,12 +237,8 @@ impl Commit {
     /// Takes one step.
     pub async fn take(&self, step: CommitStep<'_>) -> Result<()> {
         match step {
-            CommitStep::Remove(name) => self.store.remove(&self.path(name)).await,
-            CommitStep::Publish(file) => {
-                let is_there = self.store.publish(file, &self.path(&file.name)).await?
-                    || self.is_published(file).await?;
-                if is_there { Ok(()) } else { Err(lost(&self.folder, file)) }
-            }
+            CommitStep::Remove(name) => self.epoch.remove(&self.path(name)).await,
+            CommitStep::Publish(file) => self.publish(file).await,
             CommitStep::Sync(folder) => match self.store.sync_folder(&self.path(folder)).await {
                 // An earlier try may have removed the folder.
                 Err(_) if self.store.stat(&self.path(folder)).await?.is_none() => Ok(()),
@@ -242,16 +249,20 @@ impl Commit {
         }
     }
 
+    async fn publish(&self, file: &StagedFile) -> Result<()> {
+        let target = self.path(&file.name);
+        // The second try is for a new folder that a deposed leader's late request removed while it was still empty.
+        let is_there = self.store.publish(file, &target).await?
+            || self.is_published(file).await?
+            || self.store.publish(file, &target).await?;
+        if is_there { Ok(()) } else { Err(lost(&self.folder, file)) }
+    }
+
     async fn write_manifest(&self) -> Result<()> {
-        let manifest = &self.intent.manifest;
-        let staging = path::staging_folder(&self.folder.location.path, manifest.job);
-        let is_written =
-            self.store.write_by_way_of(&staging, &self.path(SUCCESS_FILE), manifest.to_json()).await?;
+        let target = self.path(SUCCESS_FILE);
+        let is_written = self.epoch.try_write(&target, self.intent.manifest.to_json()).await?;
         // Another process that applies this intent removes the staging folder when it is done.
-        if is_written || self.is_over().await? {
-            return Ok(());
-        }
-        Err(refuse(&self.folder, &format!("has lost the staged file {SUCCESS_FILE}")))
+        if is_written || self.is_over().await? { Ok(()) } else { Err(epoch::taken_over(&target)) }
     }
 
     /// A commit that version 0.1.0 began has no intent, and may have published some files.

@@ -13,6 +13,7 @@ use shufflebox_protocol::store::{InputFile, StagedFile, Staging};
 
 use super::claim::{CLAIM_FILE, Claim};
 use super::commit::{self, Commit};
+use super::epoch::{self, EpochFolder};
 use super::lock::{self, TableLock};
 use super::manifest::{Manifest, OutputFacts, SUCCESS_FILE};
 use super::partitions;
@@ -155,6 +156,7 @@ impl JobOutput {
     }
 
     async fn check_and_claim(&self, overwrite: bool, existed: bool) -> Result<()> {
+        self.revoke_earlier_leaders().await?;
         if self.by_partition {
             self.clear_leftovers().await?;
             self.refuse_other_files(self.manifest().await?.as_ref(), true).await?;
@@ -177,6 +179,7 @@ impl JobOutput {
     }
 
     async fn claim_after_restore(&self, overwrite: bool, submitted_at: DateTime<Utc>) -> Result<()> {
+        self.revoke_earlier_leaders().await?;
         // Looked at first, since giving up a commit may write the manifest of the partitions that stay.
         let success = self.store.stat(&path::join(&self.folder.location.path, SUCCESS_FILE)).await?;
         let own_commit = Commit::find(&self.store, &self.folder, &self.staging).await?;
@@ -184,7 +187,7 @@ impl JobOutput {
         if let Some(commit) = own_commit {
             commit.apply_or_abandon().await?;
         }
-        self.remove_staging(&self.staging).await?;
+        self.empty_own_staging().await?;
         self.clear_leftovers().await?;
         if self.manifest().await?.is_some_and(|manifest| manifest.has_commit_of(self.job)) {
             return self.claim(false).await;
@@ -207,15 +210,36 @@ impl JobOutput {
         TableLock::new(&self.store, &self.folder, self.job)
     }
 
+    /// The way for one operation's changes that would do harm if they arrived late.
+    pub(super) fn epoch_folder(&self) -> EpochFolder {
+        EpochFolder::new(&self.store, &self.staging)
+    }
+
+    /// Comes before an operation reads anything that an earlier leader of the job could still change.
+    pub(super) async fn revoke_earlier_leaders(&self) -> Result<()> {
+        epoch::revoke_others(&self.store, &self.staging).await
+    }
+
+    /// As [`Self::remove_staging`], for a job that will stage files there again.
+    async fn empty_own_staging(&self) -> Result<()> {
+        let epoch = self.epoch_folder();
+        epoch.remove(&path::join(&self.staging, CLAIM_FILE)).await?;
+        self.store.abort_uploads(&self.folder.location.path, &self.staging).await?;
+        epoch.remove_all(&self.staging).await?;
+        epoch.close().await
+    }
+
     async fn claim(&self, made_folder: bool) -> Result<()> {
         if Claim::read(&self.store, &self.staging).await?.is_none() {
             let claim = Claim::new(self.resumable, made_folder, self.by_partition);
-            let claimed = claim.write(&self.store, &self.staging).await;
+            let epoch = self.epoch_folder();
+            let claimed = epoch.write(&path::join(&self.staging, CLAIM_FILE), claim.to_json()).await;
             // Of two jobs that claim at once, at least one sees the other now, which may be why its claim failed.
             if let Err(failure) = self.leftovers().await {
-                return self.store.remove_all(&self.staging).await.and(Err(failure));
+                return epoch.remove_all(&self.staging).await.and(Err(failure));
             }
             claimed?;
+            epoch.close().await?;
         }
         Ok(())
     }
@@ -288,7 +312,7 @@ impl JobOutput {
 
     async fn commit(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<()> {
         if self.apply_commit(files, facts).await?.is_some() {
-            tidy(self.store.remove_all(&self.kept_folder()).await);
+            tidy(self.epoch_folder().remove_all(&self.kept_folder()).await);
         }
         tidy(self.remove_staging(&self.staging).await);
         Ok(())
@@ -313,6 +337,7 @@ impl JobOutput {
 
     /// Gives the folder up to other jobs, and drops the open uploads. Stages' outputs can still be read.
     pub async fn release(&self) -> Result<()> {
+        self.revoke_earlier_leaders().await?;
         if let Some(claim) = Claim::read(&self.store, &self.staging).await? {
             claim.note_release(&self.store, &self.staging).await?;
         }
@@ -322,8 +347,9 @@ impl JobOutput {
     /// Removes all that the job staged, and the folder if the job made it and it is empty. The files of an unfinished
     /// commit stay, for the next job to publish.
     pub async fn discard(&self) -> Result<()> {
+        self.revoke_earlier_leaders().await?;
         if self.by_partition {
-            self.lock().release().await?;
+            self.lock().clear().await?;
         }
         if Commit::exists(&self.store, &self.staging).await?
             && self.manifest().await?.is_none_or(|manifest| !manifest.has_commit_of(self.job))

@@ -25,7 +25,7 @@ use super::claim::Claim;
 use super::commit::{self, Commit};
 use super::job::tidy;
 use super::{JobOutput, OutputFacts, names};
-use crate::store::{concurrently, once};
+use crate::store::concurrently;
 use crate::{Entry, path};
 
 const INDEX_FILE: &str = "index";
@@ -135,6 +135,7 @@ impl JobOutput {
 
     /// Adds the results of a run that failed or was cancelled to those that the output was made with.
     pub async fn keep_unfinished(&self, run: FinishedRun) -> Result<()> {
+        self.revoke_earlier_leaders().await?;
         // With no claim, another job may have the folder by now. With an intent, the next job finishes the commit.
         if Claim::read(&self.store, &self.staging).await?.is_none()
             || Commit::exists(&self.store, &self.staging).await?
@@ -154,7 +155,7 @@ impl JobOutput {
         let earlier = self.kept_results().await?.intact;
         tasks.extend(earlier.into_iter().filter(|task| task.is_committed || is_of_use(&task.key)));
         if tasks.is_empty() {
-            return self.store.remove_all(&self.kept_folder()).await;
+            return self.epoch_folder().remove_all(&self.kept_folder()).await;
         }
         self.keep(Index { version: VERSION, basis: run.basis, has_finished: false, tasks }, None).await
     }
@@ -213,14 +214,15 @@ impl JobOutput {
 
         // 3. Write the index, and then remove what it does not refer to.
         let index_path = path::join(&self.kept_folder(), INDEX_FILE);
-        self.store.write(&index_path, once(index.to_bytes())).await?;
+        let epoch = self.epoch_folder();
+        epoch.write(&index_path, index.to_bytes()).await?;
         let results = index.tasks.iter().filter_map(|task| task.result.task_result());
         let used: HashSet<_> = results.flat_map(TaskResult::all_files).filter_map(kept_path).collect();
         let kept_folder = self.kept_folder();
         let is_unused = |path: &String| {
             path::is_within(path, &kept_folder) && *path != index_path && !used.contains(&**path)
         };
-        self.store.remove_many(&Vec::from_iter(present.into_keys().filter(is_unused))).await
+        epoch.remove_many(&Vec::from_iter(present.into_keys().filter(is_unused))).await
     }
 
     /// The path that a file has moved to. None if it has not moved, or cannot.

@@ -1,14 +1,15 @@
 //! The lock by which jobs that share a table take turns to commit.
 //!
 //! Not every store can create a file only if it is missing, so the lock uses writes and listings alone. A job raises a
-//! flag, `OUTPUT/_staging-lock-JOB/claim`, and then lists the flags. Of two jobs that do so at once, at least one sees
-//! the other. A job that sees another's flag lowers its own, and tries again after a random pause.
+//! flag, `OUTPUT/_staging-lock-JOB.TERM/claim`, and then lists the flags. Of two jobs that do so at once, at least one
+//! sees the other. A job that sees another's flag lowers its own, and tries again after a random pause.
 //!
-//! | Whose flag it is                          | When it is taken away                                |
-//! |-------------------------------------------|------------------------------------------------------|
-//! | A dead process on this machine            | At once                                              |
-//! | Another live process on this machine      | Never                                                |
-//! | A process on another machine, or this one | When it has not been renewed for [`TAKE_OVER_AFTER`] |
+//! | Whose flag it is                                     | When it is taken away                                |
+//! |------------------------------------------------------|------------------------------------------------------|
+//! | A dead process on this machine                       | At once                                              |
+//! | The same job's, before a restart or a failover       | At once                                              |
+//! | Another live process on this machine, with no fence  | Never                                                |
+//! | Any other process, or this one                       | When it has not been renewed for [`TAKE_OVER_AFTER`] |
 //!
 //! A holder that cannot renew its flag stops well before that. Each side measures time by its own clock.
 
@@ -21,8 +22,10 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::ids::JobId;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::claim::Claim;
+use super::claim::{CLAIM_FILE, Claim};
+use super::epoch;
 use crate::listing::UserPath;
+use crate::store::once;
 use crate::{EntryKind, Store, path};
 
 /// Starts the name of a flag's folder. It is a staged name, so users and readers do not see it.
@@ -37,7 +40,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub(super) struct TableLock<'a> {
     store: &'a Store,
     folder: &'a UserPath,
-    /// The folder of this job's flag.
+    job: JobId,
+    /// The folder of this job's flag. Each term has its own, so a deposed leader cannot lower its successor's.
     flag: String,
 }
 
@@ -49,9 +53,15 @@ pub(super) fn is_flag(name: &str) -> bool {
     name.starts_with(FLAG_PREFIX)
 }
 
+/// The job that a flag's folder is for. Earlier releases put no term after it.
+fn job_of(flag: &str) -> Option<JobId> {
+    path::name(flag).strip_prefix(FLAG_PREFIX)?.split('.').next()?.parse().ok()
+}
+
 impl<'a> TableLock<'a> {
     pub fn new(store: &'a Store, folder: &'a UserPath, job: JobId) -> Self {
-        Self { store, folder, flag: path::join(&folder.location.path, &format!("{FLAG_PREFIX}{job}")) }
+        let flag = path::join(&folder.location.path, &format!("{FLAG_PREFIX}{job}.{}", store.term()));
+        Self { store, folder, job, flag }
     }
 
     /// Waits for the lock, and holds it during `work`. If the lock is lost, `work` is dropped where it stands.
@@ -69,23 +79,53 @@ impl<'a> TableLock<'a> {
         outcome
     }
 
-    /// Lowers the job's flag, if it is up.
-    pub async fn release(&self) -> Result<()> {
+    /// Lowers the job's flags, whichever process raised them.
+    pub async fn clear(&self) -> Result<()> {
+        self.take_away_earlier_flags().await?;
+        self.release().await
+    }
+
+    async fn release(&self) -> Result<()> {
         self.store.remove_all(&self.flag).await
+    }
+
+    /// One process drives a job at a time, so its other flags are those of one that has died or been deposed.
+    async fn take_away_earlier_flags(&self) -> Result<()> {
+        for flag in self.other_flags().await?.iter().filter(|flag| job_of(flag) == Some(self.job)) {
+            self.take_away(flag).await?;
+        }
+        Ok(())
+    }
+
+    /// Its holder is revoked first, or an intent that it wrote under the lock could still arrive.
+    async fn take_away(&self, flag: &str) -> Result<()> {
+        if let Some(job) = job_of(flag) {
+            epoch::revoke_others(self.store, &path::staging_folder(&self.folder.location.path, job)).await?;
+        }
+        self.store.remove_all(flag).await
+    }
+
+    async fn other_flags(&self) -> Result<Vec<String>> {
+        let mut entries = self.store.children(&self.folder.location.path).await?;
+        entries.retain(|it| {
+            it.kind == EntryKind::Folder && is_flag(path::name(&it.path)) && it.path != self.flag
+        });
+        Ok(entries.into_iter().map(|entry| entry.path).collect())
     }
 
     /// Returns when the flag was raised.
     async fn acquire(&self) -> Result<Instant> {
         let (mut sightings, mut pause) = (Sightings::new(), SHORTEST_PAUSE);
+        self.take_away_earlier_flags().await?;
         loop {
             if self.dead_flags_if_free(&mut sightings).await?.is_some() {
                 let raised_at = Instant::now();
                 self.raise().await?;
                 if let Some(dead) = self.dead_flags_if_free(&mut sightings).await? {
                     for flag in &dead {
-                        self.store.remove_all(flag).await?;
+                        self.take_away(flag).await?;
                     }
-                    // After a restart, another job may have taken our flag for the one that the dead process left.
+                    // Another job may have taken our flag for one that an earlier try left.
                     if self.is_raised().await? {
                         return Ok(raised_at);
                     }
@@ -100,18 +140,14 @@ impl<'a> TableLock<'a> {
     /// The other jobs' flags if all of them are dead, and none if one is live.
     async fn dead_flags_if_free(&self, sightings: &mut Sightings) -> Result<Option<Vec<String>>> {
         let (mut dead, mut is_free) = (Vec::new(), true);
-        for entry in self.store.children(&self.folder.location.path).await? {
-            let flag = entry.path;
-            if entry.kind != EntryKind::Folder || !is_flag(path::name(&flag)) || flag == self.flag {
-                continue;
-            }
+        for flag in self.other_flags().await? {
             let Some(claim) = Claim::read(self.store, &flag).await? else { continue };
             let sighting = sightings.entry(flag.clone()).or_insert((claim.renewal, Instant::now()));
             if sighting.0 != claim.renewal {
                 *sighting = (claim.renewal, Instant::now());
             }
             let is_overdue = sighting.1.elapsed() > TAKE_OVER_AFTER;
-            if is_overdue && claim.is_alive_elsewhere() {
+            if is_overdue && !claim.fenced && claim.is_alive_elsewhere() {
                 return Err(
                     self.unavailable(&format!("is locked by process {}, which stands still", claim.process))
                 );
@@ -142,11 +178,24 @@ impl<'a> TableLock<'a> {
     }
 
     async fn raise(&self) -> Result<()> {
-        let claim = Claim::for_lock();
-        match claim.write(self.store, &self.flag).await {
+        match self.write_flag().await {
             // A job that has failed may have removed the empty output folder in the middle of the write.
-            Err(failure) if failure.kind == FailureKind::Output => claim.write(self.store, &self.flag).await,
+            Err(failure) if failure.kind == FailureKind::Output => self.write_flag().await,
             written => written,
+        }
+    }
+
+    async fn write_flag(&self) -> Result<()> {
+        let (file, is_fenced) = (path::join(&self.flag, CLAIM_FILE), self.store.is_fenced());
+        let json = Claim::for_lock(is_fenced).to_json();
+        if !is_fenced {
+            return self.store.write(&file, once(json)).await.map(drop);
+        }
+        // The draft goes with the flag's folder, so a late request cannot raise a flag that has been taken away.
+        if self.store.write_by_way_of(&self.flag, &file, json).await? {
+            Ok(())
+        } else {
+            Err(epoch::taken_over(&file))
         }
     }
 

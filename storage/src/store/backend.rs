@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
-use shufflebox_protocol::failure::Result;
+use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::{InputFile, Staging};
 
 use super::{ByteStream, Entry, EntryKind, Guard, Local, Served};
@@ -49,6 +49,11 @@ pub(super) trait Backend: Debug + Send + Sync {
     /// Moves a file over any at `to`, which changes atomically, and makes its folders.
     /// Returns whether `from` was there.
     async fn rename(&self, from: &str, to: &str, guard: &Guard) -> Result<bool>;
+
+    /// As [`Self::rename`], but makes no folder. Returns false if `from` or the folder of `to` is missing.
+    async fn rename_into_existing(&self, _from: &str, _to: &str, _guard: &Guard) -> Result<bool> {
+        Err(FailureKind::Internal.because(format_args!("{self:?} has no folders to rename into")))
+    }
 
     async fn remove(&self, path: &str, guard: &Guard) -> Result<()>;
 
@@ -93,6 +98,9 @@ pub(super) trait Multipart: Sync {
 
     /// Makes the file appear, given the ETags of its parts. Returns whether the upload was still open.
     async fn complete(&self, path: &str, id: &str, etags: &[String], guard: &Guard) -> Result<bool>;
+
+    /// Removes a file, by a request that the server refuses a few seconds after the guard was checked.
+    async fn remove_unless_late(&self, path: &str, guard: &Guard) -> Result<()>;
 
     /// Drops an upload, if it is still open.
     async fn abort(&self, path: &str, id: &str, guard: &Guard) -> Result<()>;

@@ -1,9 +1,16 @@
 //! Keeping a coordinator that no longer leads from changing a store.
 
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use shufflebox_protocol::failure::{FailureKind, Result};
+
+use super::s3::EXPIRED_AFTER;
+use super::{EntryKind, Store};
+use crate::path;
+
+/// Tells this process from all others, since two clusters may use one folder and count the same epochs.
+static PROCESS_TAG: LazyLock<u32> = LazyLock::new(|| fastrand::u32(..));
 
 /// A coordinator's lease on the leadership, as its stores see it.
 pub trait Fence: Debug + Send + Sync {
@@ -28,5 +35,46 @@ impl Guard {
             return Ok(());
         }
         Err(FailureKind::StoreUnavailable.because("this coordinator no longer leads, so it changes no store"))
+    }
+}
+
+impl Store {
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.guard.0.is_some()
+    }
+
+    /// A name for this process in its present term of leadership, which no other process or term has.
+    pub(crate) fn term(&self) -> String {
+        format!("{}-{:08x}", self.guard.0.as_ref().map_or(0, |fence| fence.epoch()), *PROCESS_TAG)
+    }
+
+    /// Removes a file if it is there, by a request that a successor can call off: it does nothing once the successor has
+    /// [waited](Self::wait_out_retirements) and removed the folder `bin`. Returns false if `bin` was gone.
+    ///
+    /// A store that renames moves the file into `bin`. S3 deletes it by a request that expires.
+    pub(crate) async fn retire(&self, file: &str, bin: &str) -> Result<bool> {
+        if let Some(uploads) = self.backend_for(file)?.multipart() {
+            return uploads.remove_unless_late(file, &self.guard).await.map(|()| true);
+        }
+        match self.stat(file).await?.map(|entry| entry.kind) {
+            None => Ok(true),
+            // A rename would take all that somebody has put in it.
+            Some(EntryKind::Folder) => {
+                Err(FailureKind::Output.because(format_args!("cannot remove {file}: it is a folder")))
+            }
+            Some(EntryKind::File | EntryKind::Other) => {
+                let to = path::join(bin, &format!("{:016x}", fastrand::u64(..)));
+                let is_moved =
+                    self.backend_to_change(&to)?.rename_into_existing(file, &to, &self.guard).await?;
+                Ok(is_moved || self.stat(file).await?.is_none())
+            }
+        }
+    }
+
+    /// Waits until the requests of [`Self::retire`] that any process has begun by now have expired, where they do.
+    pub(crate) async fn wait_out_retirements(&self) {
+        if self.backend.multipart().is_some() {
+            tokio::time::sleep(EXPIRED_AFTER).await;
+        }
     }
 }

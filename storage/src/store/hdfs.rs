@@ -139,15 +139,6 @@ impl Hdfs {
         Ok(size)
     }
 
-    /// Renames into a folder that exists. Returns whether `from` was there.
-    async fn rename_over(&self, from: &str, to: &str, guard: &Guard) -> Result<bool> {
-        let (source, target) = (absolute(from), absolute(to));
-        Ok(self
-            .change("write", to, guard, |client| client.rename(&source, &target, true).boxed())
-            .await?
-            .is_some())
-    }
-
     /// Unless `recursive`, a folder that is not empty stays.
     async fn delete(&self, path: &str, recursive: bool, guard: &Guard) -> Result<()> {
         let hdfs_path = absolute(path);
@@ -213,7 +204,11 @@ impl Backend for Hdfs {
         let draft = path::draft_of(path);
         let write = async {
             let size = self.create(&draft, content, guard).await?;
-            if self.rename_over(&draft, path, guard).await? { Ok(size) } else { Err(self.interrupted(path)) }
+            if self.rename_into_existing(&draft, path, guard).await? {
+                Ok(size)
+            } else {
+                Err(self.interrupted(path))
+            }
         };
         let result = write.await;
         if result.is_err() {
@@ -224,7 +219,13 @@ impl Backend for Hdfs {
 
     async fn rename(&self, from: &str, to: &str, guard: &Guard) -> Result<bool> {
         self.make_folder(path::parent(to), guard).await?;
-        self.rename_over(from, to, guard).await
+        self.rename_into_existing(from, to, guard).await
+    }
+
+    async fn rename_into_existing(&self, from: &str, to: &str, guard: &Guard) -> Result<bool> {
+        let (source, target) = (absolute(from), absolute(to));
+        let renamed = self.change("write", to, guard, |client| client.rename(&source, &target, true).boxed());
+        Ok(renamed.await?.is_some())
     }
 
     async fn remove(&self, path: &str, guard: &Guard) -> Result<()> {

@@ -117,7 +117,11 @@ impl Local {
 
     /// Moves a file over any at `to`, making its folders. Returns whether `from` was there.
     pub(super) fn rename(&self, from: &str, to: &str) -> Result<bool> {
-        self.make_parents(to)?;
+        self.make_parents(to).and_then(|()| self.rename_into_existing(from, to))
+    }
+
+    /// The same, but makes no folder. Returns false if `from` or the folder of `to` is missing.
+    pub(super) fn rename_into_existing(&self, from: &str, to: &str) -> Result<bool> {
         let rename = || {
             let (from, to) = (self.resolve(from)?, self.resolve(to)?);
             Ok(fs::renameat(from.folder(), &from.name, to.folder(), &to.name)?)

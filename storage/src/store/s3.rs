@@ -2,6 +2,7 @@
 
 mod client;
 mod error;
+mod expiring;
 mod listing;
 mod profile_credentials;
 mod uploads;
@@ -19,6 +20,7 @@ use shufflebox_protocol::store::{InputFile, S3Credentials};
 
 use self::client::{Client, object_key};
 use self::error::S3Error;
+pub(super) use self::expiring::EXPIRED_AFTER;
 use super::backend::{Backend, Multipart, NameFilter};
 use super::retry::retry;
 use super::{ByteStream, Entry, Guard, changed, vanished};

@@ -87,13 +87,15 @@ impl Store {
 
     /// Writes a file as [`Self::write`] does, but keeps its draft in a staging folder. So a process that is killed
     /// meanwhile leaves nothing beside `target`. Returns false if the draft was gone before it could be renamed.
+    ///
+    /// S3 needs a draft only if it is fenced, so that a successor can call the write off by removing the draft.
     pub(crate) async fn write_by_way_of(
         &self,
         staging: &str,
         target: &str,
         content: Vec<u8>,
     ) -> Result<bool> {
-        if self.backend.multipart().is_some() {
+        if self.backend.multipart().is_some() && !self.is_fenced() {
             return self.write(target, once(content)).await.map(|_| true);
         }
         let draft = path::draft_of(&path::join(staging, path::name(target)));

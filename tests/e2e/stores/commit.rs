@@ -19,9 +19,9 @@ use shufflebox_tests::{Scratch, block_on};
 use super::Place;
 
 /// The folders that each map task writes one digit to.
-type Shape = Vec<Vec<&'static str>>;
+pub type Shape = Vec<Vec<&'static str>>;
 /// What a reader gets: each file's name and text.
-type Seen = BTreeMap<String, String>;
+pub type Seen = BTreeMap<String, String>;
 
 #[test]
 fn a_local_commit_can_stop_at_any_step() {
@@ -120,9 +120,16 @@ impl Place {
         let plan = self.plan(folder);
         let output = JobOutput::new(&self.stores, self.given(folder), plan.job).unwrap();
         block_on(output.prepare(true)).unwrap();
-        let files =
-            (0..).zip(shape).flat_map(|(index, folders)| self.attempt(&plan, index, folders, digit).unwrap());
-        (plan.clone(), output, files.collect())
+        let files = self.attempts(&plan, shape, digit);
+        (plan, output, files)
+    }
+
+    /// Stages the files of all of a job's tasks.
+    pub fn attempts(&self, plan: &Arc<TaskContext>, shape: &Shape, digit: u8) -> Vec<StagedFile> {
+        (0..)
+            .zip(shape)
+            .flat_map(|(index, folders)| self.attempt(plan, index, folders, digit).unwrap())
+            .collect()
     }
 
     fn attempt(
@@ -153,7 +160,7 @@ impl Place {
     }
 
     /// As a job would.
-    fn read(&self, folder: &str) -> Result<Seen> {
+    pub fn read(&self, folder: &str) -> Result<Seen> {
         let listing = block_on(list_input(&self.stores, &[self.given(folder)], Default::default()))?;
         let files = listing.files.into_iter().map(|file| {
             let chunks: Vec<_> = block_on(self.store().read(&file, 0..file.size).try_collect())?;
@@ -162,7 +169,7 @@ impl Place {
         files.collect()
     }
 
-    fn plan(&self, folder: &str) -> Arc<TaskContext> {
+    pub fn plan(&self, folder: &str) -> Arc<TaskContext> {
         let stage = StagePlan::default();
         Arc::new(TaskContext {
             job: JobId::random(),
@@ -186,7 +193,7 @@ impl Place {
     }
 }
 
-fn seen(shape: &Shape, digit: u8) -> Seen {
+pub fn seen(shape: &Shape, digit: u8) -> Seen {
     let names = shape.iter().enumerate().flat_map(|(index, folders)| {
         folders.iter().map(move |folder| path::join(&format!("p={folder}"), &format!("part-m-{index:05}")))
     });

@@ -20,6 +20,7 @@ fn hadoop() {
         // It spends most of its time waiting for the frozen NameNode.
         threads.spawn(|| check_failover(&place));
         place.check_resumed_commit();
+        place.check_deposed_leader(&server.config(), &[fencing::Mode::Overwrite]);
         place.check_shared_table(|command| command);
         place.check_incremental(|command| command);
         place.check_cluster(|command| command);

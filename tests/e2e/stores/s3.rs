@@ -10,6 +10,7 @@ use futures::future::join_all;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
+use super::fencing::{Lease, Mode};
 use super::proxy::{Request, Response, free_port, gateway, relay, reply};
 use super::*;
 
@@ -29,6 +30,18 @@ fn minio() {
     bucket.check_transient_errors();
     bucket.check_throttled_commit();
     bucket.check_refusals();
+}
+
+#[test]
+fn a_deposed_leader_changes_nothing_on_seaweedfs() {
+    Bucket::new(S3Server::start()).check_deposed_leader(&[Mode::Overwrite]);
+}
+
+#[test]
+fn a_deposed_leader_changes_nothing_on_minio() {
+    let bucket = Bucket::new(S3Server::start_minio());
+    bucket.check_deposed_leader(&[Mode::Partitions]);
+    bucket.check_fenced_retry();
 }
 
 /// Picks the requests that a gateway meddles with.
@@ -244,6 +257,24 @@ impl Bucket {
         assert!(seen.iter().all(|count| count.load(SeqCst) > FAILURES), "{seen:?}");
         self.place.output("throttled").assert_same_as(&self.place.expected);
         self.assert_no_open_uploads("throttled");
+    }
+
+    fn check_deposed_leader(&self, modes: &[Mode]) {
+        self.place.check_deposed_leader(&S3Server::config(&self.server.client.endpoint), modes);
+    }
+
+    /// The lease is lost while the store throttles a request.
+    fn check_fenced_retry(&self) {
+        let (lease, requests) = (Lease::steady(1), Arc::new(AtomicUsize::new(0)));
+        let (lost, count) = (lease.clone(), requests.clone());
+        let store = self.store_behind(move |_, _| {
+            lost.lose();
+            count.fetch_add(1, SeqCst);
+            reply(503, &error("SlowDownWrite"))
+        });
+        let failure = block_on(store.fenced(lease).write("retried", stream::empty().boxed())).unwrap_err();
+        assert!(failure.message.contains("no longer leads"), "{failure}");
+        assert_eq!(requests.load(SeqCst), 1);
     }
 
     /// Ends by killing the server.

@@ -33,6 +33,11 @@ impl Backend for Local {
         self.spawn(from, move |local, from| local.rename(from, &to)).await
     }
 
+    async fn rename_into_existing(&self, from: &str, to: &str, _: &Guard) -> Result<bool> {
+        let to = to.to_owned();
+        self.spawn(from, move |local, from| local.rename_into_existing(from, &to)).await
+    }
+
     async fn remove(&self, path: &str, _: &Guard) -> Result<()> {
         self.spawn(path, Local::remove).await
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::{DateTime, Utc};
 use md5::{Digest, Md5};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsAuthorizer};
 use object_store::client::{HttpClient, HttpConnector, HttpRequest, ReqwestConnector};
@@ -18,6 +19,7 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::S3Credentials;
 
 use super::error::S3Error;
+use super::expiring::{ServerClock, presign_delete};
 use super::profile_credentials::ProfileCredentials;
 
 /// How long a reply may take. It has to cover sending a whole part, whose progress the HTTP client cannot see.
@@ -33,6 +35,7 @@ pub(super) struct Client {
     pub objects: AmazonS3,
     /// What signs its requests, if the credentials are a profile's.
     pub profile: Option<Arc<ProfileCredentials>>,
+    pub clock: ServerClock,
     http: HttpClient,
     region: String,
     is_anonymous: bool,
@@ -71,6 +74,7 @@ impl Client {
                 S3Credentials::Profile(name) => Some(ProfileCredentials::shared(name)),
                 _ => None,
             },
+            clock: ServerClock::default(),
             http,
             region: setting(AmazonS3ConfigKey::Region).unwrap_or_else(|| DEFAULT_REGION.into()),
             is_anonymous: *credentials == S3Credentials::Anonymous,
@@ -87,14 +91,35 @@ impl Client {
         query: &[(&str, &str)],
         body: String,
     ) -> Result<T, S3Error> {
-        let reply = self.http.execute(self.signed_request(method, key, query, body).await?).await?;
-        let status = reply.status();
-        let body = reply.into_body().bytes().await?;
-        let body = String::from_utf8_lossy(&body);
-        if !status.is_success() {
-            return Err(S3Error::from_reply(status.as_u16(), &body));
+        let (status, body) = self.execute(self.signed_request(method, key, query, body).await?).await?;
+        quick_xml::de::from_str(&body).map_err(|_| S3Error::from_reply(status, &body))
+    }
+
+    /// Deletes an object, by a request that [expires](super::expiring) soon after `date` on the server's clock.
+    pub async fn delete_as_of(&self, key: &Path, date: DateTime<Utc>) -> Result<(), S3Error> {
+        let mut url = self.objects.signed_url(Method::DELETE, key, READ_TIMEOUT).await?;
+        url.set_query(None);
+        if !self.is_anonymous {
+            let credential = self.objects.credentials().get_credential().await?;
+            presign_delete(&mut url, &credential, &self.region, self.requester_pays, date);
         }
-        quick_xml::de::from_str(&body).map_err(|_| S3Error::from_reply(status.as_u16(), &body))
+        match self.execute(request_to(Method::DELETE, &url, String::new())?).await {
+            Err(error) if error.code() == Some("NoSuchKey") => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// The status and body of a successful reply.
+    async fn execute(&self, request: HttpRequest) -> Result<(u16, String), S3Error> {
+        let reply = self.http.execute(request).await?;
+        self.clock.observe(reply.headers());
+        let status = reply.status();
+        let body = String::from_utf8_lossy(&reply.into_body().bytes().await?).into_owned();
+        if status.is_success() {
+            Ok((status.as_u16(), body))
+        } else {
+            Err(S3Error::from_reply(status.as_u16(), &body))
+        }
     }
 
     async fn signed_request(
@@ -111,9 +136,7 @@ impl Client {
         url.query_pairs_mut().clear().extend_pairs(query);
 
         let md5 = (!body.is_empty()).then(|| BASE64_STANDARD.encode(Md5::digest(&body)));
-        let mut request = HttpRequest::new(body.into());
-        *request.method_mut() = method;
-        *request.uri_mut() = url.as_str().parse().map_err(|error| S3Error::no_reply(&error))?;
+        let mut request = request_to(method, &url, body)?;
         if let Some(md5) = md5 {
             // DeleteObjects demands it.
             request.headers_mut().insert("content-md5", md5.parse().expect("Base64 fits in a header"));
@@ -126,6 +149,13 @@ impl Client {
         }
         Ok(request)
     }
+}
+
+fn request_to(method: Method, url: &url::Url, body: String) -> Result<HttpRequest, S3Error> {
+    let mut request = HttpRequest::new(body.into());
+    *request.method_mut() = method;
+    *request.uri_mut() = url.as_str().parse().map_err(|error| S3Error::no_reply(&error))?;
+    Ok(request)
 }
 
 /// A store's path as `object_store`'s key.

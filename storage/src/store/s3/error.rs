@@ -11,6 +11,8 @@ use shufflebox_protocol::failure::{Failure, FailureKind};
 
 /// The codes by which a server refuses temporary credentials that are too old.
 const EXPIRED: [&str; 2] = ["ExpiredToken", "TokenRefreshRequired"];
+/// Our code for a presigned request that arrived too late.
+const REQUEST_EXPIRED: &str = "RequestExpired";
 
 /// A failed request. Only the code is kept of an error document, since the rest can repeat the request's credentials.
 #[derive(Debug)]
@@ -27,6 +29,10 @@ pub(super) enum S3Error {
 
 impl S3Error {
     pub fn from_reply(status: u16, body: &str) -> Self {
+        // Its code is that of any denied request.
+        if status == 403 && body.contains("Request has expired") {
+            return Self::Status { status, code: Some(REQUEST_EXPIRED.into()) };
+        }
         let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>"));
         Self::Status { status, code: code.map(|(code, _)| code.into()) }
     }
@@ -77,6 +83,7 @@ fn classify(status: u16, code: Option<&str>) -> (FailureKind, &'static str) {
     const OVERLOADED: (FailureKind, &str) = (StoreUnavailable, "the store is failing or overloaded");
     match (status, code) {
         (500.. | 429 | 408, _) | (_, Some("RequestTimeout" | "OperationAborted")) => OVERLOADED,
+        (_, Some(REQUEST_EXPIRED)) => (StoreUnavailable, "the request took too long to arrive"),
         (_, Some("NoSuchUpload")) => (StoreUnavailable, "the upload was aborted"),
         (_, Some("NoSuchBucket")) => (StoreRefused, "the bucket does not exist"),
         (_, Some(code)) if EXPIRED.contains(&code) => {

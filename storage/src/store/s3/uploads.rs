@@ -15,6 +15,7 @@ use super::S3;
 use super::client::object_key;
 use super::error::S3Error;
 use crate::store::backend::Multipart;
+use crate::store::retry::retry;
 use crate::store::{ByteStream, Guard};
 
 /// The size of the first parts. S3 wants at least 5 MiB in each but the last.
@@ -107,6 +108,18 @@ impl Multipart for S3 {
             was_open(reply.map(drop))
         };
         self.change("write", path, guard, request).await
+    }
+
+    async fn remove_unless_late(&self, path: &str, guard: &Guard) -> Result<()> {
+        let key = object_key(path)?;
+        retry(|| async {
+            // The time is taken first. A process that froze just after the check would else sign when it wakes.
+            let date = self.client.clock.now();
+            guard.check()?;
+            let deleted = self.with_credentials(|| self.client.delete_as_of(&key, date)).await?;
+            deleted.map_err(|error| error.failure("remove", &self.bucket, path))
+        })
+        .await
     }
 
     async fn abort(&self, path: &str, id: &str, guard: &Guard) -> Result<()> {

@@ -178,6 +178,23 @@ fn the_lock_of_a_job_that_died_on_another_machine_is_taken_over() {
 }
 
 #[test]
+fn a_successor_takes_its_jobs_lock_from_a_leader_that_is_frozen_or_far_away() {
+    for machine in [&*rustix::system::uname().nodename().to_string_lossy(), "another machine"] {
+        let home = Home::new();
+        let writer = writer(&home, &["dt=1"], "a");
+        let (job, process) = (writer.job.plan.job, std::os::unix::process::parent_id());
+        let claim =
+            serde_json::json!({"machine": machine, "process": process, "made_folder": false, "shared": true});
+        for folder in [format!("_staging-{job}"), format!("_staging-lock-{job}.1-0")] {
+            home.write(&format!("out/{folder}/claim"), claim.to_string());
+        }
+        writer.publish().unwrap();
+        assert_eq!(summary(&home), ["dt=1 a"]);
+        assert_nothing_staged(&home);
+    }
+}
+
+#[test]
 fn other_partitions_keep_their_versions_and_an_empty_job_changes_none() {
     let home = Home::new();
     writer(&home, &[], "").publish().unwrap();
