@@ -36,7 +36,7 @@ use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::work::{Confinement, InspectedInput, Inspection};
 use shufflebox_storage::input::PreviewPlan;
-use shufflebox_storage::output::EndedFile;
+use shufflebox_storage::output::OutputFile;
 
 use crate::sandbox::Role;
 use crate::sort::{PartitionedFile, Run};
@@ -186,11 +186,11 @@ pub enum Request {
     /// Deletes a scratch file.
     DeleteScratch(FileId),
     /// Starts a file in the output's store.
-    OpenOutput,
+    OpenOutput(OutputFile),
     /// Appends so many bytes from the slot to that file.
     WriteOutput(Slot, usize),
-    /// Does the same, and ends the file.
-    CloseOutput(Slot, usize, EndedFile),
+    /// Does the same, and ends the file, which has so many records.
+    CloseOutput(Slot, usize, u64),
     /// Ends the session.
     End(Box<Ending>),
 }

@@ -35,7 +35,7 @@ pub use self::job::JobOutput;
 pub use self::kept::{Basis, FinishedRun, KeptResults, KeptTask, TaskKey};
 pub use self::manifest::{Checksum, Manifest, ManifestFile, OutputFacts, SUCCESS_FILE};
 pub use self::names::stage_of_part;
-pub use self::sink::{EndedFile, OutputFiles};
+pub use self::sink::{OutputFile, OutputFiles};
 pub use self::task::TaskOutput;
 use crate::Stores;
 

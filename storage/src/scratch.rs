@@ -1,4 +1,4 @@
-//! A task's temporary files: sorted runs, pairs that wait for their folders, and output that waits to be uploaded.
+//! A task's temporary files: sorted runs, and pairs that wait for their folders.
 //!
 //! Code that needs one asks a [`ScratchSpace`], and never learns a path. On a worker that is a [`ScratchFolder`]. In a
 //! runner, which can open no file, it is a proxy for the worker's.

@@ -6,10 +6,12 @@ mod backend;
 mod fence;
 mod hdfs;
 mod local;
+mod parts;
 mod retry;
 mod s3;
 mod served;
 mod staging;
+mod streamed;
 mod transfer;
 
 use std::collections::BTreeMap;
@@ -33,6 +35,8 @@ pub(crate) use self::local::{Local, file_failure};
 use self::s3::S3;
 pub use self::served::SmallFiles;
 pub(crate) use self::served::{Served, ServedFile};
+pub(crate) use self::staging::StagingPlace;
+pub(crate) use self::streamed::StreamedFile;
 pub(crate) use self::transfer::{CHUNK_BYTES, once};
 use crate::path;
 

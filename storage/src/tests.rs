@@ -181,11 +181,14 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn staging(&self, task: TaskId) -> Result<AttemptStaging> {
-        let (attempt, scratch) = (
-            AttemptId { boot: 1, serial: fastrand::u64(..) },
-            ScratchFolder::unlimited(self.home.dir.path()),
-        );
-        AttemptStaging::new(&self.home.stores, Arc::new(self.plan.clone()), (task, None), attempt, scratch)
+        let attempt = AttemptId { boot: 1, serial: fastrand::u64(..) };
+        AttemptStaging::new(
+            &self.home.stores,
+            Arc::new(self.plan.clone()),
+            (task, None),
+            attempt,
+            Default::default(),
+        )
     }
 
     fn start(&self, index: u32) -> Result<(TaskOutput, Arc<Mutex<AttemptStaging>>)> {

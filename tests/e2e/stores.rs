@@ -6,6 +6,7 @@ mod fencing;
 mod hdfs;
 mod proxy;
 mod s3;
+mod streaming;
 
 use std::fmt::Write;
 

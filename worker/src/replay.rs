@@ -140,8 +140,15 @@ impl Replay {
         let stores = self.redirect_output(&mut plan)?;
         let (plan, label) = (Arc::new(plan), split.as_ref().and_then(|split| split.label.clone()));
         let attempt = AttemptId { boot: 0, serial: 0 };
-        let staging =
-            || AttemptStaging::new(&stores, plan.clone(), (id, label.clone()), attempt, self.scratch.clone());
+        let staging = || {
+            AttemptStaging::new(
+                &stores,
+                plan.clone(),
+                (id, label.clone()),
+                attempt,
+                self.watchdog.handle.stop.clone(),
+            )
+        };
 
         let mut session = Session::new(&self.runners, &plan.tenant, &self.watchdog, plan.spec.memory);
         (session.scratch, session.map_output) = (Some(self.scratch.clone()), Some(self.scratch.clone()));

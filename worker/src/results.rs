@@ -122,7 +122,7 @@ fn are_possible(counters: &Counters, plan: &TaskContext) -> bool {
 
 /// Stages a copy of a map's output, with its index, for later runs of an incremental job.
 fn keep(sorted: &MapFile, staging: &mut AttemptStaging) -> Result<()> {
-    staging.open()?;
+    staging.open_map_output()?;
     let mut runs = BufReader::with_capacity(512 << 10, FileReader { file: &*sorted.file, offset: 0 });
     while let bytes @ [_, ..] = runs.fill_buf().map_err(disk_failure)? {
         let length = bytes.len();
@@ -130,5 +130,5 @@ fn keep(sorted: &MapFile, staging: &mut AttemptStaging) -> Result<()> {
         runs.consume(length);
     }
     staging.write(&sorted.footer())?;
-    staging.close_map_output()
+    staging.close(0)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use shufflebox_protocol::failure::Result;
-use shufflebox_storage::output::{EndedFile, OutputFiles};
+use shufflebox_storage::output::{OutputFile, OutputFiles};
 use shufflebox_storage::scratch::{ReadAt, ScratchSpace, ScratchWriter};
 
 use super::{Link, SlotBuffer, WorkerFile};
@@ -94,15 +94,15 @@ impl WorkerOutput {
 }
 
 impl OutputFiles for WorkerOutput {
-    fn open(&mut self) -> Result<()> {
-        self.0.send(|_, _| Request::OpenOutput)
+    fn open(&mut self, file: OutputFile) -> Result<()> {
+        self.0.send(|_, _| Request::OpenOutput(file))
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.0.write(bytes, Request::WriteOutput)
     }
 
-    fn close(&mut self, file: EndedFile) -> Result<()> {
-        self.0.send(|slot, length| Request::CloseOutput(slot, length, file))
+    fn close(&mut self, records: u64) -> Result<()> {
+        self.0.send(|slot, length| Request::CloseOutput(slot, length, records))
     }
 }

@@ -12,13 +12,13 @@ use shufflebox_protocol::plan::TaskContext;
 use shufflebox_protocol::spec::{Limit, Limits};
 use shufflebox_protocol::store::{StagedFile, Staging};
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::claim::CLAIM_FILE;
 use super::names;
-use super::sink::{self, EndedFile, OutputFiles};
-use crate::scratch::{DiskWriter, ScratchFolder, ScratchWriter};
-use crate::store::ServedFile;
+use super::sink::{self, OutputFile, OutputFiles};
+use crate::store::{ServedFile, StagingPlace, StreamedFile};
 use crate::{Store, Stores, path};
 
 /// More than any file can hold, and little enough that no sum over a job's files overflows.
@@ -48,7 +48,7 @@ pub struct AttemptStaging {
     task: TaskId,
     label: Option<String>,
     attempt_folder: String,
-    scratch: ScratchFolder,
+    stop: CancellationToken,
     open: Option<OpenFile>,
     /// The bytes of the files that have been closed.
     closed_bytes: u64,
@@ -62,27 +62,40 @@ pub struct AttemptStaging {
 
 /// The file that is being written.
 struct OpenFile {
+    name: String,
+    purpose: Purpose,
     destination: Destination,
     size: u64,
     hasher: Box<Xxh3>,
 }
 
+/// Who reads a file.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// It is published in the output folder. The others are read where they are staged.
+    Output,
+    LaterStages,
+    /// It is the copy of a map's output.
+    LaterRuns,
+}
+
 /// Where an open file's bytes go.
 enum Destination {
-    /// Into the store. Flushing ends the file, and makes it durable.
-    Store(Box<dyn Write + Send>),
-    /// Into a scratch file, for S3 and HDFS. It is uploaded once it is whole, which can be tried again.
-    Spool(DiskWriter),
+    /// Into the attempt's folder, in a local store or a served home. Flushing ends the file, and makes it durable.
+    InPlace(Box<dyn Write + Send>),
+    /// To S3 or HDFS.
+    Streamed(StreamedFile),
 }
 
 impl AttemptStaging {
-    /// Touches nothing yet. The files are named after `label`, if the task's split has one.
+    /// Touches nothing yet. The files are named after `label`, if the task's split has one. Cancelling `stop`
+    /// ends a wait for S3 or HDFS.
     pub fn new(
         stores: &Stores,
         plan: Arc<TaskContext>,
         (task, label): (TaskId, Option<String>),
         attempt: AttemptId,
-        scratch: ScratchFolder,
+        stop: CancellationToken,
     ) -> Result<Self> {
         let folder = &plan.output.folder;
         Ok(Self {
@@ -91,7 +104,7 @@ impl AttemptStaging {
             plan,
             task,
             label,
-            scratch,
+            stop,
             open: None,
             closed_bytes: 0,
             written: Written::default(),
@@ -106,11 +119,9 @@ impl AttemptStaging {
         self.closed_bytes + self.open.as_ref().map_or(0, |open| open.size)
     }
 
-    /// Ends the open file as the copy of a map's output for the shuffle, from which a later run can restore it.
-    pub fn close_map_output(&mut self) -> Result<()> {
-        let name = names::part(self.task, self.label.as_deref(), false);
-        self.written.map_output = Some(self.stage(name, 0, false)?);
-        Ok(())
+    /// Starts the copy of a map's output for the shuffle, from which a later run can restore it.
+    pub fn open_map_output(&mut self) -> Result<()> {
+        self.start(names::part(self.task, self.label.as_deref(), false), Purpose::LaterRuns)
     }
 
     /// Leaves the files for the coordinator to publish or remove. They are durable once it returns.
@@ -123,8 +134,7 @@ impl AttemptStaging {
             Some(local) => local.sync_folder(&self.attempt_folder)?,
             None => {
                 // The coordinator sweeps after it removes the claim, so whatever was staged by now will be swept.
-                let claim = path::join(path::parent(&self.attempt_folder), CLAIM_FILE);
-                if Handle::current().block_on(self.store.stat(&claim))?.is_none() {
+                if Handle::current().block_on(self.store.stat(&self.claim()))?.is_none() {
                     return Err(FailureKind::Output.because("the job's staging folder has been removed"));
                 }
             }
@@ -133,31 +143,46 @@ impl AttemptStaging {
         Ok(std::mem::take(&mut self.written))
     }
 
-    fn destination(&mut self) -> Result<Destination> {
+    fn start(&mut self, name: String, purpose: Purpose) -> Result<()> {
+        // A task that runs again without a bad record starts its file anew.
+        if self.open.take().is_some()
+            && let Some(local) = self.store.as_local()
+        {
+            local.remove_all(&self.next_path())?;
+        }
+        let destination = self.destination((purpose == Purpose::Output).then(|| self.target(&name)))?;
+        self.open = Some(OpenFile { name, purpose, destination, size: 0, hasher: Box::default() });
+        Ok(())
+    }
+
+    fn destination(&mut self, target: Option<String>) -> Result<Destination> {
+        let (path, buffer_bytes) = (self.next_path(), super::buffer_bytes(&self.plan));
         let is_for_later_stages = self.plan.graph().output(self.task.stage).is_none();
         if let Some(home) = self.store.as_served() {
             // It refuses an attempt that has ended, so none can leave files behind, and none has to tidy up.
-            let file = ServedFile::new(
-                home.clone(),
-                self.next_path(),
-                super::buffer_bytes(&self.plan),
-                is_for_later_stages,
-            );
-            return Ok(Destination::Store(Box::new(file)));
+            let file = ServedFile::new(home.clone(), path, buffer_bytes, is_for_later_stages);
+            return Ok(Destination::InPlace(Box::new(file)));
         }
         let had_folder = std::mem::replace(&mut self.has_folder, true);
         let Some(local) = self.store.as_local() else {
-            return self.scratch.create_file().map(Destination::Spool);
+            // If an incremental job fails, its files move to the kept data.
+            let place = StagingPlace { path, target, is_movable: self.plan.spec.incremental };
+            return Ok(Destination::Streamed(StreamedFile::new(
+                self.store.clone(),
+                place,
+                buffer_bytes,
+                &self.stop,
+            )));
         };
         // This fails once the job's staging folder is gone, so an attempt that outlives its job leaves nothing.
         if !had_folder {
             local.make_folder(&self.attempt_folder)?;
         }
-        Ok(Destination::Store(Box::new(local.create(&self.next_path())?.read_soon(is_for_later_stages))))
+        Ok(Destination::InPlace(Box::new(local.create(&path)?.read_soon(is_for_later_stages))))
     }
 
     /// The name that a file for the output folder is published under.
-    fn output_name(&mut self, folder: &str, extension: &str) -> Result<String> {
+    fn output_name(&self, folder: &str, extension: &str) -> Result<String> {
         names::check_folder(folder, self.plan.job).and(names::check_extension(extension)).map_err(misuse)?;
         let output = folder.split('/').next().filter(|first| !path::is_partition(first));
         let is_owner = self.plan.graph().owner(output.unwrap_or(MAIN_OUTPUT)) == self.task.stage;
@@ -167,27 +192,30 @@ impl AttemptStaging {
         if self.names.len() as u64 >= u64::from(output_folders) + u64::from(named_outputs) + 2 {
             return Err(misuse("wrote more files than its limits allow"));
         }
-        if self.names.insert(name.clone()) { Ok(name) } else { Err(misuse("wrote the same file twice")) }
+        if self.names.contains(&name) { Err(misuse("wrote the same file twice")) } else { Ok(name) }
     }
 
-    /// Makes the open file durable. One that is not `for_output` will be read where it is staged, and never published.
-    fn stage(&mut self, name: String, records: u64, for_output: bool) -> Result<StagedFile> {
-        let OpenFile { destination, size, hasher } = self.open.take().ok_or_else(no_open_file)?;
-        let (path, target) = (self.next_path(), path::join(&self.plan.output.folder.path, &name));
+    /// Makes a file durable.
+    fn stage(&mut self, file: OpenFile, records: u64) -> Result<StagedFile> {
+        let OpenFile { name, destination, size, hasher, .. } = file;
         let staging = match destination {
-            Destination::Store(mut file) => {
-                file.flush().map(|()| Staging::File { path }).map_err(sink::failure)?
+            Destination::InPlace(mut file) => {
+                file.flush().map_err(sink::failure)?;
+                Staging::File { path: self.next_path() }
             }
-            Destination::Spool(spool) => {
-                // If an incremental job fails, its files move to the kept data, which an open upload could not.
-                let is_bound = for_output && !(self.plan.spec.incremental && self.store.can_rename(size));
-                let (spool, target) = (spool.close()?, is_bound.then_some(target.as_str()));
-                Handle::current().block_on(self.store.stage((*spool).as_ref(), path, target))?
-            }
+            Destination::Streamed(file) => file.finish()?,
         };
         self.closed_bytes += size;
-        self.staged.push((staging.clone(), target));
+        self.staged.push((staging.clone(), self.target(&name)));
         Ok(StagedFile { name, size, records, checksum: hasher.digest(), staging })
+    }
+
+    fn target(&self, name: &str) -> String {
+        path::join(&self.plan.output.folder.path, name)
+    }
+
+    fn claim(&self) -> String {
+        path::join(path::parent(&self.attempt_folder), CLAIM_FILE)
     }
 
     fn next_path(&self) -> String {
@@ -198,18 +226,19 @@ impl AttemptStaging {
         for (staging, target) in &self.staged {
             self.store.unstage(staging, target).await?;
         }
-        self.store.remove_attempt_folder(&self.attempt_folder).await
+        self.store.remove_attempt_folder(&self.attempt_folder, &self.claim()).await
     }
 }
 
 impl OutputFiles for AttemptStaging {
-    fn open(&mut self) -> Result<()> {
-        // A task that runs again without a bad record starts its file anew.
-        if let (Some(_), Some(local)) = (self.open.take(), self.store.as_local()) {
-            local.remove_all(&self.next_path())?;
+    fn open(&mut self, OutputFile { folder, extension }: OutputFile) -> Result<()> {
+        if let Some(folder) = folder {
+            return self.start(self.output_name(&folder, &extension)?, Purpose::Output);
         }
-        self.open = Some(OpenFile { destination: self.destination()?, size: 0, hasher: Box::default() });
-        Ok(())
+        if self.plan.graph().output(self.task.stage).is_some() || self.written.stage_output.is_some() {
+            return Err(misuse("wrote a file for later stages that none reads"));
+        }
+        self.start(names::part(self.task, self.label.as_deref(), false), Purpose::LaterStages)
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -217,34 +246,33 @@ impl OutputFiles for AttemptStaging {
         if self.bytes_written() + bytes.len() as u64 > limit.0 {
             return Err(Limit::OutputBytes.exceeded(format_args!("the task's output is larger than {limit}")));
         }
-        let OpenFile { destination, size, hasher } = self.open.as_mut().ok_or_else(no_open_file)?;
+        let OpenFile { destination, size, hasher, .. } = self.open.as_mut().ok_or_else(no_open_file)?;
         *size += bytes.len() as u64;
         hasher.update(bytes);
         match destination {
-            Destination::Store(file) => file.write_all(bytes).map_err(sink::failure),
-            Destination::Spool(spool) => spool.write(bytes),
+            Destination::InPlace(file) => file.write_all(bytes).map_err(sink::failure),
+            Destination::Streamed(file) => file.write(bytes),
         }
     }
 
-    fn close(&mut self, EndedFile { folder, extension, records }: EndedFile) -> Result<()> {
+    fn close(&mut self, records: u64) -> Result<()> {
         if records > MAX_RECORDS {
             return Err(misuse("counted more records than a file can hold"));
         }
-        let Some(folder) = folder else {
-            if self.plan.graph().output(self.task.stage).is_some() || self.written.stage_output.is_some() {
-                return Err(misuse("wrote a file for later stages that none reads"));
+        let open = self.open.take().ok_or_else(no_open_file)?;
+        let (purpose, file) = (open.purpose, self.stage(open, records)?);
+        match purpose {
+            Purpose::LaterStages => self.written.stage_output = Some(file),
+            Purpose::LaterRuns => self.written.map_output = Some(file),
+            Purpose::Output => {
+                if names::output_of(&file.name) != Some(names::SKIPPED) {
+                    self.written.records = self.written.records.saturating_add(records);
+                    self.written.bytes += file.size;
+                }
+                self.names.insert(file.name.clone());
+                self.written.files.push(file);
             }
-            let name = names::part(self.task, self.label.as_deref(), false);
-            self.written.stage_output = Some(self.stage(name, records, false)?);
-            return Ok(());
-        };
-        let name = self.output_name(&folder, &extension)?;
-        let file = self.stage(name, records, true)?;
-        if names::output_of(&file.name) != Some(names::SKIPPED) {
-            self.written.records = self.written.records.saturating_add(records);
-            self.written.bytes += file.size;
         }
-        self.written.files.push(file);
         Ok(())
     }
 }
@@ -255,7 +283,6 @@ impl Drop for AttemptStaging {
         let removed = match self.store.as_local() {
             _ if !self.has_folder => Ok(()),
             Some(local) => local.remove_all(&self.attempt_folder),
-            None if self.staged.is_empty() => Ok(()),
             None => Handle::current().block_on(self.remove_remote()),
         };
         if let Err(failure) = removed {

@@ -1,7 +1,7 @@
 //! The line between encoding a task's output and storing it.
 //!
 //! A [`TaskOutput`](super::TaskOutput) encodes, in a runner. An [`AttemptStaging`](super::AttemptStaging) stores, in the
-//! worker, which alone can reach the output's store. Only bytes and [`EndedFile`]s pass between them.
+//! worker, which alone can reach the output's store. Only bytes, counts and [`OutputFile`]s pass between them.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -15,36 +15,34 @@ use crate::store::file_failure;
 /// Takes a task's files, one after another.
 pub trait OutputFiles: Send {
     /// Starts a file. One that is still open is dropped.
-    fn open(&mut self) -> Result<()>;
+    fn open(&mut self, file: OutputFile) -> Result<()>;
 
     /// Appends to the open file.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
 
-    /// Ends the open file, and says what it is.
-    fn close(&mut self, file: EndedFile) -> Result<()>;
+    /// Ends the open file, and says how many records it has.
+    fn close(&mut self, records: u64) -> Result<()>;
 }
 
-/// What a task says of a file that it has written. The file's name is not the task's to choose.
+/// What a task says of a file that it is about to write. The file's name is not the task's to choose.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct EndedFile {
+pub struct OutputFile {
     /// Its folder under the job's output folder, which may be empty. None if it is for later stages.
     pub folder: Option<String>,
     /// The end of its name, such as `.csv.gz`.
     pub extension: String,
-    /// The number of records in it.
-    pub records: u64,
 }
 
 /// The open file, as an encoder writes to it.
 pub struct FileSink(Arc<Mutex<dyn OutputFiles>>);
 
 impl FileSink {
-    pub fn open(files: &Arc<Mutex<dyn OutputFiles>>) -> Result<Self> {
-        files.lock().open().map(|()| Self(files.clone()))
+    pub fn open(files: &Arc<Mutex<dyn OutputFiles>>, file: OutputFile) -> Result<Self> {
+        files.lock().open(file).map(|()| Self(files.clone()))
     }
 
-    pub fn close(self, file: EndedFile) -> Result<()> {
-        self.0.lock().close(file)
+    pub fn close(self, records: u64) -> Result<()> {
+        self.0.lock().close(records)
     }
 }
 

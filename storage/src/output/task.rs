@@ -13,7 +13,7 @@ use shufflebox_protocol::spec::Limit;
 
 use super::deferred::Deferred;
 use super::encoder::{Encoder, Layout};
-use super::sink::{EndedFile, FileSink, OutputFiles};
+use super::sink::{FileSink, OutputFile, OutputFiles};
 use super::{buffer_bytes, names, partitions};
 use crate::batch::BinaryColumnRef;
 use crate::encoding::ExpansionLimit;
@@ -63,7 +63,7 @@ impl TaskOutput {
         };
         if has_main {
             output.admit(&output.own_output.clone().unwrap_or_default())?;
-            output.main = Some((output.open(&output.main_layout())?, 0));
+            output.main = Some((output.open(output.own_output.clone(), &output.main_layout())?, 0));
         }
         Ok(output)
     }
@@ -133,24 +133,20 @@ impl TaskOutput {
     /// Ends the main file, and writes the others.
     pub fn finish(mut self) -> Result<()> {
         if let Some((encoder, records)) = self.main.take() {
-            let (folder, extension) = (self.own_output.clone(), self.main_layout().extension());
-            encoder.finish()?.close(EndedFile { folder, extension, records })?;
+            encoder.finish()?.close(records)?;
         }
         for (folder, queue) in self.deferred.folders().clone() {
             let layout = self.layout(path::segments(&folder).next().filter(|it| !path::is_partition(it)));
-            let mut encoder = self.open(&layout)?;
+            let mut encoder = self.open(Some(folder), &layout)?;
             let records = self.deferred.drain(queue, &mut *encoder)?;
-            encoder.finish()?.close(EndedFile {
-                folder: Some(folder),
-                extension: layout.extension(),
-                records,
-            })?;
+            encoder.finish()?.close(records)?;
         }
         Ok(())
     }
 
-    fn open(&self, layout: &Layout) -> Result<Box<dyn Encoder>> {
-        layout.encoder(FileSink::open(&self.files)?, buffer_bytes(&self.plan))
+    fn open(&self, folder: Option<String>, layout: &Layout) -> Result<Box<dyn Encoder>> {
+        let file = OutputFile { folder, extension: layout.extension() };
+        layout.encoder(FileSink::open(&self.files, file)?, buffer_bytes(&self.plan))
     }
 
     fn admit(&mut self, output: &str) -> Result<()> {

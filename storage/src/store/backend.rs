@@ -9,8 +9,9 @@ use std::ops::Range;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::failure::{FailureKind, Result};
-use shufflebox_protocol::store::{InputFile, Staging};
+use shufflebox_protocol::store::InputFile;
 
+use super::parts::Parts;
 use super::{ByteStream, Entry, EntryKind, Guard, Local, Served};
 use crate::path;
 
@@ -45,6 +46,11 @@ pub(super) trait Backend: Debug + Send + Sync {
     async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream>;
 
     async fn write(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64>;
+
+    /// As [`Self::write`], for a backend whose client would else queue more than `buffer_bytes` of the content.
+    async fn write_within(&self, path: &str, content: ByteStream, _buffer_bytes: usize) -> Result<u64> {
+        self.write(path, content, Guard::NONE).await
+    }
 
     /// Moves a file over any at `to`, which changes atomically, and makes its folders.
     /// Returns whether `from` was there.
@@ -87,11 +93,24 @@ pub(super) trait Backend: Debug + Send + Sync {
 /// Decides whether a walk includes a file or enters a folder, by its name.
 pub(super) type NameFilter = fn(&str) -> bool;
 
+/// A multipart upload that has all its parts.
+pub(super) struct OpenUpload {
+    pub id: String,
+    /// Those of its parts, in order.
+    pub etags: Vec<String>,
+}
+
 /// Uploads that one process can fill and another complete. Nobody sees the file until then.
 #[async_trait]
 pub(super) trait Multipart: Sync {
-    /// Uploads all of `content` for `path`, and leaves the upload open.
-    async fn stage(&self, path: &str, content: ByteStream) -> Result<Staging>;
+    /// Sends all the parts for `path`, and leaves the upload open. If that fails, it aborts the upload.
+    async fn upload(&self, path: &str, parts: &mut Parts, guard: &Guard) -> Result<OpenUpload>;
+
+    /// The same, but completes the upload.
+    async fn upload_and_complete(&self, path: &str, parts: &mut Parts, guard: &Guard) -> Result<()>;
+
+    /// As [`Self::upload`], with the content of the file `from`, which the server copies.
+    async fn upload_copy(&self, path: &str, from: &str, size: u64) -> Result<OpenUpload>;
 
     /// The ids of the open uploads for exactly this path.
     async fn open_uploads(&self, path: &str) -> Result<Vec<String>>;

@@ -29,6 +29,8 @@ use crate::path;
 /// The modes of new files and folders, before a umask or a default ACL narrows them.
 const FILE_MODE: u32 = 0o666;
 const FOLDER_MODE: u32 = 0o777;
+/// The most that the client holds of a file: 100 packets to be sent, and 100 to be acknowledged.
+const CLIENT_QUEUE_BYTES: usize = 200 * (64 << 10);
 
 /// One HDFS file system as a store.
 pub(super) struct Hdfs {
@@ -115,8 +117,38 @@ impl Hdfs {
         Ok(umask)
     }
 
-    /// Writes and syncs a file in place, and returns its size.
-    async fn create(&self, path: &str, mut content: ByteStream, guard: &Guard) -> Result<u64> {
+    /// Writes a draft beside `path`, and renames that into place.
+    async fn write_file(
+        &self,
+        path: &str,
+        content: ByteStream,
+        buffer_bytes: usize,
+        guard: &Guard,
+    ) -> Result<u64> {
+        let draft = path::draft_of(path);
+        let write = async {
+            let size = self.create(&draft, content, buffer_bytes, guard).await?;
+            if self.rename_into_existing(&draft, path, guard).await? {
+                Ok(size)
+            } else {
+                Err(self.interrupted(path))
+            }
+        };
+        let result = write.await;
+        if result.is_err() {
+            self.remove(&draft, Guard::NONE).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        }
+        result
+    }
+
+    /// Writes and syncs a file in place, and returns its size. The client queues about `buffer_bytes` of it at most.
+    async fn create(
+        &self,
+        path: &str,
+        mut content: ByteStream,
+        buffer_bytes: usize,
+        guard: &Guard,
+    ) -> Result<u64> {
         let (hdfs_path, umask) = (absolute(path), self.make_folder(path::parent(path), guard).await?);
         // It overwrites, because a request that timed out may have made the file. It makes no folders, because the
         // NameNode would give them their parent's mode, whatever the umask.
@@ -127,10 +159,25 @@ impl Hdfs {
         let mut writer = writer.ok_or_else(|| self.interrupted(path))?;
 
         let failure = |error| failure("write", &self.url, path, &error);
-        let mut size = 0;
-        while let Some(chunk) = content.try_next().await? {
-            size +=
-                with_timeout(STORE_TIMEOUT, writer.write_bytes(chunk).boxed()).await.map_err(failure)? as u64;
+        let (mut size, mut unsynced_bytes) = (0, 0);
+        while let Some(chunk) = content.next().await {
+            let chunk = match chunk {
+                Ok(chunk) => chunk,
+                Err(cause) => {
+                    // A writer that is only dropped keeps its DataNode's connection alive for ever, with heartbeats.
+                    let _ = with_timeout(STORE_TIMEOUT, writer.close().boxed()).await;
+                    return Err(cause);
+                }
+            };
+            // A sync is the only way to wait for the client's queues to empty.
+            if buffer_bytes < CLIENT_QUEUE_BYTES && unsynced_bytes >= buffer_bytes {
+                with_timeout(STORE_TIMEOUT, writer.hsync().boxed()).await.map_err(failure)?;
+                unsynced_bytes = 0;
+            }
+            let length =
+                with_timeout(STORE_TIMEOUT, writer.write_bytes(chunk).boxed()).await.map_err(failure)?;
+            size += length as u64;
+            unsynced_bytes += length;
         }
         if size > 0 {
             with_timeout(STORE_TIMEOUT, writer.hsync().boxed()).await.map_err(failure)?;
@@ -201,20 +248,11 @@ impl Backend for Hdfs {
     }
 
     async fn write(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64> {
-        let draft = path::draft_of(path);
-        let write = async {
-            let size = self.create(&draft, content, guard).await?;
-            if self.rename_into_existing(&draft, path, guard).await? {
-                Ok(size)
-            } else {
-                Err(self.interrupted(path))
-            }
-        };
-        let result = write.await;
-        if result.is_err() {
-            self.remove(&draft, Guard::NONE).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
-        }
-        result
+        self.write_file(path, content, CLIENT_QUEUE_BYTES, guard).await
+    }
+
+    async fn write_within(&self, path: &str, content: ByteStream, buffer_bytes: usize) -> Result<u64> {
+        self.write_file(path, content, buffer_bytes, Guard::NONE).await
     }
 
     async fn rename(&self, from: &str, to: &str, guard: &Guard) -> Result<bool> {

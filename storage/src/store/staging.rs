@@ -10,15 +10,15 @@
 //! ```
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::store::{StagedFile, Staging};
 
-use super::backend::concurrently;
+use super::backend::{Multipart, OpenUpload, concurrently};
+use super::parts::Parts;
 use super::retry::retry;
-use super::transfer::open_scratch_file;
 use super::{EntryKind, Store, once};
 use crate::path;
 
@@ -26,26 +26,78 @@ const NOTES_FOLDER: &str = "uploads";
 /// The largest object that S3 copies in one request.
 const MAX_COPY_BYTES: u64 = 5_000_000_000;
 
+/// Where an attempt stages one file.
+pub(crate) struct StagingPlace {
+    /// Its place in the attempt's folder.
+    pub path: String,
+    /// Its place in the output folder. A file with none is never published, and is read at `path`.
+    pub target: Option<String>,
+    /// Whether it should be able to move somewhere else than `target`, which an open upload cannot.
+    pub is_movable: bool,
+}
+
 impl Store {
-    /// Stages a file from this machine's disk. `path` is its place in its attempt's folder, and `target` its place in
-    /// the output folder. A file with no target is never published, and is read at `path`.
-    pub(crate) fn stage<'a>(
-        &'a self,
-        from: &'a Path,
-        path: String,
-        target: Option<&'a str>,
-    ) -> BoxFuture<'a, Result<Staging>> {
-        Box::pin(async move {
-            let Some((uploads, target)) = self.backend.multipart().zip(target) else {
-                return self.upload(&path, from).await.map(|()| Staging::File { path });
-            };
-            let attempt_folder = path::parent(&path);
-            let output_folder = path::parent(path::parent(attempt_folder));
-            let name = path::relative(target, output_folder).expect("a target lies in its output folder");
-            // The note's path holds all of the target's names, so writing it checks those too.
-            self.write(&path::join(&notes_of_attempt(attempt_folder), name), once("")).await?;
-            retry(|| async { uploads.stage(target, open_scratch_file(from).await?).await }).await
-        })
+    /// Stages a file on S3 or HDFS as its content comes, and holds about `buffer_bytes` of it.
+    pub(super) async fn stage(
+        &self,
+        place: &StagingPlace,
+        mut parts: Parts,
+        buffer_bytes: usize,
+    ) -> Result<Staging> {
+        let (path, backend) = (&place.path, self.backend_for(&place.path)?);
+        if let Some(uploads) = backend.multipart() {
+            return self.stage_on_s3(uploads, place, parts).await;
+        }
+        // A small file can be written again from memory, beside the client's copy of it. In a larger one the client sends
+        // packets again when a DataNode fails, and any other failure is the attempt's.
+        if parts.is_shorter_than(buffer_bytes / 2).await? {
+            let chunks: Vec<_> = parts.into_stream().try_collect().await?;
+            retry(|| self.write(path, stream::iter(chunks.clone()).map(Ok).boxed())).await?;
+        } else {
+            backend.write_within(path, parts.into_stream(), buffer_bytes).await?;
+        }
+        Ok(Staging::File { path: path.clone() })
+    }
+
+    async fn stage_on_s3(
+        &self,
+        uploads: &dyn Multipart,
+        place: &StagingPlace,
+        mut parts: Parts,
+    ) -> Result<Staging> {
+        let StagingPlace { path, target, is_movable } = place;
+        let open = |OpenUpload { id, etags }| Staging::Upload { id, parts: etags };
+        // Nothing is sent before the first part is whole, so a file that is given up early costs no request.
+        let is_small = parts.is_single().await?;
+        if let Some(target) = target.as_ref().filter(|_| !is_movable) {
+            self.note_upload(path, target).await?;
+            return uploads.upload(target, &mut parts, &self.guard).await.map(open);
+        }
+
+        if is_small {
+            return self.write(path, parts.into_stream()).await.map(|_| Staging::File { path: path.clone() });
+        }
+        self.note_upload(path, path).await?;
+        uploads.upload_and_complete(path, &mut parts, &self.guard).await?;
+        let size = parts.total_bytes;
+        let Some(target) = target.as_ref().filter(|_| !self.can_rename(size)) else {
+            return Ok(Staging::File { path: path.clone() });
+        };
+
+        // It has turned out too large for the one request by which a commit would copy it.
+        self.note_upload(path, target).await?;
+        let upload = uploads.upload_copy(target, path, size).await;
+        self.remove(path).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        upload.map(open)
+    }
+
+    /// Writes the note of an upload to `key`, for the file whose place in its attempt's folder is `staged`.
+    async fn note_upload(&self, staged: &str, key: &str) -> Result<()> {
+        let attempt_folder = path::parent(staged);
+        let output_folder = path::parent(path::parent(attempt_folder));
+        let name = path::relative(key, output_folder).expect("an upload is to its output folder");
+        // The note's path holds all of the key's names, so writing it checks those too.
+        self.write(&path::join(&notes_of_attempt(attempt_folder), name), once("")).await.map(drop)
     }
 
     /// Whether a file of this size can be given another name, which on S3 takes a copy.
@@ -115,9 +167,12 @@ impl Store {
 
     /// Removes what is left of an attempt whose files have been unstaged. That includes the job's staging folder if
     /// it is empty, since an attempt that outlives its job makes it again.
-    pub(crate) async fn remove_attempt_folder(&self, attempt_folder: &str) -> Result<()> {
+    ///
+    /// While the job has its `claim`, upload notes stay for its sweep, which finds any upload whose abort failed.
+    pub(crate) async fn remove_attempt_folder(&self, attempt_folder: &str, claim: &str) -> Result<()> {
         if self.backend.multipart().is_some() {
-            return self.remove_all(&notes_of_attempt(attempt_folder)).await;
+            let is_swept = self.stat(claim).await?.is_none();
+            return if is_swept { self.remove_all(&notes_of_attempt(attempt_folder)).await } else { Ok(()) };
         }
         self.remove_if_empty(attempt_folder).await?;
         self.remove_if_empty(path::parent(attempt_folder)).await

@@ -82,7 +82,7 @@ pub(crate) fn once(content: impl Into<Bytes>) -> ByteStream {
 }
 
 /// The content of a file on this machine's disk.
-pub(super) async fn open_scratch_file(path: &Path) -> Result<ByteStream> {
+async fn open_scratch_file(path: &Path) -> Result<ByteStream> {
     let failure = |error| FailureKind::Disk.because(format_args!("cannot read a scratch file: {error}"));
     let file = tokio::fs::File::open(path).await.map_err(failure)?;
     Ok(ReaderStream::with_capacity(file, 2 * CHUNK_BYTES).map_err(failure).boxed())

@@ -145,7 +145,7 @@ impl Place {
         let attempt = AttemptId { boot: digit.into(), serial: index.into() };
         let scratch = ScratchFolder::unlimited(self.scratch.path());
         let staging =
-            AttemptStaging::new(&self.stores, plan.clone(), (task, None), attempt, scratch.clone())?;
+            AttemptStaging::new(&self.stores, plan.clone(), (task, None), attempt, Default::default())?;
         let staging = Arc::new(parking_lot::Mutex::new(staging));
         let mut output = TaskOutput::new(plan.clone(), task, staging.clone(), Arc::new(scratch))?;
         for folder in folders {

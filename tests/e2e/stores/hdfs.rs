@@ -26,6 +26,7 @@ fn hadoop() {
         place.check_cluster(|command| command);
         let maps = place.check_large_file(|command| command);
         assert_eq!(maps, 10, "one for each block");
+        place.check_streamed_output(|command| command, |_| 0);
         place.check_long_listing();
         check_default_port(&place);
         check_permissions(&place);

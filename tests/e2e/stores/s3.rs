@@ -9,9 +9,11 @@ use axum::http::Method;
 use futures::future::join_all;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
+use shufflebox_protocol::units::Size;
 
 use super::fencing::{Lease, Mode};
 use super::proxy::{Request, Response, free_port, gateway, relay, reply};
+use super::streaming::{Attempt, LARGE_MIB, content, in_runtime};
 use super::*;
 
 #[test]
@@ -29,6 +31,10 @@ fn minio() {
     bucket.check_ranged_replies();
     bucket.check_transient_errors();
     bucket.check_throttled_commit();
+    in_runtime(|| {
+        bucket.check_throttled_parts();
+        bucket.check_held_part();
+    });
     bucket.check_refusals();
 }
 
@@ -79,6 +85,7 @@ impl Bucket {
         self.assert_no_open_uploads("cluster/out");
         let cutting = relay(free_port(), client.endpoint.trim_start_matches("http://"), 3 << 20, |_| true);
         place.check_large_file(at(&format!("http://{cutting}")));
+        place.check_streamed_output(self.reach(), |key| client.open_uploads(key));
         place.check_long_listing();
         self.check_folder_markers();
         self.check_emptied_folders();
@@ -257,6 +264,71 @@ impl Bucket {
         assert!(seen.iter().all(|count| count.load(SeqCst) > FAILURES), "{seen:?}");
         self.place.output("throttled").assert_same_as(&self.place.expected);
         self.assert_no_open_uploads("throttled");
+    }
+
+    /// Each part is throttled twice and sent again, and a part that always fails ends the upload.
+    fn check_throttled_parts(&self) {
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let seen = log.clone();
+        let stores = self.stores_behind(move |request, forward| {
+            let part = query(&request).split('&').find_map(|pair| pair.strip_prefix("partNumber="));
+            let name = match part {
+                _ if request.method() == Method::GET => return forward(request),
+                Some(number) => number,
+                None if request.uri().path().contains("/uploads/") => "note",
+                None => request.method().as_str(),
+            };
+            seen.lock().unwrap().push(name.to_owned());
+            let tries = seen.lock().unwrap().iter().filter(|it| *it == name).count();
+            let is_throttled = part.is_some() && (tries % 3 != 0 || (name == "2" && tries > 3));
+            if is_throttled { reply(503, &error("SlowDownWrite")) } else { forward(request) }
+        });
+        let requests = || log.lock().unwrap().join(" ");
+        let (plan, output) = self.place.small_job("parts");
+        let mut attempt = Attempt::open(&stores, &plan, true);
+        attempt.write(LARGE_MIB).unwrap();
+        let file = attempt.finish().unwrap();
+        assert_eq!(requests(), "note POST 1 1 1 2 2 2 3 3 3");
+
+        let failure = Attempt::open(&stores, &plan, true).write(LARGE_MIB).unwrap_err();
+        assert_eq!(failure.kind, FailureKind::StoreUnavailable);
+        assert!(requests().ends_with("3 note POST 1 1 1 2 2 2 2 DELETE"), "{}", requests());
+        assert_eq!(self.server.client.open_uploads("parts/part-m-00000"), 1);
+
+        // A small file that is not for the output takes one request.
+        Attempt::open(&stores, &plan, false).finish().unwrap();
+        assert!(requests().ends_with("DELETE PUT"), "{}", requests());
+        block_on(output.publish(vec![file], Default::default())).unwrap();
+        assert!(self.place.output("parts").bytes() == content(LARGE_MIB));
+    }
+
+    /// The store never answers for a part. The task goes on as far as its memory allows, and can then be stopped.
+    fn check_held_part(&self) {
+        let is_held = Arc::new(AtomicUsize::new(0));
+        let (held, gate) = (is_held.clone(), Gate::default());
+        let stores = self.stores_behind(move |request, forward| {
+            if query(&request).contains("partNumber") {
+                held.fetch_add(1, SeqCst);
+                gate.hold()
+            }
+            forward(request)
+        });
+        let mut plan = Arc::into_inner(self.place.small_job("held").0).unwrap();
+        plan.spec.memory = Size::mib(512);
+        let mut attempt = Attempt::open(&stores, &Arc::new(plan), true);
+        attempt.write(15).unwrap();
+        wait_until("the first part", || is_held.load(SeqCst) == 1);
+
+        attempt.stop.cancel();
+        assert_eq!(attempt.write(2).unwrap_err().kind, FailureKind::Stopped);
+        assert_eq!(self.server.client.open_uploads("held/part-m-00000"), 0);
+    }
+
+    fn stores_behind(
+        &self,
+        handle: impl Fn(Request, &dyn Fn(Request) -> Response) -> Response + Send + Sync + 'static,
+    ) -> Stores {
+        Stores::from_iter([(self.place.url.clone(), self.store_behind(handle))])
     }
 
     fn check_deposed_leader(&self, modes: &[Mode]) {

@@ -20,7 +20,7 @@ use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::Resources;
 use shufflebox_runner::message::{Ending, FileId, Order, Outcome, Request};
 use shufflebox_runner::{Link, RUNNER_ARGUMENT};
-use shufflebox_storage::output::EndedFile;
+use shufflebox_storage::output::OutputFile;
 use shufflebox_worker::{
     Compiler, DEFAULT_COMPILE_MEMORY, DEFAULT_COMPILE_TIME, Runners, Worker, WorkerSettings,
 };
@@ -86,9 +86,10 @@ fn carry_out(link: &Link, order: Order) -> Ending {
         "blame-the-worker" => ending.outcome = Err(FailureKind::WorkerLost.because("a lie")),
         "ask-for-a-file" => drop(link.call(&Request::Open(FileId(99)))),
         "name-a-folder" => {
-            let file =
-                EndedFile { folder: Some("../../elsewhere".into()), extension: String::new(), records: 0 };
-            drop(link.call(&Request::OpenOutput).and_then(|_| link.call(&Request::CloseOutput(0, 0, file))));
+            let file = OutputFile { folder: Some("../../elsewhere".into()), extension: String::new() };
+            drop(
+                link.call(&Request::OpenOutput(file)).and_then(|_| link.call(&Request::CloseOutput(0, 0, 0))),
+            );
         }
         "overcount" if let Ok(Outcome::Ran(report)) = &mut ending.outcome => {
             report.counters.input_bytes = u64::MAX

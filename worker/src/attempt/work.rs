@@ -225,7 +225,7 @@ impl Planned<'_> {
                 plan.clone(),
                 (id, label.clone()),
                 assignment.attempt,
-                self.scratch.clone(),
+                watchdog.handle.stop.clone(),
             )
         };
         let (mut done, sorted) = match kept {

@@ -140,11 +140,11 @@ impl<'a> Broker<'a> {
                 self.slot_of(id).into_iter().for_each(|index| self.streams[index] = None);
                 self.take_file(id)?;
             }
-            Request::OpenOutput => self.staging()?.open()?,
+            Request::OpenOutput(file) => self.staging()?.open(file)?,
             Request::WriteOutput(index, length) => self.write_output(filled(index, length)?)?,
-            Request::CloseOutput(index, length, file) => {
+            Request::CloseOutput(index, length, records) => {
                 self.write_output(filled(index, length)?)?;
-                watchdog.during_long_work(|| self.staging()?.close(file))?;
+                watchdog.during_long_work(|| self.staging()?.close(records))?;
             }
             Request::End(_) => return Err(fault("ended a session twice")),
         }

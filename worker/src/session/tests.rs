@@ -10,7 +10,7 @@ use shufflebox_protocol::work::Done;
 use shufflebox_runner::message::{Request, ScratchUse, TaskReport};
 use shufflebox_runner::shared::SharedMemory;
 use shufflebox_runner::{Role, channel};
-use shufflebox_storage::output::EndedFile;
+use shufflebox_storage::output::OutputFile;
 use shufflebox_storage::path;
 
 use super::*;
@@ -44,7 +44,7 @@ fn plan() -> TaskContext {
 
 /// What a map says that reads `input`, spills once, and writes to one folder.
 fn honest_requests(input: &InputFile) -> Vec<Vec<u8>> {
-    let ended = EndedFile { folder: Some("rejects/day=1".into()), extension: ".csv.gz".into(), records: 3 };
+    let file = OutputFile { folder: Some("rejects/day=1".into()), extension: ".csv.gz".into() };
     let index = rmp_serde::from_slice(&rmp_serde::to_vec(&(2, 7, [40, 100], 50)).unwrap()).unwrap();
     let outcome = Ok(Outcome::Ran(TaskReport { map_output: Some(index), ..TaskReport::default() }.into()));
     let ending =
@@ -61,9 +61,9 @@ fn honest_requests(input: &InputFile) -> Vec<Vec<u8>> {
         Request::CreateScratch(0, ScratchUse::MapOutput),
         Request::FinishScratch(0, 100),
         Request::DeleteScratch(FileId(1)),
-        Request::OpenOutput,
+        Request::OpenOutput(file),
         Request::WriteOutput(1, 20),
-        Request::CloseOutput(1, 5, ended),
+        Request::CloseOutput(1, 5, 3),
         Request::End(ending.into()),
     ];
     requests.iter().map(channel::encode).collect()
@@ -81,7 +81,7 @@ fn damage(requests: &mut Vec<Vec<u8>>, foreign: &InputFile, rng: &mut Rng) {
         0 => Request::OpenInput(foreign.clone()),
         1 => Request::StartFetch(rng.usize(..20), foreign.clone(), 0..1),
         2 => Request::Code(Digest::of("another job"), Role::Job),
-        _ => Request::CloseOutput(1, 0, EndedFile { folder, extension, records: 0 }),
+        _ => Request::OpenOutput(OutputFile { folder, extension }),
     };
     match rng.u8(..7) {
         0 => requests.swap(one, other),
@@ -125,7 +125,7 @@ fn no_message_reaches_beyond_its_session() {
 
     let (plan, scratch) = (Arc::new(plan()), ScratchFolder::unlimited(root.join("scratch")));
     let attempt = AttemptId { boot: 0, serial: 0 };
-    let staging = || AttemptStaging::new(&stores, plan.clone(), (TASK, None), attempt, scratch.clone());
+    let staging = || AttemptStaging::new(&stores, plan.clone(), (TASK, None), attempt, Default::default());
     let (runners, watchdog) = (Runners::new(true), Watchdog::new(Arc::default(), Default::default()));
     let mut session = Session::new(&runners, &plan.tenant, &watchdog, Size::mib(64));
     (session.scratch, session.map_output) = (Some(scratch.clone()), Some(scratch.clone()));

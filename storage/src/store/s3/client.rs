@@ -1,6 +1,7 @@
 //! The connection to a bucket: its settings, its credentials, and signed requests.
 
 use std::error::Error;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,14 +13,15 @@ use object_store::client::{HttpClient, HttpConnector, HttpRequest, ReqwestConnec
 use object_store::path::Path;
 use object_store::signer::Signer;
 use object_store::{ClientOptions, RetryConfig};
+use percent_encoding::utf8_percent_encode;
 use reqwest::Method;
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::de::DeserializeOwned;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::S3Credentials;
 
 use super::error::S3Error;
-use super::expiring::{ServerClock, presign_delete};
+use super::expiring::{ESCAPED, ServerClock, presign_delete};
 use super::profile_credentials::ProfileCredentials;
 
 /// How long a reply may take. It has to cover sending a whole part, whose progress the HTTP client cannot see.
@@ -91,8 +93,28 @@ impl Client {
         query: &[(&str, &str)],
         body: String,
     ) -> Result<T, S3Error> {
-        let (status, body) = self.execute(self.signed_request(method, key, query, body).await?).await?;
-        quick_xml::de::from_str(&body).map_err(|_| S3Error::from_reply(status, &body))
+        self.execute_for_xml(self.signed_request(method, key, query, HeaderMap::new(), body).await?).await
+    }
+
+    /// Sends an UploadPartCopy request for a range of `source`, which is `BUCKET/KEY`.
+    pub async fn copy_part<T: DeserializeOwned>(
+        &self,
+        key: &Path,
+        query: &[(&str, &str)],
+        source: &str,
+        range: Range<u64>,
+    ) -> Result<T, S3Error> {
+        let source =
+            Vec::from_iter(source.split('/').map(|name| utf8_percent_encode(name, ESCAPED).to_string()));
+        let range = format!("bytes={}-{}", range.start, range.end - 1);
+        let mut headers = HeaderMap::new();
+        headers.insert("x-amz-copy-source", source.join("/").parse().expect("it is escaped"));
+        headers.insert("x-amz-copy-source-range", range.parse().expect("digits fit in a header"));
+        headers.insert(CONTENT_LENGTH, 0.into());
+        self.execute_for_xml(
+            self.signed_request(Method::PUT, Some(key), query, headers, String::new()).await?,
+        )
+        .await
     }
 
     /// Deletes an object, by a request that [expires](super::expiring) soon after `date` on the server's clock.
@@ -107,6 +129,11 @@ impl Client {
             Err(error) if error.code() == Some("NoSuchKey") => Ok(()),
             outcome => outcome.map(drop),
         }
+    }
+
+    async fn execute_for_xml<T: DeserializeOwned>(&self, request: HttpRequest) -> Result<T, S3Error> {
+        let (status, body) = self.execute(request).await?;
+        quick_xml::de::from_str(&body).map_err(|_| S3Error::from_reply(status, &body))
     }
 
     /// The status and body of a successful reply.
@@ -127,6 +154,7 @@ impl Client {
         method: Method,
         key: Option<&Path>,
         query: &[(&str, &str)],
+        headers: HeaderMap,
         body: String,
     ) -> Result<HttpRequest, S3Error> {
         // Presigning is the only way to learn an object's URL. The signature goes in a header instead, since proxies
@@ -137,6 +165,7 @@ impl Client {
 
         let md5 = (!body.is_empty()).then(|| BASE64_STANDARD.encode(Md5::digest(&body)));
         let mut request = request_to(method, &url, body)?;
+        *request.headers_mut() = headers;
         if let Some(md5) = md5 {
             // DeleteObjects demands it.
             request.headers_mut().insert("content-md5", md5.parse().expect("Base64 fits in a header"));

@@ -19,8 +19,8 @@ const LIFETIME: Duration = Duration::from_secs(4);
 /// When every removal that has been signed by now has expired, even on a server that compares whole seconds.
 pub(in crate::store) const EXPIRED_AFTER: Duration = Duration::from_secs(LIFETIME.as_secs() + 1);
 
-/// What Signature Version 4 escapes in a query.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// What Signature Version 4 escapes in a query, or in one name of a path.
+pub(super) const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// The server's clock: the `Date` of its latest reply, and when that came.
 #[derive(Default)]

@@ -1,83 +1,104 @@
 //! Writing objects: small ones with one PUT, and large or staged ones as multipart uploads.
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures::stream::Fuse;
-use futures::{StreamExt, TryStreamExt};
 use object_store::multipart::MultipartStore;
 use object_store::{ObjectStoreExt, PutPayload};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use shufflebox_protocol::failure::Result;
-use shufflebox_protocol::store::Staging;
 
 use super::S3;
 use super::client::object_key;
 use super::error::S3Error;
-use crate::store::backend::Multipart;
+use crate::store::backend::{Multipart, OpenUpload, concurrently};
+use crate::store::parts::Parts;
 use crate::store::retry::retry;
 use crate::store::{ByteStream, Guard};
 
-/// The size of the first parts. S3 wants at least 5 MiB in each but the last.
-const PART_BYTES: usize = 8 << 20;
-/// S3 takes at most 10,000 parts, so they double in size after each run of this many.
-const PARTS_PER_DOUBLING: usize = 2000;
+/// The size of a part that the server copies. 10,000 of them hold more than any file that we write.
+const COPIED_PART_BYTES: u64 = 256 << 20;
 /// The error for an upload that has been completed or aborted.
 const NO_SUCH_UPLOAD: &str = "NoSuchUpload";
 
 impl S3 {
     /// Writes a whole object, and returns its size.
     pub(super) async fn put(&self, path: &str, content: ByteStream, guard: &Guard) -> Result<u64> {
-        let (key, mut parts) = (object_key(path)?, PartSplitter::new(content));
-        let first = parts.next().await?;
-        if first.content_length() < PART_BYTES {
-            self.change("write", path, guard, || self.client.objects.put(&key, first.clone())).await?;
+        let (key, mut parts) = (object_key(path)?, Parts::new(content));
+        if parts.is_single().await? {
+            let whole = PutPayload::from_iter(parts.next().await?.unwrap_or_default());
+            self.change("write", path, guard, || self.client.objects.put(&key, whole.clone())).await?;
         } else {
-            let (id, etags) = self.upload_parts(path, first, &mut parts, guard).await?;
-            if !self.complete(path, &id, &etags, guard).await? {
-                return Err(S3Error::in_body(NO_SUCH_UPLOAD.into()).failure("write", &self.bucket, path));
-            }
+            self.upload_and_complete(path, &mut parts, guard).await?;
         }
         Ok(parts.total_bytes)
     }
 
-    /// Opens an upload, and sends `part` and the rest. Returns the upload's id and the ETags of its parts.
-    async fn upload_parts(
+    /// Opens an upload, and returns its id.
+    async fn open_upload(&self, path: &str, guard: &Guard) -> Result<String> {
+        let key = object_key(path)?;
+        self.change("write", path, guard, || self.client.objects.create_multipart(&key)).await
+    }
+
+    /// Sends the parts one after another, and returns their ETags.
+    async fn send_parts(
         &self,
         path: &str,
-        mut part: PutPayload,
-        rest: &mut PartSplitter,
+        id: &String,
+        parts: &mut Parts,
         guard: &Guard,
-    ) -> Result<(String, Vec<String>)> {
-        let (key, objects) = (object_key(path)?, &self.client.objects);
-        let id = self.change("write", path, guard, || objects.create_multipart(&key)).await?;
-        let send_parts = async {
-            let mut etags = Vec::new();
-            // An empty file still needs one part.
-            while etags.is_empty() || part.content_length() > 0 {
-                let request = || objects.put_part(&key, &id, etags.len(), part.clone());
-                let sent = self.change("write", path, guard, request).await?;
-                etags.push(sent.content_id);
-                // Freed before the next is read, so that only one part is in memory.
-                drop(part);
-                part = rest.next().await?;
-            }
-            Ok(etags)
-        };
-        let etags: Result<_> = send_parts.await;
-        if etags.is_err() {
-            self.abort(path, &id, Guard::NONE).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+    ) -> Result<Vec<String>> {
+        let (key, mut etags) = (object_key(path)?, Vec::new());
+        while let Some(part) = parts.next().await? {
+            let (index, part) = (etags.len(), PutPayload::from_iter(part));
+            let request = || self.client.objects.put_part(&key, id, index, part.clone());
+            etags.push(parts.read_ahead_during(self.change("write", path, guard, request)).await?.content_id);
         }
-        Ok((id, etags?))
+        Ok(etags)
+    }
+
+    /// Has the server copy a file as the upload's parts, and returns their ETags.
+    async fn copy_parts(&self, path: &str, id: &str, from: &str, size: u64) -> Result<Vec<String>> {
+        let (key, source) = (&object_key(path)?, &format!("{}/{from}", self.bucket));
+        let copies = (0..size.div_ceil(COPIED_PART_BYTES)).map(|index| async move {
+            let range = index * COPIED_PART_BYTES..size.min((index + 1) * COPIED_PART_BYTES);
+            let number = (index + 1).to_string();
+            let query = [("partNumber", &*number), ("uploadId", id)];
+            let request = || self.client.copy_part::<Stored>(key, &query, source, range.clone());
+            self.send("write", path, request).await.map(|part| part.etag)
+        });
+        concurrently(copies.collect()).await
+    }
+
+    /// Aborts the upload if `outcome` is a failure.
+    async fn abort_unless_ok<T>(&self, path: &str, id: &str, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() {
+            self.abort(path, id, Guard::NONE).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        }
+        outcome
     }
 }
 
 #[async_trait]
 impl Multipart for S3 {
-    async fn stage(&self, path: &str, content: ByteStream) -> Result<Staging> {
-        let mut parts = PartSplitter::new(content);
-        let (id, parts) = self.upload_parts(path, parts.next().await?, &mut parts, Guard::NONE).await?;
-        Ok(Staging::Upload { id, parts })
+    async fn upload(&self, path: &str, parts: &mut Parts, guard: &Guard) -> Result<OpenUpload> {
+        let id = self.open_upload(path, guard).await?;
+        let etags = self.send_parts(path, &id, parts, guard).await;
+        Ok(OpenUpload { etags: self.abort_unless_ok(path, &id, etags).await?, id })
+    }
+
+    async fn upload_and_complete(&self, path: &str, parts: &mut Parts, guard: &Guard) -> Result<()> {
+        let OpenUpload { id, etags } = self.upload(path, parts, guard).await?;
+        let completed = match self.complete(path, &id, &etags, guard).await {
+            Ok(false) => Err(S3Error::in_body(NO_SUCH_UPLOAD.into()).failure("write", &self.bucket, path)),
+            outcome => outcome.map(drop),
+        };
+        self.abort_unless_ok(path, &id, completed).await
+    }
+
+    async fn upload_copy(&self, path: &str, from: &str, size: u64) -> Result<OpenUpload> {
+        let id = self.open_upload(path, Guard::NONE).await?;
+        let etags = self.copy_parts(path, &id, from, size).await;
+        Ok(OpenUpload { etags: self.abort_unless_ok(path, &id, etags).await?, id })
     }
 
     async fn open_uploads(&self, path: &str) -> Result<Vec<String>> {
@@ -104,7 +125,7 @@ impl Multipart for S3 {
             .expect("a request has only plain data");
         let (key, query) = (object_key(path)?, [("uploadId", id)]);
         let request = || async {
-            let reply = self.client.call::<Completed>(Method::POST, Some(&key), &query, body.clone()).await;
+            let reply = self.client.call::<Stored>(Method::POST, Some(&key), &query, body.clone()).await;
             was_open(reply.map(drop))
         };
         self.change("write", path, guard, request).await
@@ -135,38 +156,6 @@ fn was_open(outcome: Result<(), S3Error>) -> Result<bool, S3Error> {
     match outcome {
         Err(error) if error.code() == Some(NO_SUCH_UPLOAD) => Ok(false),
         outcome => outcome.map(|()| true),
-    }
-}
-
-/// Cuts a stream into the parts of an upload, without copying.
-struct PartSplitter {
-    content: Fuse<ByteStream>,
-    /// What the last part left of the last chunk.
-    left_over: Bytes,
-    part_count: usize,
-    total_bytes: u64,
-}
-
-impl PartSplitter {
-    fn new(content: ByteStream) -> Self {
-        Self { content: content.fuse(), left_over: Bytes::new(), part_count: 0, total_bytes: 0 }
-    }
-
-    /// The next part, which is empty once the content has ended.
-    async fn next(&mut self) -> Result<PutPayload> {
-        let (mut chunks, mut missing) = (Vec::new(), PART_BYTES << (self.part_count / PARTS_PER_DOUBLING));
-        while missing > 0 {
-            if self.left_over.is_empty() {
-                let Some(chunk) = self.content.try_next().await? else { break };
-                self.left_over = chunk;
-            }
-            let chunk = self.left_over.split_to(missing.min(self.left_over.len()));
-            missing -= chunk.len();
-            self.total_bytes += chunk.len() as u64;
-            chunks.push(chunk);
-        }
-        self.part_count += 1;
-        Ok(chunks.into_iter().collect())
     }
 }
 
@@ -207,10 +196,10 @@ struct Part<'a> {
     etag: &'a str,
 }
 
-/// A successful reply to CompleteMultipartUpload. S3 sends the status 200 before it does the work, so only the ETag
-/// tells this from an error document.
+/// A successful reply to CompleteMultipartUpload or UploadPartCopy. S3 sends the status 200 before it does the work, so
+/// only the ETag tells this from an error document.
 #[derive(Deserialize)]
-struct Completed {
+struct Stored {
     #[serde(rename = "ETag")]
-    _etag: String,
+    etag: String,
 }
