@@ -220,16 +220,18 @@ async fn a_later_attempt_asks_only_for_the_maps_that_it_lacks() {
 #[tokio::test]
 async fn a_fetch_that_is_stopped_halfway_keeps_its_whole_segments() {
     let (mut workers, (listener, source)) = (Workers::start().await, listen(9).await);
-    let header = |map| SegmentHeader { map, attempt: AttemptId { boot: 9, serial: 0 }, digest: 0, bytes: 52 };
-    let list = as_block(&rmp_serde::to_vec(&[header(2), header(5)]).unwrap());
-    let answer = [b"HTTP/1.1 200 OK\r\n\r\n", &list[..], &run_of(2), &run_of(5)[..30]].concat();
+    let (attempt, bytes) = (AttemptId { boot: 9, serial: 0 }, run_of(0).len() as u64);
+    let list = as_block(
+        &rmp_serde::to_vec(&[0, 1].map(|map| SegmentHeader { map, attempt, digest: 0, bytes })).unwrap(),
+    );
+    let answer = [b"HTTP/1.1 200 OK\r\n\r\n", &list[..], &run_of(0), &run_of(1)[..100_000]].concat();
     (workers.sources, workers.shuffle.maps) = (vec![source], 6);
     let fall_silent = async {
         let (mut socket, _) = listener.accept().await.unwrap();
         let _ = socket.read(&mut [0; 1000]).await;
         socket.write_all(&answer).await.unwrap();
-        // The answer is read in one go with the making of its file.
-        while std::fs::read_dir(workers.folder.path()).unwrap().next().is_none() {
+        let has_begun_the_second = |file: std::fs::DirEntry| file.metadata().unwrap().len() > bytes;
+        while !std::fs::read_dir(workers.folder.path()).unwrap().flatten().any(has_begun_the_second) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     };
@@ -242,9 +244,9 @@ async fn a_fetch_that_is_stopped_halfway_keeps_its_whole_segments() {
     let [Segment { header, run }] = &fetched.into_inner().0.into_values().collect::<Vec<_>>()[..] else {
         panic!("one segment was whole")
     };
-    let mut bytes = vec![0; 52];
-    run.read_at(0, &mut bytes).unwrap();
-    assert_eq!((header.map, bytes), (2, run_of(2)));
+    let mut content = vec![0; bytes as usize];
+    run.read_at(0, &mut content).unwrap();
+    assert!(header.map == 0 && content == run_of(0));
 }
 
 #[tokio::test]
