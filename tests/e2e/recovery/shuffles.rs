@@ -89,6 +89,8 @@ fn a_reducer_keeps_what_it_has_fetched_when_another_worker_is_lost() {
         // Two workers run some maps and then drain, so that they only serve. The second never answers.
         let [(front, survivor), (_silent, victim)] = [(); 2].map(|()| add_hidden_worker(&mut cluster));
         let served = relay(front, survivor.clone());
+        // If all workers drained, they would be let go. This one stays, and is too small for any task.
+        cluster.add_worker(|worker| worker.args(["--total-memory", "128MiB"]));
         let submit = cluster.submit(job("dice"), "input", "out").args(flags);
         let id = submit.args(["--param", "spin=5000000", "--detach"]).ok().line();
         let held = |cluster: &Cluster, at| metric(cluster, &format!("http://{at}"), "map_output_bytes");
@@ -99,15 +101,15 @@ fn a_reducer_keeps_what_it_has_fetched_when_another_worker_is_lost() {
         wait_until("both to hold map output", || {
             (held(&cluster, &survivor) > 0 && held(&cluster, &victim) > 0) || !reducers(&cluster).is_empty()
         });
-        cluster.workers.iter_mut().for_each(Server::terminate);
+        cluster.workers[..2].iter_mut().for_each(Server::terminate);
         wait_until("both to drain", || {
-            cluster.worker_statuses().iter().all(|it| it.state != WorkerState::Ready)
+            cluster.worker_statuses().iter().filter(|it| it.state == WorkerState::Ready).count() == 1
         });
         if !reducers(&cluster).is_empty() {
             return false;
         }
 
-        // A third runs the other maps and the reducer, which gets the survivor's output and waits for the victim's.
+        // A new one runs the other maps and the reducer, which gets the survivor's output and waits for the victim's.
         cluster.add_worker(|worker| worker);
         wait_until("the reducer to start", || !reducers(&cluster).is_empty());
         let output_bytes = held(&cluster, &survivor);
@@ -118,7 +120,7 @@ fn a_reducer_keeps_what_it_has_fetched_when_another_worker_is_lost() {
         assert!(cluster.output("out").bytes() == scratch.output("out").bytes());
         assert!(reducers(&cluster).iter().any(|it| it.state != AttemptState::Won));
         assert!(served.load(Relaxed) < 2 * output_bytes, "{served:?} bytes were sent for {output_bytes}");
-        let folder = cluster.workers[2].data_dir().join("scratch");
+        let folder = cluster.workers[3].data_dir().join("scratch");
         wait_until("the fetched runs to go", || files_under(&folder).is_empty());
         true
     });
