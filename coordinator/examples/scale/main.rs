@@ -13,12 +13,11 @@ mod model;
 mod sort;
 
 use anyhow::{Context, ensure};
-use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::ids::Phase;
 
 use self::cluster::Cluster;
 use self::coordinator::Coordinator;
-use self::sort::{JOB, Sort};
+use self::sort::Sort;
 
 const DEFAULT_SIZES: [u64; 3] = [10_000, 100_000_000_000_000, 300_000];
 
@@ -44,7 +43,7 @@ async fn main() -> anyhow::Result<()> {
     cluster.restart_coordinator().await?;
     cluster.run_until(|it| it.coordinator.scheduler.unfinished_jobs().next().is_none()).await?;
     let Coordinator { scheduler, costs, maps, reducers, .. } = &cluster.coordinator;
-    ensure!(scheduler.job(JOB).is_some_and(|job| job.state() == JobState::Succeeded), "the job failed");
+    ensure!(scheduler.totals().jobs_succeeded == 1, "the job failed");
     let speculative = speculative + scheduler.totals().attempts_speculative;
     let started = cluster.started(Phase::Map) + cluster.started(Phase::Reduce);
     ensure!(started <= maps + reducers + speculative, "the restart had tasks run again");
