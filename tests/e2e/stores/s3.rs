@@ -39,15 +39,32 @@ fn minio() {
 }
 
 #[test]
-fn a_deposed_leader_changes_nothing_on_seaweedfs() {
+fn seaweedfs_is_not_changed_by_a_deposed_leader() {
     Bucket::new(S3Server::start()).check_deposed_leader(&[Mode::Overwrite]);
 }
 
 #[test]
-fn a_deposed_leader_changes_nothing_on_minio() {
+fn minio_is_not_changed_by_a_deposed_leader() {
     let bucket = Bucket::new(S3Server::start_minio());
     bucket.check_deposed_leader(&[Mode::Partitions]);
     bucket.check_fenced_retry();
+}
+
+#[test]
+#[ignore = "stress: waits half a minute for the watchdog"]
+fn minio_stalls_on_a_part_and_the_task_runs_again() {
+    let (bucket, parts) = (Bucket::new(S3Server::start_minio()), Arc::new(AtomicUsize::new(0)));
+    let count = parts.clone();
+    let endpoint = gateway(&bucket.server.client, move |request, forward| {
+        let is_first_part = query(&request).contains("partNumber") && count.fetch_add(1, SeqCst) == 0;
+        if is_first_part { Gate::default().hold() } else { forward(request) }
+    });
+    let input = bucket.place.scratch.write("large", content(LARGE_MIB));
+    let copy = at(&endpoint)(run(job("grep"), input, "s3://lake/stalled")).args(["--param", "pattern=^"]);
+    copy.args(["--split-size=16MiB", "--memory=32MiB", "--limit", "stall_time=30s"]).ok();
+    assert_eq!(parts.load(SeqCst), 1 + 3);
+    assert!(bucket.place.output("stalled").bytes() == content(LARGE_MIB));
+    assert_eq!(bucket.server.client.open_uploads("stalled/part-m-00000"), 0);
 }
 
 /// Picks the requests that a gateway meddles with.
