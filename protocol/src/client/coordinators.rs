@@ -14,8 +14,9 @@ use crate::api::{COORDINATOR_HEADER, LEADER_HEADER};
 
 /// How long a coordinator may take to say whether it leads.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// A request that takes longer than this may have gone to a leader that is frozen or cut off.
-const SUSPECT_AFTER: Duration = Duration::from_millis(1500);
+/// A request that takes longer than this may have gone to a leader that is frozen or cut off. A worker's poll is held
+/// for less, even in a large cluster.
+const SUSPECT_AFTER: Duration = Duration::from_secs(3);
 const SUSPECT_EVERY: Duration = Duration::from_millis(500);
 /// How many URLs that standbys have named are remembered.
 const MAX_NAMED: usize = 4;
