@@ -90,7 +90,10 @@ impl Components {
     /// Opens the store, and deletes the uploads that a crash left unfinished.
     pub fn open(data_dir: &Path, mode: Mode) -> io::Result<Self> {
         let (folder, incoming) = (data_dir.join(COMPONENTS), data_dir.join("tmp"));
-        unless_missing(std::fs::remove_dir_all(&incoming))?;
+        // On NFS this fails while an earlier leader has a file open there.
+        if let Err(error) = unless_missing(std::fs::remove_dir_all(&incoming)) {
+            tracing::warn!("cannot empty {}: {error}", incoming.display());
+        }
         std::fs::create_dir_all(&incoming)?;
         std::fs::create_dir_all(&folder)?;
         Ok(Self { folder, incoming, syncs: mode == Mode::Cluster, held: Mutex::default() })

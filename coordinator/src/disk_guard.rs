@@ -117,6 +117,7 @@ impl DiskGuard {
 impl App {
     /// Makes consumers of the jobs that were running before a restart, since they may not write again for long.
     pub async fn register_running_jobs(&self) -> anyhow::Result<()> {
+        let mut recounts = Vec::new();
         for status in self.engine.jobs(None, Some(JobState::Running), None, usize::MAX).await?.items {
             // A job whose output is in a store has no staging folder here, and so counts for nothing.
             let Ok(output) = path::clean(&status.output) else { continue };
@@ -127,8 +128,10 @@ impl App {
                 staging_folder: path::staging_folder(&output, status.id),
             };
             let claim = self.disk_guard.register_job(self.registry.home_folder(&status.tenant), job)?;
-            claim.consumer.recount().await;
+            recounts.push(tokio::spawn(async move { claim.consumer.recount().await }));
         }
+        // Workers are waiting to come back, so a slow count finishes in the background.
+        let _ = tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(recounts)).await;
         Ok(())
     }
 }

@@ -9,6 +9,7 @@
 //! Each term starts from the journal alone, as a restart does. So a failover has no path of its own, and an outage of
 //! the database is a failover that takes longer.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,19 +71,23 @@ impl Election {
             if let Some(term) = self.lead_if_free(&state).await? {
                 return Ok(Some(term));
             }
-            if let Some(leaders) =
-                beats.components.as_ref().filter(|_| beats.have_changed_since(&first_beats))
-            {
-                self.check_secrets(leaders)?;
-                self.role.stand_by(state.leader);
-                return Ok(None);
+            match beats.components.as_ref().filter(|_| beats.have_changed_since(&first_beats)) {
+                Some(leaders) if leaders.store_key.is_some() => {
+                    self.check_secrets(leaders)?;
+                    self.role.stand_by(state.leader);
+                    return Ok(None);
+                }
+                // The leader is still recovering.
+                Some(_) => {}
+                None => {
+                    let since = if state.epoch == first_state.epoch { first_state.renewals } else { 0 };
+                    ensure!(
+                        state.renewals - since < RENEWALS_WITHOUT_BEAT,
+                        "{}: it does not show what the leader writes. {SHARE_IT}",
+                        self.setup.unusable()
+                    );
+                }
             }
-            let since = if state.epoch == first_state.epoch { first_state.renewals } else { 0 };
-            ensure!(
-                state.renewals - since < RENEWALS_WITHOUT_BEAT,
-                "{}: it does not show what the leader writes. {SHARE_IT}",
-                self.setup.unusable()
-            );
             sleep(WATCH_EVERY).await;
         }
     }
@@ -110,9 +115,9 @@ impl Election {
         while self.role.unless_stopping(sleep(WATCH_EVERY)).await.is_some() {
             match self.watch().await {
                 Ok(None) => was_away = false,
-                Err(error) if matches!(error.downcast_ref(), Some(JournalError::Database(_))) => {
+                Err(error) if may_pass(&error) => {
                     if !std::mem::replace(&mut was_away, true) {
-                        tracing::warn!("{error}; trying again until it answers");
+                        tracing::warn!("{error:#}; trying again");
                     }
                 }
                 outcome => return outcome,
@@ -183,7 +188,11 @@ impl Election {
             ..Heartbeat::default()
         };
         // Before the journal's first write, so that the folder of a journal that has one is always marked.
-        block_in_place(|| first.write(&self.setup.data_dir)).with_context(|| self.setup.unusable())?;
+        let marked = block_in_place(|| first.write(&self.setup.data_dir));
+        // A folder that is marked already may be full, and then only a leader can let users free it.
+        if lease.writes() == 0 {
+            marked.with_context(|| self.setup.unusable())?;
+        }
         let latest = Arc::new(Mutex::new(first));
         let beating = tokio::spawn(keep_beating(self.setup.clone(), lease.clone(), latest.clone()));
         let _heartbeat = AbortOnDropHandle::new(beating);
@@ -196,6 +205,13 @@ impl Election {
         self.acknowledged = lease.writes();
         self.candidate.release(lease);
     }
+}
+
+/// Whether the error is the database's or the shared file system's, either of which may come back.
+fn may_pass(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        cause.is::<io::Error>() || matches!(cause.downcast_ref(), Some(JournalError::Database(_)))
+    })
 }
 
 async fn keep_beating(setup: Arc<Setup>, lease: Arc<Lease>, latest: Arc<Mutex<Heartbeat>>) {

@@ -216,9 +216,9 @@ impl Engine {
         self.0.tasks.wait().await;
     }
 
-    /// Whether [`Self::stop`] has been called.
+    /// Whether [`Self::stop`] has been called, or is about to be because the lease has ended.
     pub fn is_stopping(&self) -> bool {
-        self.0.stopping.is_cancelled()
+        self.0.stopping.is_cancelled() || self.0.journal.check_leads().is_err()
     }
 
     /// Sets a tenant's weight, guarantee and limits. They apply at once.

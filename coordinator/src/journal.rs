@@ -194,6 +194,11 @@ impl Journal {
         }
     }
 
+    /// Fails once another coordinator may have taken over. What no fenced store guards is removed only after this.
+    pub(crate) fn check_leads(&self) -> Result<(), JournalError> {
+        if self.fence().is_none_or(|lease| lease.is_held()) { Ok(()) } else { Err(JournalError::Deposed) }
+    }
+
     /// Makes a journal for a coordinator that will never restart.
     pub fn in_memory() -> Self {
         Self { backend: Arc::new(Backend::Memory(RwLock::default())), halted: CancellationToken::new() }

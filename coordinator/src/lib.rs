@@ -133,20 +133,22 @@ impl Coordinator {
             listener.url()
         );
         let (setup, role) = (Arc::new(Setup::prepare(mode, settings)?), Role::default());
-        let task = match database {
+        let (server, task) = match database {
             Some(database) => {
                 let candidate =
                     Candidate::new(&database, advertise.unwrap_or_else(|| listener.url().clone()));
                 let candidate = candidate.map_err(|error| anyhow!("cannot use {database}: {error}"))?;
-                tokio::spawn(Election::join(setup.clone(), candidate, role.clone()).await?)
+                // Joining may wait for a dead leader's lease to lapse, and clients should know to wait too.
+                let server = listener.serve(role.routes())?;
+                (server, tokio::spawn(Election::join(setup.clone(), candidate, role.clone()).await?))
             }
             None => {
                 let journal =
                     if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&setup.data_dir)? };
-                tokio::spawn(role.lead(App::open(&setup, journal).await?).map(|outcome| Ok(outcome?)))
+                let leading = role.lead(App::open(&setup, journal).await?);
+                (listener.serve(role.routes())?, tokio::spawn(leading.map(|outcome| Ok(outcome?))))
             }
         };
-        let server = listener.serve(role.routes())?;
         tracing::info!("listening on {}", server.url());
         let end = async {
             task.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| format!("{error:#}"))

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::http::HeaderValue;
 use axum::response::{IntoResponse, Response};
 use parking_lot::RwLock;
+use shufflebox_protocol::api::{LEADER_HEADER, NO_LEADER};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use url::Url;
@@ -98,11 +100,17 @@ async fn answer(State(role): State<Role>, request: Request) -> Response {
     let current = role.current.read().clone();
     match current {
         // A leader that wakes from a freeze may get a request before it learns that its term has ended.
-        Current::Leader { app, routes, ended } if app.journal.fence().is_none_or(|lease| lease.is_held()) => {
-            match ended.run_until_cancelled(routes.oneshot(request)).await {
+        Current::Leader { app, routes, ended } if app.journal.check_leads().is_ok() => {
+            let only_reads = request.method().is_safe();
+            let mut response = match ended.run_until_cancelled(routes.oneshot(request)).await {
                 Some(response) => response.into_response(),
                 None => http::with_common_headers(ApiError::from(JournalError::Deposed).into_response()),
+            };
+            // The header tells the client that it is safe to ask the next leader.
+            if only_reads && response.status().is_server_error() && app.journal.check_leads().is_err() {
+                response.headers_mut().insert(LEADER_HEADER, HeaderValue::from_static(NO_LEADER));
             }
+            response
         }
         Current::Leader { .. } => http::answer_as_standby(request, None),
         Current::Standby(leader) => http::answer_as_standby(request, leader.as_ref()),

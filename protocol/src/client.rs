@@ -24,7 +24,7 @@ use reqwest::{Certificate, Method, Request, RequestBuilder, Response};
 use url::Url;
 
 pub use self::coordinators::CoordinatorUrls;
-use self::coordinators::{Coordinators, NotLeading};
+use self::coordinators::{Coordinators, NotLeading, has_no_backend};
 pub use self::error::{ClientError, root_cause};
 pub use self::jobs::{SubmitRequest, Submitted};
 pub use self::upload::CHUNKS_IN_FLIGHT;
@@ -177,7 +177,10 @@ impl Client {
                 }
                 Err(NotLeading::Away(cause)) => return Err(ClientError::NoLeader(cause)),
                 Ok(_) | Err(NotLeading::Standby) if started.elapsed() > FAILOVER_TIME => {
-                    return Err(ClientError::NoLeader("those that answer stand by: see their logs".into()));
+                    return Err(ClientError::NoLeader(format!(
+                        "none has taken over in {} s",
+                        FAILOVER_TIME.as_secs()
+                    )));
                 }
                 Ok(_) | Err(NotLeading::Standby) => {}
             }
@@ -195,7 +198,7 @@ impl Client {
         let only_reads = request.method().is_safe();
         let (error, was_sent) = tokio::select! {
             outcome = self.http.execute(request) => match outcome {
-                Ok(response) if self.coordinators.is_standby(&response) => {
+                Ok(response) if self.coordinators.is_standby(&response) || (only_reads && has_no_backend(&response)) => {
                     self.coordinators.doubt(url);
                     return Ok(None);
                 }
@@ -260,7 +263,24 @@ impl Client {
     }
 
     async fn read_body(&self, response: Response) -> Result<Bytes, ClientError> {
-        response.bytes().await.map_err(|error| self.unreachable(&error))
+        self.unless_superseded(self.coordinators.sender_of(&response), response.bytes()).await
+    }
+
+    /// The next piece of a download, or None at its end.
+    pub async fn next_chunk(&self, response: &mut Response) -> Result<Option<Bytes>, ClientError> {
+        self.unless_superseded(self.coordinators.sender_of(response), response.chunk()).await
+    }
+
+    async fn unless_superseded<T>(
+        &self,
+        sender: Url,
+        body: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, ClientError> {
+        tokio::select! {
+            biased;
+            outcome = body => outcome.map_err(|error| self.unreachable(&error)),
+            error = self.superseded(&sender) => Err(error),
+        }
     }
 
     async fn decode<T: Message>(&self, response: Response) -> Result<T, ClientError> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use shufflebox_protocol::api::FileEntry;
+use shufflebox_protocol::api::{FileEntry, Problem};
 use shufflebox_protocol::client::{Client, ClientError};
 use shufflebox_protocol::ids::TenantName;
 use shufflebox_storage::output::{Checksum, SUCCESS_FILE};
@@ -183,7 +183,18 @@ async fn put(client: &Client, local: &Path, remote: &str) -> Result<()> {
     Ok(())
 }
 
+/// An upload that a restart or a failover has lost starts once more. It replaces the file whole, so that is safe.
 async fn upload(client: &Client, local: &Path, remote: &str) -> Result<()> {
+    let was_lost = |error: &ClientError| {
+        matches!(error, ClientError::Unreachable { .. } | ClientError::Refused(Problem { status: 503, .. }))
+    };
+    match upload_once(client, local, remote).await {
+        Err(error) if error.downcast_ref().is_some_and(was_lost) => upload_once(client, local, remote).await,
+        outcome => outcome,
+    }
+}
+
+async fn upload_once(client: &Client, local: &Path, remote: &str) -> Result<()> {
     let file =
         tokio::fs::File::open(local).await.with_context(|| format!("cannot read {}", local.display()))?;
     let size = file.metadata().await?.len();
@@ -193,7 +204,7 @@ async fn upload(client: &Client, local: &Path, remote: &str) -> Result<()> {
 
 async fn read(client: &Client, remote: &str, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {
     let mut response = client.read_file(remote).await?;
-    while let Some(chunk) = response.chunk().await.map_err(|error| client.unreachable(&error))? {
+    while let Some(chunk) = client.next_chunk(&mut response).await? {
         take(&chunk)?;
     }
     Ok(())

@@ -95,6 +95,7 @@ async fn remove_component(
             "a job that has not finished uses the component {digest}"
         )));
     }
+    app.journal.check_leads()?;
     app.components.remove(tenant, digest).await?;
     app.room_may_have_grown(&caller.tenant).await;
     Ok(StatusCode::NO_CONTENT)

@@ -65,6 +65,8 @@ async fn submit_job(caller: Caller, State(app): Shared, request: Request) -> Res
     let submitted = match submit.await {
         // After an error of the coordinator's own, the job may be in the journal.
         Err(refusal) if refusal.status.is_client_error() => {
+            // A successor may have accepted the same job meanwhile.
+            app.journal.check_leads()?;
             holds.into_iter().for_each(ComponentHold::refuse);
             app.stored_bytes.may_have_shrunk(&tenant.name);
             return Err(refusal);

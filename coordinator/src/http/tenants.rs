@@ -85,8 +85,10 @@ async fn remove_tenant(
     }
     app.engine.forget_tenant(&name).await?;
     app.registry.revoke_all_tokens(&actor, &name)?;
+    app.journal.synced().await?;
     // Its record goes last, so that after a crash no new tenant of that name can inherit its files.
     for folder in [app.registry.home_folder(&name), app.components.folder_of(&name)] {
+        app.journal.check_leads()?;
         unless_missing(tokio::fs::remove_dir_all(folder).await)?;
     }
     // It could still submit until its tokens went.

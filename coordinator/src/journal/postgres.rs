@@ -30,8 +30,8 @@ use super::{Batch, EncodedVisitor, JournalError};
 const TABLES: &str = "
     CREATE TABLE shufflebox_journal (key bytea PRIMARY KEY, value bytea NOT NULL);
     CREATE TABLE shufflebox_cluster (id text PRIMARY KEY, epoch bigint NOT NULL, writes bigint NOT NULL);
-    CREATE TABLE shufflebox_lease (epoch bigint PRIMARY KEY, renewals bigint NOT NULL, leader text);
-    INSERT INTO shufflebox_lease VALUES (0, 0, NULL)";
+    CREATE TABLE shufflebox_lease (epoch bigint PRIMARY KEY, renewals bigint NOT NULL, leader text, holder text);
+    INSERT INTO shufflebox_lease VALUES (0, 0, NULL, NULL)";
 
 /// An expression that makes its transaction wait for the disk, even where the server's default is not to.
 const DURABLY: &str = "CASE current_setting('synchronous_commit')

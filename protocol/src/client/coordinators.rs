@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use reqwest::Response;
+use reqwest::{Response, StatusCode};
 use url::Url;
 
 use super::{Client, ClientError, root_cause};
@@ -90,6 +90,11 @@ impl Coordinators {
         leader.clone().or_else(|| (self.given.len() + named.len() == 1).then(|| self.first().clone()))
     }
 
+    pub fn sender_of(&self, response: &Response) -> Url {
+        let is_sender = |url: &Url| url.origin() == response.url().origin();
+        self.all().into_iter().find(is_sender).unwrap_or_else(|| self.first().clone())
+    }
+
     pub fn doubt(&self, url: &Url) {
         self.learned.lock().leader.take_if(|leader| leader == url);
     }
@@ -108,6 +113,12 @@ impl Coordinators {
         }
         true
     }
+}
+
+/// Whether the response is what a load balancer gives while no coordinator passes its check.
+pub fn has_no_backend(response: &Response) -> bool {
+    response.status() == StatusCode::SERVICE_UNAVAILABLE
+        && !response.headers().contains_key(COORDINATOR_HEADER)
 }
 
 impl Client {
@@ -136,8 +147,7 @@ impl Client {
                 Ok(url)
             }
             Ok(response) if self.coordinators.is_standby(&response) => Err(NotLeading::Standby),
-            // A load balancer answers like this while no coordinator leads.
-            Ok(response) if response.status().is_server_error() => Err(NotLeading::Standby),
+            Ok(response) if has_no_backend(&response) => Err(NotLeading::Standby),
             Ok(response) => Err(NotLeading::Away(format!("{url}: it answered {}", response.status()))),
         }
     }

@@ -171,6 +171,38 @@ fn nothing_is_acknowledged_while_the_database_is_away_and_all_resumes() {
 }
 
 #[test]
+fn a_tenant_keeps_its_files_if_its_removal_never_reaches_the_database() {
+    let mut database = PostgresServer::start();
+    let cluster = Cluster::builder().journal(database.url()).workers(0).start();
+    let token = cluster.add_tenant("ann");
+    cluster.command_as(&token, ["fs", "put"]).arg(cluster.scratch.write("a", "kept")).arg("a").ok();
+    database.crash();
+    cluster.request(&cluster.admin_token, "DELETE /v1/tenants/ann").ask().refused(503, "lead");
+    database.restart();
+    assert_eq!(cluster.command_as(&token, ["fs", "cat", "a"]).ok().stdout.trim(), "kept");
+}
+
+#[test]
+fn an_upload_starts_again_and_a_download_ends_when_the_leader_freezes() {
+    let database = PostgresServer::start();
+    let mut cluster = Cluster::builder().journal(database.url()).standbys(1).workers(0).start();
+    let (large, home) = (cluster.scratch.join("large"), cluster.coordinator.data_dir().join("homes/default"));
+    for (file, size) in [(&large, 200 << 20), (&home.join("endless"), 1 << 40)] {
+        fs::File::create(file).unwrap().set_len(size).unwrap();
+    }
+    let cat = cluster.command(["fs", "cat", "endless"]);
+    let mut download =
+        cat.under(["bash", "-o", "pipefail", "-c", r#""$@" | (head -c 1 | wc -c; wc -c)"#, "-"]).spawn();
+    wait_until("the download to begin", || !download.stdout().is_empty());
+    let mut upload = cluster.command(["fs", "put"]).arg(&large).arg("large").spawn();
+    wait_until("the upload to begin", || files_under(&home).len() > 1);
+    cluster.coordinator.freeze();
+    download.wait().exited_with(1).saying("leads in its place");
+    upload.wait().exited_with(0);
+    assert_eq!(home.join("large").metadata().unwrap().len(), 200 << 20);
+}
+
+#[test]
 #[ignore = "stress: 40 jobs under random failovers"]
 fn forty_random_rounds_of_failovers_and_database_restarts() {
     let mut database = PostgresServer::start();

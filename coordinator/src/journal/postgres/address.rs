@@ -37,6 +37,11 @@ impl PostgresAddress {
             url.starts_with("postgres://") || url.starts_with("postgresql://"),
             "expected a URL such as postgres://USER@HOST/DATABASE"
         );
+        // The client takes all before the first `@` for the login, so part of a password could pass for the host.
+        ensure!(
+            url.rsplit_once('@').is_none_or(|(login, _)| !login.contains(['@', '?'])),
+            "in a name or a password, write @ as %40 and ? as %3F"
+        );
         let (url, parameters) = TlsParameters::take_from(url);
         let mut config: tokio_postgres::Config = url.parse()?;
         ensure!(!config.get_hosts().is_empty(), "the URL names no host");
@@ -152,6 +157,8 @@ mod tests {
             ("postgres://me:hunter2@far/db?sslmode=prefer", "verify-full or disable"),
             ("postgres://me:hunter2@far/db?sslrootcert=/no/such+file", "cannot read /no/such+file"),
             ("postgres://me:hunter2@far/db?colour=red", "colour"),
+            ("postgres://me:a@hunter2@far/db", "%40"),
+            ("postgres://far/db?password=hunter2@a", "%40"),
             ("postgres://me:hunter2@far:port/db", "port"),
         ] {
             let refusal = format!("{:#}", PostgresAddress::parse(url, None).err().unwrap());

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
+use shufflebox_protocol::secret::Secret;
 use shufflebox_storage::Fence;
 use tokio_postgres::types::Type;
 use url::Url;
@@ -42,6 +43,8 @@ pub struct ClusterState {
     pub renewals: i64,
     /// The URL of its holder, who may be dead. None if it has been given up.
     pub leader: Option<Url>,
+    /// The [`Candidate::id`] of the last to take it.
+    holder: Option<String>,
 }
 
 /// A coordinator that watches the lease, and takes it when it is free.
@@ -51,8 +54,8 @@ pub struct Candidate {
     url: Url,
     /// The latest epoch and renewal, and when they were first seen.
     sighting: Option<((i64, i64), Instant)>,
-    /// The epoch that it last took. It has given that up by the time it is a candidate again.
-    own_epoch: Option<i64>,
+    /// Random. A lease under this id is free to it: it has stepped down since, or never heard that it had won.
+    id: String,
 }
 
 impl Candidate {
@@ -62,12 +65,18 @@ impl Candidate {
         create_tables(&connection)?;
         connection.execute("COMMIT")?;
         let database = Reconnecting::to(address);
-        Ok(Self { address: address.clone(), database, url, sighting: None, own_epoch: None })
+        Ok(Self {
+            address: address.clone(),
+            database,
+            url,
+            sighting: None,
+            id: Secret::random().expose().into(),
+        })
     }
 
     /// Reads the cluster's state.
     pub fn observe(&mut self) -> Result<ClusterState, JournalError> {
-        let query = "SELECT id, writes, lease.epoch, renewals, leader FROM shufflebox_cluster, shufflebox_lease lease";
+        let query = "SELECT id, writes, lease.epoch, renewals, leader, holder FROM shufflebox_cluster, shufflebox_lease lease";
         let rows = self.database.call(async |it| it.query(query, &[], CALL_TIMEOUT).await)?;
         let [row] = &rows[..] else { return Err(JournalError::Damaged("its lease is missing".into())) };
         let leader = row.get::<_, Option<&str>>(4).and_then(|url| url.parse().ok());
@@ -77,6 +86,7 @@ impl Candidate {
             epoch: row.get(2),
             renewals: row.get(3),
             leader,
+            holder: row.get(5),
         };
         let renewal = (state.epoch, state.renewals);
         if self.sighting.is_none_or(|(seen, _)| seen != renewal) {
@@ -88,7 +98,7 @@ impl Candidate {
     /// Whether nobody can be acting under the lease, as `state` has just shown it.
     pub fn is_free(&self, state: &ClusterState) -> bool {
         state.leader.is_none()
-            || self.own_epoch == Some(state.epoch)
+            || state.holder.as_ref() == Some(&self.id)
             || self.sighting.is_some_and(|(_, since)| since.elapsed() > LAPSE_TIME)
     }
 
@@ -97,19 +107,23 @@ impl Candidate {
         // The second update waits for any write that has passed its check of the epoch, and fails all later ones.
         let statement = format!(
             "WITH taken AS (
-                UPDATE shufflebox_lease SET epoch = epoch + 1, renewals = 0, leader = $3
+                UPDATE shufflebox_lease SET epoch = epoch + 1, renewals = 0, leader = $3, holder = $4
                 WHERE epoch = $1 AND renewals = $2 RETURNING epoch
             )
             UPDATE shufflebox_cluster SET epoch = taken.epoch FROM taken RETURNING writes, {DURABLY}"
         );
         let (url, sent_at) = (self.url.as_str(), uptime());
-        let parameters =
-            [(&state.epoch as _, Type::INT8), (&state.renewals as _, Type::INT8), (&url as _, Type::TEXT)];
+        let parameters = [
+            (&state.epoch as _, Type::INT8),
+            (&state.renewals as _, Type::INT8),
+            (&url as _, Type::TEXT),
+            (&self.id as _, Type::TEXT),
+        ];
         let rows = self.database.call(async |it| it.query(&statement, &parameters, CALL_TIMEOUT).await)?;
         let Some(row) = rows.first() else { return Ok(None) };
         let lease = Arc::new(Lease {
             address: self.address.clone(),
-            epoch: *self.own_epoch.insert(state.epoch + 1),
+            epoch: state.epoch + 1,
             writes: AtomicI64::new(row.get(0)),
             held_until: Mutex::new(sent_at + HOLD_TIME),
         });
