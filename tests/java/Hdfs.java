@@ -5,8 +5,12 @@ import java.util.Arrays;
 import org.apache.hadoop.conf.Configurable;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.hdfs.protocol.ErasureCodingPolicy;
 import org.apache.hadoop.hdfs.server.datanode.DataNode;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
+import org.apache.hadoop.io.erasurecode.ECSchema;
 import org.apache.hadoop.metrics2.lib.DefaultMetricsSystem;
 import org.apache.hadoop.net.StandardSocketFactory;
 
@@ -39,8 +43,19 @@ class Hdfs {
         while (nodes.getDatanodes().stream().filter(node -> node.getRemaining() > 0).count() < hosts.length) {
             Thread.sleep(20);
         }
+        if (hosts.length >= 3) {
+            makeErasureCodedFolder((DistributedFileSystem) FileSystem.get(settings), new Path("/striped"));
+        }
         System.out.println(url);
         nameNode.join();
+    }
+
+    static void makeErasureCodedFolder(DistributedFileSystem files, Path folder) throws IOException {
+        ErasureCodingPolicy[] policies = {new ErasureCodingPolicy(new ECSchema("rs", 2, 1), 64 << 10)};
+        String name = files.addErasureCodingPolicies(policies)[0].getPolicy().getName();
+        files.enableErasureCodingPolicy(name);
+        files.mkdirs(folder);
+        files.setErasureCodingPolicy(folder, name);
     }
 
     static void startDataNode(Configuration settings, String host, String folder) throws IOException {

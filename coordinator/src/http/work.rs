@@ -24,7 +24,7 @@ use tokio_util::io::ReaderStream;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::auth::{AttemptCaller, WorkerCaller};
+use super::auth::{AttemptCaller, Charged, WorkerCaller};
 use super::openapi::Binary;
 use super::reply::Reply;
 use super::transfer::{self, BINARY_TYPE};
@@ -178,13 +178,19 @@ async fn write_home(
     } else {
         return Err(ApiError::forbidden("an attempt writes only to its own staging folder"));
     };
+    // Only a chunked upload is ever continued, and only in a folder that is cleaned up if it is not.
+    let is_resumable =
+        grant.pack.is_none() && (draft.offset > 0 || request.extensions().get::<Charged>().is_some());
     let engine = app.engine.clone();
     let content = transfer::body_stream(request).and_then(move |chunk| {
         let (app, tenant) = (app.clone(), grant.tenant.clone());
         async move { count_against_quota(&app, &tenant, chunk.len() as u64).await.map(|()| chunk) }
     });
     let content = claim.meter(content.boxed()).boxed();
-    if store.write_draft(&location.path, draft, content, move || engine.is_stopping()).await? {
+    if !is_resumable {
+        store.write(&location.path, content).await?;
+        Ok(StatusCode::NO_CONTENT)
+    } else if store.write_draft(&location.path, draft, content, move || engine.is_stopping()).await? {
         Ok(StatusCode::NO_CONTENT)
     } else {
         Err(ApiError::new(StatusCode::GONE, "what was written of the file so far is gone or damaged"))

@@ -143,6 +143,11 @@ impl AttemptStaging {
         Ok(std::mem::take(&mut self.written))
     }
 
+    /// Whether its writes go over the network, and so have time limits of their own.
+    pub fn is_remote(&self) -> bool {
+        self.store.as_local().is_none()
+    }
+
     fn start(&mut self, name: String, purpose: Purpose) -> Result<()> {
         // A task that runs again without a bad record starts its file anew.
         if self.open.take().is_some()

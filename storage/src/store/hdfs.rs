@@ -14,6 +14,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use hdfs_native::acl::AclEntryScope;
 use hdfs_native::client::FileStatus;
+use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
@@ -171,7 +172,7 @@ impl Hdfs {
             };
             // A sync is the only way to wait for the client's queues to empty.
             if buffer_bytes < CLIENT_QUEUE_BYTES && unsynced_bytes >= buffer_bytes {
-                with_timeout(STORE_TIMEOUT, writer.hsync().boxed()).await.map_err(failure)?;
+                sync(&mut writer).await.map_err(failure)?;
                 unsynced_bytes = 0;
             }
             let length =
@@ -180,7 +181,7 @@ impl Hdfs {
             unsynced_bytes += length;
         }
         if size > 0 {
-            with_timeout(STORE_TIMEOUT, writer.hsync().boxed()).await.map_err(failure)?;
+            sync(&mut writer).await.map_err(failure)?;
         }
         with_timeout(STORE_TIMEOUT, writer.close().boxed()).await.map_err(failure)?;
         Ok(size)
@@ -294,6 +295,14 @@ async fn default_acl(client: &Client, hdfs_path: &str) -> hdfs_native::Result<De
         Err(error) if is_exception(&error, "AclException") => Ok(DefaultAcl::Unsupported),
         Err(error) if is_exception(&error, "UnsupportedOperationException") => Ok(DefaultAcl::Unsupported),
         Err(error) => Err(error),
+    }
+}
+
+/// Waits until what has been written is on the DataNodes' disks. HDFS cannot do that for an erasure-coded file.
+async fn sync(writer: &mut FileWriter) -> hdfs_native::Result<()> {
+    match with_timeout(STORE_TIMEOUT, writer.hsync().boxed()).await {
+        Err(HdfsError::OperationFailed(cause)) if cause.contains("erasure-coded") => Ok(()),
+        outcome => outcome,
     }
 }
 

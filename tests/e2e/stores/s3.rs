@@ -51,8 +51,8 @@ fn minio_is_not_changed_by_a_deposed_leader() {
 }
 
 #[test]
-#[ignore = "stress: waits half a minute for the watchdog"]
-fn minio_stalls_on_a_part_and_the_task_runs_again() {
+#[ignore = "stress: waits two minutes for a request to time out"]
+fn minio_stalls_on_a_part_and_only_that_part_is_sent_again() {
     let (bucket, parts) = (Bucket::new(S3Server::start_minio()), Arc::new(AtomicUsize::new(0)));
     let count = parts.clone();
     let endpoint = gateway(&bucket.server.client, move |request, forward| {
@@ -61,7 +61,8 @@ fn minio_stalls_on_a_part_and_the_task_runs_again() {
     });
     let input = bucket.place.scratch.write("large", content(LARGE_MIB));
     let copy = at(&endpoint)(run(job("grep"), input, "s3://lake/stalled")).args(["--param", "pattern=^"]);
-    copy.args(["--split-size=16MiB", "--memory=32MiB", "--limit", "stall_time=30s"]).ok();
+    let outcome = copy.args(["--split-size=16MiB", "--memory=32MiB", "--limit", "stall_time=30s"]).ok();
+    assert!(!outcome.stderr.contains("failed"), "{}", outcome.stderr);
     assert_eq!(parts.load(SeqCst), 1 + 3);
     assert!(bucket.place.output("stalled").bytes() == content(LARGE_MIB));
     assert_eq!(bucket.server.client.open_uploads("stalled/part-m-00000"), 0);

@@ -117,7 +117,7 @@ impl<'a> Broker<'a> {
             Request::Open(id) => return Ok((Reply::Done, Some(self.open(id)?.into()))),
             Request::OpenInput(file) => {
                 let file = self.input(file)?;
-                if let Some(content) = self.session.small_files.content(file)? {
+                if let Some(content) = watchdog.during_long_work(|| self.session.small_files.content(file))? {
                     return Ok((Reply::Content(content), None));
                 }
                 let local = self.session.stores.open_local(file)?;
@@ -252,8 +252,11 @@ impl<'a> Broker<'a> {
     }
 
     fn write_output(&mut self, bytes: &[u8]) -> Result<()> {
-        let staging = self.staging()?;
-        bytes.chunks(WRITE_BYTES).try_for_each(|piece| staging.write(piece))
+        let (watchdog, staging) = (self.session.watchdog, self.staging()?);
+        let is_remote = staging.is_remote();
+        let mut write = || bytes.chunks(WRITE_BYTES).try_for_each(|piece| staging.write(piece));
+        // A store that is slow is no fault of this worker's.
+        if is_remote { watchdog.during_long_work(write) } else { write() }
     }
 }
 

@@ -159,6 +159,11 @@ impl MapOutputs {
         segments.flatten().filter(|it| is_wanted(it.header.map, it.header.attempt)).collect()
     }
 
+    /// Whether it has output of the stage, and this is its token.
+    pub fn is_opened_by(&self, stage: StageId, token: &Secret) -> bool {
+        self.kept.lock().won.get(&stage).is_some_and(|it| it.shuffle_token == *token)
+    }
+
     /// Keeps what a reducer has fetched, for the next attempt of its task.
     pub fn keep_fetched(&self, partition: (StageId, u32), token: &Secret, mut fetched: Fetched) {
         fetched.extend(self.take_fetched(partition, token).0.into_values());

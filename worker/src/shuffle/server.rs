@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::{Body, Bytes};
+use axum::body::{Body, to_bytes};
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
@@ -16,6 +16,8 @@ use super::{DiskRun, MapOutputs, MapSet, Segment, as_block};
 use crate::server::bearer_token;
 
 const CHUNK_BYTES: usize = 512 << 10;
+/// A bit for each of far more maps than a coordinator can hold.
+const MAX_SET_BYTES: usize = 16 << 20;
 
 pub fn routes(outputs: Arc<MapOutputs>) -> Router {
     Router::new().route("/v1/shuffle/{job}/{stage}/{partition}", post(partition)).with_state(outputs)
@@ -25,10 +27,16 @@ async fn partition(
     State(outputs): State<Arc<MapOutputs>>,
     Path((job, stage, partition)): Path<(JobId, u32, u32)>,
     headers: HeaderMap,
-    except: Bytes,
+    except: Body,
 ) -> Result<Body, StatusCode> {
     let (token, held) = (bearer_token(&headers).ok_or(StatusCode::UNAUTHORIZED)?, outputs.clone());
-    let find = move || held.segments((StageId { job, stage }, partition), &token, &MapSet(except));
+    let stage = StageId { job, stage };
+    // Nothing is held in memory for a stranger.
+    if !outputs.is_opened_by(stage, &token) {
+        return Err(StatusCode::NOT_FOUND);
+    }
+    let except = to_bytes(except, MAX_SET_BYTES).await.map_err(|_| StatusCode::BAD_REQUEST)?;
+    let find = move || held.segments((stage, partition), &token, &MapSet(except));
     let segments = spawn_blocking(find).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     if segments.is_empty() {
         return Err(StatusCode::NOT_FOUND);

@@ -1,10 +1,11 @@
 //! The coordinator's side of a task's write to a served home, by way of a [`Draft`].
 //!
 //! A draft outlives a coordinator that is killed or stopped. Not all of it was synced, so the part that a task builds on is
-//! read again and checked against the task's checksum.
+//! read again and checked against the task's checksum. That part is copied to a new file, because a leader that was only
+//! frozen still has the old one open.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 
 use futures::TryStreamExt;
 use rustix::fs::OFlags;
@@ -13,7 +14,7 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{DurableFile, Local, if_present};
-use crate::store::{ByteStream, CHUNK_BYTES};
+use crate::store::ByteStream;
 use crate::{Store, path};
 
 /// The most that goes into the page cache in one write. A larger one takes larger pages, which a virtual machine must often
@@ -35,11 +36,13 @@ impl Store {
         let local = self.as_local().ok_or_else(|| FailureKind::Internal.because("a served home is local"))?;
         // A request whose answer was lost is sent again. The first then never gets a chunk, and must leave the draft alone.
         let mut chunk = content.try_next().await?;
+        self.guard.check()?;
         let draft_path = path::numbered_draft_of(path, draft.id);
         let _removal = Removal { local, path: &draft_path, is_stopping };
         let opened = local.spawn(&draft_path, move |local, path| local.open_draft(path, draft));
         let Some(mut file) = opened.await? else { return Ok(false) };
         while let Some(bytes) = chunk {
+            self.guard.check()?;
             let written = local.spawn(path, move |local, path| {
                 let written = bytes.chunks(WRITE_BYTES).try_for_each(|piece| file.write_all(piece));
                 written.map(|()| file).map_err(|error| local.failure("write", path, error))
@@ -47,9 +50,10 @@ impl Store {
             file = written.await?;
             chunk = content.try_next().await?;
         }
-        let from = draft_path.clone();
+        let (from, guard) = (draft_path.clone(), self.guard.clone());
         let finished = local.spawn(path, move |local, path| {
             file.flush().map_err(|error| local.failure("write", path, error))?;
+            guard.check()?;
             let is_renamed = local.rename(&from, path)?;
             local.sync_folder(path::parent(path)).map(|()| is_renamed)
         });
@@ -58,31 +62,31 @@ impl Store {
 }
 
 impl Local {
-    /// Opens a draft for writing at its offset. None unless it has the right bytes before that.
-    ///
-    /// It is never truncated: whatever an earlier request wrote beyond the offset is written again.
+    /// Makes a draft anew, with the bytes before its offset. None unless the earlier one has those.
     fn open_draft(&self, path: &str, draft: Draft) -> Result<Option<DurableFile>> {
-        let flags = OFlags::RDWR | OFlags::CLOEXEC;
-        let opened = if draft.offset == 0 {
-            self.make_parents(path)?;
-            let file = self.open(path, flags | OFlags::CREATE);
-            file.map(|file| Some(DurableFile::new(file.into()).read_soon(!draft.direct)))
-        } else {
-            let file = if_present(self.open(path, flags));
-            file.and_then(|file| file.map_or(Ok(None), |file| past_start(file.into(), draft)))
+        let failure = |error| self.failure("write", path, error);
+        let earlier = if_present(self.open(path, OFlags::CLOEXEC)).map_err(failure)?;
+        self.remove(path)?;
+        self.make_parents(path)?;
+        let file = self.open(path, OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC).map_err(failure)?;
+        let mut file = DurableFile::new(file.into()).read_soon(!draft.direct);
+        let is_intact = match earlier {
+            _ if draft.offset == 0 => true,
+            Some(earlier) => copy_start(earlier.into(), &mut file, draft).map_err(failure)?,
+            None => false,
         };
-        opened.map_err(|error| self.failure("write", path, error))
+        Ok(is_intact.then_some(file))
     }
 }
 
-/// Reads up to the draft's offset, and gives the file if those bytes have its checksum.
-fn past_start(mut file: File, draft: Draft) -> io::Result<Option<DurableFile>> {
-    let (mut start, mut hasher, mut buffer) = ((&file).take(draft.offset), Xxh3::new(), vec![0; CHUNK_BYTES]);
+/// Copies up to the draft's offset, and says whether those bytes have its checksum.
+fn copy_start(from: File, to: &mut DurableFile, draft: Draft) -> io::Result<bool> {
+    let (mut start, mut hasher, mut buffer) = (from.take(draft.offset), Xxh3::new(), vec![0; WRITE_BYTES]);
     while let length @ 1.. = start.read(&mut buffer)? {
         hasher.update(&buffer[..length]);
+        to.write_all(&buffer[..length])?;
     }
-    let is_intact = file.stream_position()? == draft.offset && hasher.digest() == draft.checksum;
-    Ok(is_intact.then(|| DurableFile::new(file)))
+    Ok(start.limit() == 0 && hasher.digest() == draft.checksum)
 }
 
 /// Removes a draft that is still there when its request ends.
@@ -125,10 +129,15 @@ mod tests {
             let broken = once("abcd").chain(stream::iter([Err(FailureKind::Stopped.because("cut"))])).boxed();
             store.write_draft("d/f", Draft::default(), broken, || is_stopping).await.unwrap_err();
 
+            // As a frozen leader has it.
+            let draft_path = root.path().join(path::numbered_draft_of("d/f", 0));
+            let left_open = File::options().write(true).open(draft_path);
+
             let draft =
                 Draft { offset: start.len() as u64, checksum: xxh3_64(start.as_bytes()), ..Draft::default() };
             let outcome = store.write_draft("d/f", draft, once(&"abcdef"[start.len()..]), || false).await;
             assert_eq!(outcome.unwrap(), is_continued, "{start}");
+            left_open.into_iter().for_each(|mut file| file.write_all(b"late").unwrap());
             let files = std::fs::read_dir(root.path().join("d")).unwrap();
             let texts =
                 Vec::from_iter(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()));

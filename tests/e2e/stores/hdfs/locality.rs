@@ -26,6 +26,16 @@ fn maps_run_on_the_hosts_of_their_blocks() {
 
     check_name_service(&server, &store, &holders);
     check_cluster(&server, &hosts, &holders);
+    check_erasure_coding(&server);
+}
+
+/// It is checked here because it needs three DataNodes too.
+fn check_erasure_coding(server: &HdfsServer) {
+    let (scratch, striped) = (Scratch::new(), format!("{}/striped/out", server.url));
+    let input = scratch.write("in", "a b a\n".repeat(100_000));
+    run(job("grep"), input, &striped).args(["--param", "pattern=^"]).ok();
+    run(job("wordcount"), striped, scratch.join("out")).ok();
+    assert_eq!(scratch.output("out").sorted_lines(), ["a\t200000", "b\t100000"]);
 }
 
 /// `holders` has each block's host, sorted.
