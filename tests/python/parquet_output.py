@@ -110,14 +110,16 @@ def filters() -> None:
 def checksums() -> None:
     """The file passes, and a flipped bit is caught at the end of each chunk and of each dictionary."""
     content = output().read_bytes()
-    assert pq.read_table(pa.BufferReader(content), page_checksum_verification=True).num_rows == ROWS
+    assert pq.read_table(output(), page_checksum_verification=True).num_rows == ROWS
     group = pq.read_metadata(output()).row_group(1)
     for chunk in map(group.column, range(group.num_columns)):
         start = chunk.dictionary_page_offset or chunk.data_page_offset
         for end in {start + chunk.total_compressed_size, chunk.data_page_offset} - {start}:
-            damaged = content[: end - 1] + bytes([content[end - 1] ^ 1]) + content[end:]
+            # In a file, because pyarrow aborts if one of its threads frees Python's bytes as the interpreter exits.
+            damaged = Path("damaged.parquet")
+            damaged.write_bytes(content[: end - 1] + bytes([content[end - 1] ^ 1]) + content[end:])
             try:
-                pq.ParquetFile(pa.BufferReader(damaged), page_checksum_verification=True).read_row_group(1)
+                pq.ParquetFile(damaged, page_checksum_verification=True).read_row_group(1)
             except OSError as error:
                 assert "CRC checksum verification failed" in str(error), error
             else:

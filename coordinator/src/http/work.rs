@@ -137,7 +137,7 @@ async fn read_home(
 
 /// Read many small files from a home on the coordinator's disk
 #[utoipa::path(post, path = "/v1/work/home/batch", tag = "work",
-    request_body(content = Binary, content_type = "application/msgpack"),
+    request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "The files", body = Binary, content_type = "application/msgpack")))]
 async fn read_home_batch(
     AttemptCaller(grant): AttemptCaller,

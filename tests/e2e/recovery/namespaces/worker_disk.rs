@@ -140,14 +140,20 @@ fn side_files_count_while_in_use_and_make_way_afterwards() {
 }
 
 #[test]
-fn an_endless_file_for_s3_fails_its_job_with_the_cause() {
+fn an_endless_file_for_s3_passes_the_disk_by_and_stops_at_the_tenants_quota() {
     let (server, cluster) = (S3Server::start(), cluster_with_small_disks(1, "1"));
     let bucket = format!("s3://{}", S3Server::BUCKET);
     server.reached_by(cluster.command(["store", "add", "lake", &bucket])).ok();
-    let token = cluster.command(["tenant", "add", "team", "--home", "lake/team"]).ok().line();
+    let token = cluster
+        .command(["tenant", "add", "team", "--home", "lake/team", "--max-stored-bytes", "40MiB"])
+        .ok()
+        .line();
     server.client.put("team/input", "a line\n");
     let job = job_with_large_value(&endlessly(&emit())).save(&cluster.scratch, "job");
-    cluster.command_as(&token, ["submit", "--input", "input", "--output", "out"]).arg(job).fails(CAUSE);
+    cluster
+        .command_as(&token, ["submit", "--input", "input", "--output", "out"])
+        .arg(job)
+        .fails("max_stored_bytes");
 }
 
 #[test]
