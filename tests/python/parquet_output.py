@@ -115,7 +115,7 @@ def checksums() -> None:
     for chunk in map(group.column, range(group.num_columns)):
         start = chunk.dictionary_page_offset or chunk.data_page_offset
         for end in {start + chunk.total_compressed_size, chunk.data_page_offset} - {start}:
-            # In a file, because pyarrow aborts if one of its threads frees Python's bytes as the interpreter exits.
+            # In a file: pyarrow aborts if one of its threads frees Python's bytes at exit.
             damaged = Path("damaged.parquet")
             damaged.write_bytes(content[: end - 1] + bytes([content[end - 1] ^ 1]) + content[end:])
             try:
