@@ -9,6 +9,7 @@
 //! item  = length (u32, little-endian), MessagePack
 //! ```
 
+use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -17,9 +18,16 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_bytes::ByteBuf;
+use zstd::bulk::{Compressor, Decompressor};
 
 /// Reading one item decompresses this much. Maps that are placed by their hosts, or adopted, are read in any order.
 const CHUNK_BYTES: usize = 16 << 10;
+
+// Making a context asks the CPU for its features, which in a virtual machine takes longer than a chunk does.
+thread_local! {
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(1).expect("1 is a level"));
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
 
 /// An unchanging list of `T`. Clones share it.
 #[derive(Serialize)]
@@ -49,7 +57,10 @@ struct Decompressed {
 
 impl Decompressed {
     fn new(chunk: &[u8]) -> Self {
-        let bytes = zstd::decode_all(chunk).expect("the journal's entries are intact");
+        let size = zstd::zstd_safe::get_frame_content_size(chunk).ok().flatten();
+        let bytes = size
+            .and_then(|size| DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(chunk, size as usize)).ok())
+            .expect("the journal's entries are intact");
         let (mut starts, mut at) = (Vec::new(), 0);
         while let Some(length) = bytes[at..].first_chunk() {
             starts.push(at + length.len());
@@ -109,7 +120,9 @@ impl<T: Serialize> FromIterator<T> for CompactList<T> {
                 bytes.extend(item);
                 list.len += 1;
             }
-            let mut chunk = zstd::bulk::compress(&bytes, 1).expect("compressing in memory does not fail");
+            let mut chunk = COMPRESSOR
+                .with_borrow_mut(|zstd| zstd.compress(&bytes))
+                .expect("compressing in memory does not fail");
             chunk.shrink_to_fit();
             list.chunks.push((first, chunk.into()));
         }

@@ -36,6 +36,7 @@ fn a_million_seeds() {
     let work = || {
         for first in batches().take_while(|first| *first < 1_000_000) {
             run_seeds(first..first + SEEDS_PER_BATCH);
+            println!("{SEEDS_PER_BATCH} seeds from {first} pass");
         }
     };
     std::thread::scope(|threads| {

@@ -24,3 +24,6 @@ mod sharing;
 mod speculation;
 mod status;
 mod stores;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
