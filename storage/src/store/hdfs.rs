@@ -13,7 +13,6 @@ use chrono::DateTime;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use hdfs_native::acl::AclEntryScope;
-use hdfs_native::client::FileStatus;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
@@ -21,6 +20,7 @@ use shufflebox_protocol::store::InputFile;
 
 pub use self::locations::BlockLocations;
 use self::namenodes::{NameNodes, with_timeout};
+use self::rpc::{FileStatus, ListingRequest, Request, StatusRequest};
 use self::settings::Settings;
 use super::backend::Backend;
 use super::retry::STORE_TIMEOUT;
@@ -62,7 +62,12 @@ impl Hdfs {
         open().map_err(|cause: String| FailureKind::Spec.because(format_args!("cannot use {url}: {cause}")))
     }
 
-    /// Makes one request to the active NameNode. Returns `None` if the path is missing.
+    /// Makes one of our own calls to the active NameNode. Returns `None` if it says that the path is missing.
+    async fn ask<R: Request>(&self, verb: &str, path: &str, request: &R) -> Result<Option<R::Response>> {
+        if_present(self.namenodes.call(request).await).map_err(|error| failure(verb, &self.url, path, &error))
+    }
+
+    /// As [`Self::ask`], through the client.
     async fn call<'a, T>(
         &'a self,
         verb: &str,
@@ -213,26 +218,23 @@ impl Hdfs {
 #[async_trait]
 impl Backend for Hdfs {
     async fn stat(&self, path: &str) -> Result<Option<Entry>> {
-        let hdfs_path = absolute(path);
-        let status = self.call("read", path, |client| client.get_file_info(&hdfs_path).boxed()).await?;
-        Ok(status.map(|status| entry(path.into(), &status)))
+        let response = self.ask("read", path, &StatusRequest { path: absolute(path) }).await?;
+        Ok(response.and_then(|it| it.status).map(|status| entry(path.into(), &status)))
     }
 
     async fn children(&self, folder: &str) -> Result<Vec<Entry>> {
-        let timeout = self.namenodes.rpc_timeout();
-        // A large folder takes many requests, so each has a timeout of its own.
-        let listing = self.namenodes.with_failover(|client| async move {
-            let (statuses, mut entries) = (client.list_status_iter(&absolute(folder), false), Vec::new());
-            while let Some(status) =
-                with_timeout(timeout, statuses.next().map(Option::transpose).boxed()).await?
-            {
-                entries.push(entry(path::join(folder, path::name(&status.path)), &status));
+        let (mut request, mut entries) =
+            (ListingRequest { path: absolute(folder), ..Default::default() }, Vec::new());
+        while let Some(page) = self.ask("list", folder, &request).await?.and_then(|it| it.page) {
+            // A file's listing is the file itself, with no name.
+            let named = page.entries.iter().filter(|status| !status.name.is_empty());
+            entries.extend(named.map(|status| entry(path::join(folder, &status.name), status)));
+            match page.entries.last() {
+                Some(last) if page.remaining > 0 => request.start_after = last.name.clone(),
+                _ => return Ok(entries),
             }
-            Ok(entries)
-        });
-        let entries =
-            if_present(listing.await).map_err(|error| failure("list", &self.url, folder, &error))?;
-        Ok(entries.unwrap_or_default())
+        }
+        Ok(Vec::new())
     }
 
     async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream> {
@@ -240,7 +242,7 @@ impl Backend for Hdfs {
         let (path, hdfs_path) = (file.location.path.clone(), absolute(&file.location.path));
         let reader = self.call("read", &path, |client| client.read(&hdfs_path).boxed()).await?;
         let (reader, entry) = reader.zip(self.stat(&path).await?).ok_or_else(|| vanished(&file.shown))?;
-        if entry.version != file.version || (reader.file_length() as u64) < range.end {
+        if !is_unchanged(&file.version, &entry.version) || (reader.file_length() as u64) < range.end {
             return Err(changed(&file.shown));
         }
         let url = self.url.clone();
@@ -319,9 +321,10 @@ fn failure(verb: &str, url: &str, path: &str, error: &HdfsError) -> Box<Failure>
     let kind = match error {
         HdfsError::AlreadyExists(_) | HdfsError::FileNotFound(_) => FailureKind::Output,
         HdfsError::InvalidPath(_) | HdfsError::InvalidArgument(_) => FailureKind::Spec,
-        HdfsError::SASLError(_) | HdfsError::GSSAPIError(..) | HdfsError::NoSASLMechanism => {
-            FailureKind::StoreRefused
-        }
+        HdfsError::PermissionDenied(_)
+        | HdfsError::SASLError(_)
+        | HdfsError::GSSAPIError(..)
+        | HdfsError::NoSASLMechanism => FailureKind::StoreRefused,
         _ if is_exception(error, "ParentNotDirectoryException") => FailureKind::Output,
         _ if is_exception(error, "AccessControlException")
             || is_exception(error, "QuotaExceededException") =>
@@ -345,13 +348,20 @@ fn absolute(path: &str) -> String {
     format!("/{path}")
 }
 
+/// A program can set a file's mtime, as `hdfs dfs -put -p` does, so the version has the inode number too.
 fn entry(path: String, status: &FileStatus) -> Entry {
+    let FileStatus { length, modified, inode, block_size, .. } = *status;
     Entry {
         path,
-        kind: if status.isdir { EntryKind::Folder } else { EntryKind::File },
-        size: status.length as u64,
-        modified: DateTime::from_timestamp_millis(status.modification_time as i64).unwrap_or_default(),
-        version: format!("{:x}-{:x}", status.length, status.modification_time),
-        block_size: status.blocksize.filter(|&size| size > 0),
+        kind: if status.is_folder() { EntryKind::Folder } else { EntryKind::File },
+        size: length,
+        modified: DateTime::from_timestamp_millis(modified as i64).unwrap_or_default(),
+        version: format!("{length:x}-{modified:x}-{inode:x}"),
+        block_size: (block_size > 0).then_some(block_size),
     }
+}
+
+/// Jobs that release 0.1.0 accepted have `listed` their files without inode numbers.
+fn is_unchanged(listed: &str, current: &str) -> bool {
+    listed == current || current.rsplit_once('-').is_some_and(|(start, _)| start == listed)
 }

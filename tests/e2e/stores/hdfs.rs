@@ -30,6 +30,7 @@ fn hadoop() {
         place.check_long_listing();
         check_default_port(&place);
         check_permissions(&place);
+        check_replaced_file(&place);
         check_killed_commit(&place);
     });
 
@@ -111,6 +112,18 @@ fn check_permissions(place: &Place) {
     }
     let inherited = block_on(client.get_acl_status("/shared/new/out/_SUCCESS")).unwrap().entries;
     assert!(inherited.iter().any(|entry| entry.name.as_deref() == Some("alice")));
+}
+
+/// As `hdfs dfs -put -f -p` does, a file is replaced by one with the same size and mtime.
+fn check_replaced_file(place: &Place) {
+    let client = block_on(async { hdfs_native::ClientBuilder::new().with_url(&place.url).build().unwrap() });
+    for word in ["old", "new"] {
+        block_on(place.put("replaced/in", format!("{word}\n")));
+        block_on(client.set_times("/replaced/in", 1000, 1000)).unwrap();
+        let [input, output] = ["in", "out"].map(|name| format!("{}/replaced/{name}", place.url));
+        run(job("wordcount"), input, output).arg("--incremental").ok();
+        assert_eq!(place.output("replaced/out").sorted_lines(), [format!("{word}\t1")]);
+    }
 }
 
 fn check_killed_commit(place: &Place) {

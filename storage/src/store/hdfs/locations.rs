@@ -4,19 +4,18 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use futures::future::select_ok;
+use futures::future::try_join_all;
 use shufflebox_protocol::plan::{Piece, Split};
 use shufflebox_protocol::store::{Location, StoreConfig};
-use tokio::time::{Instant, timeout_at};
 
-use super::Hdfs;
-use super::rpc::{Connection, DataNode, LocatedBlocks};
+use super::namenodes::{NameNodes, with_timeout};
+use super::rpc::{DataNode, LocatedBlocks, LocationsRequest};
+use super::{Hdfs, absolute, is_exception};
 
 /// The longest that locations hold up the start of a stage. Files are located in the order of their splits, so those that
 /// miss out are the last.
@@ -27,6 +26,8 @@ const FILES_PER_SPLIT: usize = 16;
 const CALLS_AT_ONCE: usize = 64;
 /// HDFS's default number of replicas.
 const NODES_PER_SPLIT: usize = 3;
+/// The exceptions that concern one file, and not the NameNode.
+const FILE_EXCEPTIONS: [&str; 2] = ["FileNotFoundException", "AccessControlException"];
 
 /// Where the blocks of some files are. The default knows of none.
 #[derive(Default)]
@@ -50,8 +51,9 @@ impl BlockLocations {
         for (store, paths) in paths_by_store(splits) {
             let Some(StoreConfig::Hdfs { url, settings }) = config_of(store) else { continue };
             let Ok(hdfs) = Hdfs::open(&url, &settings) else { continue };
-            let search = locations.search(hdfs.namenodes.plain_addresses(), store, &paths).boxed();
-            if let Err(error) = timeout_at(deadline, search).await.map_err(io::Error::from).flatten() {
+            let search = locations.search(&hdfs.namenodes, store, &paths).boxed();
+            if let Err(error) = with_timeout(deadline.saturating_duration_since(Instant::now()), search).await
+            {
                 tracing::warn!("cannot locate all blocks in {url}, so some maps will run anywhere: {error}");
             }
         }
@@ -78,21 +80,15 @@ impl BlockLocations {
         hosts.filter(|host| seen.insert(*host)).cloned().collect()
     }
 
-    async fn search(&mut self, namenodes: &[String], store: &str, paths: &[&str]) -> io::Result<()> {
-        if namenodes.is_empty() {
-            return Ok(());
-        }
-        // A standby refuses, and a frozen one is silent. So all are asked about one file, and the first to answer about all.
-        let probes = namenodes.iter().map(|address| {
-            Box::pin(async {
-                let mut connection = Connection::open(address).await?;
-                connection.locate(&paths[..1]).await.map(|first| (connection, first))
-            })
-        });
-        let ((mut connection, first), _) = select_ok(probes).await?;
-        self.add(store, paths, first);
-        for paths in paths[1..].chunks(CALLS_AT_ONCE) {
-            self.add(store, paths, connection.locate(paths).await?);
+    async fn search(
+        &mut self,
+        namenodes: &NameNodes,
+        store: &str,
+        paths: &[&str],
+    ) -> hdfs_native::Result<()> {
+        namenodes.find_active().await?;
+        for paths in paths.chunks(CALLS_AT_ONCE) {
+            self.add(store, paths, try_join_all(paths.iter().map(|path| locate(namenodes, path))).await?);
         }
         Ok(())
     }
@@ -114,6 +110,15 @@ impl BlockLocations {
             self.nodes.insert(node.clone());
             node
         })
+    }
+}
+
+/// A file that is missing or forbidden has no blocks.
+async fn locate(namenodes: &NameNodes, path: &str) -> hdfs_native::Result<LocatedBlocks> {
+    let request = LocationsRequest { path: absolute(path), offset: 0, length: i64::MAX as u64 };
+    match namenodes.call(&request).await {
+        Err(error) if FILE_EXCEPTIONS.iter().any(|name| is_exception(&error, name)) => Ok(Default::default()),
+        outcome => Ok(outcome?.blocks),
     }
 }
 

@@ -2,19 +2,24 @@
 //!
 //! `hdfs-native` tries a name service's NameNodes in order, and moves on when one refuses the connection or is a standby.
 //! But it has no timeout, so it waits for ever on one that has stopped answering. We therefore keep a client for each
-//! rotation of that order, and change to the next client when a request times out.
+//! rotation of that order, and change to the next client when a request times out. [Our own calls](super::rpc) go to the
+//! NameNode that the current client tries first.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, select_ok};
+use hadoop_native::config::Configuration;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
 use parking_lot::Mutex;
 use url::Url;
 
+use super::is_exception;
+use super::rpc::{Endpoint, Request, StatusRequest};
 use super::settings::Settings;
 use crate::store::retry::STORE_TIMEOUT;
 
@@ -22,6 +27,8 @@ use crate::store::retry::STORE_TIMEOUT;
 const DEFAULT_PORT: u16 = 8020;
 /// How long a NameNode may stay silent when there is another to try. It leaves a read time to try that one.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(STORE_TIMEOUT.as_secs() / 2);
+/// The pause after each NameNode has refused a call, as all do while one is becoming active.
+const ROUND_PAUSE: Duration = Duration::from_millis(500);
 
 /// [`NameNodes::current`] for each list of addresses. The coordinator opens a store anew for each request, and each
 /// would otherwise wait for the frozen NameNode again.
@@ -31,10 +38,9 @@ static CURRENT_CLIENTS: Mutex<BTreeMap<Vec<String>, Arc<AtomicUsize>>> = Mutex::
 pub(super) struct NameNodes {
     /// Client `i` tries NameNode `i` first.
     clients: Vec<Client>,
-    /// The index of the client to use.
+    endpoints: Vec<Endpoint>,
+    /// The index of the client and the endpoint to use.
     current: Arc<AtomicUsize>,
-    /// Each NameNode's `HOST:PORT`, or none if they need Kerberos.
-    plain_addresses: Vec<String>,
 }
 
 impl NameNodes {
@@ -46,18 +52,21 @@ impl NameNodes {
             url => url,
         };
         let mut url = Url::parse(url).map_err(|error| format!("{url} is not a valid URL: {error}"))?;
+        if url.scheme() != "hdfs" {
+            return Err(format!(
+                "fs.defaultFS is {url}: name the NameNode or the name service that has the files"
+            ));
+        }
         let host = url.host_str().unwrap_or_default().to_owned();
         if url.port().is_none() && settings.get(&format!("dfs.ha.namenodes.{host}")).is_some() {
             return Self::of_name_service(&url, &host, settings);
         }
-        if url.scheme() == "hdfs" {
-            url.set_port(url.port().or(Some(DEFAULT_PORT))).map_err(|()| format!("{url} has no host"))?;
-            // With no NameNode to fail over to, minutes of trying would only hide the cause.
-            settings.set_default("dfs.client.failover.max.attempts", "1");
-        }
-        let address = url.port().map(|port| format!("{host}:{port}"));
-        let plain_addresses = unless_secured(&settings, address.into_iter().collect());
-        Ok(Self { clients: vec![client(&url, &settings)?], current: Arc::default(), plain_addresses })
+        let port = url.port().unwrap_or(DEFAULT_PORT);
+        url.set_port(Some(port)).map_err(|()| format!("{url} has no host"))?;
+        // With no NameNode to fail over to, minutes of trying would only hide the cause.
+        settings.set_default("dfs.client.failover.max.attempts", "1");
+        let endpoints = endpoints(&[format!("{host}:{port}")], None, &settings)?;
+        Ok(Self { clients: vec![client(&url, &settings)?], endpoints, current: Arc::default() })
     }
 
     fn of_name_service(url: &Url, service: &str, mut settings: Settings) -> Result<Self, String> {
@@ -88,15 +97,10 @@ impl NameNodes {
             clients.push(client(url, &settings)?);
             ids.rotate_left(1);
         }
-        let plain_addresses = unless_secured(&settings, addresses.clone());
+        let endpoints = endpoints(&addresses, Some(service), &settings)?;
         let current =
             CURRENT_CLIENTS.lock().entry(addresses).or_insert_with(|| Arc::new(first.into())).clone();
-        Ok(Self { clients, current, plain_addresses })
-    }
-
-    /// The addresses of the NameNodes that take calls without Kerberos.
-    pub fn plain_addresses(&self) -> &[String] {
-        &self.plain_addresses
+        Ok(Self { clients, endpoints, current })
     }
 
     /// How long one request may go unanswered.
@@ -117,14 +121,53 @@ impl NameNodes {
             if !matches!(&outcome, Err(HdfsError::IOError(error)) if error.kind() == ErrorKind::TimedOut) {
                 return outcome;
             }
-            // Of many requests that time out together, only the first moves on.
-            let _ = self.current.compare_exchange(index, (index + 1) % self.clients.len(), Relaxed, Relaxed);
+            self.move_on_from(index);
             timeouts += 1;
             if timeouts == self.clients.len() {
                 return outcome;
             }
         }
     }
+
+    /// Makes a call to the current NameNode, and then to the others in turn while none answers as the active one.
+    pub async fn call<R: Request>(&self, request: &R) -> hdfs_native::Result<R::Response> {
+        let (started, mut refusals) = (Instant::now(), 0);
+        loop {
+            let index = self.current.load(Relaxed);
+            let outcome = self.endpoints[index].call(request, self.rpc_timeout()).await;
+            if !outcome.as_ref().is_err_and(is_not_active) || self.endpoints.len() == 1 {
+                return outcome;
+            }
+            self.move_on_from(index);
+            refusals += 1;
+            if refusals % self.endpoints.len() == 0 {
+                if started.elapsed() > FAILOVER_TIMEOUT {
+                    return outcome;
+                }
+                tokio::time::sleep(ROUND_PAUSE).await;
+            }
+        }
+    }
+
+    /// Asks all NameNodes at once, so as not to wait for a frozen one, and makes the first that answers the current one.
+    pub async fn find_active(&self) -> hdfs_native::Result<()> {
+        let root = &StatusRequest { path: "/".into() };
+        let probes = self.endpoints.iter().enumerate().map(|(index, endpoint)| {
+            async move { endpoint.call(root, self.rpc_timeout()).await.map(|_| index) }.boxed()
+        });
+        self.current.store(select_ok(probes).await?.0, Relaxed);
+        Ok(())
+    }
+
+    /// Of many requests that fail together, only the first moves on.
+    fn move_on_from(&self, index: usize) {
+        let _ = self.current.compare_exchange(index, (index + 1) % self.clients.len(), Relaxed, Relaxed);
+    }
+}
+
+fn is_not_active(error: &HdfsError) -> bool {
+    let exceptions = ["StandbyException", "RetriableException", "ObserverRetryOnActiveException"];
+    matches!(error, HdfsError::IOError(_)) || exceptions.iter().any(|name| is_exception(error, name))
 }
 
 /// Fails a request that takes longer than `timeout`. The client's futures are boxed, since a few of them together
@@ -133,7 +176,8 @@ pub(super) async fn with_timeout<T>(
     timeout: Duration,
     request: BoxFuture<'_, hdfs_native::Result<T>>,
 ) -> hdfs_native::Result<T> {
-    let timed_out = |_| Err(io::Error::new(ErrorKind::TimedOut, format!("no answer in {timeout:?}")).into());
+    let timed_out =
+        |_| Err(io::Error::new(ErrorKind::TimedOut, format!("no answer in {timeout:.0?}")).into());
     tokio::time::timeout(timeout, request).await.unwrap_or_else(timed_out)
 }
 
@@ -142,9 +186,14 @@ fn client(url: &Url, settings: &Settings) -> Result<Client, String> {
     builder.build().map_err(|error| error.to_string())
 }
 
-fn unless_secured(settings: &Settings, addresses: Vec<String>) -> Vec<String> {
-    let is_secured = settings.get("hadoop.security.authentication").is_some_and(|method| method != "simple");
-    if is_secured { Vec::new() } else { addresses }
+fn endpoints(
+    addresses: &[String],
+    service: Option<&str>,
+    settings: &Settings,
+) -> Result<Vec<Endpoint>, String> {
+    let config = Configuration::new(None, Some(settings.to_map().into_iter().collect()));
+    let config = Arc::new(config.map_err(|error| error.to_string())?);
+    Ok(addresses.iter().map(|address| Endpoint::new(address, service, config.clone())).collect())
 }
 
 /// `HOST:PORT`, from that or from `HOST`.

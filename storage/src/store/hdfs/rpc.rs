@@ -1,173 +1,192 @@
-//! The NameNode's `getBlockLocations` call, whose answer `hdfs-native` keeps to itself.
-//!
-//! This is as much of Hadoop's RPC as that call needs, without Kerberos. After a preamble, each frame is a 32-bit length
-//! and then some Protocol Buffers messages, each with a length of its own:
-//!
-//! ```text
-//! once       ->  RequestHeader, ConnectionContext
-//! each call  ->  RequestHeader, MethodHeader, LocationsRequest
-//!            <-  ResponseHeader, LocationsResponse                 in any order
-//! ```
+//! The NameNode's calls whose answers `hdfs-native` keeps to itself: a file's inode number, and where its blocks are.
 //!
 //! The messages have only the fields that are used here. Their numbers are those of Hadoop's `.proto` files.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures::FutureExt;
+use hadoop_native::config::Configuration;
+use hadoop_native::rpc::{RpcConnection, RpcConnectionSettings};
+use hadoop_native::security::KerberosServerPrincipal;
+use hdfs_native::{HdfsError, Result};
 use prost::Message;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
 
-/// The magic, version 9, the default class of service, and no authentication protocol.
-const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
+use super::namenodes::with_timeout;
+
 const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
-const CONTEXT_CALL_ID: i32 = -3;
-const PROTOCOL_BUFFERS_KIND: i32 = 2;
-const SUCCESS: i32 = 0;
-/// The limit that Hadoop's own client has.
-const MAX_RESPONSE_BYTES: u32 = 128 << 20;
-/// The exceptions that concern one file, and not the NameNode.
-const FILE_EXCEPTIONS: [&str; 2] = ["FileNotFoundException", "AccessControlException"];
+const TOKEN_KIND: &str = "HDFS_DELEGATION_TOKEN";
+const FOLDER_TYPE: i32 = 1;
 
-/// A connection to one NameNode.
-pub(super) struct Connection {
-    stream: BufReader<TcpStream>,
-    client_id: [u8; 16],
-    next_call_id: i32,
+/// The message of a call that changes nothing, and so may be sent twice.
+pub(super) trait Request: Message {
+    const METHOD: &str;
+    type Response: Message + Default;
 }
 
-impl Connection {
-    /// Connects as the user that `hdfs-native` would.
-    pub async fn open(address: &str) -> io::Result<Self> {
-        let name =
-            std::env::var("HADOOP_USER_NAME").or_else(|_| whoami::username().map_err(io::Error::other))?;
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        let client_id = fastrand::u128(..).to_le_bytes();
-        let mut connection = Self { stream: BufReader::new(stream), client_id, next_call_id: 0 };
-        let context = ConnectionContext { user: User { name }, protocol: PROTOCOL.into() };
-        let frame = connection.frame(CONTEXT_CALL_ID, &[context.encode_length_delimited_to_vec()]);
-        connection.stream.write_all(&[PREAMBLE, &frame].concat()).await?;
-        Ok(connection)
+/// One NameNode, with a connection that all calls share. It is opened when it is needed.
+pub(super) struct Endpoint {
+    address: String,
+    name_service: Option<String>,
+    config: Arc<Configuration>,
+    connection: Mutex<Option<Arc<RpcConnection<()>>>>,
+}
+
+impl Endpoint {
+    pub fn new(address: &str, name_service: Option<&str>, config: Arc<Configuration>) -> Self {
+        let (address, name_service) = (address.into(), name_service.map(Into::into));
+        Self { address, name_service, config, connection: Mutex::default() }
     }
 
-    /// The blocks of each of a few files, in one round trip. A file that is missing or forbidden has none.
-    pub async fn locate(&mut self, paths: &[&str]) -> io::Result<Vec<LocatedBlocks>> {
-        let first_id = self.next_call_id;
-        self.next_call_id += paths.len() as i32;
-        let method = MethodHeader { name: "getBlockLocations".into(), protocol: PROTOCOL.into(), version: 1 };
-        let calls = paths.iter().zip(first_id..).flat_map(|(path, id)| {
-            let request =
-                LocationsRequest { path: super::absolute(path), offset: 0, length: i64::MAX as u64 };
-            self.frame(
-                id,
-                &[method.encode_length_delimited_to_vec(), request.encode_length_delimited_to_vec()],
-            )
-        });
-        let calls = Vec::from_iter(calls);
-        self.stream.write_all(&calls).await?;
-
-        let mut files = vec![LocatedBlocks::default(); paths.len()];
-        for _ in paths {
-            let (id, blocks) = self.read_response().await?;
-            let file = files.get_mut(id.wrapping_sub(first_id as u32) as usize);
-            *file.ok_or_else(|| io::Error::other("it answered a call that was not made"))? = blocks;
-        }
-        Ok(files)
-    }
-
-    fn frame(&self, call_id: i32, messages: &[Vec<u8>]) -> Vec<u8> {
-        let header = RequestHeader {
-            kind: PROTOCOL_BUFFERS_KIND,
-            operation: 0,
-            call_id,
-            client_id: self.client_id.into(),
+    pub async fn call<R: Request>(&self, request: &R, timeout: Duration) -> Result<R::Response> {
+        let message = request.encode_length_delimited_to_vec();
+        let exchange = async {
+            let mut response = self.connection().await?.call(R::METHOD, &message).await;
+            // The NameNode closes a connection that has been idle, which may cross with a call.
+            if response.as_ref().is_err_and(|error| error.can_retry_after_disconnect(true)) {
+                response = self.connection().await?.call(R::METHOD, &message).await;
+            }
+            Ok(Message::decode_length_delimited(response.map_err(|error| error.into_error())?)?)
         };
-        let body = [header.encode_length_delimited_to_vec(), messages.concat()].concat();
-        [&(body.len() as u32).to_be_bytes()[..], &body].concat()
+        let outcome = with_timeout(timeout, exchange.boxed()).await;
+        if let (Err(HdfsError::IOError(_)), Ok(mut connection)) = (&outcome, self.connection.try_lock()) {
+            *connection = None;
+        }
+        outcome
     }
 
-    /// The next response, with the id of its call.
-    async fn read_response(&mut self) -> io::Result<(u32, LocatedBlocks)> {
-        let length = self.stream.read_u32().await?;
-        if length > MAX_RESPONSE_BYTES {
-            return Err(io::Error::other(format!("its answer has {length} bytes")));
+    async fn connection(&self) -> Result<Arc<RpcConnection<()>>> {
+        let mut connection = self.connection.lock().await;
+        match connection.clone().filter(|open| open.is_alive()) {
+            Some(open) => Ok(open),
+            None => Ok(connection.insert(self.connect().await?.into()).clone()),
         }
-        let mut frame = vec![0; length as usize];
-        self.stream.read_exact(&mut frame).await?;
-        let mut rest = &frame[..];
-        let ResponseHeader { call_id, status, exception } = Message::decode_length_delimited(&mut rest)?;
-        if status == SUCCESS {
-            Ok((call_id, LocationsResponse::decode_length_delimited(rest)?.blocks))
-        } else if FILE_EXCEPTIONS.iter().any(|name| exception.ends_with(name)) {
-            Ok((call_id, LocatedBlocks::default()))
-        } else {
-            Err(io::Error::other(exception))
-        }
+    }
+
+    /// Authenticates as `hdfs-native` does: with a delegation token, with Kerberos, or by the user's name.
+    async fn connect(&self) -> Result<RpcConnection<()>> {
+        let Self { address, name_service, config, .. } = self;
+        let resolve = (config.clone(), address.clone());
+        let resolved = tokio::task::spawn_blocking(move || resolve.0.token_service(&resolve.1));
+        let mut services = Vec::from_iter(name_service.iter().map(|name| format!("ha-hdfs:{name}")));
+        services.extend([resolved.await.map_err(io::Error::from)?, address.clone()]);
+
+        let principal = config.get("dfs.namenode.kerberos.principal").map(str::trim);
+        let pattern = config.get("dfs.namenode.kerberos.principal.pattern").unwrap_or("*");
+        let settings = RpcConnectionSettings {
+            protocol: PROTOCOL,
+            token_kind: TOKEN_KIND,
+            token_service: &services[0],
+            token_service_aliases: &services[1..],
+            server_principal: Some(match principal {
+                None | Some("") => KerberosServerPrincipal::Pattern(pattern.into()),
+                Some(principal) => KerberosServerPrincipal::Configured(principal.into()),
+            }),
+            effective_user: None,
+            auth: None,
+            token: None,
+        };
+        Ok(RpcConnection::connect(address, settings, None, config, &Handle::current()).await?)
     }
 }
 
+/// Asks for the status of a file or a folder.
 #[derive(Message)]
-struct RequestHeader {
-    #[prost(int32, required, tag = "1")]
-    kind: i32,
-    /// 0 for a call that is whole in one frame.
-    #[prost(int32, required, tag = "2")]
-    operation: i32,
-    #[prost(sint32, required, tag = "3")]
-    call_id: i32,
-    #[prost(bytes, required, tag = "4")]
-    client_id: Vec<u8>,
-}
-
-#[derive(Message)]
-struct ConnectionContext {
-    #[prost(message, required, tag = "2")]
-    user: User,
-    #[prost(string, required, tag = "3")]
-    protocol: String,
-}
-
-#[derive(Message)]
-struct User {
+pub(super) struct StatusRequest {
     #[prost(string, required, tag = "1")]
-    name: String,
+    pub path: String,
+}
+
+impl Request for StatusRequest {
+    const METHOD: &str = "getFileInfo";
+    type Response = StatusResponse;
 }
 
 #[derive(Message)]
-struct MethodHeader {
+pub(super) struct StatusResponse {
+    #[prost(message, optional, tag = "1")]
+    pub status: Option<FileStatus>,
+}
+
+/// Asks for one page of a folder's entries, which come in the order of their names.
+#[derive(Message)]
+pub(super) struct ListingRequest {
     #[prost(string, required, tag = "1")]
-    name: String,
+    pub path: String,
     #[prost(string, required, tag = "2")]
-    protocol: String,
-    #[prost(uint64, required, tag = "3")]
-    version: u64,
+    pub start_after: String,
+    #[prost(bool, required, tag = "3")]
+    pub needs_locations: bool,
+}
+
+impl Request for ListingRequest {
+    const METHOD: &str = "getListing";
+    type Response = ListingResponse;
 }
 
 #[derive(Message)]
-struct LocationsRequest {
+pub(super) struct ListingResponse {
+    #[prost(message, optional, tag = "1")]
+    pub page: Option<Page>,
+}
+
+#[derive(Message)]
+pub(super) struct Page {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: Vec<FileStatus>,
+    #[prost(uint32, tag = "2")]
+    pub remaining: u32,
+}
+
+/// What the NameNode knows of a file or a folder.
+#[derive(Message)]
+pub(super) struct FileStatus {
+    #[prost(int32, tag = "1")]
+    file_type: i32,
+    /// Empty for the path that was asked about.
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(uint64, tag = "3")]
+    pub length: u64,
+    /// In milliseconds.
+    #[prost(uint64, tag = "7")]
+    pub modified: u64,
+    #[prost(uint64, tag = "11")]
+    pub block_size: u64,
+    /// It stays the same when the file is renamed, and is never given to another.
+    #[prost(uint64, tag = "13")]
+    pub inode: u64,
+}
+
+impl FileStatus {
+    pub fn is_folder(&self) -> bool {
+        self.file_type == FOLDER_TYPE
+    }
+}
+
+/// Asks for the blocks in a range of a file.
+#[derive(Message)]
+pub(super) struct LocationsRequest {
     #[prost(string, required, tag = "1")]
-    path: String,
+    pub path: String,
     #[prost(uint64, required, tag = "2")]
-    offset: u64,
+    pub offset: u64,
     #[prost(uint64, required, tag = "3")]
-    length: u64,
+    pub length: u64,
+}
+
+impl Request for LocationsRequest {
+    const METHOD: &str = "getBlockLocations";
+    type Response = LocationsResponse;
 }
 
 #[derive(Message)]
-struct ResponseHeader {
-    #[prost(uint32, required, tag = "1")]
-    call_id: u32,
-    #[prost(int32, required, tag = "2")]
-    status: i32,
-    /// The Java class of what the call threw.
-    #[prost(string, tag = "4")]
-    exception: String,
-}
-
-#[derive(Message)]
-struct LocationsResponse {
+pub(super) struct LocationsResponse {
     #[prost(message, required, tag = "1")]
-    blocks: LocatedBlocks,
+    pub blocks: LocatedBlocks,
 }
 
 /// The blocks of one file, in order.
