@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::app::{App, Setup};
-use crate::heartbeat::{Heartbeat, Heartbeats, SHARE_IT, check_writes};
+use crate::heartbeat::{Heartbeat, Heartbeats, SHARE_IT};
 use crate::journal::postgres::{Candidate, ClusterState, Lease};
 use crate::journal::{Journal, JournalError};
 use crate::role::Role;
@@ -141,14 +141,19 @@ impl Election {
     fn observe(&mut self) -> anyhow::Result<(Heartbeats, ClusterState)> {
         let read = || block_in_place(|| Heartbeats::read(&self.setup.data_dir));
         let (mut beats, state) = (read()?, self.candidate.observe()?);
+        let acknowledged = self.acknowledged.max(beats.components.as_ref().map_or(0, |beat| beat.writes));
         // A new cluster's first leader may have begun between the two.
         if beats.components.is_none() {
             beats = read()?;
-            beats.check_cluster(&state.id, state.writes == 0).with_context(|| self.setup.unusable())?;
-        } else {
-            beats.check(&state).with_context(|| self.setup.unusable())?;
         }
-        check_writes(&state, self.acknowledged).map(|()| (beats, state))
+        beats.check_cluster(&state.id, state.writes == 0).with_context(|| self.setup.unusable())?;
+        ensure!(
+            state.writes >= acknowledged,
+            "the database has gone back in time: {acknowledged} writes were acknowledged, and it has {}. To go on from \
+             what it has, back the cluster up, and restore that into a new database and a new folder",
+            state.writes
+        );
+        Ok((beats, state))
     }
 
     /// A standby with other tokens or another key would turn every worker away on the day that it took over.

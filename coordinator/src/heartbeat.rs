@@ -14,7 +14,6 @@ use shufflebox_protocol::ids::Digest;
 use shufflebox_storage::data_folder;
 
 use crate::error::unless_missing;
-use crate::journal::postgres::ClusterState;
 use crate::store_key::KeyId;
 use crate::{COMPONENTS, HOMES};
 
@@ -97,25 +96,8 @@ impl Heartbeats {
             }
         }
     }
-
-    /// Also refuses a database that has lost writes. `state` must have been read after these.
-    pub fn check(&self, state: &ClusterState) -> anyhow::Result<()> {
-        self.check_cluster(&state.id, state.writes == 0)?;
-        check_writes(state, self.components.as_ref().map_or(0, |ours| ours.writes))
-    }
 }
 
 /// The advice for a data folder that is not shared.
 pub const SHARE_IT: &str =
     "All coordinators with one --journal need the same --data-dir, on a file system that they share";
-
-/// Refuses a database that has fewer writes than were `acknowledged`.
-pub fn check_writes(state: &ClusterState, acknowledged: i64) -> anyhow::Result<()> {
-    ensure!(
-        state.writes >= acknowledged,
-        "the database has gone back in time: {acknowledged} writes were acknowledged, and it has {}. To go on from \
-         what it has, back the cluster up, and restore that into a new database and a new folder",
-        state.writes
-    );
-    Ok(())
-}

@@ -66,7 +66,8 @@ pub enum JournalError {
     /// What is on disk is not what was written.
     #[error(
         "the journal is damaged: {0}. Restore the latest backup into a new folder, with \
-         `shufflebox coordinator restore --data-dir NEW FILE`, taking store.key and homes/ along, and start there"
+         `shufflebox coordinator restore --data-dir NEW FILE`, taking store.key and homes/ along, and start there. \
+         With --journal, restore into a new database too"
     )]
     Damaged(String),
     /// The file system gave an error, for instance because it is full.
@@ -172,11 +173,11 @@ impl Journal {
         Ok(journal)
     }
 
-    /// Opens the journal in PostgreSQL, for as long as the lease is held.
+    /// Checks that the journal in PostgreSQL is whole, and opens it for as long as the lease is held.
     pub(crate) fn under_lease(lease: &Arc<Lease>) -> Result<Self, JournalError> {
-        let halted = CancellationToken::new();
-        let (reader, writer) =
-            (Session::new(lease).into(), Writer::start(Session::new(lease), halted.clone()));
+        let (reader, halted) = (Box::new(Session::new(lease)), CancellationToken::new());
+        reader.verify()?;
+        let writer = Writer::start(Session::new(lease), halted.clone());
         let journal = Self { backend: Arc::new(Backend::Postgres { reader, writer }), halted };
         if let Some(later) = journal.get(FORMAT, VERSION_KEY)?.filter(|version| *version > VERSION) {
             return Err(JournalError::Version(later));

@@ -1,7 +1,8 @@
 //! The journal's entries in PostgreSQL, where several coordinators can reach them.
 //!
 //! Only the holder of the [lease](lease) writes. Each batch is one statement, so a leader that freezes leaves no
-//! transaction open. That statement checks the epoch, and its own place in the order of writes.
+//! transaction open. That statement checks the epoch, and its own place in the order of writes. It also keeps the sum of
+//! all entries' checksums, by which a row that was lost, changed or put back is noticed.
 
 mod address;
 mod connection;
@@ -29,13 +30,19 @@ use super::{Batch, EncodedVisitor, JournalError};
 /// sort alike whatever the database's collation.
 const TABLES: &str = "
     CREATE TABLE shufflebox_journal (key bytea PRIMARY KEY, value bytea NOT NULL);
-    CREATE TABLE shufflebox_cluster (id text PRIMARY KEY, epoch bigint NOT NULL, writes bigint NOT NULL);
+    CREATE TABLE shufflebox_cluster (
+        id text PRIMARY KEY, epoch bigint NOT NULL, writes bigint NOT NULL, checksum numeric NOT NULL
+    );
     CREATE TABLE shufflebox_lease (epoch bigint PRIMARY KEY, renewals bigint NOT NULL, leader text, holder text);
     INSERT INTO shufflebox_lease VALUES (0, 0, NULL, NULL)";
 
 /// An expression that makes its transaction wait for the disk, even where the server's default is not to.
 const DURABLY: &str = "CASE current_setting('synchronous_commit')
     WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
+
+/// An aggregate over rows that have a `key` and a `value`. It is a sum, so a write updates it without a scan.
+const CHECKSUM: &str =
+    "coalesce(sum(('x' || encode(substr(sha256(key || value), 1, 8), 'hex'))::bit(64)::bigint), 0)";
 
 const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -52,7 +59,7 @@ fn create_tables(connection: &Connection) -> Result<(), JournalError> {
     if !has_tables(connection)? {
         let id = Secret::random();
         let id = &id.expose()[..16];
-        connection.execute(&format!("{TABLES}; INSERT INTO shufflebox_cluster VALUES ('{id}', 0, 0)"))?;
+        connection.execute(&format!("{TABLES}; INSERT INTO shufflebox_cluster VALUES ('{id}', 0, 0, 0)"))?;
     }
     Ok(())
 }
@@ -73,7 +80,10 @@ fn store(
 ) -> Result<bool, JournalError> {
     let statement = format!(
         "WITH allowed AS (
-            UPDATE shufflebox_cluster SET writes = $2 WHERE epoch = $1 AND writes IN ($2 - 1, $2) RETURNING {DURABLY}
+            UPDATE shufflebox_cluster SET writes = $2, checksum = CASE writes WHEN $2 THEN checksum ELSE checksum
+                - (SELECT {CHECKSUM} FROM shufflebox_journal WHERE key = ANY ($3 || $5))
+                + (SELECT {CHECKSUM} FROM unnest($3, $4) AS added (key, value)) END
+            WHERE epoch = $1 AND writes IN ($2 - 1, $2) RETURNING {DURABLY}
         ), put AS (
             INSERT INTO shufflebox_journal SELECT * FROM unnest($3, $4) WHERE EXISTS (SELECT FROM allowed)
             ON CONFLICT (key) DO UPDATE SET value = excluded.value
@@ -102,6 +112,17 @@ fn store(
     Ok(!query(&statement, parameters)?.is_empty())
 }
 
+/// Refuses entries that are not those which were written. The server reads all of them for this.
+fn verify(query: impl FnOnce(&str) -> Result<Vec<Row>, JournalError>) -> Result<(), JournalError> {
+    let statement = format!(
+        "SELECT FROM shufflebox_cluster WHERE checksum = (SELECT {CHECKSUM} FROM shufflebox_journal)"
+    );
+    if query(&statement)?.is_empty() {
+        return Err(JournalError::Damaged("the rows in its database do not have their checksum".into()));
+    }
+    Ok(())
+}
+
 fn entry_of(row: &Row) -> (String, &[u8]) {
     (String::from_utf8_lossy(row.get(0)).into(), row.get(1))
 }
@@ -119,6 +140,10 @@ impl Session {
 
     pub fn lease(&self) -> &Arc<Lease> {
         &self.lease
+    }
+
+    pub fn verify(&self) -> Result<(), JournalError> {
+        block_in_place(|| verify(|statement| self.query(statement, &[])))
     }
 
     fn query(&self, statement: &str, parameters: Parameters) -> Result<Vec<Row>, JournalError> {
@@ -193,6 +218,7 @@ pub fn export(
     if !has_tables(&connection)? {
         return Err(JournalError::Database("it holds no journal".into()));
     }
+    verify(|statement| block_on(connection.query(statement, &[], PATIENCE)))?;
     connection.for_each_row("SELECT key, value FROM shufflebox_journal ORDER BY key", |row| {
         let (key, value) = entry_of(&row);
         visit(key, value)
@@ -215,6 +241,7 @@ pub struct PostgresImport {
     pub cluster: String,
     batch: Batch,
     batch_bytes: usize,
+    writes: i64,
 }
 
 impl PostgresImport {
@@ -223,7 +250,7 @@ impl PostgresImport {
         let connection = Connection::open(address)?;
         create_tables(&connection)?;
         let (cluster, is_unused) = identify(&connection)?;
-        let import = Self { connection, cluster, batch: Batch::default(), batch_bytes: 0 };
+        let import = Self { connection, cluster, batch: Batch::default(), batch_bytes: 0, writes: 0 };
         if is_unused { Ok(import) } else { Err(Self::occupied()) }
     }
 
@@ -231,14 +258,13 @@ impl PostgresImport {
         JournalError::Database("it has a journal already, and a restore needs one without".into())
     }
 
-    /// All batches go as the journal's first write.
     fn send_batch(&mut self) -> Result<(), JournalError> {
         let batch = std::mem::take(&mut self.batch);
-        self.batch_bytes = 0;
+        (self.batch_bytes, self.writes) = (0, self.writes + 1);
         let query = |statement: &str, values: Parameters| {
             block_on(self.connection.query(statement, values, PATIENCE))
         };
-        if store(&batch, 0, 1, query)? { Ok(()) } else { Err(Self::occupied()) }
+        if store(&batch, 0, self.writes, query)? { Ok(()) } else { Err(Self::occupied()) }
     }
 }
 

@@ -59,6 +59,35 @@ fn a_standby_that_could_not_take_over_is_refused() {
 }
 
 #[test]
+fn a_row_that_is_lost_changed_or_put_back_is_refused_by_a_start_and_by_a_backup() {
+    let database = PostgresServer::start();
+    let mut cluster = Cluster::builder().journal(database.url()).workers(0).start();
+    cluster.add_tenant("ann");
+    database.sql("CREATE TABLE earlier AS TABLE shufflebox_journal");
+    cluster.command(["tenant", "set", "ann", "--max-running-jobs", "7"]).ok();
+    cluster.coordinator.terminate();
+    cluster.coordinator.wait_for_exit().exited_with(0);
+    database.sql("CREATE TABLE whole AS TABLE shufflebox_journal");
+
+    let (data_dir, journal) = (cluster.coordinator.data_dir(), ["--journal", &database.url()]);
+    let backup = || {
+        let backup = shufflebox(["coordinator", "backup"]).arg(cluster.scratch.join("backup"));
+        backup.arg("--data-dir").arg(data_dir).args(journal)
+    };
+    for damage in [
+        "DELETE FROM shufflebox_journal WHERE key LIKE '%/ann'",
+        "UPDATE shufflebox_journal SET value = set_bit(value, 20, 1 - get_bit(value, 20)) WHERE key LIKE '%/ann'",
+        "UPDATE shufflebox_journal now SET value = earlier.value FROM earlier WHERE now.key = earlier.key",
+    ] {
+        database.sql(damage);
+        coordinator(&cluster, data_dir).args(journal).fails("the journal is damaged");
+        backup().fails("the journal is damaged");
+        database.sql("DELETE FROM shufflebox_journal; INSERT INTO shufflebox_journal TABLE whole");
+    }
+    backup().ok();
+}
+
+#[test]
 fn coordinators_that_start_at_once_on_nothing_choose_one_leader() {
     let (database, scratch) = (PostgresServer::start(), Scratch::new());
     let start = || {
