@@ -15,7 +15,7 @@ use crate::api::{COORDINATOR_HEADER, LEADER_HEADER};
 /// How long a coordinator may take to say whether it leads.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A request that takes longer than this may have gone to a leader that is frozen or cut off. A worker's poll is held
-/// for less, even in a large cluster.
+/// for less, up to about 12,000 workers.
 const SUSPECT_AFTER: Duration = Duration::from_secs(3);
 const SUSPECT_EVERY: Duration = Duration::from_millis(500);
 /// How many URLs that standbys have named are remembered.
@@ -91,8 +91,13 @@ impl Coordinators {
     }
 
     pub fn sender_of(&self, response: &Response) -> Url {
-        let is_sender = |url: &Url| url.origin() == response.url().origin();
-        self.all().into_iter().find(is_sender).unwrap_or_else(|| self.first().clone())
+        // Behind one proxy, coordinators may differ only in their paths.
+        let is_sender = |url: &Url| {
+            let rest = response.url().path().strip_prefix(url.path().trim_end_matches('/'));
+            url.origin() == response.url().origin() && rest.is_some_and(|rest| rest.starts_with('/'))
+        };
+        let longest = self.all().into_iter().filter(is_sender).max_by_key(|url| url.path().len());
+        longest.unwrap_or_else(|| self.first().clone())
     }
 
     pub fn doubt(&self, url: &Url) {
