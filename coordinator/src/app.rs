@@ -135,6 +135,8 @@ impl App {
             app.engine.stop().await;
             return Err(error);
         }
-        Ok(app.into())
+        let app = Arc::new(app);
+        app.measure_after_restart().await;
+        Ok(app)
     }
 }

@@ -129,13 +129,12 @@ impl App {
     pub async fn quota_left(&self, tenant: &Tenant) -> Result<Option<Size>> {
         let Some(quota) = tenant.settings.max_stored_bytes else { return Ok(None) };
         let home = places::home(tenant);
-        let files = fs::list(&self.open_store(&home.store)?, &home.path, true).await?.unwrap_or_default();
-        let stored = files.iter().map(|file| file.size).sum::<u64>() + self.component_bytes(tenant).await?;
-        Ok(Some(Size(quota.0.saturating_sub(stored))))
+        let files = fs::lasting_usage(&self.open_store(&home.store)?, &home.path).await?;
+        Ok(Some(Size(quota.0.saturating_sub(files + self.component_bytes(tenant).await?))))
     }
 
-    /// Lets the tenant's uploads and unfinished jobs use the room that a removal or a higher quota has made.
-    pub async fn room_may_have_grown(&self, tenant: &Tenant) {
+    /// Tells the tenant's uploads and unfinished jobs what is left, after a removal, a change of quota or a restart.
+    pub async fn measure_again(&self, tenant: &Tenant) {
         self.stored_bytes.may_have_shrunk(&tenant.name);
         // If the home does not answer, the last measurement stands.
         if self.engine.has_unfinished_job(&tenant.name)
@@ -143,6 +142,17 @@ impl App {
         {
             self.engine.set_quota_left(&tenant.name, left);
         }
+    }
+
+    /// The journal has only what was left when each job was submitted, and not what other jobs have stored since.
+    pub async fn measure_after_restart(self: &Arc<Self>) {
+        let limited = self.registry.tenants().into_iter().filter(|it| it.settings.max_stored_bytes.is_some());
+        let measurements = limited.map(|tenant| {
+            let app = self.clone();
+            tokio::spawn(async move { app.measure_again(&tenant).await })
+        });
+        // Workers are waiting to come back, so a slow measurement finishes in the background.
+        let _ = tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(measurements)).await;
     }
 
     /// The allowance for an upload of the tenant's. It measures the home, unless that was just done.

@@ -4,9 +4,11 @@
 //! removed. The coordinator and workers share this definition; each decides for itself which job is at fault.
 
 use std::fmt;
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use rustix::fs::StatVfs;
 use shufflebox_protocol::units::Size;
 
 /// The reserve is one part in this many of the disk, up to [`MAX_RESERVE`].
@@ -38,9 +40,17 @@ pub struct DiskSpace {
 impl DiskSpace {
     /// Measures the file system that holds `path`, with one system call.
     pub fn measure(path: &Path) -> io::Result<Self> {
-        let stats = rustix::fs::statvfs(path)?;
+        Ok(Self::from_stats(&rustix::fs::statvfs(path)?))
+    }
+
+    /// Measures the file system that holds an open file.
+    pub fn measure_at(file: &File) -> io::Result<Self> {
+        Ok(Self::from_stats(&rustix::fs::fstatvfs(file)?))
+    }
+
+    fn from_stats(stats: &StatVfs) -> Self {
         let size = |blocks: u64| Size(blocks.saturating_mul(stats.f_frsize));
-        Ok(Self::new(size(stats.f_blocks), size(stats.f_bavail)))
+        Self::new(size(stats.f_blocks), size(stats.f_bavail))
     }
 
     fn new(capacity: Size, available: Size) -> Self {

@@ -56,3 +56,8 @@ pub async fn remove(store: &Store, path: &str, recursive: bool) -> Result<bool> 
 pub async fn usage(store: &Store, folder: &str) -> Result<u64> {
     Ok(store.walk(folder, |_| true).await?.iter().map(|entry| entry.size).sum())
 }
+
+/// As [`usage`], without staged files. What incremental runs keep is counted.
+pub async fn lasting_usage(store: &Store, folder: &str) -> Result<u64> {
+    Ok(store.walk(folder, |name| !path::is_staged(name)).await?.iter().map(|entry| entry.size).sum())
+}

@@ -146,3 +146,35 @@ fn accepted_jobs_get_the_room_that_overwriting_removing_or_a_higher_quota_makes(
     as_ann(&cluster, &["fs", "rm", "-r", "a"]).ok();
     finish(&mut cluster, &ids);
 }
+
+#[test]
+fn a_job_is_held_to_a_later_quota_and_to_what_others_stored_before_a_restart() {
+    let lake = Scratch::new();
+    lake.write("ann/in", "123456789\n".repeat(10_000));
+    let (mut cluster, ann) = with_lake(0, &lake);
+    cluster.command(["tenant", "set", "ann", "--home", "lake/ann"]).ok();
+    let sort = |cluster: &Cluster, output| {
+        let submit = cluster.command_as(&ann, ["submit", "--input", "in", "--output", output, "--detach"]);
+        submit.arg(job("sort")).ok().line()
+    };
+    let allow = |cluster: &Cluster, bytes: u64| {
+        let quota = (fs::metadata(job("sort")).unwrap().len() + 100_000 + bytes).to_string();
+        cluster.command(["tenant", "set", "ann", "--max-stored-bytes", &quota]).ok();
+    };
+    let expect_refusal = |cluster: &mut Cluster, id: &str| {
+        cluster.add_worker(|worker| worker);
+        cluster.command_as(&ann, ["wait", id]).fails("max_stored_bytes");
+        let worker = cluster.workers.last_mut().unwrap();
+        worker.terminate();
+        worker.wait_for_exit();
+    };
+    let first = sort(&cluster, "first");
+    allow(&cluster, 50_000);
+    expect_refusal(&mut cluster, &first);
+
+    allow(&cluster, 150_000);
+    let second = sort(&cluster, "second");
+    lake.write("ann/stored-meanwhile", vec![0; 100_000]);
+    cluster.coordinator.restart();
+    expect_refusal(&mut cluster, &second);
+}

@@ -13,7 +13,7 @@ use shufflebox_protocol::store::Location;
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::listing::{self, UserPath, Writers};
 use shufflebox_storage::output::Manifest;
-use shufflebox_storage::{Stores, fs, path};
+use shufflebox_storage::{Stores, fs};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::planning::show_input;
@@ -34,6 +34,8 @@ pub struct JobRequest {
     pub upload_name: Option<String>,
     /// The key under which a repeat of this request finds the same job.
     pub idempotency_key: Option<String>,
+    /// Whether the output lies in the tenant's home.
+    pub writes_home: bool,
     /// What is left of the tenant's storage quota, if the output counts towards one.
     pub quota_left: Option<Size>,
 }
@@ -150,9 +152,7 @@ impl Engine {
             // not known yet, so their room counts only from the next measurement.
             if request.quota_left.is_some() && !spec.overwrite_partitions {
                 let Location { store, path } = &submission.output;
-                let files = fs::list(stores.get(store)?, path, true).await?.unwrap_or_default();
-                let kept = fs::usage(stores.get(store)?, &path::join(path, path::KEPT_FOLDER)).await?;
-                submission.findings.replaced_bytes = kept + files.iter().map(|file| file.size).sum::<u64>();
+                submission.findings.replaced_bytes = fs::lasting_usage(stores.get(store)?, path).await?;
             }
         }
         Ok(submission)
@@ -191,7 +191,8 @@ impl Engine {
         let mut reads_output = paths.read().any(is_in_output);
 
         let input_paths = paths.inputs.values().flatten().map(|given| given.location.clone()).collect();
-        let mut findings = Findings { input_paths, quota_left: request.quota_left, ..Findings::default() };
+        let JobRequest { writes_home, quota_left, .. } = *request;
+        let mut findings = Findings { input_paths, writes_home, quota_left, ..Findings::default() };
         let (mut inputs, mut side_files) = (BTreeMap::new(), BTreeMap::new());
         for (name, paths) in &paths.inputs {
             let mut listing = listing::list_input(stores, paths, writers).await?;

@@ -97,6 +97,6 @@ async fn remove_component(
     }
     app.journal.check_leads()?;
     app.components.remove(tenant, digest).await?;
-    app.room_may_have_grown(&caller.tenant).await;
+    app.measure_again(&caller.tenant).await;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -196,7 +196,7 @@ async fn remove_file(
         return Err(ApiError::invalid("the home itself cannot be removed: name a file or a folder in it"));
     }
     let existed = fs::remove(&store, &location.path, recursive).await?;
-    app.room_may_have_grown(&tenant).await;
+    app.measure_again(&tenant).await;
     if existed { Ok(StatusCode::NO_CONTENT) } else { Err(target.missing()) }
 }
 

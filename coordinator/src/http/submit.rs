@@ -57,9 +57,16 @@ async fn submit_job(caller: Caller, State(app): Shared, request: Request) -> Res
     let holds: Vec<_> = digests.iter().map(|digest| app.components.hold(&tenant.name, *digest)).collect();
     let submit = async {
         store_components(&app, tenant, &digests, uploads).await?;
-        let quota_left = quota_left(&app, tenant, &spec).await?;
-        let request =
-            JobRequest { tenant: tenant.name.clone(), spec, upload_name, idempotency_key: key, quota_left };
+        let writes_home = writes_home(&app, tenant, &spec)?;
+        let quota_left = if writes_home { app.quota_left(tenant).await? } else { None };
+        let request = JobRequest {
+            tenant: tenant.name.clone(),
+            spec,
+            upload_name,
+            idempotency_key: key,
+            writes_home,
+            quota_left,
+        };
         Result::<_>::Ok(app.engine.submit(request).await?)
     };
     let submitted = match submit.await {
@@ -194,13 +201,13 @@ fn check_texts(spec: &JobSpec) -> Result<()> {
     Ok(())
 }
 
-/// What the tenant may still store, if the job's output counts towards that.
-async fn quota_left(app: &App, tenant: &Tenant, spec: &JobSpec) -> Result<Option<Size>> {
-    if spec.output.is_empty() {
-        return Ok(None);
-    }
-    let output = app.places.locate(&tenant.name, &spec.output, Access::Write)?;
-    if places::is_within(&output, &places::home(tenant)) { app.quota_left(tenant).await } else { Ok(None) }
+/// Whether the job's output lies in its tenant's home.
+fn writes_home(app: &App, tenant: &Tenant, spec: &JobSpec) -> Result<bool> {
+    Ok(!spec.output.is_empty()
+        && places::is_within(
+            &app.places.locate(&tenant.name, &spec.output, Access::Write)?,
+            &places::home(tenant),
+        ))
 }
 
 /// Puts the uploads' digests in the spec, and gives those of all that the job runs.

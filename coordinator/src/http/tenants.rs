@@ -64,7 +64,7 @@ async fn change_tenant(
     let tenant = app.registry.tenant(&name)?;
     app.engine.set_policy(&name, tenant.settings.policy);
     app.engine.enforce_grants(&name);
-    app.room_may_have_grown(&tenant).await;
+    app.measure_again(&tenant).await;
     app.journal.synced().await?;
     Ok(Reply(tenant))
 }

@@ -193,7 +193,10 @@ async fn write_home(
     } else if store.write_draft(&location.path, draft, content, move || engine.is_stopping()).await? {
         Ok(StatusCode::NO_CONTENT)
     } else {
-        Err(ApiError::new(StatusCode::GONE, "what was written of the file so far is gone or damaged"))
+        Err(ApiError::new(
+            StatusCode::GONE,
+            "what was written of the file so far is gone or damaged, or there is no room to copy it",
+        ))
     }
 }
 

@@ -138,6 +138,8 @@ pub struct Findings {
     pub warnings: Vec<String>,
     /// How many folders below one of the inputs the output lies, if it lies inside one.
     pub depth_in_input: Option<u32>,
+    /// Whether the output lies in the tenant's home, and so counts towards any quota that the tenant has or gets.
+    pub writes_home: bool,
     /// What was left of the tenant's storage quota, if the output counts towards one. Staged files do not lessen it.
     pub quota_left: Option<Size>,
     /// The size of the earlier output that the job is to replace.

@@ -2,7 +2,7 @@
 //!
 //! Workers write straight to a home that is in a store, and keep named outputs on their own disks until a task ends.
 //! So only the scheduler, which hears from all of them, can add up what is on its way. It counts that against what the
-//! home had left when it was last measured: at a submission, after a removal, or when the quota changed.
+//! home had left when it was last measured: at a submission, after a removal or a restart, or when the quota changed.
 
 use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::failure::FailureKind;
@@ -97,8 +97,8 @@ impl Scheduler {
 }
 
 impl Job {
-    /// Whether the job's output counts towards its tenant's quota.
+    /// Whether the job's output counts towards its tenant's quota, if there is one.
     fn has_quota(&self) -> bool {
-        self.submission.findings.quota_left.is_some()
+        self.submission.findings.writes_home
     }
 }

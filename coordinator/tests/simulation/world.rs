@@ -308,6 +308,7 @@ impl World {
     pub fn try_submit(&mut self, job: SimJob) -> Result<JobId, Rejection> {
         let id = JobId(self.random.u64(..));
         let mut submission = model::submission(id, job.tenant, job.spec.clone());
+        submission.findings.writes_home = job.quota_left.is_some();
         submission.findings.quota_left = job.quota_left.map(Size);
         self.jobs.insert(id, job);
         self.drive(|scheduler, now| scheduler.submit(now, id, submission)).unwrap_or(Ok(())).map(|()| id)

@@ -13,6 +13,7 @@ use shufflebox_protocol::api::MAX_CHUNK;
 use shufflebox_protocol::client::{Client, ClientError};
 use shufflebox_protocol::draft::Draft;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
+use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::store::InputFile;
 
 pub use self::file::ServedFile;
@@ -102,6 +103,9 @@ fn failure(doing: &str, error: ClientError) -> Box<Failure> {
         // A token dies with its attempt, and so does a draft, which says nothing about the next attempt.
         ClientError::Refused(problem) if matches!(problem.status, 401 | 410 | 500) => {
             FailureKind::StoreUnavailable
+        }
+        ClientError::Refused(problem) if problem.status == 413 => {
+            FailureKind::Limit { limit: Limit::OutputBytes }
         }
         ClientError::Body(_) => FailureKind::Disk,
         error if error.is_transient() => FailureKind::StoreUnavailable,

@@ -107,7 +107,7 @@ fn endless_run(scratch: &Scratch) -> Running {
 
 #[test]
 fn ctrl_c_cleans_up() {
-    for signal in [Signal::INT, Signal::TERM] {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let scratch = with_input();
         let mut running = endless_run(&scratch);
         running.signal(signal);

@@ -82,18 +82,19 @@ fn kept_data_counts_towards_the_quota() {
     let allow = |bytes: u64| {
         cluster.command(["tenant", "set", "ann", "--max-stored-bytes", &(stored + bytes).to_string()]).ok();
     };
-    let submit = || {
-        let paths = ["--input", "logs", "--output", "out"];
+    let submit = |output| {
+        let paths = ["--input", "logs", "--output", output];
         cluster.command_as(&ann, ["submit"]).arg(job("model")).args(paths).args(daily("by-day"))
     };
     allow(50_000);
-    submit().fails("max_stored_bytes");
+    submit("out").fails("max_stored_bytes");
     assert!(!lake.join("ann/out").join(KEPT_FOLDER).exists());
 
     allow(300_000);
-    submit().ok();
+    submit("out").ok();
     let account = cluster.request(&ann, "GET /v1/account").ask().json();
     assert!(account["stored_bytes"].as_u64().unwrap() > stored + 150_000, "{account}");
     // What is reused takes no more room.
-    assert_eq!(reused(&submit().json::<JobStatus>()), (2, 2, String::new()));
+    assert_eq!(reused(&submit("out").json::<JobStatus>()), (2, 2, String::new()));
+    submit("other").fails("max_stored_bytes");
 }

@@ -14,16 +14,19 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{DurableFile, Local, if_present};
+use crate::disk_reserve::DiskSpace;
 use crate::store::ByteStream;
 use crate::{Store, path};
 
 /// The most that goes into the page cache in one write. A larger one takes larger pages, which a virtual machine must often
 /// first get back from its host.
 const WRITE_BYTES: usize = 32 << 10;
+/// How many bytes of a draft are copied between two measurements of the disk.
+const MEASURE_EVERY: u64 = 32 * WRITE_BYTES as u64;
 
 impl Store {
     /// Writes `content` into a draft of a file in a local store, syncs it, and renames it to `path`. Returns false if the
-    /// draft is gone or damaged.
+    /// draft is gone or damaged, or there is no room to go on from it.
     ///
     /// If it fails or is cancelled, the draft is removed, unless `is_stopping` says that this process is about to end.
     pub async fn write_draft(
@@ -79,10 +82,17 @@ impl Local {
     }
 }
 
-/// Copies up to the draft's offset, and says whether those bytes have its checksum.
+/// Copies up to the draft's offset, and says whether those bytes have its checksum. It gives up, so that the task starts
+/// again, as soon as the rest would not fit beside the disk's reserve.
 fn copy_start(from: File, to: &mut DurableFile, draft: Draft) -> io::Result<bool> {
     let (mut start, mut hasher, mut buffer) = (from.take(draft.offset), Xxh3::new(), vec![0; WRITE_BYTES]);
     while let length @ 1.. = start.read(&mut buffer)? {
+        let left = start.limit() + length as u64;
+        if (draft.offset - left).is_multiple_of(MEASURE_EVERY)
+            && !DiskSpace::measure_at(start.get_ref())?.has_room_for(left)
+        {
+            return Ok(false);
+        }
         hasher.update(&buffer[..length]);
         to.write_all(&buffer[..length])?;
     }
@@ -114,6 +124,15 @@ mod tests {
 
     use super::*;
     use crate::store::once;
+
+    #[test]
+    fn a_start_that_would_reach_the_reserve_is_not_copied() {
+        let sparse = tempfile::tempfile().unwrap();
+        let offset = DiskSpace::measure_at(&sparse).unwrap().available.0;
+        sparse.set_len(offset).unwrap();
+        let mut refuses_writes = DurableFile::new(File::create("/dev/full").unwrap());
+        assert!(!copy_start(sparse, &mut refuses_writes, Draft { offset, ..Draft::default() }).unwrap());
+    }
 
     #[tokio::test]
     async fn a_draft_is_continued_only_if_a_stop_left_it_with_the_right_start() {
