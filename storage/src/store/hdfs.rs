@@ -12,7 +12,6 @@ use async_trait::async_trait;
 use chrono::DateTime;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use hdfs_native::acl::AclEntryScope;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
@@ -38,9 +37,6 @@ pub(super) struct Hdfs {
     namenodes: NameNodes,
     /// The URL as the user gave it, for messages.
     url: String,
-    umask: u32,
-    /// The umask in a folder that has a default ACL.
-    umask_under_acl: u32,
 }
 
 /// The client's own `Debug` would show every setting, and some are passwords.
@@ -55,9 +51,8 @@ impl Hdfs {
     pub fn open(url: &str, overrides: &BTreeMap<String, String>) -> Result<Self> {
         let open = || {
             let settings = Settings::load(overrides)?;
-            let (umask, umask_under_acl) = (settings.umask()?, settings.umask_under_acl()?);
             let shown = url.strip_suffix('/').filter(|rest| !rest.ends_with('/')).unwrap_or(url);
-            Ok(Self { namenodes: NameNodes::new(url, settings)?, url: shown.into(), umask, umask_under_acl })
+            Ok(Self { namenodes: NameNodes::new(url, settings)?, url: shown.into() })
         };
         open().map_err(|cause: String| FailureKind::Spec.because(format_args!("cannot use {url}: {cause}")))
     }
@@ -98,29 +93,12 @@ impl Hdfs {
         if_present(outcome.await).map_err(|error| failure(verb, &self.url, path, &error))?.transpose()
     }
 
-    /// Makes a folder and those above it if they are missing, and returns the umask for what is made in it.
-    ///
-    /// In HDFS as in POSIX, a folder's default ACL takes the place of the umask. Hadoop's client sends the mode both
-    /// with and without the umask, and the NameNode chooses. Ours can send only one, so the choice is made here.
-    async fn make_folder(&self, folder: &str, guard: &Guard) -> Result<u32> {
-        let (mut umask, mut exists) = (self.umask, false);
-        for ancestor in [folder].into_iter().chain(path::ancestors(folder)) {
-            let hdfs_path = absolute(ancestor);
-            let acl = self.call("write", folder, |client| default_acl(client, &hdfs_path).boxed()).await?;
-            match acl {
-                None => continue,
-                Some(DefaultAcl::Unsupported) => {}
-                Some(DefaultAcl::Absent) => exists = ancestor == folder,
-                Some(DefaultAcl::Present) => (umask, exists) = (self.umask_under_acl, ancestor == folder),
-            }
-            break;
-        }
-        if !exists {
-            let (hdfs_path, mode) = (absolute(folder), FOLDER_MODE & !umask);
-            self.change("write", folder, guard, |client| client.mkdirs(&hdfs_path, mode, true).boxed())
-                .await?;
-        }
-        Ok(umask)
+    /// Makes a folder and those above it, if they are missing.
+    async fn make_folder(&self, folder: &str, guard: &Guard) -> Result<()> {
+        let hdfs_path = absolute(folder);
+        self.change("write", folder, guard, |client| client.mkdirs(&hdfs_path, FOLDER_MODE, true).boxed())
+            .await
+            .map(drop)
     }
 
     /// Writes a draft beside `path`, and renames that into place.
@@ -155,11 +133,11 @@ impl Hdfs {
         buffer_bytes: usize,
         guard: &Guard,
     ) -> Result<u64> {
-        let (hdfs_path, umask) = (absolute(path), self.make_folder(path::parent(path), guard).await?);
+        self.make_folder(path::parent(path), guard).await?;
+        let hdfs_path = absolute(path);
         // It overwrites, because a request that timed out may have made the file. It makes no folders, because the
         // NameNode would give them their parent's mode, whatever the umask.
-        let options =
-            WriteOptions::default().permission(FILE_MODE & !umask).overwrite(true).create_parent(false);
+        let options = WriteOptions::default().permission(FILE_MODE).overwrite(true).create_parent(false);
         let writer =
             self.change("write", path, guard, |client| client.create(&hdfs_path, &options).boxed()).await?;
         let mut writer = writer.ok_or_else(|| self.interrupted(path))?;
@@ -279,24 +257,6 @@ impl Backend for Hdfs {
 
     async fn remove_if_empty(&self, folder: &str, guard: &Guard) -> Result<()> {
         self.delete(folder, false, guard).await
-    }
-}
-
-/// Whether a folder has a default ACL.
-enum DefaultAcl {
-    Present,
-    Absent,
-    /// The NameNode has ACLs turned off, or is a gateway without them. It has not said whether the folder exists.
-    Unsupported,
-}
-
-async fn default_acl(client: &Client, hdfs_path: &str) -> hdfs_native::Result<DefaultAcl> {
-    match client.get_acl_status(hdfs_path).await {
-        Ok(acl) if acl.entries.iter().any(|it| it.scope == AclEntryScope::Default) => Ok(DefaultAcl::Present),
-        Ok(_) => Ok(DefaultAcl::Absent),
-        Err(error) if is_exception(&error, "AclException") => Ok(DefaultAcl::Unsupported),
-        Err(error) if is_exception(&error, "UnsupportedOperationException") => Ok(DefaultAcl::Unsupported),
-        Err(error) => Err(error),
     }
 }
 

@@ -27,6 +27,8 @@ use crate::store::retry::STORE_TIMEOUT;
 const DEFAULT_PORT: u16 = 8020;
 /// How long a NameNode may stay silent when there is another to try. It leaves a read time to try that one.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(STORE_TIMEOUT.as_secs() / 2);
+/// The folder of settings that the libraries are given, so that they read none of their own.
+const NO_FILES: &str = "/dev/null";
 /// The pause after each NameNode has refused a call, as all do while one is becoming active.
 const ROUND_PAUSE: Duration = Duration::from_millis(500);
 
@@ -182,7 +184,8 @@ pub(super) async fn with_timeout<T>(
 }
 
 fn client(url: &Url, settings: &Settings) -> Result<Client, String> {
-    let builder = ClientBuilder::new().with_url(url.as_str()).with_config(settings.to_map());
+    let builder =
+        ClientBuilder::new().with_url(url.as_str()).with_config_dir(NO_FILES).with_config(settings.to_map());
     builder.build().map_err(|error| error.to_string())
 }
 
@@ -191,7 +194,7 @@ fn endpoints(
     service: Option<&str>,
     settings: &Settings,
 ) -> Result<Vec<Endpoint>, String> {
-    let config = Configuration::new(None, Some(settings.to_map().into_iter().collect()));
+    let config = Configuration::new(Some(NO_FILES.into()), Some(settings.to_map().into_iter().collect()));
     let config = Arc::new(config.map_err(|error| error.to_string())?);
     Ok(addresses.iter().map(|address| Endpoint::new(address, service, config.clone())).collect())
 }

@@ -13,8 +13,6 @@ const FILES: [&str; 2] = ["core-site.xml", "hdfs-site.xml"];
 const XINCLUDE: &str = "http://www.w3.org/2001/XInclude";
 /// Hadoop's limit on the `${…}` in one value, which ends a cycle. It serves for nested includes too.
 const MAX_DEPTH: usize = 20;
-const UMASK_KEY: &str = "fs.permissions.umask-mode";
-const DEFAULT_UMASK: u32 = 0o022;
 
 /// Hadoop settings by name, trimmed and expanded.
 pub(super) struct Settings(BTreeMap<String, String>);
@@ -50,19 +48,6 @@ impl Settings {
 
     pub fn to_map(&self) -> BTreeMap<String, String> {
         self.0.clone()
-    }
-
-    /// The permission bits that new files and folders do not get.
-    pub fn umask(&self) -> Result<u32, String> {
-        let Some(text) = self.get(UMASK_KEY) else { return Ok(DEFAULT_UMASK) };
-        parse_umask(text)
-            .ok_or_else(|| format!("{UMASK_KEY} is {text:?}: give it as 027, or as u=rwx,g=rx,o="))
-    }
-
-    /// A default ACL replaces the umask, unless the cluster keeps Hadoop 2's rule that both apply.
-    pub fn umask_under_acl(&self) -> Result<u32, String> {
-        let replaces = self.get("dfs.namenode.posix.acl.inheritance.enabled");
-        if replaces.is_some_and(|value| value.eq_ignore_ascii_case("false")) { self.umask() } else { Ok(0) }
     }
 }
 
@@ -134,44 +119,9 @@ fn variable_or_default(reference: &str, variable: &dyn Fn(&str) -> Option<String
     Some(value.unwrap_or_else(|| default.into()))
 }
 
-/// An octal umask, or a symbolic one, which names the permissions that are kept.
-fn parse_umask(text: &str) -> Option<u32> {
-    if let Ok(umask) = u32::from_str_radix(text, 8) {
-        return Some(umask).filter(|&umask| umask <= 0o777);
-    }
-    let union = |letters: &str, known: &[(char, u32)]| {
-        letters.chars().try_fold(0, |bits, letter| Some(bits | known.iter().find(|it| it.0 == letter)?.1))
-    };
-    let mut kept = 0;
-    for clause in text.split(',').map(str::trim) {
-        let (who, rest) = clause.split_at(clause.find(['=', '+', '-'])?);
-        let who = if who.is_empty() { "a" } else { who };
-        let who = union(who, &[('u', 0o700), ('g', 0o070), ('o', 0o007), ('a', 0o777)])?;
-        let bits = who & union(&rest[1..], &[('r', 0o444), ('w', 0o222), ('x', 0o111)])?;
-        kept = match &rest[..1] {
-            "=" => kept & !who | bits,
-            "+" => kept | bits,
-            _ => kept & !bits,
-        };
-    }
-    Some(0o777 & !kept)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_umask_is_octal_or_symbolic() {
-        for (text, umask) in
-            [("077", 0o077), ("0027", 0o027), ("u=rwx,g=rx,o=", 0o027), ("a+rwx,go-w", 0o022)]
-        {
-            assert_eq!(parse_umask(text), Some(umask), "{text}");
-        }
-        for text in ["", "089", "7777", "u=rwz", "${unset}"] {
-            assert_eq!(parse_umask(text), None, "{text}");
-        }
-    }
 
     #[test]
     fn variables_expand_as_in_hadoop() {
