@@ -66,7 +66,7 @@ impl Special {
         if to.is_human_readable() {
             to.serialize_str(&self.show(number).map_err(serde::ser::Error::custom)?)
         } else {
-            to.serialize_newtype_variant(SPECIAL, self.code(), "", &number)
+            to.serialize_newtype_variant(SPECIAL, self.code(), "", &InlinedNumber(number))
         }
     }
 
@@ -98,6 +98,16 @@ impl Special {
             Self::Date => text.parse().map(Date::days).map_err(Error::new),
             Self::Decimal(scale) => Exact::parse(text)?.rescale(scale),
         }
+    }
+}
+
+/// A [`Special`]'s number. Serde's own `i128` is not inlined, which would leave the kind to be matched at run time.
+struct InlinedNumber(i128);
+
+impl serde::Serialize for InlinedNumber {
+    #[inline(always)]
+    fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        to.serialize_i128(self.0)
     }
 }
 
@@ -197,6 +207,11 @@ pub trait Reader {
     /// Takes the next token if it is a string that needs no work. The default leaves all to `token`.
     #[inline(always)]
     fn plain_string(&mut self) -> Option<&[u8]> {
+        None
+    }
+    /// The same for an unsigned integer of up to 32 bits.
+    #[inline(always)]
+    fn plain_unsigned(&mut self) -> Option<u32> {
         None
     }
     /// Takes the next token if it is a null.

@@ -44,6 +44,11 @@ impl<R: Reader> Deserializer<R> {
         }
     }
 
+    #[inline(never)]
+    fn visit_out_of_line<'de, V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
+        self.visit(true, visitor)
+    }
+
     /// Shows the next token to the visitor. With `validate`, text arrives as a `str`, else as bytes.
     #[inline(always)]
     fn visit<'de, V: Visitor<'de>>(&mut self, validate: bool, visitor: V) -> Result<V::Value> {
@@ -69,12 +74,28 @@ fn too_long() -> Error {
     Error::new("found more fields than the type has")
 }
 
+/// Defines methods that take the common integers in line, and are small enough to be inlined for each field.
+macro_rules! integers {
+    ($($method:ident)*) => {$(
+        #[inline(always)]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            match self.0.plain_unsigned() {
+                Some(value) => visitor.visit_u64(value.into()),
+                None => self.visit_out_of_line(visitor),
+            }
+        }
+    )*};
+}
+
 impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
     type Error = Error;
 
     serde::forward_to_deserialize_any! {
-        bool u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64 char str string map ignored_any
+        bool u128 i128 f32 f64 char str string map ignored_any
     }
+
+    integers!(deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+    integers!(deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -205,11 +226,23 @@ impl<'de, R: Reader> de::SeqAccess<'de> for Items<'_, R> {
 
     #[inline(always)]
     fn next_element<T: de::Deserialize<'de>>(&mut self) -> Result<Option<T>> {
-        self.next_element_seed(PhantomData)
+        self.next_element_seed(Inlined(PhantomData))
     }
 
     fn size_hint(&self) -> Option<usize> {
         self.left
+    }
+}
+
+/// The seed of a plain `T`. Serde's own is not inlined once several fields have one type, which costs each a call.
+pub struct Inlined<T>(pub PhantomData<T>);
+
+impl<'de, T: de::Deserialize<'de>> DeserializeSeed<'de> for Inlined<T> {
+    type Value = T;
+
+    #[inline(always)]
+    fn deserialize<D: de::Deserializer<'de>>(self, from: D) -> std::result::Result<T, D::Error> {
+        T::deserialize(from)
     }
 }
 

@@ -183,10 +183,11 @@ fn enums_maps_and_structs_read_back_as_values() {
 #[test]
 fn a_decimal_is_written_as_it_prints() {
     let mut random = Rng::with_seed(7);
-    let edges = [0, 1, -1, 10, i64::MAX.into(), i64::MIN.into()]
+    let edges = [0, 1, -1, 10, 99_999_999, -99_999_999, 100_000_000, i64::MAX.into(), i64::MIN.into()]
         .map(|units| (0..=38).map(move |scale| (units, scale)));
     let others = (0..20_000).map(|_| (integer(&mut random), random.u8(..=38)));
-    for (units, scale) in edges.into_iter().flatten().chain(others) {
+    let each_half = (0..10_000).map(|half| (half * 10_000 + 9999 - half, (half % 8) as u8));
+    for (units, scale) in edges.into_iter().flatten().chain(others).chain(each_half) {
         let mut bytes = vec![9];
         Values::writer(&mut bytes).special(Special::Decimal(scale), units).unwrap();
         let text = Exact { units, scale }.to_string();

@@ -86,6 +86,16 @@ fn header(to: &mut Vec<u8>, map: bool, length: usize) {
     }
 }
 
+/// The digits of a number under 10^8, one in each byte and the first in the lowest. Each step divides all parts at once.
+#[inline(always)]
+fn eight_digits(number: u32) -> u64 {
+    let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
+    let twos = hundreds | (fours - 100 * hundreds) << 16;
+    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+    tens | (twos - 10 * tens) << 8
+}
+
 impl<const NAMED: bool> ValueWriter<'_, NAMED> {
     fn extension(&mut self, kind: u8, content: &[u8]) {
         match content.len() {
@@ -102,12 +112,10 @@ impl<const NAMED: bool> ValueWriter<'_, NAMED> {
         self.extension(kind, &text.get_ref()[..text.position() as usize]);
     }
 
-    /// Prints the digits straight into their place, from the last. Formatting would take ten times as long.
-    #[inline(never)]
-    fn short_decimal(&mut self, units: i64, scale: usize) {
-        let mut magnitude = units.unsigned_abs();
-        let digits = (magnitude.checked_ilog10().unwrap_or(0) as usize).max(scale) + 1;
-        let length = usize::from(units < 0) + digits + usize::from(scale > 0);
+    /// Appends a decimal's header and sign. `print` gets room for the digits and the point, and may write past them.
+    #[inline(always)]
+    fn decimal(&mut self, is_negative: bool, digits: usize, scale: usize, print: impl FnOnce(&mut [u8])) {
+        let length = usize::from(is_negative) + digits + usize::from(scale > 0);
         let (header, header_length) = match length.is_power_of_two() {
             true => ([FIX_EXT_1 + length.trailing_zeros() as u8, DECIMAL, b'-', 0], 2),
             false => ([EXT_8, length as u8, DECIMAL, b'-'], 3),
@@ -115,21 +123,40 @@ impl<const NAMED: bool> ValueWriter<'_, NAMED> {
         // Room of a fixed size needs no call to fill it. The first digit takes the sign's place if there is none.
         let start = self.to.len();
         self.to.extend_from_slice(&[0; 24]);
-        let room = &mut self.to[start..];
+        let room = &mut self.to[start..][..24];
         room[..4].copy_from_slice(&header);
-        let text = &mut room[header_length + usize::from(units < 0)..header_length + length];
-        let (whole, fraction) = text.split_at_mut(text.len() - scale);
+        print(&mut room[header_length + usize::from(is_negative)..]);
+        self.to.truncate(start + header_length + length);
+    }
+
+    /// Prints up to 8 digits at once, so that no branch depends on how many there are. `scale` must be under 8.
+    #[inline(never)]
+    fn tiny_decimal(&mut self, units: i32, scale: usize) {
+        let values = eight_digits(units.unsigned_abs());
+        let zeros_in_front = (values.trailing_zeros() as usize / 8).min(7 - scale);
+        let (text, whole) = (values | u64::from_le_bytes([b'0'; 8]), 8 - scale - zeros_in_front);
+        self.decimal(units < 0, whole + scale, scale, |room| {
+            room[..8].copy_from_slice(&(text >> (8 * zeros_in_front)).to_le_bytes());
+            room[whole] = b'.';
+            room[whole + 1..][..8].copy_from_slice(&text.rotate_left(8 * scale as u32).to_le_bytes());
+        });
+    }
+
+    /// Prints the digits straight into their place, from the last. Formatting would take ten times as long.
+    #[inline(never)]
+    fn short_decimal(&mut self, units: i64, scale: usize) {
+        let mut magnitude = units.unsigned_abs();
+        let whole = (magnitude.checked_ilog10().unwrap_or(0) as usize).saturating_sub(scale) + 1;
         let mut print = |places: &mut [u8]| {
             for place in places.iter_mut().rev() {
                 (*place, magnitude) = (b'0' + (magnitude % 10) as u8, magnitude / 10);
             }
         };
-        print(fraction);
-        print(&mut whole[..digits - scale]);
-        if let Some(point) = whole.get_mut(digits - scale) {
-            *point = b'.';
-        }
-        self.to.truncate(start + header_length + length);
+        self.decimal(units < 0, whole + scale, scale, |room| {
+            room[whole] = b'.';
+            print(&mut room[whole + 1..][..scale]);
+            print(&mut room[..whole]);
+        });
     }
 
     #[inline(never)]
@@ -229,6 +256,9 @@ impl<const NAMED: bool> Writer for ValueWriter<'_, NAMED> {
                 self.to.extend_from_slice(&[FIX_EXT_4, DATE, a, b, c, d]);
             }
             Special::Decimal(scale) => match i64::try_from(number) {
+                Ok(units @ -99_999_999..=99_999_999) if scale < 8 => {
+                    self.tiny_decimal(units as i32, scale.into())
+                }
                 Ok(units) if scale <= MAX_SHORT_SCALE => self.short_decimal(units, scale.into()),
                 _ => self.long_decimal(number, scale),
             },

@@ -26,16 +26,10 @@ pub fn with_sign(negative: bool, magnitude: u128) -> Option<i128> {
 #[inline(always)]
 pub fn product(a: i128, b: i128) -> Option<i128> {
     let (short_a, short_b) = (a as i64, b as i64);
-    if i128::from(short_a) != a || i128::from(short_b) != b {
-        return wide_product(a, b);
-    }
     // The magnitude of `n` is at most 2 to this power. Even `i64::checked_mul` would be a library call.
     let bits = |n: i64| i64::BITS - (n ^ (n >> 63)).leading_zeros();
-    if bits(short_a) + bits(short_b) < 63 {
-        Some(short_a.wrapping_mul(short_b).into())
-    } else {
-        wide_product(a, b)
-    }
+    let is_short = i128::from(short_a) == a && i128::from(short_b) == b && bits(short_a) + bits(short_b) < 63;
+    Some(if is_short { short_a.wrapping_mul(short_b).into() } else { wide_product(a, b)? })
 }
 
 /// Kept out of line, or the compiler would make one 128-bit product of both paths.

@@ -7,11 +7,11 @@ use arrow_array::types::{
     TimestampNanosecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
 };
 use arrow_array::{
-    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float32Array,
-    Float64Array, Int64Array, ListArray, MapArray, PrimitiveArray, StringArray, StructArray,
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, Date32Array, Decimal64Array, Decimal128Array,
+    Float32Array, Float64Array, Int64Array, ListArray, MapArray, PrimitiveArray, StringArray, StructArray,
 };
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
-use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
+use arrow_schema::{DECIMAL64_MAX_PRECISION, DataType, Field, FieldRef, Fields, TimeUnit};
 use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING, StoredColumn, StoredType};
 use shufflebox_protocol::failure::Result;
 
@@ -37,6 +37,10 @@ fn data_type(kind: &StoredType) -> DataType {
         StoredType::Plain(ColumnType::Bool) => Boolean,
         StoredType::Plain(ColumnType::Float) => Float64,
         StoredType::Plain(ColumnType::Date) => Date32,
+        StoredType::Plain(ColumnType::Decimal {
+            precision: precision @ ..=DECIMAL64_MAX_PRECISION,
+            scale,
+        }) => Decimal64(precision, scale as i8),
         StoredType::Plain(ColumnType::Decimal { precision, scale }) => Decimal128(precision, scale as i8),
         StoredType::Plain(_) | StoredType::Null => Utf8,
         StoredType::Float32 => Float32,
@@ -104,9 +108,9 @@ fn from_column(column: &Array, kind: &StoredType) -> Checked<ArrayRef> {
         }
         Layout::Float => floats(numbers(data, f64::from_le_bytes), nulls, kind),
         Layout::Date => Arc::new(Date32Array::new(numbers(data, i32::from_le_bytes), nulls)),
-        Layout::Decimal { .. } => Arc::new(
-            Decimal128Array::new(numbers(data, i128::from_le_bytes), nulls).with_data_type(data_type(kind)),
-        ),
+        Layout::Decimal { .. } => {
+            decimals(data.as_chunks().0.iter().map(|&bytes| i128::from_le_bytes(bytes)), nulls, kind)
+        }
         Layout::Timestamp => {
             let parts = data.as_chunks().0.iter().map(|&bytes| timestamp_parts(bytes));
             integers(parts.map(|(seconds, nanos)| time_units(seconds, nanos, kind)), nulls, kind)?
@@ -129,6 +133,16 @@ fn floats(values: ScalarBuffer<f64>, nulls: Option<NullBuffer>, kind: &StoredTyp
             Arc::new(Float32Array::new(values.iter().map(|&it| it as f32).collect(), nulls))
         }
         _ => Arc::new(Float64Array::new(values, nulls)),
+    }
+}
+
+/// The values are known to have no more digits than the type.
+fn decimals(units: impl Iterator<Item = i128>, nulls: Option<NullBuffer>, kind: &StoredType) -> ArrayRef {
+    match data_type(kind) {
+        short @ DataType::Decimal64(..) => {
+            Arc::new(Decimal64Array::new(units.map(|it| it as i64).collect(), nulls).with_data_type(short))
+        }
+        long => Arc::new(Decimal128Array::new(units.collect(), nulls).with_data_type(long)),
     }
 }
 
@@ -224,7 +238,7 @@ fn array(values: &[Tokens], kind: &StoredType) -> Checked<ArrayRef> {
         ColumnType::Decimal { scale, .. } => {
             let array =
                 collect!(Decimal128Array, Token::Decimal(it) => scalar::parse_scaled(it, scale).ok_or(it)?);
-            Arc::new(array.with_data_type(data_type(kind)))
+            decimals(array.values().iter().copied(), nulls(values), kind)
         }
         ColumnType::Any => {
             Arc::new(values.iter().map(|value| as_json(*value)).collect::<Checked<StringArray>>()?)

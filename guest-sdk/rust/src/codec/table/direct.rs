@@ -10,6 +10,7 @@ use serde::de::{self, Deserialize, DeserializeOwned, DeserializeSeed, Visitor};
 
 use self::cell::Cell;
 pub use self::cell::Field;
+use crate::codec::de::Inlined;
 
 #[inline(always)]
 pub fn row<T: DeserializeOwned>(fields: &[Field<'_>], row: usize) -> Option<T> {
@@ -101,18 +102,6 @@ impl<'de, R: Read> de::SeqAccess<'de> for Fields<'_, R> {
     #[inline(always)]
     fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>> {
         self.next_element_seed(Inlined(PhantomData))
-    }
-}
-
-/// The seed of a plain `T`. Serde's own is not inlined once several fields have one type, which costs each a call.
-struct Inlined<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Inlined<T> {
-    type Value = T;
-
-    #[inline(always)]
-    fn deserialize<D: de::Deserializer<'de>>(self, from: D) -> std::result::Result<T, D::Error> {
-        T::deserialize(from)
     }
 }
 

@@ -124,6 +124,21 @@ impl Reader for ValueReader<'_> {
         Some(content)
     }
 
+    /// Widths vary from value to value, so none has a branch of its own.
+    #[inline(always)]
+    fn plain_unsigned(&mut self) -> Option<u32> {
+        let (&marker, after) = self.rest.split_first()?;
+        if marker < FIX_MAP {
+            self.rest = after;
+            return Some(marker.into());
+        }
+        let width = 1 << marker.checked_sub(UINT_8).filter(|step| *step <= 2)?;
+        let bytes;
+        (bytes, self.rest) = after.split_at_checked(width)?;
+        let byte = |at: usize| u32::from(bytes[at & (width - 1)]);
+        Some((byte(0) << 24 | byte(1) << 16 | byte(2) << 8 | byte(3)) >> (32 - 8 * width))
+    }
+
     #[inline]
     fn null(&mut self) -> Result<bool> {
         Ok(self.rest.strip_prefix(&[NIL]).map(|rest| self.rest = rest).is_some())

@@ -3,8 +3,6 @@
 //! It gives the same values as [`Converter`](super::convert::Converter), which takes them one at a time. That one also
 //! gets every array that has a value which does not fit, since it says which and why.
 
-use std::mem::MaybeUninit;
-
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Date32Type, Decimal32Type, Decimal64Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type,
@@ -16,7 +14,7 @@ use arrow_schema::{DataType, TimeUnit};
 use shufflebox_protocol::column::ColumnType;
 
 use super::convert::split_seconds;
-use crate::batch::{Array, timestamp_bytes};
+use crate::batch::{Array, BinaryColumn, timestamp_bytes};
 use crate::input::table::{Calendar, TypedColumn};
 
 /// The longest text that lies within its view.
@@ -70,13 +68,16 @@ pub fn fill(column: &mut TypedColumn, from: &dyn ArrowArray, calendar: Calendar)
 }
 
 fn texts(from: &StringViewArray, to: &mut Array) {
-    for (row, &view) in from.views().iter().enumerate() {
-        // A view starts with its length, and holds a short text itself.
-        let length = view as u32;
+    // A view starts with its length, and holds a short text itself.
+    let length_of = |view: &u128| *view as u32;
+    if from.null_count() == 0 && from.views().iter().map(length_of).max() <= Some(MAX_INLINE_VIEW_LEN) {
+        return short_texts(from.views(), &mut to.values);
+    }
+    for (row, view) in from.views().iter().enumerate() {
         if from.is_null(row) {
             to.push_null();
-        } else if length <= MAX_INLINE_VIEW_LEN {
-            let end = to.values.data.len() + length as usize;
+        } else if length_of(view) <= MAX_INLINE_VIEW_LEN {
+            let end = to.values.data.len() + length_of(view) as usize;
             to.values.data.extend((view >> 32).to_le_bytes());
             to.values.data.truncate(end);
             to.values.end_item();
@@ -84,6 +85,22 @@ fn texts(from: &StringViewArray, to: &mut Array) {
             to.values.push(from.value(row).as_bytes());
         }
     }
+}
+
+/// For a column of codes or flags. Each view's 16 bytes are copied, and the next overwrites what is not its text.
+fn short_texts(views: &[u128], to: &mut BinaryColumn) {
+    let mut end = 0;
+    to.ends.extend(views.iter().map(|&view| {
+        end += view as u32;
+        end
+    }));
+    to.data.resize(end as usize + size_of::<u128>(), 0);
+    let (data, mut start) = (&mut to.data[..], 0);
+    for &view in views {
+        data[start..][..size_of::<u128>()].copy_from_slice(&(view >> 32).to_le_bytes());
+        start += view as u32 as usize;
+    }
+    to.data.truncate(start);
 }
 
 /// From integers that count units of `10^-scale`, as long as each fits in 64 bits.
@@ -148,7 +165,7 @@ fn map<T: ArrowPrimitiveType, const N: usize>(
     }
     to.values.data.reserve(values.len() * N);
     for (slot, &value) in to.values.data.spare_capacity_mut().as_chunks_mut::<N>().0.iter_mut().zip(values) {
-        *slot = convert(value).0.map(MaybeUninit::new);
+        slot.write_copy_of_slice(&convert(value).0);
     }
     // SAFETY: the loop filled that much of the room that was reserved.
     unsafe { to.values.data.set_len(to.values.data.len() + values.len() * N) };
@@ -175,6 +192,31 @@ mod tests {
     use super::super::convert::Converter;
     use super::*;
     use crate::encoding::ExpansionLimit;
+
+    #[test]
+    fn texts_of_any_length_come_back_with_their_nulls() {
+        let column = Column { name: "a".into(), kind: ColumnType::Text };
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (longest, has_nulls) = (random.usize(..20), random.bool());
+            let mut text = || {
+                let length = random.usize(..=longest);
+                (!has_nulls || random.bool())
+                    .then(|| String::from_iter((0..length).map(|_| random.alphabetic())))
+            };
+            let values = [(); 9].map(|()| text());
+            let [mut whole, mut singly] =
+                [(); 2].map(|()| TypedColumn::new(&column, ExpansionLimit(Size::mib(1))));
+            assert!(fill(&mut whole, &StringViewArray::from_iter(values.clone()), Calendar::default()));
+            for value in &values {
+                match value {
+                    Some(text) => singly.array.values.push(text.as_bytes()),
+                    None => singly.array.push_null(),
+                }
+            }
+            assert_eq!(whole.array, singly.array, "seed {seed}");
+        }
+    }
 
     #[test]
     fn an_array_converts_as_its_values_do_one_at_a_time() {

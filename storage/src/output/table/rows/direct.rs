@@ -93,11 +93,12 @@ fn int(bytes: &[u8]) -> Option<(i64, &[u8])> {
 /// A short decimal that fits `precision` and has exactly `scale` digits after its point, and what follows it.
 #[inline(always)]
 fn decimal(bytes: &[u8], precision: usize, scale: usize) -> Option<(i64, &[u8])> {
-    let (text, rest) = match *bytes {
-        [0xc7, length, 2, ref rest @ ..] => rest.split_at_checked(length.into())?,
-        [marker @ 0xd4..=0xd8, 2, ref rest @ ..] => rest.split_at_checked(1 << (marker - 0xd4))?,
+    let (length, onward) = match *bytes {
+        [0xc7, length, 2, ref onward @ ..] => (length.into(), onward),
+        [marker @ 0xd4..=0xd8, 2, ref onward @ ..] => (1 << (marker - 0xd4), onward),
         _ => return None,
     };
+    let (text, rest) = onward.split_at_checked(length)?;
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let (whole, fraction) = unsigned.split_at(unsigned.len().checked_sub(scale)?);
     let whole = if scale == 0 { whole } else { whole.strip_suffix(b".")? };
@@ -106,8 +107,27 @@ fn decimal(bytes: &[u8], precision: usize, scale: usize) -> Option<(i64, &[u8])>
     }
     let append =
         |number: i64, digit: &u8| digit.is_ascii_digit().then(|| 10 * number + i64::from(digit - b'0'));
-    let magnitude = fraction.iter().try_fold(whole.iter().try_fold(0, append)?, append)?;
+    let magnitude = match onward[text.len() - unsigned.len()..].first_chunk() {
+        Some(start) if whole.len() + scale <= 8 => eight_digits(start, whole.len(), scale)?,
+        _ => fraction.iter().try_fold(whole.iter().try_fold(0, append)?, append)?,
+    };
     Some((if unsigned.len() < text.len() { -magnitude } else { magnitude }, rest))
+}
+
+/// Reads `whole` digits, and `scale` more after a point, all at once. There must be from 1 to 8 in all.
+#[inline(always)]
+fn eight_digits(text: &[u8; 9], whole: usize, scale: usize) -> Option<i64> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (from_first, from_second) =
+        (u64::from_le_bytes(*text.first_chunk()?), u64::from_le_bytes(*text.last_chunk()?));
+    let before_point = u64::MAX >> (64 - 8 * whole);
+    // Each byte becomes a digit's value, with zeros in front.
+    let digits = ((from_first & before_point | from_second & !before_point) ^ (ONES * u64::from(b'0')))
+        << (64 - 8 * (whole + scale));
+    let has_other_byte = (digits | digits.wrapping_add(ONES * (0x80 - 10))) & (ONES * 0x80) != 0;
+    let twos = (digits.wrapping_mul(10).wrapping_add(digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (twos.wrapping_mul(100).wrapping_add(twos >> 16)) & 0x0000_ffff_0000_ffff;
+    (!has_other_byte).then_some((fours as u32 as i64) * 10_000 + (fours >> 32) as i64)
 }
 
 #[cfg(test)]
