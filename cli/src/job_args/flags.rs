@@ -157,7 +157,7 @@ pub struct RunningFlags {
     /// A parameter for the job. Repeat it for more
     #[arg(long, short, value_name = "NAME=VALUE", value_parser = name_and_value::<String>)]
     param: Vec<(String, String)>,
-    /// How many reducers each stage has, unless it sets its own [default: one per 128MiB of input]
+    /// How many reducers each stage has, unless it sets its own [default: one per 128MiB that it reads, up to 1000]
     #[arg(long, value_name = "N")]
     reducers: Option<u32>,
     /// Memory for each task, of which the job's own code gets half [default: 512MiB]
