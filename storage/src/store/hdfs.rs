@@ -142,7 +142,10 @@ impl Hdfs {
             self.change("write", path, guard, |client| client.create(&hdfs_path, &options).boxed()).await?;
         let mut writer = writer.ok_or_else(|| self.interrupted(path))?;
 
-        let failure = |error| failure("write", &self.url, path, &error);
+        let failure = |error| match error {
+            HdfsError::FileNotFound(_) => self.interrupted(path),
+            error => failure("write", &self.url, path, &error),
+        };
         let (mut size, mut unsynced_bytes) = (0, 0);
         while let Some(chunk) = content.next().await {
             let chunk = match chunk {

@@ -1,12 +1,13 @@
 //! Finding a file system's NameNodes, and failing over from one that is frozen.
 //!
 //! `hdfs-native` tries a name service's NameNodes in order, and moves on when one refuses the connection or is a standby.
-//! But it has no timeout, so it waits for ever on one that has stopped answering. We therefore keep a client for each
+//! But it waits for minutes on one that has stopped answering. We therefore keep a client for each
 //! rotation of that order, and change to the next client when a request times out. [Our own calls](super::rpc) go to the
 //! NameNode that the current client tries first.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -27,6 +28,8 @@ use crate::store::retry::STORE_TIMEOUT;
 const DEFAULT_PORT: u16 = 8020;
 /// How long a NameNode may stay silent when there is another to try. It leaves a read time to try that one.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(STORE_TIMEOUT.as_secs() / 2);
+const RESOLVE_NEEDED: &str = "dfs.client.failover.resolve-needed";
+const ACTIVE_ONLY: &str = "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
 /// The folder of settings that the libraries are given, so that they read none of their own.
 const NO_FILES: &str = "/dev/null";
 /// The pause after each NameNode has refused a call, as all do while one is becoming active.
@@ -73,24 +76,18 @@ impl NameNodes {
 
     fn of_name_service(url: &Url, service: &str, mut settings: Settings) -> Result<Self, String> {
         let ids_key = format!("dfs.ha.namenodes.{service}");
-        let ids = settings.get(&ids_key).unwrap_or_default().split(',').map(str::trim);
-        let mut ids: Vec<_> = ids.filter(|id| !id.is_empty()).map(String::from).collect();
-        if ids.is_empty() {
-            return Err(format!("{ids_key} names no NameNode"));
+        let addresses = addresses_of(service, &settings)?;
+        let mut ids = Vec::from_iter((0..addresses.len()).map(|index| format!("nn{index}")));
+        for (id, address) in ids.iter().zip(&addresses) {
+            settings.set(&format!("dfs.namenode.rpc-address.{service}.{id}"), address);
         }
-
-        let mut addresses = Vec::new();
-        for id in &ids {
-            let key = format!("dfs.namenode.rpc-address.{service}.{id}");
-            let address = with_port(settings.get(&key).ok_or_else(|| format!("{key} is not set"))?);
-            settings.set(&key, &address);
-            addresses.push(address);
-        }
+        settings.set(&format!("{RESOLVE_NEEDED}.{service}"), "false");
+        // An observer could give the blocks of a file that the active NameNode knows to be replaced.
+        settings.set(&format!("dfs.client.failover.proxy.provider.{service}"), ACTIVE_ONLY);
 
         // The library's shuffle would undo the rotations, so a random order becomes a random first client.
         let random_key = format!("dfs.client.failover.random.order.{service}");
-        let is_random = settings.get(&random_key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
-        let first = if is_random { fastrand::usize(..ids.len()) } else { 0 };
+        let first = if settings.flag(&random_key) == Some(true) { fastrand::usize(..ids.len()) } else { 0 };
         settings.set(&random_key, "false");
 
         let mut clients = Vec::new();
@@ -167,6 +164,35 @@ impl NameNodes {
     }
 }
 
+/// The `HOST:PORT` of each of a name service's NameNodes. The settings may say that one DNS name stands for several.
+fn addresses_of(service: &str, settings: &Settings) -> Result<Vec<String>, String> {
+    let (ids_key, mut addresses) = (format!("dfs.ha.namenodes.{service}"), Vec::new());
+    let ids = settings.get(&ids_key).unwrap_or_default().split(',').map(str::trim);
+    for id in ids.filter(|id| !id.is_empty()) {
+        let key = format!("dfs.namenode.rpc-address.{service}.{id}");
+        let address = with_port(settings.get(&key).ok_or_else(|| format!("{key} is not set"))?);
+        if settings.flag(&format!("{RESOLVE_NEEDED}.{service}")) == Some(true) {
+            let by_name =
+                settings.flag(&format!("dfs.client.failover.resolver.useFQDN.{service}")) != Some(false);
+            addresses.extend(
+                resolve(&address, by_name).map_err(|error| format!("cannot resolve {address}: {error}"))?,
+            );
+        } else {
+            addresses.push(address);
+        }
+    }
+    if addresses.is_empty() { Err(format!("{ids_key} names no NameNode")) } else { Ok(addresses) }
+}
+
+/// Each IPv4 machine behind an address. Kerberos needs them `by_name`.
+fn resolve(address: &str, by_name: bool) -> io::Result<Vec<String>> {
+    let show = |found: SocketAddr| match by_name {
+        true => Ok(format!("{}:{}", dns_lookup::lookup_addr(&found.ip())?, found.port())),
+        false => Ok(found.to_string()),
+    };
+    address.to_socket_addrs()?.filter(SocketAddr::is_ipv4).map(show).collect()
+}
+
 fn is_not_active(error: &HdfsError) -> bool {
     let exceptions = ["StandbyException", "RetriableException", "ObserverRetryOnActiveException"];
     matches!(error, HdfsError::IOError(_)) || exceptions.iter().any(|name| is_exception(error, name))
@@ -203,4 +229,23 @@ fn endpoints(
 fn with_port(address: &str) -> String {
     let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
     if has_port { address.into() } else { format!("{address}:{DEFAULT_PORT}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_resolved_only_if_the_settings_ask_for_that() {
+        for (is_needed, expected) in [("false", "localhost:8020"), ("TRUE", "127.0.0.1:8020")] {
+            let settings = [
+                ("dfs.ha.namenodes.lake", "all"),
+                ("dfs.namenode.rpc-address.lake.all", "localhost"),
+                ("dfs.client.failover.resolve-needed.lake", is_needed),
+                ("dfs.client.failover.resolver.useFQDN.lake", "false"),
+            ];
+            let settings = Settings::load(&settings.map(|(name, value)| (name.into(), value.into())).into());
+            assert_eq!(addresses_of("lake", &settings.unwrap()).unwrap()[0], expected);
+        }
+    }
 }

@@ -37,6 +37,10 @@ impl Settings {
         self.0.get(name).map(String::as_str)
     }
 
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.get(name)?.to_ascii_lowercase().parse().ok()
+    }
+
     pub fn set(&mut self, name: &str, value: &str) {
         self.0.insert(name.into(), value.into());
     }
