@@ -136,8 +136,8 @@ impl App {
     /// Tells the tenant's uploads and unfinished jobs what is left, after a removal, a change of quota or a restart.
     pub async fn measure_again(&self, tenant: &Tenant) {
         self.stored_bytes.may_have_shrunk(&tenant.name);
-        // If the home does not answer, the last measurement stands.
-        if self.engine.has_unfinished_job(&tenant.name)
+        // An idle tenant's next job brings a measurement, if there is a quota. If the home does not answer, the last stands.
+        if (tenant.settings.max_stored_bytes.is_none() || self.engine.has_unfinished_job(&tenant.name))
             && let Ok(left) = self.quota_left(tenant).await
         {
             self.engine.set_quota_left(&tenant.name, left);
@@ -146,10 +146,18 @@ impl App {
 
     /// The journal has only what was left when each job was submitted, and not what other jobs have stored since.
     pub async fn measure_after_restart(self: &Arc<Self>) {
-        let limited = self.registry.tenants().into_iter().filter(|it| it.settings.max_stored_bytes.is_some());
-        let measurements = limited.map(|tenant| {
+        let measurements = self.registry.tenants().into_iter().map(|tenant| {
             let app = self.clone();
-            tokio::spawn(async move { app.measure_again(&tenant).await })
+            tokio::spawn(async move {
+                // The files that a job has published so far would be counted once more at its end.
+                while tenant.settings.max_stored_bytes.is_some()
+                    && let Some(job) = app.engine.publishing_job(&tenant.name)
+                {
+                    app.engine.finished(job).await?;
+                }
+                app.measure_again(&app.registry.tenant(&tenant.name)?).await;
+                Result::<()>::Ok(())
+            })
         });
         // Workers are waiting to come back, so a slow measurement finishes in the background.
         let _ = tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(measurements)).await;

@@ -148,7 +148,7 @@ fn accepted_jobs_get_the_room_that_overwriting_removing_or_a_higher_quota_makes(
 }
 
 #[test]
-fn a_job_is_held_to_a_later_quota_and_to_what_others_stored_before_a_restart() {
+fn a_job_is_held_to_the_quota_and_the_usage_as_they_are_after_a_change_or_a_restart() {
     let lake = Scratch::new();
     lake.write("ann/in", "123456789\n".repeat(10_000));
     let (mut cluster, ann) = with_lake(0, &lake);
@@ -177,4 +177,17 @@ fn a_job_is_held_to_a_later_quota_and_to_what_others_stored_before_a_restart() {
     lake.write("ann/stored-meanwhile", vec![0; 100_000]);
     cluster.coordinator.restart();
     expect_refusal(&mut cluster, &second);
+
+    // A quota that is lifted stays so, for an idle tenant and across a restart.
+    let lift = |cluster: &Cluster| cluster.command(["tenant", "set", "ann", "--no-max-stored-bytes"]).ok();
+    allow(&cluster, 150_000);
+    let third = sort(&cluster, "third");
+    lift(&cluster);
+    cluster.coordinator.restart();
+    cluster.add_worker(|worker| worker);
+    assert_eq!(cluster.wait(&third).failure, None);
+    allow(&cluster, 250_000);
+    assert!(cluster.wait(&sort(&cluster, "fourth")).failure.is_some());
+    lift(&cluster);
+    assert_eq!(cluster.wait(&sort(&cluster, "fifth")).failure, None);
 }

@@ -120,6 +120,16 @@ impl Engine {
         self.0.state.lock().scheduler.unfinished_jobs().any(|job| job.tenant() == tenant)
     }
 
+    /// One of the tenant's jobs that is publishing its output, if any is.
+    pub fn publishing_job(&self, tenant: &TenantName) -> Option<JobId> {
+        let state = self.0.state.lock();
+        state
+            .scheduler
+            .unfinished_jobs()
+            .find(|job| job.tenant() == tenant && job.is_publishing())
+            .map(|job| job.id)
+    }
+
     /// Looks at the job's inputs and its output folder.
     async fn examine(&self, id: JobId, request: &JobRequest) -> Result<Submission> {
         let JobRequest { tenant, spec, .. } = request;
@@ -150,7 +160,7 @@ impl Engine {
             check_overwrite(&submission, &replaced)?;
             // Anyone can write a manifest, so its sizes are not taken on trust. Which partitions a job replaces is
             // not known yet, so their room counts only from the next measurement.
-            if request.quota_left.is_some() && !spec.overwrite_partitions {
+            if request.writes_home && !spec.overwrite_partitions {
                 let Location { store, path } = &submission.output;
                 submission.findings.replaced_bytes = fs::lasting_usage(stores.get(store)?, path).await?;
             }

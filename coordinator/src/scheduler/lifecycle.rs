@@ -351,6 +351,11 @@ impl Job {
         }
     }
 
+    /// Whether it is past its commit point, and its output is being published.
+    pub fn is_publishing(&self) -> bool {
+        self.lifecycle() == Lifecycle::Publishing
+    }
+
     /// Whether nothing more will happen to the job, unless someone asks for a replay pack.
     pub(super) fn is_retired(&self) -> bool {
         self.lifecycle() == Lifecycle::Done && !self.is_packing()

@@ -142,7 +142,7 @@ pub struct Findings {
     pub writes_home: bool,
     /// What was left of the tenant's storage quota, if the output counts towards one. Staged files do not lessen it.
     pub quota_left: Option<Size>,
-    /// The size of the earlier output that the job is to replace.
+    /// The size of the earlier output that the job is to replace in the home.
     pub replaced_bytes: u64,
     /// When the job was submitted. Only a job that a restore from a backup has started again has this.
     pub first_submitted_at: Option<Time>,
