@@ -42,7 +42,7 @@ pub struct JobSpec {
     pub named_inputs: BTreeMap<String, NamedInput>,
     /// Read only this many records of each input, to try a job out.
     pub first: Option<u64>,
-    /// Fail if there are no input files.
+    /// Fail if none of the inputs has a file.
     pub require_input: bool,
     /// How many bad records the whole job may skip.
     pub skip_bad_records: u64,
@@ -68,7 +68,7 @@ pub struct JobSpec {
     pub overwrite_partitions: bool,
     /// Reuse the tasks of the last such run whose inputs are unchanged, and replace its output.
     pub incremental: bool,
-    /// Lets any of those three replace records even if an input has no files.
+    /// Lets `overwrite`, `overwrite_partitions` and `incremental` replace records even if an input has no files.
     pub allow_empty_overwrite: bool,
 
     /// The number of reducers for each stage that does not set its own. By default it follows from the input's size.
@@ -267,7 +267,7 @@ impl Default for Limits {
     }
 }
 
-/// One of a job's limits, so that an error can name the setting that raises it.
+/// One of the limits on a job or on compiling it, so that an error can name the setting that raises it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {

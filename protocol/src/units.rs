@@ -104,7 +104,8 @@ impl FromStr for Span {
         // Far below what would overflow when added to an instant.
         const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
         let span = humantime::parse_duration(text).ok().filter(|span| *span <= CENTURY);
-        span.map(Self).ok_or_else(|| format!("{text:?} is not a length of time, such as 10s or 2h"))
+        span.map(Self)
+            .ok_or_else(|| format!("{text:?} is not a length of time of up to a century, such as 10s or 2h"))
     }
 }
 

@@ -102,7 +102,7 @@ impl Scheduler {
         }
         if let Some(rejoin) = self.rejoin.take_if(|_| waited > timeout) {
             self.effects.extend(rejoin.expected.into_keys().map(Effect::WorkerLeft));
-            self.lose_output_by_presence(false);
+            self.lose_output_on(|pool, worker| pool.get(worker).is_none());
         }
     }
 

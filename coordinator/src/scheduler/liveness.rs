@@ -1,4 +1,4 @@
-//! Noticing that a worker has gone, and recovering its attempts and its map output.
+//! Noticing that a worker has gone, and recovering its attempts and its map output. Workers that were set aside come back here too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -49,9 +49,10 @@ impl Scheduler {
             rejoin.since = now;
         }
         self.tick_rejoin();
-        // 3. A draining worker stays so that others can fetch from it. If all drain, nobody will, so let them go.
+        // 3. A draining worker stays so that others can fetch from it. If all drain, nobody will. Giving up their map output
+        //    lets them leave.
         if self.attempts.is_empty() && self.pool.iter().all(|(_, worker)| worker.draining) {
-            self.lose_output_by_presence(true);
+            self.lose_output_on(|pool, worker| pool.get(worker).is_some());
         }
     }
 
@@ -97,11 +98,11 @@ impl Scheduler {
         self.departed.truncate(MAX_DEPARTED);
     }
 
-    /// Gives up the map output on all the workers that are in the pool, or on all that are not.
-    pub(super) fn lose_output_by_presence(&mut self, is_in_pool: bool) {
+    /// Gives up the map output on the workers that `is_lost` picks.
+    pub(super) fn lose_output_on(&mut self, is_lost: impl Fn(&WorkerPool, WorkerId) -> bool) {
         self.lose_output(|pool, stage| {
-            let gone = stage.sources.iter().filter(|(source, _)| pool.get(**source).is_some() == is_in_pool);
-            gone.flat_map(|(_, maps)| maps).copied().collect()
+            let sources = stage.sources.iter().filter(|(source, _)| is_lost(pool, **source));
+            sources.flat_map(|(_, maps)| maps).copied().collect()
         });
     }
 

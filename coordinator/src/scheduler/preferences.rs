@@ -39,7 +39,8 @@ impl Place {
 }
 
 /// How far a phase is through its wait for preferred workers. This is delay scheduling, with one wait for the whole
-/// phase, so that a preference never costs it more than `locality_wait`.
+/// phase, so that a preference never costs it more than `locality_wait`. Reducers that were stopped after a loss
+/// start a new wait, for the workers that keep what they had fetched.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Wait {
     /// It has not yet passed over any room.
@@ -140,7 +141,7 @@ impl Preferences {
         self.cursor = next.copied().unwrap_or(u32::MAX);
     }
 
-    /// The task that [`Self::advance_cursor`] found. It may be no task's index.
+    /// The task that [`Self::advance_cursor`] found. It is `u32::MAX` if there was none.
     pub fn cursor(&self) -> u32 {
         self.cursor
     }

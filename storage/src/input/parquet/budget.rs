@@ -31,7 +31,7 @@ impl Budget {
         Self { reading: reading.clone(), held_bytes: AtomicU64::new(0), failure: Mutex::new(None) }
     }
 
-    /// Refuses one allocation, named by `what`, that is too large by itself.
+    /// Refuses one allocation, named by `what`, that is too large by itself. A large one borrows from the sort buffer.
     pub fn check_one(&self, bytes: u64, what: &str) -> Result<()> {
         self.reading.reserve(bytes, what)
     }
