@@ -100,7 +100,8 @@ fn flags_beat_a_spec_file() {
 /// Returns once its output is staged.
 fn endless_run(scratch: &Scratch) -> Running {
     let command = scratch.run(job("talker"), "out").args(["--param", "then=loop", "--scratch-dir", "tmp"]);
-    let running = command.spawn();
+    // The tests themselves may be running under `nohup`.
+    let running = command.under(["env", "--default-signal=HUP"]).spawn();
     wait_until("the job to start", || !files_under(scratch.join("out")).is_empty());
     running
 }
