@@ -18,32 +18,33 @@ pub fn append(to: &mut Vec<u8>, content: &[u8]) {
 }
 
 /// A copy of the first `length` bytes of `data`. Where it can, it copies a whole block, which is one instruction.
-///
-/// All else is out of line, so that what serde wraps around this is small enough to be inlined for each field.
 #[inline(always)]
 pub fn copy_of_start(data: &[u8], length: usize) -> Vec<u8> {
-    let start = match data.first_chunk::<BLOCK>() {
-        Some(&block) if length <= BLOCK => Box::into_raw(Box::new(block)).cast(),
-        _ => leaked_copy(data, length),
-    };
-    // SAFETY: either way it is an allocation of just that many bytes, of which the first `length` are filled.
-    unsafe { Vec::from_raw_parts(start, length, length.max(BLOCK)) }
+    let content = &data[..length];
+    let mut bytes = Vec::<u8>::with_capacity(length.max(BLOCK));
+    // SAFETY: the vector has room for a block and for the content, and its first `length` bytes are filled.
+    unsafe {
+        match data.first_chunk::<BLOCK>() {
+            Some(&block) if length <= BLOCK => bytes.as_mut_ptr().cast::<[u8; BLOCK]>().write(block),
+            _ => copy_any_length(content, bytes.as_mut_ptr()),
+        }
+        bytes.set_len(length);
+    }
+    bytes
 }
 
-/// Copies into an allocation of at least a block. A pointer is returned in a register, where a vector is not.
+/// # Safety
+/// As for [`copy`].
 #[inline(never)]
-fn leaked_copy(data: &[u8], length: usize) -> *mut u8 {
-    let (from, to) =
-        (&data[..length], Box::into_raw(Box::<[u8]>::new_uninit_slice(length.max(BLOCK))).cast());
-    // SAFETY: the new allocation has room for `length` bytes.
+unsafe fn copy_any_length(from: &[u8], to: *mut u8) {
+    // SAFETY: the caller vouches for `to`.
     unsafe {
-        if length < LONG {
+        if from.len() < LONG {
             copy(from, to);
         } else {
-            ptr::copy_nonoverlapping(from.as_ptr(), to, length);
+            ptr::copy_nonoverlapping(from.as_ptr(), to, from.len());
         }
     }
-    to
 }
 
 #[inline(always)]
