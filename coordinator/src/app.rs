@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use shufflebox_storage::data_folder;
@@ -64,6 +65,11 @@ impl Setup {
 
 fn unusable(data_dir: &Path) -> String {
     format!("cannot use the data folder {}", data_dir.display())
+}
+
+/// Waits for tasks that measure homes at a start. Workers are waiting to come back, so a slow one finishes in the background.
+pub(crate) async fn wait_briefly<T>(tasks: impl IntoIterator<Item = tokio::task::JoinHandle<T>>) {
+    let _ = tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(tasks)).await;
 }
 
 /// The state that all HTTP routes share.

@@ -25,6 +25,7 @@ use shufflebox_storage::disk_reserve::{DiskSpace, has_spare_inodes};
 use shufflebox_storage::{Store, fs, path};
 use tokio::sync::SetOnce;
 
+use crate::app::wait_briefly;
 use crate::engine::Engine;
 use crate::{App, places};
 
@@ -130,8 +131,7 @@ impl App {
             let claim = self.disk_guard.register_job(self.registry.home_folder(&status.tenant), job)?;
             recounts.push(tokio::spawn(async move { claim.consumer.recount().await }));
         }
-        // Workers are waiting to come back, so a slow count finishes in the background.
-        let _ = tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(recounts)).await;
+        wait_briefly(recounts).await;
         Ok(())
     }
 }

@@ -15,6 +15,7 @@ use shufflebox_protocol::units::Size;
 use shufflebox_storage::fs;
 use tokio::sync::OnceCell;
 
+use crate::app::wait_briefly;
 use crate::error::Result;
 use crate::{App, places};
 
@@ -159,8 +160,7 @@ impl App {
                 Result::<()>::Ok(())
             })
         });
-        // Workers are waiting to come back, so a slow measurement finishes in the background.
-        let _ = tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(measurements)).await;
+        wait_briefly(measurements).await;
     }
 
     /// The allowance for an upload of the tenant's. It measures the home, unless that was just done.

@@ -53,7 +53,7 @@ impl Scheduler {
         };
         let tenant = self.tenants.get_mut(job.tenant()).expect("a job's tenant is known");
         if let Some(left) =
-            tenant.quota_left.as_mut().filter(|_| job.has_quota() && !job.submission.spec.plan_only)
+            tenant.quota_left.as_mut().filter(|_| job.writes_home() && !job.submission.spec.plan_only)
         {
             left.bytes = left.bytes.saturating_add(freed).saturating_sub(taken);
         }
@@ -62,8 +62,8 @@ impl Scheduler {
     /// Called when a job has written more. If its tenant's jobs are now over the quota, the largest of them fails.
     pub(super) fn enforce_quota(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        let Some(left) = self.tenants[job.tenant()].quota_left.filter(|_| job.has_quota()) else { return };
-        let jobs = self.jobs.values().filter(|other| other.tenant() == job.tenant() && other.has_quota());
+        let Some(left) = self.tenants[job.tenant()].quota_left.filter(|_| job.writes_home()) else { return };
+        let jobs = self.jobs.values().filter(|other| other.tenant() == job.tenant() && other.writes_home());
         let written: Vec<_> = jobs.map(|other| (self.bytes_written(other), other)).collect();
         if written.iter().map(|(bytes, _)| bytes).sum::<u64>() <= left.bytes {
             return;
@@ -97,8 +97,8 @@ impl Scheduler {
 }
 
 impl Job {
-    /// Whether the job's output counts towards its tenant's quota, if there is one.
-    fn has_quota(&self) -> bool {
+    /// Whether the job's output lies in its tenant's home, and so counts towards any quota.
+    fn writes_home(&self) -> bool {
         self.submission.findings.writes_home
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use shufflebox_protocol::failure::{Failure, Place, Result};
 use shufflebox_storage::batch::BinaryColumn;
 use shufflebox_storage::encoding::{excerpt, show_key, without_floors};
-use shufflebox_storage::small_bytes::{append, prefix};
+use shufflebox_storage::small_bytes::prefix;
 
 pub use self::key_check::KeyCheck;
 use super::wire;
@@ -44,12 +44,8 @@ impl Groups {
     }
 
     /// Adds a key with the values `items` of `from`, in one copy. There must be at least one.
-    #[inline]
     pub fn push_group(&mut self, key: &[u8], from: &BinaryColumn, items: Range<usize>) {
-        let start = items.start.checked_sub(1).map_or(0, |before| from.ends[before]);
-        let (end, new_start) = (from.ends[items.end - 1], self.values.data.len() as u32);
-        append(&from.data[start as usize..end as usize], &mut self.values.data);
-        self.values.ends.extend(from.ends[items].iter().map(|end| end - start + new_start));
+        self.values.extend_from(from, items);
         self.start_key(key);
     }
 
