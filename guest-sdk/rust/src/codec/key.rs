@@ -32,12 +32,12 @@ const SIGN: u64 = 1 << 63;
 pub struct Keys;
 
 impl Encoding for Keys {
-    type Writer<'a> = KeyWriter<'a>;
+    type Writer<'a> = KeyWriter<'a, Vec<u8>>;
     type Reader<'a> = KeyReader<'a>;
 
     #[inline(always)]
-    fn writer(to: &mut Vec<u8>) -> KeyWriter<'_> {
-        KeyWriter { to, level: Level::Whole, lone: None }
+    fn writer(to: &mut Vec<u8>) -> Self::Writer<'_> {
+        KeyWriter { to, level: Level::Whole }
     }
 
     #[inline]
@@ -54,38 +54,63 @@ pub enum Level {
     NestedElement,
 }
 
-/// Appends an encoded key to a buffer.
-pub struct KeyWriter<'a> {
-    to: &'a mut Vec<u8>,
-    level: Level,
-    /// If given, a key that is one short string goes here instead.
-    lone: Option<&'a mut Option<Packed>>,
+/// Where an encoded key is written: at the end of a vector, or into the two words of a [`Packed`].
+pub trait KeyBuffer {
+    fn len(&self) -> usize;
+    fn push(&mut self, byte: u8);
+    /// Appends `code`, and the low `length` bytes of `number` from the most significant.
+    fn push_number(&mut self, code: u8, number: u64, length: u8);
+    /// Appends `code`, the escaped content, and [`END`].
+    fn push_string(&mut self, code: u8, content: &[u8], level: Level);
+    /// Inverts the bytes from `start` on.
+    fn invert_from(&mut self, start: usize);
 }
 
-impl KeyWriter<'_> {
+impl KeyBuffer for Vec<u8> {
+    fn len(&self) -> usize {
+        self.len()
+    }
+
     #[inline(always)]
-    fn string(&mut self, code: u8, content: &[u8]) {
-        if let (Level::Whole, Some(lone)) = (self.level, &mut self.lone) {
-            **lone = Packed::new(code, content);
-            if lone.is_some() {
-                return;
-            }
-        }
-        let start = self.to.len();
-        if append_between(self.to, code, content, END).has_zero {
-            escape(self.to, start + 1, content);
+    fn push(&mut self, byte: u8) {
+        self.push(byte);
+    }
+
+    #[inline(always)]
+    fn push_number(&mut self, code: u8, number: u64, length: u8) {
+        append_big_endian(self, code, number, length);
+    }
+
+    #[inline(always)]
+    fn push_string(&mut self, code: u8, content: &[u8], _: Level) {
+        let start = self.len();
+        if append_between(self, code, content, END).has_zero {
+            escape(self, start + 1, content);
         }
     }
 
-    #[inline]
+    fn invert_from(&mut self, start: usize) {
+        self[start..].iter_mut().for_each(|byte| *byte = !*byte);
+    }
+}
+
+/// Appends an encoded key to a buffer.
+pub struct KeyWriter<'a, B> {
+    to: &'a mut B,
+    level: Level,
+}
+
+impl<B: KeyBuffer> KeyWriter<'_, B> {
+    #[inline(always)]
     fn integer(&mut self, negative: bool, magnitude: u64) {
         let length = 8 - (magnitude.leading_zeros() / 8) as u8;
         let (code, bits) = if negative { (ZERO - length, !magnitude) } else { (ZERO + length, magnitude) };
-        append_big_endian(self.to, code, bits, length);
+        self.to.push_number(code, bits, length);
     }
 
-    fn number(&mut self, number: i128) {
-        self.wide(number < 0, number.unsigned_abs());
+    fn whole_and_part(&mut self, code: u8, (whole, part): (i128, i128)) {
+        self.to.push(code);
+        [whole, part].into_iter().for_each(|number| self.wide(number < 0, number.unsigned_abs()));
     }
 }
 
@@ -101,7 +126,7 @@ fn escape(to: &mut Vec<u8>, start: usize, content: &[u8]) {
     to.push(END);
 }
 
-impl Writer for KeyWriter<'_> {
+impl<B: KeyBuffer> Writer for KeyWriter<'_, B> {
     type Open = (Level, usize);
 
     #[inline]
@@ -124,16 +149,17 @@ impl Writer for KeyWriter<'_> {
         }
     }
 
+    #[inline]
     fn bool(&mut self, value: bool) {
         self.to.push(if value { TRUE } else { FALSE });
     }
 
-    #[inline]
+    #[inline(always)]
     fn unsigned(&mut self, value: u64) {
         self.integer(false, value);
     }
 
-    #[inline]
+    #[inline(always)]
     fn signed(&mut self, value: i64) {
         self.integer(value < 0, value.unsigned_abs());
     }
@@ -144,39 +170,40 @@ impl Writer for KeyWriter<'_> {
         }
         let unused = (magnitude.leading_zeros() / 8) as u8;
         let (code, flip) = if negative { (WIDE_NEGATIVE, 0xff) } else { (WIDE_POSITIVE, 0) };
-        self.to.extend([code, (16 - unused) ^ flip]);
-        self.to.extend(magnitude.to_be_bytes()[unused.into()..].iter().map(|byte| byte ^ flip));
+        let bytes = magnitude.to_be_bytes().into_iter().skip(unused.into());
+        self.to.push(code);
+        [16 - unused].into_iter().chain(bytes).for_each(|byte| self.to.push(byte ^ flip));
     }
 
     fn float(&mut self, value: f64) {
         // All NaNs are one key, and so are both zeros: adding 0.0 turns -0.0 into 0.0, and changes nothing else.
         let bits = if value.is_nan() { 0x7ff8 << 48 } else { (value + 0.0).to_bits() };
-        append_big_endian(self.to, FLOAT, if bits & SIGN == 0 { bits ^ SIGN } else { !bits }, 8);
+        self.to.push_number(FLOAT, if bits & SIGN == 0 { bits ^ SIGN } else { !bits }, 8);
     }
 
     #[inline(always)]
     fn bytes(&mut self, value: &[u8]) {
-        self.string(BYTES, value);
+        self.to.push_string(BYTES, value, self.level);
     }
 
     #[inline(always)]
     fn text(&mut self, value: &str) {
-        self.string(TEXT, value.as_bytes());
+        self.to.push_string(TEXT, value.as_bytes(), self.level);
     }
 
+    #[inline(always)]
     fn special(&mut self, kind: Special, number: i128) -> Result<()> {
-        let (code, whole, part) = match kind {
-            Special::Date => (DATE, number, None),
-            Special::Timestamp => {
-                (TIMESTAMP, number.div_euclid(NANOS_PER_SECOND), Some(number.rem_euclid(NANOS_PER_SECOND)))
+        match kind {
+            Special::Date => {
+                self.to.push(DATE);
+                self.signed(number.try_into().map_err(Error::new)?);
             }
-            Special::Decimal(scale) => {
-                let (floor, remainder) = Exact { units: number, scale }.split();
-                (DECIMAL, floor, Some(remainder))
-            }
-        };
-        self.to.push(code);
-        [whole].into_iter().chain(part).for_each(|number| self.number(number));
+            Special::Timestamp => self.whole_and_part(
+                TIMESTAMP,
+                (number.div_euclid(NANOS_PER_SECOND), number.rem_euclid(NANOS_PER_SECOND)),
+            ),
+            Special::Decimal(scale) => self.whole_and_part(DECIMAL, Exact { units: number, scale }.split()),
+        }
         Ok(())
     }
 
@@ -216,7 +243,7 @@ impl Writer for KeyWriter<'_> {
 
     fn close_descending(&mut self, (outer, start): Self::Open) {
         self.to.push(END);
-        self.to[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        self.to.invert_from(start);
         self.level = outer;
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::BATCH_BYTES;
 use crate::bytes::little_endian;
-use crate::codec::Packed;
+use crate::codec::{Keys, Packed};
 use crate::failure;
 use crate::host::Column;
 
@@ -21,6 +21,7 @@ pub struct Key(Packed);
 
 impl Key {
     /// The last item of `column`.
+    #[inline(never)]
     fn long(column: &Column) -> Self {
         let (words, rest) = column.get(column.len() - 1).as_chunks();
         let hash = words.iter().fold(0, |hash, &word| mix(hash, u64::from_le_bytes(word)));
@@ -111,20 +112,15 @@ impl<V> PendingPairs<V> {
     /// Adds a pair, and returns whether the batch is now full.
     #[inline(always)]
     pub fn push(&mut self, key: &impl Serialize, value: V) -> bool {
-        match Packed::pack(key, &mut self.long_keys.data) {
-            Ok(Some(short)) => {
-                self.pairs.push(Entry { key: Key(short), value });
-                self.pairs.len() >= PAIRS_AT_ONCE
+        let key = match Packed::pack(key) {
+            Ok(Some(short)) => Key(short),
+            Ok(None) => {
+                self.long_keys.encode::<Keys>(key);
+                Key::long(&self.long_keys)
             }
-            Ok(None) => self.push_long(value),
             Err(error) => failure::fail_task(&error),
-        }
-    }
-
-    #[inline(never)]
-    fn push_long(&mut self, value: V) -> bool {
-        self.long_keys.end_item();
-        self.pairs.push(Entry { key: Key::long(&self.long_keys), value });
+        };
+        self.pairs.push(Entry { key, value });
         self.is_full()
     }
 
