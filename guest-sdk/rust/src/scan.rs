@@ -4,6 +4,8 @@ pub use self::block::Block;
 use crate::bytes::little_endian;
 
 pub const BLOCK: usize = 16;
+/// The bytes that [`places_in_span`] covers.
+pub const SPAN: usize = 2 * BLOCK;
 
 #[cfg(all(target_family = "wasm", target_feature = "simd128"))]
 mod block {
@@ -128,6 +130,22 @@ pub fn spaces(bytes: &[u8], at: usize) -> u64 {
     quarter(0) | quarter(16) | quarter(32) | quarter(48) | past_end
 }
 
+/// A bit for each of the [`SPAN`] bytes from `at` that is `byte`.
+#[inline(always)]
+pub fn places_in_span(bytes: &[u8], at: usize, byte: u8) -> u32 {
+    let Some(span) = bytes.get(at..).and_then(<[u8]>::first_chunk::<SPAN>) else {
+        return places_near_end(bytes, at, byte);
+    };
+    let half = |index: usize| Block::new(&span.as_chunks().0[index]).equal(byte);
+    half(0) | half(1) << BLOCK
+}
+
+#[inline(never)]
+fn places_near_end(bytes: &[u8], at: usize, byte: u8) -> u32 {
+    let half = |at| bits(bytes, at, |block| block.equal(byte));
+    if at + BLOCK < bytes.len() { half(at) | half(at + BLOCK) << BLOCK } else { half(at) }
+}
+
 /// A bit for each of the first 64 bytes that is `byte`.
 #[inline(always)]
 pub fn places(bytes: &[u8], byte: u8) -> u64 {
@@ -142,19 +160,6 @@ pub fn find(bytes: &[u8], mut from: usize, byte: u8) -> Option<usize> {
         match bits(bytes, from, |block| block.equal(byte)) {
             0 => from += BLOCK,
             found => return Some(from + found.trailing_zeros() as usize),
-        }
-    }
-    None
-}
-
-/// The last `byte` before `end`.
-#[inline(always)]
-pub fn find_back(bytes: &[u8], mut end: usize, byte: u8) -> Option<usize> {
-    while end > 0 {
-        let start = end.saturating_sub(BLOCK);
-        match bits(bytes, start, |block| block.equal(byte)) & ((1 << (end - start)) - 1) {
-            0 => end = start,
-            found => return Some(start + found.ilog2() as usize),
         }
     }
     None

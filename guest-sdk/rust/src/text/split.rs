@@ -1,7 +1,8 @@
 //! Words and fields.
 
 use super::Text;
-use crate::{Result, scan};
+use crate::Result;
+use crate::scan::{self, SPAN};
 
 /// The words of some text. See [`Text::words`].
 #[derive(Clone)]
@@ -91,12 +92,24 @@ pub struct Fields<'a> {
     start: usize,
     /// One past the end of the last field that is left, as if a separator followed it.
     limit: usize,
+    /// What has been scanned from each end. One scan mostly finds several fields.
+    front: Separators,
+    back: Separators,
+}
+
+/// The separators that are still to come in the latest [`SPAN`] bytes that were scanned.
+#[derive(Clone, Copy)]
+struct Separators {
+    /// Where the scan goes on: the end of those bytes from the front, and their start from the back.
+    edge: usize,
+    bits: u32,
 }
 
 impl<'a> Fields<'a> {
     #[inline]
     pub(super) fn new(text: &'a [u8], separator: u8) -> Self {
-        Self { text, separator, start: 0, limit: text.len() + 1 }
+        let [front, back] = [0, text.len()].map(|edge| Separators { edge, bits: 0 });
+        Self { text, separator, start: 0, limit: text.len() + 1, front, back }
     }
 
     /// The fields as an array, or an error if there are more or fewer.
@@ -145,7 +158,12 @@ impl<'a> Iterator for Fields<'a> {
         if self.start >= self.limit {
             return None;
         }
-        let end = scan::find(self.text, self.start, self.separator).unwrap_or(self.text.len());
+        let Separators { edge, bits } = &mut self.front;
+        while *bits == 0 && *edge < self.text.len() {
+            (*bits, *edge) = (scan::places_in_span(self.text, *edge, self.separator), *edge + SPAN);
+        }
+        let end = if *bits == 0 { self.text.len() } else { *edge - SPAN + bits.trailing_zeros() as usize };
+        *bits &= bits.wrapping_sub(1);
         let start = std::mem::replace(&mut self.start, end + 1);
         Some(Text::new(&self.text[start..end]))
     }
@@ -158,7 +176,16 @@ impl DoubleEndedIterator for Fields<'_> {
             return None;
         }
         let end = self.limit - 1;
-        self.limit = scan::find_back(self.text, end, self.separator).map_or(0, |separator| separator + 1);
+        let Separators { edge, bits } = &mut self.back;
+        while *bits == 0 && *edge > 0 {
+            let length = SPAN.min(*edge);
+            *edge -= length;
+            *bits = scan::places_in_span(self.text, *edge, self.separator) & scan::low_bits(length) as u32;
+        }
+        self.limit = bits.checked_ilog2().map_or(0, |last| {
+            *bits ^= 1 << last;
+            *edge + last as usize + 1
+        });
         Some(Text::new(&self.text[self.limit..end]))
     }
 }
