@@ -17,34 +17,34 @@ pub fn append(to: &mut Vec<u8>, content: &[u8]) {
     append_after(to, [], content);
 }
 
-/// A copy of the first `length` bytes of `data`. Where it can, it copies a whole block, which is one instruction.
+/// A copy of `length` bytes of `data`. A short one copies a whole block, into an allocation whose size is known at
+/// compile time.
+///
+/// This is most of serde's `String::deserialize`, which the compiler inlines only while it is about this short.
 #[inline(always)]
-pub fn copy_of_start(data: &[u8], length: usize) -> Vec<u8> {
-    let content = &data[..length];
-    let mut bytes = Vec::<u8>::with_capacity(length.max(BLOCK));
-    // SAFETY: the vector has room for a block and for the content, and its first `length` bytes are filled.
-    unsafe {
-        match data.first_chunk::<BLOCK>() {
-            Some(&block) if length <= BLOCK => bytes.as_mut_ptr().cast::<[u8; BLOCK]>().write(block),
-            _ => copy_any_length(content, bytes.as_mut_ptr()),
-        }
-        bytes.set_len(length);
-    }
-    bytes
+pub fn copy_of(data: &[u8], start: usize, length: usize) -> Vec<u8> {
+    let (bytes, capacity) = if length <= BLOCK && start < data.len().saturating_sub(BLOCK) {
+        // SAFETY: a block lies there, and arrays of bytes need no alignment.
+        let block = unsafe { data.as_ptr().add(start).cast::<u128>().read_unaligned() };
+        (Box::into_raw(Box::new(block.to_ne_bytes())).cast(), BLOCK)
+    } else {
+        (boxed_copy(data, start, length), length)
+    };
+    // SAFETY: it is a boxed array of `capacity` bytes, all filled, and they are at least `length`.
+    unsafe { Vec::from_raw_parts(bytes, length, capacity) }
 }
 
-/// # Safety
-/// As for [`copy`].
+/// Returns the box as a plain address, which needs no memory to be passed in.
 #[inline(never)]
-unsafe fn copy_any_length(from: &[u8], to: *mut u8) {
-    // SAFETY: the caller vouches for `to`.
-    unsafe {
-        if from.len() < LONG {
-            copy(from, to);
-        } else {
-            ptr::copy_nonoverlapping(from.as_ptr(), to, from.len());
-        }
+fn boxed_copy(data: &[u8], start: usize, length: usize) -> *mut u8 {
+    let content = &data[start..][..length];
+    if length >= LONG {
+        return Box::into_raw(Box::<[u8]>::from(content)).cast();
     }
+    let bytes = Box::into_raw(Box::<[u8]>::new_uninit_slice(length)).cast();
+    // SAFETY: the box is new, and has room for the content.
+    unsafe { copy(content, bytes) };
+    bytes
 }
 
 #[inline(always)]
@@ -106,6 +106,10 @@ pub unsafe fn copy(from: &[u8], to: *mut u8) -> Copied {
             a | b | c
         } else if length > BLOCK {
             let zeros = |at| Block::new(&piece(from, to, at)).equal(0);
+            if length <= 4 * BLOCK {
+                let [a, b, c, d] = [0, 1, 2, 3].map(|block| zeros((block * BLOCK).min(length - BLOCK)));
+                return Copied { has_zero: a | b | c | d != 0 };
+            }
             (0..length - BLOCK).step_by(BLOCK).fold(zeros(length - BLOCK), |all, at| all | zeros(at)) != 0
         } else {
             false

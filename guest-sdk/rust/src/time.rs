@@ -106,15 +106,23 @@ impl Date {
     /// From the days since 1970-01-01, if that is in range.
     #[inline(always)]
     pub fn from_epoch_days(days: i32) -> Option<Self> {
-        // From 1901 to 2099 every fourth year is a leap year, and that takes a third of the time of the whole calendar.
+        // From 1901 to 2099 every fourth year is a leap year, which takes far less work than the whole calendar.
         const FIRST_DAY: i32 = -25_202;
         const DAYS_IN_4_YEARS: u32 = 1461;
+        const NEW_YEARS_DAYS: &[NaiveDate; 199] = &{
+            let (mut days, mut years) = ([NaiveDate::MIN; _], 0);
+            while years < days.len() {
+                days[years] = NaiveDate::from_yo_opt(1901 + years as i32, 1).unwrap();
+                years += 1;
+            }
+            days
+        };
         let day = days.wrapping_sub(FIRST_DAY).cast_unsigned();
-        if day >= DAYS_IN_4_YEARS * 199 / 4 {
+        if day >= DAYS_IN_4_YEARS * NEW_YEARS_DAYS.len() as u32 / 4 {
             return Self::from_distant_days(days);
         }
         let (years, quarter_days) = ((4 * day + 3) / DAYS_IN_4_YEARS, (4 * day + 3) % DAYS_IN_4_YEARS);
-        NaiveDate::from_yo_opt(1901 + years.cast_signed(), quarter_days / 4 + 1).map(Self)
+        NEW_YEARS_DAYS[years as usize].with_ordinal(quarter_days / 4 + 1).map(Self)
     }
 
     #[inline(never)]

@@ -27,6 +27,13 @@ pub struct GaveUp;
 
 type Result<T> = std::result::Result<T, GaveUp>;
 
+/// The compiler takes any other check to fail half the time, and so a row's later fields for too rare to inline.
+#[inline(always)]
+fn give_up() -> GaveUp {
+    std::hint::cold_path();
+    GaveUp
+}
+
 impl fmt::Display for GaveUp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a value is not what its field asks for")
@@ -38,7 +45,7 @@ impl std::error::Error for GaveUp {}
 impl de::Error for GaveUp {
     #[inline(always)]
     fn custom<T: fmt::Display>(_: T) -> Self {
-        Self
+        give_up()
     }
 }
 
@@ -82,7 +89,7 @@ impl<'de, R: Read> de::Deserializer<'de> for Fields<'_, R> {
     #[inline(always)]
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, names: &[&str], visitor: V) -> Result<V::Value> {
         // With a length that is known at compile time, no field checks for the end.
-        visitor.visit_seq(Self { fields: self.fields.get(..names.len()).ok_or(GaveUp)?, ..self })
+        visitor.visit_seq(Self { fields: self.fields.get(..names.len()).ok_or_else(give_up)?, ..self })
     }
 
     #[inline(always)]

@@ -2,8 +2,8 @@
 
 use serde::de::{self, IntoDeserializer, Visitor};
 
-use super::{GaveUp, Result};
-use crate::bytes::copy_of_start;
+use super::{GaveUp, Result, give_up};
+use crate::bytes::copy_of;
 use crate::codec::table::array::nanos;
 use crate::codec::{SPECIAL, Special};
 use crate::host::{Array, Layout};
@@ -67,20 +67,21 @@ impl<'t> Cell<'t> {
 
     #[inline(always)]
     fn of<T: Copy>(self, values: &[T]) -> Result<T> {
-        values.get(self.row).copied().ok_or(GaveUp)
+        values.get(self.row).copied().ok_or_else(give_up)
     }
 
-    /// The data from this value on, and how much of it is the value.
+    /// Where the value starts in the data, and its length.
     #[inline(always)]
-    fn span(self, ends: &[u32]) -> Result<(&'t [u8], usize)> {
-        let end = self.of(ends)? as usize;
-        let start = ends.get(self.row.wrapping_sub(1)).map_or(0, |&start| start as usize);
-        Ok((self.values.data.get(start..).ok_or(GaveUp)?, end.wrapping_sub(start)))
+    fn span(self, ends: &[u32]) -> Result<(usize, usize)> {
+        let end = self.of(ends)?;
+        let start = if self.row == 0 { 0 } else { ends[self.row - 1] };
+        Ok((start as usize, end.wrapping_sub(start) as usize))
     }
 
     #[inline(always)]
     fn bytes(self, ends: &[u32]) -> Result<&'t [u8]> {
-        self.span(ends).and_then(|(data, length)| data.get(..length).ok_or(GaveUp))
+        let (start, length) = self.span(ends)?;
+        self.values.data.get(start..).and_then(|data| data.get(..length)).ok_or_else(give_up)
     }
 
     #[inline(always)]
@@ -91,9 +92,9 @@ impl<'t> Cell<'t> {
 
     #[inline(always)]
     fn string(self) -> Result<String> {
-        let (data, length) = self.span(self.values.text_ends)?;
+        let (start, length) = self.span(self.values.text_ends)?;
         // SAFETY: they are the bytes of a value of a text array, as above.
-        Ok(unsafe { String::from_utf8_unchecked(copy_of_start(data, length)) })
+        Ok(unsafe { String::from_utf8_unchecked(copy_of(self.values.data, start, length)) })
     }
 }
 
@@ -111,7 +112,7 @@ macro_rules! fixed {
 macro_rules! encoded {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value> {
-            self.field.array.cell(self.row).$method($($argument,)* visitor).map_err(|_| GaveUp)
+            self.field.array.cell(self.row).$method($($argument,)* visitor).map_err(|_| give_up())
         }
     )*};
 }
@@ -182,7 +183,7 @@ impl<'de> de::Deserializer<'de> for Cell<'_> {
             return self.deserialize_seq(visitor);
         }
         visitor.visit_i128(match Special::from_code(code as u32) {
-            Special::Decimal(scale) if scale != self.values.scale => return Err(GaveUp),
+            Special::Decimal(scale) if scale != self.values.scale => return Err(give_up()),
             Special::Decimal(_) => i128::from_le_bytes(self.of(self.values.decimals)?),
             Special::Date => i32::from_le_bytes(self.of(self.values.dates)?).into(),
             Special::Timestamp => nanos(self.of(self.values.timestamps)?),
