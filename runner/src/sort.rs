@@ -30,5 +30,5 @@ mod tests;
 pub use collector::Collector;
 pub use memory::SortMemory;
 pub use merge::{Merge, merge_into_one, reduce_fan_in};
-pub use pair::{Cursor, Pair};
+pub use pair::{Cursor, Pair, PairPosition};
 pub use run::{PartitionedFile, Run, RunWriter};

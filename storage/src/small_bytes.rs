@@ -69,18 +69,20 @@ pub fn is_ascii(bytes: &[u8]) -> bool {
 /// The first 16 bytes as a big-endian number, padded with zeros.
 #[inline(always)]
 pub fn prefix(bytes: &[u8]) -> u128 {
-    let padding = 8 * (16 - bytes.len().min(16));
     if let Some(all) = bytes.first_chunk() {
         u128::from_be_bytes(*all)
     } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
         u128::from(u64::from_be_bytes(*head)) << 64
-            | u128::from(u64::from_be_bytes(*tail) << (padding - 8) << 8)
+            | u128::from(u64::from_be_bytes(*tail) << (8 * (15 - bytes.len())) << 8)
     } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
         let high = u64::from(u32::from_be_bytes(*head)) << 32
-            | u64::from(u32::from_be_bytes(*tail)) << (padding - 64);
+            | u64::from(u32::from_be_bytes(*tail)) << (8 * (8 - bytes.len()));
         u128::from(high) << 64
+    } else if let Some(last) = bytes.len().checked_sub(1) {
+        let byte = |at: usize| u32::from(bytes[at]) << (24 - 8 * at);
+        u128::from(byte(0) | byte(last / 2) | byte(last)) << 96
     } else {
-        bytes.iter().zip([120, 112, 104]).map(|(&byte, shift)| u128::from(byte) << shift).sum()
+        0
     }
 }
 

@@ -57,8 +57,8 @@ impl SortBuffer {
 
     #[inline]
     pub fn push(&mut self, partition: u32, pair: Pair) {
-        let shift = 8 * self.partition_bytes as u32;
-        let window = u128::from(partition).unbounded_shl(128 - shift) | prefix(pair.key) >> shift;
+        let unused_bits = 32 - 8 * self.partition_bytes.min(4);
+        let window = (u128::from(partition) << 96 | prefix(pair.key) >> 32) << unused_bits;
         let entry = entry(window, WINDOW - self.partition_bytes, pair.key.len(), self.pairs_end);
         self.pairs_end = pair.store(&mut self.memory, self.pairs_end);
         self.entries_start -= size_of::<Entry>();

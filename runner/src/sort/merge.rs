@@ -23,33 +23,55 @@ use shufflebox_storage::scratch::Scratch;
 /// A cursor over the pairs of several runs, in order.
 pub struct Merge {
     readers: Vec<RunReader>,
-    heads: Vec<SortPrefix>,
     /// The run that lost at each inner node. The winner is at 0.
-    tree: Vec<usize>,
+    tree: Vec<SortPrefix>,
 }
 
-/// The start of a run's current key and order key, as numbers that decide most comparisons.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A run, with the start of its current key and order key, as two numbers that decide most comparisons.
+///
+/// ```text
+/// key:   | the key's first 15 bytes                                  | its length, up to 16 |
+/// rest:  | the order key's first 7 | its length, up to 8 | the run's index, in 63 bits | 1 if either key is cut off |
+/// ```
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct SortPrefix {
-    /// 15 bytes, and then the length.
     key: u128,
-    /// 7 bytes, and then the length.
-    order: u64,
-    /// Whether it holds the whole key and the whole order key.
-    is_whole: bool,
+    rest: u128,
 }
 
 impl SortPrefix {
-    /// The prefix of a run that has ended, which sorts after every key.
-    const ENDED: Self = Self { key: u128::MAX, order: 0, is_whole: true };
-
     #[inline(always)]
-    fn of(reader: &RunReader) -> Self {
-        let Some(Pair { key, order, .. }) = reader.current() else { return Self::ENDED };
+    fn of(run: usize, reader: &RunReader) -> Self {
+        let run = (run as u128) << 1;
+        // A run that has ended sorts after every key.
+        let Some(Pair { key, order, .. }) = reader.current() else {
+            return Self { key: u128::MAX, rest: run };
+        };
+        let is_partial = key.len() >= 16 || order.len() >= 8;
         Self {
             key: prefix(key) >> 8 << 8 | key.len().min(16) as u128,
-            order: ((prefix(order) >> 72) as u64) << 8 | order.len().min(8) as u64,
-            is_whole: key.len() < 16 && order.len() < 8,
+            rest: (prefix(order) >> 72 << 8 | order.len().min(8) as u128) << 64
+                | run
+                | u128::from(is_partial),
+        }
+    }
+
+    #[inline(always)]
+    fn run(self) -> usize {
+        self.rest as usize >> 1
+    }
+
+    #[inline(always)]
+    fn is_partial(self) -> bool {
+        self.rest & 1 == 1
+    }
+
+    /// `a` if `is_a`, and else `b`, with no branch.
+    #[inline(always)]
+    fn select(is_a: bool, a: Self, b: Self) -> Self {
+        Self {
+            key: select_unpredictable(is_a, a.key, b.key),
+            rest: select_unpredictable(is_a, a.rest, b.rest),
         }
     }
 }
@@ -60,18 +82,15 @@ impl Merge {
         runs.iter().for_each(|run| run.read_ahead(0));
         let readers = runs.into_iter().map(RunReader::open).collect::<Result<Vec<_>>>()?;
         let count = readers.len();
-        let mut merge = Self {
-            heads: readers.iter().map(SortPrefix::of).collect(),
-            readers,
-            tree: vec![0; count.max(1)],
-        };
+        let mut merge = Self { readers, tree: vec![SortPrefix::default(); count.max(1)] };
         // Leaves follow the inner nodes, as in a heap.
-        let mut winners: Vec<usize> = (0..count).chain(0..count).collect();
+        let mut winners = vec![SortPrefix::default(); count];
+        winners.extend(merge.readers.iter().enumerate().map(|(run, reader)| SortPrefix::of(run, reader)));
         for node in (1..count).rev() {
             let (a, b) = (winners[2 * node], winners[2 * node + 1]);
             (winners[node], merge.tree[node]) = if merge.precedes(a, b) { (a, b) } else { (b, a) };
         }
-        merge.tree[0] = winners.get(1).copied().unwrap_or(0);
+        merge.tree[0] = winners.get(1).copied().unwrap_or_default();
         Ok(merge)
     }
 
@@ -79,17 +98,15 @@ impl Merge {
         self.readers.iter().map(RunReader::bytes_read).sum()
     }
 
-    /// Whether the current pair of run `a` comes before that of run `b`. It does not branch on the answer, which would
-    /// be mispredicted half the time.
+    /// Whether the current pair of run `a` comes before that of run `b`, given their prefixes. It does not branch on
+    /// the answer, which would be mispredicted half the time.
     #[inline(always)]
-    fn precedes(&self, a: usize, b: usize) -> bool {
-        let (first, second) = (&self.heads[a], &self.heads[b]);
-        if !(first.is_whole & second.is_whole) && first.key == second.key {
-            return self.precedes_in_full(a, b);
+    fn precedes(&self, a: SortPrefix, b: SortPrefix) -> bool {
+        if (a.is_partial() || b.is_partial()) && a.key == b.key {
+            return self.precedes_in_full(a.run(), b.run());
         }
-        let rest = |head: &SortPrefix, run: usize| u128::from(head.order) << 64 | run as u128;
         // The sum overflows only for a run that has ended, which still precedes no other.
-        first.key < second.key.saturating_add((rest(first, a) < rest(second, b)).into())
+        a.key < b.key.saturating_add((a.rest < b.rest).into())
     }
 
     #[inline(never)]
@@ -102,30 +119,28 @@ impl Merge {
 impl Cursor for Merge {
     #[inline(always)]
     fn position(&self) -> Option<(PairPosition, &[u8])> {
-        self.readers.get(self.tree[0])?.position()
+        self.readers.get(self.tree[0].run())?.position()
     }
 
     #[inline(always)]
     fn advance(&mut self) -> Result<()> {
-        let mut winner = self.tree[0];
-        self.readers[winner].advance()?;
-        let head = SortPrefix::of(&self.readers[winner]);
+        let (previous, run) = (self.tree[0], self.tree[0].run());
+        self.readers[run].advance()?;
+        let mut winner = SortPrefix::of(run, &self.readers[run]);
         // A pair that ties with the one before it would win the same matches.
-        if std::mem::replace(&mut self.heads[winner], head) == head && head.is_whole {
+        if winner == previous && !winner.is_partial() {
             return Ok(());
         }
-        let mut node = (winner + self.readers.len()) / 2;
+        let mut node = (run + self.readers.len()) / 2;
         while node > 0 {
             let rival = self.tree[node];
             let rival_wins = self.precedes(rival, winner);
-            (winner, self.tree[node]) = select_unpredictable(rival_wins, (rival, winner), (winner, rival));
+            self.tree[node] = SortPrefix::select(rival_wins, winner, rival);
+            winner = SortPrefix::select(rival_wins, rival, winner);
             node /= 2;
         }
         self.tree[0] = winner;
-        debug_assert!(
-            (0..self.readers.len()).all(|run| !self.precedes(run, winner)),
-            "the wrong run has won"
-        );
+        debug_assert!(self.tree.iter().all(|&rival| !self.precedes(rival, winner)), "the wrong run has won");
         Ok(())
     }
 }

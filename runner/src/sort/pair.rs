@@ -71,6 +71,14 @@ impl Pair<'_> {
         self.key.len() + self.order.len() + self.value.len()
     }
 
+    /// A copy of it, as it is stored.
+    pub fn to_stored(self) -> Vec<u8> {
+        let mut stored = vec![0; self.size() + Self::MAX_OVERHEAD];
+        let end = self.store(&mut stored, 0);
+        stored.truncate(end);
+        stored
+    }
+
     /// Writes the pair at `start`, and returns where it ends. There must be room for it and `MAX_OVERHEAD`.
     #[inline(always)]
     pub fn store(self, into: &mut [u8], start: usize) -> usize {

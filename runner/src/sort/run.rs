@@ -197,19 +197,39 @@ impl RunWriter {
     pub fn push(&mut self, pair: Pair) -> Result<()> {
         self.make_room(pair.size() + Pair::MAX_OVERHEAD);
         self.filled = pair.store(&mut self.block, self.filled);
-        self.end_pair()
+        if self.filled >= TARGET_BYTES { self.end_block() } else { Ok(()) }
+    }
+
+    /// Adds any number of pairs that are already in their stored form.
+    #[inline(always)]
+    pub fn push_stored(&mut self, mut pairs: &[u8]) -> Result<()> {
+        while self.filled + pairs.len() >= TARGET_BYTES {
+            // The block ends with the pair that fills it.
+            let mut end = 0;
+            while self.filled + end < TARGET_BYTES {
+                end = PairPosition::read(pairs, end).expect("the pairs are whole").end;
+            }
+            self.append(&pairs[..end]);
+            self.end_block()?;
+            pairs = &pairs[end..];
+        }
+        self.append(pairs);
+        Ok(())
     }
 
     pub fn copy(&mut self, pairs: &mut impl Cursor) -> Result<()> {
         while let Some((position, bytes)) = pairs.position() {
-            let stored = &bytes[position.start..position.end];
-            self.make_room(stored.len());
-            small_bytes::copy(stored, &mut self.block[self.filled..]);
-            self.filled += stored.len();
-            self.end_pair()?;
+            self.push_stored(&bytes[position.start..position.end])?;
             pairs.advance()?;
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn append(&mut self, stored: &[u8]) {
+        self.make_room(stored.len());
+        small_bytes::copy(stored, &mut self.block[self.filled..]);
+        self.filled += stored.len();
     }
 
     #[inline(always)]
@@ -217,11 +237,6 @@ impl RunWriter {
         if self.block.len() < self.filled + bytes {
             self.block.resize(self.filled + bytes + 4096, 0);
         }
-    }
-
-    #[inline(always)]
-    fn end_pair(&mut self) -> Result<()> {
-        if self.filled >= TARGET_BYTES { self.end_block() } else { Ok(()) }
     }
 
     /// Ends the current partition's run, which may be empty.

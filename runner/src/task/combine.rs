@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_storage::batch::BinaryColumnRef;
 use shufflebox_storage::input::{Read, Records};
+use shufflebox_storage::small_bytes;
 
 use super::find_bad_record::run_guest;
-use super::groups::Groups;
+use super::groups::{BATCH_BYTES, Groups, LastKey};
 use super::guest::{Guest, JobProgram};
 use super::io::{Feed, TaskIo};
 use super::records::{Origin, RecordFeed, RecordSource, Rerun};
@@ -18,7 +20,7 @@ use super::sink::{Sink, check_pair_size};
 use super::wire::{self, broken_contract};
 use super::{Task, largest_pair};
 use crate::sandbox::{HostWork, explain};
-use crate::sort::{Cursor, Merge, Pair, Run, RunWriter};
+use crate::sort::{Cursor, Merge, Pair, PairPosition, Run, RunWriter};
 
 /// Merges a reduce task's runs into one that has a single value for each key. Also returns what combining counted.
 ///
@@ -79,55 +81,93 @@ impl RecordSource for NoRecords {
     }
 }
 
-/// Feeds batches of sorted pairs to a guest's `combine` export.
+/// Feeds batches of sorted pairs to a guest's `combine` export. Only the keys that have several values go to the guest.
 pub struct Combiner<'a> {
     guest: &'a mut Guest,
     largest_pair: usize,
-    batch: Groups,
-    /// The batch's keys that have several values. Only these are handed to the guest.
+    /// The first pair of each key in the batch, as it is stored.
+    firsts: Vec<u8>,
+    /// Where the last of them starts.
+    last_start: usize,
+    /// The batch's keys that have several values.
     repeated: Groups,
+    /// Where each of those starts in `firsts`.
+    repeated_starts: Vec<usize>,
 }
 
 impl<'a> Combiner<'a> {
     pub fn new(guest: &'a mut Guest, largest_pair: usize) -> Self {
-        Self { guest, largest_pair, batch: Groups::default(), repeated: Groups::default() }
+        let (firsts, repeated, repeated_starts) = Default::default();
+        Self { guest, largest_pair, firsts, last_start: 0, repeated, repeated_starts }
     }
 
-    /// Writes each key of `pairs` once, with its values merged. A key that spans batches carries its merged value on
-    /// as the first value of the next batch.
+    /// Writes each key of `pairs` once, with its values merged. A batch's last key may have more values, so it is held
+    /// back, with its merged value, as the first pair of the next batch.
     pub fn copy(&mut self, pairs: &mut impl Cursor, out: &mut RunWriter) -> Result<()> {
-        while pairs.current().is_some() {
-            self.batch.fill(pairs, false, usize::MAX)?;
+        while pairs.position().is_some() {
+            self.gather(pairs)?;
             let merged = self.merge_repeated()?;
-            let mut merged = merged.view()?.iter();
-            let mut carried = None;
-            for (key, values) in self.batch.iter() {
-                let combined = if values.len() > 1 { merged.next() } else { None };
-                let pair =
-                    Pair { key, order: &[], value: combined.unwrap_or(self.batch.values.get(values.start)) };
-                check_pair_size(pair.size(), self.largest_pair)?;
-                if self.batch.unfinished && values.end == self.batch.values.len() {
-                    carried = Some((key.to_vec(), pair.value.to_vec()));
-                } else {
-                    out.push(pair)?;
-                }
-            }
-            self.batch.clear();
-            if let Some((key, value)) = carried {
-                self.batch.start_key(&key);
-                self.batch.push_value(&value);
-            }
+            let held = self.write(merged.view()?, pairs.position().is_some(), out)?;
+            self.firsts.clear();
+            self.firsts.extend(held);
         }
         Ok(())
     }
 
-    /// Returns one merged value for each key of the batch that has several.
-    fn merge_repeated(&mut self) -> Result<wire::Column> {
-        let Self { guest, batch, repeated, .. } = self;
+    /// Takes at least one pair, and then more until the batch is full.
+    fn gather(&mut self, pairs: &mut impl Cursor) -> Result<()> {
+        let Self { firsts, repeated, repeated_starts, .. } = self;
         repeated.clear();
-        for (key, values) in batch.iter().filter(|(_, values)| values.len() > 1) {
-            repeated.push_group(key, &batch.values, values);
+        repeated_starts.clear();
+        let mut last_key =
+            PairPosition::read(firsts, 0).map_or(LastKey::NONE, |held| LastKey::of(held.pair(firsts).key));
+        let (mut last_start, mut bytes_taken) = (0, 0);
+        while bytes_taken < BATCH_BYTES
+            && let Some((position, bytes)) = pairs.position()
+        {
+            let Pair { key, value, .. } = position.pair(bytes);
+            let first = || PairPosition::read(firsts, last_start).expect("a pair starts there").pair(firsts);
+            if !last_key.is_repeated_by(key, || first().key) {
+                last_start = firsts.len();
+                small_bytes::append(&bytes[position.start..position.end], firsts);
+            } else {
+                if repeated_starts.last() != Some(&last_start) {
+                    repeated_starts.push(last_start);
+                    repeated.start_key(key);
+                    repeated.push_value(first().value);
+                }
+                repeated.push_value(value);
+            }
+            bytes_taken += position.end - position.start;
+            pairs.advance()?;
         }
+        self.last_start = last_start;
+        Ok(())
+    }
+
+    /// Writes the batch's pairs, with a `merged` value for each repeated key. Returns the one that is held back, if any.
+    fn write(&self, merged: BinaryColumnRef, holds_last: bool, out: &mut RunWriter) -> Result<Vec<u8>> {
+        let firsts = &self.firsts[..];
+        let held_start = if holds_last { self.last_start } else { firsts.len() };
+        let mut written = 0;
+        for (&start, value) in self.repeated_starts.iter().zip(merged.iter()) {
+            out.push_stored(&firsts[written..start])?;
+            let first = PairPosition::read(firsts, start).expect("a pair starts there");
+            let pair = Pair { value, ..first.pair(firsts) };
+            check_pair_size(pair.size(), self.largest_pair)?;
+            if start == held_start {
+                return Ok(pair.to_stored());
+            }
+            out.push(pair)?;
+            written = first.end;
+        }
+        out.push_stored(&firsts[written..held_start])?;
+        Ok(firsts[held_start..].into())
+    }
+
+    /// Returns one merged value for each repeated key.
+    fn merge_repeated(&mut self) -> Result<wire::Column> {
+        let Self { guest, repeated, .. } = self;
         if repeated.keys.is_empty() {
             return Ok(wire::Column::default());
         }

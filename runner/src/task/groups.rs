@@ -14,7 +14,30 @@ use super::wire;
 use crate::sort::{Cursor, Merge, Pair};
 
 /// Small enough to stay in the cache on its way through the guest.
-const BATCH_BYTES: usize = 128 << 10;
+pub const BATCH_BYTES: usize = 128 << 10;
+
+/// The start and the length of the latest of some sorted keys, which mostly tell whether the next is the same.
+#[derive(PartialEq, Eq)]
+pub struct LastKey {
+    prefix: u128,
+    length: usize,
+}
+
+impl LastKey {
+    /// What comes before the first key.
+    pub const NONE: Self = Self { prefix: 0, length: usize::MAX };
+
+    #[inline(always)]
+    pub fn of(key: &[u8]) -> Self {
+        Self { prefix: prefix(key), length: key.len() }
+    }
+
+    /// Moves on to `key`, and says whether it is the same. Only a long key needs the `whole` of the last.
+    #[inline(always)]
+    pub fn is_repeated_by<'a>(&mut self, key: &[u8], whole: impl FnOnce() -> &'a [u8]) -> bool {
+        std::mem::replace(self, Self::of(key)) == *self && (key.len() <= size_of::<u128>() || whole() == key)
+    }
+}
 
 /// A batch of groups, laid out like the contract's `groups`.
 #[derive(Default)]
@@ -43,34 +66,23 @@ impl Groups {
         }
     }
 
-    /// Adds a key with the values `items` of `from`, in one copy. There must be at least one.
-    pub fn push_group(&mut self, key: &[u8], from: &BinaryColumn, items: Range<usize>) {
-        self.values.extend_from(from, items);
-        self.start_key(key);
-    }
-
     pub fn clear(&mut self) {
         [&mut self.keys, &mut self.orders, &mut self.values].into_iter().for_each(BinaryColumn::clear);
         self.ends.clear();
+        self.unfinished = false;
     }
 
-    /// Takes pairs until the batch is full or has `max_keys`. It takes at least one, if there is one.
-    pub fn fill(&mut self, pairs: &mut impl Cursor, with_orders: bool, max_keys: usize) -> Result<()> {
-        let (mut bytes, mut last_key) = (0, self.keys.data.len()..self.keys.data.len());
-        last_key.start -= self.keys.iter().last().map_or(0, <[u8]>::len);
-        let mut last_prefix = prefix(&self.keys.data[last_key.clone()]);
-        self.unfinished = false;
+    /// Makes it the next batch: pairs until it is full or has `max_keys`, and at least one if there is one.
+    pub fn fill(&mut self, pairs: &mut Merge, with_orders: bool, max_keys: usize) -> Result<()> {
+        let (mut bytes, mut last_key) = (0, LastKey::NONE);
+        self.clear();
         while let Some(Pair { key, order, value }) = pairs.current() {
-            let same_key = std::mem::replace(&mut last_prefix, prefix(key)) == prefix(key)
-                && key.len() == last_key.len()
-                && !self.keys.is_empty()
-                && (key.len() <= size_of::<u128>() || self.keys.data[last_key.clone()] == *key);
+            let same_key = last_key.is_repeated_by(key, || self.keys.get(self.keys.len() - 1));
             if bytes >= BATCH_BYTES || (!same_key && self.keys.len() == max_keys) {
                 self.unfinished = same_key;
                 break;
             }
             if !same_key {
-                last_key = last_key.end..last_key.end + key.len();
                 self.start_key(key);
                 bytes += key.len();
             }
@@ -134,7 +146,6 @@ impl GroupFeed {
     pub fn next(&mut self) -> Result<Option<wire::Groups>> {
         let max_keys = if self.one_at_a_time.contains(&self.values_given) { 1 } else { usize::MAX };
         let continued = self.batch.unfinished;
-        self.batch.clear();
         self.batch.fill(&mut self.pairs, self.with_orders, max_keys)?;
         if let Some(key_check) = &mut self.key_check {
             key_check.check(&self.batch, continued)?;

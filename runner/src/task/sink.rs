@@ -2,6 +2,7 @@
 
 use shufflebox_protocol::description::Partitioner;
 use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::plan::StagePlan;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::batch::BinaryColumnRef;
@@ -58,6 +59,8 @@ pub struct ShuffleSink {
     pub collector: Collector,
     partitions: u32,
     ranges: RangePartitioner,
+    /// The partition of each pair in the latest batch.
+    chosen: Vec<u32>,
 }
 
 impl ShuffleSink {
@@ -75,6 +78,7 @@ impl ShuffleSink {
             collector,
             partitions,
             ranges: RangePartitioner::new(task.boundaries.clone()),
+            chosen: Vec::new(),
         })))
     }
 
@@ -91,28 +95,35 @@ impl ShuffleSink {
                 "a malformed batch's partitions do not fit the stage's `partitioner`",
             ));
         }
+        self.choose_partitions(stage, batch)?;
         let mut orders = batch.orders.iter();
-        for (index, (key, value)) in batch.keys.iter().zip(batch.values.iter()).enumerate() {
+        for ((key, value), &partition) in batch.keys.iter().zip(batch.values.iter()).zip(&self.chosen) {
             let pair = Pair { key, order: orders.next().unwrap_or_default(), value };
             check_pair_size(pair.size(), largest)?;
-            let partition = match stage.partitioner {
-                Partitioner::Own => batch.partitions[index],
-                _ if self.partitions == 1 => 0,
-                Partitioner::Hash => {
-                    let hash =
-                        if stage.strict_keys { strict_partition_hash(key) } else { partition_hash(key) };
-                    ((u128::from(hash) * u128::from(self.partitions)) >> 64) as u32
-                }
-                Partitioner::Range => self.ranges.of(key),
-            };
-            if partition >= self.partitions {
-                let last = self.partitions - 1;
-                return Err(FailureKind::Guest.because(format_args!(
-                    "the partitioner chose partition {partition}, but the stage's reducers are 0 to {last}"
-                )));
-            }
             self.collector.push(partition, pair)?;
         }
         Ok(())
+    }
+
+    /// This has a loop of its own, in which the processor can work on several keys at once.
+    #[inline(never)]
+    fn choose_partitions(&mut self, stage: &StagePlan, batch: Emitted) -> Result<()> {
+        let (Self { partitions, ranges, chosen, .. }, keys) = (self, batch.keys.iter());
+        let scaled = |hash: u64| ((u128::from(hash) * u128::from(*partitions)) >> 64) as u32;
+        chosen.clear();
+        match stage.partitioner {
+            Partitioner::Own => chosen.extend(batch.partitions),
+            _ if *partitions == 1 => chosen.resize(keys.len(), 0),
+            Partitioner::Hash if stage.strict_keys => {
+                chosen.extend(keys.map(strict_partition_hash).map(scaled))
+            }
+            Partitioner::Hash => chosen.extend(keys.map(partition_hash).map(scaled)),
+            Partitioner::Range => chosen.extend(keys.map(|key| ranges.of(key))),
+        }
+        let Some(partition) = chosen.iter().find(|&partition| partition >= partitions) else { return Ok(()) };
+        let last = *partitions - 1;
+        Err(FailureKind::Guest.because(format_args!(
+            "the partitioner chose partition {partition}, but the stage's reducers are 0 to {last}"
+        )))
     }
 }

@@ -92,7 +92,7 @@ pub fn write_float_key(value: f64, out: &mut Vec<u8>) {
 }
 
 /// The content of the commonest key: one string, with nothing escaped.
-#[inline]
+#[inline(always)]
 pub fn as_plain_string(key: &[u8]) -> Option<&[u8]> {
     split_plain_string(key).and_then(|(content, rest)| rest.is_empty().then_some(content))
 }
