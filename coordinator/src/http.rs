@@ -15,6 +15,7 @@ mod openapi;
 mod paging;
 mod preview;
 mod reply;
+mod routes;
 mod sources;
 mod standby;
 mod stores;
@@ -32,49 +33,48 @@ use std::sync::Arc;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::{Extension, Router};
-use utoipa_axum::router::OpenApiRouter;
 
 pub use self::middleware::with_common_headers;
+use self::routes::{Routes, routes};
 pub use self::standby::answer_as_standby;
 use self::unauthenticated::UnauthenticatedLimiter;
 use crate::App;
 
 /// The extractor by which a handler gets the coordinator's state.
 type Shared = State<Arc<App>>;
-/// A group of routes, with their part of the OpenAPI document.
-type Routes = OpenApiRouter<Arc<App>>;
 
-/// All the coordinator's routes. A request passes the layers from the last to the first.
+/// All the coordinator's routes. A request passes the layers in their order.
 pub fn router(app: Arc<App>) -> Router {
     let groups = [
-        submit::routes,
-        jobs::routes,
-        events::routes,
-        charts::routes,
-        files::routes,
-        preview::routes,
-        components::routes,
-        uploads::routes,
-        tenants::routes,
-        tokens::routes,
-        stores::routes,
-        audit::routes,
-        cluster::routes,
-        metrics::routes,
-        openapi::routes,
-        work::routes,
-        sources::routes,
-        web::routes,
+        submit::group,
+        jobs::group,
+        events::group,
+        charts::group,
+        files::group,
+        preview::group,
+        components::group,
+        uploads::group,
+        tenants::group,
+        tokens::group,
+        stores::group,
+        audit::group,
+        cluster::group,
+        metrics::group,
+        openapi::group,
+        work::group,
+        sources::group,
+        web::group,
     ];
-    let routes = groups.into_iter().fold(Routes::new(), |all, group| all.merge(group()));
-    let (router, document) = routes.split_for_parts();
+    let Routes { router, parts } =
+        groups.into_iter().fold(Routes::default(), |all, group| all.merge(group()));
     let limiter = Arc::new(UnauthenticatedLimiter::new(app.config.unauthenticated));
-    router
-        .layer(Extension(Arc::new(openapi::complete(document))))
-        .layer(DefaultBodyLimit::max(middleware::MAX_JSON_BODY.bytes()))
-        .layer(from_fn_with_state(app.clone(), uploads::start_if_asked))
-        .layer(Extension(Arc::new(uploads::Uploads::default())))
-        .layer(from_fn(middleware::around_every_route))
-        .layer(from_fn_with_state((app.clone(), limiter), auth::authenticate))
-        .with_state(app)
+    let layers = (
+        from_fn_with_state((app.clone(), limiter), auth::authenticate),
+        from_fn(middleware::around_every_route),
+        Extension(Arc::new(uploads::Uploads::default())),
+        from_fn_with_state(app.clone(), uploads::start_if_asked),
+        DefaultBodyLimit::max(middleware::MAX_JSON_BODY.bytes()),
+        Extension(openapi::Document::new(parts)),
+    );
+    router.layer(layers).with_state(app)
 }

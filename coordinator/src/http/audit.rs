@@ -6,15 +6,14 @@ use serde::Deserialize;
 use shufflebox_protocol::api::{AuditRecord, Page};
 use shufflebox_protocol::ids::TenantName;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::Admin;
 use super::paging::{Paged, Paging};
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_audit_records))
+pub fn group() -> Routes {
+    routes![list_audit_records]
 }
 
 /// The query parameters that filter the audit log.

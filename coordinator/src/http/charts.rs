@@ -9,10 +9,9 @@ use serde::Serialize;
 use shufflebox_protocol::api::{AttemptState, AttemptStatus};
 use shufflebox_protocol::ids::{Phase, TaskId, WorkerId};
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::auth::{JobPath, OwnJob};
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::error::Result;
 
 /// The most attempts that a timeline is drawn from. The engine thins out more of them evenly.
@@ -26,8 +25,8 @@ const MAX_STAGES: usize = 8;
 /// The slowest task is named for this many phases, those where it took longest.
 const MAX_SLOWEST: usize = 8;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_charts))
+pub fn group() -> Routes {
+    routes![get_charts]
 }
 
 /// What a job's page draws: a timeline of its attempts, and the sizes of its partitions.

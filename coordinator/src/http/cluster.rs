@@ -9,23 +9,23 @@ use shufflebox_protocol::api::{
     Account, DepartedWorker, Page, Tenant, TenantShare, UsageRecord, WorkerStatus,
 };
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller, TenantParam};
 use super::paging::{self, Paged, Paging};
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::App;
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(check_health))
-        .routes(routes!(check_leader))
-        .routes(routes!(get_account))
-        .routes(routes!(list_usage))
-        .routes(routes!(list_workers))
-        .routes(routes!(list_departed_workers))
-        .routes(routes!(list_shares))
+pub fn group() -> Routes {
+    routes![
+        check_health,
+        check_leader,
+        get_account,
+        list_usage,
+        list_workers,
+        list_departed_workers,
+        list_shares
+    ]
 }
 
 /// Check that the coordinator is ready

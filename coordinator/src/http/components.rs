@@ -7,19 +7,18 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use shufflebox_protocol::api::{ComponentInfo, Page, Tenant};
 use shufflebox_protocol::ids::Digest;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::openapi::Binary;
 use super::paging::{Paged, Paging};
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::App;
 use crate::components::IncomingComponent;
 use crate::error::{ApiError, Result};
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(upload_component, list_components)).routes(routes!(remove_component))
+pub fn group() -> Routes {
+    routes![upload_component, list_components, remove_component]
 }
 
 /// Receives a component into a temporary file, within the operator's limit and the disk's reserve.

@@ -10,17 +10,16 @@ use futures::stream;
 use shufflebox_protocol::api::JobStatus;
 use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::message::Message;
-use utoipa_axum::routes;
 
 use super::auth::{JobPath, OwnJob};
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::engine::Engine;
 
 /// The least time between events, however many tasks a job has. Only the job's last event is sent sooner.
 const EVENT_INTERVAL: Duration = Duration::from_millis(250);
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(follow_job))
+pub fn group() -> Routes {
+    routes![follow_job]
 }
 
 /// Follow a job

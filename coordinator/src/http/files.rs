@@ -14,24 +14,18 @@ use shufflebox_storage::listing::{self, UserPath};
 use shufflebox_storage::output::Checksum;
 use shufflebox_storage::{Entry, EntryKind, Store, Stores, fs, path};
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::{Caller, TenantParam};
 use super::openapi::Binary;
 use super::paging::{Paged, Paging};
 use super::reply::Reply;
-use super::{Routes, Shared, transfer};
+use super::{Routes, Shared, routes, transfer};
 use crate::error::{ApiError, Result};
 use crate::quota::QuotaAllowance;
 use crate::{App, places};
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_files, remove_file))
-        .routes(routes!(read_file, write_file))
-        .routes(routes!(list_input))
-        .routes(routes!(file_checksum))
-        .merge(links::routes())
+pub fn group() -> Routes {
+    routes![list_files, remove_file, read_file, write_file, list_input, file_checksum].merge(links::group())
 }
 
 /// The query parameter that names a file or a folder.

@@ -13,12 +13,11 @@ use shufflebox_protocol::ids::{JobId, TaskId};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Span;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::{Caller, JobPath, OwnJob, TenantParam};
 use super::paging::{self, Paged, Paging};
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::error::{ApiError, Result};
 
 /// Less than the 60 s that nginx waits for a response by default.
@@ -26,17 +25,18 @@ const MAX_WAIT: Duration = Duration::from_secs(55);
 /// The longest page of statuses or logs, which can each be large.
 const MAX_LARGE_ITEMS: usize = 100;
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_jobs))
-        .routes(routes!(get_job))
-        .routes(routes!(get_spec))
-        .routes(routes!(cancel_job))
-        .routes(routes!(list_attempts))
-        .routes(routes!(list_logs))
-        .routes(routes!(list_splits))
-        .routes(routes!(list_output))
-        .routes(routes!(pack_task))
+pub fn group() -> Routes {
+    routes![
+        list_jobs,
+        get_job,
+        get_spec,
+        cancel_job,
+        list_attempts,
+        list_logs,
+        list_splits,
+        list_output,
+        pack_task
+    ]
 }
 
 /// The query parameters that filter jobs.

@@ -11,14 +11,13 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use shufflebox_protocol::api::{TenantShare, WorkerState, WorkerStatus};
-use utoipa_axum::routes;
 
 use super::auth::Operator;
-use super::{Routes, Shared, cluster};
+use super::{Routes, Shared, cluster, routes};
 use crate::engine::Totals;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_metrics))
+pub fn group() -> Routes {
+    routes![get_metrics]
 }
 
 /// Get metrics for Prometheus

@@ -1,6 +1,6 @@
 //! The OpenAPI document: what the routes declare, and what holds for all of them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::{Extension, Json};
 use shufflebox_protocol::api::{Problem, StartedUpload};
@@ -11,10 +11,10 @@ use utoipa::openapi::{
     Content, KnownFormat, ObjectBuilder, OpenApi, Ref, RefOr, ResponseBuilder, Schema, SchemaFormat, Type,
 };
 use utoipa::{OpenApi as _, PartialSchema, ToSchema};
-use utoipa_axum::routes;
 
-use super::Routes;
 use super::auth::Caller;
+use super::routes::Describe;
+use super::{Routes, routes};
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
@@ -51,9 +51,21 @@ impl PartialSchema for Binary {
 
 impl ToSchema for Binary {}
 
+/// The OpenAPI document, which is made at the first request for it.
+pub struct Document {
+    parts: Vec<Describe>,
+    whole: OnceLock<Arc<OpenApi>>,
+}
+
+impl Document {
+    pub fn new(parts: Vec<Describe>) -> Arc<Self> {
+        Arc::new(Self { parts, whole: OnceLock::new() })
+    }
+}
+
 /// Makes the whole document from the routes' declarations, adding the token and the errors that all of them share.
-pub fn complete(routes: OpenApi) -> OpenApi {
-    let mut document = DocumentHead::openapi().merge_from(routes);
+fn complete(parts: &[Describe]) -> OpenApi {
+    let mut document = parts.iter().fold(DocumentHead::openapi(), |all, part| all.merge_from(part()));
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let items = document.paths.paths.values_mut();
@@ -72,13 +84,13 @@ pub fn complete(routes: OpenApi) -> OpenApi {
     document
 }
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_openapi))
+pub fn group() -> Routes {
+    routes![get_openapi]
 }
 
 /// Get this document
 #[utoipa::path(get, path = "/v1/openapi.json", tag = "cluster",
     responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
-async fn get_openapi(_: Caller, Extension(document): Extension<Arc<OpenApi>>) -> Json<Arc<OpenApi>> {
-    Json(document)
+async fn get_openapi(_: Caller, Extension(document): Extension<Arc<Document>>) -> Json<Arc<OpenApi>> {
+    Json(document.whole.get_or_init(|| complete(&document.parts).into()).clone())
 }

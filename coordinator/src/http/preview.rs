@@ -11,12 +11,11 @@ use shufflebox_storage::Stores;
 use shufflebox_storage::input::PreviewPlan;
 use shufflebox_storage::listing::{self, UserPath};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore};
-use utoipa_axum::routes;
 
 use super::auth::{Caller, TenantParam};
 use super::files::{PathParam, unreadable};
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::error::Result;
 
 /// Each may take a container's memory on the coordinator's machine.
@@ -24,8 +23,8 @@ static AT_ONCE: Semaphore = Semaphore::const_new(4);
 /// A tenant's previews take turns, so that its slow ones leave room for others'.
 static TURNS: Mutex<BTreeMap<TenantName, Arc<AsyncMutex<()>>>> = Mutex::new(BTreeMap::new());
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(preview))
+pub fn group() -> Routes {
+    routes![preview]
 }
 
 /// Show the columns and the first rows of a file or a folder

@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use shufflebox_protocol::sources::SourceList;
-use utoipa_axum::routes;
 
 use super::auth::AttemptCaller;
 use super::openapi::Binary;
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::error::Result;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_sources))
+pub fn group() -> Routes {
+    routes![get_sources]
 }
 
 /// List the workers that have the map output of the attempt's stage

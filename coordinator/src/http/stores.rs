@@ -6,16 +6,15 @@ use axum::http::StatusCode;
 use shufflebox_protocol::api::{Page, StoreInfo};
 use shufflebox_protocol::store::{S3Credentials, StoreConfig};
 use shufflebox_storage::address::aws_profile::AwsProfile;
-use utoipa_axum::routes;
 
 use super::auth::{Admin, AdminActor};
 use super::paging::{Paged, Paging};
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::error::{ApiError, Result};
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_stores)).routes(routes!(set_store, remove_store))
+pub fn group() -> Routes {
+    routes![list_stores, set_store, remove_store]
 }
 
 /// List stores

@@ -16,13 +16,12 @@ use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Size;
 use utoipa::openapi::{ObjectBuilder, Ref, RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::middleware::MAX_JSON_BODY;
 use super::openapi::Binary;
 use super::reply::Reply;
-use super::{Routes, Shared, components};
+use super::{Routes, Shared, components, routes};
 use crate::components::{ComponentHold, IncomingComponent};
 use crate::engine::JobRequest;
 use crate::error::{ApiError, Result};
@@ -33,8 +32,8 @@ const COMPONENT_PARTS: [&str; 4] = ["component", "mapper", "combiner", "reducer"
 const MAX_TEXT_BYTES: usize = 256;
 const MAX_LABELS: usize = 64;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(submit_job))
+pub fn group() -> Routes {
+    routes![submit_job]
 }
 
 /// Submit a job

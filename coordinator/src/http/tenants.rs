@@ -5,19 +5,15 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use shufflebox_protocol::api::{IssuedToken, NewTenant, Page, Tenant, TenantSettings};
 use shufflebox_protocol::ids::TenantName;
-use utoipa_axum::routes;
 
 use super::auth::{Admin, AdminActor};
 use super::paging::{Paged, Paging};
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::error::{ApiError, Result, unless_missing};
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_tenants, add_tenant))
-        .routes(routes!(get_tenant, remove_tenant))
-        .routes(routes!(change_tenant))
+pub fn group() -> Routes {
+    routes![list_tenants, add_tenant, get_tenant, remove_tenant, change_tenant]
 }
 
 /// List tenants

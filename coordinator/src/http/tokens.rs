@@ -7,20 +7,15 @@ use serde::Deserialize;
 use shufflebox_protocol::api::{Expiry, IssuedToken, NewToken, Page, TokenInfo};
 use shufflebox_protocol::ids::TenantName;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::{Admin, AdminActor, OwnToken};
 use super::paging::{Paged, Paging};
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::error::Result;
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(get_own_token))
-        .routes(routes!(list_tokens, add_token))
-        .routes(routes!(revoke_token))
-        .routes(routes!(rotate_token, revoke_all_tokens))
+pub fn group() -> Routes {
+    routes![get_own_token, list_tokens, add_token, revoke_token, rotate_token, revoke_all_tokens]
 }
 
 /// See the token's name, rights and expiry

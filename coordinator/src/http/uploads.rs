@@ -30,13 +30,12 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use self::pipe::Pipe;
 use super::auth::{self, Bearer, Charged};
 use super::openapi::Binary;
 use super::reply::Reply;
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::App;
 use crate::error::{ApiError, Result};
 
@@ -46,8 +45,8 @@ const MAX_HOLD: Duration = Duration::from_secs(20);
 /// An upload holds buffers and a file without holding a connection, so nothing else bounds them.
 const MAX_UPLOADS_PER_TENANT: usize = 256;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(send_chunk, finish_upload, cancel_upload))
+pub fn group() -> Routes {
+    routes![send_chunk, finish_upload, cancel_upload]
 }
 
 /// The uploads that are under way or have just been answered, by id.

@@ -4,17 +4,16 @@ use axum::extract::Path;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, IntoResponse};
 use include_dir::{Dir, include_dir};
-use utoipa_axum::routes;
 
-use super::Routes;
+use super::{Routes, routes};
 use crate::error::{ApiError, Result};
 
 static ASSETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/web/assets");
 /// Libraries and their licences, which are served beside the assets.
 static VENDOR: Dir = include_dir!("$CARGO_MANIFEST_DIR/web/vendor");
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_page)).routes(routes!(get_asset))
+pub fn group() -> Routes {
+    routes![get_page, get_asset]
 }
 
 /// Get the web interface

@@ -22,13 +22,12 @@ use shufflebox_protocol::work::{Orders, Poll};
 use shufflebox_storage::{EntryKind, path};
 use tokio_util::io::ReaderStream;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::{AttemptCaller, Charged, WorkerCaller};
 use super::openapi::Binary;
 use super::reply::Reply;
 use super::transfer::{self, BINARY_TYPE};
-use super::{Routes, Shared};
+use super::{Routes, Shared, routes};
 use crate::disk_guard::StagingJob;
 use crate::engine::AttemptGrant;
 use crate::error::{ApiError, Result};
@@ -37,14 +36,8 @@ use crate::{App, places};
 /// The largest poll. Its reports carry logs, counters and lists of files, each of which a job's limits bound.
 const MAX_POLL: Size = Size::gib(1);
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(poll))
-        .routes(routes!(get_plan))
-        .routes(routes!(get_boundaries))
-        .routes(routes!(get_job_component))
-        .routes(routes!(read_home, write_home))
-        .routes(routes!(read_home_batch))
+pub fn group() -> Routes {
+    routes![poll, get_plan, get_boundaries, get_job_component, read_home, write_home, read_home_batch]
 }
 
 /// Report, and wait for orders

@@ -16,23 +16,20 @@ use parking_lot::Mutex;
 use shufflebox_protocol::api::DownloadLink;
 use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::secret::Secret;
-use utoipa_axum::routes;
 
 use super::PathParam;
 use crate::error::{ApiError, Result};
 use crate::http::auth::{self, Caller, TenantParam};
 use crate::http::openapi::Binary;
-use crate::http::{Routes, Shared, transfer};
+use crate::http::{Routes, Shared, routes, transfer};
 
 const LIFETIME: Duration = Duration::from_secs(60);
 /// Links take memory until they are followed or expire.
 const MAX_LINKS_PER_TENANT: usize = 100;
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(make_link))
-        .routes(routes!(follow_link))
-        .layer(Extension(Arc::new(Links::default())))
+pub fn group() -> Routes {
+    let routes = routes![make_link, follow_link];
+    Routes { router: routes.router.layer(Extension(Arc::new(Links::default()))), ..routes }
 }
 
 /// The links that have not been followed, by the secret in their URLs.
