@@ -131,6 +131,9 @@ impl LocalCluster {
         listen.address = machine.listen.unwrap_or(listen.address);
         ensure!(listen.address.ip().is_loopback(), WrongUsage("--listen takes an address on loopback"));
         let runners = machine.compiling.confinement.runners();
+        // The first runner starts while the coordinator does. If it fails, a worker tries again and says why.
+        let starting = runners.clone();
+        tokio::task::spawn_blocking(move || starting.hello());
         let parser = Arc::new(InRunners(runners.clone()));
         let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen, parser).await?;
         let client = Client::new(coordinator.url().clone().into(), coordinator.admin_token().clone(), None)?;

@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use shufflebox_protocol::failure::{FailureKind, Result};
 
 const IDLE_TIME: Duration = Duration::from_secs(2);
+/// How much of each end of a buffer is sure to have small pages.
+const SMALL_PAGED_BYTES: usize = 256 << 10;
 
 /// One job's spare sort buffers, each with when it came free. They are never more than the job has had maps running here at once.
 #[derive(Clone, Default)]
@@ -48,8 +50,11 @@ fn fresh(bytes: usize) -> Result<MmapMut> {
     let memory = MmapMut::map_anon(bytes).map_err(|error| {
         FailureKind::Internal.because(format_args!("the worker has no memory for a sort buffer: {error}"))
     })?;
-    // Pairs are gathered in random order, which small pages make a TLB miss each.
+    // Pairs are gathered in random order, which small pages make a TLB miss each. The ends are filled first, and keep
+    // small pages, so that a map with few pairs has little to zero.
     #[cfg(target_os = "linux")]
-    let _ = memory.advise(memmap2::Advice::HugePage);
+    if let Some(middle) = bytes.checked_sub(2 * SMALL_PAGED_BYTES) {
+        let _ = memory.advise_range(memmap2::Advice::HugePage, SMALL_PAGED_BYTES, middle);
+    }
     Ok(memory)
 }
