@@ -43,8 +43,10 @@ unsafe fn copy_to(from: &[u8], to: *mut u8) {
             piece(length - 4 - inner, 4);
             piece(length - 4, 4);
         }
-        16..=32 => {
+        16..=64 => {
             piece(0, 16);
+            piece((length - 16).min(16), 16);
+            piece((length - 16).min(32), 16);
             piece(length - 16, 16);
         }
         _ => piece(0, length),
@@ -104,7 +106,7 @@ mod tests {
 
     #[test]
     fn every_length_is_treated_as_the_plain_functions_treat_it() {
-        for length in 0..40 {
+        for length in 0..70 {
             for zero in 0..=length {
                 let bytes: Vec<u8> = (0..length).map(|at| if at == zero { 0 } else { 0x70 + at }).collect();
                 let mut appended = vec![9];

@@ -3,6 +3,8 @@
 //! It gives the same values as [`Converter`](super::convert::Converter), which takes them one at a time. That one also
 //! gets every array that has a value which does not fit, since it says which and why.
 
+use std::hint::select_unpredictable;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Date32Type, Decimal32Type, Decimal64Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type,
@@ -14,11 +16,13 @@ use arrow_schema::{DataType, TimeUnit};
 use shufflebox_protocol::column::ColumnType;
 
 use super::convert::split_seconds;
-use crate::batch::{Array, BinaryColumn, timestamp_bytes};
+use crate::batch::{Array, timestamp_bytes};
 use crate::input::table::{Calendar, TypedColumn};
 
 /// The longest text that lies within its view.
 const MAX_INLINE_VIEW_LEN: u32 = 12;
+/// A text up to this long is copied without a call.
+const PIECE_BYTES: usize = 64;
 /// Floats hold every integer up to this.
 const MAX_EXACT_FLOAT: u64 = 1 << 53;
 /// Floats hold every power of ten up to this one.
@@ -68,39 +72,53 @@ pub fn fill(column: &mut TypedColumn, from: &dyn ArrowArray, calendar: Calendar)
 }
 
 fn texts(from: &StringViewArray, to: &mut Array) {
-    // A view starts with its length, and holds a short text itself.
-    let length_of = |view: &u128| *view as u32;
-    if from.null_count() == 0 && from.views().iter().map(length_of).max() <= Some(MAX_INLINE_VIEW_LEN) {
-        return short_texts(from.views(), &mut to.values);
+    if from.null_count() > 0 {
+        return from.iter().for_each(|text| match text {
+            Some(text) => to.values.push(text.as_bytes()),
+            None => to.push_null(),
+        });
     }
-    for (row, view) in from.views().iter().enumerate() {
-        if from.is_null(row) {
-            to.push_null();
-        } else if length_of(view) <= MAX_INLINE_VIEW_LEN {
-            let end = to.values.data.len() + length_of(view) as usize;
-            to.values.data.extend((view >> 32).to_le_bytes());
-            to.values.data.truncate(end);
-            to.values.end_item();
-        } else {
-            to.values.push(from.value(row).as_bytes());
-        }
+    // A view starts with its length, and holds a short text itself.
+    let (mut end, mut longest) = (0, 0);
+    to.values.ends.extend(from.views().iter().map(|&view| {
+        (end, longest) = (end + view as u32, longest.max(view as u32));
+        end
+    }));
+    // Each text is copied as a piece of a fixed size, and the next overwrites what is not part of it.
+    let data = &mut to.values.data;
+    data.resize(end as usize + PIECE_BYTES, 0);
+    if longest <= MAX_INLINE_VIEW_LEN {
+        copy_inline_texts(from.views(), data)
+    } else {
+        copy_texts(from, data)
+    }
+    data.truncate(end as usize);
+}
+
+/// For a column of codes or flags.
+fn copy_inline_texts(views: &[u128], mut to: &mut [u8]) {
+    for &view in views {
+        to[..size_of::<u128>()].copy_from_slice(&(view >> 32).to_le_bytes());
+        to = &mut to[view as u32 as usize..];
     }
 }
 
-/// For a column of codes or flags. Each view's 16 bytes are copied, and the next overwrites what is not its text.
-fn short_texts(views: &[u128], to: &mut BinaryColumn) {
-    let mut end = 0;
-    to.ends.extend(views.iter().map(|&view| {
-        end += view as u32;
-        end
-    }));
-    to.data.resize(end as usize + size_of::<u128>(), 0);
-    let (data, mut start) = (&mut to.data[..], 0);
-    for &view in views {
-        data[start..][..size_of::<u128>()].copy_from_slice(&(view >> 32).to_le_bytes());
-        start += view as u32 as usize;
+/// Which texts lie in their views is as good as random, so no branch depends on that.
+fn copy_texts(from: &StringViewArray, mut to: &mut [u8]) {
+    let views = from.views().inner().as_slice();
+    let sources = Vec::from_iter([views].into_iter().chain(from.data_buffers().iter().map(|it| &it[..])));
+    for (row, &view) in from.views().iter().enumerate() {
+        let [length, _, buffer_index, offset] = [0, 32, 64, 96].map(|shift| (view >> shift) as u32);
+        let is_inline = length <= MAX_INLINE_VIEW_LEN;
+        let source = sources[select_unpredictable(is_inline, 0, buffer_index as usize + 1)];
+        let text = &source[select_unpredictable(is_inline, row * size_of::<u128>() + 4, offset as usize)..];
+        let length = length as usize;
+        match text.first_chunk::<PIECE_BYTES>() {
+            Some(piece) if length <= PIECE_BYTES => to[..PIECE_BYTES].copy_from_slice(piece),
+            _ => to[..length].copy_from_slice(&text[..length]),
+        }
+        to = &mut to[length..];
     }
-    to.data.truncate(start);
 }
 
 /// From integers that count units of `10^-scale`, as long as each fits in 64 bits.
@@ -198,7 +216,7 @@ mod tests {
         let column = Column { name: "a".into(), kind: ColumnType::Text };
         for seed in 0..500 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (longest, has_nulls) = (random.usize(..20), random.bool());
+            let (longest, has_nulls) = (random.usize(..80), random.bool());
             let mut text = || {
                 let length = random.usize(..=longest);
                 (!has_nulls || random.bool())
