@@ -7,20 +7,24 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::JobId;
+use shufflebox_storage::input::FooterCache;
 
 use crate::sort::SortMemory;
 use crate::task::Programs;
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
+/// A footer may be large, and no container pays for it between tasks.
+const FOOTER_IDLE_TIME: Duration = Duration::from_secs(1);
 const MAX_IDLE_JOBS: usize = 8;
 
 /// The caches of the jobs that have run here lately, each with when it was last in use.
 static JOBS: Mutex<BTreeMap<JobId, (Instant, Arc<JobCache>)>> = Mutex::new(BTreeMap::new());
 
-/// One job's linked code and spare sort buffers.
+/// One job's linked code, spare sort buffers and latest Parquet footer.
 #[derive(Default)]
 pub struct JobCache {
     pub sort_memory: SortMemory,
+    pub footers: FooterCache,
     programs: OnceLock<Arc<Programs>>,
 }
 
@@ -41,7 +45,7 @@ pub fn get(job: JobId) -> Arc<JobCache> {
     job.clone()
 }
 
-/// Drops the caches that no task has used for a while, and every job's idle sort buffers.
+/// Drops the caches that no task has used for a while, and every job's idle sort buffers and footer.
 pub fn forget_idle() {
     let mut jobs = JOBS.lock();
     let crowded = jobs.len() > MAX_IDLE_JOBS;
@@ -49,6 +53,8 @@ pub fn forget_idle() {
         let is_in_use = Arc::strong_count(job) > 1;
         if is_in_use {
             *last_used = Instant::now();
+        } else if last_used.elapsed() >= FOOTER_IDLE_TIME {
+            job.footers.clear();
         }
         job.sort_memory.release_idle();
         is_in_use || (!crowded && last_used.elapsed() < IDLE_TIME)

@@ -42,6 +42,7 @@ pub use self::filter::{FolderFilter, check_filter, own_columns, with_filter};
 pub use self::folders::{Folder, folders_of};
 pub use self::format_choice::plan_input;
 pub use self::inspect::FileStart;
+pub use self::parquet::FooterCache;
 pub use self::preview::PreviewPlan;
 pub use self::records::{BATCH_BYTES, Records};
 pub(crate) use self::signature::not_a;
@@ -167,6 +168,7 @@ pub struct SplitReader {
     split: Arc<Split>,
     limits: ReadLimits,
     is_sample: bool,
+    footers: FooterCache,
     /// How many more records it gives, good or bad.
     records_left: u64,
     next_piece: usize,
@@ -195,6 +197,7 @@ impl SplitReader {
             split,
             limits,
             is_sample: false,
+            footers: FooterCache::default(),
             records_left: u64::MAX,
             next_piece: 0,
             open: None,
@@ -209,6 +212,11 @@ impl SplitReader {
     /// Says whether the records are only a sample. A piece of CSV may then start within a field, to save a long search.
     pub fn set_sampling(&mut self, is_sample: bool) {
         self.is_sample = is_sample;
+    }
+
+    /// Has it use the Parquet footers that other readers with this cache have parsed.
+    pub fn share_footers(&mut self, footers: FooterCache) {
+        self.footers = footers;
     }
 
     /// Has it end after this many records, good or bad.
@@ -301,7 +309,7 @@ impl SplitReader {
         let plan =
             plan.ok_or_else(|| FailureKind::Internal.because(format_args!("no input {:?}", piece.input)))?;
         let mut reading = Reading::open(&self.files, piece, self.limits)?;
-        reading.is_sample = self.is_sample;
+        (reading.is_sample, reading.footers) = (self.is_sample, self.footers.clone());
         let (kind, parser): (_, Box<dyn Parser>) = match plan.format {
             InputFormat::Lines | InputFormat::Delimited { .. } => {
                 (RecordKind::Bytes, plain::lines(&reading, plan)?)

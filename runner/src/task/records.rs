@@ -20,6 +20,7 @@ use shufflebox_storage::input::{
 use shufflebox_storage::output::stage_of_part;
 
 use super::{largest_pair, wire};
+use crate::job_cache;
 use crate::link::Link;
 
 const SHOWN_BYTES: usize = 1000;
@@ -77,6 +78,7 @@ impl SplitSource {
         let mut source = Self::new(Arc::new(link.clone()), &inputs, split, &plan.spec);
         source.reader.stop_after(first.unwrap_or(u64::MAX));
         source.reader.set_sampling(task.phase == Phase::Sample);
+        source.reader.share_footers(job_cache::get(plan.job).footers.clone());
         let watchdog = link.watchdog.clone();
         source.reader.on_progress(move || watchdog.note_progress());
         source

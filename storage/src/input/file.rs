@@ -10,9 +10,9 @@ use shufflebox_protocol::plan::Piece;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 
-use super::ReadLimits;
 use super::source::{Fetch, FileSource, OpenedFile};
 use super::window::as_io_error;
+use super::{FooterCache, ReadLimits};
 
 /// The least that is fetched past a range's end, where its last record usually ends.
 const OVERRUN: u64 = 16 << 10;
@@ -26,6 +26,7 @@ pub struct Reading {
     pub limits: ReadLimits,
     /// See [`super::SplitReader::set_sampling`].
     pub is_sample: bool,
+    pub footers: FooterCache,
     /// Bytes read from the file so far, also outside the piece.
     fetched: Arc<AtomicU64>,
     borrows_sort_memory: Arc<AtomicBool>,
@@ -39,6 +40,7 @@ impl Reading {
             piece: piece.clone().into(),
             limits,
             is_sample: false,
+            footers: FooterCache::default(),
             fetched: Arc::default(),
             borrows_sort_memory: Arc::default(),
         })

@@ -30,6 +30,7 @@ use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::plan::InputPlan;
 
 use self::budget::Budget;
+pub use self::footer::FooterCache;
 use self::pages::RowGroupPages;
 use self::projection::Projection;
 use self::selection::{Part, Selection, Selector, with_file_types};
@@ -104,7 +105,7 @@ fn decode<T, E: Display>(budget: &Budget, step: impl FnOnce() -> Result<T, E>) -
 /// The batches of a piece's row groups, one group after another.
 struct Batches {
     budget: Arc<Budget>,
-    metadata: ParquetMetaData,
+    metadata: Arc<ParquetMetaData>,
     projection: Projection,
     selector: Selector,
     /// The groups that have not been opened, as [`owned_row_groups`] gives them.

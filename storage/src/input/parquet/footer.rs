@@ -4,6 +4,10 @@
 //! | PAR1 | row groups | metadata | the metadata's length (4) | PAR1 |
 //! ```
 
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
 use parquet::file::metadata::{
     ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
@@ -23,8 +27,27 @@ const TAIL_BYTES: u64 = 8;
 /// Metadata takes about this many times its stored size once it is parsed.
 const PARSED_FACTOR: u64 = 6;
 
+/// The footer that some readers have parsed last. Each piece of a file needs all of its footer, and the larger the file,
+/// the more of both there are.
+#[derive(Clone, Default)]
+pub struct FooterCache(Arc<Mutex<Option<ParsedFooter>>>);
+
+impl FooterCache {
+    /// Frees the footer.
+    pub fn clear(&self) {
+        *self.0.lock() = None;
+    }
+}
+
+/// A footer's metadata, with all that it was made from.
+struct ParsedFooter {
+    stored: Bytes,
+    filter: Vec<Comparison>,
+    metadata: Arc<ParquetMetaData>,
+}
+
 /// Reads a file's metadata, with the statistics of only those columns that the filter names.
-pub fn read(budget: &Budget, filter: &[Comparison]) -> Result<ParquetMetaData> {
+pub fn read(budget: &Budget, filter: &[Comparison]) -> Result<Arc<ParquetMetaData>> {
     let reading = &budget.reading;
     let size = reading.piece.file.size;
     let tail = fetch(reading, size.saturating_sub(TAIL_BYTES)..size)?;
@@ -36,7 +59,16 @@ pub fn read(budget: &Budget, filter: &[Comparison]) -> Result<ParquetMetaData> {
     let start = (size - TAIL_BYTES).checked_sub(length);
     let start = start.ok_or_else(|| reading.failure("it is damaged: its footer is longer than the file"))?;
     budget.check_one(PARSED_FACTOR * length, "its footer")?;
-    let mut stored = Vec::from(fetch(reading, start..start + length)?);
+    let (stored, cache) = (fetch(reading, start..start + length)?, &reading.footers.0);
+    if let Some(last) = cache.lock().as_ref().filter(|last| last.stored == stored && last.filter == filter) {
+        return Ok(last.metadata.clone());
+    }
+    let metadata = Arc::new(parse(budget, stored.to_vec(), filter)?);
+    *cache.lock() = Some(ParsedFooter { stored, filter: filter.into(), metadata: metadata.clone() });
+    Ok(metadata)
+}
+
+fn parse(budget: &Budget, mut stored: Vec<u8>, filter: &[Comparison]) -> Result<ParquetMetaData> {
     hide_private_fields(&mut stored);
     let options = ParquetMetaDataOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
