@@ -26,8 +26,8 @@ use crate::input::is_splittable;
 use crate::path;
 pub use crate::store::BlockLocations;
 
-/// A modest input still makes this many splits, to keep a machine's cores busy.
-const SPLITS_WANTED: u64 = 8;
+/// An input is cut into a multiple of this many splits, so that a machine's cores are all busy until the end.
+const SPLITS_PER_WAVE: u64 = 8;
 /// The bounds of the default split size, for stores that have no block size of their own.
 const MIN_BLOCK: Size = Size::mib(8);
 const MAX_BLOCK: Size = Size::mib(128);
@@ -158,13 +158,17 @@ fn label(splits: &mut [Split], spec: &JobSpec) {
     }
 }
 
-/// The split size when nothing sets one: enough splits to use every core, each small enough to be sorted in memory.
+/// The split size when nothing sets one: equal splits that use every core, each small enough to be sorted in memory.
 fn default_block(input_bytes: u64, stage: &StagePlan, spec: &JobSpec) -> u64 {
     let sorts_every_pair = stage.reducers > 0 && !stage.combine;
     // Short records take twice their size in the sort buffer, and a map that spills writes them all twice.
     let fitting = if sorts_every_pair { spec.memory_shares().sort.0 / 3 } else { u64::MAX };
-    let wanted = if spec.incremental { INCREMENTAL_BLOCK.0 } else { input_bytes.div_ceil(SPLITS_WANTED) };
-    wanted.min(fitting).clamp(MIN_BLOCK.0, MAX_BLOCK.0)
+    let largest = fitting.clamp(MIN_BLOCK.0, MAX_BLOCK.0);
+    if spec.incremental {
+        return largest.min(INCREMENTAL_BLOCK.0);
+    }
+    let splits = input_bytes.div_ceil(largest).max(1).next_multiple_of(SPLITS_PER_WAVE);
+    input_bytes.div_ceil(splits).max(MIN_BLOCK.0)
 }
 
 /// Hadoop's `max(min, min(max, block))`.

@@ -52,6 +52,14 @@ fn the_size_is_the_block_between_the_minimum_and_the_maximum() {
 }
 
 #[test]
+fn the_default_splits_are_equal_and_come_in_eights() {
+    assert_eq!(sizes_in_mib(file("a", 1024 * MIB), &JobSpec::default()), [128; 8]);
+    assert_eq!(sizes_in_mib(file("a", 1200 * MIB), &JobSpec::default()), [75; 16]);
+    assert_eq!(sizes_in_mib(file("a", 2400 * MIB), &JobSpec::default()), [100; 24]);
+    assert_eq!(sizes_in_mib(file("a", 20 * MIB), &JobSpec::default()), [8, 8, 4]);
+}
+
+#[test]
 fn a_map_that_sorts_every_pair_reads_an_eighth_of_its_memory() {
     let input = Input { name: "main", plan: &InputPlan::default(), files: &[file("a", 4096 * MIB)] };
     let size = |reducers, combine, memory| {
