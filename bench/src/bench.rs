@@ -11,7 +11,7 @@ use xtask::examples;
 
 use crate::answer::Answer;
 use crate::data::Data;
-use crate::measure::{self, Measured, measure, median};
+use crate::measure::{self, Measured, measure, median, medians};
 use crate::peers::{Assignment, Peer};
 use crate::report::Report;
 
@@ -79,36 +79,53 @@ impl Bench {
 
     /// `shufflebox run ARGS`, with the job compiled beforehand.
     pub fn run(&mut self, work: Work, args: &[&str]) -> Result<Measured> {
-        let (input, warm_up) = (self.input(work.data)?, self.scratch()?);
-        work.tables.iter().try_for_each(|table| std::fs::create_dir(warm_up.path().join(table)))?;
-        measure(&mut work.command(args, warm_up.path(), &warm_up.path().join("output")))?;
-        median(self.runs, || {
-            // A large shuffle drops its input from the page cache.
-            measure::read_all(&input)?;
-            let scratch = self.scratch()?;
-            let output = scratch.path().join("output");
-            let measured = measure(&mut work.command(args, &input, &output))?;
-            self.check(work, &output, "Shufflebox's output")?;
-            Ok(measured)
-        })
+        self.warm_up(work, args)?;
+        median(self.runs, || self.run_once(work, args))
+    }
+
+    /// Has the job compiled, by running it on no input.
+    pub fn warm_up(&self, work: Work, args: &[&str]) -> Result<()> {
+        let empty = self.scratch()?;
+        work.tables.iter().try_for_each(|table| std::fs::create_dir(empty.path().join(table)))?;
+        measure(&mut work.command(args, empty.path(), &empty.path().join("output"))).map(drop)
+    }
+
+    pub fn run_once(&mut self, work: Work, args: &[&str]) -> Result<Measured> {
+        let (input, scratch) = (self.input(work.data)?, self.scratch()?);
+        let output = scratch.path().join("output");
+        let measured = measure(&mut work.command(args, &input, &output))?;
+        self.check(work, &output, "Shufflebox's output").map(|()| measured)
+    }
+
+    /// Measures [`Self::ours`] and [`Self::peer`] in turns, for later calls of those.
+    pub fn take_turns(&mut self, peer: Peer, work: Work) -> Result<()> {
+        if self.includes(peer) {
+            let job = job(work.job)?;
+            self.warm_up(work, &[&job])?;
+            let [ours, theirs] =
+                medians(self.runs, || Ok([self.run_once(work, &[&job])?, self.peer_once(peer, work)?]))?;
+            self.measured.extend([((work, None), ours), ((work, Some(peer)), theirs)]);
+        }
+        Ok(())
     }
 
     /// `shufflebox submit ARGS`, of an input that the cluster holds already as `input`.
     pub fn submit(&mut self, cluster: &Cluster, work: Work, args: &[&str]) -> Result<Measured> {
-        median(self.runs, || {
-            let mut submit = Command::new(examples::binary());
-            submit.env("SHUFFLEBOX_URL", cluster.url()).env("SHUFFLEBOX_TOKEN", &cluster.admin_token);
-            let output = format!("output-{}", fastrand::u64(..));
-            let measured =
-                measure(submit.args(["submit", "--input", "input", "--output", &output]).args(args))?;
-            let scratch = self.scratch()?;
-            let local = scratch.path().join("output");
-            cluster.command(["fs", "get", &output]).arg(&local).ok();
-            cluster.command(["fs", "rm", "-r", &output]).ok();
-            self.check(work, &local, "The cluster's output")?;
-            let servers = cluster.workers.iter().chain([&cluster.coordinator]);
-            Ok(Measured { peak_bytes: Some(servers.map(|server| server.peak_memory()).sum()), ..measured })
-        })
+        median(self.runs, || self.submit_once(cluster, work, args))
+    }
+
+    pub fn submit_once(&mut self, cluster: &Cluster, work: Work, args: &[&str]) -> Result<Measured> {
+        let mut submit = Command::new(examples::binary());
+        submit.env("SHUFFLEBOX_URL", cluster.url()).env("SHUFFLEBOX_TOKEN", &cluster.admin_token);
+        let output = format!("output-{}", fastrand::u64(..));
+        let measured = measure(submit.args(["submit", "--input", "input", "--output", &output]).args(args))?;
+        let scratch = self.scratch()?;
+        let local = scratch.path().join("output");
+        cluster.command(["fs", "get", &output]).arg(&local).ok();
+        cluster.command(["fs", "rm", "-r", &output]).ok();
+        self.check(work, &local, "The cluster's output")?;
+        let servers = cluster.workers.iter().chain([&cluster.coordinator]);
+        Ok(Measured { peak_bytes: Some(servers.map(|server| server.peak_memory()).sum()), ..measured })
     }
 
     pub fn includes(&self, peer: Peer) -> bool {
@@ -118,18 +135,19 @@ impl Bench {
     /// None if the peer is left out.
     pub fn peer(&mut self, peer: Peer, work: Work) -> Result<Option<Measured>> {
         if self.includes(peer) && !self.measured.contains_key(&(work, Some(peer))) {
-            let input = self.input(work.data)?;
-            let measured = median(self.runs, || {
-                let scratch = self.scratch()?;
-                let output = scratch.path().join("output");
-                let assignment =
-                    Assignment { job: work.twin, input: &input, output: &output, scratch: scratch.path() };
-                let measured = measure(&mut peer.command(assignment)?)?;
-                self.check(work, &output, &format!("{peer:?}'s output")).map(|()| measured)
-            })?;
+            let measured = median(self.runs, || self.peer_once(peer, work))?;
             self.measured.insert((work, Some(peer)), measured);
         }
         Ok(self.measured.get(&(work, Some(peer))).cloned())
+    }
+
+    fn peer_once(&mut self, peer: Peer, work: Work) -> Result<Measured> {
+        let (input, scratch) = (self.input(work.data)?, self.scratch()?);
+        let output = scratch.path().join("output");
+        let assignment =
+            Assignment { job: work.twin, input: &input, output: &output, scratch: scratch.path() };
+        let measured = measure(&mut peer.command(assignment)?)?;
+        self.check(work, &output, &format!("{peer:?}'s output")).map(|()| measured)
     }
 
     /// Reading the input and writing as much as `ours` did.

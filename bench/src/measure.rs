@@ -54,19 +54,31 @@ fn sum_of_peaks(pid: u32, ended: &mpsc::Receiver<()>) -> u64 {
     most
 }
 
-/// The middle of at least so many runs. A short run is noisier, and cheap to repeat.
+/// The middle of at least so many runs.
 pub fn median(fewest_runs: usize, mut once: impl FnMut() -> Result<Measured>) -> Result<Measured> {
-    let mut all = vec![once()?];
-    let runs = fewest_runs.max(match all[0].seconds {
+    medians(fewest_runs, || Ok([once()?])).map(|[middle]| middle)
+}
+
+/// The same for several things that take turns, so that a change in the machine's speed falls on all of them. A short run
+/// is noisier, and cheap to repeat.
+pub fn medians<const N: usize>(
+    fewest_runs: usize,
+    mut round: impl FnMut() -> Result<[Measured; N]>,
+) -> Result<[Measured; N]> {
+    let mut rounds = vec![round()?];
+    let runs = fewest_runs.max(match rounds[0].iter().map(|it| it.seconds).fold(0.0, f64::max) {
         ..1.0 => 9,
-        1.0..20.0 => 3,
+        1.0..5.0 => 5,
+        5.0..20.0 => 3,
         _ => 1,
     });
-    while all.len() < runs {
-        all.push(once()?);
+    while rounds.len() < runs {
+        rounds.push(round()?);
     }
-    all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    Ok(all.swap_remove(runs / 2))
+    Ok(std::array::from_fn(|index| {
+        rounds.sort_by(|a, b| a[index].seconds.total_cmp(&b[index].seconds));
+        rounds[runs / 2][index].clone()
+    }))
 }
 
 fn wait_with_usage(pid: u32) -> Result<(i32, libc::rusage)> {

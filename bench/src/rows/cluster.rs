@@ -15,7 +15,7 @@ use super::classic::{self, WORDCOUNT};
 use super::sandbox::MAP_LOOP;
 use crate::bench::{Bench, Work, job};
 use crate::data::Data;
-use crate::measure::Measured;
+use crate::measure::{Measured, medians};
 use crate::report::Figure;
 use crate::report::Target::Times;
 
@@ -55,11 +55,13 @@ pub fn classics(bench: &mut Bench) -> Result<()> {
     let cores = thread::available_parallelism()?.get().div_ceil(2);
     for classic in classic::ALL {
         let work = classic.work(bench.scale);
-        // Measured anew, since a machine's speed drifts.
-        let local = bench.run(work, &[&job(work.job)?])?;
+        let args = &[&*job(work.job)?];
+        bench.warm_up(work, args)?;
         for (home, how) in [(Home::Served, "served home"), (Home::Mounted, "shared folder")] {
             let cluster = prepared(bench, 2, cores, home, work)?;
-            let submitted = bench.submit(&cluster, work, &[&job(work.job)?])?;
+            let [local, submitted] = medians(bench.runs, || {
+                Ok([bench.run_once(work, args)?, bench.submit_once(&cluster, work, args)?])
+            })?;
             let title = format!("{}, on two workers, {how}", classic.title(bench.scale));
             bench.report.compare(&title, &submitted, "`run`", &local, Times(1.35));
         }

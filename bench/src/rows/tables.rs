@@ -3,8 +3,9 @@
 use anyhow::Result;
 use xtask::peers::tpch_tables;
 
-use crate::bench::{Bench, Work};
+use crate::bench::{Bench, Work, job};
 use crate::data::Data;
+use crate::measure::medians;
 use crate::peers::Peer::{DuckDB, SparkSql};
 use crate::report::Figure;
 use crate::report::Target::{self, Times};
@@ -88,11 +89,14 @@ pub fn one_day(bench: &mut Bench) -> Result<()> {
         let all_days = sales("sales-parquet", data);
         let flags = &["--output-format", "parquet", "--where", "day=2026-02-14"];
         let one_day = Work { twin: "sales-of-one-day", flags, ..all_days };
-        let (title, ours) = (format!("Sales of 1 day in 100, {layout}"), bench.ours(one_day)?);
+        let (title, job) = (format!("Sales of 1 day in 100, {layout}"), job(one_day.job)?);
+        bench.warm_up(one_day, &[&job])?;
+        let [ours, full_scan] = medians(bench.runs, || {
+            Ok([bench.run_once(one_day, &[&job])?, bench.run_once(all_days, &[&job])?])
+        })?;
         if let Some(theirs) = bench.peer(DuckDB, one_day)? {
             bench.report.compare(&title, &ours, "DuckDB", &theirs, Target::None);
         }
-        let full_scan = bench.ours(all_days)?;
         bench.report.compare(&title, &ours, "All days", &full_scan, Target::OneIn(10));
     }
     Ok(())
@@ -111,6 +115,7 @@ impl TableJob {
         let rows = self.rows(bench.scale);
         let (work, title) =
             ((self.work)(rows), format!("{}, {} million rows", self.title, rows as f64 / 1e6));
+        bench.take_turns(DuckDB, work)?;
         let ours = bench.ours(work)?;
         bench.report.add(&title, &ours);
         if let Some(theirs) = bench.peer(DuckDB, work)? {
