@@ -81,13 +81,17 @@ impl Args {
         // The job's own report tells of all that goes wrong.
         process::prepare(LogFormat::Text, "off");
         let mut signals = Signals::catch()?;
+        // The first runner starts while the rest does. If it fails, a worker tries again and says why.
+        let runners = machine.compiling.confinement.runners();
+        let starting = runners.clone();
+        tokio::task::spawn_blocking(move || starting.hello());
         let scratch = Scratch::new(&machine.scratch_dir.clone().unwrap_or_else(std::env::temp_dir))?;
         if submission.spec.output == STDOUT {
             submission.spec.output = scratch.path().join("output").to_string_lossy().into();
         }
         let cluster = LocalCluster {
             prints,
-            ..LocalCluster::start(&machine, scratch.path(), submission.spec.memory).await?
+            ..LocalCluster::start(&machine, runners, scratch.path(), submission.spec.memory).await?
         };
         if machine.ui {
             say(format_args!("The web interface is at {}", cluster.coordinator.sign_in_url()));
@@ -126,14 +130,15 @@ struct LocalCluster {
 }
 
 impl LocalCluster {
-    async fn start(machine: &Machine, scratch: &Path, container: Size) -> Result<Self> {
+    async fn start(
+        machine: &Machine,
+        runners: Arc<Runners>,
+        scratch: &Path,
+        container: Size,
+    ) -> Result<Self> {
         let mut listen = Listen::loopback();
         listen.address = machine.listen.unwrap_or(listen.address);
         ensure!(listen.address.ip().is_loopback(), WrongUsage("--listen takes an address on loopback"));
-        let runners = machine.compiling.confinement.runners();
-        // The first runner starts while the coordinator does. If it fails, a worker tries again and says why.
-        let starting = runners.clone();
-        tokio::task::spawn_blocking(move || starting.hello());
         let parser = Arc::new(InRunners(runners.clone()));
         let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen, parser).await?;
         let client = Client::new(coordinator.url().clone().into(), coordinator.admin_token().clone(), None)?;
