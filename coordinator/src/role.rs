@@ -116,3 +116,31 @@ async fn answer(State(role): State<Role>, request: Request) -> Response {
         Current::Standby(leader) => http::answer_as_standby(request, leader.as_ref()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+    use shufflebox_protocol::tls::Listen;
+
+    use super::*;
+    use crate::Coordinator;
+    use crate::engine::tests::{NoFiles, cause_panic};
+
+    #[tokio::test]
+    async fn a_panic_in_the_engine_ends_the_coordinator() {
+        for in_timer in [true, false] {
+            let data_dir = tempfile::tempdir().unwrap();
+            let start = Coordinator::start_local(data_dir.path(), Listen::loopback(), Arc::new(NoFiles));
+            let coordinator = start.await.unwrap();
+            let Current::Leader { app, .. } = coordinator.role.current.read().clone() else {
+                panic!("it does not lead")
+            };
+            assert!(coordinator.ended().now_or_never().is_none());
+            cause_panic(app.engine.clone(), in_timer);
+            let error = tokio::time::timeout(Duration::from_secs(300), coordinator.ended()).await.unwrap();
+            assert_eq!(error.to_string(), JournalError::Panicked.to_string());
+        }
+    }
+}
