@@ -175,3 +175,25 @@ impl Client {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use reqwest::ResponseBuilderExt;
+
+    use super::*;
+
+    #[test]
+    fn coordinators_behind_one_proxy_are_told_apart_by_their_paths() {
+        let urls = "http://proxy/a,http://proxy/,http://proxy/a/b/,http://other/a";
+        let coordinators = Coordinators::new(urls.parse().unwrap());
+        for (asked, sender) in [
+            ("http://proxy/a/v1/jobs", "http://proxy/a"),
+            ("http://proxy/a/b/v1/jobs", "http://proxy/a/b/"),
+            ("http://proxy/ab/v1/jobs", "http://proxy/"),
+            ("http://other/a/v1/jobs", "http://other/a"),
+        ] {
+            let response = axum::http::Response::builder().url(asked.parse().unwrap()).body("").unwrap();
+            assert_eq!(coordinators.sender_of(&response.into()).as_str(), sender, "{asked}");
+        }
+    }
+}
