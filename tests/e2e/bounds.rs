@@ -2,7 +2,11 @@
 
 use std::fs;
 
-use shufflebox_protocol::api::JobState;
+use shufflebox_protocol::api::{AttemptState, JobState};
+use shufflebox_protocol::failure::FailureKind;
+use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::spec::Limit;
+use shufflebox_tests::handmade::Handmade;
 use shufflebox_tests::*;
 
 use crate::outputs::{by_day, days};
@@ -37,6 +41,55 @@ fn a_grant_that_is_taken_back_ends_jobs_and_replays() {
     assert!(failure.message.contains(&format!("no grant to read {books:?}")), "{failure}");
     cluster.add_worker(|worker| worker);
     cluster.command_as(&ann, ["replay", &finished, "s0-map-0"]).fails("no grant to read");
+}
+
+/// Whether a thread of one of the worker's runners has a core or waits for one, as a guest in a loop always does.
+fn is_busy(worker: &Server) -> bool {
+    let threads = worker.runners().into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
+    let mut states = threads.flatten().flatten().flat_map(|it| fs::read_to_string(it.path().join("stat")));
+    states.any(|state| state.contains(") R"))
+}
+
+#[test]
+fn a_grant_that_is_taken_back_stops_a_running_attempt() {
+    let lake = Scratch::new();
+    lake.write("books/a.txt", "a secret\n");
+    let (cluster, ann) = with_lake(1, &lake);
+    let endless = Handmade::mapping("(call $read_all) (loop (br 0))").save(&cluster.scratch, "endless");
+    let books = format!("file://{}/books", lake.path().display());
+    let submit = cluster.command_as(&ann, ["submit", "--input", &books, "--output", "out", "--detach"]);
+    let id = submit.args(["--limit", "stall_time=1h"]).arg(endless).ok().line();
+    let maps = || {
+        let attempts = block_on(cluster.client().attempts(id.parse().unwrap())).unwrap();
+        Vec::from_iter(attempts.into_iter().filter(|it| it.task.phase == Phase::Map).map(|it| it.state))
+    };
+    wait_until("the map to run", || maps() == [AttemptState::Running] && is_busy(&cluster.workers[0]));
+
+    cluster.command(["tenant", "ungrant", "ann", "lake/books"]).ok();
+    let failure = cluster.wait(&id).failure.unwrap();
+    assert!(failure.message.contains(&format!("no grant to read {books:?}")), "{failure}");
+    assert_eq!(maps(), [AttemptState::Stopped]);
+    wait_until("the guest to stop", || !is_busy(&cluster.workers[0]));
+}
+
+#[test]
+fn a_write_that_a_served_home_has_no_quota_for_fails_as_a_limit() {
+    let mut cluster = Cluster::start(0);
+    let ann = cluster.add_tenant("ann");
+    let lines = cluster.scratch.write("lines", "123456789\n".repeat(10_000));
+    let quota = fs::metadata(job("sort")).unwrap().len() + 250_000;
+    cluster.command(["tenant", "set", "ann", "--max-stored-bytes", &quota.to_string()]).ok();
+    let put = |name| cluster.command_as(&ann, ["fs", "put"]).arg(&lines).arg(name).ok();
+    put("in");
+    let submit = cluster.command_as(&ann, ["submit", "--input", "in", "--output", "out", "--detach"]);
+    let id = submit.arg(job("sort")).ok().line();
+    // The scheduler does not hear of an upload, so only the home can refuse the output.
+    put("stored-meanwhile");
+
+    cluster.add_worker(|worker| worker);
+    let failure = cluster.wait(&id).failure.unwrap();
+    assert!(failure.message.contains("the tenant may store"), "{failure}");
+    assert_eq!(failure.kind, FailureKind::Limit { limit: Limit::OutputBytes });
 }
 
 #[test]
