@@ -70,3 +70,7 @@ long = pa.array([f"{n:01000}" for n in range(200)])
 pq.write_table(pa.table({f"c{n}": long for n in range(100)}), "wide", compression="zstd")
 repeated = pa.DictionaryArray.from_arrays([0] * 300, ["x" * 500_000])
 pq.write_table(pa.table({"t": repeated}), "repeated", compression="zstd")
+
+# About 13 MB as stored, and 2.3 GB unpacked.
+longer = pa.array([f"{n:01000}" for n in range(2300)])
+pq.write_table(pa.table({f"c{n}": longer for n in range(1000)}), "1000-columns", compression="zstd")

@@ -13,6 +13,7 @@ use shufflebox_storage::encoding::{ExpansionLimit, show_value};
 use shufflebox_storage::input::{Read, ReadLimits, Records, SplitReader};
 use shufflebox_storage::listing::{UserPath, list_input};
 use shufflebox_storage::{Stores, address, splits};
+use shufflebox_tests::handmade::Handmade;
 use shufflebox_tests::*;
 
 /// The limits of a container of 32 MiB.
@@ -189,4 +190,21 @@ fn parquet_that_unpacks_to_more_than_the_memory_is_read_in_steps_or_refused() {
         r#"{"c7":199,"c99":199}"#
     );
     assert_eq!(read(ARROW.join("repeated"), "parquet", "t:text").unwrap().len(), 300);
+}
+
+#[test]
+fn parquet_with_1000_text_columns_is_refused_before_it_outgrows_the_container() {
+    let cluster = Cluster::start(1);
+    cluster.put(ARROW.join("1000-columns"), "in");
+    let reader = Handmade::mapping("(call $read_all)").save(&cluster.scratch, "reader");
+    let flags = ["--input-format", "parquet", "--memory", "512MiB"];
+    let (mut submit, mut peak) = (cluster.submit(reader, "in", "out").args(flags).spawn(), 0);
+    // A runner that has taken much memory ends soon after its task, and its peak is lost with it.
+    wait_until("the job to end", || {
+        let has_ended = !submit.is_running();
+        peak = peak.max(cluster.workers[0].peak_memory());
+        has_ended
+    });
+    submit.wait().exited_with(1).saying("--memory, or have the job declare fewer columns");
+    assert!(peak < 512 << 20, "{peak}");
 }
