@@ -58,15 +58,22 @@ fn the_journal_shrinks_when_jobs_are_dropped() {
 }
 
 /// The names at the top of a data folder that others than its owner have some right to.
-fn open_to_others(data_dir: &Path) -> Vec<String> {
+pub fn open_to_others(data_dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(data_dir).unwrap().map(Result::unwrap);
     let open = entries.filter(|entry| entry.metadata().unwrap().permissions().mode() & 0o077 != 0);
     open.map(|entry| entry.file_name().into_string().unwrap()).collect()
 }
 
+/// Opens a data folder, and all at its top, to other users.
+pub fn open_up(data_dir: &Path) {
+    let entries = fs::read_dir(data_dir).unwrap().map(|entry| entry.unwrap().path());
+    for path in entries.chain([data_dir.into()]) {
+        fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
+    }
+}
+
 #[test]
 fn all_in_a_data_folder_that_was_made_beforehand_is_private() {
-    let open_up = |path: &Path| fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
     let mut cluster = Cluster::builder().shared_cache().start();
     let data_dirs = [cluster.coordinator.data_dir(), cluster.workers[0].data_dir()].map(Path::to_owned);
     for is_upgrade in [false, true] {
@@ -78,7 +85,6 @@ fn all_in_a_data_folder_that_was_made_beforehand_is_private() {
                 fs::create_dir(data_dir).unwrap();
             }
             open_up(data_dir);
-            fs::read_dir(data_dir).unwrap().for_each(|entry| open_up(&entry.unwrap().path()));
         }
         cluster.coordinator.restart();
         cluster.workers[0].restart();

@@ -7,6 +7,7 @@ use std::path::Path;
 use shufflebox_protocol::api::{JobState, JobStatus};
 use shufflebox_tests::*;
 
+use crate::recovery::journal::{open_to_others, open_up};
 use crate::tls::Authority;
 
 /// A further coordinator of the cluster, on any folder.
@@ -103,6 +104,25 @@ fn coordinators_that_start_at_once_on_nothing_choose_one_leader() {
         shufflebox(["jobs", "--url", server.url()]).env("SHUFFLEBOX_TOKEN", &token).ok();
     }
     assert_eq!(servers.iter().filter(|server| server.log().contains("taking the lead")).count(), 1);
+}
+
+#[test]
+fn all_in_a_shared_data_folder_that_was_made_beforehand_is_private() {
+    let (database, scratch) = (PostgresServer::start(), Scratch::new());
+    let data_dir = scratch.join("data");
+    fs::create_dir_all(data_dir.join("homes")).unwrap();
+    // The second start finds all that the first has made.
+    for _ in 0..2 {
+        open_up(&data_dir);
+        let command = shufflebox(["coordinator", "--listen=127.0.0.1:0", "--journal", &database.url()]);
+        let mut server = Server::start(command, data_dir.clone());
+        let token = fs::read_to_string(data_dir.join("admin.token")).unwrap();
+        shufflebox(["jobs", "--url", server.url()]).env("SHUFFLEBOX_TOKEN", token).ok();
+        assert!(data_dir.join("logs").is_dir());
+        assert_eq!(open_to_others(&data_dir), [""; 0]);
+        server.terminate();
+        server.wait_for_exit().exited_with(0);
+    }
 }
 
 #[test]
