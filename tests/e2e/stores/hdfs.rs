@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use hdfs_native::acl::AclEntry;
+use shufflebox_protocol::failure::FailureKind;
 
 use super::proxy::{free_port, relay};
 use super::*;
@@ -31,7 +32,9 @@ fn hadoop() {
         check_default_port(&place);
         check_permissions(&place);
         check_replaced_file(&place);
+        check_removed_draft(&place);
         check_killed_commit(&place);
+        check_quota_after_resumed_commit(&place);
     });
 
     let as_stranger =
@@ -126,6 +129,24 @@ fn check_replaced_file(place: &Place) {
     }
 }
 
+/// A file is removed before its first block, or in the middle of one. Only an unavailable store is tried again.
+fn check_removed_draft(place: &Place) {
+    for removed_before in 0..2 {
+        let store = place.store().clone();
+        let chunks = stream::iter(0..2).then(move |chunk| {
+            let store = store.clone();
+            async move {
+                if chunk == removed_before {
+                    assert!(fs::remove(&store, "removed", true).await.unwrap());
+                }
+                Ok("a line\n".into())
+            }
+        });
+        let failure = block_on(place.store().write("removed/file", chunks.boxed())).unwrap_err();
+        assert_eq!(failure.kind, FailureKind::StoreUnavailable, "{failure}");
+    }
+}
+
 fn check_killed_commit(place: &Place) {
     let gate = Gate::default();
     let held = gate.clone();
@@ -139,6 +160,31 @@ fn check_killed_commit(place: &Place) {
     let held_run =
         run(job("flow-rank"), format!("hdfs://{proxy}/run/input"), format!("hdfs://{proxy}/killed"));
     place.check_killed_commit(&gate, held_run.args(FLAGS), |command| command);
+}
+
+/// The coordinator restarts when a job has published all but `_SUCCESS`. The next job fits only if that counts once.
+fn check_quota_after_resumed_commit(place: &Place) {
+    let is_held = Arc::new(AtomicBool::new(false));
+    let (hold, gate) = (is_held.clone(), Gate::default());
+    let proxy = relay(free_port(), namenode(place), u64::MAX, move |request| {
+        let is_last_step = contains(request, "/ann/first/_SUCCESS") && contains(request, "_staging-");
+        if is_last_step && !hold.swap(true, SeqCst) { gate.hold() } else { true }
+    });
+    block_on(place.put("ann/in", "123456789\n".repeat(10_000)));
+    let mut cluster = Cluster::builder().workers(0).shared_cache().start();
+    let ann = cluster.add_tenant("ann");
+    let quota = (std::fs::metadata(job("sort")).unwrap().len() + 350_000).to_string();
+    cluster.command(["store", "add", "lake", &format!("hdfs://{proxy}")]).ok();
+    let limits = ["--max-running-jobs", "1", "--max-stored-bytes", &quota];
+    cluster.command(["tenant", "set", "ann", "--home", "lake/ann"]).args(limits).ok();
+    let ids = ["first", "second"].map(|output| {
+        let submit = cluster.command_as(&ann, ["submit", "--input", "in", "--output", output, "--detach"]);
+        submit.arg(job("sort")).ok().line()
+    });
+    cluster.add_worker(|worker| worker);
+    wait_until("the commit's last step", || is_held.load(SeqCst));
+    cluster.coordinator.restart();
+    assert_eq!(ids.map(|id| cluster.wait(&id).failure), [None, None]);
 }
 
 fn contains(bytes: &[u8], text: &str) -> bool {
