@@ -115,6 +115,25 @@ fn the_second_run_of_a_lost_map_carries_on() {
 }
 
 #[test]
+fn the_second_run_of_a_lost_map_is_stopped_when_its_stage_completes() {
+    // With one stage, the commit would stop it anyway.
+    let (mut world, job) = World::running(3, SimJob::with_stages(2, 2, 1).unspeculated());
+    world.finish_phase(Phase::Map);
+    world.worker(W3).running.values_mut().for_each(|run| run.fetching = false);
+    // The reducer's worker rejoins only once the job has stopped waiting for it, and runs the lost map again.
+    world.worker(W3).cut_off_until = Millis::MAX;
+    restart(&mut world);
+    world.leave(W2);
+    world.run_for(WORKER_TIMEOUT / 2 + 200 - REJOIN);
+    world.worker(W3).cut_off_until = 0;
+    world.poll(W3);
+    world.pause();
+    assert_eq!(world.tasks(), ["s0-map-1", "s0-reduce-0"]);
+    world.finish_attempt(W3);
+    assert_eq!(world.count(job, Phase::Map, AttemptState::Stopped), 1);
+}
+
+#[test]
 fn a_fetching_reducer_is_not_adopted_once_its_maps_are_lost() {
     let (mut world, job) = World::running(2, SimJob::new(1, 1));
     world.drain(W2);

@@ -1,10 +1,12 @@
 //! Who is blamed for a failure, where the task runs next, and when the job gives up.
 
-use shufflebox_protocol::api::{AttemptState, WorkerState};
+use shufflebox_protocol::api::{AttemptState, JobState, WorkerState};
 use shufflebox_protocol::failure::FailureKind::{self, Disk, MapCorrupt, MapsMissing, StoreUnavailable};
 use shufflebox_protocol::ids::{JobId, Phase, WorkerId};
+use shufflebox_protocol::work::Done;
 
 use crate::manual::{W1, W2, W3, W4};
+use crate::worker::report;
 use crate::world::{SimJob, WORKER_TIMEOUT, World};
 
 /// The job's maps have finished, and its only reducer runs on the last worker.
@@ -47,6 +49,49 @@ fn only_a_workers_own_failures_in_a_row_set_it_aside() {
     world.ticks = true;
     world.run_for(200);
     assert_eq!(world.scheduler().workers()[0].state, WorkerState::SetAside);
+}
+
+#[test]
+fn a_stall_is_retried_and_counts_against_its_worker_and_a_runners_crash_does_not_count() {
+    for (kind, expected) in [
+        (FailureKind::Stalled, WorkerState::SetAside),
+        (FailureKind::Internal, WorkerState::SetAside),
+        (FailureKind::Runner, WorkerState::Ready),
+        (FailureKind::NotRepeatable, WorkerState::Ready),
+    ] {
+        let (mut world, job) = World::running(2, SimJob::new(5, 0).unspeculated());
+        for _ in 0..3 {
+            world.fail_attempt(W1, kind.clone());
+            assert_eq!(world.status(job).state, JobState::Running, "{kind:?}");
+        }
+        assert_eq!(world.scheduler().workers()[0].state, expected, "{kind:?}");
+    }
+}
+
+#[test]
+fn a_result_of_the_wrong_kind_does_not_win() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 0));
+    let (attempt, _) = world.worker(W1).running.pop_first().unwrap();
+    world.worker(W1).finished.push(report(attempt, Ok(Done::Packed)));
+    world.poll(W1);
+    world.pause();
+    assert_eq!(world.count(job, Phase::Map, AttemptState::Failed), 1);
+    world.finish_attempt(W1);
+    world.succeeds(job);
+}
+
+#[test]
+fn each_wait_for_a_worker_has_the_whole_of_no_capacity_timeout() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 0));
+    for worker in [W1, W2] {
+        world.leave(worker);
+        world.run_for(60_000);
+        assert_eq!(world.status(job).failure, None);
+        world.add_worker(1, 1);
+        world.run_for(200);
+    }
+    world.finish_attempt(W3);
+    world.succeeds(job);
 }
 
 #[test]

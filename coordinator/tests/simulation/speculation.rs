@@ -2,7 +2,7 @@
 
 use shufflebox_protocol::api::{AttemptState, Policy};
 use shufflebox_protocol::failure::FailureKind;
-use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::ids::{Phase, WorkerId};
 use shufflebox_protocol::units::Size;
 
 use crate::manual::{W1, W2, W3, W4};
@@ -59,6 +59,19 @@ fn speculation_takes_no_room_that_a_waiting_task_is_owed() {
     world.finish_attempt(large);
     world.run_for(5000);
     assert_eq!((speculated(&world), world.worker(small).running.len()), (0, 1));
+}
+
+#[test]
+fn failed_speculative_attempts_do_not_fail_a_task_whose_first_still_runs() {
+    let (mut world, job) = World::running(5, SimJob::new(2, 0));
+    world.finish_attempt(W4);
+    for worker in [W4, W3, W2, W1] {
+        world.run_for(1000);
+        world.fail_attempt(worker, FailureKind::StoreUnavailable);
+    }
+    assert_eq!(world.tasks(), ["", "", "", "", "s0-map-0"]);
+    world.finish_attempt(WorkerId(5));
+    world.succeeds(job);
 }
 
 #[test]
