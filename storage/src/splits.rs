@@ -26,7 +26,7 @@ use crate::input::is_splittable;
 use crate::path;
 pub use crate::store::BlockLocations;
 
-/// An input is cut into a multiple of this many splits, so that a machine's cores are all busy until the end.
+/// Splits are meant to come in multiples of this, so that a machine's cores are all busy until the end.
 const SPLITS_PER_WAVE: u64 = 8;
 /// The bounds of the default split size, for stores that have no block size of their own.
 const MIN_BLOCK: Size = Size::mib(8);
@@ -89,7 +89,7 @@ fn start_of(input: &Input, records: u64) -> Split {
 }
 
 fn plan_whole(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: usize) -> Result<Vec<Split>> {
-    let default_block = default_block(total_bytes(inputs), stage, spec);
+    let default_block = default_block(inputs, stage, spec);
     let mut splits: Vec<Split> = Vec::new();
     // How many more bytes can be packed into the last split. It is 0 unless that is made of whole files.
     let mut room = 0;
@@ -158,8 +158,8 @@ fn label(splits: &mut [Split], spec: &JobSpec) {
     }
 }
 
-/// The split size when nothing sets one: equal splits that use every core, each small enough to be sorted in memory.
-fn default_block(input_bytes: u64, stage: &StagePlan, spec: &JobSpec) -> u64 {
+/// The split size when nothing sets one: enough splits to use every core, each small enough to be sorted in memory.
+fn default_block(inputs: &[Input], stage: &StagePlan, spec: &JobSpec) -> u64 {
     let sorts_every_pair = stage.reducers > 0 && !stage.combine;
     // Short records take twice their size in the sort buffer, and a map that spills writes them all twice.
     let fitting = if sorts_every_pair { spec.memory_shares().sort.0 / 3 } else { u64::MAX };
@@ -167,8 +167,11 @@ fn default_block(input_bytes: u64, stage: &StagePlan, spec: &JobSpec) -> u64 {
     if spec.incremental {
         return largest.min(INCREMENTAL_BLOCK.0);
     }
-    let splits = input_bytes.div_ceil(largest).max(1).next_multiple_of(SPLITS_PER_WAVE);
-    input_bytes.div_ceil(splits).max(MIN_BLOCK.0)
+    // Files that each fit a split, as a job's own output mostly does, are not cut just to even out the waves.
+    let is_any_cut = files(inputs).any(|(_, file)| cut(file.size, largest).nth(1).is_some());
+    let bytes = total_bytes(inputs);
+    let waves = if is_any_cut { bytes.div_ceil(largest * SPLITS_PER_WAVE) } else { 1 };
+    bytes.div_ceil(waves * SPLITS_PER_WAVE).clamp(MIN_BLOCK.0, largest)
 }
 
 /// Hadoop's `max(min, min(max, block))`.

@@ -52,11 +52,13 @@ fn the_size_is_the_block_between_the_minimum_and_the_maximum() {
 }
 
 #[test]
-fn the_default_splits_are_equal_and_come_in_eights() {
+fn a_large_file_is_cut_into_equal_splits_that_come_in_eights() {
     assert_eq!(sizes_in_mib(file("a", 1024 * MIB), &JobSpec::default()), [128; 8]);
     assert_eq!(sizes_in_mib(file("a", 1200 * MIB), &JobSpec::default()), [75; 16]);
     assert_eq!(sizes_in_mib(file("a", 2400 * MIB), &JobSpec::default()), [100; 24]);
     assert_eq!(sizes_in_mib(file("a", 20 * MIB), &JobSpec::default()), [8, 8, 4]);
+    let fitting = Vec::from_iter((0..17).map(|index| file(&index.to_string(), 128 * MIB)));
+    assert_eq!(plan(&fitting, &JobSpec::default()).unwrap().len(), 17);
 }
 
 #[test]
