@@ -13,7 +13,7 @@ use crate::sort::SortMemory;
 use crate::task::Programs;
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
-/// A footer may be large, and no container pays for it between tasks.
+/// No container pays for a footer between tasks.
 const FOOTER_IDLE_TIME: Duration = Duration::from_secs(1);
 const MAX_IDLE_JOBS: usize = 8;
 

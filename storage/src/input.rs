@@ -214,7 +214,7 @@ impl SplitReader {
         self.is_sample = is_sample;
     }
 
-    /// Has it use the Parquet footers that other readers with this cache have parsed.
+    /// Shares parsed Parquet footers with other readers.
     pub fn share_footers(&mut self, footers: FooterCache) {
         self.footers = footers;
     }

@@ -29,13 +29,16 @@ use tokio::runtime::Runtime;
 
 use crate::encoding::value::Token;
 use crate::encoding::{ExpansionLimit, json, show_value};
-use crate::input::{Read, ReadLimits, RecordKind, Records, SplitReader};
+use crate::input::{FooterCache, Read, ReadLimits, RecordKind, Records, SplitReader};
 use crate::listing::{UserPath, list_input};
 use crate::output::{AttemptStaging, JobOutput, TaskOutput, Written};
 use crate::scratch::ScratchFolder;
 use crate::{Stores, batch, splits};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+/// All tests share it, so that each finds the footers of other files and filters there.
+static FOOTERS: LazyLock<FooterCache> = LazyLock::new(FooterCache::default);
+
 const LIMITS: ReadLimits = ReadLimits {
     record_bytes: 1 << 20,
     room: ExpansionLimit(Size::mib(8)),
@@ -104,6 +107,7 @@ impl Home {
         for split in splits {
             let (bytes, inputs) = (split.bytes(), [("main".into(), plan.clone())].into());
             let mut reader = SplitReader::new(Arc::new(self.stores.clone()), &inputs, split.into(), limits);
+            reader.share_footers(FOOTERS.clone());
             loop {
                 match reader.next(&mut batch)? {
                     Read::End => break assert_eq!(reader.bytes_read(), bytes),

@@ -40,6 +40,21 @@ fn a_key_whose_values_span_batches_is_combined_whole() {
 }
 
 #[test]
+fn long_keys_that_differ_only_at_their_ends_are_combined_apart() {
+    let scratch = Scratch::new();
+    // The longest fill a batch each.
+    let words =
+        [20, 5000, 200_000].map(|length| ["a", "b", "c"].map(|end| "x".repeat(length) + end)).concat();
+    for map in 0..3 {
+        let some = words.iter().enumerate().filter(|(index, _)| index % 3 >= map);
+        scratch.write(format!("input/{map}"), some.map(|(_, word)| format!("{word}\n")).collect::<String>());
+    }
+    scratch.run(job("wordcount"), "out").arg("--no-pack").ok();
+    let counts = words.iter().enumerate().map(|(index, word)| format!("{word}\t{}\n", index % 3 + 1));
+    assert!(scratch.output("out").text() == counts.collect::<String>());
+}
+
+#[test]
 fn a_replayed_reducer_gets_one_value_too() {
     let (cluster, scratch) = (Cluster::start(1), three_maps());
     scratch.write("input/4", "z reduce-error\n");

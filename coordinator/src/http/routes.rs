@@ -20,7 +20,7 @@ pub struct Routes {
     pub parts: Vec<Describe>,
 }
 
-/// The [`Routes`] of some handlers.
+/// The [`Routes`] of some handlers. For a handler `NAME`, utoipa makes the type `__path_NAME`.
 macro_rules! routes {
     ($($handler:ident),* $(,)?) => {{
         #[derive(utoipa::OpenApi)]
@@ -52,6 +52,9 @@ fn filter(method: HttpMethod) -> MethodFilter {
         HttpMethod::Put => MethodFilter::PUT,
         HttpMethod::Post => MethodFilter::POST,
         HttpMethod::Delete => MethodFilter::DELETE,
-        _ => unreachable!("the API has no other method"),
+        HttpMethod::Head => MethodFilter::HEAD,
+        HttpMethod::Patch => MethodFilter::PATCH,
+        HttpMethod::Options => MethodFilter::OPTIONS,
+        HttpMethod::Trace => MethodFilter::TRACE,
     }
 }

@@ -34,7 +34,7 @@ pub fn copy_of(data: &[u8], start: usize, length: usize) -> Vec<u8> {
     unsafe { Vec::from_raw_parts(bytes, length, capacity) }
 }
 
-/// Returns the box as a plain address, which needs no memory to be passed in.
+/// Returns the box as a thin pointer, since WebAssembly passes anything larger through memory.
 #[inline(never)]
 fn boxed_copy(data: &[u8], start: usize, length: usize) -> *mut u8 {
     let content = &data[start..][..length];
@@ -154,6 +154,18 @@ pub fn little_endian(bytes: &[u8]) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_copy_of_any_part_has_its_bytes_and_can_grow() {
+        let data = Vec::from_iter((0..300).map(|at| at as u8));
+        for start in 0..=data.len() {
+            for length in 0..=data.len() - start {
+                let mut copy = copy_of(&data, start, length);
+                copy.push(7);
+                assert_eq!(copy, [&data[start..][..length], &[7]].concat());
+            }
+        }
+    }
 
     #[test]
     fn every_length_is_copied_and_every_zero_is_seen() {

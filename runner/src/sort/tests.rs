@@ -68,6 +68,23 @@ fn stably_sorted(mut pairs: Vec<Owned>) -> Vec<Owned> {
 }
 
 #[test]
+fn stored_pairs_make_the_same_blocks_however_many_are_added_at_once() {
+    let (folder, rng) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(1));
+    let pairs = random_pairs(rng, 20_000, 1, true);
+    let pairs = Vec::from_iter(pairs.iter().map(|(_, key, order, value)| Pair { key, order, value }));
+    let digest = |add: &dyn Fn(&mut RunWriter, &[Pair]) -> Result<()>, at_once| {
+        let mut out = RunWriter::new(&scratch_in(&folder), false).unwrap();
+        pairs.chunks(at_once).try_for_each(|pairs| add(&mut out, pairs)).unwrap();
+        out.end_run().and_then(|()| out.finish()).unwrap().digest
+    };
+    let stored = |pairs: &[Pair]| Vec::from_iter(pairs.iter().flat_map(|pair| pair.to_stored()));
+    let one_by_one = digest(&|out, pairs| out.push(pairs[0]), 1);
+    for at_once in [1, 7, 20_000] {
+        assert_eq!(digest(&|out, pairs| out.push_stored(&stored(pairs)), at_once), one_by_one);
+    }
+}
+
+#[test]
 fn collecting_and_merging_is_a_stable_sort() {
     let folder = tempfile::tempdir().unwrap();
     let scratch = scratch_in(&folder);

@@ -130,6 +130,7 @@ impl<'a> Combiner<'a> {
             if !last_key.is_repeated_by(key, || first().key) {
                 last_start = firsts.len();
                 small_bytes::append(&bytes[position.start..position.end], firsts);
+                bytes_taken += key.len();
             } else {
                 if repeated_starts.last() != Some(&last_start) {
                     repeated_starts.push(last_start);
@@ -138,7 +139,7 @@ impl<'a> Combiner<'a> {
                 }
                 repeated.push_value(value);
             }
-            bytes_taken += position.end - position.start;
+            bytes_taken += value.len() + 8;
             pairs.advance()?;
         }
         self.last_start = last_start;

@@ -1,5 +1,7 @@
 //! Where the pairs that a task emits go.
 
+use std::ops::Range;
+
 use shufflebox_protocol::description::Partitioner;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::plan::StagePlan;
@@ -13,6 +15,9 @@ use super::reservoir::Reservoir;
 use super::wire::broken_contract;
 use super::{Task, largest_pair};
 use crate::sort::{Collector, Pair};
+
+/// How many keys get their partitions before their pairs go to the sort.
+const KEYS_AT_ONCE: usize = 1024;
 
 /// The destination of a task's `emit`.
 pub enum Sink {
@@ -59,7 +64,7 @@ pub struct ShuffleSink {
     pub collector: Collector,
     partitions: u32,
     ranges: RangePartitioner,
-    /// The partition of each pair in the latest batch.
+    /// The partition of each pair that is about to be sorted.
     chosen: Vec<u32>,
 }
 
@@ -95,25 +100,28 @@ impl ShuffleSink {
                 "a malformed batch's partitions do not fit the stage's `partitioner`",
             ));
         }
-        self.choose_partitions(stage, batch)?;
-        let mut orders = batch.orders.iter();
-        for ((key, value), &partition) in batch.keys.iter().zip(batch.values.iter()).zip(&self.chosen) {
-            let pair = Pair { key, order: orders.next().unwrap_or_default(), value };
-            check_pair_size(pair.size(), largest)?;
-            self.collector.push(partition, pair)?;
+        let (mut pairs, mut orders) = (batch.keys.iter().zip(batch.values.iter()), batch.orders.iter());
+        for start in (0..count).step_by(KEYS_AT_ONCE) {
+            self.choose_partitions(stage, batch, start..count.min(start + KEYS_AT_ONCE))?;
+            for (&partition, (key, value)) in self.chosen.iter().zip(&mut pairs) {
+                let pair = Pair { key, order: orders.next().unwrap_or_default(), value };
+                check_pair_size(pair.size(), largest)?;
+                self.collector.push(partition, pair)?;
+            }
         }
         Ok(())
     }
 
     /// This has a loop of its own, in which the processor can work on several keys at once.
     #[inline(never)]
-    fn choose_partitions(&mut self, stage: &StagePlan, batch: Emitted) -> Result<()> {
-        let (Self { partitions, ranges, chosen, .. }, keys) = (self, batch.keys.iter());
+    fn choose_partitions(&mut self, stage: &StagePlan, batch: Emitted, items: Range<usize>) -> Result<()> {
+        let Self { partitions, ranges, chosen, .. } = self;
+        let keys = items.clone().map(|item| batch.keys.get(item));
         let scaled = |hash: u64| ((u128::from(hash) * u128::from(*partitions)) >> 64) as u32;
         chosen.clear();
         match stage.partitioner {
-            Partitioner::Own => chosen.extend(batch.partitions),
-            _ if *partitions == 1 => chosen.resize(keys.len(), 0),
+            Partitioner::Own => chosen.extend(&batch.partitions[items]),
+            _ if *partitions == 1 => chosen.resize(items.len(), 0),
             Partitioner::Hash if stage.strict_keys => {
                 chosen.extend(keys.map(strict_partition_hash).map(scaled))
             }

@@ -60,7 +60,8 @@ pub trait KeyBuffer {
     fn push(&mut self, byte: u8);
     /// Appends `code`, and the low `length` bytes of `number` from the most significant.
     fn push_number(&mut self, code: u8, number: u64, length: u8);
-    /// Appends `code`, the escaped content, and [`END`].
+    /// Appends `code`, the escaped content, and [`END`]. `level` says whether the string is the whole key, which a
+    /// [`Packed`] holds in a form of its own.
     fn push_string(&mut self, code: u8, content: &[u8], level: Level);
     /// Inverts the bytes from `start` on.
     fn invert_from(&mut self, start: usize);

@@ -27,8 +27,7 @@ const TAIL_BYTES: u64 = 8;
 /// Metadata takes about this many times its stored size once it is parsed.
 const PARSED_FACTOR: u64 = 6;
 
-/// The footer that some readers have parsed last. Each piece of a file needs all of its footer, and the larger the file,
-/// the more of both there are.
+/// The last footer that was parsed. A job's readers share it, since every piece of a file needs all of its footer.
 #[derive(Clone, Default)]
 pub struct FooterCache(Arc<Mutex<Option<ParsedFooter>>>);
 
@@ -59,7 +58,13 @@ pub fn read(budget: &Budget, filter: &[Comparison]) -> Result<Arc<ParquetMetaDat
     let start = (size - TAIL_BYTES).checked_sub(length);
     let start = start.ok_or_else(|| reading.failure("it is damaged: its footer is longer than the file"))?;
     budget.check_one(PARSED_FACTOR * length, "its footer")?;
-    let (stored, cache) = (fetch(reading, start..start + length)?, &reading.footers.0);
+    let stored = fetch(reading, start..start + length)?;
+    // No task pays for the cache's memory, so it holds nothing large.
+    let is_whole_file = reading.piece.end - reading.piece.start == size;
+    if is_whole_file || PARSED_FACTOR * length > reading.limits.buffer_bytes as u64 {
+        return parse(budget, stored.into(), filter).map(Arc::new);
+    }
+    let cache = &reading.footers.0;
     if let Some(last) = cache.lock().as_ref().filter(|last| last.stored == stored && last.filter == filter) {
         return Ok(last.metadata.clone());
     }

@@ -27,7 +27,8 @@ pub struct GaveUp;
 
 type Result<T> = std::result::Result<T, GaveUp>;
 
-/// The compiler takes any other check to fail half the time, and so a row's later fields for too rare to inline.
+/// Marks the failure as rare. Otherwise the compiler assumes that each check fails half the time, and does not inline the
+/// reading of a row's later fields.
 #[inline(always)]
 fn give_up() -> GaveUp {
     std::hint::cold_path();
