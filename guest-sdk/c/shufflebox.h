@@ -64,6 +64,13 @@ typedef struct {
     const char *type;
 } sb_column;
 
+// A comparison of a column with a constant, as `--where` has it: {"day", ">=", "2026-01-01"}.
+typedef struct {
+    const char *column;
+    const char *comparison;
+    const char *value;
+} sb_filter;
+
 // An instant in a table: seconds since 1970 in UTC, and the nanoseconds after that second.
 typedef struct __attribute__((packed, aligned(4))) {
     int64_t seconds;
@@ -133,6 +140,8 @@ typedef struct sb_job {
     void (*map_pair)(sb_item key, sb_item value);
     // The stage's name, for status and failures.
     const char *name;
+    // What a row must pass to reach `map_batch`. The list ends with an empty one.
+    const sb_filter *filters;
 } sb_job;
 
 // The first stage.

@@ -9,6 +9,8 @@
 #include "table.h"
 
 #define CONTRACT_VERSION 1
+// A host that would ignore filters refuses this version.
+#define VERSION_WITH_FILTERS 2
 #define TEXT(string) sb_text(string, strlen(string))
 #define BOOL(value) ((sb_item){.type = SB_BOOL, .integer = !!(value)})
 // A map that outlives the function that makes it, from names and values in turn.
@@ -46,6 +48,7 @@ static void check_first_stage(void) {
     if (!sb_main.map_batch != !sb_column_count(sb_main.input_columns)) {
         sb_fail("sb_main needs both map_batch and input_columns, or neither");
     }
+    if (sb_main.filters && !sb_main.map_batch) sb_fail("sb_main has filters, which need map_batch");
     if (sb_main.partition && sb_main.total_order) sb_fail("sb_main can't have both partition and total_order");
 }
 
@@ -53,6 +56,7 @@ static void check_later_stage(const sb_job *stage, size_t index) {
     if (stage->map || stage->map_batch || stage->input_columns) {
         sb_fail("stage %zu reads the stage before it, so its mapper is map_pair, not map or map_batch", index);
     }
+    if (stage->filters) sb_fail("stage %zu can't have filters, since it reads no table", index);
     if (stage->partition && stage->total_order) sb_fail("stage %zu can't have both partition and total_order", index);
 }
 
@@ -65,12 +69,28 @@ static sb_item described_columns(const sb_column *declared) {
     return (sb_item){.type = SB_TUPLE, .items = columns, .count = count};
 }
 
+// A map from the input's name to its filters, or an empty one.
+static sb_item described_filters(const sb_filter *declared) {
+    size_t count = 0;
+    while (declared && declared[count].column) count++;
+    if (!count) return (sb_item){.type = SB_MAP};
+    sb_item *filters = sb_pool_take(&description_pool, count * sizeof *filters);
+    for (size_t i = 0; i < count; i++) {
+        sb_filter filter = declared[i];
+        if (!filter.comparison || !filter.value) sb_fail("the filter on %s needs a comparison and a value", filter.column);
+        filters[i] = MAP(TEXT("column"), TEXT(filter.column), TEXT("operator"), TEXT(filter.comparison), TEXT("value"),
+                         TEXT(filter.value));
+    }
+    sb_item list = {.type = SB_TUPLE, .items = filters, .count = count};
+    return MAP(TEXT("main"), list);
+}
+
 static sb_item described_stage(const sb_job *stage) {
     bool shuffles = stage->reduce || stage->combine || stage->partition || stage->total_order || stage->reducers;
     const char *partitioner = stage->partition ? "own" : stage->total_order ? "range" : "hash";
     return MAP(TEXT("name"), stage->name ? TEXT(stage->name) : sb_null(), TEXT("reduce"), BOOL(shuffles),
                TEXT("combine"), BOOL(stage->combine), TEXT("partitioner"), TEXT(partitioner), TEXT("columns"),
-               described_columns(stage->columns), TEXT("reducers"),
+               described_columns(stage->columns), TEXT("filters"), described_filters(stage->filters), TEXT("reducers"),
                stage->reducers ? sb_int(stage->reducers) : sb_null());
 }
 
@@ -91,7 +111,8 @@ SB_EXPORT("describe") sb_buffer *sb_describe(const char *encoded_params, size_t 
     sb_item table = MAP(TEXT("columns"), described_columns(sb_main.input_columns));
     // With no inputs listed, a job reads any input as lines.
     sb_item inputs = sb_main.map_batch ? MAP(TEXT("main"), table) : (sb_item){.type = SB_MAP};
-    sb_item job = MAP(TEXT("version"), sb_int(CONTRACT_VERSION), TEXT("stages"), described_stages(), TEXT("inputs"),
+    int version = sb_main.filters ? VERSION_WITH_FILTERS : CONTRACT_VERSION;
+    sb_item job = MAP(TEXT("version"), sb_int(version), TEXT("stages"), described_stages(), TEXT("inputs"),
                       inputs, TEXT("short_context"), BOOL(true));
     static sb_buffer description;
     sb_write_value(&description, &job);

@@ -149,6 +149,26 @@ fn a_mapper_gets_a_table_as_typed_columns() {
 }
 
 #[test]
+fn a_job_filters_its_table_by_columns_that_it_does_not_read() {
+    xtask::examples::c_toolchain().unwrap();
+    let scratch = Scratch::new();
+    scratch.write("input/day=1/t.csv", "id,ok\n1,yes\n");
+    scratch.write("input/day=2/t.csv", "id,ok\n2,yes\n3,no\n");
+    let source = r#"#include <shufflebox.h>
+        static void map_batch(const sb_array *columns, size_t rows) {
+            for (size_t row = 0; row < rows; row++) sb_emit(sb_get(columns, row), sb_null());
+        }
+        const sb_job sb_main = {
+            .map_batch = map_batch,
+            .input_columns = (sb_column[]){{"id", "int"}, {0}},
+            .filters = (sb_filter[]){{"day", ">", "1"}, {"ok", "=", "yes"}, {0}},
+        };"#;
+    scratch.write("job/job.c", source);
+    scratch.run("job", "out").ok();
+    assert_eq!(scratch.output("out").text(), "2\n");
+}
+
+#[test]
 fn a_failure_in_a_batch_names_its_row_and_only_that_row_is_skipped() {
     let (scratch, lines) = (Scratch::new(), table_lines());
     let (before, after) = (TABLE_HEADER.to_owned() + &lines[..7000].concat(), lines[7000..].concat());
