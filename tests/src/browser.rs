@@ -47,8 +47,13 @@ impl Browser {
 
     fn start_with(flag: Option<String>) -> Self {
         let chromium = xtask::tools::chromium().unwrap();
-        let driver = Cmd::program("chromedriver").arg("--port=0").spawn();
+        let start_driver = || Cmd::program("chromedriver").arg("--port=0").spawn();
+        let mut driver = start_driver();
         let port = wait_for("chromedriver", || {
+            // It takes a port that is free for IPv6, and exits if that is in use for IPv4.
+            if driver.stdout().contains("port not available") {
+                driver = start_driver();
+            }
             Some(driver.stdout().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
         });
         let folder = Scratch::new();
