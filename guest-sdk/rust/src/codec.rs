@@ -25,6 +25,9 @@ use crate::{Date, Timestamp};
 pub const DESCENDING: &str = "$shufflebox::Descending";
 pub const SPECIAL: &str = "$shufflebox::Special";
 pub const TEXT: &str = "$shufflebox::Text";
+/// The name under which a [`Value`](crate::Value) asks for anything. A [`Special`] then arrives as an enum, whose variant
+/// is its code and whose content is its number. Any other type that asks for anything gets its text.
+pub const ANY_VALUE: &str = "$shufflebox::Value";
 
 /// A type that serde does not know. It passes through as this code and an `i128`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +51,7 @@ impl Special {
     }
 
     #[inline(always)]
-    fn from_code(code: u32) -> Self {
+    pub fn from_code(code: u32) -> Self {
         match code {
             256 => Self::Timestamp,
             257 => Self::Date,

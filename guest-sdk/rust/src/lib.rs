@@ -46,6 +46,7 @@ mod stage;
 pub mod testing;
 mod text;
 mod time;
+mod value;
 
 pub use chrono;
 pub use chrono::TimeDelta;
@@ -64,6 +65,7 @@ pub use self::side_file::SideFile;
 pub use self::stage::Stage;
 pub use self::text::{Fields, FromText, Text, TextBuf, Words};
 pub use self::time::{Date, Days, Months, Span, Timestamp, Years};
+pub use self::value::Value;
 
 /// What the macros expand to.
 #[doc(hidden)]

@@ -79,7 +79,7 @@ impl Source {
                 ("Decimal".into(), &["from decimal import Decimal"]),
             ),
             ColumnType::Any => {
-                (("Value".into(), "use serde_json::Value;"), ("Any".into(), &["from typing import Any"]))
+                (("Value".into(), "use shufflebox::Value;"), ("Any".into(), &["from typing import Any"]))
             }
             ColumnType::List(item) => {
                 let item = self.type_of(item, name, true);

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use serde::de::value::{MapAccessDeserializer, MapDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer as _, IntoDeserializer, Visitor};
 
-use super::{Error, Reader, Result, SPECIAL, Special, Token, signed};
+use super::{ANY_VALUE, Error, Reader, Result, SPECIAL, Special, Token, signed};
 use crate::decimal::Exact;
 
 /// serde's deserializer for either encoding.
@@ -46,12 +47,12 @@ impl<R: Reader> Deserializer<R> {
 
     #[inline(never)]
     fn visit_out_of_line<'de, V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
-        self.visit(true, visitor)
+        self.visit(Form::Checked, visitor)
     }
 
-    /// Shows the next token to the visitor. With `validate`, text arrives as a `str`, else as bytes.
+    /// Shows the next token to the visitor.
     #[inline(always)]
-    fn visit<'de, V: Visitor<'de>>(&mut self, validate: bool, visitor: V) -> Result<V::Value> {
+    fn visit<'de, V: Visitor<'de>>(&mut self, form: Form, visitor: V) -> Result<V::Value> {
         match self.0.token()? {
             Token::Null => visitor.visit_unit(),
             Token::Bool(value) => visitor.visit_bool(value),
@@ -60,13 +61,30 @@ impl<R: Reader> Deserializer<R> {
             Token::Wide { negative: false, magnitude } => visitor.visit_u128(magnitude),
             Token::Wide { negative, magnitude } => visitor.visit_i128(signed(negative, magnitude)?),
             Token::Float(value) => visitor.visit_f64(value),
-            Token::Text(text) if validate => visitor.visit_str(str::from_utf8(text).map_err(Error::new)?),
+            Token::Text(text) if form != Form::Raw => {
+                visitor.visit_str(str::from_utf8(text).map_err(Error::new)?)
+            }
             Token::Text(bytes) | Token::Bytes(bytes) => visitor.visit_bytes(bytes),
+            Token::Special(kind, number) if form == Form::Exact => {
+                let entry = MapDeserializer::new([(kind.code(), number)].into_iter());
+                visitor.visit_enum(MapAccessDeserializer::new(entry))
+            }
             Token::Special(kind, number) => visitor.visit_string(kind.show(number)?),
             Token::Sequence(length) => self.sequence(length, visitor),
             Token::Map(length) => self.map(length, visitor),
         }
     }
+}
+
+/// How a visitor is shown the tokens that serde has several ways for, or none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    /// Text as bytes, which need not be UTF-8.
+    Raw,
+    /// Text as a `str`.
+    Checked,
+    /// The same, and a [`Special`] as [`ANY_VALUE`] says.
+    Exact,
 }
 
 #[cold]
@@ -99,7 +117,7 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        self.visit(true, visitor)
+        self.visit(Form::Checked, visitor)
     }
 
     #[inline(always)]
@@ -112,11 +130,11 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
 
     #[inline(never)]
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        self.visit(false, visitor)
+        self.visit(Form::Raw, visitor)
     }
 
     fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        self.visit(false, visitor)
+        self.visit(Form::Raw, visitor)
     }
 
     #[inline]
@@ -139,6 +157,9 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
 
     #[inline]
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value> {
+        if name == ANY_VALUE {
+            return self.visit(Form::Exact, visitor);
+        }
         if name == super::DESCENDING {
             self.0.descending()?;
         }

@@ -88,6 +88,27 @@ fn values_pass_the_vectors() {
     check_vectors::<Values>("value", show::value_fields);
 }
 
+#[test]
+fn a_value_of_any_type_is_written_as_it_was_read() {
+    use crate::Value::*;
+    let time: crate::Timestamp = "1500-01-02T03:04:05.000000006Z".parse().unwrap();
+    let scalars = vec![
+        Null,
+        Bool(true),
+        Int(-1),
+        Int(i128::MAX),
+        Float(f64::NEG_INFINITY),
+        Decimal { units: -1050, scale: 3 },
+        Date(time.date()),
+        Timestamp(time),
+        Text("2026-01-02".into()),
+        Bytes(b"text".into()),
+    ];
+    let value = Map(vec![("z".into(), List(scalars)), ("a".into(), Map(Vec::new()))]);
+    assert_eq!(Values::read::<crate::Value>(&encode::<Values>(&value)).unwrap(), value);
+    assert_eq!((value.get("a"), value.get("b")), (Some(&Map(Vec::new())), None));
+}
+
 /// Short, and made of the bytes that the encoding treats specially, so that ties and prefixes are common.
 fn text(random: &mut Rng) -> TextBuf {
     TextBuf::from(

@@ -31,6 +31,27 @@ fn copy(scratch: &Scratch, by: &str, output: &str) -> Cmd {
 }
 
 #[test]
+fn columns_that_a_job_does_not_know_are_passed_on_unchanged() {
+    let scratch = Scratch::new();
+    let table = "id,name,price,ok,ratio,day,seen,blob,tags\n\
+        1,né,-0.50,true,NaN,1900-03-04,1500-01-02T03:04:05.678Z,AP8=,[1]\n\
+        2,,,,-inf,,,,\n";
+    let typed = scratch.join("typed");
+    run(job("table-c"), scratch.write("t.csv", table), &typed).args(["--output-format", "parquet"]).ok();
+    let copy = |job_name, input: &str, by, format, output: &str| {
+        let flags = ["--param", by, "--output-format", format];
+        run(job(job_name), scratch.join(input), scratch.join(output)).args(flags).ok();
+        scratch.output(output)
+    };
+    copy("columns", "typed", "by=value", "parquet", "copy");
+    let expected = copy("table-c", "typed", "by=c", "csv", "expected").text();
+    assert_eq!(copy("table-c", "copy", "by=c", "csv", "found").text(), expected);
+    assert_eq!(expected.lines().count(), 3);
+    let fields = copy("columns", "typed", "by=field", "jsonl", "fields").text();
+    assert_eq!(fields.lines().next(), Some(r#"{"price":-0.50,"day":"1900-03-04"}"#));
+}
+
+#[test]
 fn every_layout_reaches_a_mapper_from_text_and_from_parquet() {
     let (scratch, mut lines) = (Scratch::new(), lines());
     for format in ["csv", "parquet"] {

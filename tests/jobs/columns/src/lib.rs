@@ -1,9 +1,10 @@
-//! Copies a table that has a column in every layout: row by row, or with `by=batch`, a batch at a time.
+//! Copies a table that has a column in every layout: row by row, or with `by=batch`, a batch at a time. With
+//! `by=value` it knows no columns, and with `by=field` it knows only some of their names.
 //!
 //! It returns an error at the row whose `id` is the parameter `error`, and panics at that of `panic`.
 
 use serde::{Deserialize, Serialize};
-use shufflebox::{Columns, Date, Decimal, Result, Row, Stage, TextBuf, Timestamp};
+use shufflebox::{Columns, Date, Decimal, IntoPlan, Result, Row, Stage, TextBuf, Timestamp, Value};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Size {
@@ -44,6 +45,12 @@ table! {
     tags: Option<Vec<u8>>
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+struct Untyped {
+    price: Value,
+    day: Value,
+}
+
 shufflebox::job!(|params| {
     let (error, panic): (Option<u32>, Option<u32>) = (params.get("error")?, params.get("panic")?);
     let check = move |id| -> Result<()> {
@@ -51,6 +58,13 @@ shufflebox::job!(|params| {
         if Some(id) == error { Err("as asked".into()) } else { Ok(()) }
     };
     let stage = match params.get::<String>("by")?.as_deref() {
+        Some("value") => {
+            return Stage::map(|row: &Row<Value>, out| out.emit((), &**row)).map_only().into_plan();
+        }
+        Some("field") => {
+            let stage = Stage::map(|row: &Row<Untyped>, out| out.emit((), &**row));
+            return stage.map_only().columns(["price", "day"]).into_plan();
+        }
         Some("batch") => Stage::map(move |batch: &Columns<Many>, out| {
             (0..batch.rows()).try_for_each(|row| {
                 out.emit((), &batch.get(row));
@@ -62,5 +76,5 @@ shufflebox::job!(|params| {
             check(row.id)
         }),
     };
-    Ok(stage.map_only().columns(NAMES).output_format("csv"))
+    stage.map_only().columns(NAMES).output_format("csv").into_plan()
 });

@@ -5,7 +5,7 @@ use serde::de::{self, IntoDeserializer, Visitor};
 use super::{GaveUp, Result, give_up};
 use crate::bytes::copy_of;
 use crate::codec::table::array::nanos;
-use crate::codec::{SPECIAL, Special};
+use crate::codec::{ANY_VALUE, SPECIAL, Special};
 use crate::host::{Array, Layout};
 
 /// The array that a field is read from.
@@ -168,7 +168,15 @@ impl<'de> de::Deserializer<'de> for Cell<'_> {
     }
 
     #[inline(always)]
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {
+        if name == ANY_VALUE {
+            return self
+                .field
+                .array
+                .cell(self.row)
+                .deserialize_newtype_struct(name, visitor)
+                .map_err(|_| give_up());
+        }
         visitor.visit_newtype_struct(self)
     }
 
