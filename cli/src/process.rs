@@ -53,7 +53,7 @@ pub fn release_memory_promptly() {
     /// `mi_option_purge_delay` in `mimalloc.h`, which the bindings do not name.
     const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
     /// Long enough for the buffers of a file that is being served to be used again.
-    const MILLISECONDS: libc::c_long = 100;
+    const MILLISECONDS: libc::c_long = 40;
     let [on, unused]: [libc::c_ulong; 2] = [1, 0];
     // SAFETY: both calls take only numbers. A thread that allocates meanwhile sees the old delay or the new one.
     unsafe {
