@@ -13,12 +13,13 @@ use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, select_all, try_join_all};
 use shufflebox_coordinator::Coordinator;
 use shufflebox_protocol::api::{JobState, JobStatus};
-use shufflebox_protocol::client::{Client, SubmitRequest};
+use shufflebox_protocol::client::{Client, ClientError, SubmitRequest, Submitted};
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::Resources;
 use shufflebox_runner::Profile;
 use shufflebox_worker::{Runners, Worker, WorkerSettings};
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::print::STDOUT;
 use super::worker::CompilingArgs;
@@ -89,15 +90,14 @@ impl Args {
         if submission.spec.output == STDOUT {
             submission.spec.output = scratch.path().join("output").to_string_lossy().into();
         }
-        let cluster = LocalCluster {
-            prints,
-            ..LocalCluster::start(&machine, runners, scratch.path(), submission.spec.memory).await?
-        };
+        let (mut cluster, submitting) =
+            LocalCluster::start(&machine, runners, scratch.path(), &submission).await?;
+        cluster.prints = prints;
         if machine.ui {
             say(format_args!("The web interface is at {}", cluster.coordinator.sign_in_url()));
         }
         let result = tokio::select! {
-            result = cluster.see_through(&submission, &machine, &mut signals, out, quiet) => result,
+            result = cluster.see_through(&submission, submitting, &machine, &mut signals, out, quiet) => result,
             error = cluster.broken() => Err(error),
         };
         cluster.stop().await;
@@ -129,43 +129,50 @@ struct LocalCluster {
     prints: bool,
 }
 
+/// A submission that is under way.
+type Submitting = AbortOnDropHandle<Result<Submitted, ClientError>>;
+
 impl LocalCluster {
+    /// Starts it, and submits the job while the workers wait for their first runner.
     async fn start(
         machine: &Machine,
         runners: Arc<Runners>,
         scratch: &Path,
-        container: Size,
-    ) -> Result<Self> {
+        submission: &SubmitRequest,
+    ) -> Result<(Self, Submitting)> {
         let mut listen = Listen::loopback();
         listen.address = machine.listen.unwrap_or(listen.address);
         ensure!(listen.address.ip().is_loopback(), WrongUsage("--listen takes an address on loopback"));
         let parser = Arc::new(InRunners(runners.clone()));
         let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen, parser).await?;
         let client = Client::new(coordinator.url().clone().into(), coordinator.admin_token().clone(), None)?;
+        let (submitter, request) = (client.clone(), submission.clone());
+        let submitting =
+            AbortOnDropHandle::new(tokio::spawn(async move { submitter.submit(&request).await }));
         let profile = machine.profile.is_some().then(Profile::default);
         let cache = machine.compiling.user_cache(scratch);
         let workers = (0..machine.workers).map(|index| {
             let coordinator = client.with_token(coordinator.join_token().clone());
             let (data_dir, capacity) =
-                (scratch.join(format!("worker-{index}")), machine.capacity(index, container));
+                (scratch.join(format!("worker-{index}")), machine.capacity(index, submission.spec.memory));
             let settings =
                 machine.compiling.settings((coordinator, runners.clone()), data_dir, &cache, capacity);
             Worker::start(WorkerSettings { profile: profile.clone(), keeps_disk_reserve: false, ..settings })
         });
         let workers = try_join_all(workers).await?;
-        Ok(Self { coordinator, workers, runners, client, profile, prints: false })
+        Ok((Self { coordinator, workers, runners, client, profile, prints: false }, submitting))
     }
 
     async fn see_through(
         &self,
         submission: &SubmitRequest,
+        submitting: Submitting,
         machine: &Machine,
         signals: &mut Signals,
         out: Out,
         quiet: bool,
     ) -> Result<ExitCode> {
-        let submitted =
-            signals.unless_stopped(self.client.submit(submission)).await.context("interrupted")??.status;
+        let submitted = signals.unless_stopped(submitting).await.context("interrupted")???.status;
         let finished = signals.unless_stopped(self.follow(submitted.clone(), quiet)).await;
         let Some(mut status) = finished.transpose()? else {
             let cancelled = signals.unless_stopped(self.cancel(submitted)).await;
