@@ -112,16 +112,16 @@ impl<V> PendingPairs<V> {
     /// Adds a pair, and returns whether the batch is now full.
     #[inline(always)]
     pub fn push(&mut self, key: &impl Serialize, value: V) -> bool {
-        let key = match Packed::pack(key) {
-            Ok(Some(short)) => Key(short),
+        let (key, most_pairs) = match Packed::pack(key) {
+            Ok(Some(short)) => (Key(short), PAIRS_AT_ONCE),
             Ok(None) => {
                 self.long_keys.encode::<Keys>(key);
-                Key::long(&self.long_keys)
+                (Key::long(&self.long_keys), if self.is_full() { 0 } else { PAIRS_AT_ONCE })
             }
             Err(error) => failure::fail_task(&error),
         };
         self.pairs.push(Entry { key, value });
-        self.is_full()
+        self.pairs.len() >= most_pairs
     }
 
     #[inline(always)]
