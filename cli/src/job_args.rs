@@ -18,6 +18,7 @@ use shufflebox_protocol::spec::{JobSpec, StreamingCommand};
 
 use self::flags::{InputFlags, OutputFlags, RunningFlags};
 pub use self::flags::{moment, name_and_value, set};
+use crate::process::prefer_huge_pages;
 use crate::project::{Project, build_script};
 use crate::terminal::Out;
 use crate::{WrongUsage, report};
@@ -188,6 +189,8 @@ pub fn read_component(job: &Path, quiet: bool) -> Result<Bytes> {
         "{} is not WebAssembly: a job is a .wasm file or a project folder",
         path.display()
     );
+    bytes.try_reserve(file.metadata().with_context(unreadable)?.len() as usize).with_context(unreadable)?;
+    prefer_huge_pages(bytes.spare_capacity_mut());
     file.read_to_end(&mut bytes).with_context(unreadable)?;
     Ok(bytes.into())
 }

@@ -1,6 +1,7 @@
 //! What a process that serves needs: an address, a log, open files and signals.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
@@ -59,6 +60,16 @@ pub fn release_memory_promptly() {
     unsafe {
         libmimalloc_sys::mi_option_set(PURGE_DELAY, MILLISECONDS);
         libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused);
+    }
+}
+
+/// Asks for huge pages for memory that is about to be filled. With small ones, the faults take four times as long as
+/// reading a file into it does.
+pub fn prefer_huge_pages(memory: &mut [MaybeUninit<u8>]) {
+    let skipped = memory.as_ptr().align_offset(rustix::param::page_size());
+    if let Some(pages) = memory.get_mut(skipped..) {
+        // SAFETY: this advice changes no content, and no address.
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE) };
     }
 }
 
@@ -127,7 +138,7 @@ impl Signals {
 
 /// Whether the process was started with SIGHUP ignored, as `nohup` does.
 fn ignores_hangup() -> bool {
-    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with no new action, the call only writes the present one into `action`, for which zeros are valid too.
     unsafe {
         libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());

@@ -29,8 +29,8 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Makes the data folder and its tokens if they are missing, and refuses a folder that is something else's.
-    pub fn prepare(mode: Mode, settings: CoordinatorSettings) -> anyhow::Result<Self> {
+    /// Makes a cluster's data folder and its tokens if they are missing, and refuses a folder that is something else's.
+    pub fn prepare(settings: CoordinatorSettings) -> anyhow::Result<Self> {
         let CoordinatorSettings { data_dir, config, admin_token, join_token, store_key, parser, .. } =
             settings;
         let prepare_folder = || {
@@ -54,7 +54,7 @@ impl Setup {
         };
         let data_dir = prepare_folder().with_context(|| unusable(&data_dir))?;
         let tokens = OperatorTokens::open(&data_dir, admin_token, join_token)?;
-        Ok(Self { mode, data_dir, config, tokens, store_key, parser })
+        Ok(Self { mode: Mode::Cluster, data_dir, config, tokens, store_key, parser })
     }
 
     /// The start of the message for any fault of the data folder.
@@ -98,16 +98,23 @@ impl App {
             }
             Mode::Local => StoreKeys::temporary(),
         };
-        let components = Components::open(data_dir, *mode).context("cannot open the folder of components")?;
-        for folder in [HOMES, LOGS] {
-            data_folder::create(&data_dir.join(folder)).with_context(|| setup.unusable())?;
+        let components = Components::new(data_dir);
+        if *mode == Mode::Cluster {
+            components.make_folders().context("cannot open the folder of components")?;
+            for folder in [HOMES, LOGS] {
+                data_folder::create(&data_dir.join(folder)).with_context(|| setup.unusable())?;
+            }
+            // Every file and folder at the top of the data folder has been made by now.
+            data_folder::make_private(data_dir).with_context(|| setup.unusable())?;
         }
-        // Every file and folder at the top of the data folder has been made by now.
-        data_folder::make_private(data_dir).with_context(|| setup.unusable())?;
         engine::restore::restart_jobs_if_restored(&journal, &data_dir.join(HOMES)).await?;
         let registry = Arc::new(Registry::open(journal.clone(), data_dir.join(HOMES), keys).await?);
         let places: Arc<dyn PathResolver> = match mode {
-            Mode::Cluster => Arc::new(TenantPaths(registry.clone())),
+            Mode::Cluster => {
+                // A backup leaves the homes out.
+                registry.make_home_folders()?;
+                Arc::new(TenantPaths(registry.clone()))
+            }
             Mode::Local => Arc::new(CallerPaths::default()),
         };
         let policies = registry.tenants().into_iter().map(|tenant| (tenant.name, tenant.settings.policy));

@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 
+use axum::body::Body;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use parking_lot::Mutex;
@@ -18,9 +19,10 @@ use shufflebox_protocol::units::Size;
 use tempfile::{NamedTempFile, TempPath};
 use tokio::fs::{self, File};
 use tokio::io::{AsyncWriteExt, BufWriter};
+use tokio_util::io::ReaderStream;
 
+use crate::COMPONENTS;
 use crate::error::{ApiError, Result, unless_missing};
-use crate::{COMPONENTS, Mode};
 
 const WASM_MAGIC: &[u8] = b"\0asm";
 
@@ -29,8 +31,8 @@ pub struct Components {
     folder: PathBuf,
     /// Holds the uploads that are being received.
     incoming: PathBuf,
-    /// Whether a component must survive a loss of power. A local coordinator's need not.
-    syncs: bool,
+    /// The components of a `run`'s job, which have no files.
+    in_memory: Mutex<HashMap<(TenantName, Digest), Bytes>>,
     /// The components that requests under way hold.
     held: Mutex<HashMap<(TenantName, Digest), Holders>>,
 }
@@ -87,16 +89,29 @@ pub struct IncomingComponent {
 }
 
 impl Components {
-    /// Opens the store, and deletes the uploads that a crash left unfinished.
-    pub fn open(data_dir: &Path, mode: Mode) -> io::Result<Self> {
-        let (folder, incoming) = (data_dir.join(COMPONENTS), data_dir.join("tmp"));
+    /// The store in this data folder. It touches no file yet.
+    pub fn new(data_dir: &Path) -> Self {
+        let (held, in_memory) = Default::default();
+        Self { folder: data_dir.join(COMPONENTS), incoming: data_dir.join("tmp"), held, in_memory }
+    }
+
+    /// Makes its folders, and deletes the uploads that a crash left unfinished.
+    pub fn make_folders(&self) -> io::Result<()> {
         // On NFS this fails while an earlier leader has a file open there.
-        if let Err(error) = unless_missing(std::fs::remove_dir_all(&incoming)) {
-            tracing::warn!("cannot empty {}: {error}", incoming.display());
+        if let Err(error) = unless_missing(std::fs::remove_dir_all(&self.incoming)) {
+            tracing::warn!("cannot empty {}: {error}", self.incoming.display());
         }
-        std::fs::create_dir_all(&incoming)?;
-        std::fs::create_dir_all(&folder)?;
-        Ok(Self { folder, incoming, syncs: mode == Mode::Cluster, held: Mutex::default() })
+        std::fs::create_dir_all(&self.incoming)?;
+        std::fs::create_dir_all(&self.folder)
+    }
+
+    /// Makes a component one of the tenant's until the process ends. It is not listed, and cannot be removed.
+    pub fn keep_in_memory(&self, tenant: &TenantName, digest: Digest, wasm: Bytes) {
+        self.in_memory.lock().insert((tenant.clone(), digest), wasm);
+    }
+
+    fn find_in_memory(&self, tenant: &TenantName, digest: Digest) -> Option<Bytes> {
+        self.in_memory.lock().get(&(tenant.clone(), digest)).cloned()
     }
 
     /// Writes an upload to a temporary file, and hashes it. Only its first bytes are checked: whether it is a job is
@@ -106,6 +121,8 @@ impl Components {
         content: impl Stream<Item = Result<Bytes>>,
         limit: Size,
     ) -> Result<IncomingComponent> {
+        // A local coordinator has no folders until it needs them.
+        fs::create_dir_all(&self.incoming).await?;
         let (file, path) = NamedTempFile::new_in(&self.incoming)?.into_parts();
         let mut file = BufWriter::with_capacity(1 << 20, File::from_std(file));
         let (mut content, mut hash, mut size) = (pin!(content), Sha256::new(), 0);
@@ -145,19 +162,20 @@ impl Components {
     pub async fn keep(&self, tenant: &TenantName, received: IncomingComponent) -> Result<ComponentInfo> {
         let folder = self.folder_of(tenant);
         fs::create_dir_all(&folder).await?;
-        self.sync(&received.path).await?;
+        sync(&received.path).await?;
         received.path.persist(self.path(tenant, received.digest)).map_err(io::Error::from)?;
         self.held.lock().entry((tenant.clone(), received.digest)).and_modify(|holders| holders.is_new = true);
-        self.sync(&folder).await?;
-        self.sync(&self.folder).await?;
+        sync(&folder).await?;
+        sync(&self.folder).await?;
         self.get(tenant, received.digest).await
     }
 
-    async fn sync(&self, path: &Path) -> io::Result<()> {
-        if self.syncs { File::open(path).await?.sync_all().await } else { Ok(()) }
+    /// Whether the tenant has this component.
+    pub async fn has(&self, tenant: &TenantName, digest: Digest) -> Result<bool> {
+        Ok(self.find_in_memory(tenant, digest).is_some() || self.find(tenant, digest).await?.is_some())
     }
 
-    /// Describes a component, if the tenant has it.
+    /// Describes a component, if the tenant has a file of it.
     pub async fn find(&self, tenant: &TenantName, digest: Digest) -> Result<Option<ComponentInfo>> {
         let Some(metadata) = unless_missing(fs::metadata(self.path(tenant, digest)).await)? else {
             return Ok(None);
@@ -170,9 +188,14 @@ impl Components {
         self.find(tenant, digest).await?.ok_or_else(|| missing(digest))
     }
 
-    /// Opens a component's file.
-    pub async fn read(&self, tenant: &TenantName, digest: Digest) -> Result<File> {
-        unless_missing(File::open(self.path(tenant, digest)).await)?.ok_or_else(|| missing(digest))
+    /// A component's size and content.
+    pub async fn read(&self, tenant: &TenantName, digest: Digest) -> Result<(u64, Body)> {
+        if let Some(wasm) = self.find_in_memory(tenant, digest) {
+            return Ok((wasm.len() as u64, wasm.into()));
+        }
+        let file =
+            unless_missing(File::open(self.path(tenant, digest)).await)?.ok_or_else(|| missing(digest))?;
+        Ok((file.metadata().await?.len(), Body::from_stream(ReaderStream::with_capacity(file, 1 << 20))))
     }
 
     /// All of a tenant's components, in no order.
@@ -207,6 +230,10 @@ impl Components {
     }
 }
 
+async fn sync(path: &Path) -> io::Result<()> {
+    File::open(path).await?.sync_all().await
+}
+
 fn missing(digest: Digest) -> ApiError {
     ApiError::missing(format_args!("component {digest}"))
 }
@@ -218,7 +245,7 @@ mod tests {
     #[tokio::test]
     async fn a_component_goes_only_if_it_is_new_and_all_its_holders_are_refused() {
         let data_dir = tempfile::tempdir().unwrap();
-        let components = Components::open(data_dir.path(), Mode::Local).unwrap();
+        let components = Components::new(data_dir.path());
         let (tenant, digest) = (TenantName::default(), Digest::of(WASM_MAGIC));
         let hold = || components.hold(&tenant, digest);
         let is_stored = async || components.find(&tenant, digest).await.unwrap().is_some();

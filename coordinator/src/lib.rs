@@ -18,20 +18,20 @@ mod engine;
 mod error;
 mod heartbeat;
 mod http;
+mod local;
 mod parser;
 mod places;
 mod quota;
 mod registry;
 mod role;
 mod store_key;
+mod submission;
 mod tokens;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
-use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
 use shufflebox_protocol::secret::Secret;
 use shufflebox_protocol::server::{Listener, Server};
 use shufflebox_protocol::tls::Listen;
@@ -45,9 +45,10 @@ pub use crate::engine::parts as engine_parts;
 use crate::journal::Journal;
 use crate::journal::postgres::Candidate;
 pub use crate::journal::postgres::PostgresAddress;
+pub use crate::local::LocalCoordinator;
 pub use crate::parser::{FileParser, TenantFiles};
 pub use crate::registry::StoredCredentials;
-use crate::role::Role;
+use crate::role::{Role, RoleTask};
 pub use crate::store_key::GivenStoreKey;
 
 /// The folder of tenants' components, in the data folder.
@@ -88,43 +89,16 @@ enum Mode {
     Local,
 }
 
-/// A running coordinator: its role, and the HTTP server in front of it.
+/// A cluster's running coordinator: its role, and the HTTP server in front of it.
 pub struct Coordinator {
-    setup: Arc<Setup>,
     role: Role,
     server: Server,
-    /// The end of the task that plays the role, with its error's message.
-    end: Shared<BoxFuture<'static, Result<(), String>>>,
+    task: RoleTask,
 }
 
 impl Coordinator {
     /// Recovers from the journal and starts to serve, or stands by if another coordinator leads.
     pub async fn start(settings: CoordinatorSettings) -> anyhow::Result<Self> {
-        Self::start_as(Mode::Cluster, settings).await
-    }
-
-    /// Starts the coordinator of a `shufflebox run`, for one user's files. `data_dir` can be thrown away afterwards.
-    pub async fn start_local(
-        data_dir: &Path,
-        listen: Listen,
-        parser: Arc<dyn FileParser>,
-    ) -> anyhow::Result<Self> {
-        let (admin_token, join_token) = (Some(Secret::random()), Some(Secret::random()));
-        let settings = CoordinatorSettings {
-            data_dir: data_dir.into(),
-            journal: None,
-            advertise: None,
-            listen,
-            config: Config::local(),
-            admin_token,
-            join_token,
-            store_key: None,
-            parser,
-        };
-        Self::start_as(Mode::Local, settings).await
-    }
-
-    async fn start_as(mode: Mode, settings: CoordinatorSettings) -> anyhow::Result<Self> {
         let listener = Listener::bind(&settings.listen).await?;
         let (database, advertise) = (settings.journal.clone(), settings.advertise.clone());
         ensure!(
@@ -132,7 +106,7 @@ impl Coordinator {
             "a standby cannot point clients to {}: give --advertise",
             listener.url()
         );
-        let (setup, role) = (Arc::new(Setup::prepare(mode, settings)?), Role::default());
+        let (setup, role) = (Arc::new(Setup::prepare(settings)?), Role::default());
         let (server, task) = match database {
             Some(database) => {
                 let candidate =
@@ -140,20 +114,15 @@ impl Coordinator {
                 let candidate = candidate.map_err(|error| anyhow!("cannot use {database}: {error}"))?;
                 // Joining may wait for a dead leader's lease to lapse, and clients should know to wait too.
                 let server = listener.serve(role.routes())?;
-                (server, tokio::spawn(Election::join(setup.clone(), candidate, role.clone()).await?))
+                (server, RoleTask::spawn(Election::join(setup, candidate, role.clone()).await?))
             }
             None => {
-                let journal =
-                    if mode == Mode::Local { Journal::in_memory() } else { Journal::open(&setup.data_dir)? };
-                let leading = role.lead(App::open(&setup, journal).await?);
-                (listener.serve(role.routes())?, tokio::spawn(leading.map(|outcome| Ok(outcome?))))
+                let leading = role.lead(App::open(&setup, Journal::open(&setup.data_dir)?).await?);
+                (listener.serve(role.routes())?, RoleTask::spawn(leading))
             }
         };
         tracing::info!("listening on {}", server.url());
-        let end = async {
-            task.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| format!("{error:#}"))
-        };
-        Ok(Self { setup, role, server, end: end.boxed().shared() })
+        Ok(Self { role, server, task })
     }
 
     /// The URL that it serves, with the port that it was given if it asked for port 0.
@@ -161,34 +130,15 @@ impl Coordinator {
         self.server.url()
     }
 
-    /// The admin's token, whether it was given or read from the data folder.
-    pub fn admin_token(&self) -> &Secret {
-        &self.setup.tokens.admin
-    }
-
-    /// The workers' token, whether it was given or read from the data folder.
-    pub fn join_token(&self) -> &Secret {
-        &self.setup.tokens.join
-    }
-
-    /// Signs a browser in as the admin. The token is in the fragment, which browsers send to nobody.
-    pub fn sign_in_url(&self) -> Url {
-        let mut url = self.url().clone();
-        url.set_fragment(Some(&format!("token={}", self.admin_token().expose())));
-        url
-    }
-
     /// Resolves only if the coordinator cannot go on, because its journal failed or its engine panicked.
     /// The caller must then end the process.
     pub async fn ended(&self) -> anyhow::Error {
-        anyhow!(self.end.clone().await.expect_err("only `stop` ends the role without an error"))
+        self.task.failure().await
     }
 
     /// Stops serving, finishes the journal's writes, and gives up any lease. The next leader goes on with unfinished jobs.
     pub async fn stop(self) {
-        self.role.stop(self.server.stop()).await;
-        if let Err(error) = self.end.await {
-            tracing::debug!("{error}");
-        }
+        self.role.stop(Some(self.server)).await;
+        self.task.join().await;
     }
 }

@@ -105,12 +105,14 @@ impl Registry {
             journal.put(TENANTS, name.as_str(), &record);
             records.insert(&name, record);
         }
-        let registry = Self { journal, homes, keys, records: records.into() };
-        // A backup leaves the homes out.
-        for Tenant { name, .. } in registry.tenants() {
-            registry.make_home_folder(&name).with_context(|| format!("cannot make the home of {name}"))?;
-        }
-        Ok(registry)
+        Ok(Self { journal, homes, keys, records: records.into() })
+    }
+
+    /// Makes the folders of those homes that have none.
+    pub fn make_home_folders(&self) -> anyhow::Result<()> {
+        self.tenants().into_iter().try_for_each(|Tenant { name, .. }| {
+            self.make_home_folder(&name).with_context(|| format!("cannot make the home of {name}"))
+        })
     }
 
     /// The id of the key that encrypts stores' credentials.

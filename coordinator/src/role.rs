@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::HeaderValue;
 use axum::response::{IntoResponse, Response};
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture, Shared};
 use parking_lot::RwLock;
 use shufflebox_protocol::api::{LEADER_HEADER, NO_LEADER};
+use shufflebox_protocol::server::Server;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use url::Url;
@@ -88,11 +92,34 @@ impl Role {
         self.stopping.run_until_cancelled(work).await
     }
 
-    /// Ends the role. The journal stays open until `drain` has let the requests under way finish.
-    pub async fn stop(&self, drain: impl Future<Output = ()>) {
+    /// Ends the role. The journal stays open until the server has let the requests under way finish.
+    pub async fn stop(&self, server: Option<Server>) {
         self.stopping.cancel();
-        drain.await;
+        OptionFuture::from(server.map(Server::stop)).await;
         self.drained.cancel();
+    }
+}
+
+/// The task that plays a role. Its outcome has the message of its error.
+pub struct RoleTask(Shared<BoxFuture<'static, Result<(), String>>>);
+
+impl RoleTask {
+    pub fn spawn(play: impl Future<Output = Result<(), impl Into<anyhow::Error>>> + Send + 'static) -> Self {
+        let task = tokio::spawn(play.map(|outcome| outcome.map_err(Into::into)));
+        let outcome = task.map(|joined| joined.unwrap_or_else(|panic| Err(panic.into())));
+        Self(outcome.map(|outcome| outcome.map_err(|error| format!("{error:#}"))).boxed().shared())
+    }
+
+    /// Resolves only if the task fails. It must not be waited for once the role is told to stop.
+    pub async fn failure(&self) -> anyhow::Error {
+        anyhow!(self.0.clone().await.expect_err("only `stop` ends the role without an error"))
+    }
+
+    /// Waits for its end, after the role was told to stop.
+    pub async fn join(self) {
+        if let Err(error) = self.0.await {
+            tracing::debug!("{error}");
+        }
     }
 }
 
@@ -121,24 +148,18 @@ async fn answer(State(role): State<Role>, request: Request) -> Response {
 mod tests {
     use std::time::Duration;
 
-    use futures::FutureExt;
-    use shufflebox_protocol::tls::Listen;
-
     use super::*;
-    use crate::Coordinator;
+    use crate::LocalCoordinator;
     use crate::engine::tests::{NoFiles, cause_panic};
 
     #[tokio::test]
     async fn a_panic_in_the_engine_ends_the_coordinator() {
         for in_timer in [true, false] {
             let data_dir = tempfile::tempdir().unwrap();
-            let start = Coordinator::start_local(data_dir.path(), Listen::loopback(), Arc::new(NoFiles));
+            let start = LocalCoordinator::start(data_dir.path(), None, Arc::new(NoFiles));
             let coordinator = start.await.unwrap();
-            let Current::Leader { app, .. } = coordinator.role.current.read().clone() else {
-                panic!("it does not lead")
-            };
             assert!(coordinator.ended().now_or_never().is_none());
-            cause_panic(app.engine.clone(), in_timer);
+            cause_panic(coordinator.app.engine.clone(), in_timer);
             let error = tokio::time::timeout(Duration::from_secs(300), coordinator.ended()).await.unwrap();
             assert_eq!(error.to_string(), JournalError::Panicked.to_string());
         }

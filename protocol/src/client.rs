@@ -10,12 +10,14 @@ mod error;
 mod files;
 mod jobs;
 mod sources;
+mod transport;
 mod upload;
 mod work;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::Router;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -27,6 +29,7 @@ pub use self::coordinators::CoordinatorUrls;
 use self::coordinators::{Coordinators, NotLeading, has_no_backend};
 pub use self::error::{ClientError, root_cause};
 pub use self::jobs::{SubmitRequest, Submitted};
+use self::transport::Transport;
 pub use self::upload::CHUNKS_IN_FLIGHT;
 use crate::api::{COORDINATOR_HEADER, MAX_CHUNK, MAX_PAGE, Page, Problem};
 use crate::ids::TenantName;
@@ -46,6 +49,7 @@ const LONGEST_FAILOVER_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug)]
 pub struct Client {
     http: reqwest::Client,
+    transport: Transport,
     coordinators: Arc<Coordinators>,
     token: Secret,
     /// The tenant whose files the admin works on.
@@ -74,6 +78,7 @@ impl Client {
         };
         let http = builder.build().map_err(tls)?;
         Ok(Self {
+            transport: Transport::Network(http.clone()),
             http,
             coordinators,
             token,
@@ -81,6 +86,12 @@ impl Client {
             retry_time: Duration::ZERO,
             chunk_bytes: MAX_CHUNK.bytes(),
         })
+    }
+
+    /// Makes a client that calls the routes of a coordinator in this process.
+    pub fn in_process(routes: Router, token: Secret) -> Result<Self, ClientError> {
+        let nowhere = "http://in-process.invalid".parse().expect("it is a URL");
+        Ok(Self { transport: Transport::InProcess(routes), ..Self::new(nowhere, token, None)? })
     }
 
     /// A client with the same connections and another token.
@@ -197,7 +208,7 @@ impl Client {
         }
         let only_reads = request.method().is_safe();
         let (error, was_sent) = tokio::select! {
-            outcome = self.http.execute(request) => match outcome {
+            outcome = self.transport.execute(request) => match outcome {
                 Ok(response) if self.coordinators.is_standby(&response) || (only_reads && has_no_backend(&response)) => {
                     self.coordinators.doubt(url);
                     return Ok(None);

@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -18,6 +19,7 @@ use crate::link::{Link, set_descriptor_limit};
 use crate::message::{Ending, Hello, Order, Request};
 use crate::sandbox::{THREAD_STACK_BYTES, engine_fingerprint};
 use crate::shared::SharedMemory;
+use crate::task::LINKER;
 use crate::{channel, confine, job_cache};
 
 /// The first argument with which a worker starts its own program as a runner.
@@ -55,6 +57,8 @@ fn take_sessions(carry_out: CarryOut) -> anyhow::Result<()> {
 
     // WASI's blocking calls need a runtime to block on. Without this one they would start their own, which opens files.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build()?;
+    // The worker takes a moment to send its first order.
+    LazyLock::force(&LINKER);
     loop {
         match channel::receive_some(&control, &mut [0]) {
             Ok((_, Some(socket))) => {

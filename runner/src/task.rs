@@ -38,6 +38,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use asked::Asked;
+pub use bindings::LINKER;
 pub use check::check;
 pub use describe::describe;
 pub use programs::Programs;

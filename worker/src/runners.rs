@@ -16,8 +16,8 @@ use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::units::Size;
 use shufflebox_runner::message::Hello;
 
-use self::process::Process;
 pub use self::process::{Death, Lease, Purpose};
+use self::process::{Process, Starting};
 
 /// The runners of one process, which must call `shufflebox_runner::serve` when it is started as one.
 pub struct Runners {
@@ -30,6 +30,8 @@ pub struct Runners {
 #[derive(Default)]
 struct Pool {
     shared: HashMap<TenantName, Arc<Process>>,
+    /// One that was started ahead, and that nobody has waited for yet.
+    starting: Option<Starting>,
     /// One that no tenant has used yet.
     spare: Option<Arc<Process>>,
     /// Each runner with the thread that watches it, and that ends after it.
@@ -40,6 +42,12 @@ impl Runners {
     /// Starts none yet.
     pub fn new(is_confined: bool) -> Arc<Self> {
         Arc::new(Self { is_confined, hello: OnceLock::new(), pool: Mutex::default() })
+    }
+
+    /// Starts a runner without waiting for it, so that it may be ready when one is needed.
+    pub fn start_ahead(&self) {
+        // If this fails, so will the next start, which says why.
+        self.pool.lock().starting = Starting::new(Purpose::Shared, self.is_confined).ok();
     }
 
     /// What every runner says of itself. The first call starts one, and fails if that cannot confine itself. It blocks.
@@ -72,13 +80,16 @@ impl Runners {
     fn start(&self, pool: &mut Pool, purpose: Purpose) -> Result<Arc<Process>> {
         pool.monitors.retain(|(_, monitor)| !monitor.is_finished());
         pool.shared.retain(|_, process| process.is_alive());
-        let (process, hello, monitor) = Process::start(purpose, self.is_confined).map_err(|error| {
-            let advice = "--unconfined runs jobs without that second wall";
-            FailureKind::Internal.because(match self.is_confined {
-                true => format!("cannot start a confined process to run jobs in: {error:#}. {advice}"),
-                false => format!("cannot start a process to run jobs in: {error:#}"),
-            })
-        })?;
+        let ahead = pool.starting.take_if(|_| purpose == Purpose::Shared);
+        let starting = ahead.map_or_else(|| Starting::new(purpose, self.is_confined), Ok);
+        let (process, hello, monitor) =
+            starting.map_err(Into::into).and_then(Starting::finish).map_err(|error| {
+                let advice = "--unconfined runs jobs without that second wall";
+                FailureKind::Internal.because(match self.is_confined {
+                    true => format!("cannot start a confined process to run jobs in: {error:#}. {advice}"),
+                    false => format!("cannot start a process to run jobs in: {error:#}"),
+                })
+            })?;
         self.hello.get_or_init(|| hello);
         pool.monitors.push((process.clone(), monitor));
         Ok(process)
@@ -86,7 +97,9 @@ impl Runners {
 
     /// Ends every runner, and waits for them, so that their time and memory count as those of this process's children.
     pub fn end_all(&self) {
-        let monitors = std::mem::take(&mut self.pool.lock().monitors);
+        let Pool { starting, mut monitors, .. } = std::mem::take(&mut *self.pool.lock());
+        let ahead = starting.and_then(|starting| starting.finish().ok());
+        monitors.extend(ahead.map(|(process, _, monitor)| (process, monitor)));
         monitors.iter().for_each(|(process, _)| process.kill(Death::Retired));
         monitors.into_iter().for_each(|(_, monitor)| drop(monitor.join()));
     }

@@ -5,7 +5,7 @@ mod certificate_check;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, anyhow, ensure};
 use axum::middleware::from_fn_with_state;
@@ -72,14 +72,15 @@ pub struct WorkerSettings {
 /// carries the shuffle.
 pub fn machine_resources() -> Resources {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    Resources { cores, memory: Size(machine_memory().0 / 4 * 3) }
+    Resources { cores, memory: Size(MACHINE_MEMORY.0 / 4 * 3) }
 }
 
-fn machine_memory() -> Size {
+/// The machine's memory, or its control group's limit.
+static MACHINE_MEMORY: LazyLock<Size> = LazyLock::new(|| {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     Size(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory))
-}
+});
 
 /// A running worker.
 ///
@@ -105,16 +106,15 @@ impl Worker {
         );
         let url = settings.advertise.unwrap_or_else(|| listener.url().clone());
 
-        let runners = settings.runners.clone();
-        let confinement = tokio::task::spawn_blocking(move || runners.hello()).await??.confinement;
-
         let [scratch_folder, map_output_folder] = TRANSIENT.map(|name| data_dir.join(name));
         let side_files = Cache::new(data_dir.join("side-files"), settings.side_file_bytes);
-        let tuning = Tuning::new(machine_memory(), address.ip(), url.clone());
+        let tuning = Tuning::new(*MACHINE_MEMORY, address.ip(), url.clone());
         let outputs = MapOutputs::new(map_output_folder.clone(), tuning);
         let expendable = Arc::downgrade(&outputs);
         let (disk, evictions) =
             Disk::new(data_dir.clone(), side_files, expendable, settings.keeps_disk_reserve);
+        let runners = settings.runners.clone();
+        let confinement = tokio::task::spawn_blocking(move || runners.hello()).await??.confinement;
         let worker = Arc::new(WorkerContext {
             id: WorkerId::random(),
             coordinator,

@@ -11,9 +11,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, select_all, try_join_all};
-use shufflebox_coordinator::Coordinator;
+use shufflebox_coordinator::LocalCoordinator;
 use shufflebox_protocol::api::{JobState, JobStatus};
-use shufflebox_protocol::client::{Client, ClientError, SubmitRequest, Submitted};
+use shufflebox_protocol::client::{Client, SubmitRequest};
+use shufflebox_protocol::server::Listener;
+use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::tls::Listen;
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::Resources;
@@ -73,39 +75,45 @@ impl Args {
         let Self { job, machine } = self;
         let quiet = job.quiet;
         local_compiler::use_flags(&machine.compiling);
+        // The job's own report tells of all that goes wrong.
+        process::prepare(LogFormat::Text, "off");
+        let runners = machine.compiling.confinement.runners();
+        runners.start_ahead();
         let mut submission = job.submission()?;
         let prints = submission.spec.output == STDOUT && !submission.spec.plan_only;
         ensure!(
             !(prints && out.json),
             WrongUsage("--json and --output - both print to stdout: give only one")
         );
-        // The job's own report tells of all that goes wrong.
-        process::prepare(LogFormat::Text, "off");
         let mut signals = Signals::catch()?;
-        // The first runner starts while the rest does. If it fails, a worker tries again and says why.
-        let runners = machine.compiling.confinement.runners();
-        let starting = runners.clone();
-        tokio::task::spawn_blocking(move || starting.hello());
         let scratch = Scratch::new(&machine.scratch_dir.clone().unwrap_or_else(std::env::temp_dir))?;
         if submission.spec.output == STDOUT {
             submission.spec.output = scratch.path().join("output").to_string_lossy().into();
         }
+        let spec = submission.spec.clone();
         let (mut cluster, submitting) =
-            LocalCluster::start(&machine, runners, scratch.path(), &submission).await?;
+            LocalCluster::start(&machine, runners, scratch.path(), submission).await?;
         cluster.prints = prints;
-        if machine.ui {
-            say(format_args!("The web interface is at {}", cluster.coordinator.sign_in_url()));
+        if let Some(url) = cluster.coordinator.sign_in_url() {
+            say(format_args!("The web interface is at {url}"));
         }
         let result = tokio::select! {
-            result = cluster.see_through(&submission, submitting, &machine, &mut signals, out, quiet) => result,
+            result = cluster.see_through(&spec, submitting, &machine, &mut signals, out, quiet) => result,
             error = cluster.broken() => Err(error),
         };
-        cluster.stop().await;
+        cluster.stop(scratch).await;
         result
     }
 }
 
 impl Machine {
+    async fn web_listener(&self) -> Result<Option<Listener>> {
+        let mut listen = Listen::loopback();
+        listen.address = self.listen.unwrap_or(listen.address);
+        ensure!(listen.address.ip().is_loopback(), WrongUsage("--listen takes an address on loopback"));
+        Ok(if self.ui { Some(Listener::bind(&listen).await?) } else { None })
+    }
+
     /// The share of the worker with this index.
     fn capacity(&self, index: u32, container: Size) -> Resources {
         let whole = shufflebox_worker::machine_resources();
@@ -120,7 +128,7 @@ impl Machine {
 
 /// A coordinator and its workers, running in this process.
 struct LocalCluster {
-    coordinator: Coordinator,
+    coordinator: LocalCoordinator,
     workers: Vec<Worker>,
     runners: Arc<Runners>,
     client: Client,
@@ -130,7 +138,7 @@ struct LocalCluster {
 }
 
 /// A submission that is under way.
-type Submitting = AbortOnDropHandle<Result<Submitted, ClientError>>;
+type Submitting = AbortOnDropHandle<Result<JobStatus>>;
 
 impl LocalCluster {
     /// Starts it, and submits the job while the workers wait for their first runner.
@@ -138,23 +146,18 @@ impl LocalCluster {
         machine: &Machine,
         runners: Arc<Runners>,
         scratch: &Path,
-        submission: &SubmitRequest,
+        submission: SubmitRequest,
     ) -> Result<(Self, Submitting)> {
-        let mut listen = Listen::loopback();
-        listen.address = machine.listen.unwrap_or(listen.address);
-        ensure!(listen.address.ip().is_loopback(), WrongUsage("--listen takes an address on loopback"));
-        let parser = Arc::new(InRunners(runners.clone()));
-        let coordinator = Coordinator::start_local(&scratch.join("coordinator"), listen, parser).await?;
-        let client = Client::new(coordinator.url().clone().into(), coordinator.admin_token().clone(), None)?;
-        let (submitter, request) = (client.clone(), submission.clone());
-        let submitting =
-            AbortOnDropHandle::new(tokio::spawn(async move { submitter.submit(&request).await }));
+        let (web, parser) = (machine.web_listener().await?, Arc::new(InRunners(runners.clone())));
+        let coordinator = LocalCoordinator::start(&scratch.join("coordinator"), web, parser).await?;
+        let (client, container) = (coordinator.client().clone(), submission.spec.memory);
+        let submitting = AbortOnDropHandle::new(tokio::spawn(coordinator.submit(submission)));
         let profile = machine.profile.is_some().then(Profile::default);
         let cache = machine.compiling.user_cache(scratch);
         let workers = (0..machine.workers).map(|index| {
-            let coordinator = client.with_token(coordinator.join_token().clone());
+            let coordinator = coordinator.worker_client();
             let (data_dir, capacity) =
-                (scratch.join(format!("worker-{index}")), machine.capacity(index, submission.spec.memory));
+                (scratch.join(format!("worker-{index}")), machine.capacity(index, container));
             let settings =
                 machine.compiling.settings((coordinator, runners.clone()), data_dir, &cache, capacity);
             Worker::start(WorkerSettings { profile: profile.clone(), keeps_disk_reserve: false, ..settings })
@@ -165,19 +168,19 @@ impl LocalCluster {
 
     async fn see_through(
         &self,
-        submission: &SubmitRequest,
+        spec: &JobSpec,
         submitting: Submitting,
         machine: &Machine,
         signals: &mut Signals,
         out: Out,
         quiet: bool,
     ) -> Result<ExitCode> {
-        let submitted = signals.unless_stopped(submitting).await.context("interrupted")???.status;
+        let submitted = signals.unless_stopped(submitting).await.context("interrupted")???;
         let finished = signals.unless_stopped(self.follow(submitted.clone(), quiet)).await;
         let Some(mut status) = finished.transpose()? else {
             let cancelled = signals.unless_stopped(self.cancel(submitted)).await;
             let status = cancelled.context("interrupted again, so staged output may be left")??;
-            return conclude(&self.client, &submission.spec, status, out, quiet).await;
+            return conclude(&self.client, spec, status, out, quiet).await;
         };
         let logs = self.client.logs(status.id, None).await?;
         // What the failing task logged is often the best clue.
@@ -189,7 +192,7 @@ impl LocalCluster {
             let folder = std::mem::replace(&mut status.output, "stdout".into());
             signals.unless_stopped(print::output(&self.client, &folder)).await.context("interrupted")??;
         }
-        let code = conclude(&self.client, &submission.spec, status, out, quiet).await?;
+        let code = conclude(&self.client, spec, status, out, quiet).await?;
         if !unseen.is_empty() && !quiet {
             say("The job logged something: --logs shows it.");
         }
@@ -223,10 +226,16 @@ impl LocalCluster {
         }
     }
 
-    async fn stop(self) {
-        join_all(self.workers.into_iter().map(Worker::stop)).await;
-        let runners = tokio::task::spawn_blocking(move || self.runners.end_all());
-        let _ = tokio::join!(runners, self.coordinator.stop());
+    /// Stops it and removes its files, while the system takes its runners apart.
+    async fn stop(self, scratch: Scratch) {
+        let cluster = async {
+            join_all(self.workers.into_iter().map(Worker::stop)).await;
+            self.coordinator.stop().await;
+            drop(scratch);
+        };
+        let runners = async { tokio::task::spawn_blocking(move || self.runners.end_all()).await };
+        // The workers go first, so that no attempt takes its runner's end for a crash.
+        let _ = tokio::join!(biased; cluster, runners);
     }
 }
 

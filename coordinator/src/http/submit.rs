@@ -11,7 +11,6 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use futures::{StreamExt, TryStreamExt, stream};
 use shufflebox_protocol::api::{Access, IDEMPOTENCY_KEY, JobStatus, Tenant};
-use shufflebox_protocol::ids::Digest;
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Size;
 use utoipa::openapi::{ObjectBuilder, Ref, RefOr, Schema};
@@ -25,12 +24,10 @@ use super::{Routes, Shared, components, routes};
 use crate::components::{ComponentHold, IncomingComponent};
 use crate::engine::JobRequest;
 use crate::error::{ApiError, Result};
+use crate::submission::{MAX_TEXT_BYTES, check_stored, check_texts, job_name, name_components};
 use crate::{App, places};
 
 const COMPONENT_PARTS: [&str; 4] = ["component", "mapper", "combiner", "reducer"];
-/// The longest name, label or idempotency key. Names and labels stay in the job's usage record for good.
-const MAX_TEXT_BYTES: usize = 256;
-const MAX_LABELS: usize = 64;
 
 pub fn group() -> Routes {
     routes![submit_job]
@@ -52,10 +49,14 @@ async fn submit_job(caller: Caller, State(app): Shared, request: Request) -> Res
     let Form { mut spec, uploads, upload_name } = read_form(&app, request).await?;
     check_texts(&spec)?;
     app.config.apply_ceilings(&mut spec).map_err(ApiError::invalid)?;
-    let (tenant, digests) = (&caller.tenant, name_components(&mut spec, &uploads)?);
+    let uploaded = uploads.iter().map(|(part, upload)| (*part, upload.digest)).collect();
+    let (tenant, digests) = (&caller.tenant, name_components(&mut spec, uploaded)?);
     let holds: Vec<_> = digests.iter().map(|digest| app.components.hold(&tenant.name, *digest)).collect();
     let submit = async {
-        store_components(&app, tenant, &digests, uploads).await?;
+        for upload in uploads.into_values() {
+            components::keep(&app, tenant, upload).await?;
+        }
+        check_stored(&app, &tenant.name, &digests).await?;
         let writes_home = writes_home(&app, tenant, &spec)?;
         let quota_left = if writes_home { app.quota_left(tenant).await? } else { None };
         let request = JobRequest {
@@ -162,12 +163,6 @@ fn pause_before_end(body: Body) -> Body {
     Body::from_stream(body.into_data_stream().chain(pause))
 }
 
-/// A job's name from its file's. The user did not choose it, so one that is too long is dropped and not refused.
-fn job_name(file_name: &str) -> Option<String> {
-    let stem = file_name.strip_suffix(".wasm").unwrap_or(file_name);
-    (1..=MAX_TEXT_BYTES).contains(&stem.len()).then(|| stem.into())
-}
-
 fn unreadable_form(error: MultipartError) -> ApiError {
     ApiError::malformed(format_args!("cannot read the submission: {}", error.body_text()))
 }
@@ -190,16 +185,6 @@ async fn read_spec(mut part: Field<'_>, limit: Size) -> Result<JobSpec> {
     reader.end().map(|()| spec).map_err(|error| wrong(&error))
 }
 
-fn check_texts(spec: &JobSpec) -> Result<()> {
-    let mut texts = spec.name.iter().chain(spec.labels.keys()).chain(spec.labels.values());
-    if spec.labels.len() > MAX_LABELS || texts.any(|text| text.len() > MAX_TEXT_BYTES) {
-        return Err(ApiError::invalid(format_args!(
-            "a job may have at most {MAX_LABELS} labels; its name, and each label's name and value, may be at most {MAX_TEXT_BYTES} bytes"
-        )));
-    }
-    Ok(())
-}
-
 /// Whether the job's output lies in its tenant's home.
 fn writes_home(app: &App, tenant: &Tenant, spec: &JobSpec) -> Result<bool> {
     Ok(!spec.output.is_empty()
@@ -207,49 +192,6 @@ fn writes_home(app: &App, tenant: &Tenant, spec: &JobSpec) -> Result<bool> {
             &app.places.locate(&tenant.name, &spec.output, Access::Write)?,
             &places::home(tenant),
         ))
-}
-
-/// Puts the uploads' digests in the spec, and gives those of all that the job runs.
-fn name_components(spec: &mut JobSpec, uploads: &BTreeMap<&str, IncomingComponent>) -> Result<Vec<Digest>> {
-    for (part, upload) in uploads {
-        let field = component_field(spec, part);
-        if field.replace(upload.digest).is_some_and(|named| named != upload.digest) {
-            return Err(ApiError::invalid(format_args!(
-                "the spec names another {part} than the one uploaded"
-            )));
-        }
-    }
-    spec.components().ok_or_else(|| {
-        ApiError::invalid("a job needs either a component, or in streaming mode one for each command: upload it or name its digest")
-    })
-}
-
-/// Stores the uploads. Refuses the job if the tenant then lacks one of its components.
-async fn store_components(
-    app: &App,
-    tenant: &Tenant,
-    digests: &[Digest],
-    uploads: BTreeMap<&str, IncomingComponent>,
-) -> Result<()> {
-    for upload in uploads.into_values() {
-        components::keep(app, tenant, upload).await?;
-    }
-    for &digest in digests {
-        if app.components.find(&tenant.name, digest).await?.is_none() {
-            return Err(ApiError::invalid(format_args!("there is no component {digest}")));
-        }
-    }
-    Ok(())
-}
-
-/// The field of the spec that names the component of this part.
-fn component_field<'a>(spec: &'a mut JobSpec, part: &str) -> &'a mut Option<Digest> {
-    match part {
-        "mapper" => &mut spec.streaming.get_or_insert_default().mapper.component,
-        "combiner" => &mut spec.streaming.get_or_insert_default().combiner.get_or_insert_default().component,
-        "reducer" => &mut spec.streaming.get_or_insert_default().reducer.get_or_insert_default().component,
-        _ => &mut spec.component,
-    }
 }
 
 #[cfg(test)]

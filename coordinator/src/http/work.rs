@@ -20,7 +20,6 @@ use shufflebox_protocol::store::{InputFile, Location};
 use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::{Orders, Poll};
 use shufflebox_storage::{EntryKind, path};
-use tokio_util::io::ReaderStream;
 use utoipa::IntoParams;
 
 use super::auth::{AttemptCaller, Charged, WorkerCaller};
@@ -80,11 +79,9 @@ async fn get_job_component(
     if !grant.spec.components().is_some_and(|digests| digests.contains(&digest)) {
         return Err(ApiError::missing(format_args!("component {digest} in this job")));
     }
-    let file = app.components.read(&grant.tenant, digest).await?;
+    let (size, content) = app.components.read(&grant.tenant, digest).await?;
     // Without a length, a proxy that speaks HTTP/1.0 takes a body that broke off for a whole one.
-    let length = [(CONTENT_LENGTH, file.metadata().await?.len())];
-    let content = ReaderStream::with_capacity(file, 1 << 20);
-    Ok(([(CONTENT_TYPE, BINARY_TYPE)], length, Body::from_stream(content)).into_response())
+    Ok(([(CONTENT_TYPE, BINARY_TYPE)], [(CONTENT_LENGTH, size)], content).into_response())
 }
 
 /// The query parameter that names a file in the home of the attempt's tenant.

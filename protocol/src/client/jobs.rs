@@ -30,6 +30,16 @@ pub struct SubmitRequest {
     pub idempotency_key: Option<String>,
 }
 
+impl SubmitRequest {
+    /// The components that it carries, each with the name of its part.
+    pub fn uploads(&self) -> impl Iterator<Item = (&'static str, &Bytes)> {
+        let Self { component, mapper, combiner, reducer, .. } = self;
+        let parts =
+            [("component", component), ("mapper", mapper), ("combiner", combiner), ("reducer", reducer)];
+        parts.into_iter().filter_map(|(part, wasm)| Some((part, wasm.as_ref()?)))
+    }
+}
+
 /// The coordinator's answer to a submission.
 #[derive(Clone, Debug)]
 pub struct Submitted {
@@ -42,19 +52,14 @@ pub struct Submitted {
 impl Client {
     /// Submits a job, and returns once the coordinator has made it durable.
     pub async fn submit(&self, submission: &SubmitRequest) -> Result<Submitted, ClientError> {
-        let SubmitRequest { spec, component, mapper, combiner, reducer, file_name, idempotency_key } =
-            submission;
+        let SubmitRequest { spec, file_name, idempotency_key, .. } = submission;
         let spec = String::from_utf8(spec.encode()).expect("JSON is UTF-8");
         // It travels in a header.
         let file_name = file_name.replace(char::is_control, " ");
         let mut form = Form::new().text("spec", spec);
-        let parts =
-            [("component", component), ("mapper", mapper), ("combiner", combiner), ("reducer", reducer)];
-        for (name, bytes) in parts {
-            if let Some(bytes) = bytes {
-                let part = Part::stream_with_length(bytes.clone(), bytes.len() as u64);
-                form = form.part(name, part.file_name(file_name.clone()));
-            }
+        for (name, wasm) in submission.uploads() {
+            let part = Part::stream_with_length(wasm.clone(), wasm.len() as u64);
+            form = form.part(name, part.file_name(file_name.clone()));
         }
         let mut request = self.v1(Method::POST, &["jobs"]).multipart(form);
         if let Some(key) = idempotency_key {

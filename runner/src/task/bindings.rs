@@ -1,5 +1,6 @@
 //! Implements the interfaces in `wit/`, by passing each call on to the task's [`TaskIo`].
 
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use shufflebox_protocol::failure;
@@ -39,7 +40,10 @@ impl Host {
 }
 
 /// A linker with WASI and all the interfaces of `wit/` in it.
-pub fn linker() -> Result<Linker<Sandbox>> {
+pub static LINKER: LazyLock<Linker<Sandbox>> =
+    LazyLock::new(|| linker().expect("no function is linked twice"));
+
+fn linker() -> Result<Linker<Sandbox>> {
     let mut linker = Sandbox::linker()?;
     let host = &mut linker.instance("shufflebox:job/host@1.0.0")?;
     link_data(host)?;

@@ -50,7 +50,7 @@ pub fn check(
 
 fn run(link: &Link, compiled: Compiled, files: FileTree) -> anyhow::Result<MadeFiles> {
     let Compiled::Component(component) = compiled else { unreachable!("a job compiles to a component") };
-    let program = bindings::linker()?.instantiate_pre(&component)?;
+    let program = bindings::LINKER.instantiate_pre(&component)?;
 
     let config = GuestConfig {
         watchdog: link.watchdog.clone(),

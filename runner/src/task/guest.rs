@@ -7,7 +7,7 @@ use wasmtime::component::{ComponentNamedList, Instance, InstancePre, Lift, Lower
 use wasmtime::{Result, Store};
 use wasmtime_wasi::WasiCtxBuilder;
 
-use super::bindings::{self, Host};
+use super::bindings::{Host, LINKER};
 use super::io::TaskIo;
 use super::wire::{Column, Groups};
 use crate::sandbox::{
@@ -41,8 +41,8 @@ impl JobProgram {
                 missing.join(", ")
             )));
         }
-        let linked = bindings::linker().and_then(|linker| linker.instantiate_pre(&component));
-        linked
+        LINKER
+            .instantiate_pre(&component)
             .map(|linked| Self { linked, bundled_files })
             .map_err(|error| not_runnable(error.context("the component does not fit shufflebox:job")))
     }

@@ -100,25 +100,34 @@ impl State {
     }
 }
 
-impl Process {
-    /// Starts a runner, and waits until it has confined itself.
-    pub fn start(purpose: Purpose, is_confined: bool) -> anyhow::Result<(Arc<Self>, Hello, JoinHandle<()>)> {
-        let (sender, started) = mpsc::channel();
-        let monitor =
-            std::thread::Builder::new().name("runner monitor".into()).spawn(move || match Monitor::spawn(
-                purpose,
-                is_confined,
-            ) {
-                Ok((monitor, hello)) => {
-                    let _ = sender.send(Ok((monitor.process.clone(), hello)));
-                    monitor.watch();
-                }
-                Err(error) => drop(sender.send(Err(error))),
-            })?;
-        let (process, hello) = started.recv()??;
-        Ok((process, hello, monitor))
+/// A runner that may not have confined itself yet.
+pub struct Starting {
+    outcome: mpsc::Receiver<anyhow::Result<(Arc<Process>, Hello)>>,
+    monitor: JoinHandle<()>,
+}
+
+impl Starting {
+    pub fn new(purpose: Purpose, is_confined: bool) -> io::Result<Self> {
+        let (sender, outcome) = mpsc::channel();
+        let start_and_watch = move || match Monitor::spawn(purpose, is_confined) {
+            Ok((monitor, hello)) => {
+                let _ = sender.send(Ok((monitor.process.clone(), hello)));
+                monitor.watch();
+            }
+            Err(error) => drop(sender.send(Err(error))),
+        };
+        let monitor = std::thread::Builder::new().name("runner monitor".into()).spawn(start_and_watch)?;
+        Ok(Self { outcome, monitor })
     }
 
+    /// Waits until the runner has confined itself, and gives it with the thread that watches it.
+    pub fn finish(self) -> anyhow::Result<(Arc<Process>, Hello, JoinHandle<()>)> {
+        let (process, hello) = self.outcome.recv()??;
+        Ok((process, hello, self.monitor))
+    }
+}
+
+impl Process {
     pub fn is_alive(&self) -> bool {
         self.state.lock().sentence.is_none()
     }
