@@ -35,6 +35,22 @@ fn an_edit_compiles_nothing() {
 }
 
 #[test]
+fn no_task_compiles_the_jobs_modules() {
+    let scratch = project(
+        "import sys, helper, package.inner\n\
+         def modules(line):\n    for name in ('job', 'helper', 'package.inner'):\n        \
+         spec = sys.modules[name].__spec__\n        \
+         spec.loader.source_to_code = None\n        yield name, bool(spec.loader.get_code(name))\n\
+         job = Job(Stage(map=modules))",
+    );
+    for module in ["helper.py", "package/__init__.py", "package/inner.py"] {
+        scratch.write(format!("project/{module}"), "VALUE = 1\n");
+    }
+    scratch.run("project", "out").ok();
+    assert_eq!(scratch.output("out").text(), "job\ttrue\nhelper\ttrue\npackage.inner\ttrue\n");
+}
+
+#[test]
 fn the_same_source_gives_the_same_bytes_in_any_folder() {
     let scratch = project("import fractions, helper\njob = Job(Stage())");
     scratch.write("project/helper.py", "NAMES = {'a', 'b', 'c'}\n");

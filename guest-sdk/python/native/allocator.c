@@ -8,6 +8,7 @@
 #ifdef __wasi__
 
 #include <malloc.h>
+#include <string.h>
 
 // `malloc` gives blocks of 12, 28, 44 and so on usable bytes. The list `n` has those of at least `16 * n + 12`.
 enum { STEP = 16, SMALLEST = 12, LISTS = 16, MOST_BLOCKS_IN_A_LIST = 512 };
@@ -49,8 +50,24 @@ void reuse_small_blocks(void) {
     PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &allocator);
 }
 
+// Uses up the heap's free blocks for good, before the interpreter's memory is frozen. They lie scattered over pages
+// that all instances share, so allocating from them would copy a page for every few objects. Zeros are left out of the
+// frozen image.
+PyObject *fill_heap(PyObject *module, PyObject *no_arguments) {
+    (void)module, (void)no_arguments;
+    memset(lists, 0, sizeof lists);
+    char *end = (char *)(__builtin_wasm_memory_size(0) << 16);
+    for (char *block; (block = malloc(SMALLEST)) && block < end;) explicit_bzero(block, malloc_usable_size(block));
+    Py_RETURN_NONE;
+}
+
 #else
 
 void reuse_small_blocks(void) {}
+
+PyObject *fill_heap(PyObject *module, PyObject *no_arguments) {
+    (void)module, (void)no_arguments;
+    Py_RETURN_NONE;
+}
 
 #endif

@@ -77,6 +77,7 @@ static PyMethodDef functions[] = {
     {"decode_value", decode_value, METH_O, NULL},
     {"decode_values", decode_values, METH_O, NULL},
     {"unpack", unpack, METH_O, NULL},
+    {"fill_heap", fill_heap, METH_NOARGS, NULL},
     {0},
 };
 

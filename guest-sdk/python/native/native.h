@@ -92,6 +92,7 @@ bool append_result(PyObject *list, PyObject *item);
 
 // allocator.c
 void reuse_small_blocks(void);
+PyObject *fill_heap(PyObject *module, PyObject *no_arguments);
 
 // scalars.c
 PyObject *date_of(int32_t days);

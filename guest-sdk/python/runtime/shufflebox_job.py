@@ -9,7 +9,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
-import _shufflebox  # noqa: F401  Without it, the SDK would work, but slowly.
+import _shufflebox
 import shufflebox_imports as imports
 from componentize_py_types import Err
 from wit_world.imports import columns, host, info, interpreter, planning, spill
@@ -86,10 +86,11 @@ class WitWorld:
             _load_lazy_imports()
         except BaseException as error:
             raise Err(problem(error).stack) from None
-        return _lend([(path[1:], content) for path, content in imports.bytecode.items()])
+        return _lend([(path.removeprefix("/"), content) for path, content in imports.bytecode.items()])
 
 
 for _stream in (sys.stdout, sys.stderr):
     if isinstance(_stream, io.TextIOWrapper):
         _stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
 imports.freeze()
+_shufflebox.fill_heap()

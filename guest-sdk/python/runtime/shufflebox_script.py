@@ -107,7 +107,7 @@ class WitWorld:
             _compile_imports(_script(), set())
         except SyntaxError as error:
             raise Err(_format(error)) from None
-        _compiled[:] = [(path[1:], content) for path, content in imports.bytecode.items()]
+        _compiled[:] = [(path.removeprefix("/"), content) for path, content in imports.bytecode.items()]
         return _compiled
 
 
