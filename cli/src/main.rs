@@ -101,7 +101,9 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(cli));
-        runtime.shutdown_background();
+        // The process's end stops the runtime's threads, and takes its memory back, faster than they would themselves.
+        std::mem::forget(runtime);
+        process::keep_freed_memory();
         result
     });
     result.unwrap_or_else(|error| {

@@ -51,16 +51,23 @@ pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
 /// Has freed memory go back to the system soon, in small pages. A coordinator keeps only a little of each large
 /// listing, and would otherwise hold the rest of several at a time.
 pub fn release_memory_promptly() {
+    // Long enough for the buffers of a file that is being served to be used again.
+    set_purge_delay(40);
+    let [on, unused]: [libc::c_ulong; 2] = [1, 0];
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused) };
+}
+
+/// Has freed memory never go back to the system. The allocator would otherwise return it piece by piece on exit.
+pub fn keep_freed_memory() {
+    set_purge_delay(-1);
+}
+
+fn set_purge_delay(milliseconds: libc::c_long) {
     /// `mi_option_purge_delay` in `mimalloc.h`, which the bindings do not name.
     const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
-    /// Long enough for the buffers of a file that is being served to be used again.
-    const MILLISECONDS: libc::c_long = 40;
-    let [on, unused]: [libc::c_ulong; 2] = [1, 0];
-    // SAFETY: both calls take only numbers. A thread that allocates meanwhile sees the old delay or the new one.
-    unsafe {
-        libmimalloc_sys::mi_option_set(PURGE_DELAY, MILLISECONDS);
-        libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused);
-    }
+    // SAFETY: the call takes only numbers. A thread that allocates meanwhile sees the old delay or the new one.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds) };
 }
 
 /// Asks for huge pages for memory that is about to be filled. With small ones, the faults take four times as long as

@@ -9,11 +9,13 @@ use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::LazyLock;
+use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Resource, getrlimit};
 use shufflebox_protocol::work::Confinement;
+use tokio::runtime::Handle;
 
 use crate::link::{Link, set_descriptor_limit};
 use crate::message::{Ending, Hello, Order, Request};
@@ -59,19 +61,12 @@ fn take_sessions(carry_out: CarryOut) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build()?;
     // The worker takes a moment to send its first order.
     LazyLock::force(&LINKER);
+    let mut next_session = start_session_thread(runtime.handle(), carry_out)?;
     loop {
         match channel::receive_some(&control, &mut [0]) {
             Ok((_, Some(socket))) => {
-                let runtime = runtime.handle().clone();
-                let thread =
-                    std::thread::Builder::new().name("session".into()).stack_size(THREAD_STACK_BYTES);
-                thread.spawn(move || {
-                    let _entered = runtime.enter();
-                    // After a panic nothing in the process can be trusted. The worker reads its message from stderr.
-                    if catch_unwind(AssertUnwindSafe(|| run_session(socket, carry_out))).is_err() {
-                        std::process::abort();
-                    }
-                })?;
+                next_session.send(socket)?;
+                next_session = start_session_thread(runtime.handle(), carry_out)?;
             }
             Ok((_, None)) => return Ok(()),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -79,6 +74,21 @@ fn take_sessions(carry_out: CarryOut) -> anyhow::Result<()> {
         }
         job_cache::forget_idle();
     }
+}
+
+/// Starts a thread that waits for one session's socket, so that the session need not wait for a thread.
+fn start_session_thread(runtime: &Handle, carry_out: CarryOut) -> io::Result<SyncSender<OwnedFd>> {
+    let (runtime, (sender, socket)) = (runtime.clone(), mpsc::sync_channel(1));
+    std::thread::Builder::new().name("session".into()).stack_size(THREAD_STACK_BYTES).spawn(move || {
+        let _entered = runtime.enter();
+        // After a panic nothing in the process can be trusted. The worker reads its message from stderr.
+        if let Ok(socket) = socket.recv()
+            && catch_unwind(AssertUnwindSafe(|| run_session(socket, carry_out))).is_err()
+        {
+            std::process::abort();
+        }
+    })?;
+    Ok(sender)
 }
 
 fn run_session(socket: OwnedFd, carry_out: CarryOut) {

@@ -177,7 +177,7 @@ async fn list_output(
 async fn pack_task(job: OwnJob, State(app): Shared, path: Path<(JobId, TaskId)>) -> Result<Reply<Pack>> {
     let Path((_, task)) = path;
     for digest in app.engine.spec(job.id).await?.components().into_iter().flatten() {
-        if app.components.find(&job.owner, digest).await?.is_none() {
+        if !app.components.has(&job.owner, digest).await? {
             return Err(ApiError::conflict(format_args!(
                 "the job's component {digest} was deleted: upload it again"
             )));
