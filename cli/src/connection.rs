@@ -73,7 +73,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// From the file, or else from the first of these variables that is set.
+    /// The token from `--token-file`, or else from the first of these environment variables that is set.
     pub fn token(&self, variables: &[&str]) -> Result<Option<Secret>> {
         match &self.token_file {
             Some(path) => Ok(Some(String::from_utf8_lossy(&read(path)?).trim().into())),

@@ -10,7 +10,7 @@ use shufflebox_protocol::units::Span;
 use crate::report;
 use crate::terminal::{Event, one_line, say};
 
-/// A coordinator that is frozen or cut off leaves a request hanging, so one is given up after this long.
+/// The timeout for a request, which a frozen or disconnected coordinator would otherwise leave hanging.
 const SILENCE: Duration = Duration::from_secs(30);
 
 /// Waits for one job on behalf of a command, and shows its progress.
@@ -25,7 +25,7 @@ pub struct Follower<'a> {
 impl<'a> Follower<'a> {
     pub fn new(client: &'a Client, patience: Duration, quiet: bool) -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed} {msg}").expect("the template is valid");
-        // Off a terminal, it hides itself.
+        // The spinner hides itself if stderr is not a terminal.
         let display =
             if quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner().with_style(style) };
         Self { client, patience, display, quiet }
@@ -53,7 +53,7 @@ impl<'a> Follower<'a> {
         Ok(status)
     }
 
-    /// Repeats a request while it fails in a way that may pass.
+    /// Retries a request while its error is transient, for up to `patience`.
     pub async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
         &self,
         is_transient: fn(&ClientError) -> bool,
@@ -84,7 +84,7 @@ impl Drop for Follower<'_> {
     }
 }
 
-/// For a request that a live coordinator answers at once.
+/// Puts a timeout on a request that a live coordinator answers at once.
 pub async fn answered<T>(
     client: &Client,
     request: impl Future<Output = Result<T, ClientError>>,

@@ -85,7 +85,7 @@ struct StreamingFlags {
 }
 
 impl JobArgs {
-    /// Builds the job if it is a project.
+    /// Makes the request that submits the job. If the job is a project, it is built first.
     pub fn submission(self) -> Result<SubmitRequest> {
         let mut spec = self.spec.as_deref().map(read_spec).transpose()?.unwrap_or_default();
         self.input.apply(&mut spec)?;
@@ -141,7 +141,7 @@ struct CommandLoader<'a> {
 }
 
 impl<'a> CommandLoader<'a> {
-    /// Returns what must be uploaded for the command.
+    /// Fills in `command`, and returns its component's bytes if they still have to be uploaded.
     fn set(
         &mut self,
         command: &mut StreamingCommand,
@@ -163,7 +163,7 @@ impl<'a> CommandLoader<'a> {
     }
 }
 
-/// A project may be given as `.` or `..`, which name nothing.
+/// The name of the job's file or folder. A folder's path is resolved first, since it may be `.` or `..`.
 fn file_name(job: &Path) -> Option<String> {
     let path = if job.is_dir() { job.canonicalize().ok()? } else { job.into() };
     Some(path.file_name()?.to_string_lossy().into_owned())

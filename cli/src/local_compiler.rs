@@ -1,4 +1,4 @@
-//! Lets a build run a job's runtime, with the native code that `run` will then find in its cache.
+//! Lets a build run a Python or JavaScript job's runtime. Its native code is cached where `run` will find it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

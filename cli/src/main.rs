@@ -107,7 +107,7 @@ fn main() -> ExitCode {
         result
     });
     result.unwrap_or_else(|error| {
-        // Whoever reads our output, such as `head`, has had enough.
+        // The reader of our output, such as `head`, has closed the pipe, which is not an error.
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
@@ -154,7 +154,7 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     terminal::print(String::from_utf8(script)?)
 }
 
-/// A mistake on the command line that the parser cannot see. It gives exit status 2, as those that it can.
+/// A mistake on the command line that clap cannot detect. It gives exit status 2, as clap's own errors do.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct WrongUsage(&'static str);

@@ -48,8 +48,8 @@ pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     first.ok_or("expected a host and a port, such as 127.0.0.1:7070")
 }
 
-/// Has freed memory go back to the system soon, in small pages. A coordinator keeps only a little of each large
-/// listing, and would otherwise hold the rest of several at a time.
+/// Makes the allocator return freed memory to the system soon, and turns off huge pages. A coordinator keeps only a
+/// little of each large listing, and would otherwise hold the freed memory of several at a time.
 pub fn release_memory_promptly() {
     // Long enough for the buffers of a file that is being served to be used again.
     set_purge_delay(40);
@@ -80,7 +80,7 @@ pub fn prefer_huge_pages(memory: &mut [MaybeUninit<u8>]) {
     }
 }
 
-/// Libraries tell of each retry and request, which drowns what an operator needs.
+/// The servers' default log filter. Libraries are kept to warnings, or they would log every request and retry.
 pub const SERVER_LOG: &str = "warn,shufflebox=info";
 
 /// Starts the log, and lifts the limit on open files as far as the process may.
@@ -92,7 +92,7 @@ pub fn prepare(format: LogFormat, default_filter: &str) {
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
     let maximum = getrlimit(Resource::Nofile).maximum;
-    // Jobs also work within the lower limit.
+    // A failure is ignored, since jobs also work within the lower limit.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
@@ -100,7 +100,7 @@ pub fn prepare(format: LogFormat, default_filter: &str) {
 ///
 /// While this lives, SIGINT, SIGHUP and SIGTERM are kept for `next`, and don't end the process.
 pub struct Signals {
-    /// None under `nohup`, and after the first one: a terminal that closes may send several.
+    /// None under `nohup`, and after the first SIGHUP: a terminal that closes may send several.
     hangup: Option<Signal>,
     interrupt: Signal,
     terminate: Signal,

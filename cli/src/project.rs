@@ -32,8 +32,8 @@ pub struct Language {
     pub template: include_dir::Dir<'static>,
     /// Unpacked into the project's work folder by `new`, and before each build.
     pub sdk: &'static [Embedded],
-    /// How the names of source files end. While those files and the SDK stay the same, nothing is built.
-    /// Empty if the language's own tool knows better.
+    /// The suffixes of source files. While those files and the SDK stay the same, nothing is built. Empty if the
+    /// language's own build tool tracks changes.
     pub sources: &'static [&'static str],
     /// Whether the job's code runs during the build, and so may read any other file of the project.
     pub build_reads_data_files: bool,
@@ -52,7 +52,7 @@ pub struct Project {
     language: &'static Language,
 }
 
-/// Inside a project, it holds the SDK and all that is built.
+/// The folder inside a project that holds the SDK and all that is built.
 const WORK_FOLDER: &str = ".shufflebox";
 
 impl Project {
@@ -114,7 +114,7 @@ impl Project {
         files.try_for_each(|(path, content)| write_if_changed(&self.work_dir().join(path), content))
     }
 
-    /// In name order.
+    /// The project's source files, in name order.
     pub fn sources(&self) -> Result<Vec<PathBuf>> {
         Ok(self.files()?.into_iter().filter(|path| self.is_source(path)).collect())
     }
@@ -145,7 +145,7 @@ impl Project {
             if self.is_source(&path) {
                 add(name, &fs::read(&path).with_context(unreadable)?);
             } else if self.language.build_reads_data_files {
-                // It may be a job's input, and too large to read before each run.
+                // A data file may be a job's input and too large to hash each time, so its size and mtime stand in.
                 let metadata = fs::metadata(&path).with_context(unreadable)?;
                 add(name, format!("{} {:?}", metadata.len(), metadata.modified()?).as_bytes());
             }
@@ -154,7 +154,7 @@ impl Project {
     }
 }
 
-/// In name order. What is hidden, packages, and what builds make are passed over.
+/// The files under a folder, in name order, without hidden files, installed packages and build output.
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     let wanted = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
@@ -170,7 +170,7 @@ fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
         walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted)
     {
         let entry = match entry {
-            // A link that leads nowhere, as editors make to lock a file.
+            // Skip a dangling symlink, such as an editor's lock file.
             Err(error) if error.io_error().is_some_and(|it| it.kind() == std::io::ErrorKind::NotFound) => {
                 continue;
             }

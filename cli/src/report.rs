@@ -15,7 +15,7 @@ use shufflebox_protocol::units::Size;
 
 use crate::terminal::{self, Out, indented, one_line, say, table};
 
-/// The word that JSON has for a state or another such choice.
+/// An enum value's name in JSON, with spaces for underscores.
 pub fn word(choice: impl Serialize) -> String {
     serde_json::json!(choice).as_str().unwrap_or_default().replace('_', " ")
 }
@@ -24,7 +24,7 @@ pub fn time(moment: DateTime<Utc>) -> String {
     moment.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-/// From its submission to its end, or to now.
+/// The time from a job's submission to its end, or to now.
 pub fn took(status: &JobStatus) -> String {
     let took = status.finished_at.unwrap_or_else(Utc::now) - status.submitted_at;
     match took.num_seconds() {
@@ -71,7 +71,8 @@ pub fn finish(status: &JobStatus, out: Out, quiet: bool) -> Result<ExitCode> {
     exit_code(succeeded, out.show_json(status))
 }
 
-/// A reader that has stopped reading must not turn a failure into a success.
+/// The exit status for an outcome. After a failure, an error in `shown` is dropped, since `main` would treat a broken
+/// pipe as a success.
 pub fn exit_code(succeeded: bool, shown: Result<()>) -> Result<ExitCode> {
     if succeeded { shown.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::FAILURE) }
 }
@@ -169,7 +170,7 @@ fn locality_line(status: &JobStatus) -> Option<String> {
     })
 }
 
-/// What filters kept from the job, if anything.
+/// How much input the job's filters skipped, if any.
 fn filter_line(counters: &Counters) -> Option<String> {
     let counts = [
         (counters.skipped_folders, "folder"),

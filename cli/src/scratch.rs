@@ -25,7 +25,7 @@ impl Scratch {
             remove_abandoned(parent);
             let private = PermissionsExt::from_mode(0o700);
             let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?;
-            // It gets its name once it is locked, so that no other run finds it free.
+            // The lock file gets its name only once it is locked, so that no other run takes the folder for abandoned.
             let lock = tempfile::NamedTempFile::new_in(&folder)?;
             lock.as_file().lock()?;
             Ok(Self { _lock: lock.persist(folder.path().join(LOCK))?, folder })

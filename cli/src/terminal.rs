@@ -11,7 +11,8 @@ use serde::Serialize;
 
 pub use self::event::Event;
 
-/// Spells out what could drive a terminal or reorder its text, in a way that is also valid in a JSON string.
+/// Escapes control characters other than newline and tab, and bidirectional overrides, as `\uXXXX`. Those escapes are
+/// also valid in a JSON string.
 pub fn harmless(text: impl Display) -> String {
     let mut safe = String::new();
     for c in text.to_string().chars() {
@@ -25,7 +26,7 @@ pub fn harmless(text: impl Display) -> String {
     safe
 }
 
-/// For a name, which must not pass for more lines or columns of ours.
+/// Escapes newlines and tabs as well, so that a name cannot fake extra lines or columns.
 pub fn one_line(text: impl Display) -> String {
     harmless(text).replace('\n', "\\n").replace('\t', "\\t")
 }
@@ -39,7 +40,7 @@ pub fn print(text: impl Display) -> Result<()> {
     Ok(())
 }
 
-/// Prints progress or a summary on stderr. If nobody reads that, there is nobody to tell.
+/// Prints progress or a summary on stderr. A failed write is ignored, since there is nowhere to report it.
 pub fn say(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", harmless(text));
 }
@@ -78,7 +79,7 @@ impl Out {
         if self.json { print(serde_json::to_string_pretty(result)?) } else { print(as_text(result)) }
     }
 
-    /// For a command that people expect to be silent.
+    /// Prints the result with `--json`, and otherwise nothing.
     pub fn show_json<T: Serialize>(self, result: &T) -> Result<()> {
         self.show(result, |_| "")
     }

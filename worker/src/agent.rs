@@ -34,8 +34,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How long a draining worker waits for a coordinator that is away, as it is when the whole cluster stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// A coordinator that has been replaced finds out well within this. One that still answers with an older epoch runs on
-/// an older copy of the journal, and is followed as an unrelated one.
+/// How long to refuse a coordinator with an older epoch. One that was replaced finds out well within this time. One
+/// that still answers runs on an older copy of the journal, and is followed as an unrelated coordinator.
 const DEPOSED_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a stopping worker waits for its attempts to end, and then for its last poll.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -47,11 +47,11 @@ pub struct Agent {
     certificate: CertificateCheck,
     capacity: Resources,
     sequence: u64,
-    /// The epoch that it follows.
+    /// The epoch of the coordinator that the worker obeys.
     epoch: Epoch,
-    /// Since when only an older epoch has answered.
+    /// When a coordinator with an older epoch first answered, if no current one has answered since.
     deposed_since: Option<Instant>,
-    /// An unrelated epoch, which it follows as soon as its attempts have stopped.
+    /// An unrelated coordinator's epoch, which the worker follows as soon as its attempts have stopped.
     next_epoch: Option<Epoch>,
     draining: bool,
     /// The backoff before the next poll. It is zero while the coordinator answers.
@@ -84,7 +84,7 @@ struct FinishedAttempt {
 }
 
 impl RunningAttempt {
-    /// None once it has been told to stop.
+    /// What a new leader needs to adopt the attempt. None once the attempt has been told to stop.
     fn claim(&self, attempt: AttemptId) -> Option<Claim> {
         let claim =
             Claim { attempt, job: self.job, task: self.task, ran_for: Span(self.started_at.elapsed()) };
@@ -161,8 +161,8 @@ impl Agent {
         Ok(())
     }
 
-    /// Stops every attempt, and drops all reports and map output. Staged files stay, since one of those attempts may have
-    /// won without hearing of it. They go with their job's staging folder.
+    /// Stops every attempt, and drops all reports and map output. Staged files stay, since one of those attempts may
+    /// have won without hearing of it. They are deleted later with their job's staging folder.
     async fn give_up_everything(&mut self) {
         self.running.values().for_each(|running| running.handle.stop.cancel());
         while let Some(ended) = self.attempts.join_next().await {
@@ -318,7 +318,7 @@ impl Agent {
     }
 }
 
-/// Even a sleep of no time waits for the timer's next millisecond.
+/// Skips a zero pause, since even that would wait for the timer's next millisecond.
 async fn sleep_unless_zero(pause: Duration) {
     if !pause.is_zero() {
         sleep(pause).await;

@@ -62,8 +62,8 @@ pub struct StagedOutput {
 }
 
 impl StagedOutput {
-    /// Deletes the files of an attempt that lost. The coordinator cannot be left to: it may have cleaned up the job
-    /// already.
+    /// Deletes the files of an attempt that lost. The worker must do this itself, since the coordinator may have
+    /// cleaned up the job already.
     pub async fn remove(self) {
         if let Err(failure) = self.output.remove(&self.files).await {
             tracing::debug!("cannot remove a losing attempt's files: {failure}");
@@ -80,7 +80,7 @@ pub async fn run(
     let (id, job) = (assignment.attempt, worker.jobs.get(assignment.job));
     let client = worker.coordinator.with_token(assignment.token.clone());
     let report = |outcome, cpu, log| Report { attempt: id, outcome, cpu_time: Span(cpu), log };
-    // What an inspect task finds changes the plan, so the one that it gets must not be shared.
+    // An inspect task's findings change the plan, so the plan that it fetches must not be cached for other tasks.
     let stage = match assignment.work {
         Work::Inspect(_) => Arc::default(),
         _ => job.stage(assignment.task.stage),

@@ -17,7 +17,7 @@ use crate::watchdog::Watchdog;
 pub struct Broadcasts(Mutex<BTreeMap<String, Arc<DiskFile>>>);
 
 impl Broadcasts {
-    /// Gives each of them, by name. `copy` first makes those that are missing, each from the files of its stage.
+    /// Returns the stage's broadcast files by name. `copy` makes each missing one from the earlier stage's files.
     pub fn get_all(
         &self,
         plan: &TaskContext,

@@ -107,7 +107,7 @@ impl CachedFile {
         };
         file.lock_shared()?;
         file.set_modified(SystemTime::now())?;
-        // It may have been evicted between opening and locking.
+        // The file may have been evicted between opening and locking, so its path is checked again.
         let size = file.metadata()?.len();
         Ok(path.exists().then(|| Self { path: path.into(), _lock: file, size }))
     }

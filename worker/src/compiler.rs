@@ -1,4 +1,4 @@
-//! Has uploads compiled, and caches the native code. The worker itself never looks inside either.
+//! Has runners compile uploaded components, and caches the native code. The worker itself parses neither.
 //!
 //! A crafted file can make a compiler take any time and memory. So each is compiled in a runner of its own, which is
 //! killed at those limits.
@@ -43,7 +43,7 @@ impl Compiler {
 pub struct Uploads<'a> {
     pub compiler: &'a Compiler,
     pub digests: Vec<Digest>,
-    /// Gives an upload. It is called only if the cache lacks something.
+    /// Fetches an upload's bytes. It is called only on a cache miss.
     pub fetch: Box<dyn Fn(Digest) -> Result<Bytes> + 'a>,
     /// Where an upload and its code wait while it is compiled.
     pub scratch: PathBuf,
@@ -66,8 +66,8 @@ impl Code {
 impl Uploads<'_> {
     /// Finds an upload's code in the cache, or puts it there.
     ///
-    /// Under an upload's digest the cache has its native code, or for a bundle an archive of its files. The archive has
-    /// the digest of the runtime, which is cached as if it had been uploaded alone.
+    /// The cache entry for an upload's digest is its native code or, for a bundle, an archive of its files. The archive
+    /// names the runtime's digest, and the runtime is cached as if it had been uploaded alone.
     pub fn code(&self, session: &Session, digest: Digest, role: Role) -> Result<Code> {
         let engine = session.runners.hello()?.engine;
         let upload = LazyCell::new(|| self.save(digest));
@@ -104,7 +104,7 @@ impl Uploads<'_> {
         file.write(&wasm).and_then(|()| file.close())
     }
 
-    /// The archive of an upload's bundled files, if it has any. That takes no longer than reading it.
+    /// Extracts an upload's bundled files into an archive, if it has any. That takes no longer than reading the upload.
     fn unbundle(&self, asker: &Session, upload: &Arc<DiskFile>, role: Role) -> Result<Option<Arc<DiskFile>>> {
         let (session, upload) = self.session(asker, Purpose::Alone, upload);
         let archive = session.run(&Order::Unbundle(upload, role), |outcome, broker| match outcome {
@@ -119,7 +119,7 @@ impl Uploads<'_> {
         session.run(&Order::Compile(upload, role), results::file).map_err(blame_the_upload)
     }
 
-    /// A session that may read the upload, and write as much as it may hold in memory.
+    /// A session that may read the upload, and write scratch files up to the size of its memory limit.
     fn session<'s>(
         &self,
         asker: &Session<'s>,
@@ -134,7 +134,8 @@ impl Uploads<'_> {
     }
 }
 
-/// If a runner has died, the one that waits for the code is not at fault, and the same file would kill the next too.
+/// Reports a compiling runner's death as a bad component. The runner that waits for the code is not at fault, and a
+/// retry would die on the same file.
 fn blame_the_upload(mut failure: Box<Failure>) -> Box<Failure> {
     if failure.kind == FailureKind::Runner {
         *failure = *FailureKind::Component.because(format_args!("cannot compile the job: {failure}"));

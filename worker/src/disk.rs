@@ -33,16 +33,16 @@ use crate::cache::Cache;
 /// first get back from its host. That doubled the system's time in a sort.
 pub const WRITE_BYTES: usize = 32 << 10;
 
-/// The disk is measured each time that one part in this many of the reserve has been claimed.
+/// The free space is measured again after claims of at most the reserve divided by this number.
 const MEASUREMENTS_PER_RESERVE: u64 = 16;
-/// Jobs are at fault for a full disk only if they had one part in this many of it to themselves, or [`AMPLE_ROOM`].
+/// Jobs are blamed for a full disk only if their room was at least its size divided by this, or [`AMPLE_ROOM`].
 const LEAST_SHARE_FOR_JOBS: u64 = 10;
 const AMPLE_ROOM: Size = Size::gib(4);
 /// How long claims wait for an evicted job's space to come free, before the next job is considered.
 const EVICTION_WAIT: Duration = Duration::from_secs(10);
 /// How long a claim waits for another process on the same disk, such as a second worker, to evict a job of its own.
 const NEIGHBOUR_WAIT: Duration = Duration::from_secs(3);
-/// A file that a job can do without is started only if the disk has room for this many of its size.
+/// An optional file, such as a regrouped one, is started only if the disk has room for this many times its size.
 const SPARE_ROOM_FACTOR: u64 = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
@@ -53,13 +53,14 @@ pub struct Disk {
     folder: PathBuf,
     state: Mutex<State>,
     evictions: UnboundedSender<Eviction>,
-    /// It is weak because its files hold their accounts, which hold the disk.
+    /// The holder of files that may be deleted for room. It is weak to break a cycle: files hold their accounts, which
+    /// hold the disk.
     expendable: Weak<dyn Expendable>,
 }
 
 /// Holds files that no job needs, and that must never be why one fails.
 pub trait Expendable: Send + Sync {
-    /// Deletes them, or starts to. Returns whether there were any.
+    /// Deletes those files, or starts to. Returns whether there were any.
     fn give_way(&self) -> bool;
 }
 
@@ -74,7 +75,7 @@ struct State {
 }
 
 impl Disk {
-    /// Also returns the evictions, which the caller must report, and whose map output it must delete.
+    /// Also returns a channel of evictions. The caller must report each one, and delete that job's map output.
     pub fn new(
         folder: PathBuf,
         side_files: Cache,
@@ -129,7 +130,7 @@ impl Disk {
         Ok(false)
     }
 
-    /// Grants the claim if there is room for it. Otherwise returns what room there is.
+    /// Grants the claim and returns None if there is room for it. Otherwise returns the measured free space.
     fn claim_or_measure(&self, state: &mut State, bytes: u64) -> Result<Option<DiskSpace>> {
         if let Some(credit) = state.credit.checked_sub(bytes) {
             state.credit = credit;
@@ -165,7 +166,7 @@ impl Disk {
 enum Shortage {
     /// This worker's jobs have taken the room that there was.
     Jobs,
-    /// Something else has. That `is_transient` if it stopped at the reserve, as another worker's job would.
+    /// Other data has taken it. `is_transient` if that data stopped near the reserve, as another worker's job would.
     OtherData { is_transient: bool },
 }
 
@@ -246,7 +247,7 @@ impl DiskMeter for JobAccount {
     }
 }
 
-/// Room on a job's account for a file that the job can do without. A claim on it never waits and never evicts: it fails.
+/// Room on a job's account for an optional file. If there is no room, a claim fails and never waits or evicts.
 pub struct SpareRoom {
     account: Arc<JobAccount>,
     is_withdrawn: AtomicBool,

@@ -42,7 +42,8 @@ impl JobCaches {
         self.last_used.lock().clear();
     }
 
-    /// Drops the caches that no attempt has used for a while, and sooner than that their stages.
+    /// Drops the caches that no attempt has used for a while, or all unused ones if there are too many jobs. An idle
+    /// job's stages are dropped sooner than the rest of its cache.
     pub fn forget_idle(&self) {
         let mut jobs = self.last_used.lock();
         let crowded = jobs.len() > MAX_IDLE_JOBS;
@@ -75,7 +76,7 @@ pub struct StageCache {
     plan: OnceCell<Arc<TaskContext>>,
     plan_without_secrets: OnceLock<Arc<TaskContext>>,
     boundaries: OnceCell<Arc<Boundaries>>,
-    /// The list that was fetched last. It stays locked during a fetch, so reducers that start together share one.
+    /// The latest list of workers with map output. It is locked during a fetch, so concurrent reducers share one fetch.
     sources: tokio::sync::Mutex<Option<Arc<SourceList>>>,
 }
 
@@ -102,7 +103,7 @@ impl JobCache {
 }
 
 impl StageCache {
-    /// The token of `client` must be that of one of the stage's attempts, here and for the boundaries.
+    /// The stage's plan, fetched once. Here and in `boundaries`, `client` must have the token of one of its attempts.
     pub async fn plan(&self, client: &Client) -> Result<Arc<TaskContext>> {
         let fetch = async || retry_until_answered(|| client.plan()).await.map(Arc::new);
         self.plan.get_or_try_init(fetch).await.cloned()
@@ -130,8 +131,8 @@ impl StageCache {
     }
 }
 
-/// Repeats a request for as long as the coordinator is away. That ends, because a coordinator that comes back stops the
-/// attempts that it does not want.
+/// Repeats a request for as long as the coordinator is away. No deadline is needed, because a coordinator that comes
+/// back stops the attempts that it does not want.
 pub async fn retry_until_answered<T, F: Future<Output = Result<T, ClientError>>>(
     request: impl Fn() -> F,
 ) -> Result<T> {

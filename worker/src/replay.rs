@@ -124,7 +124,7 @@ fn read_header(pack: &Path) -> anyhow::Result<(Header, BufReader<File>)> {
     Ok((header, file))
 }
 
-/// What a replay has besides its pack.
+/// The services that a replayed task uses.
 struct Replay {
     scratch: ScratchFolder,
     runners: Arc<Runners>,

@@ -1,6 +1,6 @@
-//! Checks what a runner says came of its work, and makes of it what the coordinator is told.
+//! Validates the outcome that a runner reports, and turns it into the result for the coordinator.
 //!
-//! A runner that was taken over can give its own job any wrong answer. It must not be able to name another's file, or to
+//! A compromised runner can give its own job any wrong answer. It must not be able to name another job's file, or to
 //! send the coordinator a figure that overflows its sums.
 
 use std::io::{BufRead, BufReader};
@@ -21,9 +21,9 @@ use crate::disk::WRITE_BYTES;
 use crate::session::{Broker, check, wrong_outcome};
 use crate::watchdog::Watchdog;
 
-/// More than one task can count, and little enough that no sum over a job's tasks overflows.
+/// The limit on a reported count: above any honest task's, and low enough that no sum over a job's tasks overflows.
 const MAX_COUNT: u64 = 1 << 44;
-/// More than a sample has.
+/// The limit on the keys that a task reports, which is above the size of any honest sample.
 const MAX_KEYS: usize = 100_000;
 
 /// Well above the most that a job may declare, or that an input's columns may take.
@@ -32,12 +32,12 @@ const MAX_METADATA_BYTES: usize = 8 << 20;
 /// A map's output for the shuffle, on the worker's disk.
 pub type MapFile = PartitionedFile<Arc<DiskFile>>;
 
-/// The file that the runner was to write.
+/// Takes the file from an order whose outcome is one written file.
 pub fn file(outcome: Outcome, broker: &mut Broker) -> Result<Arc<DiskFile>> {
     if let Outcome::Wrote(id) = outcome { broker.take_file(id) } else { Err(wrong_outcome()) }
 }
 
-/// The result of a describe or an inspect task, which the coordinator keeps.
+/// Checks the size of a describe or inspect task's result, which the coordinator keeps.
 pub fn metadata(done: Done) -> Result<Done> {
     check(is_small(&done), "described more than a job may").map(|()| done)
 }
@@ -111,7 +111,8 @@ pub fn map_file(sorted: MapFile, bytes: u64, plan: &TaskContext, reducers: u32) 
     check(fits, "gave an index that does not fit its map output").map(|()| sorted)
 }
 
-/// A guest can say that it has combined any number of pairs, and those counters saturate wherever they are added.
+/// Whether the counters are within bounds. The three that the guest reports itself may have any value, since they
+/// saturate wherever they are added.
 fn are_possible(counters: &Counters, plan: &TaskContext) -> bool {
     let is_the_guests =
         |name| matches!(name, "map_output_records" | "combine_input_records" | "combine_output_records");

@@ -55,7 +55,7 @@ pub fn restore_map_output(
 
 /// A hash of a reducer's runs. Empty ones are left out, so a map that has nothing for the reducer changes nothing.
 pub fn partition_digest(runs: &[DiskRun]) -> Result<Digest> {
-    // A block's header has its checksum, and so stands for it.
+    // A block's header holds its checksum, so hashing the headers is enough.
     let mut headers = Vec::new();
     for run in runs.iter().filter(|run| run.bytes() > 0) {
         headers.extend(run.bytes().to_le_bytes());

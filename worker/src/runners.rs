@@ -19,7 +19,8 @@ use shufflebox_runner::message::Hello;
 pub use self::process::{Death, Lease, Purpose};
 use self::process::{Process, Starting};
 
-/// The runners of one process, which must call `shufflebox_runner::serve` when it is started as one.
+/// The runners that this process has started. Each is this same program, whose `main` must then call
+/// `shufflebox_runner::serve`.
 pub struct Runners {
     is_confined: bool,
     hello: OnceLock<Hello>,
@@ -30,16 +31,16 @@ pub struct Runners {
 #[derive(Default)]
 struct Pool {
     shared: HashMap<TenantName, Arc<Process>>,
-    /// One that was started ahead, and that nobody has waited for yet.
+    /// A runner from `start_ahead` that nobody has waited for yet.
     starting: Option<Starting>,
-    /// One that no tenant has used yet.
+    /// A ready runner that no tenant has used yet.
     spare: Option<Arc<Process>>,
-    /// Each runner with the thread that watches it, and that ends after it.
+    /// Each runner with its monitor thread, which ends after the runner does.
     monitors: Vec<(Arc<Process>, JoinHandle<()>)>,
 }
 
 impl Runners {
-    /// Starts none yet.
+    /// An empty pool. Runners are started when they are needed.
     pub fn new(is_confined: bool) -> Arc<Self> {
         Arc::new(Self { is_confined, hello: OnceLock::new(), pool: Mutex::default() })
     }
@@ -50,7 +51,8 @@ impl Runners {
         self.pool.lock().starting = Starting::new(Purpose::Shared, self.is_confined).ok();
     }
 
-    /// What every runner says of itself. The first call starts one, and fails if that cannot confine itself. It blocks.
+    /// The runners' greeting, which is the same for all. The first call blocks to start a runner, and fails if that
+    /// runner cannot confine itself.
     pub fn hello(&self) -> Result<Hello> {
         let mut pool = self.pool.lock();
         if self.hello.get().is_none() {
@@ -59,7 +61,7 @@ impl Runners {
         Ok(*self.hello.get().expect("a runner has started"))
     }
 
-    /// Takes room for a session in a runner of the tenant's, which may then use `memory` more.
+    /// Leases a place for one session in a runner of the tenant's, and raises that runner's memory limit by `memory`.
     pub(crate) fn lease(&self, tenant: &TenantName, purpose: Purpose, memory: Size) -> Result<Lease> {
         let mut pool = self.pool.lock();
         loop {

@@ -38,7 +38,7 @@ use crate::compiler::Uploads;
 use crate::runners::{Death, Lease, Purpose, Runners};
 use crate::watchdog::Watchdog;
 
-/// More than any part of an honest failure has.
+/// Each text in a runner's failure is cut to this length, which no honest failure reaches.
 const MAX_FAILURE_TEXT_BYTES: usize = 256 << 10;
 
 /// A file that stays on the worker's disk for as long as this is held.
@@ -57,7 +57,7 @@ pub struct Session<'a> {
     pub uploads: Option<Uploads<'a>>,
     pub scratch: Option<ScratchFolder>,
     pub map_output: Option<ScratchFolder>,
-    /// Makes a place for its files in the output's store.
+    /// Makes the staging area for the session's files in the output's store.
     pub output: Option<&'a dyn Fn() -> Result<AttemptStaging>>,
     pub profile: Option<&'a Profile>,
     stores: Stores,
@@ -89,7 +89,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Lets it read these files of these stores, which it is expected to do in this order.
+    /// Lets the runner read these input files. They should be in reading order, since small ones may be batched.
     pub fn allow_inputs<'f>(&mut self, stores: &Stores, files: impl IntoIterator<Item = &'f InputFile>) {
         let files = Vec::from_iter(files);
         self.small_files = SmallFiles::new(stores, files.iter().copied(), self.memory.bytes() / 32);
@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
             .extend(files.into_iter().map(|it| ((it.location.clone(), it.version.clone()), it.clone())));
     }
 
-    /// Lets it read a file on the worker's disk.
+    /// Lets the runner read a file on the worker's disk.
     pub fn hand(&mut self, file: HeldFile, size: u64) -> HandedFile {
         self.handed.push(file);
         HandedFile { id: FileId(self.handed.len() as u32 - 1), size }
@@ -140,7 +140,7 @@ impl<'a> Session<'a> {
             }
         };
         let Ending { outcome, cpu_time, log, profile } = wire.converse(order, broker)?;
-        // Each byte that is not UTF-8 becomes three, and a note says what was left out.
+        // The log may exceed its limit: each invalid byte becomes a 3-byte U+FFFD, and a truncation note is added.
         check(log.len() as u64 <= order.limits().log_bytes.0.saturating_mul(3) + 200, "sent too long a log")?;
         *self.watchdog.handle.log.lock() += &log;
         self.profile.inspect(|it| it.add(profile));
@@ -174,12 +174,12 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Fails as a fault of the runner's, unless `holds`. `what` follows "the runner".
+/// Fails with a runner fault unless `holds`. `what` completes a sentence that starts with "the runner".
 pub fn check(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(fault(what)) }
 }
 
-/// A fault of the runner's. `what` follows "the runner".
+/// A runner fault. `what` completes a sentence that starts with "the runner".
 pub fn fault(what: impl std::fmt::Display) -> Box<Failure> {
     FailureKind::Runner.because(what)
 }
@@ -189,7 +189,8 @@ pub fn wrong_outcome() -> Box<Failure> {
     fault("answered another order than it was given")
 }
 
-/// A runner may blame its own job, and the disk, which it reads for itself. It may blame anything else only as it was told to.
+/// Sanitizes a failure that a runner reports. It may blame its own job, the disk, or a map whose run it was given. Any
+/// other kind must be one that the worker gave it, or else it becomes a runner fault.
 fn believable(mut failure: Box<Failure>, order: &Order, broker: &Broker) -> Box<Failure> {
     use FailureKind::*;
     let names_its_run = match order {

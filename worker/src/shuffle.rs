@@ -1,8 +1,8 @@
 //! Moves map output from the workers that made it to the reducers.
 //!
 //! A segment is one partition of one map's output. A reducer asks each worker once for all its segments, with `POST
-//! /v1/shuffle/JOB/STAGE/PARTITION` and the job's shuffle token. The body is the [`MapSet`] of those that it has from an
-//! earlier attempt, which are left out. The answer is:
+//! /v1/shuffle/JOB/STAGE/PARTITION` and the job's shuffle token. The body is the [`MapSet`] of the maps whose segments
+//! the reducer already has, which are left out. The answer is:
 //!
 //! ```text
 //! | one block: a list of SegmentHeaders, in MessagePack | the first segment's blocks | the second's | ...
@@ -64,7 +64,7 @@ pub struct SegmentHeader {
     bytes: u64,
 }
 
-/// The content, after a block's header.
+/// Wraps `content` in an uncompressed block, by putting a header before it.
 fn as_block(content: &[u8]) -> Vec<u8> {
     [&Header::of(content, content.len()).to_bytes()[..], content].concat()
 }

@@ -45,7 +45,7 @@ pub fn total_bytes(plan: &TaskContext) -> u64 {
     plan.side_files.values().map(|file| file.size).sum()
 }
 
-/// Its writes block, so it runs on the attempt's own thread.
+/// Copies a side file from its store. The writes block, so this must run on the attempt's own thread.
 async fn download(stores: &Stores, file: &InputFile, copy: &mut File, claim: &DiskClaim) -> Result<()> {
     let mut content = stores.get(&file.location.store)?.read(file, 0..file.size);
     while let Some(chunk) = content.try_next().await? {

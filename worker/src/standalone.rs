@@ -22,7 +22,7 @@ use crate::runners::Runners;
 use crate::session::{self, Session, wrong_outcome};
 use crate::watchdog::Watchdog;
 
-/// Twice what the guest may take, as in any container.
+/// The memory for checking a job. As in any container, the guest may take half.
 const CHECK_MEMORY: Size = Size::gib(2);
 
 impl Runners {
@@ -36,7 +36,7 @@ impl Runners {
         runtime: &[u8],
         offered: &BTreeMap<String, PathBuf>,
     ) -> anyhow::Result<Checked> {
-        // `run` submits with the admin's token, which acts as the default tenant. So it finds the code that this compiles.
+        // `run` submits as the default tenant, so it will find the code that is compiled here in the cache.
         let (tenant, watchdog) = (TenantName::default(), Watchdog::new(Arc::default(), Limits::default()));
         let (mut session, digest) =
             (Session::new(self, &tenant, &watchdog, CHECK_MEMORY), Digest::of(runtime));

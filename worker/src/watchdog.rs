@@ -35,7 +35,7 @@ impl AttemptHandle {
         f32::from_bits(self.progress.load(Relaxed))
     }
 
-    /// Takes any number, and keeps it between 0 and 1.
+    /// Stores the progress, clamped to the range from 0 to 1. NaN becomes 0.
     pub fn set_progress(&self, done: f32) {
         self.progress.store(if done > 0.0 { done.min(1.0) } else { 0.0 }.to_bits(), Relaxed);
     }
@@ -53,13 +53,13 @@ fn stopped() -> Box<Failure> {
     FailureKind::Stopped.because("the attempt was stopped")
 }
 
-/// The attempt's own side of that timer.
+/// Detects a hang of an attempt's thread. The thread notes its progress here, and a timer checks for that.
 pub struct Watchdog {
     pub handle: Arc<AttemptHandle>,
     limits: Limits,
     /// Whether the thread has done anything since the timer's last tick.
     alive: AtomicBool,
-    /// Whether the timer should take silence for work.
+    /// Whether the thread is in `during_long_work`, where a lack of progress is not a hang.
     in_long_work: AtomicBool,
     /// The CPU time that runners have used for this attempt.
     runners_cpu_nanos: AtomicU64,
@@ -86,7 +86,8 @@ impl Watchdog {
         self.handle.stop.is_cancelled()
     }
 
-    /// How long nothing at all may happen. A busy disk or store can hold a healthy attempt up for some seconds.
+    /// How long a lack of progress may last before it counts as a hang. That is at least 30 s, since a busy disk or
+    /// store can hold up a healthy attempt.
     pub fn patience(&self) -> Duration {
         self.limits.stall_time.0.max(Duration::from_secs(30))
     }

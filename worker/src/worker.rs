@@ -41,7 +41,7 @@ pub const DEFAULT_COMPILE_MEMORY: Size = Size::gib(2);
 
 /// The folders in the data folder whose files mean nothing to a later worker.
 const TRANSIENT: [&str; 2] = ["scratch", "shuffle"];
-/// It is made first and never removed, so it also marks the folder as a worker's.
+/// The lock file. It is made first and never removed, so it also marks the folder as a worker's.
 const LOCK: &str = "worker.lock";
 
 /// All that a worker needs to start.
@@ -64,7 +64,7 @@ pub struct WorkerSettings {
     pub side_file_bytes: Size,
     /// If given, collects samples of the guests' stacks.
     pub profile: Option<Profile>,
-    /// Whether jobs are kept from the last of the disk. A `run` has no other jobs to keep it for.
+    /// Whether jobs must leave the disk's reserve free. A local `run` does not, since it has no other jobs to protect.
     pub keeps_disk_reserve: bool,
 }
 
@@ -151,7 +151,7 @@ impl Worker {
         &self.url
     }
 
-    /// Has it take no new work, and end once its attempts have ended and no reducer needs its map output.
+    /// Tells the worker to take no new work, and to end once its attempts have ended and no reducer needs its output.
     pub fn drain(&self) {
         self.drain.cancel();
     }

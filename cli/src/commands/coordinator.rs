@@ -74,7 +74,7 @@ impl Args {
         let data_dir = self.data_dir.ok_or(WrongUsage("the coordinator needs a folder: give --data-dir"))?;
         let from_env = || secret_from_env("SHUFFLEBOX_STORE_KEY").map(GivenStoreKey::Text);
         let store_key = self.store_key_file.map(GivenStoreKey::File).or_else(from_env);
-        // Not parsed as a flag's value, since the message for a wrong one would repeat any password in it.
+        // Parsed here and not by clap, whose error for a bad URL would print any password in it.
         let journal = self.journal.map(|url| PostgresAddress::parse(&url, secret_from_env("PGPASSWORD")));
         let journal = journal.transpose().context("cannot use --journal")?;
         match self.action {
@@ -108,7 +108,7 @@ impl Args {
         if let Some(error) = signals.unless_stopped(coordinator.ended()).await {
             return Err(error);
         }
-        // It survives a crash, so a second signal need not wait.
+        // The coordinator survives a crash, so a second signal may cut its clean stop short.
         signals.unless_stopped(coordinator.stop()).await;
         Ok(())
     }

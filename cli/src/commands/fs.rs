@@ -121,7 +121,8 @@ async fn each<'a, T, F: Future<Output = Result<()>>>(
     stream::iter(items).map(act).buffer_unordered(at_once).try_collect().await
 }
 
-/// Many small files can outrun a tenant's quota of requests, which is only a reason to slow down.
+/// Retries a request that is refused with 429, for about two minutes. Many small files can exceed a tenant's request
+/// rate, which is only a reason to slow down.
 async fn within_rate<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     for _ in 0..600 {
         match request().await {
@@ -144,7 +145,7 @@ fn is_one_file(listing: &[FileEntry]) -> bool {
     matches!(listing, [entry] if entry.name.is_empty())
 }
 
-/// The file itself, or the files at any depth in a folder, of which there must be one. Links are followed.
+/// The file itself, or the files at any depth in a folder. Follows links, and fails if there are no files.
 fn local_files(local: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in WalkDir::new(local).follow_links(true).sort_by_file_name() {
@@ -173,7 +174,7 @@ async fn put(client: &Client, local: &Path, remote: &str) -> Result<()> {
         };
         files.push((file, target));
     }
-    // What says that an output is whole goes last.
+    // `_SUCCESS` files are uploaded last, since they mark an output as complete.
     let (last, first): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|(local, _)| local.ends_with(SUCCESS_FILE));
     for files in [first, last] {
@@ -183,7 +184,8 @@ async fn put(client: &Client, local: &Path, remote: &str) -> Result<()> {
     Ok(())
 }
 
-/// An upload that a restart or a failover has lost starts once more. It replaces the file whole, so that is safe.
+/// Uploads a file, and retries once if a restart or a failover lost the upload. That is safe, since an upload replaces
+/// the whole file.
 async fn upload(client: &Client, local: &Path, remote: &str) -> Result<()> {
     let was_lost = |error: &ClientError| {
         matches!(error, ClientError::Unreachable { .. } | ClientError::Refused(Problem { status: 503, .. }))
@@ -210,7 +212,7 @@ async fn read(client: &Client, remote: &str, mut take: impl FnMut(&[u8]) -> io::
     Ok(())
 }
 
-/// Like [`read`], but fails at the end if the bytes lack the checksum that a manifest gives.
+/// Like [`read`], but fails at the end if the bytes do not match `xxh3`, the checksum from a manifest.
 async fn read_checked(
     client: &Client,
     remote: &str,

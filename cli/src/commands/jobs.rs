@@ -86,7 +86,7 @@ impl Request for Logs {
     }
 }
 
-/// The guest's lines are indented, so that none passes for another task's heading.
+/// An attempt's log under a heading. The guest's lines are indented, so that it cannot fake another task's heading.
 pub fn log_text(log: &AttemptLog) -> String {
     format!("{}, attempt {}:\n{}", log.task, log.attempt, indented(&log.text))
 }

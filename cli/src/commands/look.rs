@@ -128,7 +128,8 @@ fn as_json(Preview { columns, rows, .. }: &Preview) -> Result<String> {
     Ok(format!("[{}\n]", rows.iter().map(object).collect::<Result<Vec<_>>>()?.join(",")))
 }
 
-/// Rows whose columns line up, with numbers flush right and a null left blank. Lines are printed as they are.
+/// Formats a preview as aligned columns, with numbers flush right and nulls blank. A single column from a format that
+/// is not a table, such as text lines, is left as it is.
 pub fn as_table(Preview { format, columns, rows, .. }: &Preview) -> String {
     if let ([_], false) = (&columns[..], format.is_table()) {
         return rows.iter().map(|row| row[0].clone().unwrap_or_default() + "\n").collect();

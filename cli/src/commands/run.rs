@@ -75,7 +75,7 @@ impl Args {
         let Self { job, machine } = self;
         let quiet = job.quiet;
         local_compiler::use_flags(&machine.compiling);
-        // The job's own report tells of all that goes wrong.
+        // Logging is off by default, since the job's report already shows every failure.
         process::prepare(LogFormat::Text, "off");
         let runners = machine.compiling.confinement.runners();
         runners.start_ahead();
@@ -114,7 +114,7 @@ impl Machine {
         Ok(if self.ui { Some(Listener::bind(&listen).await?) } else { None })
     }
 
-    /// The share of the worker with this index.
+    /// The cores and memory of the worker with this index.
     fn capacity(&self, index: u32, container: Size) -> Resources {
         let whole = shufflebox_worker::machine_resources();
         let cores = self.cores.map_or(whole.cores, NonZeroU32::get);
@@ -141,7 +141,7 @@ struct LocalCluster {
 type Submitting = AbortOnDropHandle<Result<JobStatus>>;
 
 impl LocalCluster {
-    /// Starts it, and submits the job while the workers wait for their first runner.
+    /// Starts the cluster, and submits the job while the workers wait for their first runner.
     async fn start(
         machine: &Machine,
         runners: Arc<Runners>,
@@ -212,12 +212,12 @@ impl LocalCluster {
     }
 
     async fn cancel(&self, status: JobStatus) -> Result<JobStatus> {
-        // It is refused if the job is committing, and then the job will soon have succeeded.
+        // Cancelling is refused if the job is committing, and then the job will soon have succeeded.
         let _ = self.client.cancel(status.id).await;
         self.follow(status, true).await
     }
 
-    /// Resolves only if some part cannot go on.
+    /// Resolves only if the coordinator or a worker fails.
     async fn broken(&self) -> anyhow::Error {
         let workers = select_all(self.workers.iter().map(|worker| Box::pin(worker.ended())));
         tokio::select! {
@@ -226,7 +226,7 @@ impl LocalCluster {
         }
     }
 
-    /// Stops it and removes its files, while the system takes its runners apart.
+    /// Stops the cluster and removes its files, while the runners exit in parallel.
     async fn stop(self, scratch: Scratch) {
         let cluster = async {
             join_all(self.workers.into_iter().map(Worker::stop)).await;
@@ -234,7 +234,7 @@ impl LocalCluster {
             drop(scratch);
         };
         let runners = async { tokio::task::spawn_blocking(move || self.runners.end_all()).await };
-        // The workers go first, so that no attempt takes its runner's end for a crash.
+        // The workers are told to stop first, so that no attempt mistakes its runner's exit for a crash.
         let _ = tokio::join!(biased; cluster, runners);
     }
 }

@@ -143,7 +143,7 @@ impl Definition {
         })
     }
 
-    /// What the admin may not expect of credentials that came from the environment.
+    /// A note for the admin if the credentials from the environment are temporary keys or an implicit AWS profile.
     fn caution(&self, config: &StoreConfig) -> Option<String> {
         let StoreConfig::S3 { credentials, .. } = config else { return None };
         match credentials {

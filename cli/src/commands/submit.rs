@@ -45,8 +45,8 @@ impl Reconnect {
         self.reconnect_for.unwrap_or(Span::seconds(600)).0
     }
 
-    /// For a coordinator that has not answered yet. The default is enough for a restart that is under way, and little
-    /// for a wrong address.
+    /// How long to retry a coordinator that has never answered. The default covers a restart that is under way, but
+    /// still reports a wrong address soon.
     fn patience_at_first(&self) -> Duration {
         self.reconnect_for.unwrap_or(Span::seconds(5)).0
     }
@@ -73,7 +73,7 @@ impl Args {
         let submit = follower.persist(ClientError::is_outage, || client.submit(&submission));
         let Submitted { status, attached } = (signals.unless_stopped(submit).await)
             .context("interrupted: `shufflebox jobs` shows whether the job was accepted")??;
-        // With a key of our own making, the earlier job is this very submission, whose first answer was lost.
+        // With a generated key, `attached` only means that the first answer to this same submission was lost.
         if attached && has_users_key && !quiet {
             say(format_args!("Found {} by its idempotency key, and attached to it", status.id));
         } else if !self.detach && !quiet && !submission.spec.plan_only {
@@ -116,7 +116,7 @@ impl Wait {
     }
 }
 
-/// A proxy answers for a coordinator that is away, so its answer is no sign of a wrong address.
+/// Whether a proxy answered in the coordinator's place. That suggests an outage, and not a wrong address.
 fn is_intercepted(error: &ClientError) -> bool {
     matches!(error, ClientError::Intercepted { .. })
 }

@@ -182,7 +182,7 @@ fn store_and_folder(place: &str) -> (String, String) {
     (store.into(), folder.trim_matches('/').into())
 }
 
-/// JSON has no other numbers.
+/// Parses a number. NaN and infinity are refused, since JSON cannot carry them.
 fn finite(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number, such as 0.25")
 }

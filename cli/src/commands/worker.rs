@@ -87,7 +87,8 @@ impl ConfinementArgs {
 }
 
 impl CompilingArgs {
-    /// For `run` and `replay`. Without a cache that lasts, a job still runs: it is compiled each time.
+    /// The folder in which `run` and `replay` cache compiled code. If the user's cache cannot be made, it is in
+    /// `scratch`, and the job is compiled each time.
     pub fn user_cache(&self, scratch: &Path) -> PathBuf {
         self.cache_dir.clone().unwrap_or_else(|| {
             let lasting = cache_dir().ok().filter(|folder| std::fs::create_dir_all(folder).is_ok());
@@ -100,7 +101,7 @@ impl CompilingArgs {
         Compiler::new(cache_dir, self.cache_size, self.compile_time, self.compile_memory)
     }
 
-    /// For a worker on loopback.
+    /// The settings of a worker that listens on loopback.
     pub fn settings(
         &self,
         (coordinator, runners): (Client, Arc<Runners>),

@@ -222,7 +222,7 @@ pub fn name_and_value<T: FromStr<Err: ToString>>(text: &str) -> Result<(String, 
     Ok((name.into(), value.parse().map_err(|error: T::Err| error.to_string())?))
 }
 
-/// A date stands for its start, in UTC.
+/// Parses a time or a date. A date means its first moment, in UTC.
 pub fn moment(text: &str) -> Result<DateTime<Utc>, &'static str> {
     let midnight = |_| text.parse().map(|date: NaiveDate| date.and_time(NaiveTime::MIN).and_utc());
     text.parse::<DateTime<Utc>>()
@@ -236,7 +236,7 @@ fn limit(text: &str) -> Result<(String, String)> {
     Ok((name, value))
 }
 
-/// Goes through the limits' serialized form, so that their names and units are written down once.
+/// Sets one limit by name. It edits the serialized form, so that the limits' names and units are defined only once.
 fn with_limit(limits: Limits, name: &str, value: &str) -> Result<Limits> {
     ensure!(name != "memory", "memory has a flag of its own: give --memory {value}");
     let mut fields = serde_json::to_value(limits)?;

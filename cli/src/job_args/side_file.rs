@@ -33,8 +33,8 @@ fn is_in_partition_folder(before: &str, after: &str) -> bool {
     after.contains('/') && before.rsplit_once('/').is_some_and(|(_, column)| !column.contains('.'))
 }
 
-/// The paths by name. As with other flags, a `NAME=` beats an earlier one. Two files that happen to have the same name
-/// are a mistake.
+/// Maps each side file's name to its path. An explicit `NAME=` overrides an earlier file of that name, but a bare path
+/// whose file name is already taken by another path is an error.
 pub fn by_name(files: Vec<SideFile>) -> Result<BTreeMap<String, String>> {
     let mut paths = BTreeMap::new();
     for SideFile { name, path, has_own_name } in files {

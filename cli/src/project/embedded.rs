@@ -36,7 +36,8 @@ impl Embedded {
     }
 }
 
-/// Adds the type section that lets a core module become a component. That imports only the interfaces that it calls.
+/// Adds the type section that lets a core module become a component. The component imports only the interfaces that the
+/// module calls.
 pub fn add_job_world(module: &mut Vec<u8>) -> Result<()> {
     const WORLD: &str = "
         package shufflebox:module;
@@ -55,7 +56,7 @@ pub fn add_job_world(module: &mut Vec<u8>) -> Result<()> {
     wit_component::embed_component_metadata(module, &wit, world, StringEncoding::UTF8)
 }
 
-/// Without what running a tool in the checkout may have left there.
+/// The files of an embedded folder, without the caches that tools may have left in the checkout.
 fn files_in(folder: &'static Dir<'static>) -> Vec<&'static File<'static>> {
     let litter =
         ["__pycache__", "node_modules", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".shufflebox"];
@@ -75,7 +76,7 @@ pub fn instantiate(template: &'static Dir<'static>, to: &Path, name: &str) -> Re
     })
 }
 
-/// Build tools go by modification times, so an unchanged file is left alone. No reader sees half a file.
+/// Writes a file atomically. An unchanged file is left alone, since build tools go by modification times.
 pub fn write_if_changed(path: &Path, content: &[u8]) -> Result<()> {
     let is_replaceable = fs::metadata(path).map_or(true, |there| there.is_file());
     ensure!(is_replaceable, "cannot write {}: something other than a file is there", path.display());

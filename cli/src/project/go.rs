@@ -13,7 +13,7 @@ use super::{Embedded, Language, Project, embedded, write_if_changed};
 
 /// The first minor version with `go:wasmexport`.
 const OLDEST_GO: u32 = 24;
-/// How the collector reads the wall clock after each cycle, only to put the time in its statistics.
+/// The line of Go's garbage collector that reads the wall clock after each cycle, only for its statistics.
 const CLOCK_READING: &str = "sec, nsec, _ := time_now()";
 
 pub static GO: Language = Language {
@@ -35,7 +35,7 @@ fn checks() -> Vec<Check> {
     }]
 }
 
-/// From a line such as `go version go1.23.4 linux/amd64`. One of another form is left for Go itself to judge.
+/// Checks a line such as `go version go1.23.4 linux/amd64`. A line of another form counts as new enough.
 fn is_too_old(version: &str) -> bool {
     let minor =
         version.split_once("go1.").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next());
@@ -73,8 +73,9 @@ fn build(project: &Project) -> Result<Vec<u8>> {
     Ok(wasm)
 }
 
-/// Writes an overlay for `go build` in which the collector does not read the wall clock. A task that reads it cannot be
-/// reused by an incremental run. There is none if this toolchain's source is not as expected, or may not be overlaid.
+/// Writes an overlay for `go build` in which the garbage collector does not read the wall clock, since an incremental
+/// run cannot reuse a task that reads it. Returns None if this toolchain's source is not as expected, or is in the
+/// module cache, which Go does not allow to be overlaid.
 fn clockless_collector(project: &Project) -> Result<Option<PathBuf>> {
     let setting = |name| first_line(go(project).args(["env", name])).unwrap_or_default();
     let (collector, modules) =

@@ -93,7 +93,7 @@ fn has_dependencies(dir: &Path) -> Result<bool> {
     Ok(manifest["dependencies"].as_object().is_some_and(|dependencies| !dependencies.is_empty()))
 }
 
-/// No package's own scripts run: a job can use none of the native code that they would build.
+/// Runs npm without packages' install scripts: a job can use none of the native code that they would build.
 fn npm(dir: &Path, args: &[&str]) -> Result<()> {
     let quietly = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];
     tools::run(Command::new("npm").current_dir(dir).args(args).args(quietly))

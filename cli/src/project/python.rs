@@ -56,7 +56,7 @@ fn build(project: &Project) -> Result<Vec<u8>> {
     assemble(World::Job, &packages, sources, data)
 }
 
-/// The template's `pyproject.toml` has pytest look for dependencies there.
+/// Links the project's dependencies into its work folder, where the template's `pyproject.toml` has pytest look.
 fn link_for_unit_tests(packages: &Packages, project: &Project) -> Result<()> {
     let link = project.work_dir().join("packages");
     if fs::symlink_metadata(&link).is_ok() {
@@ -79,8 +79,8 @@ pub fn build_script(script: &Path) -> Result<Vec<u8>> {
     build().with_context(|| format!("cannot build {}", script.display()))
 }
 
-/// A script may lie in a folder full of other things, such as a home. So it takes only those modules and packages
-/// beside it whose names are words in it, or in one that it takes.
+/// The script, and the modules and packages beside it that it may import. Its folder may be full of other things, so a
+/// module is included only if its name occurs as a word in the script or in another included file.
 fn script_and_its_modules(script: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
     let (mut taken, mut unread, mut tried) = (Vec::new(), vec![script.to_owned()], BTreeSet::new());
     while let Some(path) = unread.pop() {

@@ -34,19 +34,20 @@ pub static RUST: Language = Language {
 
 /// The target whose `std` knows of no operating system, and so discards what is printed.
 const BARE_TARGET: &str = "wasm32-unknown-unknown";
-/// The second gives a job the clock and the standard streams from `std`, but conda-forge has only the first.
+/// The targets in order of preference. `wasm32-wasip2` gives a job the clock and the standard streams from `std`, but
+/// conda-forge has only the bare target.
 const TARGETS: [&str; 2] = [BARE_TARGET, "wasm32-wasip2"];
 const LOGGING_STD: &[u8] = include_bytes!("../../../guest-sdk/rust/logging_std.rs");
 
 /// An installed Rust that can build for WebAssembly.
 struct Toolchain {
-    /// Empty for the one on `PATH`.
+    /// The toolchain's `bin` folder. Empty for the toolchain on `PATH`.
     bin: PathBuf,
     target: &'static str,
 }
 
 impl Toolchain {
-    /// The one on `PATH` if it has a WebAssembly target, or else one that `cargo xtask` put in the cache.
+    /// The toolchain on `PATH` if it has a WebAssembly target, or else one that `cargo xtask` put in the cache.
     fn find(project: &Path) -> Option<Self> {
         let cached =
             cache_dir().ok().and_then(|cache| fs::read_dir(cache).ok()).into_iter().flatten().flatten();

@@ -53,7 +53,8 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// The cache's folder `name`, which `install` fills the first time, from empty. A name includes its tool's version.
+/// Returns the folder `name` in the user's cache. Until an install has succeeded, it is emptied and `install` fills it.
+/// The name must include the tool's version.
 pub fn install_once(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = cache_dir()?;
     let folder = cache.join(name);
@@ -70,7 +71,7 @@ pub fn install_once(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Re
     Ok(folder)
 }
 
-/// The content of a file that a tool wrote for us, which is then removed.
+/// Reads a file that a tool wrote for us, and removes it.
 pub fn take(path: &Path) -> Result<Vec<u8>> {
     let content = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     fs::remove_file(path)?;

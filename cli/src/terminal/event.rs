@@ -1,7 +1,7 @@
 //! Progress and errors as JSON on stderr, for a program that runs this command. The Python client is one.
 //!
 //! They are printed only if `SHUFFLEBOX_EVENTS` is `1`. Each is one line that starts with the record separator, as in
-//! RFC 7464. [`harmless`] spells that character out in all other text, so a job cannot forge an event.
+//! RFC 7464. [`harmless`] escapes that character in all other text, so a job cannot forge an event.
 
 use std::io::{self, Write};
 

@@ -34,7 +34,7 @@ use crate::shuffle::{DiskRun, Fetch, Fetched, MapOutput};
 use crate::watchdog::Watchdog;
 use crate::{reuse, side_file_cache};
 
-/// The least input from which a map's output is scaled up to its stage's.
+/// When a stage's output is estimated from one map's, a smaller split counts as this many bytes.
 const TELLING_SPLIT_BYTES: u64 = 16 << 20;
 
 /// What a successful attempt reports, with its map output if it has any.
@@ -146,7 +146,8 @@ impl Planned<'_> {
         })
     }
 
-    /// Takes a map's result and output from an earlier run. None if there are none that are whole, and the map must run.
+    /// Restores a map's result and output from an earlier incremental run. None if they are missing or damaged, and
+    /// then the map must run.
     fn restore_map(&self) -> Option<Finished> {
         let Assignment { kept, task, .. } = &self.attempt.assignment;
         let (kept, folder) = (kept.first()?, self.map_output_folder());
@@ -165,18 +166,18 @@ impl Planned<'_> {
         MapOutput { stage, map: task.index, attempt, shuffle_token, account, sorted, expected_stage_bytes }
     }
 
-    /// Scales a map's output from its split to the files of all the stage's inputs.
+    /// Estimates the stage's map output, by scaling this map's output from its split to all the stage's input.
     fn expected_stage_bytes(&self, sorted: &MapFile) -> u64 {
         let Assignment { task, work: Work::Map(split), .. } = &self.attempt.assignment else { return 0 };
         let inputs = &self.plan.stages[task.stage as usize].inputs;
         let input_bytes: u64 = inputs.iter().filter_map(|name| self.plan.sizes.inputs.get(name)).sum();
-        // A small split says little: a combiner has found few keys twice in it.
+        // A small split would overestimate, since a combiner finds few repeated keys in it.
         let splits = input_bytes / split.bytes().max(TELLING_SPLIT_BYTES);
         sorted.file.size().saturating_mul(splits)
     }
 
-    /// Drops a finished map's input from the page cache, if the stage's output needs the room. The system would sooner drop
-    /// that output, which has not been read yet.
+    /// Drops a finished map's input from the page cache, if the stage's output needs the room. Otherwise the kernel
+    /// would evict that output first, since it has not been read yet.
     fn uncache_input(&self, split: &Split, output: &MapOutput) {
         let outputs = &self.attempt.worker.outputs;
         if outputs
@@ -191,7 +192,8 @@ impl Planned<'_> {
         }
     }
 
-    /// Runs a reducer, which starts with what its earlier attempts here have fetched, and leaves that to the next.
+    /// Runs a reducer, starting from the segments that its earlier attempts here fetched. If it fails and the segments
+    /// are still usable, they are kept for the next attempt.
     fn reduce(&self, work: &Work) -> Result<Finished> {
         let Attempt { worker, assignment, account, .. } = self.attempt;
         let (partition, token) = ((self.attempt.stage_id(), assignment.task.index), &self.plan.shuffle_token);
@@ -245,7 +247,7 @@ impl Planned<'_> {
         Ok((done, sorted.map(|sorted| self.map_output(sorted))))
     }
 
-    /// Lets the session read all that the task does, and says what that is.
+    /// Builds the task's order, and lets the session read every file that the order names.
     fn order(
         &self,
         session: &mut Session,
@@ -316,7 +318,7 @@ impl Planned<'_> {
         )
     }
 
-    /// A reducer's runs, one from each map. Other work has none.
+    /// Fetches a reducer's runs, one from each map. Other work has none.
     fn fetch(&self, work: &Work) -> Result<Vec<DiskRun>> {
         let (Attempt { worker, watchdog, stage, client, .. }, Work::Reduce(shuffle)) = (self.attempt, work)
         else {

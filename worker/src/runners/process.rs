@@ -1,7 +1,8 @@
 //! One runner's process, and the thread that watches it.
 //!
-//! That thread starts the process, and alone kills it and waits for it. So no signal can reach another process that has
-//! taken over its id. The kernel also kills the runner when that thread ends, as it does when the worker is killed.
+//! That thread starts the process, and is the only one that kills or reaps it. So no signal can reach another process
+//! that has reused its id. The kernel also kills the runner when that thread ends, as it does when the worker is
+//! killed.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -26,7 +27,7 @@ const CHECK_EVERY: Duration = Duration::from_millis(20);
 const CHECK_IDLE_EVERY: Duration = Duration::from_millis(200);
 /// What a runner may hold besides its containers: its own code and data, and the jobs that it has linked.
 const OVERHEAD: Size = Size::mib(256);
-/// How long after a session its memory is still allowed for, since it is kept for the next and freed lazily.
+/// How long an ended session's memory still counts towards the runner's limit, since it is reused or freed lazily.
 const MEMORY_GRACE: Duration = Duration::from_secs(5);
 /// How long a runner waits for its tenant's next task.
 const IDLE_TIME: Duration = Duration::from_secs(30);
@@ -36,7 +37,7 @@ const IDLE_MEMORY: Size = Size(20_000_000);
 const THREADS_PER_SESSION: u64 = 8;
 const SPARE_THREADS: u64 = 16;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-/// How much of the end of its stderr is kept, to say why it crashed.
+/// How much of the end of a runner's stderr is kept, to say why it crashed.
 const STDERR_BYTES: usize = 2000;
 
 /// What a runner is started for.
@@ -46,7 +47,7 @@ pub enum Purpose {
     Shared,
     /// One session, so that whatever happens to the runner is that session's doing.
     Alone,
-    /// The same, for a session that compiles within this much CPU time.
+    /// One session that compiles, within this much CPU time.
     Compiling(Span),
 }
 
@@ -57,7 +58,7 @@ pub enum Death {
     Retired,
     OutOfMemory,
     OutOfTime,
-    /// It crashed, hung or broke the protocol, in words that follow "the runner".
+    /// It crashed, hung or broke the protocol. The text completes a sentence that starts with "the runner".
     Faulty(String),
 }
 
@@ -76,13 +77,13 @@ struct State {
     /// The load just before each session ended, for those that ended within [`MEMORY_GRACE`].
     recent: VecDeque<(Instant, Load)>,
     idle_since: Instant,
-    /// Set once it is to be killed.
+    /// Why the runner is to be killed, once that is decided.
     sentence: Option<Death>,
-    /// Set once it has been.
+    /// Why the runner ended, once it has been killed.
     death: Option<Death>,
 }
 
-/// Some sessions, and the memory of their containers.
+/// A number of sessions, and the total memory of their containers.
 #[derive(Clone, Copy, Default)]
 struct Load {
     sessions: u64,
@@ -132,7 +133,7 @@ impl Process {
         self.state.lock().sentence.is_none()
     }
 
-    /// Has it killed. The first cause that is given stands.
+    /// Asks the monitor thread to kill the runner, and does not wait. Only the first cause is kept.
     pub fn kill(&self, cause: Death) {
         self.state.lock().sentence.get_or_insert(cause);
         self.changed.notify_all();
@@ -169,7 +170,7 @@ impl Lease {
         Usage::of(self.process.pid).map_or(Duration::ZERO, |usage| usage.cpu_time)
     }
 
-    /// Has the runner killed, and returns why it has ended, which may be for an earlier cause than this one.
+    /// Has the runner killed, waits for that, and returns the cause, which may be an earlier one than `cause`.
     pub fn kill(&self, cause: Death) -> Death {
         self.process.kill(cause);
         let mut state = self.process.state.lock();
@@ -192,7 +193,7 @@ impl Drop for Lease {
     }
 }
 
-/// The side of a runner that only its thread touches.
+/// The state of a runner that only its monitor thread touches.
 struct Monitor {
     process: Arc<Process>,
     child: Child,
@@ -227,7 +228,8 @@ impl Monitor {
             Process { purpose, pid: child.id(), control, state: state.into(), changed: Condvar::new() };
         let mut monitor = Self { process: process.into(), child, stderr, last_words: Vec::new() };
         let control = &monitor.process.control;
-        // A runner that takes no more sessions must not hold up the worker.
+        // After the greeting the socket is non-blocking, so that a runner that stops reading it cannot block the
+        // worker.
         match channel::decode(&mut &*control, 1000)
             .and_then(|hello| control.set_nonblocking(true).map(|()| hello))
         {
@@ -240,7 +242,7 @@ impl Monitor {
         }
     }
 
-    /// Checks the runner until it is sentenced, and then kills it.
+    /// Checks the runner periodically until it is marked to be killed, and then kills it.
     fn watch(mut self) {
         let process = self.process.clone();
         let sentence = loop {
@@ -255,7 +257,7 @@ impl Monitor {
             self.check();
         };
         let death = match sentence {
-            // A session learns of a crash only from its closed socket.
+            // A session sees a crash only as a closed socket, so the exit status and stderr are a better explanation.
             Death::Faulty(seen) => Death::Faulty(self.how_it_ended().unwrap_or(seen)),
             other => other,
         };
@@ -264,7 +266,7 @@ impl Monitor {
             Death::Retired => {}
             Death::OutOfMemory => tracing::warn!("killed a runner that took too much memory"),
             Death::OutOfTime => tracing::warn!("killed a runner that compiled for too long"),
-            // The words may hold a tenant's data, and belong in the job's status.
+            // The message may hold a tenant's data, so it goes in the job's status and not in the log.
             Death::Faulty(_) => tracing::warn!("a runner has crashed, hung or broken its protocol"),
         }
         process.state.lock().death = Some(death);
@@ -272,7 +274,7 @@ impl Monitor {
         let _ = self.child.wait();
     }
 
-    /// Sentences the runner if it has ended, has gone past a limit, or has been idle for long.
+    /// Marks the runner to be killed if it has ended, has gone past a limit, or has been idle for long.
     fn check(&mut self) {
         let usage = Usage::of(self.child.id()).filter(|_| matches!(self.child.try_wait(), Ok(None)));
         let mut state = self.process.state.lock();
@@ -296,7 +298,7 @@ impl Monitor {
         state.sentence.get_or_insert(sentence);
     }
 
-    /// The runner's exit status and last words, if it is ending by itself.
+    /// The runner's exit status and the end of its stderr, if it exits by itself within about 100 ms.
     fn how_it_ended(&mut self) -> Option<String> {
         // Its sockets close a moment before it can be waited for.
         let status = (0..100).find_map(|_| {
@@ -316,7 +318,7 @@ impl Monitor {
     }
 }
 
-/// The cores that a runner sees, which cannot read its control group's quota.
+/// The number of cores that a runner sees. That is the affinity mask's, since it cannot read its cgroup's quota.
 fn cores() -> u64 {
     rustix::thread::sched_getaffinity(None).map_or(1024, |cores| cores.count().into())
 }

@@ -15,7 +15,8 @@ impl Usage {
     pub fn of(pid: u32) -> Option<Self> {
         let read = |file| std::fs::read(format!("/proc/{pid}/{file}")).ok();
         let (status, stat) = (read("status")?, read("stat")?);
-        // The process chooses its name. `status` escapes line breaks in it, and in `stat` it ends at the last bracket.
+        // A process can set its own name, so the name must not confuse the parsing. `status` escapes line breaks in it,
+        // and in `stat` it ends at the last `)`.
         let (status, stat) = (String::from_utf8_lossy(&status), String::from_utf8_lossy(&stat));
         let field = |name| -> Option<u64> {
             status

@@ -23,15 +23,16 @@ use crate::disk::WRITE_BYTES;
 
 /// The most files that a session may have made or been given as code at one time. A sort has a few hundred at most.
 const MAX_FILES: usize = 10_000;
-/// One for each command of a streaming job, and one to discard what cannot be loaded.
+/// The limit on a session's requests for code: one for each of a streaming job's three commands, and one to discard
+/// code that cannot be loaded.
 const MAX_CODE_REQUESTS: u32 = 4;
 
-/// What one try at a session has made so far. Dropping it deletes all of that.
+/// Serves one try at a session, and owns the files made during it. Dropping the broker deletes them.
 pub struct Broker<'a> {
     session: &'a Session<'a>,
     /// What each slot of the shared memory is being used for.
     streams: [Option<Stream>; SLOTS],
-    /// The files that have got their ids since the session began.
+    /// The scratch files and code files that were added during the session.
     files: BTreeMap<FileId, NewFile>,
     next_id: u32,
     code_requests: u32,
@@ -47,7 +48,7 @@ enum Stream {
     Scratch(FileId, DiskWriter),
 }
 
-/// A file that got its id during the session.
+/// A file that was added during the session, and not handed over before it.
 enum NewFile {
     Scratch(Arc<DiskFile>),
     Code(HeldFile),
@@ -255,7 +256,7 @@ impl<'a> Broker<'a> {
         let (watchdog, staging) = (self.session.watchdog, self.staging()?);
         let is_remote = staging.is_remote();
         let mut write = || bytes.chunks(WRITE_BYTES).try_for_each(|piece| staging.write(piece));
-        // A store that is slow is no fault of this worker's.
+        // A slow remote store must not be taken for a hang of this worker.
         if is_remote { watchdog.during_long_work(write) } else { write() }
     }
 }

@@ -19,11 +19,12 @@ use super::{Broker, fault};
 use crate::runners::{Lease, Purpose};
 use crate::watchdog::Watchdog;
 
-/// How long one wait lasts. Waits are counted, not time, so that a frozen worker does not blame its runners on waking.
+/// The socket's timeout. Timeouts are counted in place of elapsed time, so that a frozen worker does not blame its
+/// runners on waking.
 const TICK: Duration = Duration::from_millis(20);
 /// How long a session in a shared runner may take to end once it is told to. One that is alone is simply killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
-/// No deferred output is this large, and no sum of such figures overflows.
+/// The cap on the deferred output that a runner reports: above any real size, and too low to overflow a sum.
 const MAX_DEFERRED_BYTES: u64 = 1 << 48;
 
 /// A session's socket and shared memory, before the runner has them.
@@ -62,7 +63,7 @@ impl<'a> Wire<'a> {
             silent_ticks: 0,
             stopped_at: None,
         };
-        // The largest is a result with some of the job's keys, or a sample of them.
+        // The largest message is a result that holds some of the job's keys, or a sample of them.
         Ok(Self { socket, its_socket, memory_file, max_message_bytes: (container.bytes() / 4).max(16 << 20) })
     }
 
@@ -132,7 +133,7 @@ impl Socket<'_> {
             }
         }
         let pulse = match purpose {
-            // The compiler cannot be made to show one.
+            // The compiler cannot update the pulse, so its CPU time serves as the heartbeat.
             Purpose::Compiling(_) => self.lease.cpu_time().as_millis() as u32,
             Purpose::Shared | Purpose::Alone => vitals.pulse.load(Relaxed),
         };

@@ -26,7 +26,8 @@ use crate::watchdog::Watchdog;
 const SOURCES_AT_ONCE: usize = 4;
 const PAUSES_BEFORE_RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(300)];
 const MAX_SEGMENT_HEADER_BYTES: usize = 64;
-/// A shorter span costs less to copy than its file's descriptor does to hand to the runner.
+/// Local spans of at least this size are read in place. Copying a shorter one costs less than passing its file's
+/// descriptor to the runner.
 const IN_PLACE_BYTES: u64 = 64 << 10;
 /// The most of one span that is read ahead. Only a skewed partition has more.
 const READ_AHEAD_BYTES: u64 = 16 << 20;
@@ -95,7 +96,7 @@ impl Fetch<'_> {
         let (short, long): (Vec<_>, Vec<_>) =
             spans.filter(|(span, _)| span.bytes() > 0).partition(|(span, _)| span.bytes() < IN_PLACE_BYTES);
         outputs.metrics.reads.inc_by((short.len() + long.len()) as u64);
-        // The runner reads ahead within each segment, but does not know that these lie together.
+        // The runner reads ahead within each segment, but does not know that a span's segments are adjacent.
         for (span, _) in long.iter().filter(|(_, parts)| parts.len() > 1) {
             span.file.read_ahead(span.range.start..span.range.end.min(span.range.start + READ_AHEAD_BYTES));
             self.watchdog.note_progress()?;
@@ -184,13 +185,13 @@ struct Download<'a, R> {
     fetch: &'a Fetch<'a>,
     source: &'a ShuffleSource,
     body: R,
-    /// Where its runs go. Those of a short job never leave the page cache.
+    /// The scratch file for the downloaded runs. In a short job they never leave the page cache.
     file: DiskWriter,
     /// The segments that have arrived whole.
     whole: Vec<Segment>,
 }
 
-/// The whole segments count however the download ends, and one that is stopped is simply dropped.
+/// Keeps the complete segments however the download ends. This is in `drop`, since a stopped download is just dropped.
 impl<R> Drop for Download<'_, R> {
     fn drop(&mut self) {
         if self.file.flush().is_ok() {
@@ -227,7 +228,7 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
         Ok(DiskRun { file, range, largest_block, if_damaged: FailureKind::Disk })
     }
 
-    /// None if the block is damaged. With its header, it must fit in `bytes_left`.
+    /// Reads one block into `to`, and returns its header. None if it is damaged or, with its header, over `bytes_left`.
     async fn append_block(
         &mut self,
         to: &mut Vec<u8>,

@@ -32,7 +32,7 @@ impl Fetched {
         }
     }
 
-    /// Those of a stage's `maps` that it has.
+    /// The set of maps whose segments are here, out of a stage with `maps` maps.
     pub fn maps(&self, maps: u32) -> MapSet {
         let mut bits = Vec::new();
         for (&map, _) in self.0.range(..maps) {
@@ -43,7 +43,7 @@ impl Fetched {
     }
 }
 
-/// A set of maps, with a bit for each from the lowest bit of the first byte on. The empty set has no bytes.
+/// A bitmap of maps: map `n` is bit `n % 8` of byte `n / 8`. The empty set has no bytes.
 #[derive(Clone, Default)]
 pub struct MapSet(pub bytes::Bytes);
 

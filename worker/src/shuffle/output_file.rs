@@ -82,7 +82,7 @@ impl OutputFile {
 
     fn read_table(&self, region: &Range<u64>, reads: &Counter) -> Option<Vec<u32>> {
         let file = self.file.open().ok()?;
-        // If it was cut short, reducers would find its maps damaged one after another.
+        // A truncated file fails as a whole. Otherwise reducers would find its maps damaged one after another.
         (file.metadata().ok()?.len() >= region.end).then_some(())?;
         let mut table = vec![0; self.table_bytes()];
         [region.start, region.end - table.len() as u64].into_iter().find_map(|at| {
@@ -96,7 +96,7 @@ pub fn encode_table(lengths: &[u32]) -> Vec<u8> {
     super::as_block(&lengths.iter().flat_map(|length| length.to_le_bytes()).collect::<Vec<_>>())
 }
 
-/// None if it is damaged.
+/// The segment lengths in a table, or None if the table is damaged.
 pub fn decode_table(table: &[u8]) -> Option<Vec<u32>> {
     let (header, lengths) = table.split_first_chunk()?;
     let is_intact = Header::of(lengths, lengths.len()).to_bytes() == *header;

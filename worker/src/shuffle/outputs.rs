@@ -30,7 +30,7 @@ pub struct MapOutput {
     pub expected_stage_bytes: u64,
 }
 
-/// Things that hold files which are not wanted any more. Dropping them deletes the files, which takes time.
+/// The owners of files that are no longer needed. Dropping them deletes the files, which can be slow.
 pub type Unwanted = Vec<Box<dyn Send>>;
 
 /// All the shuffle data on this worker. An attempt's output is served only once the coordinator has said that it won.
@@ -56,9 +56,9 @@ pub struct ShuffleMetrics {
 struct Kept {
     awaiting_verdict: BTreeMap<AttemptId, MapOutput>,
     won: BTreeMap<StageId, StageOutput>,
-    /// By stage and partition, each with the token that it was fetched with.
+    /// What stopped reducers had fetched, by stage and partition, with the shuffle token that was used.
     fetched: BTreeMap<(StageId, u32), (Secret, Fetched)>,
-    /// The stage that is being regrouped, and the room for that. One at a time bounds the memory and the room.
+    /// The stage that is being regrouped, and its disk allowance. One at a time bounds the memory and disk used.
     regrouping: Option<(StageId, Arc<SpareRoom>)>,
 }
 
@@ -71,7 +71,7 @@ impl MapOutputs {
         self.kept.lock().awaiting_verdict.insert(output.attempt, output);
     }
 
-    /// The stages that it keeps anything of, until they are released.
+    /// The stages with winning map output or fetched segments here. They stay until the coordinator releases them.
     pub fn stages(&self) -> Vec<StageId> {
         let kept = self.kept.lock();
         let stages = kept.won.keys().chain(kept.fetched.keys().map(|(stage, _)| stage));
@@ -159,7 +159,7 @@ impl MapOutputs {
         segments.flatten().filter(|it| is_wanted(it.header.map, it.header.attempt)).collect()
     }
 
-    /// Whether it has output of the stage, and this is its token.
+    /// Whether this worker has output of the stage, and `token` is the stage's shuffle token.
     pub fn is_opened_by(&self, stage: StageId, token: &Secret) -> bool {
         self.kept.lock().won.get(&stage).is_some_and(|it| it.shuffle_token == *token)
     }
@@ -213,7 +213,7 @@ impl MapOutputs {
             (_, regrouped) => regrouped.into_iter().map(Arc::new).collect(),
         };
         drop(kept);
-        // The second copy must be gone before the disk hears that there is nothing more to wait for.
+        // Delete the redundant copy before clearing `regrouping`, which is what keeps claims on a full disk waiting.
         drop((unwanted, files));
         let mut kept = self.kept.lock();
         kept.regrouping = None;

@@ -23,7 +23,7 @@ use crate::disk::WRITE_BYTES;
 
 /// While maps run, this many files of one level are regrouped into one.
 pub const FAN_IN: usize = 16;
-/// Once reducers read, the small files that are left are regrouped whatever their levels, if they are this many.
+/// Once reducers start reading, the remaining small files of any level are regrouped, in batches of these sizes.
 const LAST_FAN_IN: std::ops::RangeInclusive<usize> = 4..=64;
 /// Regrouping reads each file once more, which pays only if many reducers would have read it.
 const FEWEST_PARTITIONS: usize = 8;
@@ -36,7 +36,7 @@ pub fn choose(
     small_bytes: u64,
     maps_are_done: bool,
 ) -> Option<Vec<Arc<OutputFile>>> {
-    // The limit on its size lets the length of any segment fit in a table.
+    // The limit on a file's size ensures that every segment's length fits a table's 32 bits.
     let small = files.iter().filter(|it| {
         it.ends.len() >= FEWEST_PARTITIONS
             && it.mean_region_bytes() < small_bytes

@@ -16,7 +16,7 @@ use super::{DiskRun, MapOutputs, MapSet, Segment, as_block};
 use crate::server::bearer_token;
 
 const CHUNK_BYTES: usize = 512 << 10;
-/// A bit for each of far more maps than a coordinator can hold.
+/// The limit on a request's bitmap of maps, which allows for far more maps than a coordinator can hold.
 const MAX_SET_BYTES: usize = 16 << 20;
 
 pub fn routes(outputs: Arc<MapOutputs>) -> Router {
@@ -31,7 +31,7 @@ async fn partition(
 ) -> Result<Body, StatusCode> {
     let (token, held) = (bearer_token(&headers).ok_or(StatusCode::UNAUTHORIZED)?, outputs.clone());
     let stage = StageId { job, stage };
-    // Nothing is held in memory for a stranger.
+    // The token is checked before the body is read, so that an unauthorized caller cannot take up memory.
     if !outputs.is_opened_by(stage, &token) {
         return Err(StatusCode::NOT_FOUND);
     }

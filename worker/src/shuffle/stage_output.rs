@@ -20,7 +20,8 @@ pub struct StageOutput {
     pub account: Arc<JobAccount>,
     pub files: Vec<Arc<OutputFile>>,
     pub retired: BTreeSet<AttemptId>,
-    /// Whether a reducer has read it since the last look for files to regroup. If so, no more maps are to come.
+    /// Whether a reducer has read the stage, which means that its maps are done. It is cleared when a map is added, or
+    /// when nothing is left to regroup.
     pub was_read: bool,
     /// False once regrouping has failed. Another try would meet the same damaged file or full disk.
     pub may_regroup: bool,
@@ -33,7 +34,7 @@ pub struct StageOutput {
 }
 
 impl StageOutput {
-    /// An empty one for the stage of this map.
+    /// An empty `StageOutput` for this map's stage. The map itself is not added.
     pub fn new(output: &MapOutput) -> Self {
         Self {
             shuffle_token: output.shuffle_token.clone(),
@@ -68,8 +69,8 @@ impl StageOutput {
 
     /// Retires a damaged attempt if it is here, and returns the files that this leaves unused.
     ///
-    /// Reducers report damaged maps one at a time, and give up after some. So at the second in one file, all its maps are
-    /// retired, and run again together.
+    /// Reducers report damaged maps one at a time, and give up after a few. So once two maps in a file are damaged, all
+    /// its maps are retired, and run again together.
     pub fn discard(&mut self, attempt: AttemptId) -> Vec<Arc<OutputFile>> {
         let attempts = |file: &OutputFile| file.members.iter().map(|it| it.attempt).collect::<BTreeSet<_>>();
         let Some(file) = self.files.iter().find(|file| file.members.iter().any(|it| it.attempt == attempt))

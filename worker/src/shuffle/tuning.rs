@@ -1,5 +1,5 @@
-//! Decides what pays in a shuffle, from the size of the machine's memory and from where the other workers are. None of it
-//! can change a job's output.
+//! Decides when to compress, regroup or drop cached input, from the machine's memory and where the other workers are.
+//! None of it can change a job's output.
 
 use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
@@ -9,9 +9,9 @@ use shufflebox_protocol::units::Size;
 use shufflebox_protocol::work::ShuffleSource;
 use url::{Host, Url};
 
-/// From the page cache, copying this much costs about as much as opening a file and reading it.
+/// The regrouping threshold for output in the page cache, where copying this much costs about one open and read.
 const SMALL_CACHED_REGION_BYTES: u64 = 32 << 10;
-/// From a disk, a read that is smaller than this is mostly waiting.
+/// The regrouping threshold for output that is read from a disk, where a smaller read is mostly latency.
 const SMALL_REGION_BYTES: u64 = 256 << 10;
 /// A stage with so many maps would have used other machines, if there were any.
 const MAPS_THAT_SPREAD: u32 = 16;
@@ -21,7 +21,8 @@ pub struct Tuning {
     memory: u64,
     /// Where other workers reach this one.
     url: Url,
-    /// Whether other machines could, for all that has been seen.
+    /// Whether other machines may fetch from this worker: it listens beyond loopback, and no large stage has run on
+    /// this machine alone.
     may_have_remote_peers: AtomicBool,
     has_seen_remote_peers: AtomicBool,
 }

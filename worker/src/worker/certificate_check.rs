@@ -52,7 +52,7 @@ impl CertificateCheck {
         self.has_failed.load(Relaxed)
     }
 
-    /// Middleware that fails the health check along with this one.
+    /// Middleware that makes `/healthz` fail while the certificate check does.
     pub async fn guard_health(State(check): State<Self>, request: Request, route: Next) -> Response {
         if request.uri().path() == "/healthz" && check.has_failed() {
             let text = "the certificate does not cover the advertised host\n";

@@ -35,7 +35,7 @@ pub fn is_in_main_output(file: &InputEntry) -> bool {
     file.name.rsplit('/').skip(1).all(|folder| folder.contains('='))
 }
 
-/// A compressed file is printed as it is stored.
+/// Whether the file is uncompressed CSV with a header. A compressed file is printed as it is stored.
 fn has_csv_header(file: &InputEntry) -> bool {
     matches!(file.format, Some(OutputFormat::Csv { header: true, .. })) && file.name.ends_with(".csv")
 }
@@ -72,7 +72,7 @@ impl CsvHeaders {
     }
 }
 
-/// Standard output. A pipe gets the exact bytes, and a terminal gets text that cannot drive it.
+/// Standard output. A pipe gets the exact bytes, and a terminal gets text with its control characters escaped.
 struct Printer {
     stdout: Stdout,
     /// On a terminal, the start of a character that the next bytes complete.

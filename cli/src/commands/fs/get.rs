@@ -1,4 +1,4 @@
-//! `fs get`: downloading files, and jobs' outputs as their manifests have them.
+//! `fs get`: downloads files, and checks jobs' outputs against their manifests.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -61,14 +61,15 @@ pub async fn get(client: &Client, remote: &str, local: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Whoever else can write to a store chooses the names in it.
+/// Joins a remote name to a local folder, and refuses a name that would escape it. Anyone who can write to a store can
+/// choose the names in it.
 fn place(folder: &Path, name: &str) -> Result<PathBuf> {
     let is_plain = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
     ensure!(is_plain, "{name} would land outside {}", folder.display());
     Ok(folder.join(name))
 }
 
-/// None unless the file is a job's `_SUCCESS`.
+/// Downloads and parses the file if it is a job's `_SUCCESS`. Returns None for any other file.
 async fn read_output(client: &Client, file: &FileEntry) -> Result<Option<Output>> {
     if !Path::new(&file.name).ends_with(SUCCESS_FILE) {
         return Ok(None);
@@ -107,7 +108,7 @@ impl Output {
     }
 }
 
-/// Every download has the same one, so that the next takes over what an interrupted one left.
+/// The local staging folder. Every download uses the same name, so it takes over what an interrupted one left.
 fn staging(folder: &Path) -> PathBuf {
     folder.join(staging_folder("", JobId(0)))
 }
@@ -122,7 +123,7 @@ async fn get_file(client: &Client, remote: &str, local: &Path, xxh3: Option<&str
     downloaded.with_context(|| format!("cannot get {remote} as {}", local.display()))
 }
 
-/// The file appears whole and with this checksum, or not at all.
+/// Downloads a file atomically: it appears only once it is complete and matches `xxh3`, if that is given.
 pub async fn download(client: &Client, remote: &str, local: &Path, xxh3: Option<&str>) -> Result<()> {
     let local = std::path::absolute(local)?;
     let replaceable = fs::metadata(&local).map_or(true, |there| there.is_file());

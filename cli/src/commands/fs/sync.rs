@@ -1,7 +1,8 @@
 //! `fs sync`: making a remote folder like a local one, without touching the files that are the same already.
 //!
-//! Times never show that two files are the same, since a program can set them. Files of one size are compared by
-//! checksums, which each side computes from its own bytes. [`Matches`] saves doing so again while neither changes.
+//! Modification times are no proof that two files are the same, since a program can set them. Files of equal size are
+//! compared by checksums, which each side computes from its own bytes. [`Matches`] skips that comparison while neither
+//! file changes.
 
 mod matches;
 
@@ -56,7 +57,7 @@ pub async fn sync(client: &Client, local: &Path, remote: &str, delete: bool) -> 
     let uploaded = folders.changed_files(&matches).await?;
     matches.save();
 
-    // Files go as late as they can, and what says that an output is whole comes last.
+    // Files are deleted as late as possible, and `_SUCCESS`, which marks an output as complete, is uploaded last.
     let (in_the_way, others): (Vec<_>, Vec<_>) = deleted.iter().partition(|name| folders.is_in_the_way(name));
     let (last, first): (Vec<_>, Vec<_>) =
         uploaded.iter().partition(|name| Path::new(name).ends_with(SUCCESS_FILE));
@@ -147,7 +148,7 @@ impl Folders<'_> {
         Ok(true)
     }
 
-    /// Whether a remote file has a local folder's name, or lies in a folder that has a local file's.
+    /// Whether a remote file blocks an upload: its path is a folder locally, or one of its folders is a file locally.
     fn is_in_the_way(&self, name: &str) -> bool {
         self.is_local_folder(name) || path::ancestors(name).any(|folder| self.here.contains_key(folder))
     }
@@ -170,7 +171,7 @@ impl Folders<'_> {
         each(names, AT_ONCE, |name| self.remove(name, &[404])).await?;
         let folders: BTreeSet<&str> = names.iter().flat_map(|name| path::ancestors(name)).collect();
         for folder in folders.into_iter().rev().filter(|it| !it.is_empty() && !self.is_local_folder(it)) {
-            // In an object store it has gone with its last file. One that still holds something is refused.
+            // 404: an object store's folder vanishes with its last file. 409: the folder is not empty.
             self.remove(folder, &[404, 409]).await?;
         }
         Ok(())
@@ -187,7 +188,7 @@ impl Folders<'_> {
     }
 }
 
-/// The checksum of the same piece of a file as the coordinator takes.
+/// The checksum of up to `CHECKSUM_BYTES` from `offset`, which is the same range that the coordinator hashes.
 fn checksum(local: &Path, offset: u64) -> io::Result<Checksum> {
     let mut file = File::open(local)?;
     file.seek(SeekFrom::Start(offset))?;

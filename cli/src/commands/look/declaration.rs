@@ -27,12 +27,12 @@ type Field<'a> = (&'a str, &'a ColumnType, bool);
 struct Source {
     language: Language,
     imports: BTreeSet<&'static str>,
-    /// Each type comes after those that it holds.
+    /// The type declarations so far. A nested type comes before the type that uses it.
     types: Vec<String>,
 }
 
 impl Language {
-    /// The type `Record`, after all that it needs.
+    /// Source code that declares the type `Record`, preceded by the imports and nested types that it needs.
     pub fn declare(self, columns: &[PreviewColumn]) -> String {
         let mut source = Source { language: self, imports: BTreeSet::new(), types: Vec::new() };
         source
@@ -59,7 +59,7 @@ impl Source {
         self.types.push(text);
     }
 
-    /// `name` is what a struct in it is called. Whatever lies within a column may be null.
+    /// The language's type for `kind`. A struct within it is declared as `name`. Nested values are always optional.
     fn type_of(&mut self, kind: &ColumnType, name: &str, is_optional: bool) -> String {
         let ((rust, rust_import), (python, python_imports)): ((String, _), (String, &[_])) = match kind {
             ColumnType::Text => (("String".into(), ""), ("str".into(), &[])),
@@ -127,7 +127,7 @@ impl Source {
         text + "}"
     }
 
-    /// A class cannot have fields of just any name, but a `TypedDict` can.
+    /// Declares a dataclass, or a `TypedDict` if there are no fields or a field's name is not a valid identifier.
     fn python_class(&mut self, name: &str, fields: &[(&str, String)]) -> String {
         let is_identifier = |name: &str| {
             name.starts_with(|c: char| c.is_ascii_alphabetic())

@@ -8,7 +8,7 @@ use shufflebox_protocol::format::OutputFormat;
 use crate::commands::{fs, look};
 use crate::terminal::{self, say};
 
-/// The `--output` that asks for this.
+/// The value of `--output` that prints the result on stdout.
 pub const STDOUT: &str = "-";
 
 /// Prints the main output: text as it is, and a binary format as a table.

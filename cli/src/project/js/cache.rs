@@ -80,7 +80,7 @@ impl Runtime {
         Ok(fs::read(self.0.join("runtime.wasm"))?)
     }
 
-    /// The packages behind the web's APIs.
+    /// The folder of the packages that implement web APIs.
     pub fn libraries(&self) -> PathBuf {
         self.0.join("web")
     }

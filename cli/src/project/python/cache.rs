@@ -16,7 +16,7 @@ const TOOLS: &[u8] = include_bytes!("../../../../guest-sdk/python/component/requ
 const WHEELS: &str = "wheels";
 
 pub fn python() -> Check {
-    // Debian packs `ensurepip` apart.
+    // Debian ships `ensurepip` in a separate package.
     let probe = "import ensurepip, platform, tomllib; print(platform.python_version())";
     Check {
         name: "Python 3.11 or later, with venv",
@@ -60,7 +60,7 @@ impl Packages {
     }
 }
 
-/// The `dependencies` of the project's `pyproject.toml`, but for the SDK, which the runtime holds.
+/// The `dependencies` of the project's `pyproject.toml`, except the SDK, which is part of the runtime.
 fn requirements(project: &Path) -> Result<Vec<String>> {
     #[derive(Default, Deserialize)]
     #[serde(default)]

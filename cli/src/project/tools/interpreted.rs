@@ -19,7 +19,8 @@ use crate::local_compiler;
 /// Files on this machine, by their paths in the sandbox.
 pub type Files = BTreeMap<String, PathBuf>;
 
-/// Checks the files with the runtime, and bundles them with it. Of `data`, only what they read as they load is bundled.
+/// Has the runtime load the files to check them, and bundles them with it. A file of `data` is bundled only if it was
+/// read during that loading.
 pub fn assemble(runtime: &[u8], mut files: Files, data: Files) -> Result<Vec<u8>> {
     let offered = data.clone().into_iter().chain(files.clone()).collect();
     let Checked { used, made } = local_compiler::check(runtime, &offered)?;

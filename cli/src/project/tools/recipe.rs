@@ -43,7 +43,7 @@ pub fn unpack(embedded: &'static [Embedded], folder: &Path) -> Result<()> {
     files.try_for_each(|(path, content)| write_if_changed(&folder.join(path), content))
 }
 
-/// In name order, with the hidden ones.
+/// All the files at or under `path`, hidden ones included, in name order.
 pub fn all_files(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name() {

@@ -25,7 +25,8 @@ pub struct Matches {
     current: RefCell<BTreeMap<String, String>>,
 }
 
-/// A text that changes when either file does, unless the local one is too fresh to have such a text.
+/// A string that changes when either file does. None if the remote file has no version, or the local file changed too
+/// recently for its times to be trusted.
 ///
 /// A program can set a file's mtime, but not its ctime.
 pub fn versions(local: &Metadata, remote: &FileEntry) -> Option<String> {
@@ -52,7 +53,7 @@ impl Matches {
         self.current.borrow_mut().insert(name.into(), versions);
     }
 
-    /// Keeps what was added, in place of what was loaded.
+    /// Replaces the cache on disk with the entries that this sync added.
     pub fn save(self) {
         let current = self.current.into_inner();
         if let Some(file) = self.file.filter(|_| current != self.earlier) {
