@@ -4,9 +4,9 @@
 //! what should happen next comes out as [`Effect`]s. It has no sockets, clock, disk or randomness,
 //! so the simulation drives the very code that a cluster runs.
 //!
-//! A job's lasting state changes only by [`Record`]s, which the caller journals, and which
-//! [`Scheduler::restore`] replays. Running attempts are not journalled. After a restart the polls
-//! tell of them, and `adoption` carries on with them.
+//! A job's durable state changes only by [`Record`]s, which the caller journals, and which [`Scheduler::restore`]
+//! replays. Running attempts are not journalled. After a restart, workers report them in their polls, and `adoption`
+//! takes them over.
 //!
 //! The work for one event grows with the number of jobs and stages and the size of the cluster, but
 //! not with the number of tasks.
@@ -108,7 +108,7 @@ pub enum Effect {
     },
     /// Add the worker to the journal's list, which the next coordinator gives to [`Scheduler::expect_workers`].
     WorkerJoined(WorkerId, Url),
-    /// Take the worker off that list.
+    /// Remove the worker from the journal's list.
     WorkerLeft(WorkerId),
     /// Ask [`Scheduler::orders`] again for this worker's held poll, since there may be news.
     Wake(WorkerId),
@@ -147,7 +147,7 @@ pub struct Scheduler {
     /// The attempts that have won. A worker deletes a loser's files, so a repeated report must get the same verdict.
     winners: HashSet<AttemptId>,
     totals: Totals,
-    /// What the caller has yet to take.
+    /// The effects that the caller has not yet taken.
     effects: Vec<Effect>,
 }
 
@@ -179,7 +179,7 @@ impl Scheduler {
         self.epoch
     }
 
-    /// Takes what the events since the last call want done, in order.
+    /// Returns the effects queued since the last call, in order, and clears the queue.
     pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
     }

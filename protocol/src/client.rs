@@ -56,7 +56,7 @@ pub struct Client {
     files_of: Option<TenantName>,
     /// How long an unanswered request is repeated.
     retry_time: Duration,
-    /// The most that one request carries.
+    /// The largest body that is sent in one request. A larger one goes as a chunked upload.
     chunk_bytes: usize,
 }
 
@@ -199,7 +199,7 @@ impl Client {
         }
     }
 
-    /// Sends a request to one coordinator. None means that it is to be sent to another.
+    /// Sends a request to one coordinator. None means that the caller should find the leader and send it again.
     async fn send_to(&self, url: &Url, request: &Request) -> Result<Option<Response>, ClientError> {
         let mut request = request.try_clone().expect("the body is in memory");
         if url != self.url() {
@@ -250,7 +250,7 @@ impl Client {
         self.decode(self.send(request).await?).await
     }
 
-    /// Follows a list to its end, or to `most` items.
+    /// Fetches the pages of a list until it ends or `most` items are collected.
     async fn fetch_pages<T>(
         &self,
         request: impl Fn() -> RequestBuilder,

@@ -21,7 +21,7 @@ pub const MAX_DECIMAL_DIGITS: u8 = 38;
 /// A column of a table, or a field of a struct.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Column {
-    /// A file's names are matched to it exactly, or failing that in any letter case.
+    /// The column's name. It matches a file's column exactly or, failing that, ignoring case.
     pub name: String,
     /// The type that its values are converted to.
     #[serde(rename = "type")]
@@ -43,7 +43,7 @@ pub enum ColumnType {
     Float,
     /// An instant, to the nanosecond.
     Timestamp,
-    /// A date and time of day in no time zone. It is held as the instant at which clocks in UTC show it.
+    /// A date and time of day with no time zone. It is stored as if it were in UTC.
     LocalTimestamp,
     /// A day of the Gregorian calendar.
     Date,

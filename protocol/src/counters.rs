@@ -21,7 +21,7 @@ macro_rules! counters {
             /// The longest name of one of the job's own counters.
             pub const MAX_NAME_BYTES: usize = 256;
 
-            /// Adds each of `other`'s counters to its namesake here.
+            /// Adds each of `other`'s counters to the counter of the same name.
             pub fn add(&mut self, other: &Self) {
                 $(self.$name = self.$name.saturating_add(other.$name);)*
                 for (name, amount) in &other.user {
@@ -43,11 +43,11 @@ counters! {
     input_bytes,
     /// The `name=value` folders that a filter ruled out. Only those that hold files are counted.
     skipped_folders,
-    /// The files in those folders. They are not among the input's bytes.
+    /// The files in the skipped folders. They do not count towards `input_bytes`.
     skipped_files,
     /// Row groups of Parquet that a filter ruled out, and that were not read.
     skipped_row_groups,
-    /// Pages of the wanted columns that were not read, in the other row groups.
+    /// Parquet pages of the wanted columns that were skipped within the row groups that were read.
     skipped_pages,
     /// Rows that were read and did not pass a filter. They are not among the records that mappers read.
     filtered_records,
@@ -55,7 +55,7 @@ counters! {
     intermediate_bytes,
     /// Records that mappers read, from the job's inputs and from earlier stages.
     map_input_records,
-    /// Those of them that came from earlier stages.
+    /// The part of `map_input_records` that came from earlier stages.
     intermediate_records,
     /// Bad records that were skipped, within `skip_bad_records`.
     skipped_records,
@@ -63,7 +63,7 @@ counters! {
     blank_rows,
     /// Pairs that mappers emitted for the shuffle, before any combining.
     map_output_records,
-    /// The bytes of those pairs.
+    /// The bytes of the pairs in `map_output_records`.
     map_output_bytes,
     /// Pairs that combiners took in.
     combine_input_records,
@@ -71,7 +71,7 @@ counters! {
     combine_output_records,
     /// How often a full sort buffer went to disk.
     spills,
-    /// Pairs that went to disk in those spills.
+    /// Pairs that went to disk in spills.
     spilled_records,
     /// Map output that reducers read, as stored.
     shuffle_bytes,

@@ -37,7 +37,7 @@ pub struct Description {
     pub outputs: BTreeMap<String, OutputDescription>,
     /// The names of the side files that it cannot run without.
     pub side_files: Vec<String>,
-    /// Whether its tasks do without the index and the start time in their context.
+    /// Whether the context that its tasks are given leaves out the task's index and the start time.
     pub short_context: bool,
 }
 
@@ -47,7 +47,7 @@ pub struct Description {
 pub struct StageDescription {
     /// A name to show in the job's status.
     pub name: Option<String>,
-    /// A number of the job's own, by which it knows the stage in [`Sizes`](crate::graph::Sizes).
+    /// An id that the job chooses, to recognize the stage in [`Sizes`](crate::graph::Sizes).
     pub id: u64,
     /// The earlier stages whose output it reads as records. By default the stage before it.
     pub reads: Option<Vec<u32>>,

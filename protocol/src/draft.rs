@@ -1,4 +1,4 @@
-//! Drafts: the files that a task is still writing to a served home, which it can go on with after the coordinator restarts.
+//! Drafts: files that a task is still writing to a served home. It can resume them after the coordinator restarts.
 
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
@@ -8,12 +8,13 @@ use crate::units::Size;
 /// How much of a [`Draft::direct`] file the coordinator may hold in memory, on its way to the disk.
 pub const DIRECT_BACKLOG: Size = Size::mib(4);
 
-/// The hidden file that a request's body goes into, and where in it. It takes the file's name once the body has ended.
+/// The hidden file that a request's body goes into, and the offset in it. The hidden file is renamed to its real name
+/// once the body has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default)]
 pub struct Draft {
-    /// A random number that names it. All requests with one number must carry the same file.
+    /// A random id for the draft. All requests with the same id must carry the same file.
     #[serde(rename = "draft")]
     pub id: u64,
     /// How much of the file comes before the body. An earlier request must have written that, or the answer is 410.

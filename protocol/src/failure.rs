@@ -47,7 +47,7 @@ pub enum FailureKind {
     Input,
     /// The output folder cannot be used.
     Output,
-    /// A store refused the request, and would again.
+    /// A store refused the request, and a retry would not help.
     StoreRefused,
     /// A store did not answer, or answered with a transient error.
     StoreUnavailable,

@@ -35,7 +35,7 @@ impl WantedFile {
 /// The answer to a [`BatchRequest`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BatchResponse {
-    /// The SHA-256 of the request's body. It gives away a cache that answers with another batch.
+    /// The SHA-256 of the request's body, so that the client can detect a cache that answers with another batch.
     pub request_digest: [u8; 32],
     /// Each file's content, in the order asked for. None if it has changed, is missing or cannot be read: a ranged read
     /// then says which.

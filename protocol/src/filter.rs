@@ -10,7 +10,7 @@ use crate::text_form::text_form;
 /// The characters that operators are made of.
 const OPERATOR_SIGNS: [char; 4] = ['=', '!', '<', '>'];
 
-/// A comparison of a column with a constant, written as `COLUMN>=VALUE`. A null passes none.
+/// A comparison of a column with a constant, written as `COLUMN>=VALUE`. A null fails every comparison.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Comparison {
     /// The name of a column, or of a `name=value` folder.
@@ -151,7 +151,7 @@ impl fmt::Display for Comparison {
 
 text_form!(Comparison, "A column, one of =, !=, <, <=, > and >=, and a constant, as in day>=2026-01-31");
 
-/// What filters kept from a job's mappers.
+/// Counts of what filters ruled out before it reached a job's mappers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Skipped {
@@ -161,14 +161,14 @@ pub struct Skipped {
     pub files: u64,
     /// Row groups of Parquet that were not read.
     pub row_groups: u64,
-    /// Pages that were not read, in the other row groups.
+    /// Pages that were skipped within the row groups that were read.
     pub pages: u64,
     /// Rows that were read, and did not pass.
     pub rows: u64,
 }
 
 impl Skipped {
-    /// Adds each of `other`'s counts to its namesake here.
+    /// Adds each of `other`'s counts to the count of the same name.
     pub fn add(&mut self, other: Self) {
         self.folders += other.folders;
         self.files += other.files;

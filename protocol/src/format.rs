@@ -23,7 +23,7 @@ pub enum InputFormat {
     Lines,
     /// Each line is a key and a value.
     KeyValue {
-        /// The first of these in a line ends its key.
+        /// The key ends at the first occurrence of this separator in the line.
         separator: Vec<u8>,
     },
     /// Records of one size, with nothing between them.
@@ -145,7 +145,7 @@ pub enum OutputFormat {
         dialect: CsvDialect,
         /// Whether each file starts with the names of the columns.
         header: bool,
-        /// Whether the file is for a spreadsheet, which must not take any text for a formula.
+        /// Whether to put an apostrophe before text that a spreadsheet would take for a formula.
         spreadsheet: bool,
     },
     /// A table with one JSON object on each line.

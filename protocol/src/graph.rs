@@ -20,7 +20,7 @@ use crate::units::Size;
 /// The name of the main output, where a stage or a guest names one.
 pub const MAIN_OUTPUT: &str = "";
 
-/// A job's stages, with the contract's defaults for the connections that they leave out. Those make a chain.
+/// A job's stages, with the contract's defaults for connections that they leave out. By default they form a chain.
 #[derive(Clone, Copy)]
 pub struct Graph<'a>(pub &'a [StagePlan]);
 
@@ -42,8 +42,8 @@ impl<'a> Graph<'a> {
         self.0[stage as usize].output.as_deref().or((stage == self.last()).then_some(MAIN_OUTPUT))
     }
 
-    /// The stage that writes an output, or else the last. Any stage may add to any output, but only this one's files go
-    /// without its number in their names.
+    /// The stage that declares this output, or else the last stage. Any stage may add to any output, but only the
+    /// owner's file names leave out the stage's number.
     pub fn owner(self, output: &str) -> u32 {
         (0..self.last()).find(|&stage| self.output(stage) == Some(output)).unwrap_or(self.last())
     }
@@ -61,7 +61,7 @@ impl<'a> Graph<'a> {
 /// What a job is told so that it can choose its stages. None of it depends on the cluster, or on what has failed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sizes {
-    /// What the guest's memories may total.
+    /// The limit on the total size of the guest's memories.
     pub memory: Size,
     /// The bytes of each input's files, as stored.
     pub inputs: BTreeMap<String, u64>,

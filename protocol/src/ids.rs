@@ -70,7 +70,7 @@ random_id!(
 /// The id of one run of one task. It is never reused, because each start of the coordinator has a higher `boot`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttemptId {
-    /// The start of the coordinator in which the attempt was made.
+    /// The boot number of the coordinator that made the attempt.
     pub boot: u32,
     /// The attempt's number within that boot.
     pub serial: u64,

@@ -45,7 +45,7 @@ pub struct TaskContext {
     pub stages: Vec<StagePlan>,
     /// The files of the earlier stages that this one gets as side files, by the names that the job uses.
     pub broadcasts: BTreeMap<String, Vec<InputFile>>,
-    /// What the job chose its stages by.
+    /// The sizes that the job was given when it described its stages.
     pub sizes: Sizes,
 }
 
@@ -64,7 +64,7 @@ pub struct InputPlan {
     /// Whether a column that one file lacks may be in another. If not, its reader fails at once.
     #[serde(default)]
     pub has_several_files: bool,
-    /// The columns of its files together, if an output takes them. A file that has others is refused.
+    /// The union of its files' columns, if an output inherits them. A file that has other columns is refused.
     #[serde(default)]
     pub passed_columns: Vec<StoredColumn>,
     /// The comparisons that a row must pass. Each stage has its own, so they are added as a stage reads the input.
@@ -91,7 +91,7 @@ pub struct OutputPlan {
     pub format: OutputFormat,
     /// The named outputs that the job declared.
     pub named: BTreeMap<String, NamedOutputPlan>,
-    /// Set if some outputs take an input's columns.
+    /// Set if some outputs inherit an input's columns.
     #[serde(default)]
     pub passing_on: Option<PassingOn>,
 }
@@ -127,7 +127,7 @@ pub struct NamedOutputPlan {
     pub columns: Vec<Column>,
 }
 
-/// One stage, with every choice that the description and the spec left open made.
+/// One stage, with everything settled that the description and the spec left open.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StagePlan {
     /// The name that the job gave it, if any.
@@ -137,13 +137,13 @@ pub struct StagePlan {
     pub id: u64,
     /// The inputs that it reads besides earlier stages.
     pub inputs: Vec<String>,
-    /// As the job described it. Ask [`Graph::reads`].
+    /// The earlier stages that it reads, if the job stated them. [`Graph::reads`] applies the default.
     #[serde(default)]
     pub reads: Option<Vec<u32>>,
     /// The earlier stages whose output it gets as side files, by those files' names.
     #[serde(default)]
     pub broadcasts: BTreeMap<String, u32>,
-    /// As the job described it. Ask [`Graph::output`].
+    /// The output that it writes, if the job stated one. [`Graph::output`] applies the default.
     #[serde(default)]
     pub output: Option<String>,
     /// The number of reduce tasks, or 0 if it is map-only.
@@ -178,7 +178,7 @@ pub struct StagePlan {
 pub struct InputFilter {
     /// The spec's comparisons, and then the job's own.
     pub comparisons: Vec<Comparison>,
-    /// Those of them that may rule out a file by its `name=value` folders.
+    /// The comparisons that may rule out a file by its `name=value` folders.
     pub on_folders: Vec<Comparison>,
 }
 
@@ -187,12 +187,12 @@ pub struct InputFilter {
 pub struct Split {
     /// Ranges of files, in the order that they are read.
     pub pieces: Vec<Piece>,
-    /// In an incremental job, what stands for the map's index in its seed and in the names of its files. It is unique in
+    /// In an incremental job, a label that replaces the map's index in its seed and in its file names. It is unique in
     /// the stage, and stays the same when other splits come and go.
     #[serde(default)]
     pub label: Option<String>,
-    /// The names or IP addresses of the hosts that hold its bytes, best first. They say where its map should run, and
-    /// never what it gives.
+    /// The names or IP addresses of the hosts that hold its bytes, best first. They affect where its map runs, but
+    /// never the map's output.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
 }
@@ -243,7 +243,7 @@ pub struct SampleWindows {
     pub origin: u64,
     /// The length of a stride, in bytes.
     pub stride: u64,
-    /// The length of a window, which is at most that.
+    /// The length of a window, which is at most `stride`.
     pub length: u64,
     /// Decides where in its stride each window lies.
     pub seed: u64,

@@ -35,14 +35,14 @@ impl SourceList {
         &self.workers
     }
 
-    /// A hash of the list, so that it means the same to a coordinator that has restarted.
+    /// A hash of the workers' ids, so the same list has the same version after the coordinator restarts.
     pub fn version(&self) -> u64 {
         self.version
     }
 }
 
-/// The ids and then the URLs, as MessagePack in zstd. The ids are random, and apart from them sorted URLs compress to
-/// a few bytes each.
+/// Encoded as all the ids and then all the URLs, in MessagePack compressed with zstd. Kept apart from the random ids,
+/// the sorted URLs compress to a few bytes each.
 impl Message for SourceList {
     const CONTENT_TYPE: &'static str = "application/zstd";
 

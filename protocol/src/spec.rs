@@ -66,7 +66,7 @@ pub struct JobSpec {
     pub overwrite: bool,
     /// Replace only the `name=value` folders that the job writes, and keep the rest of the table in `output`.
     pub overwrite_partitions: bool,
-    /// Reuse the tasks of the last such run whose inputs are unchanged, and replace its output.
+    /// Reuse the last incremental run's results for tasks whose inputs are unchanged, and replace its output.
     pub incremental: bool,
     /// Lets `overwrite`, `overwrite_partitions` and `incremental` replace records even if an input has no files.
     pub allow_empty_overwrite: bool,
@@ -75,9 +75,9 @@ pub struct JobSpec {
     pub reducers: Option<u32>,
     /// The memory of each container, for the guest and the host's buffers together.
     pub memory: Size,
-    /// Lowers the share of `memory` that sorts and merges.
+    /// Lowers the share of `memory` that is used for sorting and merging.
     pub sort_buffer: Option<Size>,
-    /// Among a tenant's jobs, the higher goes first.
+    /// Among a tenant's jobs, those with a higher priority go first.
     pub priority: i32,
     /// Whether a slow task may get a second attempt beside the first.
     pub speculation: bool,
@@ -234,19 +234,19 @@ pub struct Limits {
     pub stall_time: Span,
     /// What one attempt may keep on its worker's disk.
     pub scratch_bytes: Size,
-    /// The whole job's output.
+    /// The size of the whole job's output.
     pub output_bytes: Size,
-    /// One record, or one pair. It is also at most a 24th of `memory`.
+    /// The size of one record or pair. It is also limited to a 24th of `memory`.
     pub record_bytes: Size,
-    /// One attempt's log. Past it, the middle is dropped.
+    /// The size of one attempt's log. The middle of a longer log is dropped.
     pub log_bytes: Size,
     /// The number of counters that the job's own code keeps.
     pub counters: u32,
     /// The number of named outputs that the job writes to.
     pub named_outputs: u32,
-    /// The `name=value` folders that one task writes to.
+    /// The number of `name=value` folders that one task writes to.
     pub output_folders: u32,
-    /// The files that the whole job writes to named outputs and `name=value` folders.
+    /// The number of files that the whole job writes to named outputs and `name=value` folders.
     pub output_files: u32,
 }
 

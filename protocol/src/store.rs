@@ -59,7 +59,7 @@ pub enum S3Credentials {
     /// With the credentials of this AWS profile, which the coordinator and each worker find in their own files and
     /// refresh.
     Profile(String),
-    /// Not at all, for a public bucket.
+    /// Requests are not signed, as for a public bucket.
     Anonymous,
     /// With the cloud's role for this machine. It is never the default.
     InstanceRole,
@@ -85,7 +85,7 @@ pub struct InputFile {
     pub name: String,
     /// Its length in bytes.
     pub size: u64,
-    /// A token that changes when the file does, such as an ETag. A read fails if the file has another.
+    /// An opaque text that changes when the file does, such as an ETag. A read fails if the file's version differs.
     pub version: String,
     /// The size of its blocks, in a store that has them.
     pub block_size: Option<u64>,
@@ -133,7 +133,7 @@ pub enum Staging {
 }
 
 impl StagedFile {
-    /// The file as it can be read, if an earlier run left it. `store` is the name of the output's store.
+    /// The file as an input to read, if an earlier incremental run kept it. `store` is the name of the output's store.
     pub fn as_kept(&self, store: &str) -> Option<InputFile> {
         let Staging::Kept { path, version } = &self.staging else { return None };
         Some(InputFile {

@@ -59,7 +59,7 @@ impl Listen {
     }
 }
 
-/// What to do about a failed connection. It goes by the text, since reqwest does not export these causes' types.
+/// Advice for a failed connection. It matches on the error's text, since reqwest does not export these causes' types.
 pub(crate) fn advice(cause: &str) -> Option<&'static str> {
     let says = |sign| cause.contains(sign);
     if says("UnknownIssuer") || says("BadSignature") {

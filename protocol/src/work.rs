@@ -6,7 +6,7 @@
 //! heartbeat is due. A worker with news polls again at once, and then ignores the answer to its
 //! earlier poll, which the coordinator sends empty.
 //!
-//! Both sides state an [`Epoch`]. A coordinator answers a poll of another epoch with its own and nothing else. The
+//! Both sides state an [`Epoch`]. A coordinator answers a poll of another epoch with its own epoch and no orders. The
 //! worker then follows that epoch if it is newer, and polls again with a [`Claim`] for each attempt that it has.
 
 use std::cmp::Ordering;
@@ -71,7 +71,7 @@ impl Sub for Resources {
     }
 }
 
-/// What keeps a worker's runners, the processes that run tenants' code, from the rest of their machine.
+/// What isolates a worker's runners, the processes that run tenants' code, from the rest of their machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Confinement {
@@ -97,13 +97,13 @@ impl std::fmt::Display for Confinement {
 /// One coordinator's time as the leader, from its start or takeover until it stops.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Epoch {
-    /// The same for all coordinators that follow one another on a journal. A new or restored journal has another.
+    /// Identifies the journal, so successive coordinators share it. A new or restored journal gets a new value.
     pub history: u64,
     /// Higher for each of those coordinators than for the one before. The first has 1.
     pub boot: u32,
 }
 
-/// What a worker does on hearing from a coordinator, by that one's epoch.
+/// How a worker treats a coordinator, given that coordinator's epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allegiance {
     /// It is the coordinator that the worker follows. Obey it.
@@ -112,7 +112,7 @@ pub enum Allegiance {
     Successor,
     /// It has been replaced, and may not know. Refuse its orders.
     Deposed,
-    /// It knows nothing of what is here, and may use the same ids again. Give all that up, and then follow it.
+    /// It has another journal history, and may reuse attempt ids. Drop all attempts and data, and then follow it.
     Unrelated,
 }
 
@@ -153,11 +153,11 @@ pub struct Poll {
     pub running: Vec<Running>,
     /// The reports of attempts that have ended. Each is repeated until its [`Verdict`] comes.
     pub finished: Vec<Report>,
-    /// What the attempts of earlier epochs in `running` and `finished` are for, unless they were told to stop.
+    /// A claim for each attempt in `running` and `finished` that an earlier epoch started, unless it was told to stop.
     pub claims: Vec<Claim>,
     /// The stages whose map output it keeps.
     pub holding: Vec<StageId>,
-    /// The jobs that it has thrown off its disk. Repeated until a poll is answered.
+    /// The jobs whose data it has evicted from its disk. Repeated until a poll is answered.
     #[serde(default)]
     pub evicted: Vec<Eviction>,
 }
@@ -171,7 +171,7 @@ pub struct Claim {
     pub job: JobId,
     /// The task that it runs.
     pub task: TaskId,
-    /// For how long it has had its container, or had it.
+    /// How long it has run so far, or ran in all if it has finished.
     pub ran_for: Span,
 }
 
@@ -264,9 +264,9 @@ pub struct Observed {
 /// What an inspect task found. If the files do not fit the job, the task fails instead.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inspection {
-    /// The columns of the input that is passed on, if one is.
+    /// The columns of the input that an output inherits its columns from, if there is one.
     pub passed_columns: Vec<StoredColumn>,
-    /// What looks wrong, but may not fail the job.
+    /// Problems that were found, but that are not certain to fail the job.
     pub warnings: Vec<String>,
 }
 
@@ -375,7 +375,7 @@ pub struct Assignment {
     pub task: TaskId,
     /// What it takes of the worker's capacity.
     pub container: Resources,
-    /// The token that opens the job's plan, components and home, until the attempt ends.
+    /// The token that gives access to the job's plan, components and home, until the attempt ends.
     pub token: Secret,
     /// What it is to do.
     pub work: Work,
@@ -395,7 +395,7 @@ pub enum Work {
         tenant: TenantName,
         /// The job's spec, which names its components and parameters.
         spec: Arc<JobSpec>,
-        /// What the job may choose its stages by.
+        /// The sizes from which the job may choose its stages.
         sizes: Arc<Sizes>,
     },
     /// Read the columns of these files, and for a job that is only planned, their first rows. No guest runs.
@@ -404,8 +404,8 @@ pub enum Work {
     Sample(Arc<Split>),
     /// Run the mapper on a split.
     Map(Arc<Split>),
-    /// Fetch one partition of every map's output, and reduce it. It starts only when every map has won. A reducer
-    /// never waits for lost map output: it fails, and that does not count against its task.
+    /// Fetch one partition of every map's output, and reduce it. It starts only when every map has won. A reducer never
+    /// waits for lost map output: it reports a fetch failure, and those have their own, higher retry limit.
     Reduce(Arc<Shuffle>),
     /// Run nothing, but write all that a task would read to one file, from which it can be replayed.
     Pack {
@@ -443,7 +443,7 @@ impl InspectedInput {
 /// What a reducer is told of its stage's map output. Its size does not grow with the job or the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shuffle {
-    /// The version of the [`SourceList`](crate::sources::SourceList) that says which workers have it.
+    /// The version of the [`SourceList`](crate::sources::SourceList) that says which workers have the map output.
     pub sources_version: u64,
     /// The number of map tasks. A reducer must find each of them exactly once.
     pub maps: u32,

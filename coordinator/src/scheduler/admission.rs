@@ -1,4 +1,4 @@
-//! Taking jobs in, from a submission or from the journal, and holding each tenant to its number of running jobs.
+//! Admission: accepting submitted and restored jobs, and enforcing each tenant's limit on running jobs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -30,7 +30,7 @@ pub enum Rejection {
 }
 
 impl Scheduler {
-    /// Accepts a new job, which is queued if its tenant runs as many as it may.
+    /// Accepts a new job. It is queued if its tenant is at `max_running_jobs`.
     pub fn submit(&mut self, now: Time, id: JobId, submission: Submission) -> Result<(), Rejection> {
         self.now = now;
         if self.is_claimed(&submission.output, &submission.spec) {
@@ -50,7 +50,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Takes up jobs that have been rebuilt from the journal, but for those that are here already.
+    /// Adds jobs that were rebuilt from the journal, skipping any that are already in memory.
     pub fn restore(&mut self, now: Time, jobs: impl IntoIterator<Item = Job>) {
         self.now = now;
         for job in jobs {
@@ -75,7 +75,7 @@ impl Scheduler {
         self.jobs.get_mut(&id).map(|job| job.last_accessed_at = now).is_some()
     }
 
-    /// Drops a tenant, unless one of its jobs still keeps something.
+    /// Drops a tenant's retired jobs from memory, and then the tenant itself if it has no jobs left.
     pub fn forget_tenant(&mut self, name: &TenantName) {
         self.jobs.retain(|_, job| job.tenant() != name || !job.is_retired());
         if self.jobs.values().all(|job| job.tenant() != name) {
@@ -83,17 +83,18 @@ impl Scheduler {
         }
     }
 
-    /// The unfinished jobs that write output, which are all but plans.
+    /// The unfinished jobs that write output: all except `plan_only` jobs.
     pub fn writers(&self) -> impl Iterator<Item = &Job> {
         self.unfinished_jobs().filter(|job| !job.submission.spec.plan_only)
     }
 
-    /// The unfinished job whose output holds this path, or lies under it.
+    /// The unfinished job whose output folder contains this path, or lies under it.
     pub fn claimant(&self, at: &Location) -> Option<JobId> {
         self.writers().find(|job| overlaps(at, &job.submission.output)).map(|job| job.id)
     }
 
-    /// Whether an unfinished job keeps one with this spec out of `output`. Jobs that replace partitions share a table.
+    /// Whether `output` overlaps an unfinished job's output folder. Two jobs may share the same folder if both have
+    /// `overwrite_partitions`.
     pub fn is_claimed(&self, output: &Location, spec: &JobSpec) -> bool {
         self.writers().map(|job| &job.submission).any(|other| {
             let is_shared =
@@ -106,7 +107,7 @@ impl Scheduler {
     pub(super) fn admit_jobs(&mut self) {
         let mut running = BTreeMap::<TenantName, u32>::new();
         let mut unfinished: Vec<_> = self.jobs.values_mut().filter(|job| job.finished_at.is_none()).collect();
-        // Those that have started go first, so that a restart admits the same ones again.
+        // Jobs that have started go first, so that a restart admits the same ones again.
         unfinished.sort_by_key(|job| {
             (!job.admitted, job.started_at.is_none(), Reverse(job.submission.spec.priority), job.submitted_at)
         });

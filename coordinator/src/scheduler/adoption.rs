@@ -4,14 +4,14 @@
 //! poll makes a [`Claim`] for every attempt that it still runs or has finished meanwhile.
 //!
 //! ```text
-//! start ── every expected worker is back, or `hold_time` passes ── `worker_timeout` passes ──▶
+//! start ── every expected worker is back, or a short wait ends ─── `worker_timeout` passes ──▶
 //!       restored jobs start no task     │    claims are still taken       │ the absent workers are forgotten
 //! ```
 //!
-//! | A claim must not be adopted if | It is not, because |
+//! | A claim must not be adopted if | What prevents that |
 //! |---|---|
 //! | It follows from records that the journal lacks | Orders wait for the journal, so no worker has such an attempt |
-//! | An earlier coordinator ended it | It has a record then, for the same reason |
+//! | An earlier coordinator ended it | The journal then has a record of its end, since orders wait for the journal |
 //! | Its worker may yet be told that it lost, and delete its files | A poll counts only if it has this epoch, and from then on its worker refuses older ones |
 //! | This coordinator has turned it down once | Only a worker's first poll is searched for claims |
 //! | The journal was restored from a backup | That starts a new history, and expects no worker |
@@ -37,7 +37,7 @@ pub struct Rejoin {
     pub since: Time,
     /// The workers that the journal lists, and that have not polled yet.
     expected: BTreeMap<WorkerId, Url>,
-    /// Who had each URL. A new worker at one of them shows that the old one has gone.
+    /// The listed workers by URL. A new worker at one of these URLs shows that the old one has gone.
     by_url: BTreeMap<Url, WorkerId>,
     /// The attempts of running jobs that ended without winning.
     ended: HashSet<AttemptId>,
@@ -50,8 +50,8 @@ impl Rejoin {
 }
 
 impl Scheduler {
-    /// Takes the workers that the journal lists, after [`Self::restore`] has taken its jobs. Those jobs start no task
-    /// until the workers have said what they run.
+    /// Expects the journal's workers to rejoin. Call it after [`Self::restore`]. The restored jobs start no task until
+    /// those workers have reported their attempts, or a short wait has passed.
     pub fn expect_workers(&mut self, workers: BTreeMap<WorkerId, Url>) {
         let Some(rejoin) = self.rejoin.as_mut().filter(|_| !workers.is_empty()) else { return };
         rejoin.by_url = workers.iter().map(|(id, url)| (url.clone(), *id)).collect();
@@ -93,7 +93,7 @@ impl Scheduler {
         was_expected
     }
 
-    /// What a tick does about the workers that have not come back.
+    /// Ends the waits for absent workers as they time out: first releases the jobs, and later forgets the workers.
     pub(super) fn tick_rejoin(&mut self) {
         let Some(rejoin) = &self.rejoin else { return };
         let (waited, timeout) = (self.since(rejoin.since), self.settings.worker_timeout.0);
@@ -139,7 +139,7 @@ impl Scheduler {
         let stage = job.stages.get(&task.stage);
         let is_wanted = match (task.phase, stage) {
             (Phase::Map, Some(stage)) if stage.shuffles() => state.winner.is_none_or(|winner| winner < id),
-            // It would hold a container that the missing maps may need.
+            // A fetching reducer would hold a container that the missing maps may need.
             (Phase::Reduce, Some(stage)) if is_fetching && !stage.maps.all_won() => false,
             _ => !state.has_won(),
         };

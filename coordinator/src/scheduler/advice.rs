@@ -52,7 +52,7 @@ fn spills(counters: &Counters, maps: u32) -> Option<String> {
 fn missing_combiner(counters: &Counters, plan: &StagePlan) -> Option<String> {
     let Counters { reduce_input_records: records, reduce_input_groups: keys, .. } = *counters;
     let per_key = records.checked_div(keys)?;
-    // A reducer that writes more than a record for each key is not summing up.
+    // A reducer that writes more than one record per key is not aggregating.
     let sums_up = counters.reduce_output_records <= keys;
     let could_combine = !plan.combine && !plan.secondary_sort && sums_up;
     (could_combine && records >= SHUFFLED_RECORDS_FLOOR && per_key >= VALUES_PER_KEY).then(|| {

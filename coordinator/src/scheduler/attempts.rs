@@ -1,4 +1,4 @@
-//! Starting and ending attempts. Each has one path, which keeps the books of the task, job, tenant and worker together.
+//! Starting and ending attempts. Each has one code path, which updates the task, job, tenant and worker together.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub struct RunningAttempt {
     /// Whether it was started beside a slow attempt of the same task.
     pub(super) speculative: bool,
     pub(super) delivery: Delivery,
-    /// From 0 to 1, by its worker's latest poll.
+    /// The fraction done, from 0 to 1, as of its worker's latest poll.
     pub(super) progress: f32,
     /// Whether it is a reducer that still needs other workers' map output.
     pub(super) fetching: bool,
@@ -41,11 +41,11 @@ pub struct RunningAttempt {
 /// How far an attempt's assignment has got on its way to the worker.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
-    /// No orders have held it yet.
+    /// The assignment has not been sent yet.
     Unsent,
-    /// Orders have held it, so the worker may have started it. They repeat it until a poll shows it.
+    /// The assignment was sent, so the worker may have started it. It is resent until a poll shows the attempt.
     Sent,
-    /// A poll has shown it running.
+    /// A poll has shown the attempt running.
     Seen,
 }
 
@@ -128,7 +128,7 @@ impl Scheduler {
         self.effects.push(Effect::Wake(worker));
     }
 
-    /// An attempt that starts now, and that nothing lists yet.
+    /// Builds an attempt that starts now, without registering it anywhere.
     pub(super) fn new_attempt(
         &self,
         id: AttemptId,
@@ -153,7 +153,7 @@ impl Scheduler {
         }
     }
 
-    /// Lists a new or adopted attempt with its task, job, tenant and worker.
+    /// Registers a new or adopted attempt with its task, job, tenant and worker.
     pub(super) fn add_attempt(&mut self, mut attempt: RunningAttempt) {
         let RunningAttempt { id, task, worker, .. } = attempt;
         let job = self.jobs.get_mut(&attempt.job).expect("the job is known");
@@ -240,7 +240,7 @@ impl Scheduler {
         }
     }
 
-    /// The attempt's id with a proof that this scheduler or an earlier one made it. So no token needs to be stored.
+    /// The attempt's bearer token: its id, and a hash of that id with the secret. So no token needs to be stored.
     fn token(&self, attempt: AttemptId) -> Secret {
         let proof = Digest::of(format!("{attempt}.{}", self.secret.expose()));
         format!("{TOKEN_PREFIX}{attempt}.{proof}").into()
@@ -251,7 +251,7 @@ impl Scheduler {
         self.attempts.get(&self.attempt_of_token(token)?)
     }
 
-    /// The id in the token, if its proof is right.
+    /// The attempt id in the token, if the token's hash is valid.
     pub(super) fn attempt_of_token(&self, token: &str) -> Option<AttemptId> {
         let id = token.strip_prefix(TOKEN_PREFIX)?.split_once('.')?.0.parse().ok()?;
         (self.token(id) == Secret::from(token)).then_some(id)

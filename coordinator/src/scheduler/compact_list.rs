@@ -23,13 +23,14 @@ use zstd::bulk::{Compressor, Decompressor};
 /// Reading one item decompresses this much. Maps that are placed by their hosts, or adopted, are read in any order.
 const CHUNK_BYTES: usize = 16 << 10;
 
-// Making a context asks the CPU for its features, which in a virtual machine takes longer than a chunk does.
+// These are reused because creating a zstd context queries the CPU's features, which in a virtual machine takes longer
+// than processing a chunk.
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(1).expect("1 is a level"));
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-/// An unchanging list of `T`. Clones share it.
+/// An immutable list of `T`. Clones share it.
 #[derive(Serialize)]
 #[serde(transparent, bound = "")]
 pub struct CompactList<T> {

@@ -17,9 +17,9 @@ pub struct SchedulerConfig {
     pub preempt_after: Span,
     /// How old an attempt must be before it can get a speculative attempt.
     pub speculate_after: Span,
-    /// How long a phase passes over free workers, to wait for those that have its tasks' input.
+    /// How long a phase declines free workers while it waits for workers that have its tasks' input.
     pub locality_wait: Span,
-    /// How long a worker that keeps failing tasks gets none.
+    /// How long a worker that keeps failing tasks gets no new ones.
     pub set_aside_time: Span,
     /// How long planning and clean-up go on trying a store that is down.
     pub store_timeout: Span,
@@ -38,7 +38,7 @@ pub struct SchedulerConfig {
     /// How long publishing goes on trying. A cluster never gives up, but somebody is waiting for a `run` to end.
     #[serde(skip)]
     pub publish_timeout: Option<Span>,
-    /// Whether jobs go on after this process has died, which those of a `run` do not.
+    /// Whether jobs resume after this process dies. False for `shufflebox run`.
     #[serde(skip)]
     pub resumes_jobs: bool,
 }

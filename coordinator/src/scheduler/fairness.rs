@@ -23,15 +23,15 @@ pub struct TenantAllocation {
     pub used: Resources,
     /// The serial number of its latest attempt. Of two tenants with equal rank, the lower goes first.
     pub last_served: u64,
-    /// Since when it has had tasks that found no room.
+    /// When its tasks began to wait for room, if they are waiting.
     pub waiting_since: Option<Time>,
-    /// What is left of its storage quota, once a job has come with a measurement.
+    /// What is left of its storage quota. None if it has no quota, or none has been measured yet.
     pub(super) quota_left: Option<QuotaLeft>,
 }
 
 impl TenantAllocation {
-    /// How well off the tenant would be with `share`. The lowest rank is served first. Tenants below their guarantees
-    /// rank from -1 to 0, and the rest by their shares over their weights.
+    /// The tenant's rank if it held `share`. The lowest rank is served first. Below its guarantee a tenant ranks
+    /// from -1 to 0; otherwise its rank is its share divided by its weight.
     pub fn rank(&self, share: f64) -> f64 {
         if share + ROUNDING < self.policy.guaranteed_share {
             share / self.policy.guaranteed_share - 1.0
@@ -40,7 +40,7 @@ impl TenantAllocation {
         }
     }
 
-    /// The rank just below `share`, which says how weak its claim is to the last container of that share. It differs
+    /// The rank just below `share`. The higher it is, the easier the tenant's last container is to preempt. It differs
     /// from [`Self::rank`] for a container that exactly fills the guarantee, which must be safe from preemption.
     pub fn rank_of_last_container(&self, share: f64) -> f64 {
         self.rank(share - 2.0 * ROUNDING)

@@ -1,4 +1,5 @@
-//! A job's way through its graph of stages: which may start, whose output is spent, and when to ask the job again.
+//! A job's progress through its graph of stages: which stages may start, whose output is no longer needed, and when to
+//! describe the job again.
 //!
 //! A job may leave its last stages provisional, to choose them by the sizes of the earlier ones. So it runs in rounds:
 //!
@@ -51,7 +52,7 @@ impl Job {
             .filter_map(|(stage, phase)| Some(OpenPhase { stage, phase, tasks: self.tasks(stage, phase)? }))
     }
 
-    /// The stages that have started and are not complete, with their indexes. None once the job's end is decided.
+    /// The stages that have started and are not complete, with their indexes. Empty once the job's end is decided.
     pub(super) fn running_stages(&self) -> impl Iterator<Item = (u32, &Stage)> {
         let running = self.incomplete_stages.iter().filter(|_| self.decision.is_none());
         running.map(|index| (*index, &self.stages[index]))
@@ -66,7 +67,7 @@ impl Job {
         }
     }
 
-    /// What the job is told as it is described.
+    /// The sizes that are passed to the job's `describe` export.
     pub(super) fn sizes(&self) -> Sizes {
         let sizes = Sizes {
             memory: self.submission.spec.memory_shares().guest,
@@ -115,7 +116,7 @@ impl Job {
         self.stages.get(&stage).is_some_and(Stage::is_complete)
     }
 
-    /// The first stage that can start.
+    /// The first settled stage that has not started and whose dependencies are all complete.
     fn next_stage(&self, plan: &Plan) -> Option<u32> {
         let mut waiting = (0..plan.settled()).filter(|stage| !self.stages.contains_key(stage));
         waiting.find(|&stage| plan.graph().dependencies(stage).all(|it| self.has_completed(it)))
@@ -129,7 +130,7 @@ impl Job {
         with_files.map(|(index, _)| *index).filter(|index| !needed.contains(index)).collect()
     }
 
-    /// The bytes of the stages' files that a stage is still to read.
+    /// The total size of the intermediate files that are still needed.
     pub(super) fn stage_output_bytes(&self) -> u64 {
         let spent = self.plan.as_ref().map(|plan| self.spent_stages(plan)).unwrap_or_default();
         let kept =

@@ -35,15 +35,15 @@ pub struct Job {
     pub record_count: u64,
     /// When its first attempt started.
     pub(super) started_at: Option<Time>,
-    /// The tasks that ask the component for its stages: one for each round, under the round's first stage.
+    /// The tasks that ask the component for its stages: one for each round, keyed by the round's first stage.
     pub(super) describe_tasks: BTreeMap<u32, Tasks>,
-    /// What the latest of them answered, until a plan is made of it.
+    /// The latest describe task's result, until a plan is made from it.
     pub(super) description: Option<Arc<Description>>,
     /// The one task that looks into the inputs' files, if the plan asks for that.
     pub(super) inspect_task: Tasks,
     /// The stages that have started, by index.
     pub(super) stages: BTreeMap<u32, Stage>,
-    /// Those of them that are not complete.
+    /// The indexes of the started stages that are not complete.
     pub(super) incomplete_stages: BTreeSet<u32>,
     /// How it ends, and when that was decided.
     pub(super) decision: Option<(Decision, Time)>,
@@ -56,7 +56,7 @@ pub struct Job {
     pub(super) counters: Counters,
     /// The attempts that have ended, in that order.
     pub(super) ended_attempts: Vec<AttemptStatus>,
-    /// For how long those attempts had their containers, in all.
+    /// The total time for which the ended attempts held their containers.
     pub(super) container_time: Duration,
     pub(super) cpu_time: Duration,
 
@@ -66,7 +66,8 @@ pub struct Job {
     /// Whether it starts no task for now, because workers that have yet to rejoin may be running some.
     pub(super) awaits_workers: bool,
     pub(super) running: BTreeSet<AttemptId>,
-    /// What those have written for the output folder. Only one attempt of a task is kept, so speculative ones do not count.
+    /// The bytes that the running attempts have written for the output folder. Only one attempt of a task is kept, so
+    /// speculative ones do not count.
     pub(super) running_bytes: u64,
     /// Attempts that were told to stop, and may still be writing.
     pub(super) stopping: BTreeSet<AttemptId>,
@@ -140,14 +141,14 @@ impl Job {
         }
     }
 
-    /// Begins to rebuild a job from its first record, after which [`Self::apply`] takes the others. None if that is not a
-    /// submission.
+    /// Starts rebuilding a job from its first record; pass the later ones to [`Self::apply`]. None if the record is not
+    /// a submission.
     pub fn from_first_record(id: JobId, entry: &JournalEntry) -> Option<Self> {
         let Record::Submitted(submission) = &entry.record else { return None };
         Some(Self { record_count: 1, ..Self::new(id, submission.clone(), entry.at) })
     }
 
-    /// Applies one record. A live job and a replayed one change through this alike, so they cannot differ.
+    /// Applies one record. Live jobs and journal replay both use this, so they cannot differ.
     pub fn apply(&mut self, entry: &JournalEntry) {
         self.record_count += 1;
         match &entry.record {
@@ -179,7 +180,7 @@ impl Job {
         }
     }
 
-    /// Takes the time at which one of its attempts started. Attempts neither end nor are adopted in that order.
+    /// Lowers the job's start time to `at`, if that is earlier. Attempts do not end or get adopted in start order.
     pub(super) fn note_start(&mut self, at: Time) {
         self.started_at = Some(self.started_at.map_or(at, |first| first.min(at)));
     }
@@ -220,7 +221,7 @@ impl Job {
             self.stage_mut(task.stage).locality.local_maps += 1;
         }
         if has_winner {
-            // Only in a replay, since the loss of a map's output is not journalled.
+            // This happens only when replaying the journal, which does not record the loss of a map's output.
             self.stage_mut(task.stage).lose_output(&[task.index].into());
         }
         self.tasks_mut(task).update(task.index, |task| task.winner = Some(status.id));
@@ -230,7 +231,7 @@ impl Job {
         self.take_result(task, done, status.input_bytes);
     }
 
-    /// Takes the result of a task that has won, by an attempt or by reuse.
+    /// Stores the result of a task that has won, by an attempt or by reuse.
     pub(super) fn take_result(&mut self, task: TaskId, done: &Done, input_bytes: u64) {
         let first_win = FirstWin { digest: done.task_result().map_or(0, |it| it.digest), input_bytes };
         let is_first = self.tasks_mut(task).update(task.index, |task| {
@@ -265,7 +266,7 @@ impl Job {
         }
     }
 
-    /// Counts the result of a task's first winner. A map that runs again gives the same, and must not count twice.
+    /// Adds a task's first result to the totals. A map that runs again gives the same result, and must not count twice.
     fn add_result(&mut self, task: TaskId, result: &TaskResult) {
         let stage = self.stage_mut(task.stage);
         if task.phase == Phase::Map {
@@ -305,7 +306,7 @@ impl Job {
         self.stages.get(&stage)?.boundaries.clone()
     }
 
-    /// The files of the stages that this one gets as side files, by name.
+    /// The files that are broadcast to the stage, by side file name.
     pub fn broadcasts(&self, stage: u32) -> BTreeMap<String, CompactList<InputFile>> {
         self.stages.get(&stage).map(|stage| stage.broadcasts.clone()).unwrap_or_default()
     }
@@ -333,12 +334,12 @@ impl Job {
         inspected.collect()
     }
 
-    /// What each of its attempts takes of a worker.
+    /// The cores and memory that each of its attempts is given.
     pub(super) fn container(&self) -> Resources {
         Resources { cores: 1, memory: self.submission.spec.memory }
     }
 
-    /// Whether a stage keeps away from the worker, after a fetch failure.
+    /// Whether the stage has excluded the worker after a fetch failure.
     pub(super) fn excludes(&self, stage: u32, worker: WorkerId) -> bool {
         self.stages.get(&stage).is_some_and(|stage| stage.excluded.contains(&worker))
     }

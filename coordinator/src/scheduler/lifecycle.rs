@@ -10,7 +10,7 @@
 //! ```
 //!
 //! Whatever touches a store, or takes long, is an [`Operation`] for the caller. The next one follows from the job's
-//! records alone, and each can be done twice, so a restart simply asks again.
+//! records alone, and each is idempotent, so a restart simply asks again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,12 +32,12 @@ use super::job::{Job, OperationKind, OperationRetry};
 use super::retry_policy::check_totals;
 use super::{CompactList, Decision, Effect, Plan, Record, Rejection, Scheduler, StoredSplit, Time};
 
-/// How long a finished job's details stay in memory after the last question about them.
+/// How long a finished job's details stay in memory after they were last requested.
 const DETAILS_CACHE_TIME: Duration = Duration::from_secs(60);
 const SHORTEST_RETRY_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(10);
 
-/// Where a job is on its way. It follows from the job's records.
+/// A job's lifecycle state. It follows from the job's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lifecycle {
     /// Its end is not decided. It may be queued, planning or running tasks.
@@ -69,9 +69,9 @@ impl Lifecycle {
 pub enum Operation {
     /// Check the description against the spec, and claim the output folder. Answer with [`Record::Planned`].
     Plan {
-        /// What the component has said.
+        /// The component's description of its stages.
         description: Arc<Description>,
-        /// What it was told.
+        /// The sizes that the component was given when it was described.
         sizes: Sizes,
         /// The plan whose provisional stages are to be replaced, if this is not the first round.
         earlier: Option<Arc<Plan>>,
@@ -89,7 +89,7 @@ pub enum Operation {
     RemoveStageOutput {
         /// The stages whose output nothing will read again.
         stages: Vec<u32>,
-        /// That output.
+        /// Those stages' files.
         files: Vec<StagedFile>,
     },
     /// Cut the sampled keys into ranges. Answer with [`Record::BoundariesChosen`].
@@ -129,7 +129,7 @@ pub enum Operation {
     KeepAndDiscard {
         /// The job's plan.
         plan: Arc<Plan>,
-        /// The tasks that it came to, with the results that are to be kept.
+        /// The tasks that were looked up, each with its result if that is to be kept.
         tasks: Vec<(TaskKey, Option<Done>)>,
     },
     /// Remove all that is staged. Answer with [`Record::Finished`].
@@ -165,7 +165,7 @@ impl Scheduler {
         }
     }
 
-    /// Takes the answer to the job's [`Effect::Operation`].
+    /// Handles the outcome of the job's [`Effect::Operation`].
     pub fn operation_done(&mut self, now: Time, id: JobId, outcome: Result<Record>) {
         self.now = now;
         let job = self.job_mut(id);
@@ -204,7 +204,7 @@ impl Scheduler {
             Lifecycle::Running if is_outage && is_within(self.settings.store_timeout) => {}
             Lifecycle::Publishing if is_transient && self.settings.publish_timeout.is_none_or(is_within) => {}
             Lifecycle::Running | Lifecycle::Publishing => return self.decide(id, Decision::Fail(failure)),
-            // Nobody should wait for this. The clean-up will try again.
+            // The user should not wait for a failing discard. The clean-up will try again.
             Lifecycle::Aborting => return self.finish(id),
             Lifecycle::CleaningUp if is_transient && is_within(self.settings.store_timeout) => {}
             Lifecycle::CleaningUp => return self.mark_cleaned_up(id),
@@ -312,7 +312,7 @@ impl Scheduler {
         if job.keeps_data_for_replay() { self.settings.keep_failed_data_for.0 } else { Duration::ZERO }
     }
 
-    /// Whether the job's stopped attempts have gone, or have had as long as a live worker would need.
+    /// Whether the job's stopped attempts have gone, or `worker_timeout` has passed since its end was decided.
     fn has_stopped_writing(&self, job: &Job) -> bool {
         let is_overdue =
             |(_, decided_at): &(_, Time)| self.since(*decided_at) > self.settings.worker_timeout.0;
@@ -340,7 +340,7 @@ impl Scheduler {
 }
 
 impl Job {
-    /// Where the job is on its way.
+    /// The job's lifecycle state, derived from its records.
     pub(super) fn lifecycle(&self) -> Lifecycle {
         match &self.decision {
             _ if self.cleaned_up => Lifecycle::Done,
@@ -361,7 +361,8 @@ impl Job {
         self.lifecycle() == Lifecycle::Done && !self.is_packing()
     }
 
-    /// A finished job's only attempts are those that write replay packs.
+    /// Whether a finished job has replay packs running or pending. Any running attempt counts, since a finished job has
+    /// no other kind.
     pub(super) fn is_packing(&self) -> bool {
         !self.running.is_empty() || !self.pending_packs.is_empty()
     }
@@ -374,7 +375,7 @@ impl Job {
         mapped.try_for_each(|stage| stage.tables.check_complete())
     }
 
-    /// Fails if keys of a complete stage clash, though no one reducer had both.
+    /// Fails if a complete stage has two keys, in different reducers, that `strict_keys` does not allow together.
     fn check_keys(&self) -> Result<()> {
         let clash = self.stages.values().find_map(|stage| stage.clash.as_ref());
         clash.map_or(Ok(()), |clash| Err(clash.failure(None)))

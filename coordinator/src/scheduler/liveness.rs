@@ -17,7 +17,7 @@ const DEATHS_PER_TASK: usize = 3;
 const MAX_DEPARTED: usize = 100;
 
 impl Scheduler {
-    /// What a tick does for the workers.
+    /// Handles the workers' time-outs: silence, the end of being set aside, and failure to rejoin.
     pub(super) fn tick_workers(&mut self) {
         let (now, timeout) = (self.now, self.settings.worker_timeout.0);
         // If the coordinator itself was frozen, the workers' silence says nothing about them.

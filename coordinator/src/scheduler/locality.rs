@@ -44,7 +44,7 @@ impl Scheduler {
         }
     }
 
-    /// A pending task of the phase, with a worker that it prefers, that has room, and that `is_open` to the job.
+    /// Finds a pending task of the phase and a worker that it prefers. The worker must have room and pass `is_open`.
     pub(super) fn preferred_room(
         &self,
         job: &Job,
@@ -76,7 +76,7 @@ impl Scheduler {
         })
     }
 
-    /// Moves the waits of the job's open phases on to `wait`, unless they have got that far.
+    /// Advances the locality wait of each of the job's open phases to `wait`. A wait that has begun is not restarted.
     pub(super) fn advance_waits(&mut self, id: JobId, wait: Wait) {
         let job = self.job_mut(id);
         let open = job
@@ -101,7 +101,8 @@ impl Scheduler {
 }
 
 impl Job {
-    /// Has a reducer prefer the worker on which it was fetching, which keeps what it got until the stage is released.
+    /// Makes a reducer prefer the worker on which it was fetching. That worker keeps the fetched segments until the
+    /// stage is released.
     pub(super) fn prefer_fetcher(&mut self, task: TaskId, worker: WorkerId) {
         assert_eq!(task.phase, Phase::Reduce, "only reducers fetch");
         let preferences = self.tasks_mut(task).preferences_mut();

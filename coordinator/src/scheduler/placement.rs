@@ -35,8 +35,8 @@ impl Scheduler {
         }
     }
 
-    /// The first task that finds room, of the first job in line that has one. The jobs before that one which had room
-    /// and did not take it are added to `passed_over`.
+    /// Chooses the next task and its worker, from the first job in line that can place one. Jobs ahead of it that had
+    /// room but declined it are added to `passed_over`.
     pub(super) fn next_placement(&self, passed_over: &mut Vec<JobId>) -> Option<(JobId, TaskId, WorkerId)> {
         // On a full cluster these two checks end the search early.
         self.pool.with_free_core().next()?;
@@ -80,8 +80,8 @@ impl Scheduler {
 
     /// Makes a test of whether the task may run on a worker.
     ///
-    /// A task keeps away from the workers that its stage excludes, and less strongly from those on which it has failed.
-    /// If that rules out every worker that is large enough, it takes those with the mildest objection.
+    /// A task avoids the workers that its stage excludes and, less strongly, those on which it has failed. If that
+    /// rules out every worker that is large enough, the least avoided ones are allowed.
     pub(super) fn placement_filter<'a>(
         &self,
         job: &'a Job,
@@ -124,7 +124,8 @@ impl Scheduler {
     /// The workers that have the stage's map output. None while a map has no winner, or a source has yet to rejoin.
     pub fn sources(&mut self, id: StageId) -> Option<Arc<SourceList>> {
         let stage = self.jobs.get_mut(&id.job)?.stages.get_mut(&id.stage)?;
-        // A source that has yet to rejoin is unconfirmed, so this spares most searches that would fail.
+        // A source that has yet to rejoin is always in `unconfirmed_wins`, so checking those first usually saves
+        // building an incomplete list.
         let is_absent = |worker: &WorkerId| self.pool.get(*worker).is_none();
         let may_be_whole = stage.maps.all_won() && !stage.unconfirmed_wins.keys().any(is_absent);
         if stage.source_list.is_none() && may_be_whole {

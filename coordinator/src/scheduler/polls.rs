@@ -18,8 +18,8 @@ const BUSY_HEARTBEAT: Duration = Duration::from_millis(250);
 const HEARTBEATS_PER_SECOND: u32 = 4000;
 
 impl Scheduler {
-    /// Takes in a worker's whole state. Its first poll registers it. One that arrives after a later one is ignored, and
-    /// so is one of another epoch.
+    /// Handles a poll, which carries a worker's whole state. A worker's first poll registers it. A poll is ignored if
+    /// it is out of order, or is of another epoch and the worker is not leaving.
     pub fn poll(&mut self, now: Time, poll: Poll) {
         self.now = now;
         let id = poll.worker;
@@ -38,7 +38,7 @@ impl Scheduler {
             }
         }
         self.confirm_output(&poll);
-        // These come before the reports: a job that fails with no task to blame keeps no data for replay.
+        // Evictions come before the reports, so that the job fails with no task to blame and keeps no data for replay.
         for Eviction { job, failure } in poll.evicted {
             if self.jobs.contains_key(&job) {
                 self.fail(job, None, failure);
@@ -87,7 +87,8 @@ impl Scheduler {
     /// The answer to the worker's poll with this `sequence` number. None means that the caller should hold the poll,
     /// because there is no news and no heartbeat is `due`. A poll that was ignored or replaced gets empty orders.
     ///
-    /// Any others must wait until the journal has every record so far, so that no crash undoes what they follow from.
+    /// The caller must hold any other orders until the journal has every record so far, so that a crash cannot undo the
+    /// state that they are based on.
     pub fn orders(&mut self, id: WorkerId, sequence: u64, due: bool) -> Option<Orders> {
         let Some(worker) = self.pool.get(id).filter(|worker| worker.sequence == sequence) else {
             return Some(Orders::none(self.epoch));
@@ -139,8 +140,8 @@ impl Scheduler {
         }
     }
 
-    /// Notes the wins that the worker has heard of. It stops repeating a report once it has the verdict, and only from
-    /// then on serves that map's output.
+    /// Marks a worker's wins as confirmed once it stops repeating their reports. That shows it has the verdicts, and
+    /// only then does it serve those maps' output.
     fn confirm_output(&mut self, poll: &Poll) {
         for job in self.jobs.values_mut() {
             for index in &job.incomplete_stages {
@@ -153,7 +154,7 @@ impl Scheduler {
         }
     }
 
-    /// Takes the progress of the worker's attempts. Any that the scheduler does not know as running must stop.
+    /// Records the progress of the worker's attempts. Any that the scheduler does not know as running must stop.
     fn note_running(&mut self, id: WorkerId, running: &[Running]) {
         let (mut unwanted, mut growing, mut fetching_again) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
         for running in running {
@@ -177,7 +178,8 @@ impl Scheduler {
             }
         }
         self.replace_stopping(id, unwanted);
-        // A reducer that was taken to have all its input was spared when maps were lost, and would wait for ever.
+        // A reducer that seemed to have finished fetching was not stopped when maps were lost. If it is fetching after
+        // all, stop it now, or it would wait for ever.
         for (attempt, job, task) in fetching_again {
             if self.jobs[&job]
                 .running_stages()
@@ -189,8 +191,8 @@ impl Scheduler {
         growing.into_iter().for_each(|job| self.enforce_quota(job));
     }
 
-    /// Ends the attempts that the worker has run, and now neither runs nor reports on. It gives up all that it has when
-    /// it follows an unrelated coordinator for a while.
+    /// Ends, as lost, the attempts that an earlier poll showed and this one neither lists nor reports. A worker drops
+    /// all its attempts if it follows an unrelated coordinator for a while.
     fn end_vanished(&mut self, id: WorkerId, running: &[Running]) {
         let listed = self.pool.get(id).into_iter().flat_map(|worker| &worker.attempts);
         let absent = listed.filter(|attempt| running.iter().all(|it| it.attempt != **attempt));
@@ -200,8 +202,8 @@ impl Scheduler {
         }
     }
 
-    /// Takes back the attempts that the worker has not started, if its poll shows that it must not or has no room
-    /// to. They were placed by what an older poll said.
+    /// Withdraws the attempts that the worker has not started, if it is now draining, has a bad certificate or is over
+    /// capacity. They were placed on the basis of an older poll.
     fn withdraw_unstarted(&mut self, id: WorkerId) {
         let Some(worker) = self.pool.get(id) else { return };
         if worker.draining || worker.bad_certificate || !worker.capacity.holds(worker.used) {

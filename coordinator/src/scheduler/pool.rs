@@ -34,7 +34,7 @@ pub struct RegisteredWorker {
     pub bad_certificate: bool,
     /// The failures since its last win that may be its own fault.
     pub consecutive_failures: u32,
-    /// Since when it has got no tasks, because it kept failing them.
+    /// When it was set aside for failing tasks repeatedly. It gets no tasks while this is set.
     pub set_aside_at: Option<Time>,
 
     /// The number of its latest poll.
@@ -45,16 +45,17 @@ pub struct RegisteredWorker {
     pub holding: Vec<StageId>,
     /// The attempts whose corrupt output its next orders will have it delete.
     pub discard: Vec<AttemptId>,
-    /// The attempts that its last orders stopped. Later orders repeat them, but are not sent early for them.
+    /// The attempts that its last orders told it to stop. Later orders repeat them, but a repeat does not end a held
+    /// poll early.
     pub told_to_stop: Vec<AttemptId>,
-    /// The stages that its last orders released, which are no news either.
+    /// The stages that its last orders released. Repeating these does not end a held poll early either.
     pub told_to_release: Vec<StageId>,
 }
 
 /// An attempt that is no longer wanted, and may still be running on its worker.
 #[derive(Clone, Copy)]
 pub struct StoppingAttempt {
-    /// What it takes of the worker until it has gone.
+    /// The container that it occupies until it has gone.
     pub container: Resources,
     /// Its job and task. They are unknown for an attempt that was not adopted, or from before the worker was lost.
     pub owner: Option<(JobId, TaskId)>,
@@ -95,7 +96,7 @@ impl RegisteredWorker {
         }
     }
 
-    /// The capacity that no attempt takes.
+    /// The capacity that no attempt is using.
     pub fn free(&self) -> Resources {
         self.capacity - self.used
     }

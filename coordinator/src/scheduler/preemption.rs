@@ -8,9 +8,10 @@
 //! 3. **Choose victims** on a candidate until one container fits, or pass it over if that cannot be done fairly.
 //! 4. **Stop the victims,** and note the room as promised, so that this round does not count it twice.
 //!
-//! Nothing is reserved beyond the round: ordinary placement hands out the room once the victims have stopped. A
-//! container is taken only if its tenant is better off before than the taker is after, and if the taker then comes
-//! first in line. So the room does go to the taker, every preemption makes shares more even, and none is undone.
+//! Nothing is reserved beyond the round: ordinary placement hands out the room once the victims have stopped. Call the
+//! starved tenant the taker. A container is preempted only if its tenant's rank with it is higher than the taker's
+//! would be with one more, and if the taker then comes first in line. So the room does go to the taker, every
+//! preemption makes shares more even, and none is undone.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,7 +35,7 @@ struct Promised {
 /// A worker on which preemption may make room for one container.
 struct Candidate {
     worker: WorkerId,
-    /// False if it is listed for an attempt that is stopping already, so that only that room may be used.
+    /// False if the worker is listed for an attempt that is already stopping. No further attempt may then be stopped.
     allows_victims: bool,
 }
 
@@ -52,7 +53,7 @@ impl Scheduler {
         self.place_tasks();
     }
 
-    /// Step 1. A starved tenant's wait starts anew, which gives its victims time to stop.
+    /// Step 1: returns the starved tenants and restarts their waits, which gives their victims time to stop.
     fn starved_tenants(&mut self, waiting_jobs: &[JobId]) -> BTreeSet<TenantName> {
         let waiting: BTreeSet<_> = waiting_jobs.iter().map(|job| self.jobs[job].tenant()).collect();
         let mut starved = BTreeSet::new();
@@ -83,7 +84,7 @@ impl Scheduler {
                 continue;
             };
             if !victims.is_empty() {
-                // If the job passed the room over, that would go back to the victim's tenant.
+                // End the job's locality wait. If it declined the freed room, the victim's tenant would get it back.
                 self.advance_waits(id, Wait::Over);
             }
             for victim in victims {
@@ -98,7 +99,8 @@ impl Scheduler {
 
     /// Step 2, for a job whose tenant `has` this much. A worker is listed once for each container that it could free.
     fn candidates(&self, job: &Job, has: Resources) -> Vec<Candidate> {
-        // On a busy cluster with settled shares nobody is better off, and this saves sorting every attempt.
+        // Return early if no tenant ranks high enough to be preempted. On a busy cluster with settled shares, this
+        // saves sorting every attempt.
         let taker_after =
             self.tenants[job.tenant()].rank_of_last_container(self.share(has + job.container()));
         if self

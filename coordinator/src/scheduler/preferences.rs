@@ -47,7 +47,7 @@ pub enum Wait {
     #[default]
     NotBegun,
     Since(Time),
-    /// Its tasks take any room, though still a preferred worker's first.
+    /// The wait is over. Tasks take any worker with room, but still try their preferred workers first.
     Over,
 }
 
@@ -62,7 +62,7 @@ pub struct Preferences {
     of_task: Vec<Range<u32>>,
     task_places: Vec<u32>,
     candidates: VecDeque<u32>,
-    /// Each pending task before this one had a worker to wait for, when it was looked at.
+    /// A task index. Every pending task below it had a preferred worker to wait for when it was last checked.
     cursor: u32,
 }
 
@@ -92,7 +92,7 @@ impl Preferences {
         self.of_task[task as usize] = start..self.task_places.len() as u32;
     }
 
-    /// Queues a task that has become pending at each of its places, ahead of those that are there.
+    /// Puts a task that has become pending at the front of the queue of each place that it prefers.
     pub fn enqueue(&mut self, task: u32) {
         for at in self.of_task.get(task as usize).cloned().unwrap_or_default() {
             let number = self.task_places[at as usize];

@@ -30,7 +30,7 @@ pub struct JournalEntry {
     pub record: Record,
 }
 
-/// One change to a job's lasting state.
+/// One change to a job's durable state.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
@@ -61,7 +61,7 @@ pub enum Record {
     BoundariesChosen(Arc<Boundaries>),
     /// Tasks of an incremental job have been matched with what earlier runs have kept.
     LookedUp(Arc<Lookup>),
-    /// What these stages wrote for later ones is deleted, since all of those are complete.
+    /// These stages' intermediate output is deleted, since every stage that reads it is complete.
     StageOutputRemoved(Vec<u32>),
     /// How the job ends. Only a commit that cannot be applied is followed by a second decision.
     Decided(Decision),
@@ -78,13 +78,13 @@ pub enum Record {
 pub struct StageStart {
     /// The stage's index. In version 1 of the journal, stages start in order and have none.
     pub stage: Option<u32>,
-    /// The number of its reducers, if that follows from the size of what it reads.
+    /// The number of its reducers, if that was chosen from the size of its input.
     pub reducers: Option<u32>,
     /// One for each sample task.
     pub samples: CompactList<StoredSplit>,
     /// One for each map task.
     pub maps: CompactList<StoredSplit>,
-    /// The files of the stages that it gets as side files, by the names that the job uses.
+    /// The files that are broadcast to the stage, by side file name.
     pub broadcasts: BTreeMap<String, CompactList<InputFile>>,
 }
 
@@ -111,7 +111,7 @@ pub struct Submission {
     pub upload_name: Option<String>,
     /// The key under which a repeated submission finds this job.
     pub idempotency_key: Option<String>,
-    /// Opens the job's map output, on every worker.
+    /// The token that authorizes fetching the job's map output from any worker.
     pub shuffle_token: Secret,
     /// The output folder. See [`Self::output_folder`] for a job that is only planned.
     pub output: Location,
@@ -119,7 +119,7 @@ pub struct Submission {
     pub inputs: BTreeMap<String, CompactList<InputFile>>,
     /// The side files, by the names that the job uses.
     pub side_files: BTreeMap<String, InputFile>,
-    /// Version 1 of the journal has none of this.
+    /// What was learned about the job's paths at submission. Empty in version 1 of the journal.
     #[serde(default)]
     pub findings: Findings,
 }
@@ -128,13 +128,13 @@ pub struct Submission {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Findings {
-    /// Where the spec's input paths and globs lead.
+    /// The locations that the spec's input paths and globs resolve to.
     pub input_paths: Vec<Location>,
-    /// The format and columns of each input that is all jobs' output of one kind, by the input's name.
+    /// By input name, the format and columns of each input whose files were all written by jobs, in one format.
     pub written_as: BTreeMap<String, NamedOutputPlan>,
     /// The size of each input's files together, by the input's name.
     pub input_bytes: BTreeMap<String, u64>,
-    /// What the listing passed over.
+    /// Warnings about what the listing of the inputs skipped.
     pub warnings: Vec<String>,
     /// How many folders below one of the inputs the output lies, if it lies inside one.
     pub depth_in_input: Option<u32>,
@@ -144,12 +144,12 @@ pub struct Findings {
     pub quota_left: Option<Size>,
     /// The size of the earlier output that the job is to replace in the home.
     pub replaced_bytes: u64,
-    /// When the job was submitted. Only a job that a restore from a backup has started again has this.
+    /// When the job was originally submitted. Set only if a restore from a backup started the job again.
     pub first_submitted_at: Option<Time>,
 }
 
 impl Submission {
-    /// Places that between them hold every file that the job reads.
+    /// Locations that together cover every file that the job reads.
     pub fn places_read(&self) -> Vec<Location> {
         let mut places = self.findings.input_paths.clone();
         if places.is_empty() {
@@ -169,7 +169,7 @@ impl Submission {
         self.places_read().iter().chain(self.output_folder()).map(|place| place.store.clone()).collect()
     }
 
-    /// A split with its files written out, as a worker needs it.
+    /// Expands a stored split into the form that a worker needs, replacing file indexes with the files.
     pub fn resolve(&self, split: StoredSplit) -> Split {
         let pieces =
             split.pieces.into_iter().map(|StoredPiece { input, file, start, end, keep_one_in, windows }| {
@@ -223,7 +223,7 @@ enum StoredFile {
 }
 
 impl StoredSplit {
-    /// `index_of` gives the place of a piece's file among those of its input, if the submission lists it.
+    /// `index_of` gives the index of a piece's file among its input's files, if the submission lists it.
     pub fn new(split: Split, index_of: impl Fn(&Piece) -> Option<usize>) -> Self {
         let pieces = split.pieces.into_iter().map(|piece| {
             let index = index_of(&piece);
@@ -249,7 +249,7 @@ pub struct Plan {
     /// How many of the last stages are only the job's guess. They do not run until it has been described again.
     #[serde(default)]
     pub provisional: u32,
-    /// What the job chose these stages by.
+    /// The sizes that the job was given when it described these stages.
     #[serde(default)]
     pub sizes: Sizes,
     /// What the job's status warns of.
@@ -270,7 +270,8 @@ impl Plan {
         self.stages.len() as u32 - self.provisional
     }
 
-    /// Takes in what the inspect task found. It gives the outputs that take an input's columns those columns.
+    /// Applies the inspect task's result: adds its warnings, and sets the columns of the outputs that inherit an
+    /// input's columns.
     pub(super) fn add_inspection(&mut self, inspection: &Inspection) {
         self.warnings.extend_from_slice(&inspection.warnings);
         let Some(passing_on) = &self.output.passing_on else { return };

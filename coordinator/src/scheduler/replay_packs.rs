@@ -68,7 +68,7 @@ impl Scheduler {
         if self.fits_some_worker(job) { Ok(()) } else { Err("no worker can hold the task".into()) }
     }
 
-    /// Answers those who wait for the pack. One that was stopped, as by preemption, waits for another container.
+    /// Reports a pack's outcome to its waiters. A pack that was stopped, as by preemption, is queued again instead.
     pub(super) fn pack_ended(&mut self, attempt: RunningAttempt, outcome: AttemptOutcome) {
         let RunningAttempt { job, task, work, .. } = attempt;
         let outcome = match outcome {

@@ -63,7 +63,7 @@ fn recovery_action(kind: FailureKind) -> RecoveryAction {
 }
 
 impl Scheduler {
-    /// Takes the report of a running attempt.
+    /// Ends a running attempt as its report says, and then handles the win or the failure.
     pub(super) fn handle_report(&mut self, report: Report) {
         let attempt = &self.attempts[&report.attempt];
         let (RunningAttempt { id, job, task, worker, .. }, is_pack) = (attempt, attempt.is_pack());

@@ -6,7 +6,7 @@
 //! | A task with a kept result that is | Then |
 //! |---|---|
 //! | A sample, or a map of a map-only stage | It wins with no attempt |
-//! | In a stage whose maps and reducers all have one | The same |
+//! | In a stage whose maps and reducers all have one | It wins with no attempt |
 //! | Any other map | Its attempt restores the output on a worker, from where the shuffle goes on as always |
 //! | Any other reducer | Its attempt fetches its partition, and takes the result if that is the partition it was made from |
 
@@ -34,16 +34,16 @@ pub struct Lookup {
     pub stage: u32,
     /// The tasks of those phases, by index.
     pub tasks: BTreeMap<Phase, CompactList<KeyedTask>>,
-    /// Whether each of them wins at once if it has a kept result.
+    /// Whether a task that has a kept result wins at once, with no attempt.
     pub needs_no_attempts: bool,
-    /// Why some have none.
+    /// Why some tasks have no kept result.
     pub reasons: Vec<String>,
 }
 
 /// One task in a [`Lookup`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KeyedTask {
-    /// A hash of all that it is given, under which its result is kept.
+    /// A hash of everything that the task is given. Its result is kept under this key.
     pub key: Digest,
     /// The kept results that may stand for it. Only a reducer can have more than one.
     pub kept: Vec<Done>,
@@ -61,12 +61,12 @@ pub struct StageReuse {
     pub reused_counters: Counters,
     /// The size of the files of all its results.
     pub all_bytes: u64,
-    /// The size of those that this run has written.
+    /// The size of the result files that this run has written.
     pub new_bytes: u64,
 }
 
 impl StageReuse {
-    /// Takes the result of a task's first winner.
+    /// Stores the result of a task's first winner, and adds it to the totals.
     pub fn add(&mut self, task: TaskId, done: &Done) {
         if let Done::Ran(result) = done {
             let bytes: u64 = result.all_files().map(|file| file.size).sum();

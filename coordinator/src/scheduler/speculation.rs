@@ -27,7 +27,7 @@ impl Scheduler {
         }
     }
 
-    /// The job's attempts that run alone, and that a new attempt would probably overtake.
+    /// The job's attempts that are their task's only one, and that a new attempt would probably overtake.
     fn stragglers(&self, job: &Job) -> Vec<AttemptId> {
         let of_phase = |open: OpenPhase| {
             let Some(usual) = open.tasks.usual_duration() else { return Vec::new() };
@@ -46,7 +46,7 @@ impl Scheduler {
     /// Whether the attempt, at its pace so far, needs longer to finish than a `usual` task takes from the start.
     fn is_straggler(&self, attempt: &RunningAttempt, usual: Duration) -> bool {
         let age = self.since(attempt.started_at);
-        // The bounds keep a stale 0 from counting for too much, and one stuck at 1 from counting for nothing.
+        // Without the clamp, a stale progress of 0 would give an infinite time left, and one stuck at 1 would give 0.
         let progress = f64::from(attempt.progress).clamp(0.1, 0.9);
         let seconds_left = age.as_secs_f64() * (1.0 - progress) / progress;
         age > usual.max(self.settings.speculate_after.0) && seconds_left > usual.as_secs_f64()

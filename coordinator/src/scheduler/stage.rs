@@ -28,7 +28,7 @@ pub struct Stage {
     pub sample_splits: CompactList<StoredSplit>,
     /// What each map task reads.
     pub map_splits: CompactList<StoredSplit>,
-    /// The files of the stages that it gets as side files, by name.
+    /// The files that are broadcast to it, by side file name.
     pub broadcasts: BTreeMap<String, CompactList<InputFile>>,
     /// The tasks that sample keys. There are none unless the stage has total order over several reducers.
     pub sample_tasks: Tasks,
@@ -46,7 +46,7 @@ pub struct Stage {
     pub tables: TableReport,
     /// The keys at the edges of each reducer's range, by reducer, until the stage is complete.
     edge_keys: BTreeMap<u32, Vec<ByteBuf>>,
-    /// Two keys of different ranges that strict keys do not allow together. It is known once the stage is complete.
+    /// Two keys in different reducers that `strict_keys` does not allow together. Set when the stage completes.
     pub clash: Option<Clash>,
     /// The files that later stages read, by the index of the task that wrote each. Empty once they are removed.
     pub stage_output: BTreeMap<u32, StagedFile>,
@@ -54,7 +54,7 @@ pub struct Stage {
     pub output_size: StageSize,
     /// What it reuses and keeps, if the job is incremental.
     pub reuse: Option<StageReuse>,
-    /// How many of its maps have hosts, and how many first won on one of them.
+    /// How many of its maps have preferred hosts, and how many first won on such a host.
     pub locality: LocalityStatus,
 
     /// The maps whose winning output each worker has.
@@ -66,7 +66,7 @@ pub struct Stage {
     pub digest: u64,
     /// The sources with their URLs. It is made once every map has won, and shared until output is lost.
     pub source_list: Option<Arc<SourceList>>,
-    /// Workers that the stage keeps away from, because they and others cannot reach each other.
+    /// Workers that the stage avoids, because they were blamed for a failed fetch.
     pub excluded: BTreeSet<WorkerId>,
     /// For each worker whose reducer could not reach a source, the source that was excluded for it.
     pub fetch_failure_reports: BTreeMap<WorkerId, WorkerId>,
@@ -124,7 +124,7 @@ impl Stage {
         } else if self.maps.all_won() {
             self.unconfirmed_wins.is_empty().then_some(Phase::Reduce)
         } else {
-            // A lost map runs again only once a reducer is pending. Those that still run have fetched its output.
+            // A lost map runs again only once a reducer is pending. The reducers still running have its output already.
             (!self.shuffles() || !self.reducers.pending().is_empty()).then_some(Phase::Map)
         }
     }
@@ -136,7 +136,7 @@ impl Stage {
         self.unconfirmed_wins.insert(worker, attempt);
     }
 
-    /// Takes the edge keys of a reducer that has won. After the last reducer's, it looks for a clash among them all.
+    /// Stores a winning reducer's edge keys. Once every reducer has won, checks all those keys for a clash.
     pub fn add_edge_keys(&mut self, reducer: u32, keys: &[ByteBuf]) {
         self.edge_keys.insert(reducer, keys.into());
         if self.is_complete() {
@@ -168,7 +168,7 @@ impl Stage {
     }
 }
 
-/// A pending task for each split, which prefers that split's hosts, and the number of those that have any.
+/// Makes a pending task for each split, preferring that split's hosts. Also returns how many splits have hosts.
 fn maps_preferring_hosts(splits: &CompactList<StoredSplit>) -> (Tasks, u32) {
     let (mut maps, mut with_hosts) = (Tasks::new(splits.len()), 0);
     for (index, SplitHosts { hosts }) in (0..).zip(splits.iter_as()) {

@@ -1,4 +1,4 @@
-//! Holding what a tenant's jobs write to its home within its storage quota.
+//! Enforcing a tenant's storage quota on what its jobs write to its home.
 //!
 //! Workers write straight to a home that is in a store, and keep named outputs on their own disks until a task ends.
 //! So only the scheduler, which hears from all of them, can add up what is on its way. It counts that against what the
@@ -21,7 +21,8 @@ pub(super) struct QuotaLeft {
 }
 
 impl Scheduler {
-    /// Takes the measurement that came with an unfinished job, unless there is a later one.
+    /// Sets the tenant's remaining quota to what was measured at this job's submission, unless the job has finished or
+    /// there is a later measurement.
     pub(super) fn note_quota(&mut self, id: JobId) {
         let job = &self.jobs[&id];
         let tenant = self.tenants.get_mut(job.tenant()).expect("a job's tenant is known");
@@ -34,14 +35,14 @@ impl Scheduler {
         }
     }
 
-    /// Takes a new measurement of what is left of a tenant's quota, or none if it has no quota any more.
+    /// Sets what is left of a tenant's quota from a new measurement. None means that it no longer has a quota.
     pub fn set_quota_left(&mut self, now: Time, tenant: &TenantName, left: Option<Size>) {
         if let Some(tenant) = self.tenants.get_mut(tenant) {
             tenant.quota_left = left.map(|Size(bytes)| QuotaLeft { bytes, measured_at: now });
         }
     }
 
-    /// Counts what a finished job has left as stored, in place of the output that it replaced.
+    /// Charges what a finished job has stored to its tenant's quota, and credits the output that it replaced.
     pub(super) fn charge_quota(&mut self, id: JobId) {
         let job = &self.jobs[&id];
         let replaced = job.submission.findings.replaced_bytes;

@@ -7,7 +7,7 @@ use shufflebox_protocol::ids::{AttemptId, WorkerId};
 
 use super::preferences::Preferences;
 
-/// How many of the latest wins say how long a task usually takes.
+/// How many of the latest wins are used to estimate a task's usual duration.
 const RECENT_WINS: usize = 15;
 
 /// One task: its running attempts, its winner, and how it has failed.
@@ -50,7 +50,7 @@ pub struct FailureHistory {
 }
 
 impl TaskState {
-    /// Its failures so far, to add to.
+    /// Its failure history, which is created on first use.
     pub fn history(&mut self) -> &mut FailureHistory {
         self.history.get_or_insert_default()
     }
@@ -110,7 +110,7 @@ impl Tasks {
         self.count() - self.won - self.pending.len() as u32
     }
 
-    /// Whether the phase is complete, which one with no tasks is.
+    /// Whether every task has won. True for a phase with no tasks.
     pub fn all_won(&self) -> bool {
         self.won == self.count()
     }
@@ -156,7 +156,7 @@ impl Tasks {
         self.preferences.as_deref()
     }
 
-    /// The same, to add to.
+    /// The tasks' preferences, which are created on first use.
     pub fn preferences_mut(&mut self) -> &mut Preferences {
         self.preferences.get_or_insert_default()
     }

@@ -28,7 +28,7 @@ pub struct AuditRecord {
 /// The sender of an admin's request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Actor {
-    /// The name of the token that it bore. The coordinator's own admin token is called `admin.token`.
+    /// The name of the request's token. The coordinator's own admin token is called `admin.token`.
     pub token: String,
     /// The IP address that it came from, which behind a proxy is the proxy's.
     pub address: String,

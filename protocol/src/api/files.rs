@@ -10,7 +10,7 @@ use crate::ids::{Digest, JobId};
 /// A file or a folder in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FileEntry {
-    /// Its path in the form that the listed path had, so it can be passed to any other call.
+    /// Its path, in the same form as the path that was listed, so it can be passed to any other call.
     pub path: String,
     /// Its path relative to the listed folder. Empty if the listed path is this file.
     pub name: String,
@@ -37,13 +37,13 @@ pub struct FileChecksum {
 /// One of the files that a job would read from a path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct InputEntry {
-    /// Its path in the form that the listed path had, so it can be passed to any other call.
+    /// Its path, in the same form as the path that was listed, so it can be passed to any other call.
     pub path: String,
     /// Its name as a job sees it, relative to the listed path.
     pub name: String,
     /// Its length in bytes.
     pub size: u64,
-    /// The format in which a job wrote it, if a `_SUCCESS` says.
+    /// The format in which a job wrote it, if a `_SUCCESS` manifest records that.
     pub format: Option<OutputFormat>,
     /// The XXH3-64 of its bytes in hex, if a `_SUCCESS` lists it.
     pub xxh3: Option<String>,
@@ -63,12 +63,12 @@ pub enum OutputState {
     Removed,
 }
 
-/// What an output folder holds of one job's output, with a page of those files.
+/// How much of one job's output is still in its folder, with a page of its files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct OutputListing {
     /// How much of the output is there.
     pub state: OutputState,
-    /// The job that last wrote to the folder, if that is another.
+    /// The job that last wrote to the folder. Null unless that is a different job.
     pub later_job: Option<JobId>,
     /// The first of the files that has records, in the main output if possible.
     pub first_with_records: Option<OutputFile>,

@@ -79,7 +79,7 @@ pub struct JobStatus {
     pub counters: Counters,
     /// Why it failed, if it did.
     pub failure: Option<Failure>,
-    /// What the user should know of, though it does not fail the job.
+    /// Problems that the user should know of, but that do not fail the job.
     pub warnings: Vec<String>,
     /// Settings that a finished job's counters suggest changing.
     pub advice: Vec<String>,
@@ -117,7 +117,7 @@ pub struct StageStatus {
     pub phases: Vec<PhaseStatus>,
     /// The totals of its finished tasks, reused ones included.
     pub counters: Counters,
-    /// What it takes over from earlier runs. Null unless the job is incremental and the stage has started.
+    /// What it reuses from earlier runs. Null unless the job is incremental and the stage has started.
     #[serde(default)]
     pub reuse: Option<ReuseStatus>,
     /// How many of its maps ran beside their input. Null unless its input is in a store that names hosts, as HDFS does.
@@ -125,13 +125,13 @@ pub struct StageStatus {
     pub locality: Option<LocalityStatus>,
 }
 
-/// How many of a stage's maps ran on a host that has their input. It depends on timing, so it is not among the counters,
-/// which every run of a job repeats.
+/// How many of a stage's maps ran on a host that has their input. This depends on timing, so it is kept out of the
+/// counters, which are the same in every run of a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct LocalityStatus {
     /// The maps whose input is on known hosts.
     pub maps_with_hosts: u32,
-    /// Those of them that have finished, and did so first on a worker on one of those hosts.
+    /// How many of those maps first finished on a host that has their input.
     pub local_maps: u32,
 }
 
@@ -142,7 +142,7 @@ pub struct ReuseStatus {
     pub maps: u32,
     /// The reused reduce tasks.
     pub reducers: u32,
-    /// Why the others run, such as "3 new files".
+    /// Why the other tasks are not reused, such as "3 new files".
     pub reasons: Vec<String>,
 }
 
@@ -161,7 +161,7 @@ pub struct PhaseStatus {
     pub progress: f32,
 }
 
-/// How an attempt stands or ended.
+/// Whether an attempt is running, or how it ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptState {
@@ -171,7 +171,7 @@ pub enum AttemptState {
     Won,
     /// It reported a failure.
     Failed,
-    /// It was preempted, lost to a speculative attempt, or ended with its job.
+    /// The coordinator stopped it, for example because it was preempted, another attempt won, or its job ended.
     Stopped,
     /// Its worker died or was cut off.
     Lost,
@@ -243,20 +243,20 @@ pub enum WorkerState {
     Draining,
     /// It kept failing tasks, and gets none for a while.
     SetAside,
-    /// Its certificate does not cover the host that it advertises. It gets no tasks until that is replaced.
+    /// Its certificate does not cover the host that it advertises. It gets no tasks until the certificate is replaced.
     BadCertificate,
 }
 
 /// A worker that has joined the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct WorkerStatus {
-    /// It changes when the worker restarts.
+    /// The worker's id, which changes when it restarts.
     pub id: WorkerId,
     /// Where other workers fetch its map output.
     pub url: String,
     /// Whether it takes new tasks.
     pub state: WorkerState,
-    /// All that it offers to containers.
+    /// The total cores and memory that it offers to containers.
     pub capacity: Resources,
     /// What its running containers take.
     pub used: Resources,
@@ -361,7 +361,7 @@ pub struct UsageRecord {
     pub finished_at: DateTime<Utc>,
     /// Each container's cores times the seconds that it was held, added up over all attempts.
     pub core_seconds: f64,
-    /// The same for the containers' memory, in GiB.
+    /// Each container's memory in GiB times the seconds that it was held, added up over all attempts.
     pub memory_gib_seconds: f64,
     /// The CPU time that its attempts reported.
     pub cpu_seconds: f64,

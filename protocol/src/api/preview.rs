@@ -43,7 +43,7 @@ pub struct Preview {
     pub format: InputFormat,
     /// The columns, in the order in which they first appear.
     pub columns: Vec<PreviewColumn>,
-    /// Each row has a cell for each column, which is null if its value is.
+    /// The rows, each with a cell for every column. A null value gives a null cell.
     pub rows: Vec<Vec<Option<String>>>,
     /// Whether more rows follow.
     pub has_more: bool,
@@ -59,8 +59,9 @@ pub struct PreviewColumn {
     /// The type that a job would declare for it.
     #[serde(rename = "type")]
     pub kind: ColumnType,
-    /// Whether the file gives no type, so that this is the narrowest which fits the rows that were looked at.
+    /// Whether the type is guessed because the file gives none. The guess is the narrowest type that fits the rows that
+    /// were looked at.
     pub is_guessed: bool,
-    /// Whether one of those rows has a null in it.
+    /// Whether the column is null in any of the rows that were looked at.
     pub has_nulls: bool,
 }

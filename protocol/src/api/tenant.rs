@@ -15,7 +15,7 @@ pub struct Account {
     pub admin: bool,
     /// The caller's tenant, with its quotas and grants.
     pub tenant: Tenant,
-    /// What the tenant's home and components take. Null unless it has a quota and its home can be measured.
+    /// The bytes that the tenant's home and components take. Null unless it has a quota and its home can be measured.
     pub stored_bytes: Option<u64>,
 }
 
@@ -99,7 +99,7 @@ pub enum Access {
 pub struct NewTenant {
     /// A name that no tenant has.
     pub name: TenantName,
-    /// Any that are left out have their defaults.
+    /// The tenant's settings. Any that are left out have their defaults.
     #[serde(default)]
     pub settings: TenantSettings,
     /// When its first token stops working. By default, never.

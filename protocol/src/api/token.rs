@@ -53,7 +53,7 @@ text_form!(Expiry, "A length of time such as 90d, a date (midnight UTC), or a ti
 pub struct NewToken {
     /// A name that no token of the tenant's has: up to 63 of `a-z`, `0-9`, `-` and `_`.
     pub name: String,
-    /// By default it never expires.
+    /// When the token stops working. By default, never.
     #[serde(default)]
     pub expires: Option<Expiry>,
     /// Whether it may make only `GET` and `HEAD` requests.
@@ -64,7 +64,7 @@ pub struct NewToken {
     pub admin: bool,
 }
 
-/// All about a token but its text.
+/// A token's name, rights and lifetime, without the token itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TokenInfo {
     /// Its name among its tenant's tokens. The coordinator's own admin token is called `admin.token`.

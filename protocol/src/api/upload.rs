@@ -32,6 +32,6 @@ pub const UPLOAD_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A chunked upload that is ready for its chunks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct StartedUpload {
-    /// Names it in the routes under `/v1/uploads`, for the token that started it.
+    /// The upload's id in the routes under `/v1/uploads`. Only the token that started the upload can use it.
     pub id: String,
 }

@@ -33,7 +33,7 @@ impl Client {
         self.fetch_pages(request, usize::MAX).await
     }
 
-    /// What the jobs used that finished at or after `since`, oldest first. Only the admin sees other tenants'.
+    /// The usage records of jobs that finished at or after `since`, oldest first. Only the admin sees other tenants'.
     pub async fn usage(
         &self,
         tenant: Option<&TenantName>,

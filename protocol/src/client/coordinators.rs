@@ -14,11 +14,11 @@ use crate::api::{COORDINATOR_HEADER, LEADER_HEADER};
 
 /// How long a coordinator may take to say whether it leads.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// A request that takes longer than this may have gone to a leader that is frozen or cut off. A worker's poll is held
-/// for less, up to about 12,000 workers.
+/// A request that takes longer than this may have gone to a leader that is frozen or cut off. In clusters of up to
+/// about 12,000 workers, a poll is held for less than this.
 const SUSPECT_AFTER: Duration = Duration::from_secs(3);
 const SUSPECT_EVERY: Duration = Duration::from_millis(500);
-/// How many URLs that standbys have named are remembered.
+/// How many leader URLs learned from standbys are remembered.
 const MAX_NAMED: usize = 4;
 
 /// One or more URLs of the same cluster, written with commas between them.
@@ -50,16 +50,16 @@ pub struct Coordinators {
     learned: Mutex<Learned>,
 }
 
-/// What coordinators have said.
+/// What the client has learned from coordinators' responses.
 #[derive(Debug, Default)]
 struct Learned {
-    /// The one that last said it leads, until a request to it fails.
+    /// The coordinator that last said it leads, until a request to it fails.
     leader: Option<Url>,
     /// Other URLs that standbys have pointed to, the latest first.
     named: Vec<Url>,
 }
 
-/// Why a coordinator gave no answer of a leader's.
+/// Why a coordinator did not answer as the leader.
 pub enum NotLeading {
     /// It stands by, so there may soon be a leader.
     Standby,
@@ -104,11 +104,12 @@ impl Coordinators {
         self.learned.lock().leader.take_if(|leader| leader == url);
     }
 
-    /// Whether the response is a standby's, which has not carried out the request. Notes whom it points to.
+    /// Returns true if a standby sent the response, so the request was not carried out. Also remembers the leader URL
+    /// that the standby gives.
     pub fn is_standby(&self, response: &Response) -> bool {
         let Some(named) = response.headers().get(LEADER_HEADER) else { return false };
         let named = named.to_str().ok().and_then(|text| text.parse::<Url>().ok());
-        // A token that was to travel under TLS must not follow a pointer out of it.
+        // Ignore a URL with another scheme, so that a token meant for TLS is never sent in the clear.
         let named = named.filter(|url| url.scheme() == response.url().scheme() && !self.given.contains(url));
         if let Some(url) = named {
             let named = &mut self.learned.lock().named;
@@ -143,7 +144,7 @@ impl Client {
 
     async fn ask_if_leader(&self, url: Url) -> Result<Url, NotLeading> {
         let request = self.http.get(format!("{}/leader", url.as_str().trim_end_matches('/')));
-        // With a token, the request does not count among those of strangers, which are limited.
+        // Send the token, so that the request does not count towards the limit on unauthenticated requests.
         match request.bearer_auth(self.token.expose()).timeout(PROBE_TIMEOUT).send().await {
             Err(error) => Err(NotLeading::Away(format!("{url}: {}", root_cause(&error)))),
             Ok(response)

@@ -26,7 +26,7 @@ pub enum ClientError {
     Intercepted {
         /// The coordinator's URL.
         url: Url,
-        /// What gave the response away.
+        /// What showed that the response was not the coordinator's.
         cause: String,
     },
     /// The coordinator itself refused the request.

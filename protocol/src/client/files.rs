@@ -8,7 +8,7 @@ use crate::api::{ComponentInfo, FileChecksum, FileEntry, InputEntry, Preview, Pr
 use crate::ids::{Digest, TenantName};
 
 impl Client {
-    /// A client whose paths are that tenant's. Only the admin may name another than its own.
+    /// A client whose paths refer to `tenant`'s files. Only the admin may name a tenant other than its own.
     pub fn for_files_of(&self, tenant: TenantName) -> Self {
         Self { files_of: Some(tenant), ..self.clone() }
     }

@@ -43,7 +43,7 @@ impl SubmitRequest {
 /// The coordinator's answer to a submission.
 #[derive(Clone, Debug)]
 pub struct Submitted {
-    /// The job as it is now, which may be finished if it was attached to.
+    /// The job's current status. An earlier job that the idempotency key found may have finished already.
     pub status: JobStatus,
     /// Whether the idempotency key found an earlier job, so that no new one was made.
     pub attached: bool,
@@ -54,7 +54,7 @@ impl Client {
     pub async fn submit(&self, submission: &SubmitRequest) -> Result<Submitted, ClientError> {
         let SubmitRequest { spec, file_name, idempotency_key, .. } = submission;
         let spec = String::from_utf8(spec.encode()).expect("JSON is UTF-8");
-        // It travels in a header.
+        // The file name goes in a multipart header, which cannot hold control characters.
         let file_name = file_name.replace(char::is_control, " ");
         let mut form = Form::new().text("spec", spec);
         for (name, wasm) in submission.uploads() {

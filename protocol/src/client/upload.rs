@@ -16,7 +16,7 @@ use crate::api::{Problem, StartedUpload, UNKNOWN_LENGTH, UPLOAD_HEADER, UPLOAD_I
 
 /// How many chunks of one upload travel at a time, so that a round trip does not stall it.
 pub const CHUNKS_IN_FLIGHT: usize = 4;
-/// Several may be lost before the coordinator abandons the upload.
+/// Short enough that several keep-alives can be lost before the coordinator abandons the upload.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(UPLOAD_IDLE_TIMEOUT.as_secs() / 6);
 /// For the requests that the coordinator answers at once.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,7 +68,7 @@ impl Client {
 struct Upload {
     client: Client,
     id: String,
-    /// For each chunk. It is the original request's.
+    /// The original request's timeout, applied to each chunk and to the final request.
     timeout: Option<Duration>,
     is_finished: bool,
 }
@@ -110,7 +110,7 @@ impl Upload {
         loop {
             match self.client.send_whole(request.try_clone().expect("a chunk is in memory")).await {
                 Ok(response) if response.status() == StatusCode::ACCEPTED => {}
-                // The upload was lost, as a connection can be. That is no refusal of the request that it carried.
+                // The coordinator no longer has the upload. Treat that as a broken connection, not as a refusal.
                 Err(ClientError::Refused(Problem { status: 410, detail, .. })) => {
                     return Err(ClientError::Unreachable { url: self.client.current_url(), cause: detail });
                 }
@@ -184,7 +184,7 @@ impl Chunker {
         }
     }
 
-    /// Returns false at the end of the body.
+    /// Reads more of the body if `unused` is empty. Returns false at the end of the body.
     async fn refill(&mut self) -> Result<bool, ClientError> {
         while self.unused.is_empty() {
             match self.body.try_next().await {

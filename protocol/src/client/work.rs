@@ -41,10 +41,10 @@ impl Client {
         self.read_body(self.send(self.work(Method::GET, &["components", &digest.to_string()])).await?).await
     }
 
-    /// Reads a range, not empty, of a file in the home of the attempt's tenant. The response's body is the range.
-    /// It is refused with 412 if the file is no longer at `version`.
+    /// Reads a non-empty range of a file in the home of the attempt's tenant. The response's body is the range. The
+    /// request is refused with 412 if the file is no longer at `version`.
     ///
-    /// Both go in the query, because a caching proxy drops the headers `Range` and `If-Match`.
+    /// The range and version go in the query, because a caching proxy drops the headers `Range` and `If-Match`.
     pub async fn read_home(
         &self,
         path: &str,

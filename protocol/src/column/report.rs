@@ -28,7 +28,7 @@ pub struct TableReport {
 pub struct InputReport {
     /// How many blank rows of CSV were passed over.
     pub blank_rows: u64,
-    /// What a filter kept from the mappers.
+    /// What a filter ruled out before it reached the mappers.
     pub skipped: Skipped,
     /// Columns that are known to be in files which a filter skipped. They are not misspelt, though no task finds them.
     pub columns_elsewhere: BTreeSet<String>,
@@ -36,7 +36,7 @@ pub struct InputReport {
     pieces: u64,
     /// The declared columns that were missing somewhere, by name.
     missing: BTreeMap<String, MissingColumn>,
-    /// The first by name of the files in which a whole piece lacked a column.
+    /// An example for messages: the first file, by name, in which a whole piece lacked a column.
     example: Option<FileColumns>,
 }
 
@@ -148,7 +148,8 @@ impl TableReport {
 }
 
 impl InputReport {
-    /// Counts a piece that had `rows` rows. `missing` gives each declared column that some lacked, and how many did.
+    /// Counts a piece that had `rows` rows. `missing` gives each declared column that some rows lacked, with the number
+    /// of those rows.
     pub fn add_piece<'a>(
         &mut self,
         file: &FileColumns,

@@ -23,7 +23,7 @@ pub struct StoredColumn {
 pub enum StoredType {
     /// The type of a column that can hold only nulls.
     Null,
-    /// A type of which there is no more to say than a job can: not an integer, a timestamp or a nested type.
+    /// A type that the declared column type describes fully: not an integer, a timestamp or a nested type.
     Plain(ColumnType),
     /// A whole number.
     Int {
@@ -55,8 +55,8 @@ impl StoredColumn {
         Column { name: self.name.clone(), kind: self.kind.declared() }
     }
 
-    /// The columns of two tables together, by name: those of `first`, and then those that only `second` has. It fails
-    /// with a column of each if no type holds the values of both.
+    /// Merges two tables' columns by name: those of `first`, and then those that only `second` has. If two columns of
+    /// one name have no common type, the error holds both.
     pub fn union<'a>(first: &'a [Self], second: &'a [Self]) -> Result<Vec<Self>, [&'a Self; 2]> {
         let mut all = first.to_vec();
         for (position, column) in second.iter().enumerate() {

@@ -66,7 +66,7 @@ impl<'a> Options<'a> {
     }
 }
 
-/// The value at the start of `text`, and how many bytes it took with the comma that ends it.
+/// Unescapes the value at the start of `text`. Also returns the bytes consumed, including the comma that ends it.
 fn read_value(text: &[u8], may_be_empty: bool) -> Result<(Vec<u8>, usize), String> {
     let (mut value, mut at) = (Vec::new(), 0);
     loop {

@@ -1,4 +1,4 @@
-//! A server's certificate, which follows its files as they are renewed.
+//! A server's certificate, which is reloaded when its files change.
 //!
 //! The files are read every second. That notices a rewrite, a rename and a swap of links as Kubernetes makes it,
 //! on any file system. Connections that are open keep the certificate that they began with.
