@@ -1,4 +1,4 @@
-//! The state of a coordinator that leads, and what that is made from.
+//! The leader's state, and the setup that it is built from in each term.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Makes a cluster's data folder and its tokens if they are missing, and refuses a folder that is something else's.
+    /// Makes a cluster's data folder and its tokens if they are missing, and refuses a folder that has other contents.
     pub fn prepare(settings: CoordinatorSettings) -> anyhow::Result<Self> {
         let CoordinatorSettings { data_dir, config, admin_token, join_token, store_key, parser, .. } =
             settings;
@@ -67,7 +67,8 @@ fn unusable(data_dir: &Path) -> String {
     format!("cannot use the data folder {}", data_dir.display())
 }
 
-/// Waits for tasks that measure homes at a start. Workers are waiting to come back, so a slow one finishes in the background.
+/// Waits up to a second for the tasks that measure homes at startup. Workers are waiting to rejoin, so slower tasks
+/// finish in the background.
 pub(crate) async fn wait_briefly<T>(tasks: impl IntoIterator<Item = tokio::task::JoinHandle<T>>) {
     let _ = tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(tasks)).await;
 }

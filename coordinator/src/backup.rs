@@ -29,7 +29,8 @@ use crate::store_key::{self, GivenStoreKey, StoreKeys};
 use crate::{HOMES, LOGS};
 
 const HEADER: &[u8] = b"shufflebox backup 1\n";
-/// What a backup's files do not include. Homes can be of any size, and are backed up like any other data.
+/// Entries of the data folder that are not copied as files. Homes can be of any size, and are backed up like any other
+/// data.
 const LEFT_OUT: [&str; 5] = [journal::FOLDER, LOGS, HOMES, "tmp", data_folder::LOST_AND_FOUND];
 
 /// One item of a backup file.
@@ -73,7 +74,7 @@ pub async fn backup(
         tempfile::Builder::new().permissions(private).tempdir_in(&target_folder).with_context(unwritable)?;
 
     let journal = snapshot(&data_dir, database, scratch.path()).context("cannot back up")?;
-    // After the journal, so that the components of all its jobs are there.
+    // List the files after taking the snapshot, so that they include the components of all its jobs.
     let files = kept_files(&data_dir, scratch.path())?;
     hash_inputs(&journal, &data_dir.join(HOMES)).await?;
     let draft = NamedTempFile::new_in(scratch.path())?;
@@ -141,7 +142,8 @@ pub enum RestoreCredentials {
     Drop,
 }
 
-/// Fills `data_dir`, and `database` if there is one, from the backup file `from`, and says what that holds of stores' credentials.
+/// Restores the backup file `from` into `data_dir`, and into `database` if one is given. Returns a summary of the store
+/// credentials in the backup.
 ///
 /// The folder must be missing, or empty but for the homes and the store key. A backup that is damaged, or whose key
 /// is not at hand, leaves nothing in it.

@@ -1,7 +1,7 @@
 //! The store of tenants' components: `components/TENANT/DIGEST` in the data folder.
 //!
-//! An upload is received into `tmp/`, and renamed once it is whole and accepted. Tenants share no files, so that a
-//! digest tells one nothing about another.
+//! An upload is received into `tmp/`, and renamed once it is whole and accepted. Tenants share no files, so a tenant
+//! cannot use a digest to learn what another has uploaded.
 
 use std::collections::HashMap;
 use std::io;
@@ -37,7 +37,7 @@ pub struct Components {
     held: Mutex<HashMap<(TenantName, Digest), Holders>>,
 }
 
-/// The requests that have held one component since it was last held by none.
+/// The requests that have held one component since its hold count was last zero.
 #[derive(Default)]
 struct Holders {
     /// How many hold it now.
@@ -48,8 +48,8 @@ struct Holders {
     is_wanted: bool,
 }
 
-/// A request's hold on a component. One that only refused requests have stored and held is deleted with its last hold,
-/// so that it takes none of the tenant's quota.
+/// A request's hold on a component. A newly stored component is deleted with its last hold if all its holders were
+/// refused, so that it takes none of the tenant's quota.
 pub struct ComponentHold<'a> {
     components: &'a Components,
     key: (TenantName, Digest),
@@ -57,8 +57,8 @@ pub struct ComponentHold<'a> {
 }
 
 impl ComponentHold<'_> {
-    /// Lets go for a request that was refused. A hold that is merely dropped keeps the component, because a request that
-    /// was cut off may have made a job.
+    /// Releases the hold of a refused request. A hold that is merely dropped keeps the component, because a request
+    /// that was cut off may have made a job.
     pub fn refuse(mut self) {
         self.is_refused = true;
     }
@@ -70,7 +70,7 @@ impl Drop for ComponentHold<'_> {
         let holders = held.get_mut(&self.key).expect("a hold is counted");
         holders.count -= 1;
         holders.is_wanted |= !self.is_refused;
-        // The file goes under the lock, so that a new holder finds it either gone or safe.
+        // The file is deleted under the lock, so that a new holder finds it either gone or safe.
         if holders.count == 0
             && let Some(Holders { is_new: true, is_wanted: false, .. }) = held.remove(&self.key)
             && let Err(error) =

@@ -46,7 +46,8 @@ pub(crate) struct UnauthenticatedLimits {
     /// Requests a second, as is `total`. A burst may be ten seconds' worth.
     pub per_address: NonZeroU32,
     pub total: NonZeroU32,
-    /// How many past those rates wait at a time. Each keeps two connections of a proxy busy, and nginx has 512.
+    /// How many requests over those rates may be delayed at once. Each keeps two connections of a proxy busy, and nginx
+    /// has 512.
     pub max_waiting: u16,
 }
 
@@ -131,7 +132,7 @@ impl Config {
         !self.is_local
     }
 
-    /// Lowers the spec's defaults to the ceilings, and refuses a choice above one.
+    /// Lowers the spec's default values to the ceilings, and refuses any other value that is above its ceiling.
     pub(crate) fn apply_ceilings(&self, spec: &mut JobSpec) -> Result<(), String> {
         if self.is_local {
             return Ok(());

@@ -31,7 +31,8 @@ use crate::{App, places};
 
 /// How often a waiting writer measures the disk again.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
-/// How long no other consumer is evicted after an evicted one has gone. Some file systems free blocks late.
+/// The pause between the removal of an evicted consumer's data and the next eviction. Some file systems free blocks
+/// late.
 const SETTLE_TIME: Duration = Duration::from_secs(2);
 /// How long a writer waits for an evicted consumer's data to go, before it fails itself.
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -48,13 +49,13 @@ struct Shared {
     choosing: tokio::sync::Mutex<()>,
 }
 
-/// A job or an upload whose data goes if it fails.
+/// A job or an upload that takes disk space, and whose data is removed if it fails.
 struct Consumer {
     /// The file system that it writes to. Homes may be mounted apart from the rest of the data folder.
     device: u64,
     /// None for an upload.
     job: Option<StagingJob>,
-    /// What it has written. Some of a job's may have been removed again, so that is measured before an eviction.
+    /// The bytes written so far. A job may have removed some of its files, so it is recounted before an eviction.
     bytes: AtomicU64,
     /// The failure that it was evicted with, once it has been.
     eviction: SetOnce<Box<Failure>>,
@@ -94,7 +95,7 @@ impl DiskGuard {
         self.register_job(folder, job)?.admit_file().await
     }
 
-    /// All of a job's writes are one consumer, which the first of them makes.
+    /// Returns a claim on the job's consumer, which the first call creates. All of a job's writes share it.
     fn register_job(&self, folder: PathBuf, job: StagingJob) -> Result<CoordinatorDiskClaim> {
         let device = device_of(&folder)?;
         let claim = |consumer| CoordinatorDiskClaim { guard: self.clone(), folder: folder.clone(), consumer };
@@ -230,7 +231,7 @@ impl CoordinatorDiskClaim {
 }
 
 impl Drop for CoordinatorDiskClaim {
-    /// Keeps an evicted consumer in sight for [`SETTLE_TIME`] longer.
+    /// Keeps an evicted consumer registered for [`SETTLE_TIME`] longer.
     fn drop(&mut self) {
         if self.consumer.is_being_freed()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
@@ -258,7 +259,7 @@ impl Consumer {
         self.eviction.initialized() && self.bytes() > 0
     }
 
-    /// Measures what a job has on the disk. If that fails, the running count will do.
+    /// Measures what a job has on the disk. If that fails, the running count is kept.
     async fn recount(&self) {
         if let Some(job) = &self.job
             && let Ok(bytes) = fs::usage(&job.store, &job.staging_folder).await

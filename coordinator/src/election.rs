@@ -63,7 +63,8 @@ impl Election {
         Ok(election.run(term))
     }
 
-    /// Leads if nobody else does. Otherwise it makes sure, while that leader lives, that it could take its place.
+    /// Leads if nobody else does. Otherwise waits for the leader's heartbeat, checks that this coordinator has the same
+    /// data folder and secrets, and stands by.
     async fn find_first_role(&mut self) -> anyhow::Result<Option<Term>> {
         let (first_beats, first_state) = self.observe()?;
         loop {
@@ -142,7 +143,7 @@ impl Election {
         let read = || block_in_place(|| Heartbeats::read(&self.setup.data_dir));
         let (mut beats, state) = (read()?, self.candidate.observe()?);
         let acknowledged = self.acknowledged.max(beats.components.as_ref().map_or(0, |beat| beat.writes));
-        // A new cluster's first leader may have begun between the two.
+        // A new cluster's first leader may have started between the two reads.
         if beats.components.is_none() {
             beats = read()?;
         }
@@ -192,9 +193,10 @@ impl Election {
             tokens: Some(self.setup.tokens.digest()),
             ..Heartbeat::default()
         };
-        // Before the journal's first write, so that the folder of a journal that has one is always marked.
+        // Write the heartbeat first, so that the data folder is marked before the journal has any write.
         let marked = block_in_place(|| first.write(&self.setup.data_dir));
-        // A folder that is marked already may be full, and then only a leader can let users free it.
+        // If the folder is marked already, a failure is ignored: its disk may be full, and users need a leader to free
+        // space.
         if lease.writes() == 0 {
             marked.with_context(|| self.setup.unusable())?;
         }

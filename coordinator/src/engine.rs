@@ -58,7 +58,7 @@ pub trait PathResolver: Send + Sync + 'static {
     /// Finds where a path leads. Refuses one that the tenant may not use in this way.
     fn locate(&self, tenant: &TenantName, path: &str, access: Access) -> failure::Result<Location>;
 
-    /// Refuses places that were located earlier, if the tenant may no longer use one of them in this way.
+    /// Checks that the tenant still has this access to locations that were resolved earlier.
     fn check_access(&self, tenant: &TenantName, places: &[Location], access: Access) -> failure::Result<()>;
 
     /// How to reach the store that a [`Location::store`] names. That name means the same files for every tenant.
@@ -126,12 +126,12 @@ struct Shared {
     places: Arc<dyn PathResolver>,
     parser: Arc<dyn FileParser>,
     logs: Logs,
-    /// The wall clock's time at one instant. The time is counted from it, so setting the system's clock changes
-    /// nothing.
+    /// The wall clock and the monotonic clock at startup. The current time is derived from them, so setting the
+    /// system's clock changes nothing.
     origin: (Time, Instant),
     state: HaltingMutex<State>,
     listing_queues: ListingQueues,
-    /// Cutting splits holds a stage's files uncompressed, so only a few jobs do it at once.
+    /// Cutting splits holds a stage's file list uncompressed in memory, so only a few jobs do it at once.
     splitting: Semaphore,
     /// The timers, and the operations that are under way.
     tasks: TaskTracker,

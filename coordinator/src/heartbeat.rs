@@ -1,8 +1,8 @@
 //! The heartbeat, by which coordinators on one database make sure that they share one data folder too.
 //!
-//! The leader rewrites a small file among the components, and one among the homes, every second. A folder that lacks
-//! them is not the cluster's, and one in which they stand still while the leader lives is a copy. They also show a
-//! database that has lost writes, as the checkpoint does for a journal on disk.
+//! The leader rewrites a small file among the components, and one among the homes, every second. A data folder without
+//! these files is not the cluster's, and one in which they do not change while the leader lives is a copy. They also
+//! reveal a database that has lost writes, as the checkpoint does for a journal on disk.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -19,7 +19,7 @@ use crate::{COMPONENTS, HOMES};
 
 /// The file's name. Its drafts' names start with it too.
 pub const FILE: &str = ".heartbeat";
-/// The one that is written last, and so marks a data folder whose journal is in a database.
+/// The heartbeat file that is written last. It marks a data folder whose journal is in a database.
 pub const MARK: &str = "components/.heartbeat";
 
 /// The content of the files.

@@ -3,8 +3,8 @@
 //! A write is queued and returns at once. One thread takes everything that is queued, stores it
 //! atomically and syncs once, so the rate of writes is not bound by the rate of syncs.
 //!
-//! After a crash the journal holds a prefix of the batches, which includes every batch that
-//! [`Journal::synced`] acknowledged. A journal that damage has left with less does not open.
+//! After a crash the journal holds a prefix of the batches, which includes every batch that [`Journal::synced`]
+//! acknowledged. A journal that has lost an acknowledged batch refuses to open.
 //!
 //! The entries lie in [PostgreSQL](postgres) if coordinators share them, and otherwise in the data folder:
 //!
@@ -49,7 +49,8 @@ use self::writer::{History, Writer};
 /// The version of the layout of keys and values. A field with a default can be added without raising it.
 ///
 /// Version 2 added the seal and the checkpoint, which the first write makes. Version 3 added named tokens and encrypted
-/// credentials, which the registry migrates to. That first write stores this number, so older programs stay away.
+/// credentials, which the registry migrates to. That first write stores this number, so older releases refuse the
+/// journal.
 const VERSION: u32 = 3;
 const FORMAT: Table<u32> = Table::new("format");
 const VERSION_KEY: &str = "version";
@@ -186,7 +187,7 @@ impl Journal {
         Ok(journal)
     }
 
-    /// What must be held to change a store, if another coordinator can take this journal over.
+    /// The lease that fences writes to stores. None unless another coordinator can take this journal over.
     pub(crate) fn fence(&self) -> Option<Arc<dyn Fence>> {
         if let Backend::Postgres { reader, .. } = &*self.backend {
             Some(reader.lease().clone())
@@ -195,7 +196,8 @@ impl Journal {
         }
     }
 
-    /// Fails once another coordinator may have taken over. What no fenced store guards is removed only after this.
+    /// Fails once another coordinator may have taken over. Call it before removing any file that is not in a fenced
+    /// store.
     pub(crate) fn check_leads(&self) -> Result<(), JournalError> {
         if self.fence().is_none_or(|lease| lease.is_held()) { Ok(()) } else { Err(JournalError::Deposed) }
     }

@@ -64,7 +64,7 @@ pub struct CoordinatorSettings {
     pub data_dir: PathBuf,
     /// The database that holds the journal instead. Other coordinators may then share it, and the data folder too.
     pub journal: Option<PostgresAddress>,
-    /// The URL that those point clients to while this one leads. Without one, that of `listen`.
+    /// The URL that standbys point clients to while this coordinator leads. By default, that of `listen`.
     pub advertise: Option<Url>,
     /// The address of the API and the web interface, and their TLS certificate.
     pub listen: Listen,
@@ -76,7 +76,7 @@ pub struct CoordinatorSettings {
     pub join_token: Option<Secret>,
     /// The key for stores' credentials. Without one, that in `store.key` in the data folder, which the first start makes.
     pub store_key: Option<GivenStoreKey>,
-    /// What looks into tenants' files for it.
+    /// Parses tenants' files for the coordinator, in a confined process.
     pub parser: Arc<dyn FileParser>,
 }
 
@@ -85,7 +85,7 @@ pub struct CoordinatorSettings {
 enum Mode {
     /// Tenants, each confined to its home and grants. Its state outlasts the process.
     Cluster,
-    /// The caller of `shufflebox run`, whose own paths it takes. Nothing of its state has to outlast it.
+    /// The user of `shufflebox run`, with that user's own paths. Its state ends with the process.
     Local,
 }
 

@@ -31,7 +31,7 @@ pub struct LocalCoordinator {
 }
 
 impl LocalCoordinator {
-    /// Starts it. It makes `data_dir` if a task logs something, and only this user may be able to reach that path.
+    /// Starts the coordinator. `data_dir` is created if a task logs something, and must be out of other users' reach.
     pub async fn start(
         data_dir: &Path,
         web: Option<Listener>,
@@ -62,7 +62,7 @@ impl LocalCoordinator {
         self.client.with_token(self.app.tokens.join.clone())
     }
 
-    /// Signs a browser in as the admin. The token is in the fragment, which browsers send to nobody.
+    /// A URL that signs a browser in as the admin. The token is in the fragment, which browsers send to nobody.
     pub fn sign_in_url(&self) -> Option<Url> {
         let mut url = self.server.as_ref()?.url().clone();
         url.set_fragment(Some(&format!("token={}", self.app.tokens.admin.expose())));

@@ -14,7 +14,7 @@ use crate::App;
 use crate::engine::{PathResolver, StoreViews};
 use crate::registry::Registry;
 
-/// Starts the store name of a home on the coordinator's disk. The admin's names have no colon, so none can clash.
+/// The prefix of a served home's store name. The names that the admin gives to stores have no colon, so none can clash.
 const HOME_PREFIX: &str = "home:";
 
 /// The name of the store that is a tenant's folder on the coordinator's disk.

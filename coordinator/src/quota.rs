@@ -42,13 +42,13 @@ impl Pace {
         admitted
     }
 
-    /// Whether it is as if nothing had been sent.
+    /// Whether the sender has its whole burst available again.
     pub fn is_idle(&self, now: Instant) -> bool {
         self.0 <= Some(now)
     }
 }
 
-/// The pace of each tenant.
+/// The request rate of each tenant.
 #[derive(Default)]
 pub struct RateLimiter(Mutex<HashMap<TenantName, Pace>>);
 
@@ -96,7 +96,7 @@ impl StoredBytes {
     }
 }
 
-/// Counts one upload against a tenant's quota. The default is for a tenant without one.
+/// Counts one upload against a tenant's quota. The default value is for a tenant with no quota.
 #[derive(Default)]
 pub struct QuotaAllowance(Option<(Arc<UsageTally>, Size)>);
 
@@ -137,7 +137,8 @@ impl App {
     /// Tells the tenant's uploads and unfinished jobs what is left, after a removal, a change of quota or a restart.
     pub async fn measure_again(&self, tenant: &Tenant) {
         self.stored_bytes.may_have_shrunk(&tenant.name);
-        // An idle tenant's next job brings a measurement, if there is a quota. If the home does not answer, the last stands.
+        // Skip an idle tenant with a quota, since its next job measures anyway. If measuring fails, the last value
+        // stays.
         if (tenant.settings.max_stored_bytes.is_none() || self.engine.has_unfinished_job(&tenant.name))
             && let Ok(left) = self.quota_left(tenant).await
         {
@@ -145,12 +146,14 @@ impl App {
         }
     }
 
-    /// The journal has only what was left when each job was submitted, and not what other jobs have stored since.
+    /// Measures every tenant's remaining quota after a restart. The journal has only what was left when each job was
+    /// submitted, and not what other jobs have stored since.
     pub async fn measure_after_restart(self: &Arc<Self>) {
         let measurements = self.registry.tenants().into_iter().map(|tenant| {
             let app = self.clone();
             tokio::spawn(async move {
-                // The files that a job has published so far would be counted once more at its end.
+                // Wait for jobs that are publishing, or the files published so far would be counted again when the job
+                // ends.
                 while tenant.settings.max_stored_bytes.is_some()
                     && let Some(job) = app.engine.publishing_job(&tenant.name)
                 {

@@ -100,7 +100,7 @@ impl Role {
     }
 }
 
-/// The task that plays a role. Its outcome has the message of its error.
+/// The background task that leads or stands by. Its error is kept as text, so that several callers can await it.
 pub struct RoleTask(Shared<BoxFuture<'static, Result<(), String>>>);
 
 impl RoleTask {

@@ -79,7 +79,8 @@ impl StoreKeys {
         Ok(Self(keys))
     }
 
-    /// The keys of a coordinator whose journal has used those in `needed`. If none is needed or found, one is made.
+    /// Loads a coordinator's keys, which must include the `needed` ones that its journal uses. If none is needed or
+    /// found, one is made.
     pub fn open(
         data_dir: &Path,
         given: Option<&GivenStoreKey>,
@@ -96,7 +97,7 @@ impl StoreKeys {
         Ok(keys)
     }
 
-    /// Fails unless all of `needed` are here, and then says which is not, and what to do `if_lost`.
+    /// Fails if a `needed` key is missing. The error names that key, and ends with the advice in `if_lost`.
     pub fn require(&self, needed: &BTreeSet<KeyId>, data_dir: &Path, if_lost: &str) -> anyhow::Result<()> {
         let ids = Vec::from_iter(self.0.iter().map(|key| key.id.as_str()));
         let Some(missing) = needed.iter().find(|id| !ids.contains(&id.as_str())) else { return Ok(()) };
@@ -114,7 +115,7 @@ impl StoreKeys {
         &self.0[0].id
     }
 
-    /// `context` is authenticated but not stored, so the result cannot be moved to another.
+    /// Encrypts with the current key. `context` is authenticated but not stored, so decrypting needs the same context.
     pub fn encrypt(&self, context: &str, mut bytes: Vec<u8>) -> Encrypted {
         let StoreKey { id, cipher } = &self.0[0];
         let nonce: [u8; NONCE_LEN] =

@@ -10,7 +10,8 @@ use crate::error::{ApiError, Result};
 pub const MAX_TEXT_BYTES: usize = 256;
 const MAX_LABELS: usize = 64;
 
-/// A job's name from its file's. The user did not choose it, so one that is too long is dropped and not refused.
+/// A job's name, from the name of its component's file. The user did not choose it, so one that is too long is dropped
+/// and not refused.
 pub fn job_name(file_name: &str) -> Option<String> {
     let stem = file_name.strip_suffix(".wasm").unwrap_or(file_name);
     (1..=MAX_TEXT_BYTES).contains(&stem.len()).then(|| stem.into())

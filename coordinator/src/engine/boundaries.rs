@@ -34,8 +34,8 @@ pub fn boundaries(samples: &[Sample], reducers: u32) -> Boundaries {
     Boundaries(starts)
 }
 
-/// What each range gets once every key that is too heavy for that has a range of its own. Equal keys
-/// are never split, so such a key must not count for more, or the rest would get too few ranges.
+/// The weight of each range, after every key that outweighs a range has been given its own. Equal keys are never split,
+/// so counting such a key for more would leave too few ranges for the other keys.
 fn fair_weight(mut weights: Vec<f64>, mut ranges: u32) -> f64 {
     weights.sort_unstable_by(f64::total_cmp);
     let mut total: f64 = weights.iter().sum();

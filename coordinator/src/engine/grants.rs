@@ -10,7 +10,7 @@ use super::Engine;
 use crate::scheduler::Submission;
 
 impl Engine {
-    /// Fails those of a tenant's jobs and replay packs that use a place which the tenant has lost.
+    /// Fails those of a tenant's jobs and replay packs that use a location which the tenant may no longer access.
     pub fn enforce_grants(&self, tenant: &TenantName) {
         let jobs: Vec<(JobId, Arc<Submission>)> = {
             let scheduler = &self.0.state.lock().scheduler;

@@ -37,7 +37,7 @@ pub struct Summary {
     pub output: String,
     /// Its final status, once it has finished.
     pub status: Option<JobStatus>,
-    /// How many records it has, once it is cleaned up and will have no more.
+    /// The job's final number of journal records. None until it is cleaned up.
     records: Option<u64>,
 }
 

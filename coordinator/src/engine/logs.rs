@@ -14,7 +14,8 @@ use shufflebox_storage::disk_reserve::{DiskSpace, has_spare_inodes};
 use super::CursorPage;
 use crate::error::unless_missing;
 
-/// The most that one job's logs take. The limit for each attempt alone would let a job of many tasks fill the disk.
+/// The most disk space that one job's logs may take. The limit for each attempt alone would let a job of many tasks
+/// fill the disk.
 const MAX_JOB_BYTES: Size = Size::mib(256);
 /// A file takes at least one block of the disk.
 const MIN_FILE_BYTES: u64 = 4096;
@@ -41,7 +42,7 @@ impl Logs {
         self.root.join(job.to_string())
     }
 
-    /// Keeps an attempt's log. A failure is only warned of.
+    /// Keeps an attempt's log. A failure only logs a warning.
     pub async fn write(&self, job: JobId, task: TaskId, attempt: AttemptId, text: String) {
         let (logs, folder) = (self.clone(), self.folder(job));
         let write = move || {
@@ -93,7 +94,7 @@ impl Logs {
         let mut logs: Vec<_> = names(&folder)?.iter().filter_map(parse).collect();
         logs.retain(|(_, task)| only.is_none_or(|only| only == *task));
         logs.sort_unstable();
-        // Logs arrive as attempts end, so a place in the list would shift between pages.
+        // The cursor is the attempt's id: logs arrive as attempts end, so list indexes would shift between pages.
         let cursor = |attempt: AttemptId| u64::from(attempt.boot) << 40 | attempt.serial;
         let numbered = logs.into_iter().map(|log| (cursor(log.0), log));
         let page = CursorPage::of(numbered.filter(|(cursor, _)| *cursor >= from), limit);
@@ -121,7 +122,7 @@ fn names(folder: &Path) -> io::Result<Vec<String>> {
     entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
 }
 
-/// What a job had logged before the coordinator started.
+/// The bytes that a job had logged before the coordinator started.
 fn stored_bytes(folder: &Path) -> io::Result<u64> {
     let size = |name: &String| Ok(MIN_FILE_BYTES.max(std::fs::metadata(folder.join(name))?.len()));
     names(folder)?.iter().map(size).sum()

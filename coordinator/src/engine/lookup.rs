@@ -1,7 +1,7 @@
 //! Matching the tasks of an incremental job with the results that earlier runs have kept.
 //!
 //! A task's result depends only on what it is given and on what it asks for as it runs. The first is hashed into its
-//! *key*. The second is in the result, as [`Observed`]. A kept result stands for a task if both are the same now.
+//! *key*. The second is in the result, as [`Observed`]. A kept result is reused if both are unchanged.
 
 mod reasons;
 
@@ -34,7 +34,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// Gives each task its key, and the results that may stand for it.
+    /// Computes each task's key, and finds the kept results that it may reuse.
     pub fn look_up(&self, kept: &KeptResults) -> Lookup {
         let mut results = HashMap::<_, Vec<_>>::new();
         kept.intact.iter().for_each(|task| results.entry(task.key).or_default().push(&task.result));
@@ -56,7 +56,7 @@ impl Request {
         let of_splits = hash(&(common, phase, &self.boundaries));
         let readers = (0..).zip(self.splits.iter()).map(|(index, split)| {
             let split = by_content(self.submission.resolve(split), &checksums);
-            // A sample has no label, so its seed follows from its index.
+            // A sample's split has no label, so the task's seed depends on its index, which must be in the key.
             find(phase, index, hash(&(of_splits, split, (phase == Phase::Sample).then_some(index))))
         });
         let mut tasks = BTreeMap::from([(phase, Vec::from_iter(readers))]);
@@ -76,7 +76,7 @@ impl Request {
         Lookup { stage: self.stage, tasks, needs_no_attempts, reasons }
     }
 
-    /// A kept result as this run's, unless the task would learn something else as it ran.
+    /// Returns a kept result for reuse, unless the start time, task index or sizes that its task read have changed.
     fn check(&self, phase: Phase, index: u32, kept: &Done) -> Result<Done, Miss> {
         let Observed { start_time, index: its_index, sizes, .. } = kept.observed().ok_or(Miss::Damaged)?;
         match kept.clone() {
@@ -115,8 +115,8 @@ impl Request {
     }
 }
 
-/// Whether every map has a kept result, and every reducer one that was made from exactly those. If so, each reducer is
-/// left with only that result.
+/// Narrows each reducer's kept results to those made from exactly the maps' kept results. Returns false, and changes
+/// nothing, if any map or reducer lacks such a result.
 fn narrow_to_same_shuffle(maps: &[KeyedTask], reducers: &mut [KeyedTask]) -> bool {
     let terms = (0..).zip(maps).map(|(index, map)| {
         map.kept.first()?.task_result().map(|result| Shuffle::digest_term(index, result.digest))
@@ -131,8 +131,8 @@ fn narrow_to_same_shuffle(maps: &[KeyedTask], reducers: &mut [KeyedTask]) -> boo
     is_whole
 }
 
-/// A split whose pieces of earlier stages are known by their content, since each run puts those files elsewhere.
-/// Its hosts are left out, since blocks move while their bytes stay the same.
+/// Prepares a split for hashing. Earlier stages' files are identified by checksum, since their paths differ in each
+/// run. Hosts are left out, since blocks move while their bytes stay the same.
 fn by_content(mut split: Split, checksums: &HashMap<&str, u64>) -> Split {
     split.hosts.clear();
     for piece in split.pieces.iter_mut().filter(|piece| piece.input == PREVIOUS_STAGE) {
@@ -143,7 +143,7 @@ fn by_content(mut split: Split, checksums: &HashMap<&str, u64>) -> Split {
     split
 }
 
-/// What a run was given, for the next to compare itself with.
+/// This run's settings, reducer counts and input versions, from which the next run explains its misses.
 pub fn basis(submission: &Submission, plan: &Plan) -> Basis {
     Basis {
         settings: settings(submission),
@@ -156,7 +156,7 @@ fn versions(files: &CompactList<InputFile>) -> BTreeMap<String, String> {
     files.iter().map(|file| (file.shown, file.version)).collect()
 }
 
-/// Hashes of what all a job's tasks are given, each under the words for a change to it.
+/// Hashes of the settings that all of a job's tasks share, each keyed by the message to show if it changes.
 fn settings(submission: &Submission) -> BTreeMap<String, Digest> {
     let spec = &submission.spec;
     let hashes = [
@@ -170,8 +170,8 @@ fn settings(submission: &Submission) -> BTreeMap<String, Digest> {
     hashes.into_iter().map(|(change, digest)| (change.into(), digest)).collect()
 }
 
-/// The spec without what is hashed elsewhere, or cannot change a task's result. So a new setting counts until it is
-/// listed here.
+/// The spec without what is hashed elsewhere, or cannot change a task's result. A new setting is therefore part of the
+/// key unless it is cleared here.
 fn other_settings(spec: &JobSpec) -> JobSpec {
     let mut rest = JobSpec {
         name: None,

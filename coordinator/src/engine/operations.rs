@@ -78,7 +78,8 @@ impl Engine {
                 Ok(Record::Planned(Arc::new(plan)))
             }
             Operation::StartStage { plan, stage, dependencies } => {
-                // Not when it is planned, since an output may take its columns from an input that is inspected later.
+                // This is checked here and not during planning, since an output may take its columns from an input that
+                // is inspected later.
                 if spec.overwrite_partitions && !spec.output.is_empty() {
                     let facts = output_facts(&submission, &plan, Counters::default());
                     let has_input = submission.inputs.values().any(|files| !files.is_empty());
@@ -141,7 +142,7 @@ impl Engine {
     }
 
     async fn locate_blocks(&self, splits: &[Split]) -> BlockLocations {
-        // That is `run`, whose workers are all on one host.
+        // Only `shufflebox run` does not resume jobs. Its workers are all on one host, so locality does not matter.
         if !self.0.settings.resumes_jobs {
             return BlockLocations::default();
         }

@@ -24,7 +24,8 @@ impl Engine {
         self.0.places.check_access(&submission.tenant, std::slice::from_ref(location), Access::Read)?;
         let stores = self.stores([location.store.clone()])?;
         let folder = UserPath { location: location.clone(), shown: status.output };
-        // The manifest is read second. If a later job commits in between, it then disowns the files that were listed.
+        // The manifest is read second. If a later job commits in between, the new manifest shows that the listed files
+        // are no longer this job's.
         let entries = fs::list(stores.get(&location.store)?, &location.path, true).await?.unwrap_or_default();
         let manifest = self.job_output(&stores, folder.clone(), job, &submission.spec)?.manifest().await?;
 
@@ -68,7 +69,8 @@ fn surviving_files(job: JobId, manifest: &Manifest, entries: &[Entry], folder: &
 
 fn output_state(job: JobId, manifest: &Manifest, surviving: usize, records_written: u64) -> OutputState {
     let listed = files_of(job, manifest).count();
-    // A job that replaces partitions takes the earlier job's files out of the manifest, so only the records tell.
+    // A job that replaces partitions takes the earlier job's files out of the manifest, so only the record count shows
+    // whether any are missing.
     let is_all_listed = manifest.job == job
         || ((listed > 0 || manifest.has_commit_of(job)) && manifest.records_of(job) == records_written);
     if is_all_listed && surviving == listed {

@@ -209,7 +209,8 @@ fn input_plans(submission: &Submission, description: &Description) -> Result<BTr
         let declared = description.inputs.get(name).cloned().unwrap_or_default();
         let written = submission.findings.written_as.get(name);
         let mut plan = InputPlan { encoding, ..plan_input(format, declared, written, files.iter())? };
-        // So that the second file does not change how the first is read.
+        // An incremental job always assumes several files, so that adding a second does not change how the first is
+        // read.
         plan.has_several_files |= spec.incremental;
         input::check(&plan)?;
         plans.insert(name.clone(), plan);

@@ -85,7 +85,7 @@ impl Engine {
         self.search_jobs(tenant, in_state, "", cursor, limit).await
     }
 
-    /// Like [`Self::jobs`], but only those with `text` in their name, id or output folder, in either case.
+    /// Like [`Self::jobs`], but only those with `text` in their name, id or output folder, ignoring case.
     pub async fn search_jobs(
         &self,
         tenant: Option<&TenantName>,

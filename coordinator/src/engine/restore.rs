@@ -6,8 +6,8 @@
 //! - **Its staged files,** which the job has since published or removed. So the job starts again from its
 //!   submission. It keeps its seed and its start time, and gives the same output.
 //! - **The versions of its input files in homes,** since no copy keeps a file's ctime. So the backup holds
-//!   a hash of each such file, and a restored file with that hash is accepted at its new version. Any
-//!   other keeps the version that was listed, and fails the job by name.
+//!   a hash of each such file, and a restored file with that hash is accepted at its new version. Any other file keeps
+//!   the version that was listed, so the job fails with an error that names it.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -27,7 +27,7 @@ use crate::journal::{Batch, Journal, Table};
 use crate::places::served_home;
 use crate::scheduler::{JournalEntry, Record, Submission, Time};
 
-/// The XXH3-128 of input files, by [`file_key`]. Only a backup has them, and a journal just restored.
+/// The XXH3-128 of input files, by [`file_key`]. They exist only in a backup and in a freshly restored journal.
 const INPUT_HASHES: Table<u128> = Table::new("input-hashes");
 /// Has an entry from a restore until the end of the next start.
 const RESTORED: Table<bool> = Table::new("restored");
@@ -58,7 +58,7 @@ pub fn restored_mark() -> Batch {
 /// If this is the first start after a restore, sets every undecided job back to its submission, and disowns the
 /// attempts that workers still have.
 ///
-/// `restore` itself cannot, because the homes may be copied in after it.
+/// `restore` cannot do this itself, because the homes may be copied in after it.
 pub async fn restart_jobs_if_restored(journal: &Journal, homes: &Path) -> anyhow::Result<()> {
     if journal.get(RESTORED, RESTORED_KEY)?.is_none() {
         return Ok(());

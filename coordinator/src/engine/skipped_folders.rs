@@ -1,8 +1,8 @@
 //! Deciding, as a job is planned, which `name=value` folders its filters rule out.
 //!
-//! A file's own column comes before a folder of the same name, and need not agree with it. To open every file would cost
-//! much of what skipping saves, so some of those that would be skipped are looked at. If one has such a column, the
-//! comparisons on it skip no folders.
+//! A column in a file takes precedence over a folder of the same name, and need not agree with it. Opening every file
+//! would cost much of what skipping saves, so only a sample of the files to be skipped is checked. If one has such a
+//! column, comparisons on that column skip no folders.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -66,7 +66,8 @@ fn sample(files: &[InputFile]) -> Vec<InputFile> {
     InspectedInput::spread(files.len(), FILES_LOOKED_AT).map(|index| files[index].clone()).collect()
 }
 
-/// Keeps the comparisons that are not on `own` columns for folders, and counts the files that they skip.
+/// Chooses the comparisons that may skip folders, and counts the files that they skip. Comparisons on `own`, the
+/// columns found in the files themselves, skip none.
 fn settle(input: &InputPlan, mut files: Vec<InputFile>, own: BTreeSet<String>) -> (InputFilter, InputReport) {
     let mut on_folders = input.filter.clone();
     on_folders.retain(|comparison| !own.contains(&comparison.column));

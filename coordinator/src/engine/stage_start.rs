@@ -14,7 +14,7 @@ use shufflebox_storage::splits::{self, BlockLocations};
 use super::planning::too_many_reducers;
 use crate::scheduler::{Plan, SchedulerConfig, StageStart, StoredSplit, Submission};
 
-/// By default a stage has one reducer for each so much that it reads.
+/// By default a stage has one reducer per this many bytes of input.
 const INPUT_PER_REDUCER: Size = Size::mib(128);
 const MOST_REDUCERS_BY_DEFAULT: u64 = 1000;
 /// Each task costs the coordinator memory and journal, however little it reads. So a stage may have this many splits,
@@ -59,7 +59,7 @@ pub fn start_stage(
         Vec::new()
     };
 
-    // 3. Give each split its hosts, and refer to the submission's files by their places in it.
+    // 3. Give each split its hosts, and refer to the submission's files by their indexes in it.
     let locations = locate(&maps);
     let indexes: HashMap<_, _> = (listed.iter())
         .flat_map(|(name, files)| {
@@ -84,7 +84,7 @@ fn reducers_for(inputs: &[splits::Input], spec: &JobSpec, settings: &SchedulerCo
     let read_whole = inputs.iter().filter(|input| spec.first.is_none() || input.name == PREVIOUS_STAGE);
     let bytes: u64 = read_whole.flat_map(|input| input.files).map(|file| file.size).sum();
     let wanted = bytes.div_ceil(INPUT_PER_REDUCER.0);
-    // No map can be reused once the number has changed, so in an incremental job it seldom does.
+    // A change in the reducer count prevents all reuse of maps, so an incremental job rounds it up to a power of two.
     let wanted = if spec.incremental { wanted.next_power_of_two() } else { wanted };
     match wanted.clamp(1, MOST_REDUCERS_BY_DEFAULT) as u32 {
         count if count > settings.max_reducers => {

@@ -144,7 +144,8 @@ impl Engine {
 
         let output =
             paths.output.clone().map(|folder| self.job_output(&stores, folder, id, spec)).transpose()?;
-        // A job that shares its folder recovers it when it is planned, where waiting for the lock holds up no request.
+        // With `--overwrite-partitions` jobs share the folder, so it is recovered during planning, where waiting for
+        // its lock holds up no request.
         if let Some(output) = output.as_ref().filter(|_| !spec.plan_only && !spec.overwrite_partitions) {
             output.recover().await?;
         }
@@ -158,8 +159,8 @@ impl Engine {
             && let Some(replaced) = output.check(spec.overwrite).await?
         {
             check_overwrite(&submission, &replaced)?;
-            // Anyone can write a manifest, so its sizes are not taken on trust. Which partitions a job replaces is
-            // not known yet, so their room counts only from the next measurement.
+            // Anyone can write a manifest, so its sizes are not taken on trust. Which partitions a job replaces is not
+            // known yet, so the quota that they free counts only from the next measurement.
             if request.writes_home && !spec.overwrite_partitions {
                 let Location { store, path } = &submission.output;
                 submission.findings.replaced_bytes = fs::lasting_usage(stores.get(store)?, path).await?;

@@ -1,5 +1,5 @@
 //! What each coordinator on a journal leaves to the next, so that running attempts can carry on: the history that they
-//! belong to, and the workers that may have some.
+//! belong to, and the workers that may be running them.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,8 @@ pub const WORKERS: Table<Url> = Table::new("workers");
 pub struct Succession {
     /// Its own epoch.
     pub epoch: Epoch,
-    /// The key for attempts' tokens. It takes the join token too, so that a copy of the journal is not enough to make one.
+    /// The key for attempts' tokens. It is derived from the seed and the join token, so that a copy of the journal is
+    /// not enough to forge a token.
     pub token_key: Secret,
     /// The workers that were registered with the last coordinator.
     pub workers: BTreeMap<WorkerId, Url>,

@@ -79,7 +79,8 @@ impl Engine {
         }
     }
 
-    /// Holds orders back until the journal has all that they follow from. Those that it drops are given again.
+    /// Holds orders back until the journal has synced the records behind them. On a timeout it returns no orders, and a
+    /// later poll gets them again.
     async fn once_synced(&self, orders: Orders) -> Result<Orders> {
         if orders.is_empty() {
             return Ok(orders);

@@ -1,7 +1,7 @@
 //! Authentication: middleware that looks each request's token up, and extractors that each admit one kind of caller.
 //!
 //! A token that is unknown or has expired gets 401. One of the wrong kind gets 403, and so does a read-only one with
-//! any method but `GET` and `HEAD`. So a route that changes something must not take those.
+//! any method but `GET` and `HEAD`. So a route that changes something must not use those two methods.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -53,7 +53,7 @@ pub struct Identity {
 #[derive(Clone)]
 struct Authentication {
     sender: IpAddr,
-    /// Or else the status and the detail with which a route that needs a token refuses.
+    /// The token's identity, or the status and detail with which a route that needs a token refuses the request.
     identity: Result<Identity, (StatusCode, String)>,
 }
 
@@ -115,7 +115,7 @@ async fn look_up(token: Result<Secret>, app: &App) -> Result<Identity> {
     bearer_of(&token, app)
 }
 
-/// Middleware that looks the request's token up, and holds a request without a valid one to the limits on those.
+/// Middleware that looks the request's token up, and rate-limits requests that have no valid token.
 ///
 /// It refuses nothing itself, so the health check and the sign-in page are answered even in a flood.
 pub async fn authenticate(
@@ -130,7 +130,7 @@ pub async fn authenticate(
         Err(wait) if wait.status == StatusCode::SERVICE_UNAVAILABLE => Err((wait.status, wait.detail)),
         Err(refusal) if limiter.admits(sender, Instant::now()) => Err((refusal.status, refusal.detail)),
         Err(refusal) => {
-            // Otherwise it would be drained.
+            // Drop the body now, or the next middleware would spend time draining it.
             *request.body_mut() = Body::empty();
             limiter.delay().await;
             Err((
@@ -143,7 +143,7 @@ pub async fn authenticate(
     route.run(request).await
 }
 
-/// Finds who sent a request, counts it against a tenant's rate, and holds a read-only token to reading.
+/// Finds who sent a request, counts it against a tenant's rate, and refuses writes with a read-only token.
 pub fn identify(request: &Parts, app: &App) -> Result<Bearer> {
     let Identity { bearer, token } = Authentication::of(request).identity()?;
     if let (Bearer::Tenant(tenant), None) = (bearer, request.extensions.get::<Charged>()) {

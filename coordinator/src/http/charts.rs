@@ -14,10 +14,10 @@ use super::auth::{JobPath, OwnJob};
 use super::{Routes, Shared, routes};
 use crate::error::Result;
 
-/// The most attempts that a timeline is drawn from. The engine thins out more of them evenly.
+/// The most attempts that a timeline is drawn from. If there are more, the engine samples them evenly.
 const MAX_ATTEMPTS: usize = 200_000;
 const MAX_LANES: usize = 64;
-/// Attempts that follow each other within this part of the job's time are drawn as one.
+/// Consecutive attempts that fit within this fraction of the job's duration are drawn as one.
 const RESOLUTION: f64 = 1.0 / 100.0;
 const MAX_BARS: usize = 120;
 /// Partition sizes are shown for this many of the last stages that shuffle.

@@ -18,7 +18,7 @@ use super::reply::Reply;
 use super::{Routes, Shared, routes};
 use crate::error::Result;
 
-/// Each may take a container's memory on the coordinator's machine.
+/// Limits concurrent previews, since each may take a container's memory on the coordinator's machine.
 static AT_ONCE: Semaphore = Semaphore::const_new(4);
 /// A tenant's previews take turns, so that its slow ones leave room for others'.
 static TURNS: Mutex<BTreeMap<TenantName, Arc<AsyncMutex<()>>>> = Mutex::new(BTreeMap::new());
@@ -45,7 +45,7 @@ async fn preview(
     let paths = [UserPath { location, shown: target.path }];
     let listing = listing::list_input(&stores, &paths, Default::default()).await.map_err(unreadable)?;
     let plan = PreviewPlan::new(listing, options).map_err(unreadable)?;
-    // The work goes on if the caller leaves, so its turn must too.
+    // The preview keeps running if the client disconnects, so its task holds the lock and the permit.
     let turns = TURNS.lock().entry(tenant.name.clone()).or_default().clone();
     let turn = (turns.lock_owned().await, AT_ONCE.acquire().await);
     let preview = app.parser.preview(tenant.name, stores, plan);

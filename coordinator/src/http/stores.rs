@@ -42,7 +42,7 @@ async fn set_store(
     Ok(Reply(store))
 }
 
-/// Refuses a folder or a profile that the coordinator lacks. A profile gives the endpoint and region that are left open.
+/// Refuses a folder or a profile that the coordinator lacks. Fills in a missing endpoint and region from the profile.
 async fn check_against_this_machine(config: &mut StoreConfig) -> Result<()> {
     match config {
         StoreConfig::Folder { root }

@@ -70,9 +70,9 @@ async fn submit_job(caller: Caller, State(app): Shared, request: Request) -> Res
         Result::<_>::Ok(app.engine.submit(request).await?)
     };
     let submitted = match submit.await {
-        // After an error of the coordinator's own, the job may be in the journal.
+        // Only a client error counts as a refusal. After a server error, the job may be in the journal.
         Err(refusal) if refusal.status.is_client_error() => {
-            // A successor may have accepted the same job meanwhile.
+            // A new leader may have accepted the same job meanwhile, and would need its components.
             app.journal.check_leads()?;
             holds.into_iter().for_each(ComponentHold::refuse);
             app.stored_bytes.may_have_shrunk(&tenant.name);

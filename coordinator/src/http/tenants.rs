@@ -82,12 +82,12 @@ async fn remove_tenant(
     app.engine.forget_tenant(&name).await?;
     app.registry.revoke_all_tokens(&actor, &name)?;
     app.journal.synced().await?;
-    // Its record goes last, so that after a crash no new tenant of that name can inherit its files.
+    // The tenant's record is removed last, so that after a crash no new tenant of that name can inherit its files.
     for folder in [app.registry.home_folder(&name), app.components.folder_of(&name)] {
         app.journal.check_leads()?;
         unless_missing(tokio::fs::remove_dir_all(folder).await)?;
     }
-    // It could still submit until its tokens went.
+    // Forget its jobs again, since the tenant could still submit until its tokens were revoked.
     app.engine.forget_tenant(&name).await?;
     app.registry.remove_tenant(&actor, &name)?;
     app.stored_bytes.may_have_shrunk(&name);

@@ -91,8 +91,8 @@ pub fn body_stream(request: Request) -> ByteStream {
     request.into_body().into_data_stream().map_err(broke_off).boxed()
 }
 
-/// A request's body, which ends in an error where it passes `limit` or the allowance.
-/// A body that declares its length is refused before any of it is read.
+/// A request's body, which ends in an error where it passes `limit` or the allowance. If its declared length is too
+/// large, it is refused before any of it is read.
 pub fn limited_body(request: Request, limit: Size, allowance: QuotaAllowance) -> Result<ByteStream> {
     let mut admitted = 0;
     let mut admit = move |total: u64| {

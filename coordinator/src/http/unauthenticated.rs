@@ -1,8 +1,9 @@
 //! Limits requests that have no valid token, for each address and in all.
 //!
-//! Refusing such a request costs about as much as answering it, so a quick 429 would not relieve the coordinator. One
-//! that is past the limit therefore waits first, which costs no CPU, and holds its connection to a request a second.
-//! A request with a valid token never comes here, so a flood cannot lock out those who share its address.
+//! Refusing such a request costs about as much as answering it, so a quick 429 would not relieve the coordinator. A
+//! request over the limit therefore waits before its answer, which costs no CPU and limits its connection to one
+//! request a second. A request with a valid token never comes here, so a flood cannot lock out those who share its
+//! address.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -25,7 +26,7 @@ pub struct UnauthenticatedLimiter {
     delayed: Semaphore,
 }
 
-/// What has been asked lately. Only an admitted request adds an address, so the total rate bounds their number.
+/// The recent request rates. Only an admitted request adds an address, so the total rate bounds their number.
 struct Counts {
     total: Pace,
     by_address: HashMap<IpAddr, Pace>,
@@ -49,7 +50,7 @@ impl UnauthenticatedLimiter {
             counts.by_address.retain(|_, pace| !pace.is_idle(now));
             (counts.swept_at, counts.has_warned) = (now, false);
         }
-        // The address goes first, so that one sender cannot use up the total.
+        // The address's limit is checked first, so that one sender cannot use up the total.
         let mut own = counts.by_address.get(&network).copied().unwrap_or_default();
         let is_admitted = own.admits(self.limits.per_address.get(), now)
             && counts.total.admits(self.limits.total.get(), now);
@@ -61,7 +62,7 @@ impl UnauthenticatedLimiter {
         is_admitted
     }
 
-    /// Keeps a request that was not admitted waiting, unless `max_waiting` others are.
+    /// Delays a request that was not admitted, unless `max_waiting` others are already waiting.
     pub async fn delay(&self) {
         if let Ok(_place) = self.delayed.try_acquire() {
             tokio::time::sleep(DELAY).await;

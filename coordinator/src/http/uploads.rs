@@ -42,7 +42,7 @@ use crate::error::{ApiError, Result};
 /// How long a request waits for the route before it is answered "not yet". It is below the idle timeout, and
 /// a chunk's two waits stay below the 60 s that proxies allow.
 const MAX_HOLD: Duration = Duration::from_secs(20);
-/// An upload holds buffers and a file without holding a connection, so nothing else bounds them.
+/// An upload holds buffers and a file without holding a connection, so no other limit bounds their number.
 const MAX_UPLOADS_PER_TENANT: usize = 256;
 
 pub fn group() -> Routes {
@@ -57,7 +57,8 @@ pub struct Uploads(Mutex<UploadTable>);
 #[derive(Default)]
 struct UploadTable {
     by_id: HashMap<String, Arc<Upload>>,
-    /// A counter of each tenant's running routes. Each of them holds a clone, so the count is the `Arc`'s.
+    /// A counter of each tenant's running routes. Each route holds a clone of the `Arc`, whose reference count is the
+    /// counter.
     running: HashMap<TenantName, Arc<()>>,
 }
 

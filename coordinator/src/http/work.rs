@@ -168,7 +168,8 @@ async fn write_home(
     } else {
         return Err(ApiError::forbidden("an attempt writes only to its own staging folder"));
     };
-    // Only a chunked upload is ever continued, and only in a folder that is cleaned up if it is not.
+    // Only a chunked upload (marked `Charged`) can be resumed, and only in a staging folder, where an abandoned draft
+    // is cleaned up.
     let is_resumable =
         grant.pack.is_none() && (draft.offset > 0 || request.extensions().get::<Charged>().is_some());
     let engine = app.engine.clone();
@@ -190,7 +191,8 @@ async fn write_home(
     }
 }
 
-/// A task may write one file for hours, so each chunk meets the quota and the usage as they are by then.
+/// Counts a chunk against the tenant's quota. A task may write one file for hours, so the quota and the usage are
+/// looked up again for each chunk.
 async fn count_against_quota(app: &App, tenant: &TenantName, bytes: u64) -> failure::Result<()> {
     let take = async || {
         let allowance = async { app.allowance(&app.registry.tenant(tenant)?).await };

@@ -1,8 +1,8 @@
 //! The number of the last acknowledged write, kept in a file outside the database.
 //!
-//! sled cannot tell damage in its log from the torn end that a crash leaves, and drops all that follows
-//! either. The checkpoint tells them apart: a torn write was never acknowledged, so a database that is
-//! behind the checkpoint is damaged.
+//! sled cannot tell damage in its log from the torn end that a crash leaves, and in both cases drops all that follows.
+//! The checkpoint tells them apart: a torn write was never acknowledged, so a database that is behind the checkpoint is
+//! damaged.
 //!
 //! It is written after the database is synced and before the write is acknowledged, so it is never
 //! ahead of a sound database, and is exact when the process dies. A second sync for each write would
@@ -43,7 +43,7 @@ impl Checkpoint {
         Ok(Some(u64::from_le_bytes(*sequence)))
     }
 
-    /// Opens the checkpoint. One that is missing is made, whole or not at all, at sequence number 0.
+    /// Opens the checkpoint. If it is missing, it is created atomically with sequence number 0.
     pub fn open(folder: &Path) -> io::Result<Self> {
         let path = folder.join(FILE);
         if !path.try_exists()? {

@@ -123,8 +123,8 @@ impl Compactor {
         if copy_seal != seal {
             return Err(JournalError::Damaged("its entries do not match their checksum".into()));
         }
-        // So that the next copy is not due at once, however little this one gained. The room of entries that were
-        // copied and then removed is no overhead: another copy would free it.
+        // Measure the overhead, so that the next copy is not due at once even if this one gained little. Entries that
+        // were copied and then removed do not count as overhead, since another copy would free their space.
         self.overhead = (copy.file_bytes()? as f64 / loaded_bytes.max(SLACK_BYTES / 4) as f64).max(1.0);
         Ok(copy)
     }

@@ -66,7 +66,7 @@ impl Database {
     pub fn open(folder: &Path) -> Result<Self, JournalError> {
         fs::create_dir_all(folder)?;
         finish_replacing_log(folder)?;
-        // A kill while sled opens can leave one, and then it would never open again.
+        // A kill while sled opens can leave a `.generating` file, which would keep it from ever opening again.
         remove_files(folder, |name| name.ends_with(".generating"))?;
         let db = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
         sync(&folder.join("conf"))?;
@@ -80,7 +80,8 @@ impl Database {
         self.log.lock()
     }
 
-    /// Closes it, and commits its log to replace that of the database in `folder` when that is next opened.
+    /// Closes this database and moves its log to `folder`. The log replaces that of the database there at its next
+    /// open.
     pub fn close_to_replace(self, folder: &Path) -> io::Result<()> {
         let own_folder = self.folder.clone();
         self.close()?;
@@ -164,7 +165,7 @@ fn entry_key(chunk_key: &[u8]) -> &[u8] {
     &chunk_key[..chunk_key.len().saturating_sub(CHUNK_SUFFIX_BYTES)]
 }
 
-/// Puts a committed next log in place. A crash at any step leaves that log, so the steps are repeated.
+/// Puts a committed next log in place. It is renamed last, so after a crash the next open repeats all the steps.
 fn finish_replacing_log(folder: &Path) -> io::Result<()> {
     if !folder.join(NEXT_LOG).try_exists()? {
         return Ok(());

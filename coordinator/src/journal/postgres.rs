@@ -26,8 +26,8 @@ use super::snapshot::Import;
 use super::writer::{History, Storage};
 use super::{Batch, EncodedVisitor, JournalError};
 
-/// The lease has a row apart from the one that writes lock, so that a long write delays no renewal. Keys are bytes, which
-/// sort alike whatever the database's collation.
+/// The lease has its own row, apart from the row that each write locks, so that a long write delays no renewal. Keys
+/// are bytes, which sort alike whatever the database's collation.
 const TABLES: &str = "
     CREATE TABLE shufflebox_journal (key bytea PRIMARY KEY, value bytea NOT NULL);
     CREATE TABLE shufflebox_cluster (
@@ -71,7 +71,8 @@ fn has_tables(connection: &Connection) -> Result<bool, JournalError> {
 
 /// Stores a batch as write number `number` of the journal. False if the epoch has changed, or if that is not the next write.
 ///
-/// The same write is taken twice, because its first reply may be lost. A copy that arrives after a later write is refused.
+/// A repeat of the latest write is accepted, because its first reply may be lost. A copy that arrives after a later
+/// write is refused.
 fn store(
     batch: &Batch,
     epoch: i64,
@@ -112,7 +113,7 @@ fn store(
     Ok(!query(&statement, parameters)?.is_empty())
 }
 
-/// Refuses entries that are not those which were written. The server reads all of them for this.
+/// Checks the entries against the stored checksum. The server reads all of them for this.
 fn verify(query: impl FnOnce(&str) -> Result<Vec<Row>, JournalError>) -> Result<(), JournalError> {
     let statement = format!(
         "SELECT FROM shufflebox_cluster WHERE checksum = (SELECT {CHECKSUM} FROM shufflebox_journal)"

@@ -1,7 +1,7 @@
 //! A file that keeps some room on the journal's disk, so that a coordinator can start when the disk is full.
 //!
-//! Opening the journal writes to it, and so does all that would let users free more. So each start
-//! removes the file, and it is made again as soon as the disk has room to spare.
+//! Opening the journal writes to it, and so does everything that lets users free space. So each start removes the file,
+//! and it is made again as soon as the disk has room to spare.
 
 use std::fs::{self, File};
 use std::io;

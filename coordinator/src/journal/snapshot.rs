@@ -35,7 +35,7 @@ impl WriteLock {
         })
     }
 
-    /// Opens them only if they are there, so that a backup leaves no file of its own user's behind.
+    /// Opens the lock's files without creating them, so that a backup leaves behind no files owned by its own user.
     fn open_existing(folder: &Path) -> io::Result<Option<Self>> {
         let (turnstile, lock) = (open_lock(folder, TURNSTILE)?, open_lock(folder, WRITE_LOCK)?);
         Ok(turnstile.zip(lock).map(|(turnstile, lock)| Self { turnstile, lock }))
@@ -136,7 +136,8 @@ pub(crate) struct DiskImport {
 }
 
 impl DiskImport {
-    /// The sequence number that the checkpoint demands at once, and that only `commit` seals the database with.
+    /// The checkpoint gets this sequence number at the start, and the database only at `commit`, so an unfinished
+    /// import counts as damaged.
     const SEQUENCE: u64 = 1;
 
     pub(crate) fn start(data_dir: &Path) -> Result<Self, JournalError> {

@@ -46,7 +46,7 @@ impl<'a> Change<'a> {
         self.note(action, None, Some(store), detail);
     }
 
-    /// Notes each grant that only one of the two has.
+    /// Records each grant that was removed or added between `old` and `new`.
     pub fn of_grants(&mut self, tenant: &TenantName, old: &[Grant], new: &[Grant]) {
         for (action, these, others) in
             [(AuditAction::GrantRemoved, old, new), (AuditAction::GrantAdded, new, old)]
@@ -83,7 +83,7 @@ pub(super) fn differences(old: &TenantSettings, new: &TenantSettings) -> String 
 }
 
 impl Registry {
-    /// Queues a change for the journal. Its records also go to the log, which a restore does not set back.
+    /// Queues a change for the journal. Its records also go to the process's log, which a restore does not roll back.
     pub(super) fn commit(&self, state: &mut RegistryState, Change { mut batch, records, .. }: Change) {
         for record in records {
             state.audit_length += 1;

@@ -75,7 +75,8 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     })
 }
 
-/// Checks a store's name and settings. Makes no request to the store, which may be down or reachable by workers first.
+/// Checks a store's name and settings. Makes no request to the store, which may be down, or so far reachable only by
+/// workers.
 pub fn check_store(name: &str, config: StoreConfig) -> Result<StoreRecord> {
     check_name("store", name)?;
     let url = match &config {

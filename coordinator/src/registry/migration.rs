@@ -29,7 +29,7 @@ struct TenantRecord1 {
     settings: TenantSettings,
 }
 
-/// Does whatever is due, and returns once it can be read.
+/// Migrates an old layout and re-encrypts credentials if needed, and returns once the rewritten entries can be read.
 pub async fn migrate(journal: &Journal, keys: &StoreKeys) -> anyhow::Result<()> {
     let (mut batch, is_old) = (Batch::default(), journal.get(LAYOUT, LAYOUT_KEY)?.is_none());
     let old_tenants = if is_old { journal.load(TENANTS_1)? } else { Vec::new() };

@@ -12,13 +12,13 @@ use crate::scheduler::DAMAGED;
 pub enum Miss {
     /// No earlier run has left a result under its key.
     NotKept,
-    /// One did, and a file of it is gone or has changed.
+    /// A result was kept, but one of its files is gone or has changed.
     Damaged,
-    /// It read the clock, which was at another time.
+    /// The task read the clock, and the job's start time has changed.
     Clock,
-    /// It asked for its index, which was another.
+    /// The task read its own index, which has changed.
     Index,
-    /// It asked for the job's sizes, which were others.
+    /// The task read the job's sizes, which have changed.
     Sizes,
 }
 
@@ -35,7 +35,7 @@ pub fn explain(request: &Request, kept: &KeptResults, misses: &[Miss]) -> Vec<St
     reasons.collect()
 }
 
-/// What has changed since the latest run. A change that concerns all the stage's tasks is given alone.
+/// What has changed since the latest run. If a change affects all the stage's tasks, changed files are not listed.
 fn changes(request: &Request, basis: &Basis, has_finished: bool) -> Vec<String> {
     let mut changed = settings(&request.submission);
     changed.retain(|change, digest| basis.settings.get(change) != Some(digest));

@@ -10,7 +10,7 @@ use shufflebox_protocol::plan::StagePlan;
 use super::{MAX_NAME_BYTES, spec_error};
 use crate::scheduler::{Plan, Submission};
 
-/// Each is an open file in every task of its stage.
+/// Each broadcast is an open file in every task of its stage.
 const MAX_BROADCASTS: usize = 64;
 /// The scheduler walks the edges whenever a task ends.
 const MAX_EDGES: usize = 10_000;
@@ -80,7 +80,7 @@ pub fn revise(earlier: &Plan, new: Plan) -> Result<Plan> {
     }
     let mut stages: Vec<StagePlan> =
         [&earlier.stages[..kept as usize], &new.stages[kept as usize..]].concat();
-    // These may have come from the input's files.
+    // Keep the main output's earlier columns, which may have come from inspecting the input's files.
     let main_stage = Graph(&stages).owner(MAIN_OUTPUT);
     stages[main_stage as usize].columns = old_graph.main_columns().into();
     Ok(Plan { stages, provisional: new.provisional, sizes: new.sizes, ..earlier.clone() })

@@ -82,7 +82,7 @@ async fn make_link(
     headers: HeaderMap,
 ) -> Result<Json<DownloadLink>> {
     let (token, tenant) = (auth::bearer_token(&headers)?, caller.acting_as(named, &app)?);
-    // A page can explain a refusal that comes now, but not one that the link gets.
+    // Check the file now: the page can show an error from this request, but not one from following the link.
     let (_, file) = target.open_file(&app, &tenant).await?;
     transfer::check_version(&file, &headers)?;
     let conditions = headers.get(IF_MATCH).map(|tag| (IF_MATCH, tag.clone())).into_iter().collect();

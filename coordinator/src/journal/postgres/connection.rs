@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::PostgresAddress;
 use crate::journal::JournalError;
 
-/// How long a call may take when nothing hurries it.
+/// The timeout for calls that are not urgent.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -86,7 +86,7 @@ impl Reconnecting {
         Self { address: address.clone(), connection: None }
     }
 
-    /// Makes a call on the connection. One that fails may have been carried out, or may still be.
+    /// Makes a call on the connection. A call that fails may have taken effect, or may still do so.
     pub fn call<T>(
         &mut self,
         call: impl AsyncFnOnce(&Connection) -> Result<T, JournalError>,

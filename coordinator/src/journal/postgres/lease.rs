@@ -54,7 +54,8 @@ pub struct Candidate {
     url: Url,
     /// The latest epoch and renewal, and when they were first seen.
     sighting: Option<((i64, i64), Instant)>,
-    /// Random. A lease under this id is free to it: it has stepped down since, or never heard that it had won.
+    /// A random id. This candidate may retake a lease under this id at once: either it has stepped down since, or it
+    /// never got the reply that it had won.
     id: String,
 }
 
@@ -151,7 +152,7 @@ pub struct Lease {
     pub(super) epoch: i64,
     /// How many batches the journal is known to have stored.
     pub(super) writes: AtomicI64,
-    /// By [`uptime`]. Once that has passed it, it never rises again.
+    /// The lease's deadline, as an [`uptime`]. Once it has passed, it is never extended.
     held_until: Mutex<Duration>,
 }
 
