@@ -14,14 +14,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const LENGTH_BYTES: usize = 4;
-/// About what a value takes once it is decoded, however short it was.
+/// Roughly the memory that a decoded value takes, however short its encoding was.
 const BYTES_PER_VALUE: usize = 16;
 
-/// A message as it goes over the socket.
+/// Encodes a message for the socket, with its length first.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let mut bytes = vec![0; LENGTH_BYTES];
     rmp_serde::encode::write_named(&mut bytes, message).expect("a message holds only plain data");
-    // A length that does not fit is refused by its reader, as any other that is too large.
+    // A length over 32 bits is sent as `u32::MAX`, which a reader with a size limit refuses.
     let length = u32::try_from(bytes.len() - LENGTH_BYTES).unwrap_or(u32::MAX);
     bytes[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
     bytes
@@ -44,7 +44,8 @@ pub fn decode<T: DeserializeOwned>(from: &mut dyn Read, max_bytes: usize) -> io:
     rmp_serde::from_read(values).map_err(|error| invalid(format!("{:.200}", error.to_string())))
 }
 
-/// Bytes that can be read only so many times. Each value takes a read, so this bounds what a message decodes to.
+/// A reader that allows a limited number of `read` calls. Decoding a value takes at least one call, so this bounds the
+/// memory of the decoded message.
 struct CountedReads<'a> {
     bytes: &'a [u8],
     reads_left: usize,

@@ -18,10 +18,11 @@ use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal,
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use shufflebox_protocol::work::Confinement;
 
-/// The newest version of Landlock whose rights are denied. An older kernel denies those that it knows.
+/// The newest version of Landlock whose rights are denied. An older kernel denies the rights that it knows.
 const LANDLOCK_ABI: ABI = ABI::V6;
 
-/// Leaves the process with only its standard streams, and ties its life to the worker's and to nothing else.
+/// Closes every descriptor but the standard streams, and makes the process die with the worker and ignore `SIGTERM`,
+/// `SIGINT` and `SIGHUP`.
 pub fn detach() -> Result<()> {
     // If the worker has died already, the runner finds its stdin closed.
     set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -42,12 +43,12 @@ pub fn detach() -> Result<()> {
     Ok(())
 }
 
-/// The path at which a library that takes only paths finds an open file, whether or not the process is confined.
+/// A path for an open descriptor, for libraries that take only paths. It works whether or not the process is confined.
 pub fn path_of(descriptor: RawFd) -> String {
     format!("{}{descriptor}", by_descriptor::PREFIX)
 }
 
-/// Confines this thread, and all that it starts. So it must be the process's only one.
+/// Confines this thread and the threads that it starts later, so it must be the process's only thread.
 pub fn confine() -> Result<Confinement> {
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })

@@ -23,9 +23,10 @@ use crate::task::{read_limits, too_many_bad_records};
 
 /// The most files of one input whose first rows are read.
 const MAX_FILES_WITH_ROWS: usize = 100;
-/// About how much of one input is read beyond each file's first rows, in search of values for columns that have had none.
+/// Roughly the most that is read of one input to find values for columns that have had only nulls so far.
 const ROW_BYTES: Size = Size::mib(256);
-/// Most of the time goes to waiting for a store. Each open file may take a quarter of the container's memory.
+/// Files are read in parallel, since most of the time goes to waiting for a store. Each open file may take a quarter of
+/// the container's memory.
 const FILES_AT_ONCE: usize = 4;
 
 /// Inspects the inputs.
@@ -46,7 +47,7 @@ pub fn find_columns(link: &Link, plan: &InputPlan, files: &[InputFile]) -> Resul
     for files in files.chunks(FILES_AT_ONCE) {
         for columns in side_by_side(files, |file| own_columns(Arc::new(link.clone()), plan, file.clone())) {
             match columns {
-                // A file that cannot be read as a table has no rows that could pass.
+                // A file that cannot be read as a table has no rows that could pass the filter.
                 Err(failure) if matches!(failure.kind, FailureKind::Input | FailureKind::Limit { .. }) => {}
                 columns => found.extend(columns?),
             }
@@ -93,7 +94,7 @@ impl Inspector<'_> {
         Ok(())
     }
 
-    /// Looks into the files as one stage would read them, which leaves out those that its filter skips.
+    /// Looks into the files as one stage would read them, leaving out the files that the stage's filter skips.
     fn inspect_for(
         &mut self,
         stage: &StagePlan,
@@ -139,7 +140,7 @@ impl Inspector<'_> {
         files.iter().enumerate().map(|(index, file)| (file, row_bytes(index))).collect()
     }
 
-    /// Reads the starts of some files side by side.
+    /// Reads the starts of some files in parallel.
     fn read_starts(
         &self,
         plans: &BTreeMap<String, InputPlan>,

@@ -13,7 +13,7 @@ use crate::sort::SortMemory;
 use crate::task::Programs;
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
-/// No container pays for a footer between tasks.
+/// A cached Parquet footer is dropped soon, because between tasks its memory counts against no container.
 const FOOTER_IDLE_TIME: Duration = Duration::from_secs(1);
 const MAX_IDLE_JOBS: usize = 8;
 

@@ -26,7 +26,7 @@ pub struct Link {
     /// The lock is fair, so that threads which fetch side by side all start before one of them waits for its bytes.
     socket: Arc<FairMutex<UnixStream>>,
     memory: Arc<SharedMemory>,
-    /// The latest to come free is the first to be used again, since its pages are in place.
+    /// A stack: the slot that was freed last is reused first, since its pages are already mapped.
     free_slots: Arc<Mutex<Vec<Slot>>>,
     pub(crate) watchdog: Arc<Watchdog>,
 }
@@ -51,7 +51,8 @@ impl Link {
         Ok((reply?, descriptor.map(File::from)))
     }
 
-    /// Sends the last request, which has no reply. A worker that no longer listens has no use for it.
+    /// Sends the last request, which has no reply. An error is ignored, since it means that the worker has stopped
+    /// listening.
     pub(crate) fn end(&self, request: &Request) {
         let _ = self.socket.lock().write_all(&channel::encode(request));
     }
@@ -63,7 +64,7 @@ impl Link {
     }
 }
 
-/// The sole right to one slot of the shared memory.
+/// Exclusive use of one slot of the shared memory. Dropping it frees the slot.
 struct SlotBuffer {
     link: Link,
     slot: Slot,

@@ -45,9 +45,9 @@ use crate::task::Asked;
 /// What a runner says once it is confined.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Hello {
-    /// What confines it.
+    /// The mechanisms that confine the runner.
     pub confinement: Confinement,
-    /// A hash of all that compiled code must agree with: wasmtime's version and settings, and the processor.
+    /// A hash of everything that compiled code must match: wasmtime's version and settings, and the processor.
     pub engine: u64,
 }
 
@@ -64,7 +64,7 @@ pub struct HandedFile {
     pub size: u64,
 }
 
-/// The one piece of work in a session. A plan in it has no stores and no token.
+/// The one piece of work in a session. Any plan that it carries has had its stores and its token removed.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// Write an archive of the files that an upload bundles, if it has any.
@@ -84,7 +84,7 @@ pub enum Order {
         job: JobId,
         /// Its spec, which names its components and parameters.
         spec: Arc<JobSpec>,
-        /// What it may choose its stages by.
+        /// The sizes that the job may use to choose its stages.
         sizes: Arc<Sizes>,
     },
     /// Look into the files of a job's tables.
@@ -112,7 +112,7 @@ pub enum Order {
         /// The earlier stage's files.
         parts: Vec<InputFile>,
     },
-    /// Read the index of a map's output that an earlier run kept, and check that every pair can be read.
+    /// Read the index of a map output that an incremental job kept earlier, and check that every pair can be read.
     Restore {
         /// A copy of the kept file.
         file: HandedFile,
@@ -151,24 +151,24 @@ pub struct TaskOrder {
 pub enum TaskInput {
     /// A split of the job's input, for a mapper.
     Split(Arc<Split>),
-    /// The same, as [`Order::Record`] wrote it.
+    /// A split, with the file in which [`Order::Record`] recorded its records.
     RecordedSplit(Arc<Split>, HandedFile),
-    /// One run from each map, in their order, for a reducer.
+    /// A reducer's input: one run from each map, in the order of the maps.
     Runs(Vec<Run<HandedFile>>),
-    /// The same, as [`Order::Record`] merged them.
+    /// A reducer's runs, which [`Order::Record`] merged into one file.
     RecordedRuns(HandedFile),
 }
 
-/// What a runner asks of its worker. Each but the last is answered with a `Result<Reply>`.
+/// What a runner asks of its worker. Every request but `End` is answered with a `Result<Reply>`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Gives [`Reply::Code`] for one of the job's uploads, which is compiled first if need be.
     Code(Digest, Role),
-    /// Has that code deleted from the cache, since it cannot be loaded.
+    /// Deletes an upload's native code from the worker's cache, because it cannot be loaded.
     DiscardCode(Digest, Role),
     /// Gives a descriptor for reading a file.
     Open(FileId),
-    /// Gives a descriptor for reading an input file, or none if it is in a remote store. A small one may come as
+    /// Gives a descriptor for reading an input file, or none if it is in a remote store. A small file may come as
     /// [`Reply::Content`].
     OpenInput(InputFile),
     /// Starts to fetch a range of a remote input file, by way of a slot.
@@ -179,17 +179,17 @@ pub enum Request {
     EndFetch(Slot),
     /// Starts a scratch file, to be written by way of a slot, and gives [`Reply::Created`].
     CreateScratch(Slot, ScratchUse),
-    /// Appends so many bytes from the slot to its scratch file.
+    /// Appends this many bytes from the slot to its scratch file.
     WriteScratch(Slot, usize),
-    /// Does the same, and ends the file.
+    /// Appends this many bytes from the slot, and ends the scratch file.
     FinishScratch(Slot, usize),
     /// Deletes a scratch file.
     DeleteScratch(FileId),
     /// Starts a file in the output's store.
     OpenOutput(OutputFile),
-    /// Appends so many bytes from the slot to that file.
+    /// Appends this many bytes from the slot to the open output file.
     WriteOutput(Slot, usize),
-    /// Does the same, and ends the file, which has so many records.
+    /// Appends this many bytes from the slot, and closes the output file. The last field is the file's record count.
     CloseOutput(Slot, usize, u64),
     /// Ends the session.
     End(Box<Ending>),
@@ -201,20 +201,20 @@ pub type Slot = usize;
 /// What a scratch file is for, which decides its folder.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum ScratchUse {
-    /// It ends with the task.
+    /// The file is needed only until the task ends.
     Temporary,
-    /// It is kept for reducers.
+    /// The file is a map's output, which is kept for reducers.
     MapOutput,
 }
 
 /// The answer to a [`Request`] that succeeded.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// There is nothing to tell. A descriptor may come with it.
+    /// Success, with no data. A descriptor may come with it.
     Done,
     /// The new scratch file.
     Created(FileId),
-    /// How many bytes the slot has.
+    /// How many bytes the worker put in the slot.
     Length(usize),
     /// All of a small input file.
     Content(ByteBuf),
@@ -236,14 +236,14 @@ pub struct Ending {
     pub cpu_time: Duration,
     /// What the guest logged.
     pub log: String,
-    /// Counts of epochs by stack, if the task was profiled.
+    /// Profile samples by call stack, one for each wasmtime epoch. Empty unless the task was profiled.
     pub profile: BTreeMap<String, u64>,
 }
 
 /// The result of an [`Order`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Outcome {
-    /// The scratch file that was to be written.
+    /// The scratch file that holds what the order wrote.
     Wrote(FileId),
     /// The upload bundles no files.
     NotBundled,
@@ -265,7 +265,7 @@ pub enum Outcome {
         keys: Vec<ByteBuf>,
         /// How many pairs the mapper emitted.
         emitted: u64,
-        /// What its guest asked for.
+        /// Which of the start time, task index and sizes the guest asked for.
         asked: Asked<bool>,
     },
     /// What a map or a reduce task counted.
@@ -284,13 +284,14 @@ pub struct Checked {
 /// The runner's part of a task's result. The worker knows the rest, having stored the task's files.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TaskReport {
-    /// The task's counters, but for those of its output.
+    /// The task's counters, except those of its output files.
     pub counters: Counters,
     /// What a map found out about the columns of the tables that it read.
     pub tables: TableReport,
-    /// A reducer's first and last keys and a few others, if its stage has strict keys.
+    /// A reducer's first and last keys and a few others, to check against other reducers' keys for clashes. Empty
+    /// unless the stage has strict keys and is in total order over several reducers.
     pub edge_keys: Vec<ByteBuf>,
-    /// What its guests asked for.
+    /// Which of the start time, task index and sizes the task's guests asked for.
     pub asked: Asked<bool>,
     /// A map's output for the shuffle.
     pub map_output: Option<PartitionedFile<FileId>>,

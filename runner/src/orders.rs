@@ -21,7 +21,7 @@ use crate::watchdog::cpu_time;
 use crate::{inspect, job_cache};
 
 impl Order {
-    /// The limits of the job that it is for, if it is for one.
+    /// The limits of the order's job, or the defaults if the order has no job.
     pub fn limits(&self) -> Limits {
         match self {
             Self::Describe { spec, .. } => spec.limits,
@@ -73,7 +73,7 @@ fn temporary(link: &Link) -> Scratch {
     Arc::new(WorkerScratch(link.clone(), ScratchUse::Temporary))
 }
 
-/// Has `write` fill a scratch file, and leaves that to the worker.
+/// Calls `write` to fill a new scratch file, and hands the file to the worker as the outcome.
 fn write_file(link: &Link, write: impl FnOnce(&mut dyn ScratchWriter) -> Result<()>) -> Result<Outcome> {
     let mut out = temporary(link).create()?;
     write(&mut *out)?;

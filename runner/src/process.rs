@@ -1,4 +1,4 @@
-//! A runner's life: it confines itself, and then gives each session that the worker sends a thread of its own.
+//! A runner's life: it confines itself, and then starts a thread for each session that the worker sends.
 //!
 //! The worker starts its own program with [`RUNNER_ARGUMENT`], an empty environment, and a socket as stdin.
 
@@ -37,7 +37,7 @@ type CarryOut = fn(&Link, Order) -> Ending;
 
 /// The `main` of a program whose first argument is [`RUNNER_ARGUMENT`]. It must be called before any thread is started.
 ///
-/// `carry_out` is [`crate::carry_out`], except in the tests of what a runner that was taken over could do.
+/// `carry_out` is [`crate::carry_out`], except in tests that simulate a compromised runner.
 pub fn serve(carry_out: CarryOut) -> ExitCode {
     match take_sessions(carry_out) {
         Ok(()) => ExitCode::SUCCESS,
@@ -59,7 +59,7 @@ fn take_sessions(carry_out: CarryOut) -> anyhow::Result<()> {
 
     // WASI's blocking calls need a runtime to block on. Without this one they would start their own, which opens files.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build()?;
-    // The worker takes a moment to send its first order.
+    // Build the linker now, while the worker is still preparing its first order.
     LazyLock::force(&LINKER);
     let mut next_session = start_session_thread(runtime.handle(), carry_out)?;
     loop {

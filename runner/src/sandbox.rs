@@ -1,6 +1,6 @@
 //! Runs untrusted WebAssembly, with bounded memory and time, and the same way every time.
 //!
-//! WASI is linked with no sockets or real clock, and with a read-only file system that the host makes up. Any further
+//! WASI is linked with no sockets or real clock, and with a virtual, read-only file system. Any further
 //! host functions come from the module that links the guest: `task::bindings` for a job, and none for a streaming
 //! command.
 
@@ -46,7 +46,7 @@ use self::limiter::MemoryLimiter;
 use self::random::Random;
 use crate::watchdog::Watchdog;
 
-/// What a thread that runs guests needs, well above what the guests themselves may use.
+/// The stack size of a thread that runs guests, well above the stack that a guest itself may use.
 pub const THREAD_STACK_BYTES: usize = 4 * engine::WASM_STACK_BYTES;
 
 /// WASI resources that a guest may hold at once. Each takes the host's memory.
@@ -72,10 +72,10 @@ pub struct Sandbox {
     wasi: WasiP1Ctx,
     clock: Clock,
     files: FileTree,
-    /// What a preview 1 guest has open of those files. WASI 0.2 keeps its handles in `wasi`.
+    /// The files that a preview 1 guest has open. WASI 0.2 keeps its handles in `wasi`.
     descriptors: Descriptors,
     limiter: MemoryLimiter,
-    /// While it is set, random bytes are the same in every task.
+    /// Set while an interpreter loads the job's modules. Random bytes are then the same in every task.
     pub is_loading: Arc<AtomicBool>,
     /// The state of the host functions that are linked besides WASI. Only the module that links them knows its type.
     pub host: Box<dyn Any + Send>,

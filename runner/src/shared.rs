@@ -25,10 +25,10 @@ pub const SLOT_BYTES: usize = 512 << 10;
 const VITALS_BYTES: usize = 4 << 10;
 const TOTAL_BYTES: usize = VITALS_BYTES + SLOTS * SLOT_BYTES;
 
-/// What each side may look at whenever it likes, without a message.
+/// A session's status, which the worker and the runner share through atomics and not through messages.
 #[repr(C)]
 pub struct Vitals {
-    /// The bytes of output that wait in scratch files for their turn.
+    /// The uncompressed bytes of output that wait in scratch files to be written to their output files.
     pub deferred_bytes: AtomicU64,
     /// Changes whenever the session computes or moves data.
     pub pulse: AtomicU32,
@@ -46,7 +46,7 @@ impl SharedMemory {
     pub fn create() -> io::Result<(Self, File)> {
         let file = File::from(memfd_create("session", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         file.set_len(TOTAL_BYTES as u64)?;
-        // If it could shrink, the worker would crash on touching what was cut off.
+        // If the runner could shrink the file, the worker would crash on touching the pages that were cut off.
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok((Self::map(&file)?, file))
     }
@@ -55,7 +55,7 @@ impl SharedMemory {
         MmapOptions::new().len(TOTAL_BYTES).map_raw(file).map(Self)
     }
 
-    /// The signs of the session's life.
+    /// The session's status, in the first page of the memory.
     pub fn vitals(&self) -> &Vitals {
         // SAFETY: the mapping starts with a whole page of zeros, which is aligned and holds valid atomics. Any bits that
         // the runner writes are valid too, except in `stop`, which the worker does not read.

@@ -9,7 +9,7 @@
 //! 1. Pairs come out ordered by partition, then key, then order key. Keys are compared as bytes.
 //! 2. The sort is stable: pairs that tie keep the order in which they came. In a buffer their offsets decide, and in a
 //!    merge the order of their runs. So only neighbouring runs are ever merged.
-//! 3. In a buffer, the pairs never reach the entries, and the partitions' counts add up to the entries.
+//! 3. In a buffer, pairs and entries never overlap, and the partitions' counts add up to the number of entries.
 //! 4. A file has one run for each partition, empty or not. A run is whole blocks, and a block is whole pairs.
 //! 5. A collector's spills are kept oldest first, and none has been merged more often than an older one.
 //!

@@ -55,7 +55,7 @@ use crate::sandbox::{GuestConfig, Log};
 use crate::sort::SortMemory;
 use shufflebox_storage::scratch::Scratch;
 
-/// One attempt's task, with all that it needs but its input.
+/// One attempt's task, with everything that it needs except its input.
 pub struct Task {
     pub plan: Arc<TaskContext>,
     pub id: TaskId,

@@ -1,7 +1,7 @@
 //! Keeps a guest within its time, stops it when the worker asks, and shows the worker that the session is alive.
 //!
 //! While guest code runs, [`Watchdog::check`] is called every few milliseconds, and ends a guest that uses too much CPU
-//! time or computes without reading or writing. A session in which nothing happens at all is for the worker to notice.
+//! time or computes without reading or writing. The worker, not this check, detects a session that hangs altogether.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -56,7 +56,7 @@ impl Watchdog {
         }
     }
 
-    /// Called on the session's thread at every epoch that finds the guest running.
+    /// Called on the session's thread at each wasmtime epoch tick while the guest is running.
     pub fn check(&self) -> Result<()> {
         self.keep_alive()?;
         let Limits { cpu_time: cpu_limit, stall_time, .. } = self.limits;

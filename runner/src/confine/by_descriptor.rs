@@ -1,4 +1,5 @@
-//! Serves two calls that take a path, where all that they mean is a descriptor which the process has already.
+//! Emulates two system calls that take a path, for the cases where the path only names a descriptor that is already
+//! open.
 //!
 //! wasmtime maps compiled code only from a path, and glibc asks for an open file's size with an empty path. A filter
 //! cannot read a path, so it could only allow these calls for every file of the machine. Instead it turns them into a
@@ -23,7 +24,8 @@ pub fn install() -> Result<()> {
     // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` calls for. `mallopt` takes
     // only numbers.
     let is_installed = unsafe {
-        // glibc reads a file to tune further heaps, at times with signals blocked, when the signal would be fatal.
+        // Use one malloc arena. To tune further arenas glibc opens a file, sometimes with signals blocked, and `SIGSYS`
+        // would then be fatal.
         #[cfg(target_env = "gnu")]
         libc::mallopt(libc::M_ARENA_MAX, 1);
         let mut action: libc::sigaction = std::mem::zeroed();
@@ -39,7 +41,8 @@ extern "C" fn handle(_signal: c_int, _info: *mut libc::siginfo_t, context: *mut 
     // SAFETY: the kernel passes the context of the interrupted thread, which is this one, and nothing else refers to it.
     let registers = Registers(unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext });
     let (call, [descriptor, path, buffer]) = registers.call();
-    // SAFETY: the second argument of both calls is a C string. The standard library alone passes null, and only to `statx`.
+    // SAFETY: the second argument of both calls is a C string. Only the standard library passes a null path, and only
+    // to `statx`, which is not trapped.
     let path = unsafe { CStr::from_ptr(path as *const c_char) }.to_str().unwrap_or("?");
     let named = path.strip_prefix(PREFIX).and_then(|number| number.parse::<c_long>().ok());
     // SAFETY: `fcntl` gets only numbers, and `fstat` the buffer that its caller gave for the same purpose.

@@ -7,7 +7,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-/// Those that are allowed with any arguments.
+/// The system calls that are allowed with any arguments.
 #[rustfmt::skip]
 const ALWAYS: &[libc::c_long] = &[
     // Descriptors that the worker has handed over.
@@ -25,10 +25,10 @@ const ALWAYS: &[libc::c_long] = &[
     libc::SYS_clock_gettime, libc::SYS_clock_nanosleep, libc::SYS_nanosleep, libc::SYS_getrandom,
 ];
 
-/// Each system call, with the rules of which its arguments must meet one. With no rules, any arguments do.
+/// The rules for each system call. A call matches if its arguments meet any one rule, or if it has no rules.
 pub type Rules = BTreeMap<libc::c_long, Vec<SeccompRule>>;
 
-/// Installs the filter. No other can be installed after it.
+/// Installs the allowlist. It forbids installing further filters, so it must come last.
 pub fn install() -> Result<()> {
     use SeccompCmpOp::{Eq, MaskedEq};
     let has = |index, flag: libc::c_int| argument(index, MaskedEq(flag as u64), flag);
@@ -39,7 +39,7 @@ pub fn install() -> Result<()> {
         (libc::SYS_clone, vec![has(0, libc::CLONE_THREAD)?]),
         // Memory that is both shared and anonymous could be held without being counted.
         (libc::SYS_mmap, vec![lacks(3, libc::MAP_SHARED)?, lacks(3, libc::MAP_ANONYMOUS)?]),
-        // Other commands have signals sent, or lock files.
+        // Other `fcntl` commands could send signals or lock files.
         (libc::SYS_fcntl, vec![argument(1, Eq, libc::F_GETFD)?, argument(1, Eq, libc::F_DUPFD_CLOEXEC)?]),
         // `abort` signals the process itself.
         (libc::SYS_tgkill, vec![argument(0, Eq, rustix::process::getpid().as_raw_nonzero().get())?]),
@@ -55,7 +55,7 @@ pub fn argument(index: u8, comparison: SeccompCmpOp, value: libc::c_int) -> Resu
     Ok(SeccompRule::new(vec![condition])?)
 }
 
-/// Installs a filter. It also kills the process for a call of another architecture's.
+/// Installs a filter. The filter also kills the process if it makes a system call of another architecture.
 pub fn apply(rules: Rules, if_matched: SeccompAction, otherwise: SeccompAction) -> Result<()> {
     let filter = SeccompFilter::new(rules, otherwise, if_matched, std::env::consts::ARCH.try_into()?)?;
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)

@@ -1,4 +1,4 @@
-//! Settling the columns that outputs take from an input, out of those of its files.
+//! Works out the columns of outputs that take their input's columns, as the union of the input files' columns.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -10,10 +10,10 @@ use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::units::Size;
 use shufflebox_storage::output;
 
-/// The columns become part of the job's plan, so they have the bound that a job's own description has.
+/// The columns become part of the job's plan, so they have the same size limit as a job's description.
 const MAX_BYTES: Size = Size::mib(1);
 
-/// The columns of the files so far, together.
+/// The union of the columns of the files seen so far.
 #[derive(Default)]
 pub struct PassedColumns {
     columns: Vec<StoredColumn>,
@@ -22,7 +22,7 @@ pub struct PassedColumns {
 }
 
 impl PassedColumns {
-    /// Adds a file's columns, which are None if only its rows name them.
+    /// Adds a file's columns. None means that the file has no header or schema, which is an error here.
     pub fn add(&mut self, file: &InputFile, columns: Option<Vec<StoredColumn>>) -> Result<()> {
         let file = &file.shown;
         let columns = columns.ok_or_else(|| refusal(format_args!("each row of {file} names its own")))?;
@@ -44,7 +44,7 @@ impl PassedColumns {
         Ok(())
     }
 
-    /// The columns, if each output that takes them can be written with them.
+    /// Returns the columns, after checking that each output that takes them can store them in its format.
     pub fn finish(mut self, plan: &TaskContext, input: &str) -> Result<Vec<StoredColumn>> {
         if self.columns.is_empty() {
             self.columns = plan.inputs[input].columns.iter().map(Into::into).collect();

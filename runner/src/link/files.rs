@@ -16,10 +16,11 @@ use shufflebox_storage::scratch::ReadAt;
 use super::Link;
 use crate::message::{FileId, HandedFile, Request};
 
-/// How many more descriptors the process may keep. A merge of more files than that asks again for each block.
+/// How many more descriptors the process may keep open. Beyond that, a file is requested from the worker again for each
+/// read.
 static SPARE_DESCRIPTORS: AtomicU64 = AtomicU64::new(0);
 
-/// Says how many files the process may have open. Half of them are left for sockets, inputs and compiled code.
+/// Sets how many files the process may have open. Half of that limit is left for sockets, inputs and compiled code.
 pub fn set_descriptor_limit(limit: u64) {
     SPARE_DESCRIPTORS.store(limit / 2, Relaxed);
 }
@@ -30,7 +31,7 @@ pub struct WorkerFile {
     id: FileId,
     pub(super) size: AtomicU64,
     descriptor: OnceLock<Arc<File>>,
-    /// Whether to have it deleted when it is dropped.
+    /// Whether dropping this asks the worker to delete the file.
     pub(super) is_temporary: AtomicBool,
 }
 
@@ -40,14 +41,15 @@ impl Link {
         Arc::new(WorkerFile { link: self.clone(), id, size: size.into(), descriptor, is_temporary })
     }
 
-    /// Opens a file for as long as the result lasts, which may be longer than the session.
+    /// Asks the worker for a file's descriptor, which stays valid after the session ends.
     pub(crate) fn open(&self, id: FileId) -> Result<File> {
         Ok(self.call(&Request::Open(id))?.1.expect("the worker answers with a descriptor"))
     }
 }
 
 impl WorkerFile {
-    /// Leaves one of the session's scratch files to the worker, which is told its number in the outcome.
+    /// Keeps a scratch file from being deleted on drop, and returns its id, by which the outcome hands it to the
+    /// worker.
     pub fn leave_to_worker(file: &Arc<dyn ReadAt>) -> FileId {
         let file: &Self = (&**file as &dyn Any).downcast_ref().expect("a session's files are the worker's");
         file.is_temporary.store(false, Relaxed);
@@ -92,7 +94,7 @@ impl Drop for WorkerFile {
             SPARE_DESCRIPTORS.fetch_add(1, Relaxed);
         }
         if *self.is_temporary.get_mut() {
-            // If the worker does not hear, it deletes the file when the session ends.
+            // If this request fails, the worker deletes the file when the session ends.
             let _ = self.link.call(&Request::DeleteScratch(self.id));
         }
     }

@@ -19,7 +19,7 @@ impl FileSource for Link {
         })
     }
 
-    /// How far the worker reads ahead is its own choice, since the memory is its own.
+    /// Ignores the buffer size: the worker reads ahead in its own memory, so it chooses how far.
     fn fetch(&self, input: &InputFile, range: Range<u64>, _buffer_bytes: usize) -> Result<Box<dyn Fetch>> {
         let (buffer, unfetched) = (self.take_slot()?, range.end - range.start);
         self.call(&Request::StartFetch(buffer.slot, input.clone(), range))?;

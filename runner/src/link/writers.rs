@@ -40,7 +40,7 @@ impl WriteBuffer {
     }
 }
 
-/// Scratch space on the worker's disk, for one use.
+/// Scratch space on the worker's disk, for either temporary files or map output.
 pub struct WorkerScratch(pub Link, pub ScratchUse);
 
 impl ScratchSpace for WorkerScratch {

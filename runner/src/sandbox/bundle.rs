@@ -49,7 +49,7 @@ pub fn bundle(runtime: &[u8], files: &BTreeMap<String, PathBuf>) -> anyhow::Resu
         let data = std::fs::read(path).with_context(unreadable)?.into();
         CustomSection { name: format!("{SECTION_PREFIX}{name}").into(), data }.append_to(&mut wasm);
     }
-    // What a worker would refuse is refused now.
+    // Fail now on a bundle that a worker would refuse.
     Bundle::parse(&wasm)?;
     Ok(wasm)
 }
@@ -62,7 +62,8 @@ pub struct Bundle<'a> {
 }
 
 impl<'a> Bundle<'a> {
-    /// From the first section that is malformed, all counts as the runtime, and the compiler says what is wrong.
+    /// Splits an upload. Everything from the first malformed section on counts as the runtime, so that the compiler
+    /// reports the fault.
     pub fn parse(wasm: &'a [u8]) -> anyhow::Result<Self> {
         let (mut runtime, mut files, mut stretch_start) = (Vec::new(), Vec::new(), 0);
         let mut sections = BinaryReader::new(wasm.get(PREAMBLE_BYTES..).unwrap_or_default(), PREAMBLE_BYTES);
@@ -97,7 +98,8 @@ impl<'a> Bundle<'a> {
         let runtime = self.runtime();
         let head = ArchiveHead {
             runtime: Digest::of(&runtime),
-            // A component compiles the same in both roles. With one for all, a build's check shares the code too.
+            // A component compiles the same in both roles. Always using `Job` lets a build's `check` share the cached
+            // code too.
             role: if Parser::is_component(&runtime) { Role::Job } else { role },
         };
         let sizes: Vec<_> = self.files.iter().map(|&(path, content)| (path, content.len())).collect();
@@ -117,7 +119,7 @@ fn file_in<'a>(id: u8, mut section: BinaryReader<'a>) -> Option<(&'a str, &'a [u
     Some((path, section.read_bytes(section.bytes_remaining()).ok()?))
 }
 
-/// The start of an archive: what its runtime's native code is cached by.
+/// The start of an archive: the cache key of its runtime's native code.
 #[derive(Serialize, Deserialize)]
 pub struct ArchiveHead {
     /// The digest that the runtime would have if it were uploaded alone.
@@ -127,7 +129,7 @@ pub struct ArchiveHead {
 }
 
 impl ArchiveHead {
-    /// More than an archive has up to the end of its head.
+    /// An upper bound on the size of an archive's magic bytes and head together.
     pub const MAX_BYTES: u64 = 256;
 
     /// Reads the first bytes of a file in the cache. None if it is not an archive.

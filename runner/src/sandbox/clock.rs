@@ -1,4 +1,4 @@
-//! A clock that moves only when the guest sleeps, which takes no real time.
+//! A virtual clock that moves only when the guest sleeps. Sleeping takes no real time.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +13,7 @@ use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiView, async_trait};
 
 use super::Sandbox;
 
-/// Go's runtime gives up on a clock that reads 0.
+/// The monotonic clock's first reading. It is not 0, because Go's runtime aborts on that.
 const MONOTONIC_START: u64 = 1_000_000_000;
 
 /// A guest's wall clock and monotonic clock: the job's start time, plus the time that the guest has slept.

@@ -31,7 +31,7 @@ pub enum Role {
 /// Native code that is loaded, and not yet linked.
 pub enum Compiled {
     Component(Component),
-    /// A preview 1 command. Go's runtime does not survive being wrapped.
+    /// A preview 1 command. It stays a core module, because Go's runtime breaks if it is wrapped in a component.
     Module(Module),
 }
 
@@ -55,7 +55,7 @@ pub fn load(link: &Link, digest: Digest, role: Role) -> Result<(Compiled, FileTr
         archive.map(|it| link.open(it.id).map(|file| OpenFile { file, size: it.size })).transpose()?;
     let files = archive.map_or(Ok(FileTree::default()), |archive| open_archive(Arc::new(archive)));
     files.and_then(|files| Ok((deserialize(&native)?, files))).or_else(|error| {
-        // The next attempt makes it again.
+        // Discard the cached code, so that the next attempt compiles it again.
         link.call(&Request::DiscardCode(digest, role))?;
         Err(FailureKind::Runner.because(format_args!("cannot load compiled code from the cache: {error:#}")))
     })
@@ -64,8 +64,8 @@ pub fn load(link: &Link, digest: Digest, role: Role) -> Result<(Compiled, FileTr
 fn deserialize(file: &File) -> wasmtime::Result<Compiled> {
     let path = path_of(file.as_raw_fd());
     let kind = Engine::detect_precompiled_file(&path)?;
-    // SAFETY: a runner of this tenant's compiled the file, and it never changes once it is in the worker's cache. If that
-    // runner had been taken over, the code gains nothing here that it did not have there.
+    // SAFETY: one of this tenant's runners compiled the file, and it never changes once it is in the worker's cache. If
+    // that runner was compromised, its code gains no rights here that it did not have there.
     unsafe {
         match kind {
             Some(Precompiled::Module) => Module::deserialize_file(&ENGINE, path).map(Compiled::Module),

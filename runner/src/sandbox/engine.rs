@@ -14,7 +14,7 @@ pub const WASM_STACK_BYTES: usize = 2 << 20;
 /// How often a running guest is checked against its limits, and sampled for a profile.
 pub(super) const EPOCH: Duration = Duration::from_millis(10);
 
-/// The engine's own count of epochs, which wasmtime does not show.
+/// A copy of the engine's epoch counter, which wasmtime does not expose.
 static EPOCHS: AtomicU64 = AtomicU64::new(0);
 
 /// How many epochs have passed.
@@ -22,7 +22,7 @@ pub fn current_epoch() -> u64 {
     EPOCHS.load(Ordering::Relaxed)
 }
 
-/// A hash of all that compiled code must agree with to be loaded.
+/// A hash of everything that compiled code must match to be loaded.
 pub fn engine_fingerprint() -> u64 {
     let mut hasher = Xxh3::new();
     ENGINE.precompile_compatibility_hash().hash(&mut hasher);

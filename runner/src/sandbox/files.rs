@@ -3,7 +3,7 @@
 //! It is a list of paths in the host's memory, each with a range of a file that the worker holds open. No path of a
 //! guest's reaches the operating system, and all that a guest can learn follows from the paths and the contents.
 //!
-//! The list is sorted name by name, so all that lies below a folder is one stretch of it, and folders are not stored:
+//! The list is sorted by path component, so the files below a folder are one range of it. Folders are not stored:
 //!
 //! ```text
 //! 0  job.py
@@ -47,7 +47,7 @@ pub struct Content {
     pub file: Arc<dyn ReadAt>,
     pub start: u64,
     pub size: u64,
-    /// If there is one, it is set when the guest opens the file or asks for its status. Listing its folder does not count.
+    /// A flag that is set when the guest opens the file or asks for its status. Listing its folder does not count.
     pub is_used: Option<Arc<AtomicBool>>,
 }
 
@@ -69,7 +69,7 @@ struct Entry<'a> {
     next: usize,
 }
 
-/// Fails unless `path` is relative, and the only way to write its file's path.
+/// Fails unless `path` is relative, within the length limits, and in canonical form.
 pub fn check_path(path: &str) -> anyhow::Result<()> {
     let shown = || excerpt(path.as_bytes(), 100);
     ensure!(
@@ -85,7 +85,7 @@ pub fn check_path(path: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Fails unless these can be the paths of a tree's files.
+/// Fails if a path is invalid, appears twice, or names both a file and a folder.
 pub fn check_paths<'a>(paths: impl Iterator<Item = &'a str>) -> anyhow::Result<()> {
     let mut paths = paths.map(|path| check_path(path).map(|()| path)).collect::<Result<Vec<_>, _>>()?;
     paths.sort_by(|a, b| a.split('/').cmp(b.split('/')));
@@ -125,7 +125,7 @@ impl FileTree {
         Node { first: 0, end: self.0.len(), path_bytes: 0 }
     }
 
-    /// None for a folder.
+    /// A file's content, or None for a folder.
     fn content(&self, node: Node) -> Option<&Content> {
         self.0.get(node.first).filter(|(path, _)| path.len() == node.path_bytes).map(|(_, content)| content)
     }
@@ -134,12 +134,12 @@ impl FileTree {
         self.content(node).is_some()
     }
 
-    /// A number that depends only on the node's path. It is never 0, which C takes for an unknown one.
+    /// A number that depends only on the node's path. It is never 0, which C takes for an unknown inode.
     fn inode(&self, node: Node) -> u64 {
         xxh3_64(&self.0[node.first].0.as_bytes()[..node.path_bytes]).max(1)
     }
 
-    /// The entry of a folder's listing at `position`, which is 0 or another entry's `next`. None after the last.
+    /// The entry of a folder's listing at `position`, which is 0 or another entry's `next`. None at the listing's end.
     fn entry(&self, folder: Node, position: usize) -> Option<Entry<'_>> {
         let files = self.0[folder.first..folder.end].get(position..)?;
         let name = folder.name_below(&files.first()?.0);
@@ -178,7 +178,7 @@ impl FileTree {
         Ok(node)
     }
 
-    /// Finds what a guest opens for reading.
+    /// Finds the node that a guest opens for reading, and marks it as used if it is a file.
     fn open(&self, start: Node, path: &str, must_be_folder: bool) -> Result<Node, ErrorCode> {
         let node = self.find(start, path)?;
         match self.content(node) {
@@ -189,12 +189,12 @@ impl FileTree {
         Ok(node)
     }
 
-    /// A file's size, or 0 for a folder.
+    /// Returns a file's size and marks the file as used. A folder's size is 0.
     fn size(&self, node: Node) -> u64 {
         self.content(node).inspect(|content| content.mark_used()).map_or(0, |content| content.size)
     }
 
-    /// Gives at most `length` bytes, and fewer than were asked for only at the file's end or past [`MAX_READ_BYTES`].
+    /// Reads `length` bytes, or fewer if the file ends first or `length` is over [`MAX_READ_BYTES`].
     fn read(&self, node: Node, offset: u64, length: u64) -> FsResult<Vec<u8>> {
         self.content(node).ok_or(ErrorCode::IsDirectory)?.read(offset, length).map_err(FsError::trap)
     }
@@ -222,7 +222,7 @@ impl Content {
         self.is_used.iter().for_each(|is_used| is_used.store(true, Relaxed));
     }
 
-    /// A failing disk ends the guest. If the guest saw an error code, it could go on and give another result.
+    /// A disk error traps the guest. If the guest saw an error code, it could go on and give another result.
     fn read(&self, offset: u64, length: u64) -> failure::Result<Vec<u8>> {
         let mut bytes = vec![0; self.size.saturating_sub(offset).min(length).min(MAX_READ_BYTES) as usize];
         if !bytes.is_empty() {

@@ -15,8 +15,8 @@ impl MemoryLimiter {
         Self { budget, used: 0 }
     }
 
-    /// Past the budget it ends the task with the cause. A mere refusal would reach the author as whatever the guest's
-    /// allocator makes of it.
+    /// Counts the growth, and fails the task with a clear message if it passes the budget. If the growth were only
+    /// refused, the job's author would see whatever error the guest's allocator gives.
     fn grow(
         &mut self,
         current: usize,

@@ -1,10 +1,11 @@
 //! Where tasks spend their time: in which functions of the guest, and on which work of the host.
 //!
-//! Time is counted in epochs. Only running guest code notices an epoch's end, so the host's time would go to whichever
-//! guest function ran next. Instead, the host settles the epochs that have passed each time that it starts or ends some
-//! work, and before it calls the guest.
+//! Time is counted in wasmtime's epochs, which are timer ticks. Only running guest code notices a tick, so the host's
+//! time would be charged to whichever guest function ran next. To prevent that, the host *settles* whenever it starts
+//! or ends some work, and before it calls the guest: it charges the elapsed epochs to its own current work.
 //!
-//! A task has a thread to itself, so its state is the thread's, and any code can name its work with [`HostWork`].
+//! A task has a thread to itself, so the profiler's state is thread-local, and any code can label its work with
+//! [`HostWork`].
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -21,7 +22,7 @@ use super::trap::function_name;
 
 /// The frame under which all of the host's time lies.
 const HOST: &str = "[host]";
-/// The host calls this export for room in the guest's memory, between the lists that it copies there.
+/// The export that the host calls to allocate in the guest's memory. Time in it counts as copying data to the guest.
 const ALLOCATOR: &str = "cabi_realloc";
 
 thread_local! {
@@ -86,14 +87,14 @@ impl Profile {
 /// The state of one thread that is being profiled.
 struct Recorder {
     profile: Profile,
-    /// The epoch up to which its time is in the profile.
+    /// The epoch up to which the thread's time has been added to the profile.
     settled_at: u64,
     /// What the host is doing, outermost first.
     work: Vec<HostWork>,
 }
 
 impl Recorder {
-    /// Gives the epochs that have passed to a stack.
+    /// Charges the epochs since the last call to `stack`.
     fn settle(&mut self, stack: impl FnOnce(&Self) -> String) {
         let now = current_epoch();
         if let epochs @ 1.. = now - std::mem::replace(&mut self.settled_at, now) {
@@ -112,12 +113,12 @@ fn with_recorder(change: impl FnOnce(&mut Recorder)) {
     RECORDER.with_borrow_mut(|recorder| recorder.as_mut().map(change));
 }
 
-/// Gives the time that has passed to the host's current work. It is due before each call of a guest.
+/// Charges the elapsed time to the host's current work. Call it before each call into a guest.
 pub fn settle_host_time() {
     with_recorder(|recorder| recorder.settle(Recorder::host_stack));
 }
 
-/// Gives the time that has passed to the guest's current stack.
+/// Charges the elapsed time to the guest's current stack.
 pub(super) fn settle_guest_time(store: impl AsContext) {
     let stack = |recorder: &Recorder| {
         let backtrace = WasmBacktrace::capture(store);

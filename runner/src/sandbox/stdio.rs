@@ -11,7 +11,8 @@ use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, Stream
 
 const WRITE_PERMIT_BYTES: usize = 64 << 10;
 
-/// An input stream, for stdin or a file. Its function gives at most the bytes asked for, and none only at the end.
+/// An input stream, for stdin or a file. Its function returns at most the bytes asked for. An empty result means the
+/// end of the stream.
 #[derive(Clone)]
 pub struct Stdin(pub Arc<dyn Fn(usize) -> Result<Bytes> + Send + Sync>);
 
@@ -32,7 +33,8 @@ impl InputStream for Stdin {
 
 impl OutputStream for Stdout {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        // A guest may write more than it was permitted. Cutting it up bounds what the function allocates for it.
+        // A guest may write more than it was permitted. Passing the bytes on in chunks bounds what the function
+        // allocates.
         bytes
             .chunks(WRITE_PERMIT_BYTES)
             .try_for_each(&*self.0)

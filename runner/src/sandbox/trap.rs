@@ -9,7 +9,7 @@ use wasmtime_wasi::I32Exit;
 const MAX_FRAMES: usize = 30;
 const MAX_NAME_CHARS: usize = 200;
 
-/// The context of an error that has a stack in the job's own language, which beats that of its interpreter.
+/// A stack trace in the job's own language, attached to an error. It is shown in place of the interpreter's stack.
 #[derive(Debug)]
 pub struct InterpretedStack(pub String);
 
@@ -56,7 +56,7 @@ pub fn function_name(frame: &FrameInfo) -> String {
         return format!("<function {}>", frame.func_index());
     };
     let name = format!("{:#}", rustc_demangle::demangle(name));
-    // A linker that demangles leaves Rust's hash on.
+    // A name that the linker has already demangled still ends with Rust's hash.
     let bare = name.rsplit_once("::h").filter(|(_, hash)| hash.len() == 16).map_or(&*name, |(bare, _)| bare);
     bare.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARS).collect()
 }

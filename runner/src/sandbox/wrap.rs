@@ -46,7 +46,7 @@ pub fn into_component(wasm: &[u8]) -> anyhow::Result<Vec<u8>> {
         .context("the module is not a Shufflebox job")
 }
 
-/// Fails with all the imports that the host does not offer. wasmtime's linker would name only the first.
+/// Fails if the host does not offer some imports, and names them all. wasmtime's linker would name only the first.
 pub fn check_imports(names: impl Iterator<Item = String>) -> anyhow::Result<()> {
     let is_given = |name: &String| {
         let package = name.strip_prefix("wasi:").and_then(|rest| Some(rest.split_once('/')?.0));

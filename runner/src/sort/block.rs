@@ -12,13 +12,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Pair;
 
-/// A block holds whole pairs, and ends with the first that takes it to this size.
+/// A block holds whole pairs, and ends with the first pair that brings it to this size or more.
 pub const TARGET_BYTES: usize = 64 << 10;
 
 /// The size of a [`Header`].
 pub const HEADER_BYTES: usize = 16;
 
-/// The most raw bytes in a block of a job whose pairs have at most `largest_pair`.
+/// The most raw bytes in a block, if no pair has more than `largest_pair` bytes.
 pub fn max_bytes(largest_pair: usize) -> usize {
     TARGET_BYTES + largest_pair + Pair::MAX_OVERHEAD
 }
@@ -54,7 +54,7 @@ impl Header {
         (u128::from(self.checksum) << 64 | u128::from(self.lengths())).to_le_bytes()
     }
 
-    /// Whether this is the content that it was made for.
+    /// Whether `stored` matches the header's checksum.
     pub fn matches(self, stored: &[u8]) -> bool {
         Self::of(stored, self.raw_bytes).checksum == self.checksum
     }
@@ -68,7 +68,7 @@ impl Header {
     }
 }
 
-/// Compresses blocks with LZ4. After one that does not shrink by a quarter, it leaves the next few as they are.
+/// Compresses blocks with LZ4. After a block that does not shrink by a quarter, it skips the next 32.
 #[derive(Default)]
 pub(super) struct Compressor {
     packed: Vec<u8>,
@@ -81,7 +81,7 @@ impl Compressor {
             self.blocks_to_skip -= 1;
             return None;
         }
-        // An outsize block would double the memory that its one pair takes.
+        // An outsize block has a huge pair, and compressing it would double the memory that the pair takes.
         if !(512..=2 * TARGET_BYTES).contains(&raw.len()) {
             return None;
         }

@@ -21,7 +21,7 @@ const MAX_BYTES: usize = u32::MAX as usize / size_of::<Entry>() * size_of::<Entr
 /// Pairs that have not been spilled, with a sort entry for each.
 pub struct SortBuffer {
     pub memory: MmapMut,
-    /// It is full at this many bytes, though one pair alone may take more.
+    /// The buffer is full at this many bytes, though an empty buffer accepts one larger pair.
     budget: usize,
     pairs_end: usize,
     entries_start: usize,

@@ -10,8 +10,8 @@ use super::pair::{Cursor, Pair, PairPosition};
 use super::run::{PartitionedFile, RunWriter};
 use shufflebox_storage::scratch::Scratch;
 
-/// When this many spills have been merged equally often, they are merged into one. That bounds the memory for their
-/// indexes.
+/// A spill's level is the number of merges that it has been through. This many spills of one level are merged into one,
+/// which bounds the memory for their indexes.
 const SPILLS_PER_LEVEL: usize = 64;
 
 /// A map task's sort: a buffer, and the files that it has been spilled to.
@@ -122,7 +122,7 @@ impl Collector {
 }
 
 impl Spills {
-    /// Where the newest spills start, if they fill a level.
+    /// The index of the first of the newest `SPILLS_PER_LEVEL` spills, if they are all of one level.
     fn full_level(&self) -> Option<usize> {
         let first = self.files.len().checked_sub(SPILLS_PER_LEVEL)?;
         (self.files[first].0 == self.files.last()?.0).then_some(first)

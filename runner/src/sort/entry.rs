@@ -74,8 +74,8 @@ pub struct TieBreaker<'a> {
     pairs: &'a [u8],
     first: Window,
     has_order_keys: bool,
-    /// Ranges of sorted entries that may still hold ties, each with the window that it was sorted on. Recursion would
-    /// not do, because a guest chooses how deep keys tie.
+    /// Ranges of sorted entries that may still hold ties, each with the window that it was sorted on. This replaces
+    /// recursion, which a guest could make overflow the stack with long shared prefixes.
     unsettled: Vec<(Range<usize>, Window)>,
 }
 
@@ -85,7 +85,7 @@ impl<'a> TieBreaker<'a> {
         Self { pairs, first, has_order_keys, unsettled: Vec::new() }
     }
 
-    /// Puts the first entry and those that tie with it in their final order, and says how many they are.
+    /// Puts the first entry and those that tie with it in their final order, and returns their count.
     #[inline(always)]
     pub fn settle_first(&mut self, entries: &mut [Entry]) -> usize {
         let tied = entries.chunk_by(tie).next().map_or(0, <[Entry]>::len);

@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 use shufflebox_protocol::failure::{FailureKind, Result};
 
 const IDLE_TIME: Duration = Duration::from_secs(2);
-/// How much of each end of a buffer is sure to have small pages.
+/// The bytes at each end of a buffer for which huge pages are not requested.
 const SMALL_PAGED_BYTES: usize = 256 << 10;
 
-/// One job's spare sort buffers, each with when it came free. They are never more than the job has had maps running here at once.
+/// One job's spare sort buffers, each with the time at which it was freed. There are never more of them than the most
+/// maps that the job has run here at once.
 #[derive(Clone, Default)]
 pub struct SortMemory {
     spare: Arc<Mutex<Vec<(MmapMut, Instant)>>>,
@@ -27,7 +28,7 @@ impl SortMemory {
 
     /// Keeps a buffer for the job's next map.
     pub(super) fn recycle(&self, memory: MmapMut) {
-        // No container pays for it now, so the system must be free to take it back.
+        // A spare buffer counts against no container, so the kernel must be free to reclaim its pages.
         // SAFETY: the pages may turn to zeros until they are written. Nothing borrows them, and whoever
         // takes them reads only what it has written.
         if unsafe { memory.unchecked_advise(UncheckedAdvice::Free) }.is_ok() {
@@ -50,8 +51,8 @@ fn fresh(bytes: usize) -> Result<MmapMut> {
     let memory = MmapMut::map_anon(bytes).map_err(|error| {
         FailureKind::Internal.because(format_args!("the worker has no memory for a sort buffer: {error}"))
     })?;
-    // Pairs are gathered in random order, which small pages make a TLB miss each. The ends are filled first, and keep
-    // small pages, so that a map with few pairs has little to zero.
+    // Pairs are read in random order, so with small pages each would cost a TLB miss. The ends are filled first, and
+    // keep small pages, so that a map with few pairs has little to zero.
     #[cfg(target_os = "linux")]
     if let Some(middle) = bytes.checked_sub(2 * SMALL_PAGED_BYTES) {
         let _ = memory.advise_range(memmap2::Advice::HugePage, SMALL_PAGED_BYTES, middle);

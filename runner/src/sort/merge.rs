@@ -105,7 +105,8 @@ impl Merge {
         if (a.is_partial() || b.is_partial()) && a.key == b.key {
             return self.precedes_in_full(a.run(), b.run());
         }
-        // The sum overflows only for a run that has ended, which still precedes no other.
+        // This compares `(key, rest)`. The sum saturates only if run `b` has ended, and then `a` wins unless it has
+        // ended too.
         a.key < b.key.saturating_add((a.rest < b.rest).into())
     }
 

@@ -7,7 +7,7 @@
 use shufflebox_protocol::failure::Result;
 use shufflebox_storage::small_bytes;
 
-/// An encoded key and value, with the order key that a secondary sort adds. That is empty in other stages.
+/// An encoded key and value, with the order key that a secondary sort adds. Otherwise the order key is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pair<'a> {
     pub key: &'a [u8],
@@ -63,7 +63,7 @@ impl PairPosition {
 }
 
 impl Pair<'_> {
-    /// The most that the lengths add.
+    /// The most bytes that the three lengths add to a stored pair.
     pub const MAX_OVERHEAD: usize = 15;
 
     #[inline]

@@ -1,6 +1,6 @@
 //! Prefetches memory that is about to be read in an order that the processor cannot predict.
 
-/// Fetches the two cache lines from `at`, which hold most pairs. It may lie past the end of `bytes`.
+/// Prefetches two cache lines from `at`, enough for most pairs. `at` may lie past the end of `bytes`.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub fn prefetch(bytes: &[u8], at: usize) {

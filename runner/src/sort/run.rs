@@ -40,9 +40,9 @@ pub struct Run<F = Arc<dyn ReadAt>> {
 }
 
 impl<F> Run<F> {
-    /// A run in a file of this worker's own, none of whose blocks has more raw bytes than `largest_block`.
+    /// A run in one of this worker's own files. `largest_block` bounds the raw bytes of each block.
     pub fn new(file: F, range: Range<u64>, largest_block: usize) -> Self {
-        // LZ4 shrinks nothing by a factor of 256, so a short run cannot hold a large block.
+        // LZ4's compression ratio is always under 256, so a short run cannot hold a large block.
         let largest_block = largest_block.min((range.end - range.start) as usize * 256);
         Self { file, range, largest_block, if_damaged: FailureKind::Disk }
     }
@@ -85,7 +85,7 @@ impl<F: Deref<Target: ReadAt>> Run<F> {
             .ok_or_else(|| self.damaged("a block has an impossible length"))
     }
 
-    /// Starts reading the `READ_AHEAD_BYTES` that hold `at` from the disk.
+    /// Asks the kernel to read ahead the chunk of `READ_AHEAD_BYTES` that contains `at`.
     pub(super) fn read_ahead(&self, at: u64) {
         if self.bytes() > TARGET_BYTES as u64 {
             let start = self.range.start + at / READ_AHEAD_BYTES * READ_AHEAD_BYTES;
@@ -137,7 +137,7 @@ impl PartitionedFile {
 }
 
 impl<F: Clone> PartitionedFile<F> {
-    /// Whether the index could be that of runs which take `bytes`, for so many partitions. The other methods rely on it.
+    /// Whether the index is valid for `partitions` runs that total `bytes`. The other methods assume that it is.
     pub fn fits(&self, bytes: u64, partitions: usize, max_block_bytes: usize) -> bool {
         self.ends.len() == partitions
             && self.ends.is_sorted()
@@ -151,7 +151,7 @@ impl<F: Clone> PartitionedFile<F> {
         PartitionedFile { file: convert(file), digest, ends, largest_block }
     }
 
-    /// The index, as it follows the runs in a copy of the file.
+    /// Encodes the index as the footer that follows the runs in a kept copy of the file.
     pub fn footer(&self) -> Vec<u8> {
         self.ends.iter().chain([&(self.largest_block as u64)]).flat_map(|it| it.to_le_bytes()).collect()
     }
@@ -275,7 +275,7 @@ pub struct RunReader {
     run: Run,
     /// Where the next block starts.
     next_block_at: u64,
-    /// Raw pairs in `pairs_end` bytes, the current one among them.
+    /// The current block, uncompressed. Its first `pairs_end` bytes are the pairs.
     block: Vec<u8>,
     pairs_end: usize,
     current: Option<PairPosition>,
@@ -314,7 +314,7 @@ impl RunReader {
             run.read_ahead(ahead);
         }
         let following = if self.next_block_at < run.bytes() { HEADER_BYTES } else { 0 };
-        // Blocks differ a little in size, and a vector would double for that, in each of hundreds of readers.
+        // Reserve exactly: a slightly larger block would otherwise double the vector, in each of hundreds of readers.
         block.reserve_exact((header.stored_bytes + following).saturating_sub(block.len()));
         block.resize(header.stored_bytes + following, 0);
         run.read_at(start, block)?;

@@ -1,7 +1,7 @@
 //! The facts that change from one run of a job to the next, and which of them a task's guests have asked for.
 //!
-//! A guest gets them only through here and through its clock. So an incremental job knows which tasks it can reuse when
-//! one of them has changed.
+//! The facts are the start time, the task's index and the sizes. A guest gets them only through this module and its
+//! clock. So when a fact has changed, an incremental job knows which tasks it can still reuse.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,7 +22,7 @@ pub struct Asked<T> {
 }
 
 impl Asked<bool> {
-    /// The values of those facts, if the job is incremental.
+    /// The values of the facts that were asked for. Empty unless the job is incremental.
     pub fn observed(&self, plan: &TaskContext, task: TaskId) -> Observed {
         let is_observed = |asked: bool| plan.spec.incremental && asked;
         Observed {
@@ -35,7 +35,7 @@ impl Asked<bool> {
 }
 
 impl Task {
-    /// In nanoseconds since 1970.
+    /// Returns the job's start time in nanoseconds since 1970, and notes that it was asked for.
     pub(super) fn ask_start_time(&self) -> i64 {
         self.asked.start_time.store(true, Relaxed);
         self.plan.start_time.timestamp_nanos_opt().unwrap_or_default()

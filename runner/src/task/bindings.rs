@@ -20,7 +20,7 @@ pub struct Host {
     pub log: Log,
     /// None in `describe`, which has no input or output.
     pub io: Option<Box<TaskIo>>,
-    /// What `describe` may choose the job's stages by.
+    /// The sizes that `describe` may use to choose the job's stages.
     pub sizes: Sizes,
     /// The item of the latest batch that `fail` named.
     pub failed_item: Option<u32>,

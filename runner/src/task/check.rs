@@ -68,7 +68,7 @@ fn run(link: &Link, compiled: Compiled, files: FileTree) -> anyhow::Result<MadeF
     outcome.map_err(anyhow::Error::msg)
 }
 
-/// A limit's own message names a flag, which would not raise it here.
+/// Words a failure for the job's author. A limit's usual message names a flag, which has no effect on `check`.
 fn in_words(failure: Failure) -> anyhow::Error {
     match (failure.kind, failure.stack) {
         (FailureKind::Limit { limit: Limit::Memory }, _) => {

@@ -24,8 +24,8 @@ use crate::sort::{Cursor, Merge, Pair, PairPosition, Run, RunWriter};
 
 /// Merges a reduce task's runs into one that has a single value for each key. Also returns what combining counted.
 ///
-/// The result goes to disk, and the combining instance is gone before the reducer's starts. So each has the whole of
-/// the guest's share of memory.
+/// The result goes to disk, and the combining instance is dropped before the reducer's instance starts. So each has the
+/// whole of the guest's share of memory.
 pub fn combine_runs(task: &Arc<Task>, program: &JobProgram, runs: Vec<Run>) -> Result<(Vec<Run>, Counters)> {
     let Some(mut guest) = start_combining_instance(task, program)? else {
         return Ok((runs, Counters::default()));
@@ -87,11 +87,11 @@ pub struct Combiner<'a> {
     largest_pair: usize,
     /// The first pair of each key in the batch, as it is stored.
     firsts: Vec<u8>,
-    /// Where the last of them starts.
+    /// Where the last pair in `firsts` starts.
     last_start: usize,
     /// The batch's keys that have several values.
     repeated: Groups,
-    /// Where each of those starts in `firsts`.
+    /// Where the first pair of each repeated key starts in `firsts`.
     repeated_starts: Vec<usize>,
 }
 
@@ -146,7 +146,7 @@ impl<'a> Combiner<'a> {
         Ok(())
     }
 
-    /// Writes the batch's pairs, with a `merged` value for each repeated key. Returns the one that is held back, if any.
+    /// Writes the batch's pairs, with a `merged` value for each repeated key. Returns the held-back pair, if any.
     fn write(&self, merged: BinaryColumnRef, holds_last: bool, out: &mut RunWriter) -> Result<Vec<u8>> {
         let firsts = &self.firsts[..];
         let held_start = if holds_last { self.last_start } else { firsts.len() };

@@ -49,7 +49,7 @@ struct Context<'a> {
     start_time: Option<i64>,
 }
 
-/// Why one run of a guest failed, and what that says of the item at fault.
+/// Why one execution of a guest failed, and what is known about the item at fault.
 pub struct RunFailure {
     pub failure: Box<Failure>,
     /// The number of the record at fault, if it is known and may be skipped.
@@ -58,7 +58,8 @@ pub struct RunFailure {
     suspects: Range<u64>,
 }
 
-/// Takes the steps above until a run succeeds. Returns its guest, which may still be asked to combine.
+/// Repeats the steps in the module comment until the task succeeds or fails for good. Returns the successful guest,
+/// which may still be asked to combine.
 pub fn run_to_completion(
     task: &Arc<Task>,
     program: &JobProgram,
@@ -119,7 +120,7 @@ pub fn run_guest(task: &Task, guest: &mut Guest) -> Result<(), RunFailure> {
             (current_items, item.and_then(|item| feed.locate(item, &mut failure)))
         }
         Feed::Groups(feed) => {
-            // A limit names the current key too, which is usually the one with too many values.
+            // An exceeded limit names the current key too, since that key usually has too many values.
             if trapped || failed_item.is_some() || matches!(failure.kind, FailureKind::Limit { .. }) {
                 feed.batch.locate(failed_item, &mut failure);
             }

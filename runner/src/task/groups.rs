@@ -13,10 +13,10 @@ pub use self::key_check::KeyCheck;
 use super::wire;
 use crate::sort::{Cursor, Merge, Pair};
 
-/// Small enough to stay in the cache on its way through the guest.
+/// The size of a batch of groups: small enough to stay in the CPU cache on its way through the guest.
 pub const BATCH_BYTES: usize = 128 << 10;
 
-/// The start and the length of the latest of some sorted keys, which mostly tell whether the next is the same.
+/// The first 16 bytes and the length of the previous key, which usually suffice to tell whether the next key is equal.
 #[derive(PartialEq, Eq)]
 pub struct LastKey {
     prefix: u128,
@@ -24,7 +24,7 @@ pub struct LastKey {
 }
 
 impl LastKey {
-    /// What comes before the first key.
+    /// The state before the first key. It equals no key.
     pub const NONE: Self = Self { prefix: 0, length: usize::MAX };
 
     #[inline(always)]
@@ -32,7 +32,8 @@ impl LastKey {
         Self { prefix: prefix(key), length: key.len() }
     }
 
-    /// Moves on to `key`, and says whether it is the same. Only a long key needs the `whole` of the last.
+    /// Stores `key`, and returns whether it equals the previous key. `whole` gives the previous key in full, and is
+    /// called only for keys over 16 bytes.
     #[inline(always)]
     pub fn is_repeated_by<'a>(&mut self, key: &[u8], whole: impl FnOnce() -> &'a [u8]) -> bool {
         std::mem::replace(self, Self::of(key)) == *self && (key.len() <= size_of::<u128>() || whole() == key)
@@ -72,7 +73,8 @@ impl Groups {
         self.unfinished = false;
     }
 
-    /// Makes it the next batch: pairs until it is full or has `max_keys`, and at least one if there is one.
+    /// Refills the batch from `pairs`, until it is full or has `max_keys` keys. It takes at least one pair, if any is
+    /// left.
     pub fn fill(&mut self, pairs: &mut Merge, with_orders: bool, max_keys: usize) -> Result<()> {
         let (mut bytes, mut last_key) = (0, LastKey::NONE);
         self.clear();

@@ -106,7 +106,7 @@ impl Guest {
         })?;
         settle_host_time();
         function.call(&mut self.store, params).map_err(|error| match self.host().stack.clone() {
-            // A trap is in native code, such as an extension module, so its own stack says more.
+            // A trap comes from compiled code, such as an extension module, so there the WebAssembly stack says more.
             Some(stack) if !is_trap(&error) => error.context(InterpretedStack(stack)),
             _ => error,
         })

@@ -38,7 +38,7 @@ pub struct TaskIo {
     pub spill: Spill,
     pub counters: Counters,
     input_bytes: u64,
-    /// The task's files in the output's store. None in a run whose output is not kept, such as a sample.
+    /// The task's files in the output's store. None if the output is not kept, as in a sample task.
     output: Option<TaskOutput>,
 }
 

@@ -94,7 +94,8 @@ impl Task {
     }
 }
 
-/// Takes what a map read from earlier stages out of its input bytes. A split has those pieces first.
+/// Moves the bytes that a map read from earlier stages from `input_bytes` to `intermediate_bytes`. Those pieces come
+/// first in a split.
 fn count_intermediate_bytes(split: &Split, counters: &mut Counters) {
     let pieces = split.pieces.iter().filter(|piece| piece.input == PREVIOUS_STAGE);
     let bytes: u64 = pieces.map(|piece| piece.end - piece.start).sum();

@@ -8,7 +8,7 @@ use shufflebox_storage::small_bytes::prefix;
 /// A binary search among the keys at which the ranges start.
 pub struct RangePartitioner {
     starts: Arc<Boundaries>,
-    /// The first 16 bytes of each start, as a number. Searching these is faster, and decides most keys.
+    /// The first 16 bytes of each range's start key, as a number. Searching these is faster, and decides most keys.
     prefixes: Vec<u128>,
 }
 

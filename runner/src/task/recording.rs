@@ -31,7 +31,8 @@ pub fn record(source: &mut dyn RecordSource, out: &mut dyn ScratchWriter) -> Res
         let mut records = Records::default();
         let event = match source.next(&mut records) {
             Ok(Read::End) => return write(&Event::End),
-            // A malformed input should fail the replay as it failed the task. A store that is down fails the pack.
+            // A malformed input should fail the replay as it failed the task. Other failures, such as a store that is
+            // down, fail the recording.
             Err(failure) if matches!(failure.kind, FailureKind::Input | FailureKind::Limit { .. }) => {
                 return write(&Event::Failed(failure));
             }
@@ -48,7 +49,7 @@ pub fn record(source: &mut dyn RecordSource, out: &mut dyn ScratchWriter) -> Res
 
 /// A source of records that repeats the events in a pack.
 pub struct Playback {
-    /// None after the end.
+    /// The reader of the recorded events, or None once the `End` event has been read.
     events: Option<BufReader<FileReader<Arc<dyn ReadAt>>>>,
     origin: Option<Origin>,
     bytes_read: u64,

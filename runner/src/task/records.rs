@@ -30,22 +30,22 @@ const SHOWN_BYTES: usize = 1000;
 pub struct Origin {
     pub piece: usize,
     pub shown: String,
-    /// Relative to its input.
+    /// The file's path, relative to its input.
     pub name: String,
     pub kind: RecordKind,
-    /// Whether an earlier stage wrote it.
+    /// Whether an earlier stage wrote the file.
     #[serde(default)]
     pub is_intermediate: bool,
     /// The contract's `source` map.
     encoded: ByteBuf,
-    /// The declared columns that it lacks, whose nulls may be why the job fails on one of its rows.
+    /// The declared columns that the file lacks. They are read as nulls, which may be why the job fails on a row.
     missing_columns: Option<String>,
 }
 
 /// Where a mapper's records come from: a split, or the recording of one.
 pub trait RecordSource: Send {
     fn next(&mut self, into: &mut Records) -> Result<Read>;
-    /// The file that `next` last read from. It is not valid after the end.
+    /// The file that `next` last read from. Do not call this once `next` has reached the end.
     fn origin(&self) -> &Origin;
     fn bytes_read(&self) -> u64;
     /// Whether a decompressor is using part of the memory that is meant for sorting.
@@ -164,12 +164,12 @@ impl RecordSource for SplitSource {
     }
 }
 
-/// How a run differs from the first. Items are numbered from the start of the task's input.
+/// How a repeated execution of a task differs from the first. Items are numbered from the start of the task's input.
 #[derive(Clone, Default)]
 pub struct Rerun {
     /// The items that get a batch each, to find the one that traps.
     pub one_at_a_time: Range<u64>,
-    /// The records that made earlier runs fail, each with its failure.
+    /// The records that made earlier executions fail, each with its failure.
     pub skipped: BTreeMap<u64, Box<Failure>>,
 }
 
@@ -267,7 +267,8 @@ impl RecordFeed {
         wire::Batch { records, arrays }
     }
 
-    /// Each map repeats the columns' names, so this shortens `given` to the rows that fit in a batch.
+    /// Encodes rows as MessagePack maps. Each repeats the columns' names, so this shortens `given` to the rows that fit
+    /// in a batch.
     fn rows_as_maps(&mut self) -> BinaryColumn {
         let mut maps = BinaryColumn::default();
         while maps.len() < self.given.len() && maps.data.len() < BATCH_BYTES {

@@ -17,7 +17,7 @@ use crate::message::TaskReport;
 use crate::sort::{Merge, Run, reduce_fan_in};
 
 impl Task {
-    /// Reduces one partition. `runs` has one from each map, in their order.
+    /// Reduces one partition. `runs` has one run from each map, in the order of the maps.
     pub fn reduce(self: &Arc<Self>, runs: Vec<Run>) -> Result<TaskReport> {
         // Each map has combined its own output, so a key can repeat only across runs.
         let keys_may_repeat = runs.iter().filter(|run| run.bytes() > 0).count() > 1;
@@ -55,7 +55,8 @@ impl Task {
         };
         let input = TaskInput { open: &open, bytes: runs.iter().map(Run::bytes).sum() };
         let outcome = run_to_completion(self, program, &input, || Ok(Sink::Output));
-        // The failure is made anew, without the stack of a reducer that was only asking for its next batch.
+        // Report a key clash with a new failure. The reducer's stack would mislead, since it was only asking for its
+        // next batch.
         if let Some(clash) = clash.get() {
             return Err(clash.failure(&runs, &self.link.watchdog));
         }

@@ -5,7 +5,7 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::work::Sample;
 use shufflebox_storage::batch::BinaryColumnRef;
 
-/// The most that a sample holds. Long keys are cut to fit, since a prefix serves as a boundary too.
+/// The most bytes of keys in a sample. Long keys are cut to fit, since a prefix serves as a boundary too.
 const MAX_BYTES: usize = 4 << 20;
 /// How much of a key is kept beyond what it shares with its neighbours, to tell it from other tasks' keys too.
 const DISTINGUISHING_BYTES: usize = 8;
@@ -50,8 +50,8 @@ impl Reservoir {
         }
     }
 
-    /// Returns the sample. The coordinator holds and journals every task's, so in a full one each key is cut to the
-    /// prefix that orders it.
+    /// Returns the sample. The coordinator holds and journals every task's sample, so in a full sample each key is cut
+    /// to a prefix that keeps its order.
     pub fn finish(self) -> Sample {
         let Sample { mut keys, emitted, observed } = self.sample;
         if keys.len() == self.capacity {

@@ -61,7 +61,7 @@ impl SideFiles {
 
     pub fn open(&mut self, name: &str, input: &[u8]) -> Result<u32> {
         let InputDescription { format, columns, .. } = decode_map(input, "a side file's format")?;
-        // A broadcast was never a file of the user's.
+        // None for a broadcast, which does not come from a user's file.
         let original = self.task.plan.side_files.get(name);
         let handed = self.find(name)?;
         let file = InputFile {
@@ -80,7 +80,7 @@ impl SideFiles {
         )]
         .into();
         let source = SplitSource::new(copy, &inputs, Arc::new(Split::new(vec![piece])), &self.task.plan.spec);
-        // A guest cannot close a reader that it stops reading, so the oldest makes way.
+        // A guest cannot close a reader that it stops reading, so the oldest reader is closed to make room.
         if self.readers.len() == MAX_READERS {
             self.readers.pop_first();
         }

@@ -16,7 +16,7 @@ use super::wire::broken_contract;
 use super::{Task, largest_pair};
 use crate::sort::{Collector, Pair};
 
-/// How many keys get their partitions before their pairs go to the sort.
+/// How many keys are partitioned at a time, before their pairs go to the sort buffer.
 const KEYS_AT_ONCE: usize = 1024;
 
 /// The destination of a task's `emit`.
@@ -27,14 +27,14 @@ pub enum Sink {
     Sample(Reservoir),
     /// The stage's output, or its pairs for later stages.
     Output,
-    /// Nowhere, in a run that only looks for a trap or prepares to combine.
+    /// Pairs are dropped, for a guest that only looks for a bad record or prepares to combine.
     Discard,
     /// Emitting is an error, once `map` has returned.
     Closed,
 }
 
 impl Sink {
-    /// Notes pairs for a named output that this run does not write.
+    /// Counts pairs that `emit-to` did not write, so that they still count towards a sample task's limit.
     pub fn count_unwritten(&mut self, count: u64) -> Result<()> {
         if let Self::Sample(reservoir) = self { reservoir.note(count) } else { Ok(()) }
     }
@@ -112,7 +112,7 @@ impl ShuffleSink {
         Ok(())
     }
 
-    /// This has a loop of its own, in which the processor can work on several keys at once.
+    /// Fills `chosen`. This is a separate loop so that the processor can work on several keys at once.
     #[inline(never)]
     fn choose_partitions(&mut self, stage: &StagePlan, batch: Emitted, items: Range<usize>) -> Result<()> {
         let Self { partitions, ranges, chosen, .. } = self;

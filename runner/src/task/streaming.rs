@@ -1,8 +1,9 @@
 //! Jobs made of plain WASI commands, which read and write lines as in Hadoop Streaming.
 //!
-//! A combiner command may print any lines, so nothing says that it can read its own output, and it sees each line
-//! once. With a reducer it runs in each map task, and the reducer merges what the maps give. With none it runs in the
-//! reduce task instead, where it has all of a key's lines, so that the output does not depend on the number of maps.
+//! A combiner command may print any lines, so it may be unable to read its own output. Each line therefore passes
+//! through it only once. If the job has a reducer, the combiner runs in each map task, and the reducer merges what the
+//! maps give. With no reducer, the combiner runs in the reduce task instead, where it has all of a key's lines, so that
+//! the output does not depend on the number of maps.
 
 mod lines;
 mod pipes;
@@ -105,7 +106,7 @@ fn sorted_lines(runs: Vec<Run>) -> Result<Feed> {
 fn run(program: &StreamingProgram, pipes: Pipes, file: Option<&str>) -> Result<Pipes> {
     let task = pipes.io.task.clone();
     let mut config = task.guest_config();
-    // A task's runs must not all draw the same random bytes.
+    // A task may run several commands, and they must not all draw the same random bytes.
     let ordinal = pipes.piece().map_or(u64::MAX, |piece| piece as u64);
     config.seed = xxh3_64_with_seed(&ordinal.to_le_bytes(), config.seed);
     let files = program.bundled_files.overlaid_with(&side_files(&task)?);
@@ -144,7 +145,7 @@ pub fn bad_side_file_name(error: anyhow::Error) -> Box<Failure> {
     FailureKind::Spec.because(format_args!("a streaming command opens a side file by its name, but {error}"))
 }
 
-/// Serves a command's read or write, whose time is the host's in a profile.
+/// Serves a command's read or write, and charges its time to the host in a profile.
 fn on_host<T>(serve: impl FnOnce() -> T) -> T {
     let outcome = serve();
     settle_host_time();
@@ -156,7 +157,8 @@ fn last_lines(text: &str) -> Option<String> {
     (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..].join("\n"))
 }
 
-/// Hadoop's names, and its rule that what is not a letter or a digit becomes an underscore.
+/// A command's environment, with Hadoop's variable names. As in Hadoop, each character of a parameter's name that is
+/// not a letter or a digit becomes an underscore.
 fn environment(task: &Task, program: &StreamingProgram, file: Option<&str>) -> Vec<(String, String)> {
     let name = |param: &String| param.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let params = task.plan.spec.params.iter().map(|(param, value)| (name(param), value.clone()));

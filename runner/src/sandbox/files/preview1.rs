@@ -1,7 +1,8 @@
 //! Serves a guest's [`FileTree`] through WASI preview 1.
 //!
-//! Files share their functions with the standard streams. So a call on a descriptor that is not one of the tree's
-//! goes on to wasmtime. The functions that are not shadowed, such as `fd_write`, fail there on the tree's with `EBADF`.
+//! Preview 1 uses the same functions for files and for the standard streams. So a call on a descriptor that is not one
+//! of the tree's is passed on to wasmtime. Functions that are not shadowed, such as `fd_write`, always go to wasmtime,
+//! which answers `EBADF` for the tree's descriptors.
 
 use std::collections::BTreeMap;
 
@@ -110,7 +111,7 @@ fn dispatch(
 /// An `Error` is either an `errno` for the guest, or a trap.
 type Outcome<T = ()> = Result<T, Error>;
 
-/// One call of a guest's, on an open file or folder of its tree.
+/// One WASI call from a guest, on an open file or folder of its tree.
 struct Call<'a> {
     files: &'a FileTree,
     descriptors: &'a mut BTreeMap<u32, Open>,
@@ -120,7 +121,7 @@ struct Call<'a> {
     position: u64,
 }
 
-// WASI's functions, with its own arguments. `out` is the address for the result.
+// WASI's functions, with the arguments that WASI defines. `out` is the address for the result.
 impl Call<'_> {
     fn fd_prestat_get(&mut self, out: u32) -> Outcome {
         self.check_preopened()?;
@@ -239,7 +240,8 @@ impl Call<'_> {
             fs_filetype: self.type_of(self.node),
             fs_flags: Fdflags::empty(),
             fs_rights_base: Rights::all() - Rights::FD_WRITE,
-            // C's `open` asks only for the rights that are here. Without all, opening for writing would seem to work.
+            // C's `open` asks only for rights that are listed here. If the right to write were missing, opening a file
+            // for writing would seem to succeed.
             fs_rights_inheriting: Rights::all(),
         };
         self.put(out, stat)

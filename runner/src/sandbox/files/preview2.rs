@@ -35,7 +35,8 @@ struct Listing {
     position: usize,
 }
 
-/// The same handle under another type. The bindings name wasmtime's types, but the table holds ours, and checks them.
+/// The same handle under another type. The bindings name wasmtime's types, but the resource table holds our types, and
+/// checks the type at each access.
 fn cast<A: 'static, B: 'static>(handle: &Resource<A>) -> Resource<B> {
     Resource::new_own(handle.rep())
 }
@@ -86,7 +87,7 @@ impl types::Host for Sandbox {
         error.downcast().map(Into::into)
     }
 
-    /// A file's stream has no errors but traps.
+    /// Always None, since a failed read of a file's stream traps and gives no error code.
     fn filesystem_error_code(&mut self, _: Resource<Error>) -> Result<Option<types::ErrorCode>> {
         Ok(None)
     }

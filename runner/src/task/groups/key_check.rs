@@ -17,11 +17,11 @@ use crate::watchdog::Watchdog;
 /// Checks each of a reducer's batches before the reducer gets it.
 pub struct KeyCheck {
     keys: ClashFinder,
-    /// Has the order keys of the latest key.
+    /// Finds clashes among the order keys of the latest key.
     orders: ClashFinder,
     /// Whether other reducers have the neighbouring ranges of a total order.
     has_neighbours: bool,
-    /// Where a clash is left for the task, since the check is dropped with the guest that it stops.
+    /// Shared with the task, because a clash stops the guest, and this check is dropped with the guest.
     found: Arc<OnceLock<FoundClash>>,
 }
 
@@ -65,17 +65,17 @@ impl KeyCheck {
 /// The first clash in a reducer's input.
 pub struct FoundClash {
     clash: Clash,
-    /// If order keys clash, their key.
+    /// If the clash is between order keys, the key that they belong to.
     order_keys_of: Option<Vec<u8>>,
-    /// The keys of the batch that had the clash, or that key's order keys in it.
+    /// The keys of the batch that had the clash. For a clash of order keys, their key's order keys in that batch.
     nearby: BinaryColumn,
 }
 
 impl FoundClash {
     /// The task's failure. `1` and `1.0` show the mistake better than the neighbours `9` and `1.0` do, so this reads
-    /// the input again for a key that has the value of a nearby one.
+    /// the input again for a key that is equal in value to one in `nearby`.
     pub fn failure(&self, runs: &[Run], watchdog: &Watchdog) -> Box<Failure> {
-        // If the search fails, the clash is still the reason that the task did.
+        // If the search itself fails, report the original clash.
         let equal = self.find_equal(runs, watchdog).ok().flatten();
         equal.as_ref().unwrap_or(&self.clash).failure(self.order_keys_of.as_deref())
     }

@@ -6,7 +6,7 @@ use shufflebox_storage::encoding::{Token, write_string_key};
 
 use crate::task::sink::check_pair_size;
 
-/// Splits a stream into lines, wherever its writes end.
+/// Splits a stream into lines, even if a line spans several writes.
 #[derive(Default)]
 pub struct LineSplitter {
     unfinished: Vec<u8>,
@@ -34,7 +34,7 @@ impl LineSplitter {
         check_pair_size(self.unfinished.len(), longest)
     }
 
-    /// The bytes after the last line end.
+    /// Removes and returns the bytes after the last newline.
     pub fn take_unfinished(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.unfinished)
     }

@@ -14,7 +14,7 @@ use crate::task::records::{Origin, RowForm};
 use crate::task::sink::{Emitted, Sink};
 use crate::task::{largest_pair, wire};
 
-/// A longer line of stderr cannot be a counter's report, so it goes to the log without waiting for its end.
+/// A longer line of stderr cannot be a `reporter:counter:` line, so it goes to the log without waiting for its end.
 const LONGEST_REPORT: usize = 4 << 10;
 /// How many bytes of lines are made at a time. Each line repeats its key, so a whole batch of groups might not fit in
 /// memory.
