@@ -38,7 +38,8 @@ pub(crate) fn instance_role_is_allowed(variable: &impl Fn(&str) -> Option<String
     is_on(variable("SHUFFLEBOX_S3_INSTANCE_ROLE"))
 }
 
-/// The text is split by hand, because a URL parser would take a glob's `?` for a query and a folder's `%3A` for an escape.
+/// As `resolve`, with the given environment. The URL is split by hand, because a URL parser would take a glob's `?` for
+/// a query and a folder's `%3A` for an escape.
 fn resolve_with(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<(StoreConfig, Location)> {
     let Some((scheme, rest)) = text.split_once("://") else {
         return Ok((StoreConfig::Caller, local(Path::new(text))?));
@@ -73,7 +74,7 @@ pub(crate) fn local(given: &Path) -> Result<Location> {
     Ok(Location { store: CALLER.into(), path: path::clean(text)? })
 }
 
-/// A bucket's configuration, from the `AWS_*` variables, and for what they leave open from the profile in use.
+/// A bucket's configuration, from the `AWS_*` variables. The AWS profile in use supplies any that are not set.
 fn s3_config(bucket: &str, variable: impl Fn(&str) -> Option<String>) -> Result<StoreConfig> {
     let refuse = |cause: String| {
         FailureKind::Spec.because(format_args!("there are no credentials for s3://{bucket}: {cause}"))
@@ -91,7 +92,7 @@ fn s3_config(bucket: &str, variable: impl Fn(&str) -> Option<String>) -> Result<
     })
 }
 
-/// Keys go before a profile, as in the AWS tools.
+/// Keys in the environment take precedence over a profile, as in the AWS tools.
 fn s3_credentials(variable: &impl Fn(&str) -> Option<String>) -> Result<S3Credentials, String> {
     let has_default_profile = || {
         AwsProfile::load_with("default", variable).is_ok_and(|profile| profile.credential_source().is_ok())

@@ -74,7 +74,7 @@ pub struct Positions<'a, const N: usize> {
 }
 
 impl<const N: usize> Positions<'_, N> {
-    /// The next position, which stays the next.
+    /// Returns the next position without consuming it.
     #[inline(always)]
     pub fn peek(&mut self) -> Option<usize> {
         while self.mask == 0 {

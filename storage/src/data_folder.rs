@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
-/// The folder that lies at the top of many a new volume, and that often only root can read.
+/// The folder that `mkfs` leaves at the top of many new volumes. Often only root can read it.
 pub const LOST_AND_FOUND: &str = "lost+found";
 
 /// Starts the name of a file that a server is still writing.

@@ -16,11 +16,11 @@ const RESERVE_DIVISOR: u64 = 10;
 /// A large disk is often nearly full of other things, and a tenth of it would refuse work that fits.
 const MAX_RESERVE: Size = Size::gib(1);
 
-/// The same part of its inodes is kept, up to this many.
+/// The same fraction of the disk's inodes is reserved, up to this many.
 const MAX_RESERVED_INODES: u64 = 100_000;
 
-/// Whether the file system that holds `path` has more free inodes than it keeps in reserve. Empty files take no
-/// space, but would use them up. One that allocates inodes as needed reports none, and always has some to spare.
+/// Whether the file system that holds `path` has more free inodes than its reserve. Empty files take no space, but use
+/// up inodes. A file system that allocates inodes on demand reports a total of 0, and always passes.
 pub fn has_spare_inodes(path: &Path) -> io::Result<bool> {
     let stats = rustix::fs::statvfs(path)?;
     Ok(stats.f_files == 0 || stats.f_favail > (stats.f_files / RESERVE_DIVISOR).min(MAX_RESERVED_INODES))

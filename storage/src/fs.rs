@@ -9,8 +9,8 @@ pub async fn stat(store: &Store, path: &str) -> Result<Option<Entry>> {
     if path::is_staged(path) { Ok(None) } else { store.stat(path).await }
 }
 
-/// A folder's entries or a file's own, in name order. A recursive listing leaves out the folders, and what
-/// incremental runs keep, which is of use only where it lies.
+/// Lists a folder in name order, or returns a file's own entry. A recursive listing leaves out folders, and the data
+/// that incremental runs keep, which is useless if copied elsewhere.
 pub async fn list(store: &Store, path: &str, recursive: bool) -> Result<Option<Vec<Entry>>> {
     let mut entries = match stat(store, path).await? {
         // An object store has no folder until it has a file.
@@ -34,7 +34,7 @@ pub async fn put(store: &Store, path: &str, content: ByteStream) -> Result<u64> 
     store.write(path, content).await
 }
 
-/// Returns whether there was anything to remove.
+/// Removes a file or a folder, and returns whether it existed.
 pub async fn remove(store: &Store, path: &str, recursive: bool) -> Result<bool> {
     match stat(store, path).await?.map(|entry| entry.kind) {
         _ if path.is_empty() => return Err(FailureKind::Spec.because("the top folder cannot be removed")),

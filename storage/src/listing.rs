@@ -28,7 +28,7 @@ pub struct UserPath {
     pub shown: String,
 }
 
-/// The output folders that the caller knows to be in play, which the store may not show yet.
+/// The output folders of unfinished jobs. The caller supplies them, since the store may not show them yet.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Writers<'a> {
     /// The output folder of the job whose input is listed.
@@ -40,9 +40,9 @@ pub struct Writers<'a> {
 /// The files of one input, and what was learned while finding them.
 #[derive(Debug, Default)]
 pub struct Listing {
-    /// Path by path, each in name order, and none twice.
+    /// The files of each given path in turn, in name order, without duplicates.
     pub files: Vec<InputFile>,
-    /// What was passed over that the user may have meant to be read.
+    /// Warnings about skipped files that the user may have meant to read.
     pub warnings: Vec<String>,
     /// How many folders below one of the input's paths the job's own output lies, if it lies inside one.
     pub own_output_depth: Option<u32>,
@@ -61,7 +61,8 @@ impl Listing {
         })
     }
 
-    /// The format in which jobs wrote the files, if they wrote them all in the same one, and the columns of them all.
+    /// The files' common format and their merged columns, according to their manifests. None unless jobs wrote all the
+    /// files, in one format.
     ///
     /// In CSV with no header, a position that does not hold the same column in every file has an empty name.
     pub fn written_as(&self) -> Option<NamedOutputPlan> {
@@ -150,12 +151,12 @@ pub async fn list_input(stores: &Stores, paths: &[UserPath], writers: Writers<'_
     Ok(listing)
 }
 
-/// Refuses a folder that holds part of an unfinished or damaged output, for callers who copy it as it lies.
+/// Refuses a folder that holds part of an unfinished or damaged output. For callers that copy its files unparsed.
 pub async fn check_whole(store: &Store, folder: &UserPath) -> Result<()> {
     Outputs::new(store).check(&mut find(store, folder).await?, None).await
 }
 
-/// A path that must be a file.
+/// Looks up a path that must name one file. Refuses a file of an unfinished or damaged output.
 pub async fn one_file(stores: &Stores, given: &UserPath) -> Result<InputFile> {
     let store = stores.get(&given.location.store)?;
     let entry = crate::fs::stat(store, &given.location.path).await?;
@@ -172,9 +173,9 @@ struct Found<'a> {
     is_glob: bool,
     /// The files and folders that the path itself matches.
     matches: Vec<Entry>,
-    /// The files among the matches, and those in the matched folders but for hidden ones.
+    /// The matched files, and the files under the matched folders that are not hidden.
     files: Vec<Entry>,
-    /// The matched folders that have no such file.
+    /// The matched folders that have no visible file under them.
     empty_folders: Vec<String>,
     /// The hidden entries that were met on the way and say what kind of folder they are in. See [`is_marker`].
     markers: Vec<Entry>,
@@ -266,7 +267,7 @@ fn input_file(entry: &Entry, store: &str, shown: &str) -> Result<InputFile> {
     }
 }
 
-/// For a look at a folder above the input, which the user may have no right to see.
+/// Turns a store's refusal into an empty result, since the user may have no access to a folder above the input.
 pub(crate) fn unless_denied<T: Default>(result: Result<T>) -> Result<T> {
     result.or_else(
         |failure| if failure.kind == FailureKind::StoreRefused { Ok(T::default()) } else { Err(failure) },

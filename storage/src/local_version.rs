@@ -5,9 +5,9 @@
 //! size-mtime-nanoseconds                      in jobs that release 0.1.0 accepted
 //! ```
 //!
-//! A program can set a file's size and mtime, as `cp -p` and `rsync -t` do, but not its ctime. That moves
-//! with every write, and a file that takes another's name brings its own. It also moves on a rename,
-//! `chmod`, `chown` or new hard link, so a version must be taken where the file will be read.
+//! A program can set a file's size and mtime, as `cp -p` and `rsync -t` do, but not its ctime. The ctime changes with
+//! every write, and a file that replaces another has its own. It also changes on a rename, `chmod`, `chown` or new hard
+//! link, so a version must be taken where the file will be read.
 //!
 //! The device and inode numbers are left out, because machines that share a mount may not agree on them.
 

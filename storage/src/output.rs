@@ -59,7 +59,8 @@ pub fn check(format: &OutputFormat, columns: &[Column]) -> Result<()> {
     Err(FailureKind::Spec.because(fault))
 }
 
-/// The open file, its upload and the deferred pairs each get this much memory. The rest of the share is for input.
+/// The memory for each of three buffers: the open file's encoder, its upload and the deferred pairs. The rest of the
+/// task's I/O memory is for input.
 fn buffer_bytes(plan: &TaskContext) -> usize {
     (plan.spec.memory_shares().io.bytes() / 4).min(256 << 20)
 }

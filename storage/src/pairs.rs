@@ -7,8 +7,8 @@
 //! trailer:  | the index's offset (8) | the index's checksum (4) | "SBXPAIRS" |
 //! ```
 //!
-//! A piece finds its blocks in the index. Avro and SequenceFiles use sync marks for that, but those must be random, and
-//! every attempt of a task has to write the same bytes.
+//! The reader of a byte range finds its blocks through the index. Avro and SequenceFiles use sync markers for that, but
+//! those must be random, and every attempt of a task has to write the same bytes.
 
 pub mod block;
 
@@ -130,7 +130,7 @@ impl Parser for Reader {
     }
 }
 
-/// Where the piece's first block starts, and where its last ends: the first block at or after each of its edges.
+/// The byte range of the blocks that start within the piece: both of its ends, rounded up to a block boundary.
 fn owned_blocks(reading: &Reading) -> io::Result<(u64, u64)> {
     check_header(reading)?;
     let (index, checksum) = read_trailer(reading)?;

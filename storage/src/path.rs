@@ -5,7 +5,7 @@ use shufflebox_protocol::ids::{AttemptId, JobId};
 
 /// Starts the name of whatever is written but not yet published.
 pub(crate) const STAGING_PREFIX: &str = "_staging-";
-/// The hidden folder of an output in which incremental runs keep results for the next.
+/// The hidden folder of an output in which an incremental run keeps results for the next run.
 pub const KEPT_FOLDER: &str = "_shufflebox_kept";
 pub(crate) const PART_PREFIX: &str = "part-";
 
@@ -15,7 +15,7 @@ pub(crate) const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 const MAX_PATH_BYTES: usize = 4000;
 pub(crate) const MAX_NAME_BYTES: usize = 255;
 
-/// The path that a user means by `text`, in which `/` is the root.
+/// Normalises and checks a path that a user typed. Empty and `.` names are dropped, and `/` is the root.
 pub fn clean(text: &str) -> Result<String> {
     let path = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect::<Vec<_>>().join("/");
     check(&path)?;
@@ -70,8 +70,8 @@ pub(crate) fn is_job_staging(name: &str) -> bool {
     name.strip_prefix(STAGING_PREFIX).is_some_and(|job| job.parse::<JobId>().is_ok())
 }
 
-/// Whether a name is that of a folder in which a job has put files that are not output. Beside no `_SUCCESS`, it shows
-/// that the job has not finished.
+/// Whether a name is that of a job's staging folder or kept folder. With no `_SUCCESS` beside it, either shows that the
+/// job has not finished.
 pub(crate) fn is_job_folder(name: &str) -> bool {
     is_job_staging(name) || name == KEPT_FOLDER
 }
@@ -86,12 +86,12 @@ pub fn check_not_staged(path: &str) -> Result<()> {
     Ok(())
 }
 
-/// All that an attempt may write to.
+/// An attempt's folder within its job's staging folder. The attempt may write only there.
 pub fn attempt_folder(output_folder: &str, job: JobId, attempt: AttemptId) -> String {
     format!("{}/{attempt}", staging_folder(output_folder, job))
 }
 
-/// It lies inside the output folder, so that the same grant and the same file system cover both.
+/// A job's staging folder. It lies inside the output folder, so that the same grant and file system cover both.
 pub fn staging_folder(output_folder: &str, job: JobId) -> String {
     join(output_folder, &format!("{STAGING_PREFIX}{job}"))
 }
@@ -128,7 +128,7 @@ pub(crate) fn is_partition(name: &str) -> bool {
     name.contains('=')
 }
 
-/// Whether a folder's readers pass over this name. It is Spark's rule, with the files that stand for folders on S3.
+/// Whether readers of a folder skip this name. The rule is Spark's, plus the `_$folder$` markers on S3.
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.')
         || (name.starts_with('_') && !is_partition(name))

@@ -1,9 +1,9 @@
 //! Copying and searching a few bytes. Most keys and fields are so short that a call would cost more than the work.
 
-/// Panics if `to` is shorter than `from`.
+/// Copies `from` to the start of `to`. Panics if `to` is shorter.
 #[inline(always)]
 pub fn copy(from: &[u8], to: &mut [u8]) {
-    // SAFETY: the slice has that many bytes, and a mutable one is apart from any other.
+    // SAFETY: the slice has `from.len()` bytes, and a mutable slice cannot overlap `from`.
     unsafe { copy_to(from, to[..from.len()].as_mut_ptr()) }
 }
 
@@ -19,10 +19,10 @@ pub fn append(from: &[u8], to: &mut Vec<u8>) {
     }
 }
 
-/// The pieces overlap, so that few branches depend on the length.
+/// Copies in fixed-size pieces that may overlap, so that few branches depend on the length.
 ///
 /// # Safety
-/// `to` must be valid for writes of `from.len()` bytes, and apart from `from`.
+/// `to` must be valid for writes of `from.len()` bytes, and must not overlap `from`.
 #[inline(always)]
 unsafe fn copy_to(from: &[u8], to: *mut u8) {
     let length = from.len();

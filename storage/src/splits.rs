@@ -8,9 +8,9 @@
 //! splits   |  0   |  1   |   2   |   3   |     4      |
 //! ```
 //!
-//! An incremental job reuses a map only if its split is the same as before. So there, nothing about a split follows from
-//! the input as a whole: the size is fixed, a file decides for itself whether it starts a pack, and a label stands for the
-//! index.
+//! An incremental job reuses a map only if its split is the same as before. So its splits must not depend on the input
+//! as a whole: the split size is fixed, each file's own name and size decide whether it starts a *pack* (a split of
+//! small files), and a label replaces the split's index.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -31,12 +31,12 @@ const SPLITS_PER_WAVE: u64 = 8;
 /// The bounds of the default split size, for stores that have no block size of their own.
 const MIN_BLOCK: Size = Size::mib(8);
 const MAX_BLOCK: Size = Size::mib(128);
-/// The most that the default is in an incremental job, where it bounds what one changed file costs.
+/// The largest default split size in an incremental job. It bounds the work that one changed file causes.
 const INCREMENTAL_BLOCK: Size = Size::mib(32);
-/// In an incremental job, a pack is this many times smaller than a split on average, and has at most so many files.
+/// In an incremental job, a pack averages at most 1/8 of the split size, and at most about 64 files.
 const PACKS_PER_SPLIT: u64 = 8;
 const USUAL_FILES_PER_PACK: u64 = 64;
-/// Leaves room in a file's name for the rest of it.
+/// The longest label of a split. It leaves room for the rest of an output file's name.
 const MAX_LABEL_BYTES: usize = 150;
 /// Opening a file costs a task about as much as reading this many bytes.
 const OPENING_COST: u64 = 4 << 10;
@@ -51,8 +51,8 @@ const SAMPLE_TASKS: usize = 16;
 const SAMPLE_WINDOW: u64 = 64 << 10;
 /// Parquet holds several times as many rows in a byte, so its windows are this many times shorter.
 const PARQUET_DENSITY: u64 = 4;
-/// A filter may keep only a small part of a sorted file, so there are this many times more windows, and each is as many
-/// times shorter.
+/// With a filter, there are this many times more windows, each shorter by the same factor, since a filter may keep only
+/// a small part of a sorted file.
 const FILTER_DENSITY: u64 = 16;
 
 /// One of the inputs that a stage reads.
@@ -128,8 +128,8 @@ fn plan_whole(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: u
     Ok(splits)
 }
 
-/// Whether a file of an incremental job starts a new pack: at a folder's edge, or where its name's hash says. The larger
-/// the file, the likelier that is.
+/// Whether a file of an incremental job starts a new pack. It does at a new input or folder, and otherwise by a hash of
+/// its name, with a chance that grows with its size.
 fn starts_pack(previous: &Piece, input: &Input, file: &InputFile, split_size: u64) -> bool {
     let pack_bytes = split_size.div_ceil(PACKS_PER_SPLIT);
     let draw = xxhash_rust::xxh3::xxh3_64(file.name.as_bytes()) % pack_bytes;
@@ -189,7 +189,7 @@ fn cut(length: u64, size: u64) -> impl Iterator<Item = (u64, u64)> {
     std::iter::successors(Some(from(0)), move |&(_, end)| (end < length).then(|| from(end)))
 }
 
-/// Splits in which every record of the input is equally likely to be.
+/// Plans the splits of a stage's sample tasks, so that every record of the input is equally likely to be sampled.
 ///
 /// The files are laid end to end and cut into equal strides, and one window is drawn from each, so that sorted input
 /// is covered evenly. Parquet's reader turns the windows into runs of rows, and skips the row groups and pages between
@@ -227,7 +227,7 @@ pub fn sample(inputs: &[Input], reducers: u32, seed: u64) -> Vec<Split> {
     group_into_tasks(pieces)
 }
 
-/// The windows of the first file of a sample.
+/// Chooses the length and stride of a sample's windows. The origin is 0, which is that of the first file.
 fn sample_windows(inputs: &[Input], reducers: u32, seed: u64) -> SampleWindows {
     let (mut count, mut length) = (16 * u64::from(reducers).max(8), SAMPLE_WINDOW);
     if files(inputs).all(|(input, _)| input.plan.format == InputFormat::Parquet) {

@@ -91,7 +91,7 @@ pub struct Entry {
     pub kind: EntryKind,
     /// The length in bytes, or 0 for anything but a file.
     pub size: u64,
-    /// The time of the last change, or the epoch where the store keeps none, as for a folder on S3.
+    /// The time of the last change, or the Unix epoch if the store keeps none, as for a folder on S3.
     pub modified: DateTime<Utc>,
     /// An opaque text that changes when the file does, such as an ETag.
     pub version: String,

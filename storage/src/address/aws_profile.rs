@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 
 use object_store::aws::AwsCredential;
 
-/// The settings with which only the AWS command line can get credentials.
+/// A profile with any of these settings can get credentials only through the AWS command line.
 const NEEDS_AWS_CLI: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "login_session"];
 
 /// A section's settings. One that is nested under another has the name `outer.inner`.
@@ -67,7 +67,7 @@ impl AwsProfile {
         self.settings.get(setting).cloned()
     }
 
-    /// A role or a sign-in goes first, as in the AWS tools: any keys beside it only serve to assume it.
+    /// A role or a sign-in takes precedence, as in the AWS tools: the profile's keys only serve to assume the role.
     pub(crate) fn credential_source(&self) -> Result<CredentialSource, String> {
         if NEEDS_AWS_CLI.iter().any(|setting| self.settings.contains_key(*setting)) {
             let profile = format!("--profile={}", self.name);

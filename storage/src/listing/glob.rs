@@ -12,7 +12,8 @@ pub(super) fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '[', '{'])
 }
 
-/// The folder in which a glob's pattern starts, and what it matches. Adds the markers of the folders that it looks in.
+/// Returns the folder in which a glob's pattern starts, and the entries that match. Adds to `markers` the markers of
+/// each folder that it lists.
 pub(super) async fn expand(
     store: &Store,
     glob: &str,
@@ -30,7 +31,7 @@ pub(super) async fn expand(
     }
     let mut matches: Vec<_> = crate::fs::stat(store, &base).await?.into_iter().collect();
     for pattern in names {
-        // Each `**` reaches a folder in several ways, and those would multiply.
+        // `**` can reach a folder in several ways. Without `seen`, the duplicates would multiply at each `**`.
         let (mut next, mut seen) = (Vec::new(), HashSet::new());
         for folder in matches.iter().filter(|entry| entry.kind == EntryKind::Folder) {
             let found = matching(store, folder, pattern, markers).await?;
@@ -63,7 +64,7 @@ async fn matching(
     } else {
         let found = crate::fs::stat(store, &path::join(&folder.path, pattern)).await?;
         if found.is_none() {
-            // It may be missing only because a job has yet to publish it.
+            // A job may not have published the name yet, so list the folder to collect its markers.
             visible_children(store, &folder.path, markers).await?;
         }
         Ok(found.into_iter().collect())

@@ -13,7 +13,7 @@ use crate::{Store, path};
 const LOGS: [(&str, &str); 2] = [("_delta_log", "a Delta Lake"), (".hoodie", "a Hudi")];
 const DATA_ENDINGS: [&str; 3] = [".parquet", ".orc", ".avro"];
 
-/// The folders that are known to be no such table's top.
+/// The folders that have been checked, and are not the root of a table with a log.
 pub(super) type Cleared = HashSet<String>;
 
 /// The kind of table that keeps its log under this name.
@@ -21,7 +21,7 @@ pub(super) fn kind_of_log(name: &str) -> Option<&'static str> {
     LOGS.into_iter().find(|(log, _)| *log == name).map(|(_, kind)| kind)
 }
 
-/// Refuses data files that lie anywhere under such a table's folder.
+/// Refuses data files that lie anywhere under a Delta Lake, Iceberg or Hudi table's folder.
 pub(super) async fn refuse(store: &Store, found: &Found<'_>, cleared: &mut Cleared) -> Result<()> {
     let is_data = |file: &&str| {
         DATA_ENDINGS.iter().any(|ending| file.ends_with(ending))

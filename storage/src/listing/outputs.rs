@@ -2,7 +2,7 @@
 //!
 //! Each file belongs to the nearest folder above it that has a manifest or a job's staging folder, if there is one.
 //! With staging and no manifest, that folder is unfinished. With a manifest, the part of the folder that the input
-//! covers must hold exactly the listed files. Anything else is another tool's, and is read as it lies.
+//! covers must hold exactly the listed files. Any other file is another tool's, and is read unchecked.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -102,8 +102,8 @@ impl<'a> Outputs<'a> {
         Ok(())
     }
 
-    /// Drops the named outputs of matched folders, and earlier results that were computed from this very input.
-    /// Gives a warning for each such result.
+    /// Drops the files of named outputs that the path does not ask for, and earlier job outputs that were computed from
+    /// this same input. Returns a warning for each such earlier output.
     pub fn keep_readable(&self, found: &mut Found<'_>) -> Vec<String> {
         let matched: HashSet<&str> = found.matches.iter().map(|entry| &*entry.path).collect();
         let is_named_output = |file: &str| {
@@ -129,7 +129,7 @@ impl<'a> Outputs<'a> {
                 path::depth(path::relative(folder, base)?) >= manifest.facts.depth_in_input? as usize;
             (is_in_place && covers_its_input).then(|| folder.to_owned())
         };
-        // A glob that matches nothing but results asks for them.
+        // If a glob matches only earlier outputs, the user must mean to read them.
         if found.is_glob && found.files.iter().all(|file| earlier_result(file).is_some()) {
             return Vec::new();
         }
@@ -176,7 +176,7 @@ impl<'a> Outputs<'a> {
 
     async fn look_at(&self, found: &Found<'_>, folder: &str) -> Result<(String, Folder)> {
         let success = unless_denied(self.store.stat(&path::join(folder, SUCCESS_FILE)).await)?;
-        // A commit that ends between these two requests shows its manifest to the second.
+        // If a commit ends between the `stat` and this listing, the listing shows its manifest.
         let markers = match success {
             Some(success) => vec![success],
             None => unless_denied(self.store.children(folder).await)?,
@@ -184,7 +184,8 @@ impl<'a> Outputs<'a> {
         self.classify(found, folder, markers.iter().collect()).await
     }
 
-    /// The manifest is read at the version that was listed, so a commit that has begun since then is noticed.
+    /// Classifies a folder by its markers. The manifest is read at the version that was listed, so a commit that has
+    /// begun since then is noticed.
     async fn classify(
         &self,
         found: &Found<'_>,
@@ -231,7 +232,7 @@ impl<'a> Outputs<'a> {
         present: impl Iterator<Item = &'e Entry>,
     ) -> Option<String> {
         let below = path::relative(scope, folder).unwrap_or_default();
-        // The folder itself stands for its main output.
+        // A scope of the whole folder covers only the main output, and not the named outputs.
         let is_covered = |name: &str| {
             let is_named = |output| manifest.files_under(output).next().is_some();
             path::relative(name, below).is_some_and(|rest| !path::segments(rest).any(path::is_hidden))
@@ -270,7 +271,8 @@ fn scope<'p>(found: &'p Found<'_>, folder: &'p str, entry: &'p str) -> &'p str {
     if path::is_within(&found.base, output) { &found.base } else { output }
 }
 
-/// A part file lies under its output folder in any number of `name=value` folders, and in at most one named output.
+/// The folders that could be the output folder of a part file in `folder`. Between the two there can be any number of
+/// `name=value` folders, and at most one named output's folder.
 fn possible_owners(folder: &str) -> impl Iterator<Item = &str> {
     let mut plain_folders = 0;
     [folder].into_iter().chain(path::ancestors(folder)).take_while(move |folder| {

@@ -1,5 +1,5 @@
-//! An attempt's place in the output's store. It names, counts and hashes the task's files, and believes nothing that it
-//! is told of them.
+//! Staging an attempt's files in the output's store. The worker names, measures and hashes the files itself, because it
+//! does not trust the runner.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -54,7 +54,7 @@ pub struct AttemptStaging {
     closed_bytes: u64,
     written: Written,
     names: HashSet<String>,
-    /// To be dropped unless the attempt succeeds, each with the path that it is meant for.
+    /// The files staged so far, each with its target path. They are removed unless the attempt succeeds.
     staged: Vec<(Staging, String)>,
     /// Whether there is a folder for the attempt to sync or remove.
     has_folder: bool,
@@ -72,10 +72,10 @@ struct OpenFile {
 /// Who reads a file.
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
-    /// It is published in the output folder. The others are read where they are staged.
+    /// The user. The file is published in the output folder, while the other kinds are read where they are staged.
     Output,
     LaterStages,
-    /// It is the copy of a map's output.
+    /// Later incremental runs. The file is a copy of a map's output.
     LaterRuns,
 }
 
@@ -88,8 +88,8 @@ enum Destination {
 }
 
 impl AttemptStaging {
-    /// Touches nothing yet. The files are named after `label`, if the task's split has one. Cancelling `stop`
-    /// ends a wait for S3 or HDFS.
+    /// Does no I/O. The files are named after `label`, if the task's split has one. Cancelling `stop` ends a wait for
+    /// S3 or HDFS.
     pub fn new(
         stores: &Stores,
         plan: Arc<TaskContext>,
@@ -133,7 +133,8 @@ impl AttemptStaging {
             _ if !self.has_folder => {}
             Some(local) => local.sync_folder(&self.attempt_folder)?,
             None => {
-                // The coordinator sweeps after it removes the claim, so whatever was staged by now will be swept.
+                // The coordinator removes the claim before it cleans up staged files. If the claim is still there, that
+                // clean-up will find this attempt's files.
                 if Handle::current().block_on(self.store.stat(&self.claim()))?.is_none() {
                     return Err(FailureKind::Output.because("the job's staging folder has been removed"));
                 }
@@ -164,7 +165,7 @@ impl AttemptStaging {
         let (path, buffer_bytes) = (self.next_path(), super::buffer_bytes(&self.plan));
         let is_for_later_stages = self.plan.graph().output(self.task.stage).is_none();
         if let Some(home) = self.store.as_served() {
-            // It refuses an attempt that has ended, so none can leave files behind, and none has to tidy up.
+            // The coordinator refuses writes from an attempt that has ended, so the attempt need not clean up.
             let file = ServedFile::new(home.clone(), path, buffer_bytes, is_for_later_stages);
             return Ok(Destination::InPlace(Box::new(file)));
         }
@@ -192,7 +193,7 @@ impl AttemptStaging {
         let output = folder.split('/').next().filter(|first| !path::is_partition(first));
         let is_owner = self.plan.graph().owner(output.unwrap_or(MAIN_OUTPUT)) == self.task.stage;
         let name = path::join(folder, &(names::part(self.task, self.label.as_deref(), is_owner) + extension));
-        // Besides those that these limits count, there are the main output and the list of skipped records.
+        // The 2 is for the files that the limits do not count: the main output's and the list of skipped records.
         let Limits { output_folders, named_outputs, .. } = self.plan.spec.limits;
         if self.names.len() as u64 >= u64::from(output_folders) + u64::from(named_outputs) + 2 {
             return Err(misuse("wrote more files than its limits allow"));

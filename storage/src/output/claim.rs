@@ -7,13 +7,13 @@ use shufflebox_protocol::failure::Result;
 use crate::store::once;
 use crate::{Store, path};
 
-/// It is in a job's staging folder while the job's attempts may write there.
+/// This file is in a job's staging folder for as long as the job's attempts may write there.
 pub(super) const CLAIM_FILE: &str = "claim";
 
 /// Takes the claim's place when a failed job gives the folder up but keeps data there.
 const RELEASED_FILE: &str = "released";
 
-/// Says which process drives a job, so that what a killed `run` left can be told from a job that is running.
+/// Identifies the process that drives a job, to tell a killed `run`'s leftovers from a running job's files.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Claim {
     machine: String,
@@ -93,13 +93,13 @@ impl Claim {
         serde_json::to_vec(self).expect("a claim has only plain data")
     }
 
-    /// Whether its process is known to be running, and is not this one. A coordinator keeps its own unfinished jobs
-    /// apart, so a claim of its own is one that a finished job could not remove.
+    /// Whether the claim's process is known to be running, and is not this one. A coordinator never lets its own
+    /// unfinished jobs conflict, so a claim by this process is one that a finished job could not remove.
     pub fn is_alive_elsewhere(&self) -> bool {
         self.liveness() == Liveness::Alive && self.process != std::process::id()
     }
 
-    /// Whether its job is known never to go on.
+    /// Whether the claim's process is dead, and its job cannot be resumed.
     pub fn is_abandoned(&self) -> bool {
         !self.resumable && self.liveness() == Liveness::Dead
     }

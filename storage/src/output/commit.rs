@@ -7,7 +7,7 @@
 //! | Step                   | What a reader sees if we stop after it          |
 //! |------------------------|-------------------------------------------------|
 //! | Check the staged files | The old output. The job may still be discarded  |
-//! | Write the intent       | The old output. From here on, only forward      |
+//! | Write the intent       | The old output. The commit must now finish      |
 //! | Remove `_SUCCESS`      | An unfinished folder, which is refused as input |
 //! | Publish each new file  | Unfinished                                      |
 //! | Remove each old file   | Unfinished                                      |
@@ -21,7 +21,7 @@
 //! - Every step can be taken twice.
 //! - A folder has at most one intent. Jobs that share a table hold its [lock](super::lock) from before they read the
 //!   manifest until the last step, and first finish and remove any intent that they find.
-//! - Whoever applies an intent first [revokes](super::epoch) the leaders that were at it before.
+//! - Whoever applies an intent first [revokes](super::epoch) any earlier leader that was applying it.
 
 use std::collections::BTreeSet;
 
@@ -39,7 +39,7 @@ use crate::store::concurrently;
 use crate::{Store, path};
 
 const INTENT_FILE: &str = "intent";
-/// It holds two manifests and the staged files.
+/// An intent holds two manifests and the list of staged files.
 const MAX_INTENT_BYTES: u64 = 3 * manifest::MAX_BYTES;
 /// Where a commit of version 0.1.0 kept the old manifest while it removed the old files.
 const REPLACED_FILE: &str = "replaced";
@@ -85,7 +85,8 @@ impl Commit {
         Self { store: store.clone(), folder: folder.clone(), staging: staging.into(), epoch, intent }
     }
 
-    /// Writes the intent, unless a staged file is lost. Gives none if the job's commit has been finished already.
+    /// Checks the staged files and writes the intent, or resumes an intent that is already there. Fails if a staged
+    /// file is lost. Returns None if the job's commit has already finished.
     ///
     /// With `by_partition`, the old files stay unless the job has written to their folders.
     pub(super) async fn begin(
@@ -210,7 +211,7 @@ impl Commit {
     /// Leaves only the partitions that the commit does not touch, with a manifest if there are any.
     async fn abandon(&self) -> Result<()> {
         let Intent { replaced, manifest, .. } = &self.intent;
-        // An incremental job's files that stay in place are no output on their own.
+        // The files that an incremental job reuses are not a complete output on their own, so they go too.
         let stays = |name: &str| {
             !manifest.facts.incremental && manifest.file(name).is_some() && !self.intent.adds(name)
         };
@@ -265,14 +266,15 @@ impl Commit {
         if is_written || self.is_over().await? { Ok(()) } else { Err(epoch::taken_over(&target)) }
     }
 
-    /// A commit that version 0.1.0 began has no intent, and may have published some files.
+    /// Fails if a new file is lost. With `may_be_published`, a published file counts too: the commit may be half
+    /// applied, even with no intent if version 0.1.0 began it.
     async fn check_staged(&self, file: &StagedFile, may_be_published: bool) -> Result<()> {
         let is_there = self.store.is_staged(file, &self.path(&file.name)).await?
             || (may_be_published && self.is_published(file).await?);
         if is_there { Ok(()) } else { Err(lost(&self.folder, file)) }
     }
 
-    /// Whether the file that has this one's name is this one, and not the old output's.
+    /// Whether the output folder has the new file under its name, and not the old output's file of that name.
     async fn is_published(&self, file: &StagedFile) -> Result<bool> {
         let entry = self.store.stat(&self.path(&file.name)).await?;
         let Some(entry) = entry.filter(|entry| entry.size == file.size) else { return Ok(false) };
@@ -296,7 +298,8 @@ impl Commit {
 }
 
 impl Intent {
-    /// Anyone who can write to the folder can write an intent, and it must not move files from outside the folder.
+    /// Whether the intent is consistent, and moves no file from outside the output folder. It is untrusted, since
+    /// anyone who can write to the folder can write one.
     fn is_sound(&self, staging: &str) -> bool {
         let kept = path::join(path::parent(staging), path::KEPT_FOLDER);
         let is_staged_here = |file: &StagedFile| match &file.staging {
@@ -321,7 +324,8 @@ pub(super) fn is_in_place(folder: &UserPath, file: &StagedFile) -> bool {
     matches!(&file.staging, Staging::Kept { path, .. } if *path == path::join(&folder.location.path, &file.name))
 }
 
-/// In name order. Where the main output lies in `name=value` folders, Hive's readers would trip on empty parts above them.
+/// Returns the files to publish, in name order. If the output is in `name=value` folders, files with no records are
+/// left out: Hive's readers fail on empty part files above those folders.
 fn worth_publishing(mut files: Vec<StagedFile>, by_partition: bool) -> Vec<StagedFile> {
     if by_partition
         || files.iter().any(|file| file.name.contains('/') && names::output_of(&file.name).is_none())

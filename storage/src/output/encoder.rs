@@ -156,7 +156,7 @@ impl<L> Lines<L> {
     }
 }
 
-/// Fails at the first pair with a line break in it. There may be none, if the separator has one.
+/// Fails at the first pair that contains a line break. It may find none, since the separator itself may be the cause.
 #[cold]
 fn refuse_line_breaks(fields: &mut Fields, keys: BinaryColumnRef, values: BinaryColumnRef) -> Result<()> {
     let mut line = Vec::new();

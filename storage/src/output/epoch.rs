@@ -37,7 +37,7 @@ const MARKER_FILE: &str = "open";
 pub(super) struct EpochFolder {
     store: Store,
     staging: String,
-    /// No two operations have the same, so one cannot make another's again after it has been revoked.
+    /// Unique to this operation, so no other operation can recreate the folder after it has been revoked.
     path: String,
     opened: OnceCell<()>,
 }
@@ -49,7 +49,7 @@ pub(super) async fn revoke_others(store: &Store, staging: &str) -> Result<()> {
     let own_prefix = format!("{}.", store.term());
     others.retain(|folder| !path::name(&folder.path).starts_with(&own_prefix));
     if !others.is_empty() {
-        // The folders go afterwards, so that if we die meanwhile, our own successor waits too.
+        // Wait before removing the folders, so that if we die meanwhile, our successor sees them and waits too.
         store.wait_out_retirements().await;
     }
     concurrently(others.iter().map(|folder| store.remove_all(&folder.path)).collect()).await.map(drop)
@@ -112,7 +112,8 @@ impl EpochFolder {
     }
 }
 
-/// It is transient, since the next try finds the other process's work done, or takes it back.
+/// The failure when another process has revoked our epoch folder. It is transient, since the next try either finds that
+/// process's work done or takes the job's output back.
 pub(super) fn taken_over(path: &str) -> Box<Failure> {
     FailureKind::StoreUnavailable
         .because(format_args!("cannot change {path}: another process has taken over the job's output"))

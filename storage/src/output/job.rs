@@ -42,7 +42,7 @@ enum Leftover {
 }
 
 impl JobOutput {
-    /// Does no I/O. The job is taken to die with this process, as that of a `run` does.
+    /// Does no I/O. By default the job is assumed to die with this process, as it does under `shufflebox run`.
     pub fn new(stores: &Stores, folder: UserPath, job: JobId) -> Result<Self> {
         let staging = path::staging_folder(&folder.location.path, job);
         Ok(Self {
@@ -56,17 +56,17 @@ impl JobOutput {
         })
     }
 
-    /// Says whether the job goes on after this process has died, so that nobody clears its staged files meanwhile.
+    /// Sets whether the job outlives this process. If it does, other jobs leave its staged files alone.
     pub fn resumable(self, resumable: bool) -> Self {
         Self { resumable, ..self }
     }
 
-    /// Says whether the job replaces only the partitions that it writes, as under `--overwrite-partitions`.
+    /// Sets whether the job replaces only the partitions that it writes, as under `--overwrite-partitions`.
     pub fn by_partition(self, by_partition: bool) -> Self {
         Self { by_partition, ..self }
     }
 
-    /// Says whether the job [keeps results](super::kept) for the next run, as under `--incremental`.
+    /// Sets whether the job [keeps results](super::kept) for the next run, as under `--incremental`.
     pub fn incremental(self, incremental: bool) -> Self {
         Self { incremental, ..self }
     }
@@ -138,7 +138,7 @@ impl JobOutput {
         Ok(earlier)
     }
 
-    /// Refuses, before the job's work is done, partitions that its commit would refuse for their format. The columns
+    /// Checks the job's format against the table's, so that a mismatch fails early and not at the commit. The columns
     /// are checked too, if they are final.
     pub async fn check_fit(&self, facts: &OutputFacts, columns_are_final: bool) -> Result<()> {
         let Some(table) = self.manifest().await? else { return Ok(()) };
@@ -169,8 +169,8 @@ impl JobOutput {
 
     /// Prepares the folder for a job that a restore from a backup has started again.
     ///
-    /// The folder is as it was at some later time than the backup. What the job had staged by then is removed, and
-    /// what it had published stays. An output that another job wrote after `submitted_at` is never overwritten.
+    /// The folder's content may be newer than the backup. What the job has staged there is removed, and what it has
+    /// published stays. An output that another job wrote after `submitted_at` is never overwritten.
     pub async fn prepare_after_restore(&self, overwrite: bool, submitted_at: DateTime<Utc>) -> Result<()> {
         if !self.folder_exists().await? {
             return self.prepare(overwrite).await;
@@ -180,7 +180,7 @@ impl JobOutput {
 
     async fn claim_after_restore(&self, overwrite: bool, submitted_at: DateTime<Utc>) -> Result<()> {
         self.revoke_earlier_leaders().await?;
-        // Looked at first, since giving up a commit may write the manifest of the partitions that stay.
+        // Look for `_SUCCESS` first, since abandoning a commit may write one for the partitions that stay.
         let success = self.store.stat(&path::join(&self.folder.location.path, SUCCESS_FILE)).await?;
         let own_commit = Commit::find(&self.store, &self.folder, &self.staging).await?;
         let was_committing = own_commit.is_some() && success.is_none();
@@ -210,12 +210,12 @@ impl JobOutput {
         TableLock::new(&self.store, &self.folder, self.job)
     }
 
-    /// The way for one operation's changes that would do harm if they arrived late.
+    /// A new epoch folder, through which one operation makes the changes that would do harm if they arrived late.
     pub(super) fn epoch_folder(&self) -> EpochFolder {
         EpochFolder::new(&self.store, &self.staging)
     }
 
-    /// Comes before an operation reads anything that an earlier leader of the job could still change.
+    /// Call this before reading anything that an earlier leader of the job could still change.
     pub(super) async fn revoke_earlier_leaders(&self) -> Result<()> {
         epoch::revoke_others(&self.store, &self.staging).await
     }
@@ -234,7 +234,8 @@ impl JobOutput {
             let claim = Claim::new(self.resumable, made_folder, self.by_partition);
             let epoch = self.epoch_folder();
             let claimed = epoch.write(&path::join(&self.staging, CLAIM_FILE), claim.to_json()).await;
-            // Of two jobs that claim at once, at least one sees the other now, which may be why its claim failed.
+            // If two jobs claim at once, at least one sees the other here. The conflict may also be why the write
+            // failed, so it is reported first.
             if let Err(failure) = self.leftovers().await {
                 return epoch.remove_all(&self.staging).await.and(Err(failure));
             }
@@ -318,7 +319,7 @@ impl JobOutput {
         Ok(())
     }
 
-    /// Publishes the files. Gives no commit if that was done already.
+    /// Publishes the files, and returns the commit. Returns None if they were published already.
     pub(super) async fn apply_commit(
         &self,
         files: Vec<StagedFile>,
@@ -369,8 +370,8 @@ impl JobOutput {
         self.store.remove_all(staging).await
     }
 
-    /// An attempt keeps its upload only if it sees the claim afterwards. So once the claim is gone, one sweep finds
-    /// every upload that was kept.
+    /// Removes the claim, and then aborts the job's open uploads. An attempt keeps an upload only if it still sees the
+    /// claim afterwards, so in this order no upload is missed.
     async fn give_up_claim(&self, staging: &str) -> Result<()> {
         self.store.remove(&path::join(staging, CLAIM_FILE)).await?;
         self.store.abort_uploads(&self.folder.location.path, staging).await
@@ -441,7 +442,8 @@ impl JobOutput {
         Ok(())
     }
 
-    /// To a job that takes no lock, the flag of one that holds it is one more claim on the folder.
+    /// The staging folders of other jobs. For a job that takes no lock, lock flags are included, since each is one more
+    /// claim on the folder.
     async fn other_staging_folders(&self) -> Result<Vec<String>> {
         let mut entries = self.store.children(&self.folder.location.path).await?;
         entries.retain(|entry| {
@@ -485,7 +487,7 @@ impl JobOutput {
     }
 }
 
-/// Takes the outcome of tidying up after a commit. The output is whole, so a failure here must not fail the job.
+/// Logs and ignores a failure to tidy up after a commit. The output is complete, so the job must not fail.
 pub(super) fn tidy(outcome: Result<()>) {
     outcome.unwrap_or_else(|failure| tracing::debug!("{failure}"));
 }

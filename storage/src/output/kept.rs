@@ -1,4 +1,4 @@
-//! What incremental runs keep for the next, in a hidden folder of their output.
+//! The results that an incremental run keeps for the next run, in a hidden folder of its output.
 //!
 //! ```text
 //! OUTPUT/part-…                             the output, whose files the index refers to where they lie
@@ -10,7 +10,7 @@
 //! files still have theirs. So the index can be lost, stale or damaged at any moment, and the next run only does more
 //! work. That is why it is written after the commit, and is no part of it.
 //!
-//! A commit keeps just what its run used. A run that fails adds what it has finished to that.
+//! A run that commits keeps only the results that it used. A run that fails adds its finished tasks to those.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{Read, Write};
@@ -33,7 +33,7 @@ const INDEX_FILE: &str = "index";
 const VERSION: u32 = 1;
 /// Uncompressed. It is enough for some 200,000 tasks.
 const MAX_INDEX_BYTES: u64 = 256 << 20;
-/// No task counts this far, and sums of such counts cannot overflow.
+/// Larger than any real counter of a task, and small enough that sums of counters cannot overflow.
 const MAX_COUNT: u64 = 1 << 43;
 
 /// Says which task a result is for.
@@ -43,7 +43,7 @@ pub struct TaskKey {
     pub stage: u32,
     /// Whether it samples, maps or reduces.
     pub phase: Phase,
-    /// A hash of all that it is given.
+    /// A hash of everything that the task is given.
     pub digest: Digest,
 }
 
@@ -54,14 +54,14 @@ pub struct KeptTask {
     pub key: TaskKey,
     /// Its result, whose files are all [`Staging::Kept`].
     pub result: Done,
-    /// Whether the folder's output was made with it, and not only a run that failed.
+    /// Whether the committed output was made from this result. If not, a failed run left it.
     is_committed: bool,
 }
 
-/// What a run was given, by which the next can say what has changed. It decides nothing.
+/// A run's settings and inputs, which the next run uses to explain what has changed. They do not affect reuse.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Basis {
-    /// Hashes of what all its tasks have in common, each under the words for a change to it.
+    /// Hashes of the settings that all the run's tasks share, each keyed by the message to show if it changes.
     pub settings: BTreeMap<String, Digest>,
     /// The number of reducers of each stage.
     pub reducers: Vec<u32>,
@@ -73,7 +73,7 @@ pub struct Basis {
 #[derive(Serialize, Deserialize)]
 struct Index {
     version: u32,
-    /// That of the latest run.
+    /// The latest run's settings and inputs.
     basis: Basis,
     /// Whether that run committed its output.
     has_finished: bool,
@@ -83,9 +83,9 @@ struct Index {
 /// A run of an incremental job that has come to its end.
 #[derive(Debug, Default)]
 pub struct FinishedRun {
-    /// What it was given.
+    /// The run's settings and inputs.
     pub basis: Basis,
-    /// The tasks that it came to, each with its result if it has one that is to be kept.
+    /// The tasks that the run reached, each with its result if there is one to keep.
     pub tasks: Vec<(TaskKey, Option<Done>)>,
 }
 
@@ -148,7 +148,7 @@ impl JobOutput {
         tasks.retain(|task| task.result.task_result().is_none_or(|result| !result.is_reused));
         let fresh: HashSet<_> = tasks.iter().map(|task| task.key).collect();
 
-        // What other failed runs left goes once it is of no use, so that repeated failures do not pile up data.
+        // Drop what earlier failed runs left once it is of no use, so that repeated failures do not pile up data.
         let is_of_use = |key: &TaskKey| {
             !begun.contains(&(key.stage, key.phase)) || (wanted.contains(key) && !fresh.contains(key))
         };
@@ -171,7 +171,7 @@ impl JobOutput {
         path::join(&self.folder.location.path, path::KEPT_FOLDER)
     }
 
-    /// Puts a published file in the place of each new one that has its name and its bytes.
+    /// Replaces each new file in the results with the already published file, if that has the same name and bytes.
     async fn prefer_files_in_place(&self, tasks: &mut [KeptTask]) -> Result<()> {
         let is_new = |file: &StagedFile| !commit::is_in_place(&self.folder, file);
         let mut new: Vec<_> =
@@ -194,7 +194,8 @@ impl JobOutput {
         Ok(())
     }
 
-    /// Makes the index and its files all that is kept. `commit` is the one that has just published the output files.
+    /// Writes the index, moves its files to their lasting places, and removes all other kept data. `commit` is the one
+    /// that has just published the output files.
     async fn keep(&self, mut index: Index, commit: Option<&Commit>) -> Result<()> {
         // 1. Find each file's lasting place, and move it there if the commit has not.
         let mut files: Vec<_> = results_mut(&mut index.tasks).flat_map(files_mut).collect();
@@ -225,7 +226,8 @@ impl JobOutput {
         epoch.remove_many(&Vec::from_iter(present.into_keys().filter(is_unused))).await
     }
 
-    /// The path that a file has moved to. None if it has not moved, or cannot.
+    /// Moves a staged file to the kept data, unless the commit has published it, and returns its new path. Returns None
+    /// if the file stays where it is.
     async fn settle(&self, file: &StagedFile, is_published: bool) -> Result<Option<String>> {
         match &file.staging {
             _ if commit::is_in_place(&self.folder, file) => Ok(None),

@@ -53,7 +53,7 @@ pub(super) fn is_flag(name: &str) -> bool {
     name.starts_with(FLAG_PREFIX)
 }
 
-/// The job that a flag's folder is for. Earlier releases put no term after it.
+/// The job that a flag's folder is for. In earlier releases, the name had no `.TERM` after the job's id.
 fn job_of(flag: &str) -> Option<JobId> {
     path::name(flag).strip_prefix(FLAG_PREFIX)?.split('.').next()?.parse().ok()
 }
@@ -74,7 +74,7 @@ impl<'a> TableLock<'a> {
             },
             Err(failure) => Err(failure),
         };
-        // A flag that stays is no longer renewed, and so is taken away in time.
+        // If the release fails, the flag is no longer renewed, so another job will take it away in time.
         self.release().await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
         outcome
     }
@@ -89,7 +89,7 @@ impl<'a> TableLock<'a> {
         self.store.remove_all(&self.flag).await
     }
 
-    /// One process drives a job at a time, so its other flags are those of one that has died or been deposed.
+    /// Removes this job's other flags. One process drives a job at a time, so their holders are dead or deposed.
     async fn take_away_earlier_flags(&self) -> Result<()> {
         for flag in self.other_flags().await?.iter().filter(|flag| job_of(flag) == Some(self.job)) {
             self.take_away(flag).await?;
@@ -97,7 +97,8 @@ impl<'a> TableLock<'a> {
         Ok(())
     }
 
-    /// Its holder is revoked first, or an intent that it wrote under the lock could still arrive.
+    /// Removes another holder's flag. The holder is revoked first, or an intent that it wrote under the lock could
+    /// still arrive.
     async fn take_away(&self, flag: &str) -> Result<()> {
         if let Some(job) = job_of(flag) {
             epoch::revoke_others(self.store, &path::staging_folder(&self.folder.location.path, job)).await?;
@@ -113,7 +114,7 @@ impl<'a> TableLock<'a> {
         Ok(entries.into_iter().map(|entry| entry.path).collect())
     }
 
-    /// Returns when the flag was raised.
+    /// Waits for the lock, and returns the time at which our flag was raised.
     async fn acquire(&self) -> Result<Instant> {
         let (mut sightings, mut pause) = (Sightings::new(), SHORTEST_PAUSE);
         self.take_away_earlier_flags().await?;
@@ -125,7 +126,7 @@ impl<'a> TableLock<'a> {
                     for flag in &dead {
                         self.take_away(flag).await?;
                     }
-                    // Another job may have taken our flag for one that an earlier try left.
+                    // Another job may have mistaken our flag for a dead one from an earlier try, and removed it.
                     if self.is_raised().await? {
                         return Ok(raised_at);
                     }
@@ -170,7 +171,7 @@ impl<'a> TableLock<'a> {
         }
     }
 
-    /// Raises the flag again after a pause, and returns when. Gives none if it has been taken away.
+    /// Raises the flag again after a pause, and returns the time of that. Returns None if the flag has been taken away.
     async fn renew(&self) -> Result<Option<Instant>> {
         sleep(RENEW_EVERY).await;
         let now = Instant::now();

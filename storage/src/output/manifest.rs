@@ -31,8 +31,8 @@ pub struct Manifest {
     version: u32,
     /// The job that wrote the output, or that was the last to replace partitions in it.
     pub job: JobId,
-    /// The jobs that committed to the table before that one, from the latest. By this a job that was interrupted
-    /// learns that its commit is finished.
+    /// The jobs that committed to the table before `job`, latest first. An interrupted job that finds itself here knows
+    /// that its commit has finished.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) earlier_jobs: Vec<JobId>,
     /// The files of the main output and of the named ones, in name order.
@@ -117,8 +117,8 @@ impl Manifest {
         Self::parse(&chunks.concat(), folder)
     }
 
-    /// Gives none for another program's `_SUCCESS`, such as Hadoop's empty one. One of ours that cannot be read is
-    /// an error, which names `folder`: its files would else be read unchecked.
+    /// Returns None for another program's `_SUCCESS`, such as Hadoop's empty one. A manifest of ours that cannot be
+    /// parsed is an error that names `folder`, since its files would otherwise be read unchecked.
     pub fn parse(json: &[u8], folder: &str) -> Result<Option<Self>> {
         let fault = match serde_json::from_slice::<Self>(json) {
             Ok(manifest) if manifest.version > VERSION => "a newer version of Shufflebox wrote it".into(),
@@ -131,7 +131,8 @@ impl Manifest {
         Err(FailureKind::Input.because(format_args!("cannot read the manifest {file}: {fault:.200}")))
     }
 
-    /// Anyone who can write to the folder can write a manifest, and its names are used to remove files.
+    /// Whether the files' names are sorted, distinct and inside the folder. Anyone who can write to the folder can
+    /// write a manifest, and its names are used to remove files.
     pub(super) fn is_sound(&self) -> bool {
         self.files.is_sorted_by(|a, b| a.name < b.name)
             && self.files.iter().all(|file| !file.name.is_empty() && path::check(&file.name).is_ok())
@@ -192,7 +193,7 @@ fn count_records<'a>(files: impl Iterator<Item = &'a ManifestFile>) -> u64 {
     outputs.fold(0, |sum, file| sum.saturating_add(file.records))
 }
 
-/// Whether this is the start of a manifest, whatever became of the rest.
+/// Whether the text starts like a Shufflebox manifest, even if the rest is damaged.
 fn starts_as_ours(json: &[u8]) -> bool {
     memchr::memmem::find(&json[..json.len().min(64)], br#""job": "job-"#).is_some()
 }

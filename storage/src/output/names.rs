@@ -47,8 +47,8 @@ pub fn check_output(name: &str) -> Checked<()> {
     Err(format!("{:?} cannot name an output: use {rule}", format!("{name:.100}")))
 }
 
-/// Refuses a folder that a task of this job could not have written to: an output's, `name=value` folders in one, or the
-/// folder of skipped records.
+/// Refuses a folder that no task of this job may write to. A task may write to an output's folder, to `name=value`
+/// folders in it, and to the folder of skipped records.
 pub fn check_folder(folder: &str, job: JobId) -> Checked<()> {
     if folder == SKIPPED || folder == path::join(SKIPPED, &job.to_string()) {
         return Ok(());
@@ -63,7 +63,7 @@ pub fn check_folder(folder: &str, job: JobId) -> Checked<()> {
     if is_possible { Ok(()) } else { Err(format!("named the folder {:?}", format!("{folder:.100}"))) }
 }
 
-/// Refuses the end of a name unless it is a format's or a compression's, or one after the other.
+/// Accepts only a format's extension followed by a compression's, such as `.csv.gz`. Either may be missing.
 pub fn check_extension(extension: &str) -> Checked<()> {
     let strip =
         |text, endings: &[&str]| endings.iter().find_map(|it| str::strip_prefix(text, it)).unwrap_or(text);
@@ -73,7 +73,7 @@ pub fn check_extension(extension: &str) -> Checked<()> {
     }
 }
 
-/// The named output that a published file belongs to. Its folder is the only one with no `=`.
+/// The named output that a published file belongs to: its top folder, unless that is a `name=value` folder.
 pub fn output_of(file: &str) -> Option<&str> {
     file.split_once('/').map(|(folder, _)| folder).filter(|folder| !folder.contains('='))
 }

@@ -41,7 +41,8 @@ pub struct Parquet {
     chunks: Vec<ArrowColumnWriter>,
     pages: HeldPages,
     rows_in_group: usize,
-    /// What the writers of a row group take before it has any rows. To end it sooner would not lower that.
+    /// The memory that a row group's writers take with no rows. It does not count against `buffer_bytes`, since ending
+    /// the group sooner would not lower it.
     empty_bytes: usize,
     /// A row group is ended once its rows take this much memory.
     buffer_bytes: usize,
@@ -117,7 +118,7 @@ impl TableWriter for Parquet {
         if self.rows_in_group > 0 {
             self.end_row_group().map_err(failure)?;
         }
-        // Flushing first gives a disk's error as it is, where closing would give only its text.
+        // Flush first to get a disk error with its type. Closing would report only its text.
         self.file.flush().map_err(sink::failure)?;
         let sink = self.file.into_inner().map_err(failure)?;
         sink.into_inner().map_err(|error| sink::failure(error.into_error()))
@@ -138,8 +139,9 @@ fn properties(compression: Compression) -> WriterProperties {
         .build()
 }
 
-/// Parquet's least and greatest value leave NaN out. A reader that does not look at the count of NaNs would then skip
-/// rows that match: DuckDB and Spark put NaN above every number, and it differs from every number for all of them.
+/// Drops the min and max statistics of a chunk that has NaNs. They leave NaN out, so a reader that ignores the NaN
+/// count would skip rows that match: DuckDB and Spark sort NaN above every number, and in every reader NaN is unequal
+/// to every number.
 fn without_range_if_nan(mut chunk: ColumnCloseResult) -> errors::Result<ColumnCloseResult> {
     if let Some(statistics) = chunk.metadata.statistics()
         && let nans @ Some(1..) = statistics.nan_count_opt()
@@ -152,7 +154,7 @@ fn without_range_if_nan(mut chunk: ColumnCloseResult) -> errors::Result<ColumnCl
     Ok(chunk)
 }
 
-/// An error from the disk stays one. Any other means that the job's rows cannot be written.
+/// An I/O error keeps its kind. Any other error means that the job's rows cannot be written as Parquet.
 fn failure(error: ParquetError) -> Box<Failure> {
     match error {
         ParquetError::External(cause) => {

@@ -1,4 +1,4 @@
-//! What `--overwrite-partitions` makes of a table's manifest and a job's.
+//! How `--overwrite-partitions` merges a job's manifest into a table's.
 //!
 //! A *partition* is a folder that directly holds files, under one or more `name=value` names, in the main output or a
 //! named one. The job's files take the place of all the table's files in the same partitions, and the rest stay.
@@ -106,7 +106,8 @@ fn check_levels(table: &Manifest, job: &Manifest) -> Checked<()> {
     Ok(())
 }
 
-/// The table's files that stay. Empty parts go, and a job's lists of skipped records go with the last of its data.
+/// The table's files that stay. Files with no records are dropped, and so are a job's lists of skipped records once
+/// none of that job's data is left.
 fn kept_files(table: &Manifest, job: &Manifest) -> Vec<ManifestFile> {
     let written: BTreeSet<&str> = job.files.iter().map(|file| path::parent(&file.name)).collect();
     let is_kept = |file: &ManifestFile| is_data(file) && !written.contains(path::parent(&file.name));
@@ -150,7 +151,7 @@ fn joint_layout(table: &OutputFacts, job: &OutputFacts, output: &str) -> Checked
     Ok(NamedOutputPlan { columns, ..old })
 }
 
-/// The old columns, and then those that only the job has. An error is the difference that rules this out.
+/// The old columns, followed by those that only the job has. The error describes a conflict between the two.
 fn joint_columns(format: &OutputFormat, old: &[Column], new: &[Column]) -> Checked<Vec<Column>> {
     let both = || format!("the table has {}, and the job has {}", show_columns(old), show_columns(new));
     if old.is_empty() != new.is_empty() {

@@ -14,13 +14,13 @@ use crate::store::file_failure;
 
 /// Takes a task's files, one after another.
 pub trait OutputFiles: Send {
-    /// Starts a file. One that is still open is dropped.
+    /// Starts a file. If the previous file is still open, it is discarded.
     fn open(&mut self, file: OutputFile) -> Result<()>;
 
     /// Appends to the open file.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
 
-    /// Ends the open file, and says how many records it has.
+    /// Ends the open file, which holds `records` records.
     fn close(&mut self, records: u64) -> Result<()>;
 }
 
@@ -56,7 +56,7 @@ impl Write for FileSink {
     }
 }
 
-/// A limit's or a store's failure comes through encoders unchanged.
+/// Converts an encoder's I/O error to a failure. A limit's or a store's failure inside it is returned unchanged.
 pub fn failure(error: io::Error) -> Box<Failure> {
     error.downcast::<Failure>().map_or_else(|error| file_failure("write the task's output", error), Box::new)
 }

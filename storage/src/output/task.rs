@@ -53,7 +53,7 @@ impl TaskOutput {
         let mut output = Self {
             own_output: plan.graph().output(task.stage).map(String::from),
             main: None,
-            // A buffer may be twice as large as what it holds.
+            // Halved, since a growing buffer's capacity may be twice its content.
             deferred: Deferred::new(scratch, buffer_bytes(&plan) / 2),
             named: BTreeSet::new(),
             subfolders: 0,
@@ -166,7 +166,8 @@ impl TaskOutput {
         Ok(())
     }
 
-    /// The commit would refuse such a record too, but only when all the work is done.
+    /// Refuses a record with no `name=value` folder under `--overwrite-partitions`. The commit would refuse it too, but
+    /// only after all the work is done.
     fn admit_without_folder(&self, output: &str) -> Result<()> {
         if self.plan.spec.overwrite_partitions {
             let (folder, fault) = (&self.plan.spec.output, partitions::outside_partitions(output));

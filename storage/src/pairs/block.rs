@@ -1,4 +1,4 @@
-//! One block of a `pairs` file: a run of pairs with checksums, laid out as the columns that a guest reads.
+//! One block of a `pairs` file: a sequence of pairs with checksums, laid out as the columns that a guest reads.
 //!
 //! ```text
 //! header:   | first pair's number (8) | pairs (4) | content's length (4) | stored length (4) |
@@ -76,7 +76,7 @@ impl Block {
         Ok((header.len() + stored.len()) as u64)
     }
 
-    /// A block of more than `max_bytes` is refused unread, as `FileTooLarge`.
+    /// Reads the next block. One of more than `max_bytes` is refused unread, as `FileTooLarge`.
     pub fn read(&mut self, from: &mut impl Read, max_bytes: usize) -> io::Result<()> {
         let header = array::<HEADER_BYTES>(from)?;
         let mut fields = &header[..];

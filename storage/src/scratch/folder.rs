@@ -22,7 +22,7 @@ use super::{ReadAt, ScratchSpace, ScratchWriter, disk_failure};
 
 /// What a file is taken to cost beyond its content, since file systems give out whole blocks.
 const FILE_OVERHEAD_BYTES: u64 = 4 << 10;
-/// The system reads no more ahead for one call than the disk takes in one request, which is seldom less than this.
+/// The size of each read-ahead call. The kernel caps a call at the disk's largest request, which is seldom less.
 const READ_AHEAD_STEP_BYTES: u64 = 256 << 10;
 
 /// Grants one job space on a disk, and keeps count of what the job holds.
@@ -102,7 +102,7 @@ pub struct DiskFile {
 }
 
 impl DiskFile {
-    /// Opens it for many reads. [`ReadAt`] opens it for each.
+    /// Opens the file, for a caller that makes many reads. [`ReadAt`] reopens it for each read.
     pub fn open(&self) -> io::Result<File> {
         File::open(&self.path)
     }
@@ -134,7 +134,7 @@ impl ReadAt for DiskFile {
 
 impl Drop for DiskFile {
     fn drop(&mut self) {
-        // Deleting it would free nothing while a runner kept it open.
+        // Truncate the file, since deleting it frees no space while a runner still has it open.
         let _ = File::options().write(true).truncate(true).open(&self.path);
         self.used.fetch_sub(self.size(), Relaxed);
     }

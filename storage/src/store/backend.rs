@@ -96,7 +96,7 @@ pub(super) type NameFilter = fn(&str) -> bool;
 /// A multipart upload that has all its parts.
 pub(super) struct OpenUpload {
     pub id: String,
-    /// Those of its parts, in order.
+    /// The ETags of its parts, in order.
     pub etags: Vec<String>,
 }
 
@@ -118,7 +118,7 @@ pub(super) trait Multipart: Sync {
     /// Makes the file appear, given the ETags of its parts. Returns whether the upload was still open.
     async fn complete(&self, path: &str, id: &str, etags: &[String], guard: &Guard) -> Result<bool>;
 
-    /// Removes a file, by a request that the server refuses a few seconds after the guard was checked.
+    /// Removes a file, by a request that expires a few seconds after the guard was checked.
     async fn remove_unless_late(&self, path: &str, guard: &Guard) -> Result<()>;
 
     /// Drops an upload, if it is still open.

@@ -17,7 +17,8 @@ pub trait Fence: Debug + Send + Sync {
     /// The number of this term of leadership. A successor's is higher.
     fn epoch(&self) -> u64;
 
-    /// Whether the lease still holds. It is cheap, and stays false once it is. A successor starts only after that.
+    /// Whether the lease still holds. The call is cheap, and once it returns false it always will. A successor starts
+    /// only after that.
     fn is_held(&self) -> bool;
 }
 
@@ -58,7 +59,7 @@ impl Store {
         }
         match self.stat(file).await?.map(|entry| entry.kind) {
             None => Ok(true),
-            // A rename would take all that somebody has put in it.
+            // Renaming a folder would remove everything that somebody has put in it.
             Some(EntryKind::Folder) => {
                 Err(FailureKind::Output.because(format_args!("cannot remove {file}: it is a folder")))
             }
@@ -71,7 +72,7 @@ impl Store {
         }
     }
 
-    /// Waits until the requests of [`Self::retire`] that any process has begun by now have expired, where they do.
+    /// On S3, waits until every request of [`Self::retire`] that any process has begun by now has expired.
     pub(crate) async fn wait_out_retirements(&self) {
         if self.backend.multipart().is_some() {
             tokio::time::sleep(EXPIRED_AFTER).await;

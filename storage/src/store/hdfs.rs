@@ -29,7 +29,7 @@ use crate::path;
 /// The modes of new files and folders, before a umask or a default ACL narrows them.
 const FILE_MODE: u32 = 0o666;
 const FOLDER_MODE: u32 = 0o777;
-/// The most that the client holds of a file: 100 packets to be sent, and 100 to be acknowledged.
+/// The most bytes of a file that the client queues: 100 packets to be sent, and 100 to be acknowledged.
 const CLIENT_QUEUE_BYTES: usize = 200 * (64 << 10);
 
 /// One HDFS file system as a store.
@@ -62,7 +62,7 @@ impl Hdfs {
         if_present(self.namenodes.call(request).await).map_err(|error| failure(verb, &self.url, path, &error))
     }
 
-    /// As [`Self::ask`], through the client.
+    /// As [`Self::ask`], for a request that the `hdfs-native` client makes.
     async fn call<'a, T>(
         &'a self,
         verb: &str,
@@ -219,7 +219,7 @@ impl Backend for Hdfs {
     }
 
     async fn read(&self, file: &InputFile, range: Range<u64>) -> Result<ByteStream> {
-        // The reader holds the file's block list. So if the version is still right afterwards, it is the one that is read.
+        // Opening the reader fixes the block list. If the version still matches afterwards, those are its blocks.
         let (path, hdfs_path) = (file.location.path.clone(), absolute(&file.location.path));
         let reader = self.call("read", &path, |client| client.read(&hdfs_path).boxed()).await?;
         let (reader, entry) = reader.zip(self.stat(&path).await?).ok_or_else(|| vanished(&file.shown))?;
@@ -279,7 +279,7 @@ fn if_present<T>(outcome: hdfs_native::Result<T>) -> hdfs_native::Result<Option<
     }
 }
 
-/// Sorts an error by whether another attempt could fare better.
+/// Classifies an error by whether another attempt could succeed.
 fn failure(verb: &str, url: &str, path: &str, error: &HdfsError) -> Box<Failure> {
     let kind = match error {
         HdfsError::AlreadyExists(_) | HdfsError::FileNotFound(_) => FailureKind::Output,
@@ -324,7 +324,7 @@ fn entry(path: String, status: &FileStatus) -> Entry {
     }
 }
 
-/// Jobs that release 0.1.0 accepted have `listed` their files without inode numbers.
+/// Whether two versions match. In jobs that release 0.1.0 accepted, `listed` has no inode number.
 fn is_unchanged(listed: &str, current: &str) -> bool {
     listed == current || current.rsplit_once('-').is_some_and(|(start, _)| start == listed)
 }

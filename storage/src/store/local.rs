@@ -183,7 +183,8 @@ impl Local {
         Ok(fs::openat(entry.folder(), &entry.name, flags | links, Mode::from(0o666))?)
     }
 
-    /// The caller's store follows a link, unless it is broken or leads to a folder above it.
+    /// The entry of `name` in `folder`. The caller's store follows a link, unless the link is broken or leads to a
+    /// folder above itself.
     fn stat_at(&self, folder: BorrowedFd, name: &Path, path: String) -> io::Result<Entry> {
         let mut stat = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
         if matches!((self, FileType::from_raw_mode(stat.st_mode)), (Self::Caller, FileType::Symlink)) {
@@ -199,7 +200,7 @@ impl Local {
     }
 }
 
-/// Sorts a file system's error by whether another attempt could fare better.
+/// Classifies a file system's error by whether another attempt could succeed.
 pub fn file_failure(doing: &str, error: io::Error) -> Box<Failure> {
     let kind = match error.kind() {
         ErrorKind::AlreadyExists | ErrorKind::IsADirectory | ErrorKind::NotADirectory => FailureKind::Output,

@@ -30,8 +30,8 @@ pub(super) struct Parts {
     /// What has been read, and is in no part yet.
     held: VecDeque<Bytes>,
     held_bytes: usize,
-    /// The most to hold, with the part that is being sent. One part of the least size is held even if it is more.
-    /// With none, nothing is read ahead.
+    /// The most bytes to hold, including the part that is being sent. A part of the minimum size is held even if it
+    /// exceeds this. With None, nothing is read ahead.
     budget: Option<usize>,
     stop: CancellationToken,
     part_count: usize,
@@ -40,7 +40,7 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    /// Holds one part at a time.
+    /// Cuts `content` into parts, and holds one at a time.
     pub fn new(content: ByteStream) -> Self {
         let (content, held, stop) = (content.fuse(), VecDeque::new(), CancellationToken::new());
         Self { content, held, held_bytes: 0, budget: None, stop, part_count: 0, total_bytes: 0 }

@@ -160,7 +160,7 @@ impl Backend for S3 {
                 copied => copied.map(|()| true),
             }
         };
-        // Asking first spares us knowing each server's error for a missing source.
+        // Check for the source first, since servers differ in the error that they give for a missing one.
         if self.stat(from).await?.is_none() || !self.change("write", to, guard, copy).await? {
             return Ok(false);
         }

@@ -21,7 +21,8 @@ pub use self::small_files::SmallFiles;
 use super::backend::Backend;
 use super::{ByteStream, Entry, Guard, changed, vanished};
 
-/// A served home, with the client of the attempt that uses it. A job's stores are opened before there is one.
+/// A served home, with the client of the attempt that uses it. The client is None at first, since a job's stores are
+/// opened before any attempt.
 #[derive(Clone, Debug)]
 pub struct Served(pub Option<Client>);
 
@@ -97,10 +98,10 @@ fn unsupported() -> Box<Failure> {
     FailureKind::Internal.because("a worker can only read and stage the files of a served home")
 }
 
-/// Sorts a client's error by whether another attempt could fare better.
+/// Classifies a client's error by whether another attempt could succeed.
 fn failure(doing: &str, error: ClientError) -> Box<Failure> {
     let kind = match &error {
-        // A token dies with its attempt, and so does a draft, which says nothing about the next attempt.
+        // A rejected token or a lost draft affects only this attempt, so the next one may succeed.
         ClientError::Refused(problem) if matches!(problem.status, 401 | 410 | 500) => {
             FailureKind::StoreUnavailable
         }

@@ -48,8 +48,8 @@ impl Store {
         if let Some(uploads) = backend.multipart() {
             return self.stage_on_s3(uploads, place, parts).await;
         }
-        // A small file can be written again from memory, beside the client's copy of it. In a larger one the client sends
-        // packets again when a DataNode fails, and any other failure is the attempt's.
+        // A small file is held in memory, beside the client's copy, so that the write can be retried. For a larger
+        // file, the client resends packets if a DataNode fails, and any other failure fails the attempt.
         if parts.is_shorter_than(buffer_bytes / 2).await? {
             let chunks: Vec<_> = parts.into_stream().try_collect().await?;
             retry(|| self.write(path, stream::iter(chunks.clone()).map(Ok).boxed())).await?;
@@ -168,7 +168,7 @@ impl Store {
     /// Removes what is left of an attempt whose files have been unstaged. That includes the job's staging folder if
     /// it is empty, since an attempt that outlives its job makes it again.
     ///
-    /// While the job has its `claim`, upload notes stay for its sweep, which finds any upload whose abort failed.
+    /// While the job's `claim` exists, upload notes stay, so that its clean-up finds any upload whose abort failed.
     pub(crate) async fn remove_attempt_folder(&self, attempt_folder: &str, claim: &str) -> Result<()> {
         if self.backend.multipart().is_some() {
             let is_swept = self.stat(claim).await?.is_none();

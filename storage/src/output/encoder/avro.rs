@@ -27,7 +27,7 @@ pub fn check(columns: &[Column]) -> Checked<()> {
     }
 }
 
-/// Avro's own libraries would refuse a file with any other name.
+/// Refuses column names that are not valid in Avro, since Avro's own libraries would not read the file.
 fn check_names(columns: &[Column]) -> Checked<()> {
     columns.iter().try_for_each(|Column { name, kind }| {
         let is_valid = name.starts_with(|c: char| !c.is_ascii_digit())
@@ -49,7 +49,7 @@ fn check_names(columns: &[Column]) -> Checked<()> {
 pub struct Avro {
     sink: FileSink,
     compression: Compression,
-    /// The header without its sync, until the first block is written.
+    /// The file's header without its sync marker. It is empty once it has been written, with the first block.
     header: Vec<u8>,
     sync: [u8; 16],
     block: Vec<u8>,
@@ -76,7 +76,7 @@ impl Avro {
     fn end_block(&mut self) -> io::Result<()> {
         let mut out = std::mem::take(&mut self.header);
         if !out.is_empty() {
-            // A random sync would differ between attempts, and a fixed one could turn up in the data.
+            // A random sync marker would differ between attempts, and a fixed one could turn up in the data.
             let mut hasher = Xxh3::new();
             hasher.update(&out);
             hasher.update(&self.block);
@@ -167,7 +167,7 @@ fn write_cell(cell: Cell, kind: &ColumnType, out: &mut Vec<u8>) -> Checked<()> {
     }
 }
 
-/// `row` has each column's name and then its value, which is of its type.
+/// Writes a struct's fields. `row` has each column's name and then its value, which already has the column's type.
 fn write_fields(row: &mut Tokens, columns: &[Column], out: &mut Vec<u8>) -> Checked<()> {
     columns.iter().try_for_each(|column| {
         row.next()?;

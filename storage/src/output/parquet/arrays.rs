@@ -80,7 +80,7 @@ fn entries_field(value: &StoredType) -> FieldRef {
 pub fn from_rows(rows: &Rows, stored: &[StoredColumn]) -> Result<Vec<ArrayRef>> {
     let convert = |((column, values), StoredColumn { kind, .. }): ((&Column, &Array), &StoredColumn)| {
         from_column(values, kind).map_err(|fault| {
-            // The fault is that of the first row which fails by itself.
+            // Find the row to blame: the first that fails when converted alone.
             let alone = |row: usize| values.select(std::slice::from_ref(&(row..row + 1)));
             let row = (0..rows.count()).find(|&row| from_column(&alone(row), kind).is_err());
             rows.bad_row(row.unwrap_or(0), &in_column(column, &fault))

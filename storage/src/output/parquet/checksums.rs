@@ -33,7 +33,7 @@ impl HeldPages {
         Self(Arc::new(Mutex::new(vec![Vec::new(); leaf_columns])))
     }
 
-    /// Takes the pages of a chunk that has been closed. Returns its bytes with checksums, and its metadata for those.
+    /// Takes the pages of a closed chunk. Returns its bytes with checksums added, and its metadata adjusted to match.
     pub fn take_chunk(
         &self,
         column: usize,

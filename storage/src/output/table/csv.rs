@@ -47,7 +47,7 @@ impl RowLine for CsvLine {
             self.writer.write_cell(fields, array.cell(row), &column.kind, out)?;
             fields += 1;
         }
-        // With nothing but delimiters before it, a field's index is also its offset.
+        // An all-null row gets `""` in its marker column. The row has only delimiters, so that index is also an offset.
         if let (Some(marker), Some(quote)) = (self.null_marker, self.writer.dialect.quote)
             && out.len() - start == fields - 1
         {

@@ -24,7 +24,7 @@ use crate::output::encoder::bad_pair;
 pub struct Rows {
     columns: Vec<Column>,
     values: Vec<TypedColumn>,
-    /// The key of each row, by which a failure names it.
+    /// The key of each row, to identify the row in a failure.
     keys: BinaryColumn,
     key_reader: KeyReader,
     room: ExpansionLimit,

@@ -17,10 +17,10 @@ use super::namenodes::{NameNodes, with_timeout};
 use super::rpc::{DataNode, LocatedBlocks, LocationsRequest};
 use super::{Hdfs, absolute, is_exception};
 
-/// The longest that locations hold up the start of a stage. Files are located in the order of their splits, so those that
-/// miss out are the last.
+/// How long the search may delay the start of a stage. Files are located in the order of their splits, so a timeout
+/// affects the last splits.
 const SEARCH_TIME: Duration = Duration::from_secs(3);
-/// A split of many files is placed by its largest ones.
+/// Only this many of a split's files are located, the largest first.
 const FILES_PER_SPLIT: usize = 16;
 /// Well within a NameNode's queue, which by default holds 1,000 calls.
 const CALLS_AT_ONCE: usize = 64;

@@ -26,11 +26,12 @@ use crate::store::retry::STORE_TIMEOUT;
 
 /// Hadoop's default port for a NameNode's RPC.
 const DEFAULT_PORT: u16 = 8020;
-/// How long a NameNode may stay silent when there is another to try. It leaves a read time to try that one.
+/// How long a NameNode may stay silent when there is another to try. It is half a read's timeout, so that the read has
+/// time to try the other.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(STORE_TIMEOUT.as_secs() / 2);
 const RESOLVE_NEEDED: &str = "dfs.client.failover.resolve-needed";
 const ACTIVE_ONLY: &str = "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
-/// The folder of settings that the libraries are given, so that they read none of their own.
+/// Given to the HDFS libraries as their configuration folder, so that they read no files themselves.
 const NO_FILES: &str = "/dev/null";
 /// The pause after each NameNode has refused a call, as all do while one is becoming active.
 const ROUND_PAUSE: Duration = Duration::from_millis(500);
@@ -82,7 +83,7 @@ impl NameNodes {
             settings.set(&format!("dfs.namenode.rpc-address.{service}.{id}"), address);
         }
         settings.set(&format!("{RESOLVE_NEEDED}.{service}"), "false");
-        // An observer could give the blocks of a file that the active NameNode knows to be replaced.
+        // An observer NameNode could return the blocks of a file that the active NameNode knows to be replaced.
         settings.set(&format!("dfs.client.failover.proxy.provider.{service}"), ACTIVE_ONLY);
 
         // The library's shuffle would undo the rotations, so a random order becomes a random first client.
@@ -158,7 +159,7 @@ impl NameNodes {
         Ok(())
     }
 
-    /// Of many requests that fail together, only the first moves on.
+    /// Makes the next NameNode the current one. If many requests fail together, only the first has this effect.
     fn move_on_from(&self, index: usize) {
         let _ = self.current.compare_exchange(index, (index + 1) % self.clients.len(), Relaxed, Relaxed);
     }
@@ -184,7 +185,8 @@ fn addresses_of(service: &str, settings: &Settings) -> Result<Vec<String>, Strin
     if addresses.is_empty() { Err(format!("{ids_key} names no NameNode")) } else { Ok(addresses) }
 }
 
-/// Each IPv4 machine behind an address. Kerberos needs them `by_name`.
+/// Resolves an address to the `HOST:PORT` of each IPv4 machine behind it. `by_name` gives host names instead of IP
+/// addresses, as Kerberos needs.
 fn resolve(address: &str, by_name: bool) -> io::Result<Vec<String>> {
     let show = |found: SocketAddr| match by_name {
         true => Ok(format!("{}:{}", dns_lookup::lookup_addr(&found.ip())?, found.port())),

@@ -1,4 +1,4 @@
-//! The NameNode's calls whose answers `hdfs-native` keeps to itself: a file's inode number, and where its blocks are.
+//! Our own NameNode calls, for what `hdfs-native` does not expose: a file's inode number, and where its blocks are.
 //!
 //! The messages have only the fields that are used here. Their numbers are those of Hadoop's `.proto` files.
 
@@ -45,7 +45,7 @@ impl Endpoint {
         let message = request.encode_length_delimited_to_vec();
         let exchange = async {
             let mut response = self.connection().await?.call(R::METHOD, &message).await;
-            // The NameNode closes a connection that has been idle, which may cross with a call.
+            // The NameNode may close an idle connection just as a call is sent, so try once more.
             if response.as_ref().is_err_and(|error| error.can_retry_after_disconnect(true)) {
                 response = self.connection().await?.call(R::METHOD, &message).await;
             }

@@ -18,7 +18,7 @@ const BUFFER_BYTES: usize = 2 << 20;
 /// ext4 and XFS, as `statfs` names them. On others, such as NFS, a direct write can be far slower than a cached one.
 const FILE_SYSTEMS: [u32; 2] = [0xef53, 0x5846_5342];
 
-/// The rest of a file, as it is written directly.
+/// Writes the rest of a file with `O_DIRECT`.
 pub struct DirectWriter {
     file: Arc<File>,
     filling: Buffer,
@@ -67,7 +67,8 @@ impl DirectWriter {
         Ok(Some(Self { file: file.clone(), filling: Buffer::new(), full, emptied, thread }))
     }
 
-    /// Takes the start of `bytes`, and returns its length. An error may be that of an earlier write, and ends the file.
+    /// Buffers as much of `bytes` as fits, and returns how much. An error may come from an earlier write, and makes the
+    /// file unusable.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.filling.content().len() == BUFFER_BYTES {
             let empty = self.await_write()?;
@@ -97,7 +98,8 @@ impl DirectWriter {
     }
 }
 
-/// A disk with larger sectors refuses the write, as any does after a short one. The rest then goes through the page cache.
+/// Writes a buffer with `O_DIRECT`. If the disk refuses it, as one with larger sectors does, or if a short write breaks
+/// the alignment, the rest of the file goes through the page cache.
 fn write_aligned(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     let written = match file.write(bytes) {
         Ok(length) if length == bytes.len() => return Ok(()),

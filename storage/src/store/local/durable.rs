@@ -18,7 +18,8 @@ pub struct DurableFile {
     unsynced_bytes: usize,
     /// The thread of the latest background sync.
     syncing: Option<JoinHandle<io::Result<()>>>,
-    /// How much more is written before the rest bypasses the page cache. None if it is not to, or already does.
+    /// How many more bytes are written before the rest bypasses the page cache. None if the file stays cached, or if
+    /// that point has passed.
     bytes_until_direct: Option<usize>,
     direct: Option<DirectWriter>,
 }
@@ -28,8 +29,8 @@ impl DurableFile {
         Self { file: file.into(), unsynced_bytes: 0, syncing: None, bytes_until_direct: None, direct: None }
     }
 
-    /// Says of an empty file whether it will be read again soon. If not, most of it bypasses the page cache, where it
-    /// would displace what is.
+    /// Sets whether the file will be read again soon. Call it before writing. If not, most of the file bypasses the
+    /// page cache, where it would displace more useful data.
     pub fn read_soon(self, is_read_soon: bool) -> Self {
         Self { bytes_until_direct: (!is_read_soon).then_some(CACHED_BYTES), ..self }
     }

@@ -59,7 +59,8 @@ impl PinnedFile {
         Self { file: file.into(), version: Some(input.version.clone()), shown: input.shown.clone() }
     }
 
-    /// Takes a file whose times are not checked, as a worker's cache sets them whenever a task starts to use it.
+    /// Takes a file whose version is not checked, because a worker's cache updates a file's times whenever a task
+    /// starts to use it.
     pub fn immutable(file: Arc<File>, shown: &str) -> Self {
         Self { file, version: None, shown: shown.into() }
     }

@@ -18,8 +18,8 @@ use crate::disk_reserve::DiskSpace;
 use crate::store::ByteStream;
 use crate::{Store, path};
 
-/// The most that goes into the page cache in one write. A larger one takes larger pages, which a virtual machine must often
-/// first get back from its host.
+/// The most that goes into the page cache in one write. A larger write allocates larger pages, which a virtual machine
+/// must often first get back from its hypervisor.
 const WRITE_BYTES: usize = 32 << 10;
 /// How many bytes of a draft are copied between two measurements of the disk.
 const MEASURE_EVERY: u64 = 32 * WRITE_BYTES as u64;
@@ -37,7 +37,8 @@ impl Store {
         is_stopping: impl Fn() -> bool + Send,
     ) -> Result<bool> {
         let local = self.as_local().ok_or_else(|| FailureKind::Internal.because("a served home is local"))?;
-        // A request whose answer was lost is sent again. The first then never gets a chunk, and must leave the draft alone.
+        // Wait for a chunk before touching the draft. If a request was sent again because its answer was lost, the
+        // first request never gets a chunk, and must leave the draft alone.
         let mut chunk = content.try_next().await?;
         self.guard.check()?;
         let draft_path = path::numbered_draft_of(path, draft.id);
@@ -65,7 +66,8 @@ impl Store {
 }
 
 impl Local {
-    /// Makes a draft anew, with the bytes before its offset. None unless the earlier one has those.
+    /// Recreates a draft's file, and copies the first `draft.offset` bytes from the earlier file. Returns None if those
+    /// are missing or damaged, or if the disk has no room for them.
     fn open_draft(&self, path: &str, draft: Draft) -> Result<Option<DurableFile>> {
         let failure = |error| self.failure("write", path, error);
         let earlier = if_present(self.open(path, OFlags::CLOEXEC)).map_err(failure)?;

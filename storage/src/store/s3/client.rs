@@ -167,7 +167,7 @@ impl Client {
         let mut request = request_to(method, &url, body)?;
         *request.headers_mut() = headers;
         if let Some(md5) = md5 {
-            // DeleteObjects demands it.
+            // DeleteObjects requires `Content-MD5`.
             request.headers_mut().insert("content-md5", md5.parse().expect("Base64 fits in a header"));
             request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/xml"));
         }

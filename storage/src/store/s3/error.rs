@@ -29,7 +29,7 @@ pub(super) enum S3Error {
 
 impl S3Error {
     pub fn from_reply(status: u16, body: &str) -> Self {
-        // Its code is that of any denied request.
+        // An expired request has the same code as any denied one, so only the message tells them apart.
         if status == 403 && body.contains("Request has expired") {
             return Self::Status { status, code: Some(REQUEST_EXPIRED.into()) };
         }

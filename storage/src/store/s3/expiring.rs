@@ -16,7 +16,7 @@ use url::{Position, Url};
 
 /// How long a removal's signature is good for.
 const LIFETIME: Duration = Duration::from_secs(4);
-/// When every removal that has been signed by now has expired, even on a server that compares whole seconds.
+/// After this long, every removal signed so far has expired, even on a server that compares whole seconds.
 pub(in crate::store) const EXPIRED_AFTER: Duration = Duration::from_secs(LIFETIME.as_secs() + 1);
 
 /// What Signature Version 4 escapes in a query, or in one name of a path.
@@ -34,7 +34,8 @@ impl ServerClock {
         }
     }
 
-    /// It errs only towards the past, which makes a signature expire sooner. With no `Date`, it is this machine's time.
+    /// Estimates the server's time. The estimate can only be early, which makes a signature expire sooner. Until a
+    /// reply has had a `Date`, it is this machine's time.
     pub fn now(&self) -> DateTime<Utc> {
         self.0.lock().map_or_else(Utc::now, |(date, received_at)| date + received_at.elapsed())
     }

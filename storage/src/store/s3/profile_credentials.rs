@@ -17,9 +17,9 @@ use super::client::is_printable;
 use crate::address::aws_profile::{AwsProfile, CredentialSource};
 use crate::address::{instance_role_is_allowed, variable};
 
-/// How long before their expiry credentials are replaced. Shorter-lived ones go at half their life.
+/// How long before their expiry credentials are replaced. Short-lived ones are used for at least half their life.
 const MARGIN: TimeDelta = TimeDelta::minutes(5);
-/// How long keys from a file are used, and a failure stands. Another program may be rewriting that file.
+/// How long keys from a file, or a failed fetch, are cached. It is short, as another program may rewrite the file.
 const RECHECK: TimeDelta = TimeDelta::seconds(1);
 /// How long a program's credentials are used if it does not say when they expire.
 const UNDATED_LIFE: TimeDelta = TimeDelta::minutes(10);
@@ -64,7 +64,7 @@ impl ProfileCredentials {
         self.usable()
     }
 
-    /// Fetches early, because the store says that `refused` has expired. Returns whether there are others now.
+    /// Fetches early, because the store says that `refused` has expired. Returns whether new credentials are available.
     pub async fn replace(&self, refused: Arc<AwsCredential>) -> bool {
         let is_current = move |this: &Self| this.usable().is_ok_and(|current| current == refused);
         self.refresh_if(is_current.clone()).await;
@@ -81,7 +81,7 @@ impl ProfileCredentials {
                 this.refresh().await;
             }
         });
-        // It fails only as the process ends.
+        // The task fails only when the process is ending.
         let _ = task.await;
     }
 
@@ -157,8 +157,8 @@ struct Printed {
     expiration: Option<DateTime<Utc>>,
 }
 
-/// Runs a credential program. A tenant may see the error, so that quotes neither its arguments nor its output. Its
-/// stderr is ours, where the operator or the caller of `run` reads it.
+/// Runs a credential program. A tenant may see the error, so the error quotes neither the program's arguments nor its
+/// output. The program inherits our stderr, where the operator or the caller of `run` reads it.
 async fn run(words: &[String]) -> Result<Printed, String> {
     let program = &words[0];
     let mut command = tokio::process::Command::new(program);

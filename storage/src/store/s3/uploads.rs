@@ -134,7 +134,8 @@ impl Multipart for S3 {
     async fn remove_unless_late(&self, path: &str, guard: &Guard) -> Result<()> {
         let key = object_key(path)?;
         retry(|| async {
-            // The time is taken first. A process that froze just after the check would else sign when it wakes.
+            // Read the clock before checking the lease. Otherwise a process that froze just after the check would sign
+            // with a fresh time when it wakes.
             let date = self.client.clock.now();
             guard.check()?;
             let deleted = self.with_credentials(|| self.client.delete_as_of(&key, date)).await?;
@@ -180,7 +181,7 @@ struct Upload {
     upload_id: String,
 }
 
-/// The body of the request of that name.
+/// The body of a CompleteMultipartUpload request.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct CompleteMultipartUpload<'a> {

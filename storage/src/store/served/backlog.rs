@@ -18,16 +18,16 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::store::ByteStream;
 
-/// A file's content, which can be sent again from a little before where it has got to.
+/// A file's content as it streams out, with the latest chunks kept so that they can be sent again.
 pub struct Backlog(Arc<Mutex<State>>);
 
 /// What a [`Backlog`] shares with the stream that it has given out.
 struct State {
     source: mpsc::Receiver<Bytes>,
-    /// The latest chunks, each with the draft that has all that comes before it.
+    /// The latest chunks, each with the draft's offset and checksum just before that chunk.
     chunks: VecDeque<(Draft, Bytes)>,
     max_chunks: usize,
-    /// The draft that has all chunks so far.
+    /// The draft's offset and checksum after all the chunks so far.
     end: Draft,
     hasher: Xxh3,
 }
@@ -39,7 +39,8 @@ impl Backlog {
         Self(Arc::new(state.into()))
     }
 
-    /// The file from the start of the backlog, and where that is. Any earlier stream must have been dropped.
+    /// Returns the draft's position at the start of the backlog, and the file's content from there. Any earlier stream
+    /// must have been dropped.
     pub fn replay(&self) -> (Draft, ByteStream) {
         let (shared, state) = (self.0.clone(), self.0.lock());
         let kept = Vec::from_iter(state.chunks.iter().map(|(_, chunk)| chunk.clone()));

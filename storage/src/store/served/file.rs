@@ -37,8 +37,8 @@ pub struct ServedFile {
 }
 
 impl ServedFile {
-    /// Starts the file at `path`. It holds at most `buffer_bytes` in memory. Unless it `is_read_soon`, it bypasses the
-    /// coordinator's page cache, if there is room here for the longer backlog.
+    /// Starts the file at `path`, with at most `buffer_bytes` in memory. Unless `is_read_soon`, the file bypasses the
+    /// coordinator's page cache, provided that `buffer_bytes` covers the longer backlog that this needs.
     pub fn new(home: Served, path: String, buffer_bytes: usize, is_read_soon: bool) -> Self {
         let chunk_bytes = (buffer_bytes / CHUNKS_HELD).clamp(1, MAX_CHUNK.bytes());
         let direct_chunks = DIRECT_BACKLOG.bytes().div_ceil(chunk_bytes);

@@ -57,7 +57,8 @@ enum Download {
 }
 
 impl SmallFiles {
-    /// Requests nothing yet. `files` are in the order in which they will be read, and it holds at most `buffer_bytes` of them.
+    /// Plans the batches, and requests nothing yet. `files` must be in the order in which they will be read. At most
+    /// `buffer_bytes` of their content is held at once.
     pub fn new<'f>(
         stores: &Stores,
         files: impl IntoIterator<Item = &'f InputFile>,
@@ -90,7 +91,8 @@ impl SmallFiles {
         Self { batches: batches.into_iter().map(Arc::new).collect(), places, held: Mutex::default() }
     }
 
-    /// All of a file. None if it must be read by range: it is not small, or has a fault that such a read will name.
+    /// A file's whole content. None if the caller must read it by range, because it is not small or could not be read.
+    /// The ranged read then reports the error.
     ///
     /// It blocks, so it needs a thread of its own that has entered a tokio runtime.
     pub fn content(&self, file: &InputFile) -> Result<Option<ByteBuf>> {

@@ -1,4 +1,4 @@
-//! The short way from MessagePack into a column, for a value that already has the column's type.
+//! The fast path from MessagePack into a column, for a value that already has the column's type.
 //!
 //! The column says what to expect, so no [`Token`] is built and matched. Whatever is not recognised here is left for
 //! [`TypedColumn::push_packed`], which also words the errors.
@@ -90,7 +90,8 @@ fn int(bytes: &[u8]) -> Option<(i64, &[u8])> {
     Some((value, rest.get(1 << step..)?))
 }
 
-/// A short decimal that fits `precision` and has exactly `scale` digits after its point, and what follows it.
+/// Parses a short decimal that fits `precision` and has exactly `scale` digits after its point. Returns its unscaled
+/// value, and the bytes that follow.
 #[inline(always)]
 fn decimal(bytes: &[u8], precision: usize, scale: usize) -> Option<(i64, &[u8])> {
     let (length, onward) = match *bytes {
