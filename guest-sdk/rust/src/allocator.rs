@@ -42,14 +42,14 @@ impl Recycler {
         self.0.get(class(layout)).filter(|_| layout.align() <= STEP)
     }
 
-    /// The layout that `System` is told for a request.
+    /// The layout to pass to `System`: that of the size class for a small request, or else the request's own.
     fn block_for(&self, layout: Layout) -> Layout {
         let block =
             self.list_for(layout).map(|_| Layout::from_size_align(STEP * class(layout) + SLACK, STEP));
         block.and_then(Result::ok).unwrap_or(layout)
     }
 
-    /// It is not inlined, so that the rest of `alloc` can be.
+    /// Allocates from `System`. This slow path is out of line so that the rest of `alloc` can be inlined.
     #[inline(never)]
     unsafe fn alloc_anew(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller asks for at least a byte.
@@ -100,7 +100,7 @@ unsafe impl GlobalAlloc for Recycler {
     }
 
     unsafe fn realloc(&self, address: *mut u8, old: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller vouches for the block and for the new size. A new block is apart from the old one.
+        // SAFETY: the caller vouches for the block and for the new size. A new block does not overlap the old one.
         unsafe {
             let new = Layout::from_size_align_unchecked(size, old.align());
             if self.list_for(old).is_none() && self.list_for(new).is_none() {

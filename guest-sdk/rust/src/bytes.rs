@@ -24,13 +24,13 @@ pub fn append(to: &mut Vec<u8>, content: &[u8]) {
 #[inline(always)]
 pub fn copy_of(data: &[u8], start: usize, length: usize) -> Vec<u8> {
     let (bytes, capacity) = if length <= BLOCK && start < data.len().saturating_sub(BLOCK) {
-        // SAFETY: a block lies there, and arrays of bytes need no alignment.
+        // SAFETY: `BLOCK` bytes from `start` lie within `data`, and the read is unaligned.
         let block = unsafe { data.as_ptr().add(start).cast::<u128>().read_unaligned() };
         (Box::into_raw(Box::new(block.to_ne_bytes())).cast(), BLOCK)
     } else {
         (boxed_copy(data, start, length), length)
     };
-    // SAFETY: it is a boxed array of `capacity` bytes, all filled, and they are at least `length`.
+    // SAFETY: `bytes` is a boxed array of `capacity` initialized bytes, and `length <= capacity`.
     unsafe { Vec::from_raw_parts(bytes, length, capacity) }
 }
 
@@ -90,7 +90,7 @@ pub fn append_big_endian(to: &mut Vec<u8>, marker: u8, number: u64, length: u8) 
 /// Copies in pieces that may overlap, so that few branches depend on the length.
 ///
 /// # Safety
-/// `to` must be valid for writes of `from.len()` bytes, and apart from `from`.
+/// `to` must be valid for writes of `from.len()` bytes, and must not overlap `from`.
 #[inline(always)]
 pub unsafe fn copy(from: &[u8], to: *mut u8) -> Copied {
     let (length, from) = (from.len(), from.as_ptr());
@@ -130,7 +130,7 @@ unsafe fn piece<const N: usize>(from: *const u8, to: *mut u8, at: usize) -> [u8;
     }
 }
 
-/// Not zero if and only if one of the bytes is.
+/// Returns a nonzero value if and only if one of the bytes is zero.
 #[inline(always)]
 fn zero_bits(bytes: [u8; 4]) -> u32 {
     let word = u32::from_ne_bytes(bytes);

@@ -25,18 +25,18 @@ use crate::{Date, Timestamp};
 pub const DESCENDING: &str = "$shufflebox::Descending";
 pub const SPECIAL: &str = "$shufflebox::Special";
 pub const TEXT: &str = "$shufflebox::Text";
-/// The name under which a [`Value`](crate::Value) asks for anything. A [`Special`] then arrives as an enum, whose variant
-/// is its code and whose content is its number. Any other type that asks for anything gets its text.
+/// The newtype name with which a [`Value`](crate::Value) asks to deserialize any type. A [`Special`] then arrives as an
+/// enum, whose variant is its code and whose content is its number. Plain `deserialize_any` gets it as text instead.
 pub const ANY_VALUE: &str = "$shufflebox::Value";
 
-/// A type that serde does not know. It passes through as this code and an `i128`.
+/// A type that serde's data model lacks. It passes through serde as a numeric code and an `i128`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Special {
     /// Nanoseconds since 1970.
     Timestamp,
     /// Days since 1970.
     Date,
-    /// Units of the last of so many decimals.
+    /// A decimal with this scale: 1234 at scale 2 is 12.34.
     Decimal(u8),
 }
 
@@ -59,7 +59,7 @@ impl Special {
         }
     }
 
-    /// Other formats, such as JSON, get the type's text.
+    /// Serializes `number` as this type. Human-readable formats, such as JSON, get it as text.
     #[inline(always)]
     pub fn serialize<S: serde::Serializer>(
         self,
@@ -134,7 +134,7 @@ pub trait Encoding {
         from.finish().map(|()| item)
     }
 
-    /// Reads over `item`, to use its allocations again.
+    /// Decodes into `item` in place, reusing its allocations.
     #[inline]
     fn read_over<T: DeserializeOwned>(bytes: &[u8], item: &mut T) -> Result<()> {
         let mut from = de::Deserializer(Self::reader(bytes));
@@ -161,7 +161,7 @@ pub enum Collection {
 
 /// The writing half of an [`Encoding`], which takes one token at a time.
 pub trait Writer {
-    /// What closing a collection needs to know.
+    /// The state that `open` returns and `close` needs.
     type Open;
 
     fn unit(&mut self);
@@ -199,7 +199,7 @@ pub enum Token<'a> {
     Bytes(&'a [u8]),
     Text(&'a [u8]),
     Special(Special, i128),
-    /// With no length, it lasts until [`Reader::ended`].
+    /// The start of a sequence. If it has no length, it lasts until [`Reader::ended`] returns true.
     Sequence(Option<usize>),
     Map(usize),
 }
@@ -207,7 +207,7 @@ pub enum Token<'a> {
 /// The reading half of an [`Encoding`], which gives one token at a time.
 pub trait Reader {
     fn token(&mut self) -> Result<Token<'_>>;
-    /// Takes the next token if it is a string that needs no work. The default leaves all to `token`.
+    /// A fast path that takes the next token if it is a short, unescaped string. On None, the caller uses `token`.
     #[inline(always)]
     fn plain_string(&mut self) -> Option<&[u8]> {
         None
@@ -223,7 +223,7 @@ pub trait Reader {
     fn descending(&mut self) -> Result<()> {
         Ok(())
     }
-    /// Whether this is the start of a key, whose outermost tuple has no marks of its own.
+    /// Returns true at the start of a key, whose outermost tuple has no delimiters, and marks the key as started.
     fn bare_tuple(&mut self) -> bool {
         false
     }
@@ -232,7 +232,7 @@ pub trait Reader {
         Ok(self.rest().is_empty())
     }
     fn rest(&self) -> &[u8];
-    /// The text that was next when `rest` had this length.
+    /// The map key at the position where `rest` had this length, if it is text. It names the field in an error.
     fn name_at(&self, _rest: usize) -> Option<String> {
         None
     }

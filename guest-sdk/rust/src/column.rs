@@ -48,7 +48,7 @@ impl Column {
         self.ends.push(self.data.len() as u32);
     }
 
-    /// What it takes up, so that empty items count too.
+    /// The column's size in bytes, including the end offsets so that empty items count too.
     #[inline(always)]
     pub(crate) fn size(&self) -> usize {
         self.data.len() + size_of_val(&self.ends[..])

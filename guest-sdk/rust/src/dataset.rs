@@ -10,8 +10,8 @@
 //!                    stage 0                        stage 1
 //! ```
 //!
-//! `flow` holds steps that are fused, `planner` makes stages of them, and `tasks` runs those. The engine learns nothing
-//! of any of it.
+//! `flow` holds the fused steps, `planner` turns them into stages, and `tasks` runs the stages. The engine sees only
+//! ordinary stages.
 
 mod aggregate;
 mod flow;
@@ -72,7 +72,7 @@ pub struct Dataset<T> {
     lowering: Rc<Lowering<T>>,
 }
 
-/// Adds the stages that lead to a dataset, and gives the steps that are still open.
+/// Adds the stages that lead to a dataset, and returns the fused steps that are not yet in a finished stage.
 type Lowering<T> = dyn Fn(&mut Planner) -> Flow<T>;
 
 impl<T: Data> Dataset<T> {
@@ -111,7 +111,7 @@ impl<T: Data> Dataset<T> {
         })
     }
 
-    /// Keeps each record with this chance, from 0 to 1. Which ones follows from `--seed` and from how the input is split.
+    /// Keeps each record with this probability, from 0 to 1. The choice depends on `--seed` and on the input splits.
     #[track_caller]
     pub fn sample(&self, fraction: f64) -> Self {
         self.derive(Step::here("sample"), move |flow, planner| {
@@ -130,7 +130,7 @@ impl<T: Data> Dataset<T> {
         })
     }
 
-    /// Adds the number of its records to one of the job's counters.
+    /// Passes the records on unchanged, and counts them in one of the job's counters.
     #[track_caller]
     pub fn counted(&self, counter: &str) -> Self {
         let counter = Rc::<str>::from(counter);
@@ -159,7 +159,7 @@ impl<T: Data> Dataset<T> {
         self.for_each(step, Keeps::All, move |record, next| next.push(step.run(|| map(record))))
     }
 
-    /// Adds a step that takes one record at a time, and remembers nothing.
+    /// Adds a stateless step that takes one record at a time.
     fn for_each<U: Data>(
         &self,
         step: &'static Step,
@@ -176,7 +176,7 @@ impl<T: Data> Dataset<T> {
         })
     }
 
-    /// Adds a step, given as what it makes of this dataset's flow.
+    /// Adds a step, given as a function from this dataset's flow to the new dataset's flow.
     fn derive<U: Data>(
         &self,
         step: &'static Step,

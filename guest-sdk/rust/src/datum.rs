@@ -1,4 +1,4 @@
-//! What can be emitted, and what it arrives as.
+//! The types that can be emitted, and the owned types that combiners and reducers receive for them.
 
 use std::cmp::Ordering;
 
@@ -24,7 +24,7 @@ pub trait Datum: Serialize {
     /// Makes the owned form.
     fn into_owned(self) -> Self::Owned;
 
-    /// As `serialize`, but always in line, so that all that the types decide is settled at compile time.
+    /// As `serialize`, but always inlined, so that branches that depend only on the types are resolved at compile time.
     #[doc(hidden)]
     #[inline(always)]
     fn write<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {

@@ -40,7 +40,7 @@ const MAX_SCALE: u8 = 38;
 pub struct Decimal<const SCALE: u8>(i128);
 
 impl<const SCALE: u8> Decimal<SCALE> {
-    /// `SCALE`, for all code that computes with it, so that one that is too large does not compile.
+    /// `SCALE`, checked at compile time. Code computes with this constant so that a scale above 38 does not compile.
     const DECIMALS: u8 = {
         assert!(SCALE <= MAX_SCALE, "a decimal has at most 38 decimals");
         SCALE

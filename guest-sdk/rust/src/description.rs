@@ -38,7 +38,7 @@ pub struct StageDescription {
     pub id: u64,
     pub inputs: Option<Vec<String>>,
     pub reads: Option<Vec<u32>>,
-    /// By the name of the side file that each stage becomes.
+    /// The indexes of the stages that are broadcast to this one, by the name of the side file that each becomes.
     pub broadcasts: BTreeMap<String, u32>,
     pub output: Option<String>,
     pub reduce: bool,
@@ -47,7 +47,7 @@ pub struct StageDescription {
     pub secondary_sort: bool,
     pub reducers: Option<u32>,
     pub columns: Vec<TableColumn>,
-    /// By the input's name.
+    /// The comparisons that each input's rows must pass, by the input's name.
     pub filters: BTreeMap<String, Vec<Comparison>>,
 }
 
@@ -106,7 +106,7 @@ pub struct TableColumn {
     pub kind: String,
 }
 
-/// The columns that a row of type `T` is read from. A map wants them all, and names none.
+/// The columns that a row of type `T` is read from. For a map the list is empty, which means all columns.
 pub fn row_columns<T: DeserializeOwned>() -> Result<Vec<TableColumn>> {
     Ok(match trace::<T>(false)? {
         ColumnType::Struct(fields) => {
@@ -127,7 +127,7 @@ pub fn batch_columns<T: DeserializeOwned>() -> Result<Vec<TableColumn>> {
     fields.into_iter().map(column).collect()
 }
 
-/// Names the fields of a key and then those of a value. A name may bring its own type: `at: local_timestamp`.
+/// The output columns for a key's fields and then a value's. A name may include a type: `at: local_timestamp`.
 pub fn pair_columns<K: DeserializeOwned, V: DeserializeOwned>(names: &[&str]) -> Result<Vec<TableColumn>> {
     let types = || Ok([fields(trace::<K>(true)?)?, fields(trace::<V>(false)?)?].concat());
     name_columns(names, "the key and the value have", types)

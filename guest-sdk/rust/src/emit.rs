@@ -36,7 +36,7 @@ pub enum Unordered {}
 /// Marks a stage with a secondary sort by `O`. See [`Emitter::emit_ordered`].
 pub struct Ordered<O>(PhantomData<O>);
 
-/// The `out` of mappers and reducers. It takes pairs with keys `K` and values `V`, and counts.
+/// The `out` of mappers and reducers. It takes pairs with keys `K` and values `V`, and updates to counters.
 pub struct Emitter<K, V, O = Unordered> {
     sink: Sink,
     table: Option<Box<dyn CombiningTable<V>>>,
@@ -81,7 +81,7 @@ impl<V: Serialize> Emitter<(), V> {
         }
     }
 
-    /// Emits a pair past any combining table.
+    /// Emits a pair straight to the host's batch, bypassing any combining table.
     #[inline(always)]
     pub(crate) fn emit_serialized(&mut self, key: &impl Serialize, value: &impl Serialize) {
         self.emit_with(|pairs| {

@@ -14,7 +14,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// What a mapper or reducer may return: nothing, or a [`Result`] of nothing.
 pub trait Outcome {
-    /// Makes nothing into `Ok`, and leaves a result as it is.
+    /// Turns `()` into `Ok(())`, and leaves a result as it is.
     fn into_result(self) -> Result<()>;
 }
 
@@ -59,7 +59,7 @@ pub fn set_current_stream(file: Option<&str>) {
     STREAM.set(file.map(String::from));
 }
 
-/// Runs work on the pairs of many records, for whose failure the current record is not to blame.
+/// Runs `work` with no current record. It is for work on many records' pairs, whose failure is no one record's fault.
 pub fn without_current_item<T>(work: impl FnOnce() -> T) -> T {
     let item = ITEM.take();
     let result = work();

@@ -145,7 +145,7 @@ impl<K, V> Job<K, V> {
         self
     }
 
-    /// Has the job refused, before any task runs, if it is not given this side file.
+    /// Requires this side file: without it, the job is rejected before any task runs.
     pub fn needs_side_file(mut self, name: &str) -> Self {
         self.plan.description.side_files.push(name.into());
         self

@@ -48,7 +48,7 @@ pub(crate) fn map_batch<R: Record, K, V, O, T: Outcome>(
     if R::EXTENT == Extent::File {
         failure::set_current_stream(Some(batch.feed.place(0).file()));
     }
-    // The host finds the bad row of a batch by giving its rows one by one, and then does the skipping itself.
+    // To find a batch's bad row, the host reruns the task with one row in each batch, and does any skipping itself.
     let is_one_row = R::EXTENT == Extent::Batch && batch.records.offsets.len() == 1;
     let skipping = R::EXTENT == Extent::Record && out.task().skipping;
     out.set_transactional(skipping);

@@ -1,7 +1,7 @@
 //! A quicker form of the routine that the compiler calls for a checked product of two `i128`.
 //!
-//! Jobs are built with overflow checks, so each product of a decimal's units goes through it. The standard one takes as
-//! long as reading a whole row, and yields to a definition of ours.
+//! Jobs are built with overflow checks, so each product of a decimal's units goes through it. The standard routine
+//! takes as long as reading a whole row. It is a weak symbol, so the linker picks our definition instead.
 
 /// The product, wrapped if need be. It sets `overflowed` to 0 or 1.
 #[cfg_attr(target_family = "wasm", unsafe(no_mangle))]

@@ -1,4 +1,4 @@
-//! What a job and its tasks are told.
+//! The job's parameters, and the context that the host gives each task.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -37,7 +37,7 @@ impl Params {
 
 /// The task that is running. Nothing in it differs from one attempt to the next.
 ///
-/// Its [`index`](TaskPosition::index) reads like a field too.
+/// It dereferences to its position, so its [`index`](TaskPosition::index) can be read as `task.index`.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Task {
     /// The job's parameters.
@@ -53,7 +53,8 @@ pub struct Task {
     #[serde(skip)]
     pub(crate) position: OnceLock<TaskPosition>,
     pub(crate) skipping: bool,
-    /// Whether `map` is called only to prepare for `combine`. A host that does not combine across maps leaves it out.
+    /// Whether `map` is called only to prepare for `combine`. A host that does not combine across maps omits this key,
+    /// and the context then fails to decode.
     pub(crate) combine_only: bool,
 }
 
@@ -73,8 +74,8 @@ pub struct TaskPosition {
     pub index: u32,
 }
 
-/// The host is asked only when the index is read, so that an incremental run can reuse the tasks that never read it
-/// though they have moved.
+/// The host is asked for the index only when the job reads it. An incremental run can then reuse a task that never read
+/// its index, even if that index has changed.
 impl Deref for Task {
     type Target = TaskPosition;
 

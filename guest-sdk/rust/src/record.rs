@@ -22,7 +22,7 @@ use crate::{Result, Text};
 /// A kind of record: [`Line`], [`KeyValue`], [`Row`], [`Columns`], [`Pair`] or [`File`]. The one that a mapper asks for
 /// sets its input's default format.
 pub trait Record: Sized + 'static {
-    /// The source's `kind` in the contract, and how to say which formats have it.
+    /// The source's `kind` in the contract, and the formats of that kind as an error message lists them.
     #[doc(hidden)]
     const KIND: (&str, &str);
 

@@ -49,7 +49,7 @@ pub struct Values<'a, V, O = Unordered> {
 }
 
 impl<V: DeserializeOwned, O> Values<'_, V, O> {
-    /// Like `next`, but it reads over the value before, so long text and lists need no new allocation.
+    /// Like `next`, but it decodes in place over the previous value, so long text and lists need no new allocation.
     #[inline]
     pub fn next_ref(&mut self) -> Option<&V> {
         let index = self.cursor.next_value()?;
@@ -144,7 +144,7 @@ impl Cursor {
         self.next_value().map(|index| self.batch.values.get(index))
     }
 
-    /// The same, after its order key.
+    /// The group's next order key and value, both encoded.
     #[inline]
     pub fn next_ordered(&mut self) -> Option<(&[u8], &[u8])> {
         self.next_value().map(|index| (self.batch.orders.get(index), self.batch.values.get(index)))
@@ -168,7 +168,7 @@ pub(crate) fn identity_reduce() {
             host::emit(&batch.keys, &Column::EMPTY, &batch.values, &[]);
             continue;
         }
-        // A long key, once for each of its values, can be far larger than the batch.
+        // Each key is repeated for each of its values, which can far exceed the batch's size, so emit in pieces.
         let (mut values, mut start) = (Column::EMPTY, 0);
         for (key, &end) in batch.keys.iter().zip(&batch.ends) {
             for index in std::mem::replace(&mut start, end as usize)..end as usize {

@@ -1,4 +1,4 @@
-//! Finds bytes sixteen at a time. That also saves epoch checks, one of which the sandbox adds to each iteration.
+//! Finds bytes sixteen at a time. That also saves epoch-interruption checks, which Wasmtime adds to each iteration.
 
 pub use self::block::Block;
 use crate::bytes::little_endian;

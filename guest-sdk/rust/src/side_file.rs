@@ -49,7 +49,7 @@ impl SideFile {
         Self { format: Some(format.into()), ..self }
     }
 
-    /// Reads it as records, like an input. The first error ends that, and is returned with the record's place.
+    /// Reads the file as records, like an input. It stops at the first error, and returns it with the record's place.
     pub fn for_each<R: Record, T: Outcome>(&self, mut visit: impl FnMut(&R) -> T) -> Result<()> {
         let (mut input, mut encoded) = (R::input()?, Vec::new());
         input.format = self.format.clone().or(input.format);

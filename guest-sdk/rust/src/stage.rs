@@ -107,7 +107,7 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
         self
     }
 
-    /// Gives the latest mapper only the rows whose `column` compares with `value` as `operator` says: `=`, `!=`, `<`,
+    /// Gives the mapper added last only the rows whose `column` compares with `value` by `operator`: `=`, `!=`, `<`,
     /// `<=`, `>` or `>=`. It is `--where` for this stage alone, so folders, row groups and pages that cannot match are not
     /// read. The mapper need not read the column. Call it again for more comparisons, all of which must hold.
     ///

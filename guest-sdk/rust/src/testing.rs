@@ -21,11 +21,11 @@ use crate::codec::{Encoding, Keys, Maps, Values};
 use crate::description::{MAIN_INPUT, MAIN_OUTPUT};
 use crate::{Params, Plan, Result, Task};
 
-/// A run of a job, being set up.
+/// A builder for running a job in a test.
 #[must_use = "nothing runs until `finish`"]
 pub struct Run {
     job: fn(&Params) -> Result<Plan>,
-    /// What all tasks are told.
+    /// The template for every task's context.
     task: Task,
     input: String,
     sources: Vec<Source>,
@@ -69,7 +69,7 @@ impl Run {
         self
     }
 
-    /// Has the files that follow belong to this named input.
+    /// Assigns the files that are added after this call to this named input.
     pub fn input(mut self, name: &str) -> Self {
         self.input = name.into();
         self
@@ -119,10 +119,10 @@ fn encode<E: Encoding>(item: &impl Serialize) -> Vec<u8> {
 /// What a job left behind.
 #[derive(Debug)]
 pub struct Finished {
-    /// By folder.
+    /// The pairs that were written, by output folder.
     outputs: BTreeMap<String, Vec<Emitted>>,
     counters: BTreeMap<String, i64>,
-    /// The name of each stage that ran, or an empty one.
+    /// The name of each stage that ran. An unnamed stage has an empty string.
     pub stages: Vec<String>,
     /// How many pairs went into the mappers' combining tables, and how many came out.
     pub combined: (u64, u64),

@@ -84,7 +84,7 @@ impl Text {
         Self::new(rest)
     }
 
-    /// The runs of bytes between ASCII white space.
+    /// The words of the text, which are separated by ASCII white space.
     #[inline]
     pub fn words(&self) -> Words<'_> {
         Words::new(&self.0)

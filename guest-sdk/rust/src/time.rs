@@ -1,6 +1,6 @@
 //! Timestamps and dates that the output formats know as such.
 //!
-//! Both dereference to chrono's types, so a method here must not take the name of one there, unless it does the same.
+//! Both dereference to chrono's types, so a method here may shadow one of chrono's only if it does the same thing.
 
 mod arithmetic;
 mod parse;
@@ -45,7 +45,7 @@ impl Timestamp {
         const DAY: i64 = 24 * 60 * 60;
         let date = Date::from_epoch_days(seconds.div_euclid(DAY).try_into().ok()?)?;
         let time = NaiveTime::from_num_seconds_from_midnight_opt(seconds.rem_euclid(DAY) as u32, nanos)?;
-        // chrono takes more nanoseconds than that for a leap second.
+        // chrono accepts 10^9 nanoseconds or more as a leap second, which is rejected here.
         (nanos < NANOS_PER_SECOND as u32).then(|| Self(date.0.and_time(time).and_utc()))
     }
 

@@ -62,7 +62,7 @@ impl Value {
         members.iter().find_map(|(other, value)| (other == name).then_some(value))
     }
 
-    /// The same member, to be changed.
+    /// A mutable reference to the member with this name, if this is a map that has one.
     pub fn get_mut(&mut self, name: &str) -> Option<&mut Self> {
         let Self::Map(members) = self else { return None };
         members.iter_mut().find_map(|(other, value)| (other == name).then_some(value))
@@ -96,7 +96,7 @@ impl<'de> Deserialize<'de> for Value {
 /// Makes a [`Value`] of whatever it is shown.
 struct AnyValue;
 
-/// Defines the methods for types that are a variant as they are.
+/// Defines the visitor methods whose argument converts directly into a variant.
 macro_rules! scalars {
     ($($method:ident($type:ty) => $variant:ident,)*) => {$(
         fn $method<E>(self, value: $type) -> Result<Value, E> {

@@ -76,14 +76,14 @@ impl<R: Reader> Deserializer<R> {
     }
 }
 
-/// How a visitor is shown the tokens that serde has several ways for, or none.
+/// How text and special types are passed to a visitor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
     /// Text as bytes, which need not be UTF-8.
     Raw,
     /// Text as a `str`.
     Checked,
-    /// The same, and a [`Special`] as [`ANY_VALUE`] says.
+    /// Text as a `str`, and a [`Special`] as the enum that [`ANY_VALUE`] describes.
     Exact,
 }
 
@@ -217,7 +217,7 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
 struct Items<'a, R> {
     from: &'a mut Deserializer<R>,
     left: Option<usize>,
-    /// Where the latest key of a map is, to name it in an error.
+    /// The position of the latest map key, as the number of bytes left there. An error uses it to name the field.
     name: usize,
 }
 
@@ -255,7 +255,8 @@ impl<'de, R: Reader> de::SeqAccess<'de> for Items<'_, R> {
     }
 }
 
-/// The seed of a plain `T`. Serde's own is not inlined once several fields have one type, which costs each a call.
+/// A `DeserializeSeed` for `T` that is always inlined. Serde's own seed is not inlined once several fields have the
+/// same type, which costs a call for each field.
 pub struct Inlined<T>(pub PhantomData<T>);
 
 impl<'de, T: de::Deserialize<'de>> DeserializeSeed<'de> for Inlined<T> {

@@ -23,7 +23,7 @@ const DESCENDING: u8 = 0x40;
 const TIMESTAMP: u8 = 0x41;
 const DATE: u8 = 0x42;
 const DECIMAL: u8 = 0x43;
-/// After a zero byte, says that it ends nothing.
+/// Follows a zero byte that is content, to tell it from a terminator.
 const ESCAPE: u8 = 0xff;
 const END: u8 = 0x00;
 const SIGN: u64 = 1 << 63;
@@ -46,7 +46,7 @@ impl Encoding for Keys {
     }
 }
 
-/// What the next thing written is.
+/// Where the next item lies: it is the whole key, an element of the outermost tuple, or an element of a nested tuple.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Level {
     Whole,
@@ -208,7 +208,7 @@ impl<B: KeyBuffer> Writer for KeyWriter<'_, B> {
         Ok(())
     }
 
-    /// By position, so that variants sort as they are declared.
+    /// Writes the variant's index, so that variants sort in the order of their declaration.
     #[inline]
     fn variant(&mut self, index: u32, _: &str) {
         self.unsigned(index.into());

@@ -9,7 +9,7 @@ pub struct Serializer<W> {
     writer: W,
     /// What the next `i128` stands for.
     special: Option<Special>,
-    /// How many maps' values the next item lies within.
+    /// How many map values enclose the next item.
     map_depth: u32,
     /// Whether the next bytes are written as text if they are UTF-8.
     bytes_are_text: bool,

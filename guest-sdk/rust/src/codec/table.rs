@@ -1,10 +1,10 @@
 //! From a batch's arrays to serde's data model: row by row, or column by column.
 //!
-//! There are two ways. [`direct`] serves a struct whose fields ask for just what the arrays hold, in a few instructions
-//! for each, and gives up at anything else. Then [`general`] starts again. It matches fields by name, converts as the
-//! deserializer of values does, and says what is wrong.
+//! There are two paths. [`direct`] is the fast path, for a struct whose field types match the arrays exactly. It takes
+//! a few instructions for each field, and gives up on anything else. [`general`] then reads the same data again: it
+//! matches fields by name, converts types as the deserializer of values does, and gives error messages.
 
-/// The methods of a deserializer that holds a sequence or a map, whatever is asked of it.
+/// Defines the methods of a deserializer that always yields a sequence or a map, whatever type is requested.
 macro_rules! forward_to_any {
     () => {
         serde::forward_to_deserialize_any! {
@@ -42,7 +42,7 @@ use crate::host::Array;
 /// A batch's arrays, matched to the fields of `T`.
 pub struct Table<'t, T> {
     arrays: &'t [Array],
-    /// The array for each field, in order. There are none unless `T` is a struct, and each field has one.
+    /// The array for each field, in order. Empty unless `T` is a struct and every field has an array.
     fields: Vec<Field<'t>>,
     row_type: PhantomData<T>,
 }
@@ -63,7 +63,7 @@ impl<'t, T: DeserializeOwned> Table<'t, T> {
         direct::row(&self.fields, row)
     }
 
-    /// Any row, with a value for each field.
+    /// Reads one row the general way, which converts types and explains failures.
     pub fn row(&self, row: usize) -> Result<T> {
         general::row(self.arrays, row)
     }

@@ -42,7 +42,7 @@ pub fn trace<T: DeserializeOwned>(key: bool) -> Result<ColumnType> {
     let mut found = ColumnType::Any;
     let name = std::any::type_name::<T>();
     match T::deserialize(Tracer { found: &mut found, key, depth: 0 }) {
-        // A struct with a flattened field asks for a map, and then misses its own fields in the blank one.
+        // A struct with a flattened field asks for a map, then fails because the dummy map lacks its fields.
         Err(error) if !matches!(found, ColumnType::Map(_)) => {
             Err(Error::new(format_args!("can't tell the column types of {name}: {error}")))
         }
@@ -50,7 +50,7 @@ pub fn trace<T: DeserializeOwned>(key: bool) -> Result<ColumnType> {
     }
 }
 
-/// Notes what is asked for, and answers with a blank.
+/// A deserializer that records the requested type, and answers with a dummy value.
 struct Tracer<'a> {
     found: &'a mut ColumnType,
     key: bool,
@@ -58,7 +58,7 @@ struct Tracer<'a> {
 }
 
 impl Tracer<'_> {
-    /// Lets `visit` ask for so many items, and returns their types.
+    /// Lets `visit` deserialize up to `count` items, and returns its result with their types.
     fn items<T>(
         &self,
         count: usize,

@@ -31,12 +31,12 @@ const TIMESTAMP: u8 = 0xff;
 const DATE: u8 = 1;
 const DECIMAL: u8 = 2;
 const WIDE_INTEGER: u8 = 3;
-/// The bits that hold the seconds in a timestamp of 64.
+/// How many bits hold the seconds in MessagePack's 64-bit timestamp.
 const SECONDS_BITS: u32 = 34;
 /// Up to this scale, a decimal of 64 bits has at most 19 digits, and takes at most 24 bytes.
 const MAX_SHORT_SCALE: u8 = 18;
 
-/// The encoding of values. With `NAMED`, structs are written as maps, and else as arrays. Either kind reads both.
+/// The encoding of values. Structs are written as maps if `NAMED`, and otherwise as arrays. Reading accepts both.
 pub struct MessagePack<const NAMED: bool>;
 /// The encoding of a pair's value.
 pub type Values = MessagePack<false>;
@@ -86,7 +86,8 @@ fn header(to: &mut Vec<u8>, map: bool, length: usize) {
     }
 }
 
-/// The digits of a number under 10^8, one in each byte and the first in the lowest. Each step divides all parts at once.
+/// The digits of a number under 10^8, one in each byte, with the most significant in the lowest byte. Each step divides
+/// all lanes of the word at once (SWAR).
 #[inline(always)]
 fn eight_digits(number: u32) -> u64 {
     let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
@@ -120,7 +121,7 @@ impl<const NAMED: bool> ValueWriter<'_, NAMED> {
             true => ([FIX_EXT_1 + length.trailing_zeros() as u8, DECIMAL, b'-', 0], 2),
             false => ([EXT_8, length as u8, DECIMAL, b'-'], 3),
         };
-        // Room of a fixed size needs no call to fill it. The first digit takes the sign's place if there is none.
+        // Growing by a fixed size needs no `memset` call. If there is no sign, the first digit overwrites the `-`.
         let start = self.to.len();
         self.to.extend_from_slice(&[0; 24]);
         let room = &mut self.to[start..][..24];
@@ -175,7 +176,7 @@ impl<const NAMED: bool> ValueWriter<'_, NAMED> {
 }
 
 impl<const NAMED: bool> Writer for ValueWriter<'_, NAMED> {
-    /// Where the header must go and whether it is a map's, if the length was not known.
+    /// If the length was unknown at `open`: the offset at which to insert the header, and whether it is a map's.
     type Open = Option<(usize, bool)>;
 
     #[inline]

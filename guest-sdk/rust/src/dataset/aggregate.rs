@@ -1,4 +1,4 @@
-//! Ready ways to sum up a group, which compose as tuples.
+//! Built-in aggregate functions, which compose as tuples.
 
 use std::cmp::Ordering;
 use std::marker::PhantomData;
@@ -6,13 +6,13 @@ use std::marker::PhantomData;
 use super::Data;
 use crate::Decimal;
 
-/// A way to sum up records of type `T`. Each record starts a state, and states are merged in any order and grouping.
+/// An aggregate function over records `T`. Each record starts a state, and states are merged in any order and grouping.
 ///
-/// [`Aggregates`] has the common ones. A tuple of aggregates is one too, and so can a type of your own be.
+/// [`Aggregates`] has the common ones. A tuple of aggregates is also an aggregate, and you can implement your own.
 pub trait Aggregate<T>: 'static {
-    /// What is known of some of the records.
+    /// The partial result for some of the records.
     type State: Data;
-    /// What is made of them all.
+    /// The final result for all the records.
     type Output: Data;
 
     /// The state of one record.
@@ -196,7 +196,7 @@ tuples! {
 /// What can be summed: an integer, a float, a [`Decimal`], or an `Option` of one, whose `None`s are passed over as in SQL.
 /// A sum that its type cannot hold fails the job.
 pub trait Number: Data {
-    /// `f64`, or for an `Option`, an `Option` of it.
+    /// The type of the mean: `f64`, or `Option<f64>` for an optional number.
     type Mean: Data;
     /// The type that is summed for a mean.
     #[doc(hidden)]

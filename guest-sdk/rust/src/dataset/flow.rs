@@ -1,4 +1,4 @@
-//! Steps that are fused, while it is still open which stage they end in.
+//! Fused steps that have not yet been assigned to a finished stage.
 //!
 //! At run time, fused steps are a chain of [`Sink`]s, each of which pushes records into the next. The chain is built from
 //! its end, so a flow is a function that takes the sink that follows.
@@ -14,7 +14,7 @@ use crate::{Result, Task};
 /// A running step, which takes records one at a time.
 pub trait Sink<T> {
     fn push(&mut self, record: T) -> Result<()>;
-    /// Follows the last record.
+    /// Called once, after the last record.
     fn finish(&mut self) -> Result<()>;
 }
 
@@ -47,13 +47,13 @@ pub trait BatchSink {
     fn finish(&mut self) -> Result<()>;
 }
 
-/// What a running step can reach.
+/// The task and the output that a running step can use.
 pub struct Context {
     pub task: Task,
     pub out: Rc<dyn TaskOutput>,
 }
 
-/// The task's emitter, as far as that does not depend on its types.
+/// The methods of the task's emitter that do not depend on its key and value types.
 pub trait TaskOutput {
     /// Adds one to a counter.
     fn count(&self, counter: &str);
@@ -79,7 +79,7 @@ pub struct Wiring {
     pub table_bytes: u64,
     /// Whether any of its steps may drop records.
     pub may_shrink: bool,
-    /// Whether a choice on the way to it was made without the sizes that it depends on.
+    /// Whether a join strategy upstream of this mapper was chosen before the sizes that it depends on were known.
     pub is_guess: bool,
 }
 
@@ -107,7 +107,7 @@ impl<T: 'static> Channel<T> {
     }
 }
 
-/// How a dataset's records come about.
+/// Where a dataset's records are produced.
 pub enum Flow<T> {
     /// In the mappers of a stage that is yet to be made: one for each part of a union. No two have the same origin.
     Mapping(Vec<Channel<T>>),

@@ -21,7 +21,7 @@ impl<T: Data> Dataset<T> {
         Grouped(Keyed::By(self.clone(), step, Rc::new(move |record| step.run(|| key(record)))))
     }
 
-    /// One record that sums up all of them, or none if there are none. See [`Grouped::aggregate`].
+    /// Aggregates all the records into one, or into none if the dataset is empty. See [`Grouped::aggregate`].
     #[track_caller]
     pub fn aggregate<A: Aggregate<T>>(&self, choose: impl FnOnce(Aggregates<T>) -> A) -> Dataset<A::Output> {
         let step = Step::here("aggregate");
@@ -30,7 +30,7 @@ impl<T: Data> Dataset<T> {
             .map_as(step, |((), state)| A::finish(state))
     }
 
-    /// One of each set of equal records. They are compared as keys are, so they cannot hold maps.
+    /// Removes duplicate records. Records are compared as keys are, so they cannot hold maps.
     #[track_caller]
     pub fn distinct(&self) -> Self {
         let step = Step::here("distinct");
@@ -75,7 +75,8 @@ impl<K: Data, V: Data> Dataset<(K, V)> {
     }
 }
 
-/// Adds a stage that leaves each key one value. `pair` is no step of its own, which saves moving each record once more.
+/// Adds a stage that merges each key's values into one. `pair` is called as part of emitting, not as a separate step,
+/// which saves one move of each record.
 pub fn combine<T: Data, K: Data, V: Data>(
     flow: Flow<T>,
     planner: &mut Planner,
@@ -101,7 +102,7 @@ pub fn combine<T: Data, K: Data, V: Data>(
     Flow::Reducing(draft, Box::new(reduce))
 }
 
-/// A type such as `()` is only one key, however much is read.
+/// A zero-sized key type, such as `()`, has only one value, so one reducer is enough however large the input is.
 fn reducers_for<K>() -> Option<u32> {
     (size_of::<K>() == 0).then_some(1)
 }
@@ -119,8 +120,8 @@ enum Keyed<K, V> {
 type KeyOf<K, V> = Rc<dyn Fn(&V) -> K>;
 
 impl<K: Data, V: Data> Grouped<K, V> {
-    /// Gives each key with what sums up its values. The function picks an aggregate, or a tuple of up to 12. Most of the
-    /// work is done before the shuffle.
+    /// Pairs each key with the aggregate of its values. The function picks an aggregate, or a tuple of up to 12. Most
+    /// of the work is done before the shuffle.
     ///
     /// ```
     /// # use shufflebox::Dataset;

@@ -148,12 +148,13 @@ impl Kind {
         self == Self::Full || (side == Which::Left && matches!(self, Self::Left | Self::Anti))
     }
 
-    /// Whether all that matters of the right side is which keys it has.
+    /// Whether the join only tests for keys on the right side, and never needs that side's records.
     fn tests_only(self) -> bool {
         matches!(self, Self::Semi | Self::Anti)
     }
 
-    /// No mapper sees all of the other side, so none can tell whether a broadcast record has a match somewhere.
+    /// Whether `side` may be broadcast. It may not if the join must know which of its records have a match, since no
+    /// mapper sees all of the other side.
     fn can_broadcast(self, side: Which) -> bool {
         self == Self::Inner || (side == Which::Right && self != Self::Full)
     }
@@ -233,7 +234,7 @@ fn hash(key: &[u8]) -> u64 {
     split_mix(start.rotate_right(8) ^ little_endian(rest))
 }
 
-/// The one of `count` places that a hash picks. It takes the upper half, and leaves the lower for tags and bits.
+/// Maps a hash to an index below `count`. It uses the upper 32 bits, and leaves the lower for tags and Bloom bits.
 #[inline(always)]
 fn place(hash: u64, count: usize) -> usize {
     (((hash >> 32) * count as u64) >> 32) as usize

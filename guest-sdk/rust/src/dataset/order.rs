@@ -32,8 +32,8 @@ pub fn key_writer<T, K: Serialize>(step: &'static Step, key: impl Fn(&T) -> K + 
 }
 
 impl<T: Data> Dataset<T> {
-    /// Sorts the records by a key, over all the output's files. [`Descending`](crate::Descending) turns a part of the key
-    /// round. Records with equal keys keep their order, and so do the steps that follow, up to one that shuffles.
+    /// Sorts the records by a key, across all the output's files. [`Descending`](crate::Descending) reverses a part of
+    /// the key. The sort is stable, and later steps keep the order until one of them shuffles.
     #[track_caller]
     pub fn sort<K: Serialize>(&self, key: impl Fn(&T) -> K + 'static) -> Self {
         let step = Step::here("sort");
@@ -41,7 +41,7 @@ impl<T: Data> Dataset<T> {
         self.derive(step, move |flow, planner| sorted(flow, planner, key.clone(), None))
     }
 
-    /// The first `count` records that [`sort`](Self::sort) would give. Each task passes on only its own first ones.
+    /// The first `count` records that [`sort`](Self::sort) would give. Each task keeps its top ones before the shuffle.
     #[track_caller]
     pub fn top<K: Serialize>(&self, count: usize, key: impl Fn(&T) -> K + 'static) -> Self {
         let step = Step::here("top");
@@ -49,7 +49,7 @@ impl<T: Data> Dataset<T> {
         self.derive(step, move |flow, planner| {
             let for_task = key.clone();
             let leaders = flow.then(Keeps::Some, move |context: &Context, next: Next<T>| -> Next<T> {
-                // What is in the heap could not be taken back, if the input's record were then skipped.
+                // The heap cannot be rolled back when a bad record is skipped, so it is not used while skipping is on.
                 if context.task.skipping {
                     return next;
                 }
@@ -62,7 +62,7 @@ impl<T: Data> Dataset<T> {
     }
 }
 
-/// Adds a stage that sorts all the records, or that gives only the `first` so many.
+/// Adds a stage that sorts the records. With `first`, it has one reducer and outputs only that many.
 fn sorted<T: Data>(flow: Flow<T>, planner: &mut Planner, key: WriteKey<T>, first: Option<usize>) -> Flow<T> {
     let emit = move |out: &mut Out, record: T| {
         out.emit_with(|pairs| {
@@ -92,7 +92,7 @@ fn sorted<T: Data>(flow: Flow<T>, planner: &mut Planner, key: WriteKey<T>, first
     Flow::Reducing(draft, Box::new(reduce))
 }
 
-/// Holds the first `count` of a task's records, in a heap whose top is the last of them.
+/// Keeps the `count` records with the smallest keys that a task has seen, in a max-heap.
 struct Leaders<T> {
     count: usize,
     key: WriteKey<T>,
@@ -102,7 +102,7 @@ struct Leaders<T> {
     scratch: Vec<u8>,
     seen: u64,
     bytes: usize,
-    /// Past this, the heap passes its records on and starts anew.
+    /// When `bytes` exceeds this, the heap passes its records on and starts empty.
     most_bytes: usize,
 }
 

@@ -45,10 +45,10 @@ pub struct StageSize {
     pub records: u64,
 }
 
-/// A stage that has been made.
+/// A handle to a stage that has been added to the planner.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct StageRef {
-    /// Its place in the order of making, which is not its index in the plan.
+    /// The stage's index in the planner's `drafts`, which may differ from its final index in the plan.
     pub position: usize,
     id: u64,
 }
@@ -72,8 +72,8 @@ pub struct Draft {
 /// The stages so far, and what is known for choosing the next.
 pub struct Planner {
     pub plan: Plan,
-    /// Asked for only if a join needs them, since an incremental run reuses a task that has asked only while they stay
-    /// the same.
+    /// Fetched only if a join needs them: once a task has read the sizes, an incremental run reuses that task only
+    /// while they stay the same.
     sizes: LazyCell<Sizes>,
     drafts: Vec<Draft>,
     /// The stage that computes each dataset that is used more than once.
@@ -111,7 +111,7 @@ impl Planner {
         self.step_number
     }
 
-    /// Has the job refused, for a fault of the current step.
+    /// Records an error in the current step, which causes the job to be rejected.
     pub fn refuse(&mut self, fault: impl Display) {
         self.plan.record_error(format!("{}: {fault}", self.step).into());
     }
@@ -131,14 +131,14 @@ impl Planner {
         self.sizes.memory
     }
 
-    /// What a stage has written. If it has not run, this is nothing, and the current step is guessing from here on.
+    /// The size of a stage's output. If the stage has not run, returns zeros and marks the current step as guessing.
     pub fn size_of(&mut self, stage: StageRef) -> StageSize {
         let size = self.sizes.stages.iter().find(|size| size.id == stage.id).copied();
         self.is_guessing |= size.is_none();
         size.unwrap_or_default()
     }
 
-    /// How many bytes a mapper reads. This too may be a guess.
+    /// How many bytes a mapper reads. If that is not known yet, this marks the current step as guessing.
     pub fn bytes_read_by(&mut self, wiring: &Wiring) -> u64 {
         self.is_guessing |= wiring.is_guess;
         match &wiring.origin {
@@ -159,7 +159,7 @@ impl Planner {
         stage
     }
 
-    /// Starts a stage with these mappers. `role` follows the step in its name.
+    /// Starts a stage with these mappers. Its name is the step's label, followed by `role`.
     pub fn draft<V: 'static>(
         &mut self,
         role: &str,
@@ -211,7 +211,7 @@ impl Planner {
         self.end(flow, "", |out, record| out.emit_serialized(&(), &record))
     }
 
-    /// The flow's records as mappers get them. If they come about in reducers, that ends their stage.
+    /// The flow as mapper channels. A flow that is in reducers is first written out, which ends their stage.
     pub fn channels<T: Data>(&mut self, flow: Flow<T>) -> Vec<Channel<T>> {
         match flow {
             Flow::Mapping(channels) => channels,
@@ -219,8 +219,8 @@ impl Planner {
         }
     }
 
-    /// The channels of both, for one stage. That reads each origin only once, so if they share one, a stage of its own
-    /// computes the second.
+    /// Joins two lists of channels for one stage. A stage reads each origin only once, so if the lists share an origin,
+    /// `second` is first written by a stage of its own.
     pub fn side_by_side<T: Data>(
         &mut self,
         mut first: Vec<Channel<T>>,
@@ -236,7 +236,7 @@ impl Planner {
         first
     }
 
-    /// Whether a mapper may yet turn out to be another.
+    /// Whether a mapper depends on a guessed size, and so may change when the job is described again.
     fn is_provisional(&self, wiring: &Wiring) -> bool {
         wiring.is_guess || dependencies(wiring).any(|stage| self.drafts[stage.position].is_provisional)
     }

@@ -33,7 +33,7 @@ impl<T: Data> Dataset<T> {
 }
 
 impl Dataset<String> {
-    /// The lines of an input. One that is not UTF-8 is a bad record. `main` is the name of `--input`.
+    /// The lines of an input. A line that is not UTF-8 is a bad record. `main` is the name of `--input`.
     #[track_caller]
     pub fn lines(input: &str) -> Self {
         of_input::<Lines>(Step::here("lines"), input, Vec::new())
@@ -79,7 +79,7 @@ pub fn each_broadcast_batch(stage: StageRef, mut visit: impl FnMut(&Records)) {
 
 /// A way to make a dataset's records from a batch. Unlike a [`Record`], they are handed over by value.
 trait Decoder: 'static {
-    /// The record that a stage's mapper would get in their place.
+    /// The record type that a plain stage's mapper would read from the same input. It sets the format and columns.
     type Record: Record;
     type Item: Data;
 
@@ -151,7 +151,7 @@ fn channel<D: Decoder>(wiring: Wiring) -> Channel<D::Item> {
     Channel { wiring, start: Box::new(start) }
 }
 
-/// The start of a chain. While bad records may be skipped, each one's way through the chain is a transaction.
+/// The start of a chain. While bad records may be skipped, each record goes through the chain in a transaction.
 struct Reader<D: Decoder> {
     next: Next<D::Item>,
     out: Rc<dyn TaskOutput>,

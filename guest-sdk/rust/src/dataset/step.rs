@@ -15,7 +15,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// It is never freed, so that noting the current step for each record is one store.
+    /// Makes a step at the caller's location. It is leaked, so that noting the current step for a record is one store.
     #[track_caller]
     pub fn here(method: &'static str) -> &'static Self {
         Box::leak(Box::new(Self { method, at: Location::caller() }))
@@ -52,7 +52,7 @@ impl fmt::Display for Step {
 /// A dataset's place in the graph of steps, without its type.
 pub struct Vertex {
     parents: Vec<Rc<Vertex>>,
-    /// How many steps that lead to an output use it.
+    /// How many steps use this dataset, counting only steps that lead to an output.
     uses: Cell<u32>,
 }
 
@@ -61,7 +61,7 @@ impl Vertex {
         Rc::new(Self { parents: parents.map(Rc::clone).into(), uses: Cell::new(0) })
     }
 
-    /// Counts one use of it, and with the first, one of each of its parents.
+    /// Counts one use of this dataset. The first use also counts one use of each parent, recursively.
     pub fn note_use(&self) {
         let mut used = vec![self];
         while let Some(vertex) = used.pop() {
@@ -71,7 +71,7 @@ impl Vertex {
         }
     }
 
-    /// Whether it is computed, and used more than once.
+    /// Whether this dataset is used more than once and is computed by a step, as opposed to read from an input.
     pub fn is_branch(&self) -> bool {
         self.uses.get() > 1 && !self.parents.is_empty()
     }

@@ -59,7 +59,7 @@ pub struct Mapper<V = ()> {
 }
 
 impl<V: 'static> Mapper<V> {
-    /// A channel's steps, and then the function that `make_emit` gives once the task runs.
+    /// A mapper that runs a channel's steps and emits their records. `make_emit` is called once the task runs.
     pub fn new<T: 'static, F: FnMut(&mut Out<V>, T) + 'static>(
         Channel { wiring, start }: Channel<T>,
         make_emit: impl FnOnce() -> F + 'static,
@@ -67,7 +67,7 @@ impl<V: 'static> Mapper<V> {
         Self { wiring, start: Box::new(|context, out| start(context, Box::new(Emit(out, make_emit())))) }
     }
 
-    /// One for each channel, all of which emit in the same way.
+    /// Makes a mapper for each channel, all of which emit in the same way.
     pub fn for_all<T: 'static>(
         channels: Vec<Channel<T>>,
         emit: impl FnMut(&mut Out<V>, T) + Clone + 'static,
@@ -115,7 +115,8 @@ pub fn map_task<V: 'static>(mappers: Vec<Mapper<V>>, table: Option<MakeTable<V>>
     (wirings, Box::new(task))
 }
 
-/// A split has each origin's records together. So only one chain lives at a time, with the tables of its joins.
+/// Feeds each batch to its origin's mapper. An origin's records are contiguous in a split, so only one chain, with the
+/// hash tables of its joins, is in memory at a time.
 fn run_mappers<V>(
     mut waiting: Vec<(Origin, StartMapper<V>)>,
     indexes: &[u32],

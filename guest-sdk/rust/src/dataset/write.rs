@@ -98,7 +98,7 @@ impl<T: Data> Write<T> {
         self
     }
 
-    /// Has the job write another dataset too, to another output. All are committed together.
+    /// Also writes another dataset, to another output. All outputs are committed together.
     pub fn and<U: Data>(mut self, other: Write<U>) -> Self {
         self.others.push(Box::new(other.output));
         self.others.extend(other.others);
@@ -141,7 +141,7 @@ impl<T: Data> IntoPlan for Write<T> {
 /// An [`Output`] without its type.
 trait AnyOutput {
     fn note_use(&self);
-    /// Adds the stage that writes it, and all that lead to that. `written` has the names of the outputs so far.
+    /// Adds the stage that writes this output, and the stages before it. `written` has the names of the outputs so far.
     fn lower(self: Box<Self>, planner: &mut Planner, written: &mut Vec<String>);
 }
 

@@ -103,7 +103,7 @@ impl<const SCALE: u8> Decimal<SCALE> {
         product(self.0, factor.exact().units).map(FromUnits::from_units)
     }
 
-    /// The product, rounded to `TO` decimals. It panics only if that overflows, however long the exact product is.
+    /// The product, rounded to `TO` decimals. It panics only if the rounded product overflows, not the exact one.
     #[track_caller]
     pub fn mul_rounded<const TO: u8>(self, factor: impl Operand, rounding: Rounding) -> Decimal<TO> {
         or_overflow(self.checked_mul_rounded(factor, rounding), self, '*', factor)
@@ -156,7 +156,7 @@ fn or_overflow<T>(result: Option<T>, left: impl Operand, operator: char, right: 
     result
 }
 
-/// It takes plain numbers, since the caller would write a struct to memory even when nothing overflows.
+/// Takes plain numbers, because the caller would write a struct argument to memory even when nothing overflows.
 #[cold]
 #[inline(never)]
 #[track_caller]

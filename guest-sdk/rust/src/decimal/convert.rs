@@ -35,7 +35,7 @@ impl<const SCALE: u8> Decimal<SCALE> {
         self.exact().checked_rescale(Decimal::<TO>::DECIMALS).map(Decimal)
     }
 
-    /// The number rounded to `TO` decimals. It panics if that overflows, which takes a `TO` above `SCALE`.
+    /// The number rounded to `TO` decimals. It panics on overflow, which is possible only if `TO` is above `SCALE`.
     #[track_caller]
     pub fn round<const TO: u8>(self, rounding: Rounding) -> Decimal<TO> {
         let Some(rounded) = self.checked_round(rounding) else { panic!("{}", self.exact().does_not_fit(TO)) };
@@ -49,7 +49,7 @@ impl<const SCALE: u8> Decimal<SCALE> {
 
     /// The nearest float.
     pub fn to_f64(self) -> f64 {
-        // While both are exact as floats, the division is the only rounding.
+        // If the units and the power of ten are both exact as floats, the division is the only rounding.
         if self.0.unsigned_abs() < 1 << f64::MANTISSA_DIGITS && SCALE <= 22 {
             self.0 as i64 as f64 / Self::ONE.0 as f64
         } else {

@@ -56,7 +56,7 @@ impl Exact {
         Error::new(format_args!("{self} does not fit a Decimal<{scale}>"))
     }
 
-    /// The floor, and the remainder in units of the 38th decimal.
+    /// Splits the number into its floor and its fractional part, the latter in units of 10^-38.
     pub fn split(self) -> (i128, i128) {
         let one = ten_to(self.scale);
         (self.units.div_euclid(one), self.units.rem_euclid(one) * ten_to(MAX_SCALE - self.scale))

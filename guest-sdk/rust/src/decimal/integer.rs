@@ -32,7 +32,7 @@ pub fn product(a: i128, b: i128) -> Option<i128> {
     Some(if is_short { short_a.wrapping_mul(short_b).into() } else { wide_product(a, b)? })
 }
 
-/// Kept out of line, or the compiler would make one 128-bit product of both paths.
+/// Kept out of line, or the compiler would merge the 64-bit path into this 128-bit multiplication.
 #[cold]
 #[inline(never)]
 fn wide_product(a: i128, b: i128) -> Option<i128> {

@@ -11,7 +11,7 @@ const MAX_NAMES: usize = 256;
 #[derive(Default)]
 pub struct Counters {
     indexes: BTreeMap<Box<str>, usize>,
-    /// None while only discarded records have counted.
+    /// Each counter's committed total, or None if no committed record has added to it.
     totals: Vec<Option<i64>>,
     /// What the current record has added, by index into `totals`.
     uncommitted: Vec<(usize, i64)>,

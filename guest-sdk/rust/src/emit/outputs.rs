@@ -14,7 +14,7 @@ const MAX_BUFFERS: usize = 64;
 #[derive(Default)]
 pub struct Outputs {
     buffers: Vec<Buffer>,
-    /// The folders of the destination that is being named.
+    /// The encoded `name=value` folders of the `Destination` that is being built.
     folders: Vec<u8>,
 }
 
@@ -90,7 +90,7 @@ pub struct Destination<'a> {
 }
 
 impl Destination<'_> {
-    /// Its `name=value` subfolder.
+    /// The `name=value` subfolder of this destination.
     pub fn folder(self, name: &str, value: impl Datum) -> Self {
         if let Err(error) = Keys::write(&(name, value), self.folders) {
             failure::fail_task(&error);

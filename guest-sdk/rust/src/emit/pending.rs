@@ -15,12 +15,13 @@ const LONG: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
 /// Marks a pending long key, so that it never looks like the key at the same index of the table's own column.
 const PENDING: u64 = 1 << 62;
 
-/// A key in two words: a short key itself, or a long key's hash and [`LONG`] with its index in a column of long keys.
+/// A key in two words. A short key is packed into them. For a long key, `low` is its hash, and `high` is [`LONG`] plus
+/// its index in a column of long keys.
 #[derive(Clone, Copy)]
 pub struct Key(Packed);
 
 impl Key {
-    /// The last item of `column`.
+    /// Makes a pending long key that refers to the last item of `column`.
     #[inline(never)]
     fn long(column: &Column) -> Self {
         let (words, rest) = column.get(column.len() - 1).as_chunks();
@@ -56,7 +57,7 @@ impl Key {
             }
     }
 
-    /// The same key, with `to` as its column.
+    /// Copies a long key's bytes to `to`, and returns a key that refers to the copy. A short key is returned unchanged.
     #[inline(always)]
     pub fn moved(self, from: &Column, to: &mut Column) -> Self {
         if self.long_index().is_none() {

@@ -12,7 +12,7 @@ use super::pending::{Entry, PAIRS_AT_ONCE};
 /// A table of fewer bytes stays in the cache.
 const CACHED_BYTES: usize = 256 << 10;
 
-/// The slot at which probing for a key starts, as its distance in bytes from the table's first.
+/// The slot at which probing for a key starts, as a byte offset from the table's first slot.
 #[derive(Clone, Copy)]
 pub struct HomeSlot(usize);
 
@@ -39,8 +39,8 @@ impl HomeSlots {
             Cell::from_mut(&mut self.0[..]).as_slice_of_cells(),
             #[inline(always)]
             |pair, home| {
-                // SAFETY: it is a reference to a plain value. The read is volatile to keep the loop from being
-                // vectorised, since processors multiply 64-bit lanes slowly.
+                // SAFETY: the pointer comes from a reference to a `Copy` value. The read is volatile to keep the loop
+                // from being vectorised, since processors multiply 64-bit lanes slowly.
                 let key = unsafe { std::ptr::read_volatile(&pair.key) };
                 home.set(HomeSlot(key.home(slots) * size_of::<Option<Entry<V>>>()));
             },
@@ -68,7 +68,7 @@ impl HomeSlots {
 
 impl HomeSlot {
     /// # Safety
-    /// The slots must be as many, and of the same type, as those that it was found for.
+    /// `slots` must have the same length and element type as the slice that was passed to `HomeSlots::find`.
     #[inline(always)]
     pub unsafe fn slot<T>(self, slots: &mut [T]) -> &mut T {
         // SAFETY: a key's home is less than the number of slots.
@@ -76,8 +76,8 @@ impl HomeSlot {
     }
 }
 
-/// Visits each item of `left` with the item of `right` at the same index. The loop is unrolled by four, because each
-/// iteration costs one of the sandbox's epoch checks.
+/// Visits each item of `left` with the item of `right` at the same index. The loop is unrolled by four, because
+/// Wasmtime adds an epoch-interruption check to each iteration.
 #[inline(always)]
 pub fn in_fours<L, R>(left: &[L], right: &[R], mut visit: impl FnMut(&L, &R)) {
     let ((left_fours, left_rest), (right_fours, right_rest)) =

@@ -15,14 +15,14 @@ use crate::failure::{self, OrFail};
 use crate::host::{self, Column, Groups};
 
 const FIRST_SLOTS: usize = 1 << 10;
-/// A smaller table fits the cache, and is worth its cost whatever the keys.
+/// A table with fewer slots than this fits the cache, so it is never bypassed, even if keys do not repeat.
 const CHEAP_SLOTS: usize = 1 << 16;
-/// When the table has not paid off on n pairs, the next n times this many bypass it.
+/// If the table has not paid off after n pairs, the next `n * BYPASS_FACTOR` pairs bypass it.
 const BYPASS_FACTOR: u64 = 32;
 
 /// A [`Table`], with the type of its combiner erased.
 pub trait CombiningTable<V> {
-    /// Takes all these pairs. If it has to make room, others go to the sink, which it leaves empty.
+    /// Inserts all pending pairs. If the table must make room, it drains into `sink` and flushes that.
     fn absorb(&mut self, pending: &mut PendingPairs<V>, sink: &mut Sink);
     /// Whether pairs should go straight to the host for now.
     fn is_bypassed(&self) -> bool;
@@ -39,16 +39,16 @@ pub trait GroupCombiner {
 /// The combining table for values `V`, which the function `F` merges.
 pub struct Table<V, F> {
     combine: F,
-    /// A power of two of them, at most five eighths in use.
+    /// The number of slots is a power of two, and at most five eighths of them are in use.
     slots: Vec<Option<Entry<V>>>,
     long_keys: Column,
     keys: usize,
-    /// The pairs taken since it was empty.
+    /// How many pairs the table has taken since it was last empty.
     pairs: u64,
-    /// `keys` and `pairs` when it last grew.
+    /// The values of `keys` and `pairs` when the table last grew.
     at_growth: (usize, u64),
     pairs_to_bypass: u64,
-    /// It grows only while the guest's memory stays under this.
+    /// The table grows only while the guest's memory stays under this many bytes.
     memory_goal: u64,
     /// The guest's memory when the table was last empty.
     memory_when_empty: u64,
@@ -76,14 +76,14 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
     fn absorb_batch(&mut self, PendingPairs { pairs, long_keys }: &mut PendingPairs<V>, start: usize) {
         let (homes, count) = (HomeSlots::find(&self.slots, &pairs[start..]), pairs.len() - start);
         self.pairs += count as u64;
-        // SAFETY: the vector only gives up items. They are moved out below, for half the cost of `drain`.
+        // SAFETY: the length only shrinks. The removed pairs are moved out below, for half the cost of `drain`.
         unsafe { pairs.set_len(start) };
         in_fours(
             &pairs.spare_capacity_mut()[..count],
             homes.as_slice(),
             #[inline(always)]
             |pair, home| {
-                // SAFETY: each pair is visited once. The home is of these slots, which change only between batches.
+                // SAFETY: each pair is visited once. `home` is for these slots, which grow only between batches.
                 let (Entry { key, value }, slot) =
                     unsafe { (pair.assume_init_read(), home.slot(&mut self.slots)) };
                 match slot {
@@ -113,7 +113,7 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
 
     /// Makes sure that one more batch of pairs fits.
     fn make_room(&mut self, sink: &mut Sink) {
-        // Values may own memory that can't be measured, except by the guest's as a whole.
+        // Values may own heap memory that the table cannot measure, so it goes by the guest's total memory.
         let used = host::memory_used();
         let over_budget = used > self.memory_goal.max(self.memory_when_empty)
             || self.long_keys.size() as u64 > self.memory_goal / 4;
@@ -135,7 +135,7 @@ impl<V: Serialize, F: FnMut(&mut V, V)> Table<V, F> {
     fn is_worthwhile(&self) -> bool {
         let (keys, pairs) = ((self.keys - self.at_growth.0) as u64, self.pairs - self.at_growth.1);
         let repeats = pairs - keys;
-        // If a table of n keys knows one pair in x, there are about n * x keys in all.
+        // If one pair in x finds its key in a table of n keys, there are about n * x distinct keys in all.
         let all_keys = (self.keys + self.at_growth.0) as u64 / 2 * pairs / repeats.max(1);
         repeats * 4 >= pairs || all_keys * 4 * Self::SLOT_BYTES <= self.memory_goal
     }

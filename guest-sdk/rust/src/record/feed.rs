@@ -50,7 +50,7 @@ impl Place {
         &self.source.file[self.source.name_start..]
     }
 
-    /// Where in the file the record starts, in bytes, or its number in `pairs` and `parquet`.
+    /// The record's byte offset in the file, or its record number in the formats `pairs` and `parquet`.
     pub fn offset(&self) -> u64 {
         self.offset
     }
@@ -73,7 +73,7 @@ pub struct Feed {
     /// A side file's reader, or none for the task's input.
     reader: Option<u32>,
     source: Rc<Source>,
-    /// What was read, only to find that a file had ended.
+    /// The result of a read that went past the end of the current file, kept for the next read.
     ahead: Option<Option<host::Batch>>,
 }
 
@@ -124,7 +124,7 @@ impl Batch<'_> {
         &self.feed.source.input
     }
 
-    /// The earlier stage that it comes from, if it does.
+    /// The earlier stage that wrote this batch, or None if it is from an input.
     pub fn stage(&self) -> Option<u32> {
         self.feed.source.stage
     }

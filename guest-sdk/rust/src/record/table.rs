@@ -65,7 +65,8 @@ impl<T: DeserializeOwned + 'static> Record for Row<T> {
     }
 }
 
-/// Rows that need not have the same columns, as in JSON Lines with none declared, come as `maps`.
+/// The slow path for one row. Rows whose columns may vary, as in JSON Lines with none declared, arrive as MessagePack
+/// in `maps`. Other rows are read from `table`.
 #[inline(never)]
 pub fn read_row<T: DeserializeOwned>(table: &Table<'_, T>, maps: &Column, index: usize) -> Result<T> {
     Ok(if index < maps.len() { Values::read(maps.get(index)) } else { table.row(index) }?)

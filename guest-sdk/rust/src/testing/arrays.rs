@@ -3,7 +3,7 @@
 use crate::codec::{Encoding, Reader, Token, Values};
 use crate::host::{Array, Column, Layout};
 
-/// An array of MessagePack for each field. There are none unless all rows are maps with the same fields.
+/// An array of MessagePack values for each field. The list is empty unless all rows are maps with the same fields.
 pub fn of_rows(rows: &Column) -> Vec<Array> {
     let mut arrays: Vec<Array> = Vec::new();
     for (index, row) in rows.iter().enumerate() {

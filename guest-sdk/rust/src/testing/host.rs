@@ -23,13 +23,13 @@ pub(super) struct Emitted {
     pub value: Vec<u8>,
 }
 
-/// All that the stand-in for the host has to give, and has been given.
+/// The state of the fake host: the input that it still has to serve, and the output that it has collected.
 #[derive(Default)]
 pub(super) struct Host {
     pub records: VecDeque<Batch>,
     pub groups: VecDeque<Groups>,
     pub file: String,
-    /// The latest batch, to name one of its items.
+    /// The offsets or keys of the latest batch, so that an error can name its record or key.
     latest_offsets: Vec<u64>,
     latest_keys: Option<Column>,
     pub side_files: BTreeMap<String, Source>,
@@ -143,7 +143,7 @@ pub fn open_side_records(name: &str, input: &[u8]) -> u32 {
     })
 }
 
-/// The test helper gives each task its index beforehand.
+/// Unused in tests, because the test helper sets each task's index beforehand.
 pub fn index() -> u32 {
     0
 }
@@ -176,7 +176,7 @@ pub fn fail(problem: &Problem) -> ! {
     std::panic::resume_unwind(Box::new(problem.clone()))
 }
 
-/// A test shares its memory with others, so only the table's own size counts.
+/// Always 0: tests share one process's memory, so only the combining table's own size counts against its budget.
 pub fn memory_used() -> u64 {
     0
 }

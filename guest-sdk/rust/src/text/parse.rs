@@ -5,7 +5,7 @@ use crate::bytes::little_endian;
 
 /// What [`Text::parse`] can read. For any other `FromStr`, there is `text.to_str()?.parse()`.
 pub trait FromText: Sized {
-    /// Ends the message `"..." is not`.
+    /// What was expected, such as `a number`. It completes the error message `"..." is not`.
     const EXPECTED: &str;
 
     /// The value, if all of the text is one.

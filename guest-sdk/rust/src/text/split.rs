@@ -19,12 +19,12 @@ struct Window {
     end: usize,
     /// A bit for the first byte of each word that is still to come.
     word_starts: u64,
-    /// A bit for the byte after each. A word that has none ends where the window does.
+    /// A bit for the byte after each of those words. A word with no such bit ends at `end`.
     word_ends: u64,
 }
 
 impl Window {
-    /// The first that has a word, if any has. Kept out of line, so that the caller's loop is small and flat.
+    /// The first window from `start` that has a word, if any. It is out of line to keep the caller's loop small.
     #[inline(never)]
     fn from(text: &[u8], mut start: usize) -> Self {
         let mut spaces = scan::spaces(text, start);
@@ -100,7 +100,7 @@ pub struct Fields<'a> {
 /// The separators that are still to come in the latest [`SPAN`] bytes that were scanned.
 #[derive(Clone, Copy)]
 struct Separators {
-    /// Where the scan goes on: the end of those bytes from the front, and their start from the back.
+    /// Where the next scan continues: the end of the scanned bytes going forwards, or their start going backwards.
     edge: usize,
     bits: u32,
 }

@@ -6,8 +6,9 @@
 //! any other key      | 0 0 1 0 length |  the encoded key, which ends at the lowest byte  |
 //! ```
 //!
-//! A key that is one string of up to 12 bytes is three pieces, which overlap as needed. That takes no escaping and hardly a
-//! branch. Any other fits if it is encoded in up to 15 bytes, and no string in it has a zero.
+//! A key that is one string of up to 12 bytes is stored as three pieces, which overlap as needed. That takes no
+//! escaping and hardly a branch. Any other key fits if it encodes to at most 15 bytes and its strings have no zero
+//! byte.
 
 use std::num::NonZeroU64;
 
@@ -31,7 +32,7 @@ pub struct Packed {
     pub low: u64,
 }
 
-/// Where a lone string's pieces start. They have four bytes each, or one if there are not so many.
+/// Where a lone string's pieces start. Each piece is four bytes, or one byte if the string is shorter than four.
 #[inline(always)]
 fn pieces(length: usize) -> [usize; 3] {
     let last = if length >= 4 { length - 4 } else { length.saturating_sub(1) };
@@ -57,7 +58,7 @@ impl Packed {
             return append(to, &[high.to_be_bytes(), low.to_be_bytes()].as_flattened()[16 - length..]);
         }
         let mut content = [0; 12];
-        // Narrow pieces are written in order, so each one's zeros are covered by the next or left past the end.
+        // One-byte pieces are written in order, so each one's zero padding is overwritten or lies past the end.
         for (at, word) in pieces(length).into_iter().zip([low, low >> 32, high]) {
             content[at..at + 4].copy_from_slice(&(word as u32).to_le_bytes());
         }
@@ -101,7 +102,7 @@ impl Packer {
         Self { high, low: u64::from(b) << 32 | u64::from(a), length }
     }
 
-    /// It is out of line, and takes no reference, so that the caller's words stay in registers.
+    /// Appends a string. It is out of line and takes `self` by value, so that the caller's words stay in registers.
     #[inline(never)]
     fn with_string(mut self, code: u8, content: &[u8]) -> Self {
         const ONES: u64 = u64::from_le_bytes([1; 8]);

@@ -1,4 +1,4 @@
-//! Reads a key's elements. One that descends reads as the element that it wraps.
+//! Reads a key's elements. A descending wrapper is transparent: it reads as the element that it wraps.
 
 use smallvec::SmallVec;
 
@@ -12,9 +12,9 @@ const ONE_BYTE: u8 = ZERO + 1;
 pub struct KeyReader<'a> {
     rest: &'a [u8],
     started: bool,
-    /// Undoes the inversion of the descending elements that are open.
+    /// The XOR mask that undoes the byte inversion of the open descending wrappers: 0 or 0xff.
     flip: u8,
-    /// A stack of what is open, innermost in the lowest bit: 1 if it descends, 0 for a nested tuple.
+    /// A bit stack of open containers, innermost in the lowest bit: 1 for a descending wrapper, 0 for a nested tuple.
     open: u64,
     depth: u32,
     unescaped: SmallVec<[u8; 32]>,
@@ -78,7 +78,7 @@ impl<'a> KeyReader<'a> {
         Ok(())
     }
 
-    /// The content of a string, or none if it had to go to `unescaped`.
+    /// Reads a string. Returns None if it had to be unescaped or inverted, which leaves its content in `unescaped`.
     #[inline]
     fn string(&mut self) -> Result<Option<&'a [u8]>> {
         let end = scan::find(self.rest, 0, self.flip).ok_or_else(Error::malformed)?;

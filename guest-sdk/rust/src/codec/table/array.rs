@@ -59,7 +59,7 @@ pub fn scalar(token: Token<'_>) -> Deserializer<CellReader<'_>> {
     Deserializer(CellReader { scalar: Some(token), encoded: ValueReader::new(&[]) })
 }
 
-/// Reads the tokens of one value: that of a scalar, or those of its MessagePack.
+/// Reads one cell: a single token for a scalar, or the tokens of a value that is encoded as MessagePack.
 pub struct CellReader<'t> {
     scalar: Option<Token<'t>>,
     encoded: ValueReader<'t>,

@@ -1,4 +1,4 @@
-//! The direct way to read arrays: as a struct's fields by position, with no conversions and no messages.
+//! The fast path for reading arrays: as a struct's fields by position, with no conversions and no error messages.
 
 mod cell;
 

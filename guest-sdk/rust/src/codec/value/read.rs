@@ -97,7 +97,7 @@ impl<'a> ValueReader<'a> {
 }
 
 impl Reader for ValueReader<'_> {
-    /// The common markers are decoded in line, where the type that is wanted prunes them further.
+    /// The common markers are decoded in line, so the compiler can drop the branches that the caller's type rejects.
     #[inline(always)]
     fn token(&mut self) -> Result<Token<'_>> {
         let [marker] = self.array()?;
@@ -124,7 +124,7 @@ impl Reader for ValueReader<'_> {
         Some(content)
     }
 
-    /// Widths vary from value to value, so none has a branch of its own.
+    /// Reads 1, 2 or 4 bytes without branching on the width, which varies unpredictably from value to value.
     #[inline(always)]
     fn plain_unsigned(&mut self) -> Option<u32> {
         let (&marker, after) = self.rest.split_first()?;

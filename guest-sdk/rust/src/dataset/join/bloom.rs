@@ -15,11 +15,11 @@ use crate::record::Batch;
 
 /// With so few keys in a word, about one absent key in 150 passes.
 const KEYS_PER_WORD: u64 = 4;
-/// With more, over a sixth would pass, and the filter is not worth a stage.
+/// With more keys in a word than this, over a sixth of absent keys would pass, and the filter is not worth a stage.
 const MOST_KEYS_PER_WORD: u64 = 16;
 const WORDS_PER_CHUNK: usize = 128;
 
-/// Consecutive words of a filter, under their number.
+/// A chunk's index, and its consecutive words of the filter.
 type Chunk = (u32, Vec<u64>);
 
 /// The stage that makes a filter, and the filter's size.

@@ -1,8 +1,8 @@
 //! The reducer of a shuffled join.
 //!
-//! Each key's values come from one side first, and are held. Those of the other side then stream past them. If the held
-//! values outgrow a block of memory, they are spilled to the worker's disk. The other side's are then gathered into
-//! blocks too, and each of those is paired with every spilled block: a block nested-loop join, in bounded memory.
+//! For each key, the values of one side arrive first and are buffered. The other side's values then stream past them.
+//! If the buffered values outgrow a block of memory, they are spilled to the worker's disk. The other side is then
+//! gathered into blocks too, and each is paired with every spilled block: a block nested-loop join, in bounded memory.
 
 use super::side::FIRST;
 use super::{Kind, Which, has_null};

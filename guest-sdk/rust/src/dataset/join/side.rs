@@ -10,39 +10,39 @@ use crate::dataset::tasks::{Mapper, Out};
 use crate::dataset::{Data, read};
 use crate::host::Column;
 
-/// The order keys of a shuffled join's values: `false` and `true`.
+/// The secondary-sort keys that put one side's values before the other's: the key encodings of `false` and `true`.
 pub const FIRST: &[u8] = &[0x26];
 const SECOND: &[u8] = &[0x27];
 
 /// What choosing a strategy needs of a side, without its type.
 pub trait Side {
-    /// The stage that has written it with its keys, if it is measured.
+    /// The stage that writes this side with its keys, if the side is measured (see `strategy`).
     fn stage(&self) -> Option<StageRef>;
-    /// Its size if it is measured, and otherwise the size of what it reads.
+    /// The side's size in bytes if it is measured, and otherwise the size of what it reads.
     fn bytes(&self, planner: &mut Planner) -> u64;
-    /// Whether it is not measured, and may be much smaller than what it reads.
+    /// Whether the side is unmeasured and has a step that may drop records, so it may be much smaller than its input.
     fn may_shrink(&self) -> bool;
-    /// The most memory that one of its mappers holds in hash tables, and how many of those there are in all.
+    /// The most hash-table memory that any one of the side's mappers holds, and the side's total number of broadcasts.
     fn broadcasts(&self) -> (u64, usize);
-    /// Adds a stage that writes it with its keys, unless there is one.
+    /// Adds a stage that writes this side with its keys, unless there already is one.
     fn measure(&mut self, planner: &mut Planner);
     fn set_filter(&mut self, filter: PlannedFilter);
 }
 
 /// A side whose records are of type `T`.
 pub struct TypedSide<T> {
-    /// Empty once it is measured.
+    /// The side's fused steps. Empty once the side is measured.
     channels: Vec<Channel<T>>,
     stage: Option<StageRef>,
     key: WriteKey<T>,
     kind: Kind,
     which: Which,
-    /// It applies in the next stage that emits this side's keys.
+    /// A Bloom filter of the other side's keys, applied in the next stage that emits this side's keys.
     filter: Option<PlannedFilter>,
 }
 
 impl<T: Data> TypedSide<T> {
-    /// A side that comes about in reducers is measured by them.
+    /// If reducers produce the side, their stage ends here and writes it with its keys, so it is measured for free.
     pub fn new(flow: Flow<T>, key: WriteKey<T>, kind: Kind, which: Which, planner: &mut Planner) -> Self {
         let mut side = Self { channels: Vec::new(), stage: None, key, kind, which, filter: None };
         match flow {
@@ -55,12 +55,13 @@ impl<T: Data> TypedSide<T> {
         side
     }
 
-    /// Its records, to be looked up in the other side, and how to get their keys.
+    /// The side's records, to be looked up in the broadcast side, and the function that encodes their keys.
     pub fn into_channels(self) -> (Vec<Channel<T>>, WriteKey<T>) {
         (self.stage.map_or(self.channels, |stage| vec![read::stage_records(stage)]), self.key)
     }
 
-    /// The mappers that shuffle it, none of which reads one of the origins that are `taken`.
+    /// The mappers that shuffle this side. If it reads an origin in `taken`, it is first written by a stage of its own,
+    /// because a stage reads each origin only once.
     pub fn into_mappers(mut self, first: Which, taken: &[Origin], planner: &mut Planner) -> Vec<Mapper> {
         if self.channels.iter().any(|channel| taken.contains(&channel.wiring.origin)) {
             self.measure(planner);
@@ -79,7 +80,7 @@ impl<T: Data> TypedSide<T> {
         })]
     }
 
-    /// Ends each channel with emitting keyed pairs, through the filter if there is one.
+    /// Makes each channel a mapper that emits keyed pairs, through the Bloom filter if there is one.
     fn mappers(&mut self, order: &'static [u8]) -> Vec<Mapper> {
         let (filter, channels) = (self.filter.take(), std::mem::take(&mut self.channels));
         let mapper = |mut channel: Channel<T>| {

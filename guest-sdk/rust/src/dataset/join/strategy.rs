@@ -11,9 +11,9 @@ use crate::dataset::planner::Planner;
 
 /// Every mapper loads a broadcast anew, so beyond this a shuffle is cheaper however much memory there is.
 const LARGEST_BROADCAST: u64 = 256 << 20;
-/// A side that reads this many times the budget, and drops nothing, has too many keys for a filter to be of use.
+/// A side that reads over this many times the budget, and drops nothing, has too many keys for a useful Bloom filter.
 const TOO_LARGE_TO_MEASURE: u64 = 64;
-/// Half of what the host allows one stage, which leaves room for filters and for a join's other side.
+/// About half of the host's limit on a stage's broadcasts, which leaves room for filters and for a join's other side.
 const MOST_BROADCASTS: usize = 30;
 
 /// How a join runs.
@@ -24,7 +24,7 @@ pub enum Strategy {
     Shuffle { first: Which },
 }
 
-/// Chooses, and adds the stages that measure and filter the sides on the way.
+/// Chooses a strategy, and adds any stages that are needed to measure the sides or build a Bloom filter.
 pub fn choose(kind: Kind, left: &mut dyn Side, right: &mut dyn Side, planner: &mut Planner) -> Strategy {
     let smaller = if left.bytes(planner) < right.bytes(planner) { Which::Left } else { Which::Right };
     let (larger, budget) = (smaller.other(), (planner.memory() / 4).min(LARGEST_BROADCAST));
@@ -38,7 +38,7 @@ pub fn choose(kind: Kind, left: &mut dyn Side, right: &mut dyn Side, planner: &m
     if let Some(side) = [smaller, larger].into_iter().find(|&side| sides.fits(side)) {
         return Strategy::Broadcast(side);
     }
-    // 2. Where only the larger side can be broadcast, it is tried first if even its input is small.
+    // 2. If only the larger side can be broadcast, try it first, provided that its input already fits the budget.
     if !kind.can_broadcast(smaller) && sides.bytes(larger) <= budget && sides.measure(larger) {
         return Strategy::Broadcast(larger);
     }
@@ -49,7 +49,7 @@ pub fn choose(kind: Kind, left: &mut dyn Side, right: &mut dyn Side, planner: &m
         }
         sides.filter(larger);
     }
-    // 4. The side that reads more may yet drop nearly all of it.
+    // 4. The larger side may drop most of its records, and so still be small enough to broadcast.
     if kind.can_broadcast(larger) && sides.get(larger).may_shrink() && sides.measure(larger) {
         return Strategy::Broadcast(larger);
     }
@@ -96,7 +96,7 @@ impl<'s> Sides<'_, 's> {
         self.fits(side)
     }
 
-    /// Has the side drop the records whose keys the other, which is measured, does not have.
+    /// Filters `side` by a Bloom filter of the other side's keys, unless the join keeps `side`'s unmatched records.
     fn filter(&mut self, side: Which) {
         let keys = self.get(side.other()).stage().filter(|_| !self.kind.keeps_unmatched(side));
         if let Some(filter) = keys.and_then(|keys| Bloom::plan(keys, self.planner)) {

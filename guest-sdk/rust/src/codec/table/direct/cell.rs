@@ -11,13 +11,14 @@ use crate::host::{Array, Layout};
 /// The array that a field is read from.
 pub struct Field<'t> {
     array: &'t Array,
-    /// For a field that is an `Option`, and has seen that its row is not null.
+    /// The values for a field that is an `Option`, used once the row is known not to be null.
     values: Values<'t>,
-    /// For any other field. They are empty if the array has a null.
+    /// The values for any other field. Empty if the array may hold nulls, so that reading gives up.
     required: Values<'t>,
 }
 
-/// An array's values under its layout, and nothing under the others. So one bounds check also checks the layout.
+/// An array's values, in the slice for its layout. The other layouts' slices are empty, so one bounds check also checks
+/// the layout.
 #[derive(Clone, Copy, Default)]
 struct Values<'t> {
     bools: &'t [u8],
