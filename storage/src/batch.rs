@@ -88,7 +88,7 @@ impl BinaryColumn {
         self.as_ref().iter()
     }
 
-    /// Borrows it, with no need to check its ends.
+    /// Borrows the column. Its `ends` are valid already, so they are not checked.
     #[inline]
     pub fn as_ref(&self) -> BinaryColumnRef<'_> {
         BinaryColumnRef { data: &self.data, ends: &self.ends }
@@ -111,7 +111,7 @@ pub struct BinaryColumnRef<'a> {
 }
 
 impl<'a> BinaryColumnRef<'a> {
-    /// Checks a guest's column. None unless `ends` rises to exactly the length of `data`.
+    /// Checks a guest's column. Returns None unless `ends` is sorted and its last entry is the length of `data`.
     pub fn new(data: &'a [u8], ends: &'a [u32]) -> Option<Self> {
         let covered = ends.last().map_or(0, |&end| end as usize);
         (covered == data.len() && ends.is_sorted()).then_some(Self { data, ends })

@@ -22,7 +22,7 @@ pub use value::Token;
 /// The result of checking or converting data. The error says what is wrong with the data. The caller knows whose fault that is, and where.
 pub(crate) type Checked<T> = Result<T, String>;
 
-/// Steps into a tuple, array or map: returns how many more levels may open, or fails at the limit.
+/// Enters one level of nesting (a tuple, array or map). Returns the depth that is left, or fails at the limit.
 #[inline]
 pub(crate) fn nested(depth_left: usize) -> Checked<usize> {
     let limit = shufflebox_protocol::column::MAX_NESTING;

@@ -56,7 +56,7 @@ use crate::{encoding, pairs};
 /// The bounds on the memory that reading a split may take.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {
-    /// The size of the largest record, as its file has it.
+    /// The size limit for one record, before conversion.
     pub record_bytes: usize,
     /// How far a record may grow as it is converted.
     pub room: ExpansionLimit,
@@ -113,11 +113,12 @@ pub struct Source {
     pub file: InputFile,
     /// The name of the input that the file belongs to.
     pub input: String,
-    /// The file's `name=value` folders, but for those whose value is null.
+    /// The file's `name=value` folders, except those whose value is null.
     pub folders: BTreeMap<String, String>,
     /// What its records are.
     pub kind: RecordKind,
-    /// The declared columns that the file lacks, and those that it has, in words that follow "it has".
+    /// If the file lacks declared columns, a message fragment that names them and the file's own columns. It is worded
+    /// to follow "it has".
     pub missing_columns: Option<String>,
 }
 
@@ -131,7 +132,7 @@ pub enum RecordKind {
     KeyValue,
     /// Encoded keys and values.
     Pairs,
-    /// Each record is a row: an encoded map from a column's name to its value, or its place in the batch's columns.
+    /// Each record is a row: either an encoded map from column names to values, or one index of the batch's columns.
     Rows,
     /// The values are consecutive parts of the whole file.
     Chunks,
@@ -142,10 +143,10 @@ pub(crate) trait Parser: Send {
     /// Adds records to an empty batch, and says why it stopped: `Read::Records` if there may be more.
     fn fill(&mut self, records: &mut Records) -> Result<Read>;
 
-    /// For a table: adds the piece's missing columns and blank rows, once it has all been read.
+    /// For a table: adds the piece's missing columns and blank rows to the report, once the piece has been read.
     fn report(&self, _report: &mut InputReport) {}
 
-    /// For a table whose batches are columns: what those are.
+    /// For a table whose batches are typed columns: the schema of those columns.
     fn schema(&self) -> Option<&table::Schema> {
         None
     }
@@ -169,7 +170,7 @@ pub struct SplitReader {
     limits: ReadLimits,
     is_sample: bool,
     footers: FooterCache,
-    /// How many more records it gives, good or bad.
+    /// How many more records, good or bad, the reader may return.
     records_left: u64,
     next_piece: usize,
     open: Option<(Reading, Box<dyn Parser>)>,
@@ -209,7 +210,8 @@ impl SplitReader {
         }
     }
 
-    /// Says whether the records are only a sample. A piece of CSV may then start within a field, to save a long search.
+    /// Marks the read as a sample. A piece of CSV may then start within a field, to avoid a long search for a row
+    /// start.
     pub fn set_sampling(&mut self, is_sample: bool) {
         self.is_sample = is_sample;
     }
@@ -219,13 +221,13 @@ impl SplitReader {
         self.footers = footers;
     }
 
-    /// Has it end after this many records, good or bad.
+    /// Makes the reader end after this many records, good or bad.
     pub fn stop_after(&mut self, records: u64) {
         self.records_left = records;
     }
 
-    /// Has `call` called after each step of reading that gave no records, since a filter may drop rows for a long time.
-    /// If it fails, so does [`Self::next`].
+    /// Sets a callback that runs after each step of reading that gave no records, since a filter may drop rows for a
+    /// long time. If the callback fails, so does [`Self::next`].
     pub fn on_progress(&mut self, call: impl Fn() -> Result<()> + Send + 'static) {
         self.on_progress = Box::new(call);
     }
@@ -240,7 +242,7 @@ impl SplitReader {
         }
     }
 
-    /// Opens a piece, or reads one batch of it. None if that left nothing to hand on.
+    /// Opens a piece, or reads one batch of it. Returns None if the step produced nothing for the caller.
     fn step(&mut self, records: &mut Records) -> Result<Option<Read>> {
         records.clear();
         let Some((reading, parser)) = &mut self.open else {
@@ -283,7 +285,7 @@ impl SplitReader {
         })
     }
 
-    /// Where the latest batch or bad record came from. It panics before the first.
+    /// Where the latest batch or bad record came from. It panics if nothing has been read yet.
     pub fn source(&self) -> &Source {
         self.source.as_ref().expect("a source is asked for after a read")
     }
@@ -293,7 +295,8 @@ impl SplitReader {
         self.finished_bytes + self.open.as_ref().map_or(0, |(reading, _)| reading.progress())
     }
 
-    /// Whether the open file's decompressor needs more than the share for I/O, so that the sort buffer must make room.
+    /// Whether the open file's decompressor needs more than the I/O share of memory, so that the sort buffer must
+    /// shrink.
     pub fn borrows_sort_memory(&self) -> bool {
         self.open.as_ref().is_some_and(|(reading, _)| reading.borrows_sort_memory())
     }
@@ -344,7 +347,7 @@ impl SplitReader {
     }
 }
 
-/// Refuses a file whose values the columns that an output took from this input cannot all hold.
+/// If an output takes its columns from this input, refuses a file with a column that those columns cannot hold.
 fn check_passed_columns(reading: &Reading, plan: &InputPlan, parser: &dyn Parser) -> Result<()> {
     let passed = &plan.passed_columns;
     let Some(own) = (!passed.is_empty()).then(|| parser.columns()).flatten() else { return Ok(()) };
@@ -362,7 +365,7 @@ fn check_passed_columns(reading: &Reading, plan: &InputPlan, parser: &dyn Parser
     })
 }
 
-/// Refuses a plan that no file could be read by.
+/// Refuses a plan that names an unknown text encoding.
 pub fn check(plan: &InputPlan) -> Result<()> {
     text::encoding(plan).map(drop)
 }

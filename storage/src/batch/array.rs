@@ -29,14 +29,15 @@ pub enum Layout {
     },
     /// An `i32` of days since 1970.
     Date,
-    /// An `i64` of seconds since 1970, and a `u32` of nanoseconds. No 64-bit unit has both the range and the precision
-    /// that files do.
+    /// An `i64` of seconds since 1970, and a `u32` of nanoseconds. A single 64-bit number cannot cover both the range
+    /// and the precision of the timestamps in files.
     Timestamp,
     /// UTF-8 that has been checked.
     Text,
     /// Any bytes.
     Bytes,
-    /// MessagePack, with nil for a null: for nested types, `any`, and integers once one needs more than 64 bits.
+    /// MessagePack, with nil for a null. Used for nested types, `any`, and an integer column in which some value needs
+    /// more than 64 bits.
     Encoded,
 }
 
@@ -78,11 +79,11 @@ pub struct Array {
     pub name: String,
     /// What the values are.
     pub layout: Layout,
-    /// The values. If the layout has a [width](Layout::width), they have no `ends`. To add one that is not null, a
-    /// writer appends it here.
+    /// The values. If the layout has a [width](Layout::width), `ends` is unused. A writer appends non-null values here
+    /// directly.
     pub values: BinaryColumn,
-    /// A bit for each row, lowest first, which is 0 for a null. It stops after the last null, so a column without any
-    /// pays nothing. Its unused bits are 1.
+    /// A bit for each row, lowest first, which is 0 for a null. The bitmap stops after the last null, so it is empty in
+    /// a column without nulls. Its unused bits are 1.
     #[serde(with = "serde_bytes")]
     validity: Vec<u8>,
 }
@@ -139,7 +140,7 @@ impl Array {
         self.mark_null(row);
     }
 
-    /// Makes a row null. Its value must already be a null's.
+    /// Marks a row as null. The row must already hold a null's placeholder value: zero, empty or nil.
     #[inline]
     pub fn mark_null(&mut self, row: usize) {
         if self.validity.len() <= row / 8 {
@@ -175,7 +176,7 @@ impl Array {
         }
     }
 
-    /// A copy of some runs of rows.
+    /// A copy of these ranges of rows.
     pub fn select(&self, runs: &[Range<usize>]) -> Self {
         let mut selected = Self::new(&self.name, self.layout);
         runs.iter().for_each(|rows| selected.extend_from(self, rows.clone()));
@@ -247,7 +248,7 @@ impl Array {
     }
 }
 
-/// A value of [`Layout::Timestamp`].
+/// Encodes seconds and nanoseconds as a value of [`Layout::Timestamp`].
 #[inline]
 pub fn timestamp_bytes(seconds: i64, nanos: u32) -> [u8; 12] {
     let mut bytes = [0; 12];

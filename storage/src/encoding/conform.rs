@@ -1,7 +1,7 @@
 //! Converting a value to a column's type. Every table format goes through here, so a row is the same in all of them.
 //!
-//! A conversion loses nothing or fails, except that a float column rounds. In what comes out, a struct is a map of
-//! all its fields, in order.
+//! A conversion is lossless or fails, except that a float column rounds. A converted struct is a map of all its fields,
+//! in order.
 
 use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING};
 
@@ -135,7 +135,8 @@ impl ScalarSink for Vec<u8> {
     }
 }
 
-/// Gives `out` the token as a `kind`, or nothing if it fails. What has no direct conversion goes through its text.
+/// Converts the token to the type `kind` and puts it in `out`, which is unchanged on failure. A token with no direct
+/// conversion is printed as text and then parsed.
 #[inline]
 pub fn convert_scalar(token: Token, kind: &ColumnType, out: &mut impl ScalarSink) -> Checked<()> {
     out.put(match (token, kind) {
@@ -175,7 +176,8 @@ fn parse(text: &str, kind: &ColumnType, out: &mut impl ScalarSink) -> Checked<()
         _ if word.is_empty() => Some(Token::Null),
         ColumnType::Bool if word == "1" || word.eq_ignore_ascii_case("true") => Some(Token::Bool(true)),
         ColumnType::Bool => (word == "0" || word.eq_ignore_ascii_case("false")).then_some(Token::Bool(false)),
-        // Data frames write 2.0 in a column that has nulls. More zeros could be a thousands separator's.
+        // Data frames write 2 as `2.0` in a column that has nulls. `2.000` is refused, since its point could be a
+        // thousands separator.
         ColumnType::Int => scalar::parse_int(word.strip_suffix(".0").unwrap_or(word)).map(Token::Int),
         ColumnType::Float => Some(Token::Float(scalar::parse_float(word)?)),
         ColumnType::Timestamp | ColumnType::LocalTimestamp => scalar::parse_timestamp(word),
@@ -199,7 +201,7 @@ fn parse(text: &str, kind: &ColumnType, out: &mut impl ScalarSink) -> Checked<()
     })
 }
 
-/// Like [`scalar::print`], but a local timestamp claims no zone.
+/// Like [`scalar::print`], but leaves the final `Z` off a local timestamp.
 pub fn print_as(token: Token, kind: &ColumnType, out: &mut Vec<u8>) -> Checked<()> {
     scalar::print(token, out)?;
     if matches!((token, kind), (Token::Timestamp { .. }, ColumnType::LocalTimestamp)) {

@@ -2,9 +2,10 @@
 
 use shufflebox_protocol::column::{Column, ColumnType};
 
-/// The field that is `""` in a row of nulls, so that the row is not blank: the first whose type has no empty value.
+/// The index of the field that is written as `""` in a row of nulls, so that the line is not blank. It is the first
+/// column whose type has no empty value.
 ///
-/// If there is none the row stays blank, and readers learn from the output's manifest that they must keep it.
+/// If there is no such column, the line stays blank, and the output's manifest tells readers to keep blank lines.
 pub fn null_marker_index(columns: &[Column]) -> Option<usize> {
     columns.iter().position(can_mark_null)
 }
@@ -22,7 +23,7 @@ pub fn needs_formula_guard(text: &[u8]) -> bool {
     matches!(first, Some(b'=' | b'+' | b'-' | b'@' | b'\t' | b'\r' | b'\n'))
 }
 
-/// The text as it was before it got that apostrophe, if it has one.
+/// Removes the apostrophe that guards a formula, if the text has one.
 pub fn without_formula_guard(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"'").filter(|rest| needs_formula_guard(rest)).unwrap_or(text)
 }

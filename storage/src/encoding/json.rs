@@ -1,4 +1,5 @@
-//! Converting values to and from JSON. A column's type says what JSON cannot: that a string is base64, or a number exact.
+//! Converting values to and from JSON. A column's type supplies what JSON cannot express: that a string is base64, or
+//! that a number is exact.
 
 mod read;
 mod scanner;
@@ -15,7 +16,7 @@ use super::names::match_name;
 use super::value::{Token, Tokens};
 use super::{Checked, excerpt, nested, scalar};
 
-/// Appends the next value as JSON. Bytes are base64, unless `kind` is text: then they are text, at any depth.
+/// Appends the next value as JSON. Bytes are written as base64, or as text (at any depth) if `kind` is text.
 pub fn write(tokens: &mut Tokens, kind: &ColumnType, depth_left: usize, out: &mut Vec<u8>) -> Checked<()> {
     match tokens.next()? {
         Token::Array(length) => {

@@ -32,7 +32,7 @@ const TEXT: u8 = 0x02;
 const TUPLE: u8 = 0x05;
 /// The integer 0. Another integer's code is this plus its length in bytes, or minus it if it is negative.
 const ZERO: u8 = 0x14;
-/// The codes of integers of over 8 bytes, which their length follows.
+/// The codes of integers of over 8 bytes. A length byte follows the code.
 const LONG_NEGATIVE: u8 = 0x0b;
 const LONG_POSITIVE: u8 = 0x1d;
 const FLOAT: u8 = 0x21;
@@ -42,11 +42,12 @@ const DESCENDING: u8 = 0x40;
 const TIMESTAMP: u8 = 0x41;
 const DATE: u8 = 0x42;
 const DECIMAL: u8 = 0x43;
-/// In a JavaScript job's shuffle, a float follows its floor and then this, so that it sorts among the integers.
+/// In its shuffle, a JavaScript job puts a float's integer floor and then this byte before the float, so that floats
+/// sort among the integers.
 const FRACTION: u8 = 0x44;
 /// Follows a zero byte that is content, to tell it from an `END`.
 const ESCAPE: u8 = 0xff;
-/// A decimal's fraction is stored in these parts of one.
+/// A decimal's fractional part is stored as an integer: the fraction times this.
 const DECIMAL_UNIT: u128 = 10u128.pow(38);
 
 /// Appends a key that is one text, or one string of bytes.
@@ -97,7 +98,7 @@ pub fn as_plain_string(key: &[u8]) -> Option<&[u8]> {
     split_plain_string(key).and_then(|(content, rest)| rest.is_empty().then_some(content))
 }
 
-/// The content of the first element, if that is a string with nothing escaped, and the other elements.
+/// If the first element is a string with nothing escaped, returns its content and the rest of the key.
 #[inline(always)]
 pub fn split_plain_string(key: &[u8]) -> Option<(&[u8], &[u8])> {
     let [BYTES | TEXT, string @ ..] = key else { return None };
@@ -112,12 +113,13 @@ pub fn check(key: &[u8]) -> Checked<()> {
     if as_plain_string(key).is_some() { Ok(()) } else { walk(key, &mut |_, _| ()) }
 }
 
-/// A shuffle's key as its reducer would write it, for a message. Only its first few floats lose their floors.
+/// Removes the integer floors that a JavaScript job's shuffle puts before floats, so that a message shows the key as
+/// the reducer would write it. At most `MAX_NESTING` floors are removed.
 pub fn without_floors(key: &[u8]) -> Vec<u8> {
     let mut key = key.to_vec();
     for _ in 0..MAX_NESTING {
         let (mut start, mut mask, mut floor) = (0, 0, None);
-        // The walk ends at the first floor, since no stored key may have one.
+        // Each walk finds one floor and then fails, since `FRACTION` is not a valid type code in a stored key.
         let _ = walk(&key, &mut |element, end| match element {
             Element::TypeCode { at, mask: own_mask } => (start, mask) = (at, own_mask),
             Element::Scalar(Token::Int(_)) | Element::WideInt { .. }
@@ -138,7 +140,7 @@ pub fn without_floors(key: &[u8]) -> Vec<u8> {
 pub struct KeyReader {
     values: Vec<u8>,
     unescaped: Vec<u8>,
-    /// For each open tuple, where its length goes, and that length so far.
+    /// For each open tuple, the offset of its length field in `values`, and its number of elements so far.
     open: Vec<(usize, u32)>,
 }
 
@@ -179,14 +181,14 @@ impl KeyReader {
     }
 }
 
-/// Replaces `out` with a string's plain content.
+/// Replaces `out` with a string's content, unmasked and unescaped.
 fn unescape(content: &[u8], mask: u8, out: &mut Vec<u8>) {
     out.clear();
     for (index, run) in content.split(|&byte| byte ^ mask == END).enumerate() {
         let start = out.len();
         out.extend(run.iter().map(|byte| byte ^ mask));
         if index > 0 {
-            // The run starts with the escape of the zero that it was split at.
+            // This part starts with the `ESCAPE` after the zero that it was split at. Put that zero in its place.
             out[start] = 0;
         }
     }
@@ -223,7 +225,7 @@ enum Element<'a> {
         floor: i128,
         remainder: u128,
     },
-    /// Its content is still escaped and masked.
+    /// A string whose `content` is still escaped and masked.
     String {
         is_text: bool,
         content: &'a [u8],
@@ -328,7 +330,7 @@ impl<'a> KeyParser<'a> {
         signed(code < ZERO, self.magnitude(code)?)?.try_into().ok()
     }
 
-    /// Takes the absolute value of an integer whose type code has been taken. A negative one's bits are inverted.
+    /// Reads the absolute value of an integer whose type code has been read. A negative integer is stored inverted.
     fn magnitude(&mut self, code: u8) -> Option<u128> {
         let inversion = if code < ZERO { 0xff } else { 0 };
         let length = match code {

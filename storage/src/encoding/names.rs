@@ -1,7 +1,7 @@
 //! Matching the names in a file to the columns that a job declares.
 //!
 //! A name belongs to the column that has exactly that name. Failing that, it belongs to the one column that differs
-//! from it only in letter case and surrounding space. So a job that declares both `id` and `Id` gets each from its own.
+//! from it only in letter case and surrounding space. So a job can declare both `id` and `Id` as separate columns.
 
 use shufflebox_protocol::column::Column;
 
@@ -59,7 +59,8 @@ impl<T: Clone> BestMatch<T> {
         self.value.is_some()
     }
 
-    /// The value among an object's members. Of a name that is repeated exactly, the last counts, as is usual in JSON.
+    /// The best value, when the names are those of an object's members. If the exact name is repeated, the last value
+    /// wins, as is usual in JSON. A tie between similar names is an error.
     #[inline]
     pub fn member(&self) -> Checked<Option<T>> {
         if self.is_tied && !self.is_exact {

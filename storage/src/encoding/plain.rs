@@ -1,7 +1,7 @@
 //! Parsing the usual spellings of numbers, dates and timestamps, straight from bytes.
 //!
-//! Each function gives what [`super::conform`] would, or None to leave the text to it. So None does not mean that the
-//! text is wrong, and no rule or message lives here.
+//! Each function returns what [`super::conform`] would, or None to fall back to that module. So None does not mean that
+//! the text is invalid, and no validation rule or error message lives here.
 //!
 //! Up to eight digits are converted at once, as the bytes of one word. A loop would mispredict at each number's end.
 
@@ -37,7 +37,7 @@ pub fn decimal(text: &[u8], precision: u8, scale: u8) -> Option<i64> {
     POWERS_OF_TEN.get(usize::from(precision)).is_none_or(|&limit| unscaled < limit).then_some(sign * unscaled)
 }
 
-/// Parses a number with no exponent, whose digits a float holds exactly. Then the one division rounds correctly.
+/// Parses a number with no exponent, if a float holds its digits exactly. A single division then rounds correctly.
 #[inline(always)]
 pub fn float(text: &[u8]) -> Option<f64> {
     let (sign, number) = signed(text)?;
@@ -101,7 +101,7 @@ fn unsigned(text: &[u8]) -> Option<Number> {
     if text.len() <= 8 { short_number(text) } else { long_number(text) }
 }
 
-/// Parses the last eight bytes and those before them apart, and joins the two.
+/// Parses the last eight bytes and the bytes before them separately, and combines the results.
 fn long_number(text: &[u8]) -> Option<Number> {
     let (head, tail) = text.split_last_chunk::<8>().filter(|_| text.len() <= LONGEST_NUMBER)?;
     let (head, tail) = (unsigned(head)?, short_number(tail)?);
@@ -151,13 +151,13 @@ fn pairs(word: u64) -> Option<u64> {
     (non_digits(word) == 0).then_some((word.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff)
 }
 
-/// Zero if no byte is above 9. Otherwise its lowest bit that is set lies in the first such byte.
+/// Zero if no byte of `word` is above 9. Otherwise the result's lowest set bit lies in the first such byte.
 #[inline(always)]
 fn non_digits(word: u64) -> u64 {
     (word | word.wrapping_add(each_byte(0x7f - 9))) & each_byte(0x80)
 }
 
-/// One to eight bytes as a little-endian word. The parts overlap, so that few branches depend on the length.
+/// Loads one to eight bytes as a little-endian word. The reads overlap, so that few branches depend on the length.
 #[inline(always)]
 fn load(text: &[u8]) -> Option<u64> {
     if let (Some(head), Some(tail)) = (text.first_chunk(), text.last_chunk()) {

@@ -89,7 +89,7 @@ pub fn parse_timestamp(text: &str) -> Option<Token<'static>> {
     let plain = |format| NaiveDateTime::parse_from_str(&text, format).map(|time| time.and_utc());
     let time = zoned("%F %T%.f%#z").or_else(|_| plain("%F %T%.f")).or_else(|_| zoned("%F %R%#z"));
     let time = time.or_else(|_| plain("%F %R")).ok()?;
-    // A leap second is the last instant of the second before it.
+    // A leap second is clamped to the last nanosecond of the second before it.
     Some(Token::Timestamp {
         seconds: time.timestamp(),
         nanos: time.timestamp_subsec_nanos().min(999_999_999),

@@ -83,8 +83,8 @@ impl Fields {
     }
 }
 
-/// Writes the commonest line, whose fields are all short strings, and returns its length. None for any other.
-/// It is no longer than the pair, since each separator takes the place of a string's header.
+/// Writes the commonest line, whose fields are all short strings, and returns its length, or None for any other pair.
+/// The line is never longer than the encoded pair, since each separator replaces a string's header.
 #[inline(always)]
 fn join_strings(mut key: &[u8], value: &[u8], separator: u8, line: &mut [u8]) -> Option<usize> {
     let (strings, mut value) = match *value {

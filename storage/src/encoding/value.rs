@@ -15,7 +15,7 @@ const DECIMAL: i8 = 2;
 const BIG_INT: i8 = 3;
 pub const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
-/// One scalar of a value, or the header of an array or a map, which the tokens of its items follow.
+/// One scalar of a value, or the header of an array or a map. A header is followed by the tokens of its items.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token<'a> {
     /// No value. It is also the unit value of a pair that has only a key.
@@ -60,7 +60,8 @@ impl<'a> Tokens<'a> {
         self.decode().ok_or_else(|| "it is not valid MessagePack".into())
     }
 
-    /// Takes the commonest token, text or bytes that are short, if it is next.
+    /// If the next token is text or bytes of under 256 bytes, which is the commonest case, consumes it and returns its
+    /// content.
     #[inline(always)]
     pub fn short_string(&mut self) -> Option<&'a [u8]> {
         let (length, rest) = match *self.0 {
@@ -172,7 +173,7 @@ impl<'a> Tokens<'a> {
     }
 }
 
-/// The bytes as text, if they are an optional sign and then up to `runs` runs of digits with a point between them.
+/// The bytes as text, if they are an optional minus and then up to `runs` groups of digits, separated by points.
 fn number(bytes: &[u8], runs: usize) -> Option<&str> {
     let mut digits = bytes.strip_prefix(b"-").unwrap_or(bytes).splitn(runs, |&byte| byte == b'.');
     digits
@@ -223,7 +224,7 @@ pub fn print_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
     print_decimal_after(unscaled, scale, out, |_, _| {});
 }
 
-/// Appends a decimal's text after whatever `header` appends, which is told the text's length.
+/// Calls `header` with the length of a decimal's text, and then appends that text.
 #[inline(always)]
 fn print_decimal_after(
     unscaled: i128,

@@ -6,8 +6,8 @@
 //! block:   | number of rows | length | the rows, compressed | sync (16) |
 //! ```
 //!
-//! The sync bytes are random, so a block can be found from anywhere. A piece owns the block after each sync that starts
-//! within it.
+//! The sync marker is random, so a block can be found from any offset. A piece owns the block after each sync marker
+//! that starts within the piece.
 //!
 //! Rows are decoded here and not by `arrow-avro`, which has no bound on a block's memory, and no recursive types.
 
@@ -31,17 +31,18 @@ use crate::batch;
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
-/// What a header usually fits in.
+/// How many bytes are expected to hold the header. A longer header takes further reads.
 const HEADER_BYTES: u64 = 16 << 10;
-/// Parsing a schema takes some tens of times its size.
+/// The limit on a header's size, since parsing a schema takes tens of times its size in memory.
 const MAX_HEADER_BYTES: u64 = 2 << 20;
-/// Only rows with nothing in them take no bytes. A block that claims more of those has a damaged count.
+/// A block can have more rows than bytes only if its rows are empty. Above this many, its row count is taken as
+/// damaged.
 const MAX_EMPTY_ROWS: u64 = 1 << 16;
 
 /// The parser of `avro`.
 pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
     let piece = &reading.piece;
-    // Hive and Hadoop leave such a file for a task that had no records.
+    // Hive and Hadoop leave an empty file for a task that had no records.
     if piece.file.size == 0 {
         return Ok(Box::new(table::EmptyFile));
     }
@@ -60,7 +61,7 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
     Ok(table::parser(reading, schema, Avro { window, is_at_sync, header, fields, is_wanted, block, row }))
 }
 
-/// What a file's start says of all its blocks.
+/// The file header's settings, which apply to every block.
 struct Header {
     schema: Schema,
     codec: BlockCodec,
@@ -77,7 +78,7 @@ enum BlockCodec {
 }
 
 impl Header {
-    /// Leaves the window at the header's sync.
+    /// Reads the header, and leaves the window at the start of its sync marker.
     fn read(window: &mut Window) -> Result<Self> {
         let reading = window.reading.clone();
         if window.peek(MAGIC.len())? != MAGIC {
@@ -159,7 +160,7 @@ struct Avro {
     header: Header,
     /// The type of each of a row's fields.
     fields: Vec<TypeId>,
-    /// Whether the job wants each of them.
+    /// Whether the job wants each field.
     is_wanted: Vec<bool>,
     block: Block,
     /// The latest row's fields, as encoded values.
@@ -196,7 +197,7 @@ impl TableReader for Avro {
 }
 
 impl Avro {
-    /// Reads the next block, if the piece owns another.
+    /// Reads the next block. Returns false if the piece owns no more.
     fn next_block(&mut self) -> Result<bool> {
         let (window, block) = (&mut self.window, &mut self.block);
         let reading = window.reading.clone();
@@ -222,7 +223,8 @@ impl Avro {
         if block.rows > MAX_EMPTY_ROWS.max(block.plain.len() as u64) {
             return Err(damaged(&reading, block.offset));
         }
-        // Even the next piece's sync is checked, since that piece would pass over a damaged one, and its block.
+        // The marker is checked even if the next piece owns it. That piece would miss a damaged marker, and silently
+        // skip its block.
         match window.peek(SYNC_BYTES)? {
             sync if sync == self.header.sync => Ok(true),
             sync if sync.len() < SYNC_BYTES => Err(reading.cut_short()),

@@ -38,7 +38,8 @@ pub enum Codec {
     HadoopSnappy,
 }
 
-/// A signature overrules these. Hadoop's framings have none, so they take the endings that two framings share.
+/// File extensions, used only if no magic bytes match. `.lz4` and `.snappy` each name two framings, and map to Hadoop's
+/// because it is the one without magic bytes.
 const ENDINGS: [(&str, Codec); 12] = [
     ("gz", Codec::Gzip),
     ("gzip", Codec::Gzip),
@@ -74,12 +75,12 @@ impl Codec {
     }
 }
 
-/// A file's name without the ending of its compression, if it has one.
+/// A file's name without its compression extension, if it has one.
 pub fn strip_ending(name: &str) -> &str {
     Codec::of_name(name).and(name.rsplit_once('.')).map_or(name, |(stem, _)| stem)
 }
 
-/// Replaces `plain` with the content of one compressed block of a container.
+/// Replaces `plain` with the content of one compressed block of an Avro file or a SequenceFile.
 pub fn decompress_block(reading: &Reading, codec: Codec, stored: &[u8], plain: &mut Vec<u8>) -> Result<()> {
     let decompressor = Decompressor::new(codec, Window::on_bytes(reading, stored.into()))?;
     // A block does not say how large it becomes, so it is read in steps, each of which is accounted for.
@@ -93,11 +94,11 @@ pub fn decompress_block(reading: &Reading, codec: Codec, stored: &[u8], plain: &
     Ok(())
 }
 
-/// The content of all the members of a compressed stream.
+/// A reader that decompresses all the members of a compressed stream, one after another.
 pub struct Decompressor {
     reading: Reading,
     codec: Codec,
-    /// None after the last.
+    /// The current member's decoder, or None once all members are read.
     member: Option<Box<dyn Member>>,
 }
 
@@ -118,7 +119,8 @@ impl Decompressor {
         Ok(())
     }
 
-    /// Names the codec in a decoder's own errors. Failures from below pass unchanged.
+    /// Turns a read error into a failure. A decoder's own error gets the codec's name, and a failure of the source
+    /// passes unchanged.
     fn explain(&self, error: io::Error) -> Box<Failure> {
         let codec = self.codec.name();
         match (error.kind(), error.downcast::<Failure>()) {
@@ -189,7 +191,7 @@ fn start_member(codec: Codec, source: Window) -> Result<Box<dyn Member>> {
 }
 
 fn start_xz(source: WindowReader) -> Result<Box<dyn Member>> {
-    // Each block chooses its own window, and the decoder does not tell which, so the largest is reserved.
+    // Each block chooses its own window size, which the decoder does not expose, so the whole limit is reserved.
     let limit = source.0.reading.limits.decompressor_bytes;
     source.0.reading.reserve(limit as u64, "its xz window")?;
     Ok(Box::new(XzReader::new_mem_limit(source, false, (limit >> 10).try_into().unwrap_or(u32::MAX))))
@@ -211,7 +213,8 @@ fn start_zstd(mut source: WindowReader) -> Result<Box<dyn Member>> {
     Ok(Box::new(decoder.map_err(|error| reading.io_failure(error))?))
 }
 
-/// The source of an LZ4 frame. Its decoder would take the end of the file, between two blocks, for the frame's end.
+/// The source of an LZ4 frame, which fails at the end of the file. Otherwise the decoder would accept a file that is
+/// truncated between two blocks as a complete frame.
 struct MustNotEnd(WindowReader);
 
 impl Read for MustNotEnd {

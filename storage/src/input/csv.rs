@@ -1,4 +1,4 @@
-//! CSV, read strictly: a row that could be taken in two ways is a bad record.
+//! CSV, read strictly: an ambiguous row is a bad record.
 //!
 //! [`header`] says which field is which column, [`boundary`] finds the first row of a piece, and [`fields`] finds each
 //! row's fields and its end.
@@ -82,7 +82,7 @@ impl TableReader for CsvReader {
     }
 }
 
-/// A row that is too large is usually the rest of the file, after a quote that nothing closes.
+/// Adds a hint to a record size failure. An oversized row is usually the rest of the file after an unclosed quote.
 fn explain_size(mut failure: Box<Failure>, options: &CsvInput) -> Box<Failure> {
     if failure.kind == (FailureKind::Limit { limit: Limit::RecordBytes }) && options.may_span_lines() {
         failure.message += ". If a stray quote starts it, the format may need csv:quote= or csv:escape=";
@@ -94,7 +94,7 @@ fn explain_size(mut failure: Box<Failure>, options: &CsvInput) -> Box<Failure> {
 enum RowFault {
     /// A bad record, which may be skipped.
     Bad(String),
-    /// It is not clear where the row ends, so to skip it could drop rows uncounted or make one up.
+    /// The row's end is uncertain, so skipping it could drop uncounted rows or invent one. This always fails the job.
     Fatal(String),
 }
 

@@ -1,4 +1,4 @@
-//! A piece's file, as a stream of bytes for a thread that blocks.
+//! A piece's file, as a blocking stream of bytes.
 
 use std::io;
 use std::ops::Range;
@@ -27,7 +27,7 @@ pub struct Reading {
     /// See [`super::SplitReader::set_sampling`].
     pub is_sample: bool,
     pub footers: FooterCache,
-    /// Bytes read from the file so far, also outside the piece.
+    /// Bytes read from the file so far, including any outside the piece.
     fetched: Arc<AtomicU64>,
     borrows_sort_memory: Arc<AtomicBool>,
 }
@@ -46,7 +46,7 @@ impl Reading {
         })
     }
 
-    /// Whether [`Self::reserve`] has granted more than the share for I/O holds.
+    /// Whether [`Self::reserve`] has granted more than the I/O share of memory.
     pub fn borrows_sort_memory(&self) -> bool {
         self.borrows_sort_memory.load(Ordering::Relaxed)
     }
@@ -61,7 +61,7 @@ impl Reading {
         self.fetched.load(Ordering::Relaxed).min(self.length())
     }
 
-    /// The file from the start of `expected`. It can be read past the end, but is not fetched far ahead there.
+    /// A stream of the file from the start of `expected`. It can be read past that range's end, with less read-ahead.
     pub fn bytes(&self, expected: Range<u64>) -> FileBytes {
         FileBytes {
             reading: self.clone(),
@@ -71,7 +71,7 @@ impl Reading {
         }
     }
 
-    /// A fault of the whole file, which no skipping of records gets past.
+    /// A failure of the whole file, which skipping bad records cannot avoid.
     pub fn failure(&self, fault: impl std::fmt::Display) -> Box<Failure> {
         FailureKind::Input.because(format_args!("cannot read {}: {fault}", self.piece.file.shown))
     }
@@ -98,7 +98,8 @@ impl Reading {
         ))
     }
 
-    /// A store's failure comes through decoders unchanged. Any other error is a decoder's own.
+    /// Turns an I/O error into a failure. A wrapped failure of the store is unwrapped, and any other error is a
+    /// decoder's.
     pub fn io_failure(&self, error: io::Error) -> Box<Failure> {
         match error.downcast::<Failure>() {
             Ok(failure) => failure.into(),

@@ -1,4 +1,4 @@
-//! Filters: dropping the rows of a table that fail a comparison, and not reading those that are sure to.
+//! Filters: dropping the rows of a table that fail a comparison, and not reading rows that are certain to fail it.
 //!
 //! ```text
 //! name=value folders ─▶ row groups ─▶ pages ─▶ rows ─▶ the mapper
@@ -43,7 +43,7 @@ pub fn with_filter(plan: &InputPlan, filter: &[Comparison]) -> InputPlan {
     plan
 }
 
-/// Refuses a filter on what is not a table, and a constant that does not fit a column whose type the plan has.
+/// Refuses a filter on an input that is not a table, or with a constant that does not fit its column's declared type.
 pub fn check_filter(plan: &InputPlan) -> Result<()> {
     let check = |comparison| match plan.format {
         ref format if format.is_table() => {
@@ -61,12 +61,12 @@ fn planned_type<'a>(plan: &'a InputPlan, comparison: &Comparison) -> &'a ColumnT
     match_name(&plan.columns, &comparison.column).map_or(&ColumnType::Any, |it| &plan.columns[it.index].kind)
 }
 
-/// Whether the format's text may stand for a number or a date.
+/// Whether the format is untyped, so that its text may stand for a number or a date.
 fn has_no_types(plan: &InputPlan) -> bool {
     matches!(plan.format, InputFormat::Csv(_) | InputFormat::Jsonl)
 }
 
-/// Each comparison of the plan's filter, after the index of its column in the schema.
+/// Pairs each comparison of the plan's filter with the index of its column in the schema.
 pub(super) fn bind(reading: &Reading, plan: &InputPlan, schema: &Schema) -> Result<Vec<(usize, Predicate)>> {
     let columns: Vec<_> = schema.columns.iter().map(|bound| bound.column.clone()).collect();
     let bind = |comparison: &Comparison| {
@@ -94,13 +94,14 @@ pub(super) fn apply(reading: &Reading, plan: &InputPlan, rows: Box<dyn Parser>) 
     Ok(Box::new(FilteringParser { rows, test, kept: Vec::new(), waiting: VecDeque::new(), rows_dropped: 0 }))
 }
 
-/// The parser that hands on the rows of another which pass a filter.
+/// A parser that wraps another, and returns only the rows that pass a filter.
 struct FilteringParser {
     rows: Box<dyn Parser>,
     test: RowTest,
     /// For each row of the latest batch, whether it passes.
     kept: Vec<bool>,
-    /// The rows of the latest batch that could not be compared, and then whatever ended that batch.
+    /// Results still to return from the latest batch: a bad record for each row that could not be compared, and then
+    /// the result that ended the batch.
     waiting: VecDeque<Read>,
     rows_dropped: u64,
 }

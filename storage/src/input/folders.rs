@@ -23,11 +23,11 @@ impl Folder {
 
 /// A file's `name=value` folders, outermost first. Where a name repeats, the innermost value counts.
 ///
-/// They are all those between the input and the file, and the unbroken run of them that ends at the input. So `t`,
-/// `t/dt=1` and `t/dt=1/a.csv` all give `dt`, but `/home/user=me/t` does not give `user`.
+/// These are all such folders between the input and the file, plus the consecutive ones that end at the input. So the
+/// inputs `t`, `t/dt=1` and `t/dt=1/a.csv` all give `dt`, but `/home/user=me/t` does not give `user`.
 pub fn folders_of(file: &InputFile) -> Vec<Folder> {
     let mut found = Vec::new();
-    // The location has its links resolved, so a folder's name may be in either path alone.
+    // The location has its symbolic links resolved, so a folder may appear in only one of the two paths.
     for whole in [&file.location.path, &file.shown] {
         let above_input = whole.strip_suffix(&file.name).unwrap_or_default().trim_end_matches('/');
         let run: Vec<_> = above_input.rsplit('/').map_while(parse).collect();

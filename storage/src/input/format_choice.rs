@@ -4,7 +4,7 @@
 //! reads rows, so from a job it means only "a table". A table's format is then the first of:
 //!
 //! 1. the one in the manifest, if the input is a job's output;
-//! 2. the one that the files' endings name;
+//! 2. the one that the files' extensions name;
 //! 3. CSV.
 
 use std::collections::BTreeSet;
@@ -18,7 +18,7 @@ use shufflebox_protocol::store::InputFile;
 
 use super::{folders_of, strip_ending};
 
-/// Plans one input, but for its encoding. `given` is the spec's format, and `written` is what the manifests say.
+/// Plans one input, except for its encoding. `given` is the spec's format, and `written` is what the manifests say.
 pub fn plan_input(
     given: Option<InputFormat>,
     declared: InputDescription,
@@ -41,7 +41,7 @@ pub fn plan_input(
 
     let format = match (stated, &written) {
         (_, Some((format, written_columns))) if wants_any_table => {
-            // Text has no types of its own, so a job that asks for none gets those that were written.
+            // CSV and JSON Lines store no types, so a job that declares no columns gets those that were written.
             let is_text = matches!(format, InputFormat::Csv(_) | InputFormat::Jsonl);
             if is_unstated && is_text && columns.is_empty() && !written_columns.is_empty() {
                 columns = with_folders(written_columns, files);
@@ -100,7 +100,7 @@ fn with_folders(columns: &[Column], files: impl Iterator<Item = InputFile>) -> V
         .collect()
 }
 
-/// The table format that the files' endings name. Files that are empty, or have no such ending, have no say.
+/// The table format that the files' extensions name. Empty files and unknown extensions are ignored.
 pub(super) fn format_by_ending(files: impl Iterator<Item = InputFile>) -> Result<Option<InputFormat>> {
     let mut named =
         files.filter(|file| file.size > 0).filter_map(|file| Some((format_of_name(&file.name)?, file.shown)));

@@ -18,7 +18,7 @@ const MAX_BAD_RECORDS: usize = 100;
 /// What the start of one file shows.
 #[derive(Debug)]
 pub struct FileStart {
-    /// The columns that the job gets from it. None if only its rows name them.
+    /// The columns that the job gets from the file. None if each row names its own.
     pub columns: Option<Vec<StoredColumn>>,
     /// The bad records among the rows that were read.
     pub bad_records: Vec<BadRecord>,

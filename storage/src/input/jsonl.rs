@@ -43,7 +43,8 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
     Ok(table::parser(reading, Schema::unbound(&plan.columns), reader))
 }
 
-/// Applies the rule of [`Schema::bind`] to a whole file, by reading until it holds. The first row usually settles it.
+/// Checks the file for missing columns by the rule of [`Schema::bind`], reading rows until enough columns have been
+/// seen. The first row usually settles it.
 fn check_columns(reading: &Reading, plan: &InputPlan) -> Result<()> {
     let folders = folder_values(reading, &plan.columns);
     let mut missing: Vec<_> = (0..folders.len()).filter(|&index| folders[index].is_none()).collect();
@@ -59,7 +60,7 @@ fn check_columns(reading: &Reading, plan: &InputPlan) -> Result<()> {
             let names = list_names(&members.names_seen);
             return Err(reading.failure(format_args!("it has no column {missing}; its columns are {names}")));
         };
-        // A malformed row is reported when its turn comes.
+        // A malformed row is ignored here, and reported when it is read for the job.
         if line.read_object(|text| members.find(text)).is_ok() {
             missing.retain(|&index| !members.has(index));
         }
@@ -102,13 +103,13 @@ impl TableReader for JsonlReader {
 /// Turns the text of objects into rows of a table.
 struct RowReader {
     members: Members,
-    /// For each column, the value of the folder of its name.
+    /// For each column, the value of the `name=value` folder with its name, if there is one.
     folders: Vec<Option<Checked<Vec<u8>>>>,
     /// How many rows have been pushed.
     rows: u64,
     /// For each column, how many of those rows had it neither as a member nor as a folder.
     rows_without: Vec<u64>,
-    /// A nested value on its way to its column.
+    /// A scratch buffer for converting a nested value.
     nested: Vec<u8>,
 }
 
@@ -161,7 +162,8 @@ fn convert_json(
     column.push_packed(nested)
 }
 
-/// The parser for a job that declares no columns. With no columns in common, each object goes straight to its record.
+/// The parser for a job that declares no columns. The rows share no schema, so each object is encoded whole as a
+/// record.
 struct WholeObjects {
     lines: Lines,
     folders: Vec<Folder>,

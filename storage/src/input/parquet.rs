@@ -46,7 +46,7 @@ const BYTES_PER_VALUE: u64 = 20;
 
 /// Opens one piece of a Parquet file.
 pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
-    // Hive and Hadoop leave such a file for a task that had no rows.
+    // Hive and Hadoop leave an empty file for a task that had no rows.
     if reading.piece.file.size == 0 {
         return Ok(Box::new(EmptyFile));
     }
@@ -90,7 +90,8 @@ fn owned_row_groups(reading: &Reading, metadata: &ParquetMetaData) -> VecDeque<(
     owned
 }
 
-/// Runs a step of the decoder, which panics on some damaged files, and turns our own failures into text.
+/// Runs a step of the decoder, which panics on some damaged files, and turns a panic or an error into a failure. The
+/// decoder reduces our own failures to text, so those are recovered from `budget`.
 fn decode<T, E: Display>(budget: &Budget, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
     let cause = match catch_unwind(AssertUnwindSafe(step)) {
         Ok(Ok(value)) => return Ok(value),
@@ -120,14 +121,15 @@ struct OpenRowGroup {
     rows_read: u64,
     /// How many rows it should give, by the footer's account.
     rows_expected: i64,
-    /// The runs of selected rows that have not been handed on. If all rows are selected, there is one run with no end.
+    /// The ranges of selected rows that have not been returned. If all rows are selected, there is one unbounded range.
     runs: VecDeque<Range<usize>>,
-    /// Decoded rows that belong to a later run than the ones before them.
+    /// The rest of a decoded batch, whose rows belong to later ranges.
     rest: Option<RecordBatch>,
 }
 
 impl OpenRowGroup {
-    /// Takes the consecutive rows at the start of a batch, after the number of the first, and keeps the others for later.
+    /// Returns the batch's leading rows that lie in the current range, with the row number of the first. The other rows
+    /// are kept in `rest`.
     fn take_run(&mut self, mut batch: RecordBatch) -> (u64, RecordBatch) {
         let run = self.runs.front_mut().expect("the decoder gives only selected rows");
         let (first, rows) = (self.first_row.wrapping_add(run.start as u64), batch.num_rows().min(run.len()));
@@ -160,7 +162,7 @@ impl BatchSource for Batches {
                 return Ok(Some(group.take_run(batch)));
             }
             let OpenRowGroup { rows_read, rows_expected, .. } = *group;
-            // Some writers leave a count at 0. The file's own total is never used, for the same reason.
+            // Some writers leave a row group's count at 0. The file's total count is never used, for the same reason.
             if rows_expected != 0 && rows_read != rows_expected as u64 {
                 let fault = format!("it is damaged: a row group has {rows_read} rows, not {rows_expected}");
                 return Err(self.budget.reading.failure(fault));
@@ -203,7 +205,7 @@ impl Batches {
     }
 }
 
-/// What a row of these columns takes once it is decoded, by the footer's account.
+/// The average decoded size of a row of these columns, estimated from the footer.
 fn average_row_bytes(group: &RowGroupMetaData, leaves: &[usize]) -> u64 {
     let count = |number: i64| u64::try_from(number).unwrap_or(0);
     let chunk_bytes = |chunk: &ColumnChunkMetaData| {
@@ -212,7 +214,7 @@ fn average_row_bytes(group: &RowGroupMetaData, leaves: &[usize]) -> u64 {
         count(chunk.num_values()).saturating_mul(value_bytes).saturating_add(count(content))
     };
     let chunks = || leaves.iter().map(|&leaf| group.column(leaf));
-    // A column has at least one value for each row, which is the best count where the group's own is 0.
+    // A column has at least one value for each row, so the smallest value count stands in for a row count of 0.
     let rows =
         Some(group.num_rows()).filter(|&rows| rows > 0).or_else(|| chunks().map(|it| it.num_values()).min());
     chunks().map(chunk_bytes).fold(0, u64::saturating_add).checked_div(count(rows.unwrap_or(0))).unwrap_or(0)

@@ -101,7 +101,7 @@ struct Raw(Window);
 impl Parser for Raw {
     fn fill(&mut self, records: &mut Records) -> Result<Read> {
         let Self(window) = self;
-        // The extra byte tells whether this chunk is the last, so that only an empty file has an empty one.
+        // The extra byte tells whether this chunk is the last, so that only an empty file gives an empty chunk.
         window.want(BATCH_BYTES + 1)?;
         records.offsets.push(window.offset());
         records.values.push(window.take(window.bytes().len().min(BATCH_BYTES)));

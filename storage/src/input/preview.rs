@@ -28,9 +28,9 @@ use crate::encoding::{Checked, excerpt, json, show_value};
 use crate::listing::Listing;
 use crate::path;
 
-/// How many rows are looked at for nulls and types, as far as the files that are open anyway have them.
+/// How many rows are examined for nulls and types. No extra file is opened to reach this number.
 const ROWS_TO_SEE: usize = 1000;
-/// No further row is shown or looked at once they take this much.
+/// No more rows are shown or examined once the rows so far take this much memory.
 const MAX_BYTES: Size = Size::mib(32);
 const MAX_TEXT_BYTES: usize = 10_000;
 const MAX_COLUMNS: usize = 10_000;
@@ -41,13 +41,14 @@ pub struct PreviewPlan {
     /// The first of the files that may have rows.
     pub files: Vec<InputFile>,
     input: InputPlan,
-    /// Whether nothing has said what the format is, so that the first file's signature may.
+    /// Whether the format is still undecided, so that the first file's magic bytes may choose it.
     is_format_open: bool,
     options: PreviewOptions,
 }
 
 impl PreviewPlan {
-    /// Plans to read what a job with this input would. Of a job's output, that is the main one if it has any files.
+    /// Plans to read the files that a job with this input would. Of a job's outputs, only the main one is read, unless
+    /// it has no files.
     pub fn new(mut listing: Listing, options: PreviewOptions) -> Result<Self> {
         if options.rows > PreviewOptions::MAX_ROWS {
             return Err(FailureKind::Spec
@@ -74,12 +75,13 @@ impl PreviewPlan {
             ..plan_input(given, any_table, written.as_ref(), files())?
         };
         super::check(&input)?;
-        // One more than are shown tells whether more follow. A few more allow for files that have only a header.
+        // Keep a file for each row to show, one to tell whether more rows follow, and spares for files with only a
+        // header.
         listing.files.truncate(options.rows + 100);
         Ok(Self { files: listing.files, input, is_format_open, options })
     }
 
-    /// Reads no more files than the rows that are shown take. It blocks, as a [`SplitReader`] does.
+    /// Reads the preview, opening only as many files as its rows need. It blocks, as a [`SplitReader`] does.
     pub fn read(mut self, source: Arc<dyn FileSource>, limits: ReadLimits) -> Result<Preview> {
         let pieces: Vec<_> = self.files.iter().map(|file| Piece::new("", file, 0..file.size)).collect();
         if let Some(first) = pieces.first().filter(|_| self.is_format_open) {
@@ -106,7 +108,7 @@ impl PreviewPlan {
     }
 }
 
-/// Keeps the files that `is_wanted` accepts, unless there are none.
+/// Keeps the files that `is_wanted` accepts. If it accepts none, the listing is unchanged.
 fn keep_if_any(listing: &mut Listing, is_wanted: impl Fn(&Listing, &InputFile) -> bool) {
     let wanted: Vec<_> = listing.files.iter().filter(|file| is_wanted(listing, file)).cloned().collect();
     if !wanted.is_empty() {
@@ -150,7 +152,7 @@ impl Table<'_> {
             match reader.next(&mut records) {
                 Ok(Read::End) => return Ok(()),
                 Ok(Read::Records) => {}
-                // What follows the rows that were asked for is not theirs to spoil.
+                // A bad record or failure after the requested rows does not fail the preview.
                 _ if has_enough && self.preview.rows_seen > 0 => break,
                 Ok(Read::Bad(bad)) => return Err(bad.failure(&shown)),
                 Err(failure) => return Err(failure),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::batch::{Array, BinaryColumn};
 use crate::encoding::Token;
 
-/// A batch is copied on its way to the guest, and must leave most of a core's cache to the job.
+/// The target size of a batch. It is copied on its way to the guest, and must leave most of a core's cache to the job.
 pub const BATCH_BYTES: usize = 64 << 10;
 
 /// A batch of consecutive records of one file.
@@ -76,11 +76,12 @@ impl Records {
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        // Counting what a record costs besides its bytes bounds a batch of empty ones.
+        // Each record also counts 12 bytes of overhead, so that a batch of empty records fills up too.
         self.keys.data.len() + self.values.data.len() + 12 * self.offsets.len() >= BATCH_BYTES
     }
 
-    /// Thins the batch for a sample. Records are chosen by a hash, so that data with a period of its own is still drawn evenly.
+    /// Keeps about one record in `count`, for a sample. A hash chooses them, so that periodic data is still sampled
+    /// evenly.
     pub(super) fn keep_one_in(&mut self, count: u32, seed: u64) {
         let draw = |offset: &u64| xxhash_rust::xxh3::xxh3_64_with_seed(&offset.to_le_bytes(), seed);
         let draws: Vec<_> = self.offsets.iter().map(draw).collect();

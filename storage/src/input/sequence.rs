@@ -26,14 +26,14 @@ const VERSION: u8 = 6;
 /// Stands where a record's length would, at the start of a mark.
 const ESCAPE: [u8; 4] = [0xff; 4];
 const MARK_BYTES: usize = 20;
-/// What a header usually fits in.
+/// How many bytes are expected to hold the header. A longer header takes further reads.
 const HEADER_BYTES: u64 = 4 << 10;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// The parser of `sequence`.
 pub fn open(reading: &Reading) -> Result<Box<dyn Parser>> {
     let piece = &reading.piece;
-    // Hive and Hadoop leave such a file for a task that had no records.
+    // Hive and Hadoop leave an empty file for a task that had no records.
     if piece.file.size == 0 {
         return Ok(Box::new(EmptyFile));
     }
@@ -48,7 +48,7 @@ pub fn open(reading: &Reading) -> Result<Box<dyn Parser>> {
     Ok(Box::new(SequenceFile { window, header, is_done: !owns_any, block: Block::default() }))
 }
 
-/// What a file's start says of all its records.
+/// The file header's settings, which apply to every record.
 struct Header {
     key: Writable,
     value: Writable,
@@ -204,7 +204,8 @@ impl SequenceFile {
     fn has_more(&mut self) -> Result<bool> {
         while !self.is_done && self.window.peek(ESCAPE.len())? == ESCAPE {
             self.is_done = self.window.offset() >= self.window.reading.piece.end;
-            // Even the next piece's mark is checked, since that piece would pass over a damaged one, and its records.
+            // The mark is checked even if the next piece owns it. That piece would miss a damaged mark, and silently
+            // skip its records.
             if self.window.take_exact(MARK_BYTES)? != self.header.mark {
                 return Err(damaged(&self.window));
             }
@@ -276,7 +277,7 @@ impl SequenceFile {
 }
 
 impl Header {
-    /// Adds a pair, unless its bytes are not what its classes write.
+    /// Adds a pair to `records`, or returns a bad record if its bytes are not valid for the header's Writable classes.
     fn push(
         &self,
         reading: &Reading,

@@ -1,6 +1,6 @@
 //! Telling what a file is from its first bytes.
 //!
-//! Text may start with `PAR1`, `ORC` or `BZh9`, so every signature here takes in bytes that text does not have.
+//! Text may start with `PAR1`, `ORC` or `BZh9`, so every signature here also requires bytes that text does not have.
 
 use std::fmt;
 use std::io::{self, Read};
@@ -19,12 +19,12 @@ pub const HEAD_BYTES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Compressed(Codec),
-    /// A container that one of our formats reads.
+    /// A file format that we can read.
     Readable {
         what: &'static str,
         format: &'static str,
     },
-    /// A container or a compression that none does.
+    /// A file format or a compression that we cannot read.
     Foreign {
         what: &'static str,
         remedy: &'static str,
@@ -101,7 +101,8 @@ pub fn identify(head: &[u8]) -> Option<Content> {
     })
 }
 
-/// The compressions that we do not read and that have no signature. Text may have such a name, as `example.com.br` does.
+/// Recognises, by file extension, the unsupported compressions that have no magic bytes. `head` is checked too, since a
+/// text file may have such a name, as `example.com.br` does.
 pub fn identify_by_ending(name: &str, head: &[u8]) -> Option<Content> {
     let is_data = !head.is_empty() && !is_text(head) && encoding_rs::Encoding::for_bom(head).is_none();
     let what = match &*name.rsplit_once('.')?.1.to_ascii_lowercase() {
@@ -112,15 +113,16 @@ pub fn identify_by_ending(name: &str, head: &[u8]) -> Option<Content> {
     Some(Content::Foreign { what, remedy: "decompress it" })
 }
 
-/// Brotli stores a short text as it is, between a few bytes that may pass for text too.
+/// Whether `head` is a complete Brotli stream. Brotli stores a short text uncompressed, so the stream may look like
+/// text.
 fn is_whole_brotli(head: &[u8]) -> bool {
     let mut plain = brotli::Decompressor::new(head, HEAD_BYTES).take(1 << 20);
     // An empty stream takes a byte or two, with which a longer text may start by chance.
     io::copy(&mut plain, &mut io::sink()).is_ok_and(|length| length > 0 || head.len() <= 2)
 }
 
-/// A short zlib stream may have only bytes that text has, and so may one that is stored without compression. The first
-/// is known by its checksum, and the second by its block's length, which is repeated with its bits inverted.
+/// Recognises the two kinds of zlib stream that can look like text: a short stream by its checksum, and an uncompressed
+/// stream by its block's length, which is repeated with its bits inverted.
 fn is_surely_zlib(head: &[u8]) -> bool {
     match *head {
         [0x78, 0x01, 0 | 1, a, b, c, d, ..] if [a, b] == [!c, !d] => true,
@@ -133,7 +135,8 @@ fn is_surely_zlib(head: &[u8]) -> bool {
     }
 }
 
-/// The protocol's number, and then a frame's length, or in the older ones an object that is put in the memo with `q`.
+/// A pickle starts with its protocol number. Protocols 4 and 5 then have a frame's length. Protocols 2 and 3 have an
+/// object, which the opcode `q` puts in the memo.
 fn is_pickle(head: &[u8]) -> bool {
     match head {
         [0x80, 4 | 5, 0x95, _, _, _, _, 0, 0, 0, 0, ..] => true,
@@ -144,7 +147,8 @@ fn is_pickle(head: &[u8]) -> bool {
     }
 }
 
-/// Whether there is some text and nothing else, in any encoding that extends ASCII. Hive separates fields with 1 to 3.
+/// Whether `head` is non-empty and all text, in any encoding that extends ASCII. The bytes 1 to 3 count as text, since
+/// Hive separates fields with them.
 pub fn is_text(head: &[u8]) -> bool {
     !head.is_empty() && head.iter().all(|byte| matches!(byte, 1..=3 | b'\t'..=b'\r' | 0x1b | b' '..))
 }
@@ -154,19 +158,20 @@ fn is_binary(head: &[u8]) -> bool {
     head.contains(&0) && !is_utf8(head)
 }
 
-/// The last character may be cut off.
+/// Whether `head` is UTF-8, allowing for a last character that is cut off.
 fn is_utf8(head: &[u8]) -> bool {
     str::from_utf8(head).err().is_none_or(|error| error.error_len().is_none())
 }
 
-/// A block's magic and checksum, a bit that only Hadoop still sets, and the top of an index below 900,000. Or else the
-/// end of an empty stream.
+/// Matches the start of a bzip2 block: its magic, its checksum, the "randomised" bit that only Hadoop still sets, and
+/// the top bits of an index below 900,000. Also matches the end mark of an empty stream.
 fn is_bzip2_block(block: &[u8]) -> bool {
     matches!(block, [b'1', b'A', b'Y', b'&', b'S', b'Y', _, _, _, _, 0..=6 | 0x80..=0x86, ..])
         || block.starts_with(b"\x17\x72\x45\x38\x50\x90")
 }
 
-/// By the checksum of the first header, since the oldest dialect has no magic. The checksum counts itself as spaces.
+/// Recognises tar by its first header's checksum, since the oldest dialect has no magic. The checksum's own field is
+/// summed as spaces.
 fn is_tar(head: &[u8]) -> bool {
     let Some(header) = head.get(..512).filter(|header| header.contains(&0)) else { return false };
     let sum: u32 = [&header[..148], &[b' '; 8], &header[156..]].concat().into_iter().map(u32::from).sum();
@@ -174,14 +179,14 @@ fn is_tar(head: &[u8]) -> bool {
     stated.is_ok_and(|digits| u32::from_str_radix(digits, 8) == Ok(sum))
 }
 
-/// Finds the codecs whose start is too short or too plain to be a signature, by trying them on a file that looks right.
-/// It fails if the file can hardly be anything else, and yet does not decompress.
+/// Detects the codecs that have no reliable magic bytes, by trial decompression of a file whose start fits them. It
+/// fails if the file almost certainly has such a codec but does not decompress.
 pub fn probe(reading: &Reading, head: &[u8]) -> Result<Option<Codec>> {
     let candidates: &[Codec] = match *head {
         [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] if !is_text(head) && !is_utf8(head) => &[Codec::Zlib],
         // A run of zeros would read as empty blocks, however long it is.
         [0, 0, 0, 0, ..] => &[],
-        // Two lengths under 16 MiB. In UTF-16 they are too, but what follows does not decompress.
+        // Two lengths under 16 MiB. UTF-16 text can match this too, but then does not decompress.
         [0, _, _, _, 0, _, _, _, _, ..] => &[Codec::HadoopSnappy, Codec::HadoopLz4],
         _ => &[],
     };

@@ -1,7 +1,7 @@
-//! The line between parsing input and reaching it.
+//! The interface between the parsers and the stores that hold their input.
 //!
-//! Parsers run in a runner, which has no store and can open no file. So they get their bytes from a [`FileSource`]:
-//! there a proxy, and in the worker behind it the job's [`Stores`].
+//! Parsers run in a runner, which has no store and can open no file. So they get their bytes from a [`FileSource`]. In
+//! the runner that is a proxy to the worker, and in the worker it is the job's [`Stores`].
 
 use std::ops::Range;
 
@@ -36,7 +36,7 @@ pub enum OpenedFile {
 
 /// A range of a file that is being fetched.
 pub trait Fetch: Send {
-    /// Waits for the next bytes, and returns how many it put in `buffer`. It must not be called after the last.
+    /// Waits for the next bytes, and returns how many it put in `buffer`. Do not call it after the range's last byte.
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize>;
 }
 
@@ -47,7 +47,7 @@ impl Stores {
     }
 }
 
-/// A thread that fetches from them must have entered a tokio runtime.
+/// A thread that calls `fetch` must have entered a tokio runtime.
 impl FileSource for Stores {
     fn open_input(&self, file: &InputFile) -> Result<OpenedFile> {
         Ok(self.open_local(file)?.map_or(OpenedFile::Remote, OpenedFile::Local))

@@ -43,7 +43,7 @@ pub trait TableReader: Send {
 
 /// Consecutive rows of one file, in the columns that the job wants.
 ///
-/// Between calls, every column has one value for each offset. A bad row has its place, with values that mean nothing.
+/// Between calls, every column has one value for each offset. A bad row keeps its slot, with meaningless values.
 pub struct Table {
     schema: Schema,
     /// One for each column of the schema.
@@ -95,8 +95,8 @@ impl Table {
         self.push_row(offset, |position, column| column.push_packed(fields.get(position)))
     }
 
-    /// Adds a bad row, which the file has as `text`. The reader should then return, so that it is reported before any
-    /// failure further on.
+    /// Adds a bad row, whose text in the file is `text`. The reader should then return, so that the row is reported
+    /// before any later failure.
     pub fn reject(&mut self, offset: u64, fault: String, text: &[u8]) {
         self.bad_rows.insert(self.offsets.len(), Read::bad(offset, fault, text));
         self.columns.iter_mut().for_each(|column| column.array.push_null());
@@ -155,7 +155,7 @@ impl Parser for TableParser {
         records.offsets.extend(&offsets[rows.clone()]);
         self.next_row = rows.end + usize::from(bad.is_some());
         if rows.len() == offsets.len() {
-            // The table takes the memory of the batch before in exchange.
+            // Swap the arrays with those of the previous batch, so that the table reuses their memory.
             let mut spent = std::mem::take(&mut records.columns).into_iter();
             let hand_on = |column: &mut TypedColumn| {
                 let (name, layout) = (&column.array.name, column.array.layout);

@@ -1,8 +1,8 @@
 //! Opening a file as text: undoing its compression and its encoding, and what those mean for splitting it.
 //!
-//! Splits are planned from names alone, so a file that is compressed but has no such ending may be cut into pieces. Each
-//! piece therefore looks at the file's first bytes. If they are compressed, the first piece reads the whole file and
-//! the others read nothing.
+//! Splits are planned from names alone, so a compressed file without a compression extension may be cut into pieces.
+//! Each piece therefore looks at the file's first bytes. If they are compressed, the first piece reads the whole file
+//! and the others read nothing.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
@@ -29,7 +29,8 @@ pub fn is_splittable(plan: &InputPlan, file: &InputFile) -> bool {
     match &plan.format {
         InputFormat::Pairs | InputFormat::Parquet | InputFormat::Avro | InputFormat::Sequence => true,
         InputFormat::Raw | InputFormat::Warc => false,
-        // Where a delimiter can overlap itself, a match may be the middle of two others.
+        // If a delimiter can overlap itself, as `||` does, a reader that starts mid-file could match across two of
+        // them.
         InputFormat::Delimited { by } => {
             is_plain() && !(1..by.len()).any(|length| by.ends_with(&by[..length]))
         }
@@ -37,7 +38,7 @@ pub fn is_splittable(plan: &InputPlan, file: &InputFile) -> bool {
     }
 }
 
-/// The encoding that `--encoding` names, if the format is one of text.
+/// The encoding that `--encoding` names. None if it is not given, or the format is not a text format.
 pub fn encoding(plan: &InputPlan) -> Result<Option<&'static Encoding>> {
     let Some(label) = &plan.encoding else { return Ok(None) };
     // The standard's labels lack spellings such as latin-1 and utf_16.
@@ -56,9 +57,9 @@ pub fn encoding(plan: &InputPlan) -> Result<Option<&'static Encoding>> {
 pub enum Decoding {
     /// Never: they reach the job as they are.
     None,
-    /// Records can be found in the bytes as they are stored, and keep their true offsets.
+    /// After each record is found in the stored bytes, so records keep their true offsets.
     EachRecord(&'static Encoding),
-    /// A delimiter's byte may be half of a character, so the file is decoded first. Offsets count decoded bytes.
+    /// Before records are found, since a delimiter's byte may be part of a character. Offsets count decoded bytes.
     Stream(&'static Encoding),
 }
 
@@ -87,7 +88,7 @@ impl Decoding {
     }
 }
 
-/// A window on a text file's content, from the start of `expected`. A binary container is refused.
+/// A window on a text file's content, from the start of `expected`. A binary format such as Parquet is refused.
 pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
     let is_first = expected.start == 0;
     let mut top = Window::on_file(reading, if is_first { expected.clone() } else { 0..HEAD_BYTES as u64 });
@@ -106,7 +107,8 @@ pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Resu
     Ok(decode(content, decoding))
 }
 
-/// The same for `raw` and `fixed`, whose data may start with any bytes. Only an ending says that it is compressed.
+/// Like `open`, for `raw` and `fixed`, whose data may start with any bytes. The file is decompressed only if it has a
+/// compression extension.
 pub fn open_binary(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
     let mut content = Window::on_file(reading, expected);
     if Codec::of_name(&reading.piece.file.name).is_some()
@@ -117,7 +119,8 @@ pub fn open_binary(reading: &Reading, decoding: Decoding, expected: Range<u64>) 
     Ok(decode(content, decoding))
 }
 
-/// By the file's signature if it has one, and else by its name. `top` is at the start of the file, and stays there.
+/// Finds a file's compression by its magic bytes, or else by its extension. `top` is at the start of the file, and
+/// stays there.
 fn detect_compression(top: &mut Window) -> Result<Option<Codec>> {
     let reading = top.reading.clone();
     let head = top.peek(HEAD_BYTES)?;
@@ -164,11 +167,11 @@ fn contradiction(marked: &'static Encoding) -> String {
     format!("it starts with a {} mark: give --encoding {}", marked.name(), marked.name().to_lowercase())
 }
 
-/// A stream as UTF-8. Bytes that are not valid fail it, where the usual adapters would replace them.
+/// A reader that decodes a stream to UTF-8. Invalid bytes are an error, whereas the usual adapters would replace them.
 struct Decoded {
     source: WindowReader,
     asked: &'static Encoding,
-    /// None once it has seen the end.
+    /// The decoder, or None once it has reached the end of the source.
     decoder: Option<Decoder>,
     /// How many bytes of the source are decoded.
     consumed: usize,
@@ -189,7 +192,8 @@ impl Read for Decoded {
                 decoder.decode_to_utf8_without_replacement(stored, &mut self.text, is_last);
             self.source.consume(read);
             self.consumed += read;
-            // The decoder follows a mark, which may only settle UTF-16's byte order.
+            // A byte order mark makes the decoder switch encodings. We allow that only between UTF-16's two byte
+            // orders.
             let found = decoder.encoding();
             if found != self.asked && ![found, self.asked].iter().all(|it| [UTF_16LE, UTF_16BE].contains(it))
             {

@@ -102,7 +102,7 @@ struct Warc {
     window: Window,
     /// Whether the job wants each of [`COLUMNS`].
     is_wanted: Vec<bool>,
-    /// A payload that no column needs is not held, so it may have any size.
+    /// Whether any wanted column needs the payload. If not, the payload is skipped, so it may have any size.
     wants_payload: bool,
     /// The latest record's fields, as encoded values.
     row: batch::BinaryColumn,
@@ -177,7 +177,7 @@ impl Warc {
     fn read_block(&mut self, record: &mut Record) -> Result<()> {
         let (start, window) = (self.window.offset(), &mut self.window);
         let is_http = record.head.get("content-type").is_some_and(|it| it.starts_with("application/http"));
-        // The oldest servers answer with a payload alone.
+        // The oldest servers (HTTP/0.9) answer with a payload alone, with no status line or headers.
         if is_http && (record.head.get("warc-type") == Some("request") || window.peek(5)? == b"HTTP/") {
             record.http = take_head(window, record.length.min(MAX_HEAD_BYTES as u64) as usize)?;
         }
@@ -209,7 +209,7 @@ fn take_head(window: &mut Window, max_bytes: usize) -> Result<Option<Head>> {
 }
 
 impl Record {
-    /// Some writers put it in angle brackets.
+    /// The target URI, without the angle brackets that some writers put around it.
     fn uri(&self) -> Option<&str> {
         let uri = self.head.get("warc-target-uri")?;
         Some(uri.strip_prefix('<').and_then(|uri| uri.strip_suffix('>')).unwrap_or(uri))

@@ -8,7 +8,7 @@ use shufflebox_protocol::failure::{Failure, Result};
 
 use super::Reading;
 
-/// Small enough to stay in a core's cache between the read and the scan.
+/// A window's usual size, which is small enough to stay in a core's cache between the read and the scan.
 const WINDOW_BYTES: usize = 128 << 10;
 
 /// A buffered stream that a parser can look ahead in. The stream is a file, or a decoder that reads another window.
@@ -19,7 +19,7 @@ const WINDOW_BYTES: usize = 128 << 10;
 /// ```
 pub struct Window {
     pub reading: Reading,
-    /// Whether the stream is decoded from the whole file, so that its offsets are not the ones that cut the pieces.
+    /// Whether the stream is decoded from the whole file, so that its offsets cannot be compared with a piece's range.
     pub is_whole_file: bool,
     stream: Box<dyn Read + Send>,
     buffer: Vec<u8>,
@@ -166,7 +166,8 @@ impl Window {
     }
 }
 
-/// Lends a window to a decoder from a library. It is not `Read` itself, whose `take` and `bytes` would hide its own.
+/// Adapts a window to `Read`, for a library's decoder. `Window` does not implement `Read` itself, because that trait's
+/// `take` and `bytes` would hide the window's own.
 pub struct WindowReader(pub Window);
 
 impl Read for WindowReader {

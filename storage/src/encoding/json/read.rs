@@ -79,7 +79,7 @@ fn number<'a>(text: &'a str, kind: &ColumnType) -> Checked<Token<'a>> {
         ColumnType::Decimal { .. } | ColumnType::Text => Token::Text(text.as_bytes()),
         ColumnType::Float => Token::Float(scalar::parse_float(text)?),
         _ if is_integer() => scalar::parse_int(text).map_or(Token::BigInt(text), Token::Int),
-        // Through a float, 9007199254740993.0 would become its neighbour.
+        // Parsed as a decimal, since a float would round 9007199254740993.0 to a neighbouring integer.
         ColumnType::Int => scalar::parse_scaled(text, 0).map_or(Token::Text(text.as_bytes()), Token::Int),
         _ => Token::Float(scalar::parse_float(text)?),
     })

@@ -10,7 +10,7 @@ use serde::de::{Deserialize, IgnoredAny};
 use crate::byte_mask::{self, between, equal};
 use crate::encoding::Checked;
 
-/// How deep a value that is only passed over may nest. It bounds the stack.
+/// The deepest nesting allowed in a skipped value. It bounds the recursion.
 const MAX_SKIPPED_NESTING: usize = 500;
 
 /// A JSON value that is neither an array nor an object.
@@ -33,12 +33,13 @@ pub struct Skipped {
 }
 
 impl Skipped {
-    /// The value as it is written. `text` is the scanner's.
+    /// The value's JSON text. `text` must be the text that was scanned.
     pub fn json(self, text: &str) -> &str {
         &text[self.start..self.end]
     }
 
-    /// The value's own text, if that is in `text` as it is: a number, a boolean, or what is between a string's quotes.
+    /// The text of a value that needs no decoding: a number, a boolean, or the content of a string without escapes.
+    /// None for any other value.
     #[inline(always)]
     pub fn plain_text(self, text: &str) -> Option<&[u8]> {
         let json = &text.as_bytes()[self.start..self.end];
@@ -157,7 +158,8 @@ impl<'a> Scanner<'a> {
         Ok(Skipped { start, end: self.at, is_plain })
     }
 
-    /// Checks the array or object that starts here. It works on a copy, so that the caller's can stay in registers.
+    /// Checks the array or object that starts here, and returns the offset after it. It takes a copy of the scanner, so
+    /// that the caller's scanner can stay in registers.
     #[inline(never)]
     fn end_of_container(mut self, depth_left: usize) -> Checked<usize> {
         let too_deep = || format!("it is nested more than {MAX_SKIPPED_NESTING} deep");
@@ -169,7 +171,8 @@ impl<'a> Scanner<'a> {
         Ok(self.at)
     }
 
-    /// Takes the bracket or comma before the next item of an array or object. If there is none, it takes the closing one.
+    /// Consumes the opening bracket or comma before the next item of an array or object, and returns true. If no item
+    /// follows, it consumes the closing bracket and returns false.
     #[inline(always)]
     fn has_item(&mut self, [open, close]: [u8; 2], is_first: bool) -> Checked<bool> {
         let has_item = match is_first {

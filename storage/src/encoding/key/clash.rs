@@ -11,7 +11,8 @@
 //!        └ strings ┘           └── numbers ───┘   └──────── the gap ────────┘   number
 //! ```
 //!
-//! So if any of a sorted sequence of keys clash, either two neighbours do, or the numbers on the two sides of a gap.
+//! So if a sorted sequence of keys has a clash, it has one between two neighbouring keys, or between the last number
+//! before a gap and the first number after it.
 
 use shufflebox_protocol::failure::{Failure, FailureKind};
 
@@ -21,16 +22,16 @@ use super::{
 };
 use crate::small_bytes::{append, prefix};
 
-/// How much is kept of a key that is set aside. It is more than a boundary of a total order can have, and keys on
-/// both sides of a boundary cannot agree in more bytes than it has.
+/// How many bytes are kept of a key that is saved for later comparison. This is enough because a range boundary of a
+/// total order is shorter, and keys on opposite sides of a boundary cannot share a prefix longer than it.
 const KEPT_BYTES: usize = 8 << 10;
-/// In how many elements of one key a gap is followed. This bounds the memory that a job can make the host use.
+/// The most gaps that are tracked in one key. This bounds the memory that a job can make the host use.
 const MAX_GAPS: usize = 64;
 
 /// Two keys that clash, in their order.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Clash {
-    /// The keys. A long one may have lost its end.
+    /// The keys. A long key may be truncated.
     pub keys: [Vec<u8>; 2],
     /// The types of the first element in which they differ.
     types: [Type; 2],
@@ -43,7 +44,8 @@ impl Clash {
         keys.into_iter().find_map(|key| finder.push(key.as_ref()))
     }
 
-    /// The job's failure. If the two are order keys of a secondary sort, `order_keys_of` is their key.
+    /// The job's failure for this clash. If the clashing keys are order keys of a secondary sort, `order_keys_of` is
+    /// the key that they belong to.
     pub fn failure(&self, order_keys_of: Option<&[u8]>) -> Box<Failure> {
         let [first, second] = self.keys.each_ref().map(|key| literal(key));
         let [first_type, second_type] = self.types.map(Type::name);
@@ -71,16 +73,16 @@ pub struct ClashFinder {
     after_gaps: Vec<Vec<u8>>,
 }
 
-/// The last key that had a number at some place, before keys that have a type of the gap there.
+/// The last key with a number at some offset, saved when the next key has one of the gap's types at that offset.
 struct NumberBeforeGap {
     key: Vec<u8>,
-    /// The place of the number's type code.
+    /// The offset of the number's type code.
     at: usize,
     number_type: Type,
 }
 
 impl ClashFinder {
-    /// Takes the next key, which may be the same as the last.
+    /// Adds the next key, which may equal the previous one, and returns any clash with an earlier key.
     #[inline]
     pub fn push(&mut self, key: &[u8]) -> Option<Clash> {
         if let Some(common_bytes) = self.common_bytes {
@@ -136,8 +138,8 @@ impl ClashFinder {
         self.after_gaps.clear();
     }
 
-    /// The few keys that stand for all, in order: if a key of an earlier or a later range of a total order clashes with
-    /// any key of this one, it clashes with one of these.
+    /// A few sorted keys that represent all those seen. If a key from another range of a total order clashes with any
+    /// key in this range, it clashes with one of these.
     pub fn edge_keys(&self) -> Vec<Vec<u8>> {
         if self.common_bytes.is_none() {
             return Vec::new();
@@ -192,7 +194,7 @@ impl Type {
         }
     }
 
-    /// Its name in Python, whose SDK is the one that asks for strict keys.
+    /// The type's name in Python, whose SDK is the one that asks for strict keys.
     fn name(self) -> &'static str {
         match self {
             Self::Bytes => "bytes",
@@ -209,7 +211,7 @@ impl Type {
 /// Whether two bytes would be different [`Type`]s if they were type codes, as they are or inverted.
 #[inline(always)]
 fn could_change_type(old: u8, new: u8) -> bool {
-    // Every code is under 0x80, so an inverted one is not.
+    // Every type code is under 0x80, so inverted codes fill the table's upper half without overlap.
     const TYPES: [Option<Type>; 256] = {
         let (mut types, mut code) = ([None; 256], 0);
         while code < 0x80 {
@@ -222,7 +224,8 @@ fn could_change_type(old: u8, new: u8) -> bool {
     old.is_some() & new.is_some() & (old != new)
 }
 
-/// What the byte `at` is XORed with, if it is an element's type code. The key need not be whole after that byte.
+/// The XOR mask of the byte at offset `at`, or None if that byte is not an element's type code. The key may be
+/// truncated after that byte.
 fn mask_of_type_code(key: &[u8], at: usize) -> Option<u8> {
     let mut found = None;
     let _ = walk(&key[..=at], &mut |element, _| match element {

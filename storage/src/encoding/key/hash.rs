@@ -28,8 +28,8 @@ fn hash<const STRICT: bool>(key: &[u8]) -> u64 {
     }
 }
 
-/// Hashes a key without its strings' type codes. If `STRICT`, each number is first written as an integer if one is
-/// equal to it, or else as a decimal if one is.
+/// Hashes a key without its strings' type codes. If `STRICT`, each number is first rewritten as an equal integer if
+/// there is one, or else as an equal decimal if there is one.
 fn hash_compound<const STRICT: bool>(key: &[u8]) -> u64 {
     thread_local!(static REWRITTEN: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
     REWRITTEN.with_borrow_mut(|rewritten| {
@@ -57,7 +57,7 @@ fn hash_compound<const STRICT: bool>(key: &[u8]) -> u64 {
     })
 }
 
-/// A number that a key's integer or decimal can hold exactly, as its floor and the rest in `DECIMAL_UNIT`s.
+/// A number that a key's integer or decimal can hold exactly: `floor + remainder / DECIMAL_UNIT`.
 struct ExactNumber {
     negative: bool,
     floor_magnitude: u128,
@@ -65,7 +65,7 @@ struct ExactNumber {
 }
 
 impl ExactNumber {
-    /// The value of an element that is not yet written as it is hashed.
+    /// The value of a number that must be rewritten before it is hashed. None if the element is hashed as it is.
     fn to_rewrite(element: &Element) -> Option<Self> {
         let whole = |negative, floor_magnitude| Some(Self { negative, floor_magnitude, remainder: 0 });
         match *element {
@@ -76,7 +76,8 @@ impl ExactNumber {
         }
     }
 
-    /// A decimal has 38 places, and 10^38 is 2^38 × 5^38. So the floats that it can hold are the multiples of 2^-38.
+    /// Converts a float if that is exact. A decimal has 38 places, and 10^38 is 2^38 × 5^38, so the floats that it can
+    /// hold are the multiples of 2^-38.
     fn of_float(value: f64) -> Option<Self> {
         const STEPS: u128 = 1 << 38;
         const BEYOND_INTEGERS: f64 = 2.0 * (1u128 << 127) as f64;

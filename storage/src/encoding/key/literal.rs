@@ -6,7 +6,7 @@ use crate::encoding::{excerpt, scalar};
 /// How much of a key is shown.
 const MAX_BYTES: usize = 200;
 
-/// A key with the types of its elements. If it is long, or has lost its end, only its start is shown.
+/// Formats a key so that its elements' types show. Of a long or truncated key, only the start is shown.
 pub fn literal(key: &[u8]) -> String {
     let start = &key[..key.len().min(2 * MAX_BYTES)];
     let is_whole = start.len() == key.len() && check(key).is_ok();
@@ -23,9 +23,9 @@ pub fn literal(key: &[u8]) -> String {
 /// A key's text, as it is being written.
 struct LiteralWriter {
     text: String,
-    /// How many elements the innermost open tuple or descending element has so far, or else the key.
+    /// The number of elements so far in the innermost open tuple or descending element, or in the key if none is open.
     elements: usize,
-    /// The same for each level around that one, from the key inwards.
+    /// The element counts of the enclosing levels, outermost first.
     open: Vec<usize>,
 }
 

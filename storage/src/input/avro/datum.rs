@@ -8,10 +8,10 @@ use super::schema::{Schema, Type, TypeId};
 use crate::encoding::Checked;
 use crate::encoding::value::{NANOS_PER_SECOND, Token};
 
-/// Seven bits a byte.
+/// The most bytes in a 64-bit varint, at seven bits a byte.
 pub const MAX_LONG_BYTES: usize = 10;
 
-/// Why a row cannot be decoded. Nothing then says where the next one starts.
+/// Why a row cannot be decoded. Reading cannot go on, since the start of the next row is then unknown.
 pub enum Error {
     Malformed,
     TooLarge,
@@ -47,7 +47,7 @@ impl<'a> Cursor<'a> {
         self.long()?.try_into().map_err(|_| Error::Malformed)
     }
 
-    /// So many bytes, or as many as a length before them says.
+    /// Reads `size` bytes. If `size` is None, it first reads the length from the input.
     #[inline]
     fn bytes(&mut self, size: Option<usize>) -> Decoded<&'a [u8]> {
         let size = size.map_or_else(|| self.number(), Ok)?;
@@ -72,7 +72,8 @@ pub struct Decoder<'a> {
     pub fault: Option<String>,
     schema: &'a Schema,
     max_bytes: usize,
-    /// A null takes no bytes, so a few bytes can stand for any number of values. This bounds the time they take.
+    /// How many more values may be decoded. A null takes no bytes, so without this limit a few bytes could stand for
+    /// any number of values, and take any time.
     values_left: usize,
 }
 
@@ -88,7 +89,7 @@ impl<'a> Decoder<'a> {
         self.value::<true>(id, MAX_NESTING - 1, out)
     }
 
-    /// Passes over it.
+    /// Skips the next value, which is of the type `id`.
     pub fn skip(&mut self, id: TypeId) -> Decoded<()> {
         self.value::<false>(id, MAX_NESTING - 1, &mut Vec::new())
     }
@@ -132,7 +133,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// An array or a map: runs of items, each run after its count, up to a count of 0.
+    /// Decodes an array or a map. Avro stores it as blocks, each a count and then that many items, up to a count of 0.
     fn items<const KEEP: bool>(
         &mut self,
         header: fn(u32) -> Token<'static>,
@@ -142,7 +143,7 @@ impl<'a> Decoder<'a> {
         let (start, mut total) = (out.len(), 0u32);
         while let count @ (..=-1 | 1..) = self.cursor.long()? {
             if count < 0 {
-                // The run's size in bytes.
+                // A negative count is followed by the block's size in bytes.
                 self.cursor.long()?;
             }
             let count = u32::try_from(count.unsigned_abs()).map_err(|_| Error::Malformed)?;
@@ -156,7 +157,7 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    /// The value as its primitive type has it.
+    /// Reads a scalar as its primitive type, before any logical type is applied.
     #[inline]
     fn stored_scalar(&mut self, kind: &'a Type) -> Decoded<Token<'a>> {
         let cursor = &mut self.cursor;

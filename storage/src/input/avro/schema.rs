@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::encoding::Checked;
 use crate::input::table::Calendar;
 
-/// Each named type keeps its own copy of its namespace, so a long one could take far more memory than the schema's text.
+/// The limit on a type's full name. Each named type keeps its own copy of its namespace, so a long namespace could take
+/// far more memory than the schema's text.
 const MAX_NAME_BYTES: usize = 1024;
 
 /// An index into [`Schema::types`].
@@ -24,7 +25,7 @@ pub enum Type {
     Float,
     Double,
     String,
-    /// `fixed` if it has a size.
+    /// Avro's `bytes`, or `fixed` if it has a size.
     Bytes {
         size: Option<usize>,
     },
@@ -85,7 +86,7 @@ impl Schema {
             Value::Array(branches) => {
                 let branches: Vec<_> =
                     branches.iter().map(|it| self.add(it, namespace)).collect::<Checked<_>>()?;
-                // The standard forbids it, and the decoder does not count a union as a level of nesting.
+                // The standard forbids nested unions, and the decoder's depth limit does not count unions.
                 if branches.iter().any(|&branch| matches!(self.types[branch], Type::Union(_))) {
                     return Err("a union holds a union".into());
                 }

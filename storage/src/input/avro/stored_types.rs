@@ -1,4 +1,4 @@
-//! The types of an Avro file's columns, for an output that takes them.
+//! The types of an Avro file's columns, for an output that takes its columns from the input.
 
 use shufflebox_protocol::column::{ColumnType, StoredColumn, StoredType};
 
@@ -6,7 +6,7 @@ use super::schema::{Schema, Type, TypeId};
 
 /// A short schema can stand for a huge tree, by naming a type many times. Types after this many are `any`.
 const MAX_TYPES: usize = 20_000;
-/// A recursive type has no end, so one that is deeper than this is `any`.
+/// A column whose type is nested deeper than this is `any`. This stops the expansion of recursive types.
 const MAX_DEPTH: usize = 16;
 
 /// The type of each of the columns.

@@ -14,7 +14,7 @@ use super::Member;
 use crate::input::Reading;
 use crate::input::window::{Window, as_io_error};
 
-/// Neither algorithm makes more than this many bytes of one.
+/// The highest compression ratio that Snappy or LZ4 can reach.
 const MAX_RATIO: usize = 255;
 
 /// Decompresses a chunk into a buffer that is large enough, and returns its plain length.

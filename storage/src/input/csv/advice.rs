@@ -1,4 +1,4 @@
-//! Suggesting the options under which CSV that failed would be read. Each suggestion is the end of a message.
+//! Suggests options that would read a CSV file that failed. Each suggestion is appended to an error message.
 
 use memchr::memmem;
 use shufflebox_protocol::format::{CsvDialect, CsvInput};
@@ -54,13 +54,14 @@ pub fn for_quoting(options: &CsvInput, row: &[u8], width: Option<usize>) -> Stri
     dialect.map(|dialect| for_format(&CsvInput { dialect, ..options.clone() })).unwrap_or_default()
 }
 
-/// Whether a row that could not be split may go on in the next line: as the dialect reads it, or as Spark would.
+/// Whether a malformed row ends inside a field that may go on in the next line, under this dialect or with Spark's
+/// backslash escapes.
 pub fn is_cut_within_quotes(dialect: &CsvDialect, row: &[u8]) -> bool {
     let (line, spark) = ([row, b"\n"].concat(), CsvDialect { escape: Some(b'\\'), ..dialect.clone() });
     [dialect, &spark].into_iter().any(|dialect| Fields::new(dialect).scan(&line).is_none())
 }
 
-/// The format as a shell takes it.
+/// The format, quoted for a shell.
 fn quoted(options: &CsvInput) -> String {
     format!("'{}'", options.to_string().replace('\'', r"\x27"))
 }

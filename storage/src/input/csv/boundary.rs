@@ -1,4 +1,4 @@
-//! Finding where a piece's rows begin, when a line break after the cut may lie within a field.
+//! Finding where a piece's rows begin, when a line break after the piece's start (the *cut*) may lie within a field.
 //!
 //! Whether it does depends on the [`State`] that a reader from the top of the file would have at the cut. To learn that
 //! without reading from the top, we start a little before the cut with a [`Candidate`] for every state. One of them is
@@ -14,8 +14,8 @@
 //! than the record limit, or one with a line break and text after its closing quote. If that candidate was the right
 //! one, then the earlier piece that owns the row fails, and what this piece reads does not matter.
 //!
-//! So text with quoted fields is usually settled by the first look, and text with none by a look as long as the record
-//! limit. Text that reads as well either way, such as `"⏎"⏎"⏎`, takes longer looks, and at last one from the first row.
+//! So a short look behind the cut usually settles text with quoted fields, and a look as long as the record limit
+//! settles text with none. Ambiguous text, such as `"⏎"⏎"⏎`, takes longer looks, and finally a scan from the first row.
 
 use memchr::memchr2;
 use shufflebox_protocol::failure::Result;
@@ -68,14 +68,15 @@ fn read_to_cut(reading: &Reading, dialect: &CsvDialect, first_row: u64) -> Resul
             candidates.sort_unstable();
             candidates.dedup();
         })?;
-        // A sample is only an estimate, and has too many pieces for each to look far.
+        // A sample takes the first surviving candidate. It is only an estimate, and has too many pieces for each to
+        // look far back.
         if let [first, others @ ..] = &candidates[..]
             && (reading.is_sample || others.iter().all(|other| other.state == first.state))
         {
             return Ok((window, first.state));
         }
         let longer = length.saturating_mul(LOOK_GROWTH);
-        // One look is just past the limit, and those before it are short enough to add little to its cost.
+        // Jump straight to just past the limit when near it, so that the shorter looks add little to that look's cost.
         length = if length < past_limit && longer > past_limit / 4 { past_limit } else { longer };
     }
     let (mut window, mut right) =
@@ -97,18 +98,18 @@ fn read_until(window: &mut Window, end: u64, mut read: impl FnMut(&[u8])) -> Res
     Ok(())
 }
 
-/// What a reader knows between two bytes, as far as that decides where rows end. It follows the rules of
-/// [`super::fields`]. A sample takes the first state that is possible, so those outside quotes come first.
+/// The parser's state between two bytes, reduced to what decides where rows end. It follows the rules of
+/// [`super::fields`]. A sample takes the first state that is possible, so the states outside quotes come first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     /// At the start of a field, where a quote would open it.
     FieldStart,
     /// Later in a field and outside quotes, where a quote is plain text.
     Unquoted,
-    /// After a quote that closes its field, unless it is the first of two.
+    /// After a quote that closes its field, unless another quote follows and makes it a doubled quote.
     Closed,
     Quoted,
-    /// After an escape: within quotes, or anywhere if the dialect has none.
+    /// After an escape: within quotes, or anywhere if the dialect has no quote.
     Escaped,
 }
 
@@ -140,13 +141,13 @@ impl State {
     }
 }
 
-/// One way to read the bytes before a cut.
+/// One hypothesis about the parser's state in the bytes before a cut.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     state: State,
-    /// How much it has read of the quoted field that it is in, if any.
+    /// How many bytes have been read of the current quoted field, or 0 outside one.
     quoted_bytes: u64,
-    /// Whether that much has a line break.
+    /// Whether those bytes include a line break.
     has_line_break: bool,
 }
 
@@ -155,13 +156,13 @@ impl Candidate {
         Self { state, quoted_bytes: 0, has_line_break: false }
     }
 
-    /// Reads all of `bytes`. False if, read in this way, they would fail the job.
+    /// Advances over all of `bytes`. Returns false if they would fail the job under this hypothesis.
     fn read(&mut self, mut bytes: &[u8], dialect: &CsvDialect, record_limit: u64) -> bool {
         let quote =
             dialect.quote.or(dialect.escape).expect("only a quote or an escape lets a row span lines");
         let (escape, mut is_possible) = (dialect.escape.unwrap_or(quote), true);
         while let Some(&first) = bytes.first() {
-            // Of a run with no quote or escape, only the last byte can decide the state.
+            // In a stretch with no quote or escape, only the last byte can decide the state.
             let length = match self.state {
                 State::Closed | State::Escaped => 1,
                 _ if first == quote || first == escape => 1,

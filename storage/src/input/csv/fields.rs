@@ -1,4 +1,4 @@
-//! Finding the fields of one row of CSV, and its end, in one pass over the bytes that have a meaning.
+//! Finding the fields of one row of CSV, and its end, in one pass over the special bytes.
 //!
 //! | Dialect | A field | Within it |
 //! |---|---|---|
@@ -13,7 +13,7 @@ use shufflebox_protocol::format::CsvDialect;
 use crate::byte_mask::{ByteSet, Positions};
 use crate::encoding::Checked;
 
-/// The bytes that may have a meaning are the two line ends, the delimiter, the quote and the escape.
+/// The number of special bytes: the two line ends, the delimiter, the quote and the escape.
 const SPECIAL_BYTES: usize = 5;
 
 /// The fields of the row that was scanned last.
@@ -22,7 +22,7 @@ pub struct Fields {
     fields: Vec<Field>,
     /// The index of the first field whose quotes do not match, or that ends with an escape.
     malformed: Option<usize>,
-    /// The text of the field with escapes that was asked for last.
+    /// A buffer for the text of the field that was unescaped last.
     unescaped: Vec<u8>,
 }
 
@@ -63,8 +63,8 @@ impl Fields {
         row.iter().all(|&byte| byte == self.syntax.dialect.delimiter || byte == b' ' || byte == b'\t')
     }
 
-    /// Finds the fields of the row that `bytes` start with, and returns where its line end is. If it has none, the row
-    /// is all of `bytes`. Even a malformed row has an end, so [`Self::check`] must follow.
+    /// Finds the fields of the row that `bytes` start with, and returns the offset of its line end. If it has none, the
+    /// row is all of `bytes`. A malformed row is not reported here, so call [`Self::check`] afterwards.
     #[inline]
     pub fn scan(&mut self, bytes: &[u8]) -> Option<usize> {
         let Self { syntax, fields, malformed, .. } = self;
@@ -162,7 +162,8 @@ struct Syntax {
 }
 
 impl Syntax {
-    /// Passes from a field's opening quote to its closing one. False unless it has one, and the field ends there.
+    /// Advances from a field's opening quote to its closing quote. Returns false if there is no closing quote, or the
+    /// field goes on after it.
     #[inline(always)]
     fn pass_quoted(&self, bytes: &[u8], special: &mut Positions<SPECIAL_BYTES>, field: &mut Field) -> bool {
         field.is_quoted = true;
@@ -195,7 +196,7 @@ impl Syntax {
         true
     }
 
-    /// Whether these two bytes of a field's text stand for the second alone.
+    /// Whether `byte` escapes `next`, so that the two stand for `next` alone.
     #[inline]
     fn escapes(&self, byte: u8, next: u8) -> bool {
         let CsvDialect { quote, escape, .. } = self.dialect;

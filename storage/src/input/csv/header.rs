@@ -32,7 +32,7 @@ pub struct Header {
 /// The fields that each row must have. Indexes count all of a row's fields.
 pub struct RowShape {
     pub width: usize,
-    /// The index of each of the columns that the schema was bound to.
+    /// For each column name that the schema was bound to, the index of its field.
     pub named: Vec<usize>,
     /// Fields that must be empty: they have no name, so a job that takes all columns would miss their values.
     pub unnamed: Vec<usize>,
@@ -52,7 +52,7 @@ pub fn read(reading: &Reading, plan: &InputPlan, options: &CsvInput) -> Result<O
 /// A reader of the first rows of a file.
 struct Top<'a> {
     splitter: RecordSplitter,
-    /// It finds where each row ends.
+    /// The scanner that finds where each row ends.
     fields: Fields,
     reading: &'a Reading,
     plan: &'a InputPlan,
@@ -149,7 +149,8 @@ impl Top<'_> {
         let (columns, written_columns) = (self.plan.job_columns(), &self.plan.written_columns);
         let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
         let written = names(written_columns);
-        // A job that uses none of the written names is renaming the columns, unless it wants only folders.
+        // A job that declares none of the written names is renaming the columns by position, unless folders supply all
+        // its columns.
         let uses_written_name = written.iter().any(|name| match_name(columns, name).is_some());
         if !written.is_empty() && (columns.is_empty() || uses_written_name || self.has_own_columns(&written))
         {
@@ -188,7 +189,7 @@ impl Top<'_> {
         })
     }
 
-    /// `names` has one for each field, which is empty if the field has none.
+    /// Builds the header. `names` has a name for each field, which is empty for an unnamed field.
     fn bind(&self, mut names: Vec<String>, first_offset: u64) -> Result<Header> {
         let (width, null_marker) = (names.len(), self.null_marker(&names));
         let (named, mut unnamed): (Vec<_>, Vec<_>) = (0..width).partition(|&index| !names[index].is_empty());
@@ -209,7 +210,8 @@ impl Top<'_> {
         Some(advice::for_format(&options))
     }
 
-    /// Advice on the delimiter and `skip` under which the file would have a header that fits, if there are any.
+    /// Searches for a delimiter and `skip` that give the file a fitting header. Returns them as advice, or an empty
+    /// string if there are none.
     fn find_fitting_format(&mut self, header: Vec<u8>) -> String {
         let (mut options, mut row) = (self.options.clone(), header);
         for _ in 0..ROWS_TO_LOOK_AT {

@@ -22,7 +22,7 @@ use crate::input::{FileSource, ReadLimits, Records, SplitReader, folders_of};
 
 /// How much of a file's text is looked at for its columns.
 const START_BYTES: u64 = 64 << 10;
-/// The coordinator looks at several files at once, and has no container to bound it.
+/// Small fixed limits, since a runner looks at several files at once, with no container to bound its memory.
 const START_LIMITS: ReadLimits = ReadLimits {
     record_bytes: 4 << 20,
     room: ExpansionLimit(Size::mib(16)),
@@ -32,7 +32,8 @@ const START_LIMITS: ReadLimits = ReadLimits {
 
 /// Comparisons that are applied to the values of a file's folders.
 ///
-/// That is right only if the file has no column of the same name, which would come first. See [`own_columns`].
+/// This is correct only if the file has no column of the same name, which would override the folder. See
+/// [`own_columns`].
 pub struct FolderFilter<'a> {
     plan: &'a InputPlan,
     predicates: Vec<Predicate>,
@@ -45,7 +46,8 @@ impl<'a> FolderFilter<'a> {
         Self { plan, predicates: comparisons.iter().filter_map(predicate).collect() }
     }
 
-    /// The comparisons that the file's folders fail. A value that cannot be compared is left for its reader to report.
+    /// The comparisons that the file's folders fail. A value that cannot be compared is left for the file's reader to
+    /// report.
     pub fn failed_by(&self, file: &InputFile) -> impl Iterator<Item = &Comparison> {
         let folders = if self.predicates.is_empty() { Vec::new() } else { folders_of(file) };
         let index_of = |name: &str| match_name(&self.plan.columns, name).map(|found| found.index);

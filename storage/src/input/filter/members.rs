@@ -1,4 +1,4 @@
-//! Filtering rows that each name their own columns, which is how a job that declares none gets JSON Lines.
+//! Filtering rows that each name their own columns, as JSON Lines rows do when the job declares no columns.
 
 use shufflebox_protocol::column::{ColumnType, FileColumns, InputReport};
 use shufflebox_protocol::failure::Result;
@@ -16,7 +16,7 @@ pub struct Members {
     /// Each comparison, and how many rows have lacked its member.
     predicates: Vec<(Predicate, u64)>,
     rows: u64,
-    /// The file, with the members of its first row.
+    /// The file's name and the member names of its first row, for messages.
     file: FileColumns,
 }
 

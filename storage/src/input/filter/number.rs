@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-/// A number with no exponent, without the zeros at either end.
+/// A number with no exponent, stripped of leading and trailing zeros.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Digits<'a> {
     /// False for zero.

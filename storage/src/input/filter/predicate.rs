@@ -15,7 +15,7 @@ use crate::encoding::{Checked, excerpt, show_value};
 /// Seconds since 1970, and nanoseconds. A date counts as its midnight in UTC.
 type Instant = (i64, u32);
 
-/// A comparison whose constant has been read as each type that it can be.
+/// A comparison whose constant has been parsed in advance as every type that it is valid for.
 pub struct Predicate {
     pub comparison: Comparison,
     /// Whether the column's values come from CSV, JSON or a folder, and the job gives them no type. Their text is
@@ -33,7 +33,7 @@ impl Predicate {
     pub fn new(comparison: &Comparison, kind: &ColumnType, is_untyped: bool) -> Checked<Self> {
         let word = comparison.value.trim();
         let float = scalar::parse_float(word).ok().filter(|float| !float.is_nan());
-        // A float prints with no exponent.
+        // Printing the float expands an exponent such as `1e3` into plain digits.
         let expanded = || float.filter(|float| float.is_finite()).map(|float| float.to_string());
         let predicate = Self {
             comparison: comparison.clone(),
@@ -75,7 +75,7 @@ impl Predicate {
         fits.then_some(()).ok_or_else(fault)
     }
 
-    /// Whether a value that compares with the constant in this way passes. None is for one that has no order, as NaN.
+    /// Whether the operator accepts this ordering of a value against the constant. None means unordered, as NaN is.
     #[inline]
     fn accepts(&self, order: Option<Ordering>) -> bool {
         let Some(order) = order else { return self.comparison.operator == Operator::NotEqual };
@@ -96,7 +96,7 @@ impl Predicate {
             Token::Null => return Ok(false),
             Token::Text(text) if self.is_untyped && !self.is_text() => {
                 match str::from_utf8(text).map(str::trim) {
-                    // As in a column that has a type.
+                    // Blank text is null, as in a typed column.
                     Ok("") => return Ok(false),
                     word => word.ok().and_then(|word| self.order_of_word(word)),
                 }
@@ -106,7 +106,7 @@ impl Predicate {
         let is_scalar = !matches!(token, Token::Array(_) | Token::Map(_));
         match (order, self.comparison.operator) {
             (Some(order), _) => Ok(self.accepts(order)),
-            // A column with no type may mix `12` and `A7`. Neither is the greater, but they are plainly not equal.
+            // An untyped column may mix `12` and `A7`. They have no order, but they are clearly not equal.
             (None, Operator::Equal | Operator::NotEqual) if self.is_untyped && is_scalar => {
                 Ok(self.accepts(None))
             }
@@ -117,7 +117,7 @@ impl Predicate {
         }
     }
 
-    /// Whether the constant looks like nothing but text.
+    /// Whether the constant can only be text: it is quoted, or is not a number, a date, a timestamp or a boolean.
     fn is_text(&self) -> bool {
         self.comparison.is_quoted || (self.digits.is_none() && self.instant.is_none() && self.bool.is_none())
     }
@@ -152,7 +152,7 @@ impl Predicate {
         Digits::parse(self.digits.as_ref()?)
     }
 
-    /// Whether any value from `min` to `max` could pass. When in doubt, it could.
+    /// Whether any value from `min` to `max` could pass. It returns true when in doubt.
     pub fn may_pass_between(&self, min: Token, max: Token) -> bool {
         let (Some(Some(low)), Some(Some(high))) = (self.order(min), self.order(max)) else { return true };
         // Bounds leave NaN out.
@@ -209,8 +209,8 @@ impl Predicate {
         Some(())
     }
 
-    /// `floor` is the constant, rounded down to the values' type. Unless that is exact, a value that equals it is less
-    /// than the constant. For numbers the loop has no branch.
+    /// Clears `kept` for each value that fails, in a loop that has no branch for numbers. `floor` is the constant,
+    /// rounded down to the values' type. Unless `is_exact`, a value equal to `floor` is less than the constant.
     #[inline]
     fn sweep<T: PartialOrd>(
         &self,
@@ -219,7 +219,7 @@ impl Predicate {
         kept: &mut [bool],
     ) {
         let at_floor = if is_exact { Ordering::Equal } else { Ordering::Less };
-        // The answers are taken relative to NaN's, since NaN is neither below, at nor above the constant.
+        // Each result is XORed with the result for NaN, which is neither below, at nor above the constant.
         let unordered = self.accepts(None);
         let [below, at, above] =
             [Ordering::Less, at_floor, Ordering::Greater].map(|order| self.accepts(Some(order)) != unordered);

@@ -1,7 +1,8 @@
 //! Finding the declared columns among the members of each row.
 //!
-//! Rows mostly have the same members in the same order. So we remember each member's *lead*, which is the text from the
-//! value before it to its own, and which lead came next. A lead that is as predicted needs no parsing and no search.
+//! Rows mostly have the same members in the same order. So we remember each member's *lead*, which is the text between
+//! the previous value and the member's value, and which lead came next. A correctly predicted lead needs no parsing and
+//! no search.
 //!
 //! ```text
 //! row      {"id":7, "name":"x"}
@@ -25,7 +26,7 @@ const LONGEST_KEPT: usize = 200;
 /// The index of the empty lead that stands for the start of a row.
 const ROW_START: usize = 0;
 
-/// The members of the last row that are declared columns.
+/// Finds the declared columns among a row's members, and holds where their values lie in the latest row.
 pub struct Members {
     pub columns: Vec<Column>,
     /// Some of the names of all rows so far, for messages.

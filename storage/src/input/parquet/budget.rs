@@ -31,13 +31,14 @@ impl Budget {
         Self { reading: reading.clone(), held_bytes: AtomicU64::new(0), failure: Mutex::new(None) }
     }
 
-    /// Refuses one allocation, named by `what`, that is too large by itself. A large one borrows from the sort buffer.
+    /// Refuses one allocation, named by `what`, that alone is over the limit. A large allocation within the limit
+    /// borrows from the sort buffer.
     pub fn check_one(&self, bytes: u64, what: &str) -> Result<()> {
         self.reading.reserve(bytes, what)
     }
 
-    /// Refuses to load a page of this size, if it or what is held is too large. The two are not added, because a page
-    /// takes the place of the one before it, and DuckDB's are up to 100 MB each.
+    /// Refuses to load a page if its size, or the memory already held, is over the limit. The two are not added,
+    /// because a page replaces its column's previous page, and DuckDB's pages are up to 100 MB each.
     pub fn check_next_page(&self, bytes: u64) -> Result<()> {
         self.check_one(bytes, "a page")?;
         let held = self.held_bytes.load(Ordering::Relaxed);
@@ -53,7 +54,7 @@ impl Budget {
         Charge { budget: self.clone(), bytes }
     }
 
-    /// The same bytes, counted until the decoder and its batches have let go of them.
+    /// Wraps a page so that it counts against the budget until the decoder and its batches have dropped it.
     pub fn track(self: &Arc<Self>, page: Bytes) -> Bytes {
         Bytes::from_owner(TrackedPage { _charge: self.charge(page.len() as u64), page })
     }

@@ -47,7 +47,7 @@ struct Window {
     /// Where the chunk ends in the file.
     end: u64,
     read_ahead: u64,
-    /// The fetched bytes, after their offset in the file.
+    /// The file offset of the fetched bytes, and the bytes.
     held: Mutex<(u64, Bytes)>,
 }
 
@@ -71,7 +71,7 @@ impl Window {
         Ok(fetched)
     }
 
-    /// The bytes from `start` that are at hand, or else a header's worth.
+    /// The bytes from `start` that are already fetched. If they are fewer than `HEADER_BYTES`, it fetches more.
     fn some(&self, start: u64) -> Result<Bytes> {
         self.at(start, self.end.saturating_sub(start).clamp(1, HEADER_BYTES))
     }

@@ -38,7 +38,7 @@ impl FooterCache {
     }
 }
 
-/// A footer's metadata, with all that it was made from.
+/// A footer's parsed metadata, with the bytes and the filter that it was parsed from, which are the cache's key.
 struct ParsedFooter {
     stored: Bytes,
     filter: Vec<Comparison>,
@@ -59,7 +59,7 @@ pub fn read(budget: &Budget, filter: &[Comparison]) -> Result<Arc<ParquetMetaDat
     let start = start.ok_or_else(|| reading.failure("it is damaged: its footer is longer than the file"))?;
     budget.check_one(PARSED_FACTOR * length, "its footer")?;
     let stored = fetch(reading, start..start + length)?;
-    // No task pays for the cache's memory, so it holds nothing large.
+    // The cache's memory is not charged to any task, so a large footer is not cached.
     let is_whole_file = reading.piece.end - reading.piece.start == size;
     if is_whole_file || PARSED_FACTOR * length > reading.limits.buffer_bytes as u64 {
         return parse(budget, stored.into(), filter).map(Arc::new);
@@ -86,7 +86,7 @@ fn parse(budget: &Budget, mut stored: Vec<u8>, filter: &[Comparison]) -> Result<
         let leaves: Vec<_> = (0..schema.num_columns()).filter(is_named).collect();
         parse(options.clone().with_column_stats_policy(ParquetStatisticsPolicy::skip_except(&leaves)))
     };
-    // Statistics only save work, so those that cannot be parsed are done without.
+    // Statistics only save work, so if they cannot be parsed, the footer is parsed again without them.
     let metadata = (!filter.is_empty()).then(|| decode(budget, with_statistics));
     metadata.filter(Result::is_ok).unwrap_or_else(|| decode(budget, || parse(options)))
 }

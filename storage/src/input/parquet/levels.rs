@@ -14,7 +14,7 @@ use parquet::column::page::Page;
 
 /// The most values in one batch, if the page is cut into batches of `batch_rows` rows. None if its levels cannot be read.
 ///
-/// The decoder's batches may start elsewhere in the page, so one of them may overlap two of these.
+/// The decoder's batches may start at other rows, so one of its batches may overlap two of those counted here.
 pub fn largest_batch(page: &Page, max_level: i16, batch_rows: u64) -> Option<u64> {
     let mut runs = match page {
         // The levels come after their length.
@@ -58,7 +58,7 @@ struct BatchCounter {
 }
 
 impl BatchCounter {
-    /// Adds `count` values, which each start a row, or else all go on with the latest.
+    /// Adds `count` values. If `starts_rows`, each starts a row. Otherwise they all continue the latest row.
     fn add(&mut self, count: u64, starts_rows: bool) {
         let fitting = if starts_rows { count.min(self.batch_rows - self.rows) } else { count };
         self.rows += if starts_rows { fitting } else { 0 };

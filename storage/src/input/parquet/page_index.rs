@@ -1,7 +1,7 @@
 //! The page index, which newer writers put before the footer. For each column chunk, an *offset index* says where its
 //! pages lie and which rows they hold, and a *column index* has their bounds.
 //!
-//! It only saves work, so one that is absent or damaged is done without.
+//! The index only saves work, so the file is read without it if it is absent or damaged.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -42,7 +42,7 @@ impl PageLocations {
         Ok(chunks().map(locate).collect())
     }
 
-    /// Whether the pages lie end to end from the chunk's first data page, and share out its rows.
+    /// Whether the pages lie end to end from the chunk's first data page, and their row ranges partition its rows.
     fn fits(&self, chunk: &ColumnChunkMetaData) -> bool {
         let (Some(first), Some(last)) = (self.pages.first(), self.pages.last()) else { return false };
         let follows = |[a, b]: &[PageLocation; 2]| {

@@ -18,11 +18,11 @@ use super::selection::Part;
 
 /// The most that is fetched ahead for one column.
 const MAX_READ_AHEAD: u64 = 4 << 20;
-/// The least, when only some of its pages are wanted.
+/// The least that is fetched ahead for a column when only some of its pages are wanted.
 const MIN_READ_AHEAD: u64 = 16 << 10;
-/// Before 1.2.9, parquet-mr left the header of a dictionary page out of a chunk's size. None is longer than this.
+/// Before 1.2.9, parquet-mr left a dictionary page's header out of a chunk's size. No such header is longer than this.
 const UNCOUNTED_HEADER_BYTES: u64 = 100;
-/// What a column's decoder takes besides its pages.
+/// The memory that a column's decoder takes besides its pages.
 const DECODER_BYTES: u64 = 8 << 10;
 /// The same, with the context that zstd keeps.
 const ZSTD_DECODER_BYTES: u64 = 48 << 10;
@@ -35,7 +35,7 @@ pub struct RowGroupPages<'a> {
     pub leaves: &'a [usize],
     /// How many rows are decoded at once.
     pub batch_rows: u64,
-    /// The rows that are decoded, unless all are.
+    /// The rows to decode, or None for all of them.
     pub part: Option<&'a Part>,
 }
 
@@ -49,7 +49,7 @@ impl RowGroups for RowGroupPages<'_> {
         let chunk = self.group.column(self.leaves[index]);
         let locations = self.part.and_then(|part| part.locations[index].as_ref());
         if let (Some(part), Some(locations)) = (self.part, locations) {
-            // To fetch much more than a run of wanted rows would be to fetch the pages that are skipped.
+            // Reading far beyond an average range of wanted rows would fetch the pages that are to be skipped.
             let run_rows = part.rows.iter().map(|run| run.len()).sum::<usize>() / part.rows.len();
             let run_bytes = chunk.compressed_size() as f64 * run_rows as f64 / locations.rows as f64;
             read_ahead = read_ahead.min(MIN_READ_AHEAD.max(run_bytes as u64));
@@ -88,7 +88,7 @@ struct ChunkPages {
     values_left: u64,
     /// Whether an offset index says where its pages lie. If so, `values_left` does not go down as they are skipped.
     is_indexed: bool,
-    /// How many lists its values lie within. Unless that is 0, a row may have any number of them.
+    /// The maximum repetition level: how many lists enclose its values. Above 0, a row may have any number of values.
     max_repetition: i16,
     batch_rows: u64,
     /// Whether its values are text or bytes, which are decoded as views.
@@ -144,8 +144,8 @@ impl ChunkPages {
             self.charges.push(self.budget.charge(kept));
             return Ok(());
         }
-        // Run-length encoding can put any number of values in a few bytes, and they may all be one row's. Only a page
-        // that would be too large as one batch is worth a look at its rows.
+        // Run-length encoding can put any number of values in a few bytes, and they may all belong to one row. The
+        // levels are examined only if the page would be too large as a single batch.
         let limit = self.budget.reading.limits.decompressor_bytes as u64;
         if self.max_repetition > 0 && values.saturating_sub(bytes) * BYTES_PER_VALUE > limit {
             let batch_values = largest_batch(page, self.max_repetition, self.batch_rows).unwrap_or(values);

@@ -1,4 +1,4 @@
-//! Hiding the fields that old writers added to a footer under numbers that the format has since given out.
+//! Hiding the private fields that old writers added to a footer, under field numbers that Parquet has since assigned.
 //!
 //! Dremio, for one, put a list where `bloom_filter_length` now is. Thrift's own readers pass over a field of the wrong
 //! type, but the `parquet` crate misreads it and all that follows. So we walk the footer, which is in Thrift's compact
@@ -65,7 +65,8 @@ impl Walker<'_> {
             };
             let is_private = |&(late, expected): &(u64, u8)| late == number && expected != kind;
             if distance > 0 && self.path == COLUMN_METADATA && LATE_FIELDS.iter().any(is_private) {
-                // The field before is at least number 9, which is required, so this one becomes at least 24.
+                // Set the distance to 15. The previous field's number is at least 9 (a required field), so this field's
+                // becomes at least 24.
                 self.footer[self.at - 1] |= 0xf0;
             }
             // A field's bool is in its type, and has no bytes of its own.

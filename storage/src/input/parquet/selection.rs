@@ -22,8 +22,8 @@ use crate::input::table::{Calendar, Schema, ValueSource};
 use crate::input::{Reading, filter};
 use crate::splits::windows_in;
 
-/// Gives the columns that only the filter reads the types that the file has for them, so that they are decoded and
-/// compared as whole arrays. `names` are the file's columns.
+/// Gives each filter-only column the type that it has in the file, so that it is decoded and compared as a whole array.
+/// `names` are the file's columns.
 pub fn with_file_types<'a>(plan: &'a InputPlan, file: &FileMetaData, names: &[String]) -> Cow<'a, InputPlan> {
     let mut plan = Cow::Borrowed(plan);
     let positions = find_columns(&plan.columns, names).unwrap_or_default();
@@ -44,7 +44,7 @@ pub enum Selection {
 
 /// Some of a row group's rows.
 pub struct Part {
-    /// Runs of rows, in order. Neither the list nor any run is empty.
+    /// Ranges of rows, in order. Neither the list nor any range is empty.
     pub rows: Vec<Range<usize>>,
     /// For each wanted primitive column, where its pages lie, if the file says.
     pub locations: Vec<Option<PageLocations>>,
@@ -56,7 +56,8 @@ pub struct Selector {
     tests: Vec<BoundsTest>,
     /// Whether a comparison fails on a folder's value or a missing column, and so in every row.
     fails_throughout: bool,
-    /// Where each row group would start if they filled the file in proportion to their rows, and then the file's end.
+    /// The offset of each row group if the file's bytes were divided in proportion to row counts, and then the file's
+    /// end.
     starts: Vec<u64>,
     /// What the filter has skipped so far.
     pub skipped: Skipped,
@@ -129,7 +130,7 @@ impl Selector {
     fn sampled_rows(&self, index: usize, count: usize) -> Vec<Range<usize>> {
         let Some(windows) = self.reading.piece.windows else { return joined(std::iter::once(0..count)) };
         let (start, end) = (self.starts[index], self.starts[index + 1]);
-        // A group too small for a byte of its own takes its chance with the next byte.
+        // A group whose share rounds to no bytes is given one byte, so that it can still be sampled.
         let bytes = (end - start).max(1);
         let row_at =
             |offset: u64| (u128::from(offset - start) * count as u128).div_ceil(bytes.into()) as usize;
@@ -150,7 +151,7 @@ fn spread_over(groups: &[RowGroupMetaData], size: u64) -> Vec<u64> {
     std::iter::once(0).chain(ends).collect()
 }
 
-/// Runs that are in order, with the empty ones dropped and neighbours made one.
+/// Drops the empty ranges from an ordered sequence, and merges adjacent ones.
 fn joined(runs: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
     let mut joined: Vec<Range<usize>> = Vec::new();
     for run in runs.filter(|run| !run.is_empty()) {

@@ -143,7 +143,7 @@ impl BoundsTest {
     /// Whether any of a page's `rows` rows could pass.
     pub fn may_pass_in_page(&self, index: &ColumnIndexMetaData, page: usize, rows: usize) -> bool {
         if index.is_null_page(page) {
-            // Some writers mark in this way any page that they have no bounds for.
+            // Some writers mark a page as null just because they have no bounds for it, so the null count must agree.
             return index.null_counts().and_then(|counts| counts.get(page)) != Some(&(rows as i64));
         }
         macro_rules! bounds {
@@ -170,7 +170,7 @@ impl BoundsTest {
         if let (Bound::Bytes(min), Bound::Bytes(max), ColumnType::Text | ColumnType::Bytes) =
             (min, max, &self.column.kind)
         {
-            // They are not converted to text, since a cut may fall within a character.
+            // The bounds are not converted to text, since a truncated bound may end within a character.
             let may_be_cut = !is_max_exact && self.predicate.comparison.value.as_bytes().starts_with(max);
             return may_be_cut || self.predicate.may_pass_between(Token::Bytes(min), Token::Bytes(max));
         }
@@ -208,7 +208,8 @@ impl BoundsTest {
             (Bound::Int32(value), DataType::UInt32) => Token::Int(value.cast_unsigned().into()),
             (Bound::Int64(value), DataType::UInt64) => Token::Int(value.cast_unsigned().into()),
             (_, DataType::Int32 | DataType::Int64) => Token::Int(bound.signed()?),
-            // The decoder cuts these to their width, so a bound that is beyond it says nothing of what is read.
+            // The decoder truncates these types to their width, so an out-of-range bound says nothing of the values
+            // read.
             (Bound::Int32(value), DataType::Int8) => Token::Int(i8::try_from(value).ok()?.into()),
             (Bound::Int32(value), DataType::Int16) => Token::Int(i16::try_from(value).ok()?.into()),
             (Bound::Int32(value), DataType::UInt8) => Token::Int(u8::try_from(value).ok()?.into()),

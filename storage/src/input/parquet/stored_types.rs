@@ -1,4 +1,4 @@
-//! The types of a Parquet file's columns, for an output that takes them.
+//! The types of a Parquet file's columns, for an output that takes its columns from the input.
 
 use arrow_schema::{DataType, Field, TimeUnit};
 use parquet::arrow::parquet_to_arrow_schema;
@@ -6,8 +6,8 @@ use parquet::basic::{ConvertedType, Type as PhysicalType};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 use shufflebox_protocol::column::{ColumnType, StoredColumn, StoredType};
 
-/// The type of each top-level column. Only the `wanted` positions, which rise, are worked out: the rest may have types
-/// that cannot be read at all.
+/// The type of each top-level column. Only those at the `wanted` positions, which are in rising order, are worked out.
+/// The rest are given as null, since they may have types that cannot be read at all.
 pub fn of(file: &SchemaDescriptor, wanted: &[usize]) -> parquet::errors::Result<Vec<StoredType>> {
     let root = file.root_schema();
     let fields: Vec<TypePtr> = wanted.iter().map(|&position| root.get_fields()[position].clone()).collect();
@@ -36,7 +36,7 @@ fn of_field(field: &Field, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> Stor
             StoredType::Struct(fields.collect())
         }
         primitive => match leaves.next() {
-            // Its writers, Spark above all, hold instants in microseconds.
+            // The writers of INT96, mainly Spark, hold timestamps in microseconds.
             Some(leaf) if leaf.physical_type() == PhysicalType::INT96 => (&ColumnType::Timestamp).into(),
             Some(leaf) if leaf.converted_type() == ConvertedType::ENUM => StoredType::Plain(ColumnType::Text),
             _ => of_primitive(primitive),

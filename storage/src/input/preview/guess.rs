@@ -10,7 +10,7 @@ use crate::encoding::{Checked, json, nested, scalar};
 /// An object with more names than this is taken for a map.
 const MAX_FIELDS: usize = 50;
 
-/// What some values have in common.
+/// The type inferred from the values seen so far.
 #[derive(Default)]
 pub enum Guess {
     /// There have been only nulls.
@@ -22,7 +22,7 @@ pub enum Guess {
 }
 
 impl Guess {
-    /// Takes in the next value. If `is_text`, as in CSV, a string may stand for a number or a truth value.
+    /// Widens the guess to cover the next value. If `is_text`, as in CSV, a string may stand for a number or a boolean.
     pub fn add(&mut self, value: &mut Tokens, is_text: bool, depth_left: usize) -> Checked<()> {
         let mut tokens = value.item()?;
         match (tokens.next()?, &mut *self) {
@@ -56,7 +56,7 @@ impl Guess {
     }
 
     pub fn into_type(self) -> ColumnType {
-        // A type is written as text, in which only a plain name can stand.
+        // The text syntax of a struct type allows only plain field names.
         let is_plain = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
         match self {
             Self::Unknown => ColumnType::Text,
@@ -90,7 +90,8 @@ fn type_of(token: Token, is_text: bool) -> ColumnType {
 }
 
 fn type_of_text(text: &str, may_be_number: bool) -> ColumnType {
-    // A postal code or a telephone number would lose its first zero or its plus, and a long id its last digits.
+    // Postal codes, telephone numbers and long ids stay text: as numbers they would lose a leading zero, a plus or
+    // their last digits.
     let digits = text.strip_prefix('-').unwrap_or(text);
     let is_number =
         may_be_number && matches!(digits.as_bytes(), [b'0'] | [b'0', b'.', ..] | [b'1'..=b'9', ..]);

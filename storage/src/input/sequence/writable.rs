@@ -5,7 +5,7 @@ use shufflebox_protocol::column::MAX_NESTING;
 use crate::encoding::key::{write_bool_key, write_float_key, write_int_key, write_string_key};
 use crate::encoding::value::Token;
 
-/// A marker byte and eight more.
+/// The most bytes in a variable-length integer: a marker byte and eight more.
 pub const MAX_VINT_BYTES: usize = 9;
 
 /// How a class serializes itself.
@@ -23,7 +23,7 @@ pub enum Writable {
     Text,
     Bytes,
     Map,
-    /// Any other class. The job gets the bytes that it wrote.
+    /// Any other class. The job gets its serialized bytes.
     Unknown,
 }
 
@@ -52,7 +52,8 @@ impl Writable {
         }
     }
 
-    /// Appends `bytes` as a key. None unless they are exactly one of this class. A map is no key, so it stays bytes.
+    /// Appends `bytes` as a key. Returns None unless they are exactly one instance of this class. A key cannot hold a
+    /// map, so a map is passed on as bytes.
     pub fn write_key(self, bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
         let mut fields = Fields(bytes);
         match fields.scalar(self)? {
@@ -67,7 +68,7 @@ impl Writable {
         fields.0.is_empty().then_some(())
     }
 
-    /// Appends `bytes` as a value. None unless they are exactly one of this class.
+    /// Appends `bytes` as a value. Returns None unless they are exactly one instance of this class.
     pub fn write_value(self, bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
         let mut fields = Fields(bytes);
         fields.value(self, MAX_NESTING, out)?;
@@ -84,7 +85,8 @@ impl<'a> Fields<'a> {
         self.vlong()?.try_into().ok()
     }
 
-    /// One byte from -112 up is the number. A lower one gives its sign, and how many bytes follow.
+    /// Reads Hadoop's VLong. A first byte of -112 or more is the number itself. A lower first byte gives the sign, and
+    /// how many bytes follow.
     fn vlong(&mut self) -> Option<i64> {
         let (count, sign) = match i8::from_be_bytes(self.array()?) {
             number @ -112.. => return Some(number.into()),
@@ -120,7 +122,8 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// The ids and names of the map's own classes, and then its keys and values, each after the id of its class.
+    /// Converts a `MapWritable`. It stores the ids and names of its own classes, and then its keys and values, each
+    /// after the id of its class.
     fn map(&mut self, depth_left: usize, out: &mut Vec<u8>) -> Option<()> {
         let mut classes = [Writable::Unknown; 256];
         classes[usize::from((-127i8).cast_unsigned())..][..CLASSES_IN_MAPS.len()]

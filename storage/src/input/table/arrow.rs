@@ -21,7 +21,8 @@ use crate::input::{Parser, Read, Reading};
 
 /// A decoder that gives Arrow record batches.
 pub trait BatchSource: Send {
-    /// The next batch, after the number of its first row. Its first columns are those of [`Schema::projection`].
+    /// The row number of the next batch's first row, and the batch. Its first columns are those of
+    /// [`Schema::projection`].
     fn next_batch(&mut self) -> Result<Option<(u64, RecordBatch)>>;
 
     /// See [`TableReader::report`].
@@ -50,7 +51,7 @@ struct ArrowReader {
     calendar: Calendar,
     /// The position in the file of each of a batch's columns.
     projection: Vec<usize>,
-    /// The rows of the last batch that did not fit in a table, after the number of the first.
+    /// The rows of the last batch that did not fit in a table, with the row number of the first.
     rest: Option<(u64, RecordBatch)>,
 }
 
@@ -75,7 +76,8 @@ impl TableReader for ArrowReader {
 }
 
 impl ArrowReader {
-    /// How many rows to convert at once. A batch can be far smaller than its rows, which may share a dictionary's values.
+    /// How many rows to convert at once. Conversion can make a batch far larger, since its rows may share dictionary
+    /// values.
     fn rows_that_fit(&self, table: &Table, batch: &RecordBatch, first_row: u64) -> Result<usize> {
         let mut rows = batch.num_rows();
         loop {

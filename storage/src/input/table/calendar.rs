@@ -16,12 +16,12 @@ const FIRST_STANDARD_SECOND: i64 = -2_208_988_800;
 const JULIAN_ORIGIN: i64 = -719_470;
 const UTC_NAMES: [&str; 5] = ["UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z"];
 
-/// Which of a file's values are in the legacy calendar. The default is none.
+/// Which of a file's values are in the legacy calendar. By default, none are.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Calendar {
-    /// Whether dates are, and timestamps that count units since 1970 in UTC.
+    /// Whether dates, and timestamps that count units since 1970 in UTC, are in the legacy calendar.
     is_legacy: bool,
-    /// Whether INT96 timestamps are, which Spark converted for one release longer.
+    /// Whether INT96 timestamps are in the legacy calendar, which Spark used for them until 3.1.
     is_int96_legacy: bool,
     is_written_in_utc: bool,
 }
@@ -55,14 +55,15 @@ impl Calendar {
         self.is_legacy
     }
 
-    /// One of the file's dates, in Gregorian days since 1970.
+    /// Converts one of the file's dates to Gregorian days since 1970.
     #[inline]
     pub fn date(self, days: i32) -> Checked<i32> {
-        // `chrono` has refused any year that would not fit.
+        // The cast is safe: `chrono` refuses any year whose days would not fit an `i32`.
         if self.is_legacy { rebase_days(days.into()).map(|days| days as i32) } else { Ok(days) }
     }
 
-    /// One of the file's timestamps with a zone, in seconds since 1970. Those without one are never legacy.
+    /// Converts one of the file's timestamps with a zone to Gregorian seconds since 1970. Timestamps without a zone are
+    /// never in the legacy calendar.
     #[inline]
     pub fn instant(self, seconds: i64) -> Checked<i64> {
         if self.is_legacy { self.rebase_seconds(seconds) } else { Ok(seconds) }
@@ -74,7 +75,7 @@ impl Calendar {
         if self.is_int96_legacy { self.rebase_seconds(seconds) } else { Ok(seconds) }
     }
 
-    /// An old timestamp can be converted only if it was written in UTC.
+    /// Converts a legacy timestamp. A timestamp before 1900 can be converted only if it was written in UTC.
     fn rebase_seconds(self, seconds: i64) -> Checked<i64> {
         if seconds >= FIRST_STANDARD_SECOND {
             return Ok(seconds);

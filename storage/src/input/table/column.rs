@@ -11,7 +11,7 @@ use crate::encoding::{Checked, ExpansionLimit};
 pub struct TypedColumn {
     kind: ColumnType,
     room: ExpansionLimit,
-    /// The values so far. One that is known to have the column's type may be added here directly.
+    /// The values so far. A value that is known to have the column's type may be added here directly.
     pub array: Array,
 }
 
@@ -37,7 +37,7 @@ impl TypedColumn {
         match (self.array.layout, Tokens(value).peek()?) {
             (Layout::Encoded, _) => push_encoded(&mut self.array, conformed),
             (_, Token::Array(_) | Token::Map(_)) => {
-                // Only text can hold a nested value, as JSON. Any other type says why not.
+                // Only a text column can hold a nested value, as JSON. For any other type, `conform` returns the error.
                 let mut text = Vec::new();
                 conformed(&mut text)?;
                 self.push(Tokens(&text).peek()?)
@@ -83,7 +83,7 @@ fn push_encoded(array: &mut Array, write: impl FnOnce(&mut Vec<u8>) -> Checked<(
     Ok(())
 }
 
-/// Turns an array's values into MessagePack, to make way for one that their layout cannot hold.
+/// Adds a token that the array's layout cannot hold, after re-encoding the existing values as MessagePack.
 #[cold]
 fn encode_and_put(array: &mut Array, token: Token) {
     let mut values = crate::batch::BinaryColumn::default();

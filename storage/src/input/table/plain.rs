@@ -8,9 +8,9 @@ use crate::encoding::plain;
 use crate::small_bytes;
 
 impl TypedColumn {
-    /// Adds what [`Self::push`] would for this text, if it has a usual spelling. If not, it adds nothing and gives None.
+    /// Adds what [`Self::push`] would for this text, if it has a usual spelling. Otherwise adds nothing and gives None.
     ///
-    /// It takes nothing that CSV and JSON read differently, such as bytes.
+    /// It never accepts a type that CSV and JSON read differently, such as bytes.
     #[inline(always)]
     pub fn push_plain(&mut self, text: &[u8]) -> Option<()> {
         match self.array.layout {

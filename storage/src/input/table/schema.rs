@@ -41,7 +41,8 @@ impl Schema {
     /// Finds each declared column among the file's `names`, or else among its folders. A job that declares none gets
     /// all the file's columns as `undeclared_type`, and then its folders as text.
     ///
-    /// It fails if the file has none of the columns that it should supply, or lacks one that no other file could have.
+    /// It fails if the file lacks a declared column and either is the input's only file or has no declared column at
+    /// all.
     pub fn bind(
         reading: &Reading,
         plan: &InputPlan,
@@ -85,7 +86,8 @@ impl Schema {
         let stored = |BoundColumn { column, source, .. }: &BoundColumn| {
             let own = match (&column.kind, source) {
                 (ColumnType::Any, ValueSource::File(position)) => self.stored_types.get(*position).cloned(),
-                // An SDK's decimal type has only a scale, so it declares the most digits.
+                // An SDK's decimal type has only a scale, so the SDK declares the maximum precision. The file's
+                // precision is used instead.
                 (
                     &ColumnType::Decimal { precision: MAX_DECIMAL_DIGITS, scale },
                     ValueSource::File(position),
@@ -123,7 +125,8 @@ impl Schema {
         (0..width).map(|position| projection.binary_search(&position).is_ok()).collect()
     }
 
-    /// Words for the declared columns that the file lacks, to follow "it has". None if it lacks none.
+    /// A message fragment that names the declared columns that the file lacks, to follow "it has". None if it lacks
+    /// none.
     pub(super) fn missing_columns(&self) -> Option<String> {
         let missing = Some(list_names(self.missing_names())).filter(|missing| !missing.is_empty())?;
         Some(format!("no column {missing}; its columns are {}", self.file.as_ref()?.columns))
@@ -179,7 +182,7 @@ fn bind_all(reading: &Reading, names: &[String], kind: &ColumnType) -> Checked<V
     Ok(own.chain(folders).collect())
 }
 
-/// Adds to all the columns that a file has those that the plan's filter needs and it lacks.
+/// Appends, as missing columns, those that the plan's filter names and the file lacks.
 fn with_filter_columns(mut bound: Vec<BoundColumn>, plan: &InputPlan) -> Vec<BoundColumn> {
     for name in plan.filter.iter().map(|comparison| &comparison.column) {
         if !bound.iter().any(|known| is_similar(&known.column.name, name)) {

@@ -11,14 +11,14 @@ use crate::input::Reading;
 use crate::input::compression::{Codec, Decompressor};
 use crate::input::window::Window;
 
-/// Brotli with a window of up to 1 GiB starts so. HTTP does not allow it.
+/// The first byte of large-window Brotli, whose window is up to 1 GiB. HTTP does not allow that variant.
 const LARGE_BROTLI_WINDOW: u8 = 0x11;
 
 /// A first line and the headers under it. WARC's own are written as HTTP's are.
 pub struct Head {
     /// The code in a response's first line.
     pub status: Option<u16>,
-    /// By name in lower case. The values of a repeated name are joined with commas.
+    /// The headers' values, by name in lower case. The values of a repeated name are joined with commas.
     headers: BTreeMap<String, String>,
 }
 
@@ -93,7 +93,7 @@ fn decode(reading: &Reading, coding: &str, payload: &[u8]) -> Option<Vec<u8>> {
         }
         ("gzip" | "x-gzip", _) => Codec::Gzip,
         ("zstd", _) => Codec::Zstd,
-        // Servers disagree on whether it has zlib's header, whose low bits name method 8.
+        // Servers disagree on whether `deflate` has zlib's header, whose low four bits are 8.
         ("deflate", first) if first & 0x0f == 8 => Codec::Zlib,
         ("deflate", _) => Codec::RawDeflate,
         _ => return None,

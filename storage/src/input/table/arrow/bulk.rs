@@ -1,7 +1,7 @@
 //! Converting a whole Arrow array in one tight loop, for the pairs of types that tables mostly have.
 //!
-//! It gives the same values as [`Converter`](super::convert::Converter), which takes them one at a time. That one also
-//! gets every array that has a value which does not fit, since it says which and why.
+//! It gives the same values as [`Converter`](super::convert::Converter), which takes them one at a time. An array with
+//! a value that does not fit falls back to that converter, which reports the row and the reason.
 
 use std::hint::select_unpredictable;
 
@@ -21,7 +21,7 @@ use crate::input::table::{Calendar, TypedColumn};
 
 /// The longest text that lies within its view.
 const MAX_INLINE_VIEW_LEN: u32 = 12;
-/// A text up to this long is copied without a call.
+/// A text up to this long is copied with a fixed-size move, which avoids a call to `memcpy`.
 const PIECE_BYTES: usize = 64;
 /// Floats hold every integer up to this.
 const MAX_EXACT_FLOAT: u64 = 1 << 53;
@@ -84,7 +84,7 @@ fn texts(from: &StringViewArray, to: &mut Array) {
         (end, longest) = (end + view as u32, longest.max(view as u32));
         end
     }));
-    // Each text is copied as a piece of a fixed size, and the next overwrites what is not part of it.
+    // Each text is copied as a fixed number of bytes, and the next text overwrites the excess.
     let data = &mut to.values.data;
     data.resize(end as usize + PIECE_BYTES, 0);
     if longest <= MAX_INLINE_VIEW_LEN {
@@ -95,7 +95,7 @@ fn texts(from: &StringViewArray, to: &mut Array) {
     data.truncate(end as usize);
 }
 
-/// For a column of codes or flags.
+/// Copies texts that all lie inline in their views, as in a column of codes or flags.
 fn copy_inline_texts(views: &[u128], mut to: &mut [u8]) {
     for &view in views {
         to[..size_of::<u128>()].copy_from_slice(&(view >> 32).to_le_bytes());
@@ -103,7 +103,7 @@ fn copy_inline_texts(views: &[u128], mut to: &mut [u8]) {
     }
 }
 
-/// Which texts lie in their views is as good as random, so no branch depends on that.
+/// Copies texts of any length. Whether a text is inline in its view is unpredictable, so no branch depends on that.
 fn copy_texts(from: &StringViewArray, mut to: &mut [u8]) {
     let views = from.views().inner().as_slice();
     let sources = Vec::from_iter([views].into_iter().chain(from.data_buffers().iter().map(|it| &it[..])));
@@ -121,7 +121,8 @@ fn copy_texts(from: &StringViewArray, mut to: &mut [u8]) {
     }
 }
 
-/// From integers that count units of `10^-scale`, as long as each fits in 64 bits.
+/// Converts integers or decimals with this scale: 1234 at scale 2 is 12.34. Returns false unless every value fits both
+/// 64 bits and `kind`.
 fn numbers<T: ArrowPrimitiveType<Native: Into<i128>>>(
     from: &dyn ArrowArray,
     scale: u8,
@@ -159,7 +160,7 @@ fn numbers<T: ArrowPrimitiveType<Native: Into<i128>>>(
     }
 }
 
-/// From counts of `10^-DECIMALS` seconds.
+/// Converts timestamps that count units of `10^-DECIMALS` seconds.
 fn timestamps<T: ArrowPrimitiveType<Native = i64>, const DECIMALS: u32>(
     from: &dyn ArrowArray,
     to: &mut Array,
@@ -170,7 +171,8 @@ fn timestamps<T: ArrowPrimitiveType<Native = i64>, const DECIMALS: u32>(
     })
 }
 
-/// `convert` gives a value's bytes, and whether they are right. The loop has no branch, so nulls are converted too.
+/// Converts every value with `convert`, which returns its bytes and whether it fits. If any does not fit, nothing is
+/// added and the result is false. The loops have no branch, so nulls are converted too.
 #[inline]
 fn map<T: ArrowPrimitiveType, const N: usize>(
     from: &dyn ArrowArray,

@@ -99,7 +99,8 @@ impl Converter<'_> {
         }
     }
 
-    /// Calls `push` for each value that is not null. Its outer error is the file's, and its inner one the row's.
+    /// Calls `push` for each value that is not null. An outer error from `push` fails the file, and an inner error
+    /// makes the row a bad record.
     #[inline]
     fn each<T>(
         &mut self,
@@ -195,7 +196,8 @@ impl Converter<'_> {
         self.tokens(array.as_fixed_size_binary(), |value| {
             let (nanos, day) = value.first_chunk().zip(value.last_chunk()).expect("a value has 12 bytes");
             let (nanos, day) = (i64::from_le_bytes(*nanos), i64::from(i32::from_le_bytes(*day)));
-            // Spark's 64-bit microseconds overflow as it writes its last 6,000 years. Wrapping in the same way undoes that.
+            // Spark's 64-bit microseconds overflow when it writes a timestamp in the last 6,000 years of its range.
+            // Wrapping in the same way undoes that.
             let micros = (day - JULIAN_DAY_OF_EPOCH).wrapping_mul(SECONDS_PER_DAY * 1_000_000);
             let (seconds, whole_micros) = split_seconds(micros.wrapping_add(nanos.div_euclid(1000)), 6);
             let nanos = whole_micros + nanos.rem_euclid(1000) as u32;
@@ -231,7 +233,7 @@ impl Converter<'_> {
         header: fn(u32) -> Token<'static>,
         children: &[(&Field, &dyn Array)],
     ) -> Checked<()> {
-        // A slice of an array still has its children whole.
+        // Slicing an Arrow list or map does not slice its child arrays.
         let (first, end) = (offsets[0] as usize, offsets[array.len()] as usize);
         let children =
             children.iter().map(|(field, child)| self.untyped(field, &child.slice(first, end - first)));
