@@ -29,7 +29,7 @@ pub struct JobArgs {
     /// A .wasm file, or a project folder to build
     #[arg(required_unless_present_any = ["mapper", "spec", "input"])]
     job: Option<PathBuf>,
-    /// Read the job's settings from a TOML file. Flags beat it
+    /// Read the job's settings from a TOML file. Flags override them
     #[arg(long, value_name = "FILE")]
     spec: Option<PathBuf>,
     /// Print the stages, splits and reducers, check the inputs' columns, and run nothing. It needs no --output

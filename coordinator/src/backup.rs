@@ -153,7 +153,7 @@ pub fn restore(
     database: Option<&PostgresAddress>,
     choice: &RestoreCredentials,
 ) -> anyhow::Result<StoredCredentials> {
-    let (credentials, mut last) = (check_whole(from)?, restored_mark());
+    let (credentials, mut last) = (verify_and_list_credentials(from)?, restored_mark());
     match choice {
         RestoreCredentials::Keep(given) => {
             let if_lost = "If it is lost, give --without-store-credentials, and add those stores again";
@@ -190,7 +190,7 @@ pub fn restore(
 }
 
 /// Reads a backup to its end, and notes its stores' credentials on the way.
-fn check_whole(backup: &Path) -> anyhow::Result<StoredCredentials> {
+fn verify_and_list_credentials(backup: &Path) -> anyhow::Result<StoredCredentials> {
     let file = File::open(backup).with_context(|| format!("cannot read {}", backup.display()))?;
     let mut credentials = StoredCredentials::default();
     let outcome = read_items(file, |item| match item {

@@ -116,7 +116,7 @@ impl Election {
         while self.role.unless_stopping(sleep(WATCH_EVERY)).await.is_some() {
             match self.watch().await {
                 Ok(None) => was_away = false,
-                Err(error) if may_pass(&error) => {
+                Err(error) if is_transient(&error) => {
                     if !std::mem::replace(&mut was_away, true) {
                         tracing::warn!("{error:#}; trying again");
                     }
@@ -215,7 +215,7 @@ impl Election {
 }
 
 /// Whether the error is the database's or the shared file system's, either of which may come back.
-fn may_pass(error: &anyhow::Error) -> bool {
+fn is_transient(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| {
         cause.is::<io::Error>() || matches!(cause.downcast_ref(), Some(JournalError::Database(_)))
     })

@@ -33,7 +33,7 @@ pub struct Pace(Option<Instant>);
 
 impl Pace {
     /// Counts one request, unless that would put the sender more than [`BURST`] ahead of its rate.
-    pub fn admits(&mut self, per_second: u32, now: Instant) -> bool {
+    pub fn try_count(&mut self, per_second: u32, now: Instant) -> bool {
         let next = now.max(self.0.unwrap_or(now)) + Duration::from_secs(1) / per_second;
         let admitted = next <= now + BURST;
         if admitted {
@@ -54,8 +54,8 @@ pub struct RateLimiter(Mutex<HashMap<TenantName, Pace>>);
 
 impl RateLimiter {
     /// Counts one request, unless it is past the tenant's rate.
-    pub fn admits(&self, tenant: &TenantName, per_second: u32, now: Instant) -> bool {
-        self.0.lock().entry(tenant.clone()).or_default().admits(per_second, now)
+    pub fn try_count(&self, tenant: &TenantName, per_second: u32, now: Instant) -> bool {
+        self.0.lock().entry(tenant.clone()).or_default().try_count(per_second, now)
     }
 }
 
@@ -198,7 +198,7 @@ mod tests {
         let (rate_limiter, start) = (RateLimiter::default(), Instant::now());
         let admitted = |name: &str, seconds| {
             let now = start + Duration::from_secs(seconds);
-            (0..100).filter(|_| rate_limiter.admits(&name.parse().unwrap(), 2, now)).count()
+            (0..100).filter(|_| rate_limiter.try_count(&name.parse().unwrap(), 2, now)).count()
         };
         assert_eq!(
             [admitted("ann", 0), admitted("bob", 0), admitted("ann", 3), admitted("ann", 999)],

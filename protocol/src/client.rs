@@ -210,7 +210,7 @@ impl Client {
         let (error, was_sent) = tokio::select! {
             outcome = self.transport.execute(request) => match outcome {
                 Ok(response) if self.coordinators.is_standby(&response) || (only_reads && has_no_backend(&response)) => {
-                    self.coordinators.doubt(url);
+                    self.coordinators.forget_leader(url);
                     return Ok(None);
                 }
                 Ok(response) => return Ok(Some(response)),
@@ -220,7 +220,7 @@ impl Client {
             },
             error = self.superseded(url) => (error, true),
         };
-        self.coordinators.doubt(url);
+        self.coordinators.forget_leader(url);
         let has_others = self.coordinators.all().len() > 1;
         if has_others && (only_reads || !was_sent) { Ok(None) } else { Err(error) }
     }
@@ -231,7 +231,7 @@ impl Client {
         if !response.headers().contains_key(COORDINATOR_HEADER) {
             let error =
                 self.intercepted(format!("{status} came from a proxy, another server or an older release"));
-            self.coordinators.doubt(&self.current_url());
+            self.coordinators.forget_leader(&self.current_url());
             Err(error)
         } else if status.is_success() {
             Ok(response)

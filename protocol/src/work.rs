@@ -105,7 +105,7 @@ pub struct Epoch {
 
 /// How a worker treats a coordinator, given that coordinator's epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Allegiance {
+pub enum EpochRelation {
     /// It is the coordinator that the worker follows. Obey it.
     Same,
     /// It has taken over. Follow it, and claim the attempts that are here.
@@ -118,12 +118,12 @@ pub enum Allegiance {
 
 impl Epoch {
     /// What a worker that follows this epoch makes of `other`.
-    pub fn allegiance_to(self, other: Self) -> Allegiance {
+    pub fn relation_to(self, other: Self) -> EpochRelation {
         match other.boot.cmp(&self.boot) {
-            _ if other.history != self.history => Allegiance::Unrelated,
-            Ordering::Equal => Allegiance::Same,
-            Ordering::Greater => Allegiance::Successor,
-            Ordering::Less => Allegiance::Deposed,
+            _ if other.history != self.history => EpochRelation::Unrelated,
+            Ordering::Equal => EpochRelation::Same,
+            Ordering::Greater => EpochRelation::Successor,
+            Ordering::Less => EpochRelation::Deposed,
         }
     }
 }

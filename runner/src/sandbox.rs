@@ -29,7 +29,7 @@ pub use compile::{Compiled, Role, compile, load};
 pub use engine::engine_fingerprint;
 pub use files::{Content, FileTree, check_path, check_paths};
 pub use log::Log;
-pub use profile::{HostWork, Profile, settle_host_time};
+pub use profile::{HostWork, Profile, charge_host_time};
 use shufflebox_protocol::spec::MemoryShares;
 pub use stdio::{Stdin, Stdout};
 pub use trap::{InterpretedStack, explain, is_trap};
@@ -116,7 +116,7 @@ impl Sandbox {
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(move |store| {
             watchdog.check()?;
-            profile::settle_guest_time(&store);
+            profile::charge_guest_time(&store);
             Ok(UpdateDeadline::Continue(1))
         });
         store

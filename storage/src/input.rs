@@ -36,8 +36,8 @@ use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::{InputPlan, Split};
 use shufflebox_protocol::store::InputFile;
 
-pub use self::compression::strip_ending;
-pub(crate) use self::file::{FileBytes, Reading};
+pub use self::compression::strip_compression_extension;
+pub(crate) use self::file::{FileBytes, PieceContext};
 pub use self::filter::{FolderFilter, check_filter, own_columns, with_filter};
 pub use self::folders::{Folder, folders_of};
 pub use self::format_choice::plan_input;
@@ -59,7 +59,7 @@ pub struct ReadLimits {
     /// The size limit for one record, before conversion.
     pub record_bytes: usize,
     /// How far a record may grow as it is converted.
-    pub room: ExpansionLimit,
+    pub expansion: ExpansionLimit,
     /// How far reading may run ahead.
     pub buffer_bytes: usize,
     /// The most that a decompressor may hold. See [`SplitReader::borrows_sort_memory`].
@@ -173,7 +173,7 @@ pub struct SplitReader {
     /// How many more records, good or bad, the reader may return.
     records_left: u64,
     next_piece: usize,
-    open: Option<(Reading, Box<dyn Parser>)>,
+    open: Option<(PieceContext, Box<dyn Parser>)>,
     /// The bad record or end that cut the latest batch short. The next call returns it.
     held: Option<Read>,
     source: Option<Source>,
@@ -245,7 +245,7 @@ impl SplitReader {
     /// Opens a piece, or reads one batch of it. Returns None if the step produced nothing for the caller.
     fn step(&mut self, records: &mut Records) -> Result<Option<Read>> {
         records.clear();
-        let Some((reading, parser)) = &mut self.open else {
+        let Some((context, parser)) = &mut self.open else {
             if self.next_piece == self.split.pieces.len() || self.records_left == 0 {
                 return Ok(Some(Read::End));
             }
@@ -257,8 +257,8 @@ impl SplitReader {
             _ if is_cut_short => Read::End,
             held => held.map_or_else(|| parser.fill(records), Ok)?,
         };
-        if reading.piece.keep_one_in > 1 {
-            records.keep_one_in(reading.piece.keep_one_in, self.next_piece as u64);
+        if context.piece.keep_one_in > 1 {
+            records.keep_one_in(context.piece.keep_one_in, self.next_piece as u64);
         }
         if records.offsets.len() as u64 > self.records_left {
             records.retain(|index| (index as u64) < self.records_left);
@@ -276,9 +276,9 @@ impl SplitReader {
             }
             Read::End => {
                 if self.source.as_ref().is_some_and(|source| source.kind == RecordKind::Rows) {
-                    parser.report(self.table_report.inputs.entry(reading.piece.input.clone()).or_default());
+                    parser.report(self.table_report.inputs.entry(context.piece.input.clone()).or_default());
                 }
-                self.finished_bytes += if is_cut_short { reading.progress() } else { reading.length() };
+                self.finished_bytes += if is_cut_short { context.progress() } else { context.length() };
                 self.open = None;
                 None
             }
@@ -292,13 +292,13 @@ impl SplitReader {
 
     /// How much of the split has been read, in bytes as stored.
     pub fn bytes_read(&self) -> u64 {
-        self.finished_bytes + self.open.as_ref().map_or(0, |(reading, _)| reading.progress())
+        self.finished_bytes + self.open.as_ref().map_or(0, |(context, _)| context.progress())
     }
 
     /// Whether the open file's decompressor needs more than the I/O share of memory, so that the sort buffer must
     /// shrink.
     pub fn borrows_sort_memory(&self) -> bool {
-        self.open.as_ref().is_some_and(|(reading, _)| reading.borrows_sort_memory())
+        self.open.as_ref().is_some_and(|(context, _)| context.borrows_sort_memory())
     }
 
     /// The missing columns and blank rows of the pieces that have been read to their end.
@@ -311,25 +311,25 @@ impl SplitReader {
         let plan = self.inputs.get(&piece.input);
         let plan =
             plan.ok_or_else(|| FailureKind::Internal.because(format_args!("no input {:?}", piece.input)))?;
-        let mut reading = Reading::open(&self.files, piece, self.limits)?;
-        (reading.is_sample, reading.footers) = (self.is_sample, self.footers.clone());
+        let mut context = PieceContext::open(&self.files, piece, self.limits)?;
+        (context.is_sample, context.footers) = (self.is_sample, self.footers.clone());
         let (kind, parser): (_, Box<dyn Parser>) = match plan.format {
             InputFormat::Lines | InputFormat::Delimited { .. } => {
-                (RecordKind::Bytes, plain::lines(&reading, plan)?)
+                (RecordKind::Bytes, plain::lines(&context, plan)?)
             }
-            InputFormat::KeyValue { .. } => (RecordKind::KeyValue, plain::lines(&reading, plan)?),
-            InputFormat::Fixed { length } => (RecordKind::Bytes, plain::fixed(&reading, plan, length)?),
-            InputFormat::Raw => (RecordKind::Chunks, plain::raw(&reading, plan)?),
-            InputFormat::Pairs => (RecordKind::Pairs, Box::new(pairs::Reader::open(&reading)?)),
-            InputFormat::Csv(ref options) => (RecordKind::Rows, csv::open(&reading, plan, options)?),
-            InputFormat::Jsonl => (RecordKind::Rows, jsonl::open(&reading, plan)?),
-            InputFormat::Parquet => (RecordKind::Rows, parquet::open(&reading, plan)?),
-            InputFormat::Avro => (RecordKind::Rows, avro::open(&reading, plan)?),
-            InputFormat::Sequence => (RecordKind::Pairs, sequence::open(&reading)?),
-            InputFormat::Warc => (RecordKind::Rows, warc::open(&reading, plan)?),
+            InputFormat::KeyValue { .. } => (RecordKind::KeyValue, plain::lines(&context, plan)?),
+            InputFormat::Fixed { length } => (RecordKind::Bytes, plain::fixed(&context, plan, length)?),
+            InputFormat::Raw => (RecordKind::Chunks, plain::raw(&context, plan)?),
+            InputFormat::Pairs => (RecordKind::Pairs, Box::new(pairs::Reader::open(&context)?)),
+            InputFormat::Csv(ref options) => (RecordKind::Rows, csv::open(&context, plan, options)?),
+            InputFormat::Jsonl => (RecordKind::Rows, jsonl::open(&context, plan)?),
+            InputFormat::Parquet => (RecordKind::Rows, parquet::open(&context, plan)?),
+            InputFormat::Avro => (RecordKind::Rows, avro::open(&context, plan)?),
+            InputFormat::Sequence => (RecordKind::Pairs, sequence::open(&context)?),
+            InputFormat::Warc => (RecordKind::Rows, warc::open(&context, plan)?),
         };
-        let parser = filter::apply(&reading, plan, parser)?;
-        check_passed_columns(&reading, plan, &*parser)?;
+        let parser = filter::apply(&context, plan, parser)?;
+        check_passed_columns(&context, plan, &*parser)?;
         self.source = Some(Source {
             piece: self.next_piece,
             file: piece.file.clone(),
@@ -341,14 +341,14 @@ impl SplitReader {
             kind,
             missing_columns: parser.missing_columns(),
         });
-        self.open = Some((reading, parser));
+        self.open = Some((context, parser));
         self.next_piece += 1;
         Ok(())
     }
 }
 
 /// If an output takes its columns from this input, refuses a file with a column that those columns cannot hold.
-fn check_passed_columns(reading: &Reading, plan: &InputPlan, parser: &dyn Parser) -> Result<()> {
+fn check_passed_columns(context: &PieceContext, plan: &InputPlan, parser: &dyn Parser) -> Result<()> {
     let passed = &plan.passed_columns;
     let Some(own) = (!passed.is_empty()).then(|| parser.columns()).flatten() else { return Ok(()) };
     let misfit = match StoredColumn::union(passed, &own) {
@@ -358,7 +358,7 @@ fn check_passed_columns(reading: &Reading, plan: &InputPlan, parser: &dyn Parser
         Err([_, column]) => Some(column.clone()),
     };
     misfit.map_or(Ok(()), |StoredColumn { name, kind }| {
-        Err(reading.failure(format_args!(
+        Err(context.failure(format_args!(
             "the output takes its columns from some of the input's files, and none of those has this one's column \
              {name:?} as {kind}: declare the output's columns"
         )))

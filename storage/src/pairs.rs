@@ -20,7 +20,7 @@ use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::Compression;
 
 use self::block::Block;
-use crate::input::{FileBytes, Parser, Read, Reading, Records, SplitReader, not_a};
+use crate::input::{FileBytes, Parser, PieceContext, Read, Records, SplitReader, not_a};
 
 const MAGIC: [u8; 8] = *b"SBXPAIRS";
 const VERSION: u32 = 1;
@@ -92,17 +92,17 @@ pub fn concatenate_pairs(mut from: SplitReader, mut write: impl FnMut(&[u8]) -> 
 
 /// Reads the blocks that start within a piece.
 pub struct Reader {
-    reading: Reading,
+    context: PieceContext,
     blocks: io::Take<FileBytes>,
     block: Block,
 }
 
 impl Reader {
-    pub fn open(reading: &Reading) -> Result<Self> {
-        let (start, end) = owned_blocks(reading).map_err(|error| reading.io_failure(error))?;
+    pub fn open(context: &PieceContext) -> Result<Self> {
+        let (start, end) = owned_blocks(context).map_err(|error| context.io_failure(error))?;
         Ok(Self {
-            reading: reading.clone(),
-            blocks: reading.bytes(start..end).take(end - start),
+            context: context.clone(),
+            blocks: context.bytes(start..end).take(end - start),
             block: Block::default(),
         })
     }
@@ -113,13 +113,13 @@ impl Parser for Reader {
         if self.blocks.limit() == 0 {
             return Ok(Read::End);
         }
-        let most = self.reading.limits.record_bytes.saturating_add(2 * BLOCK_BYTES);
+        let most = self.context.limits.record_bytes.saturating_add(2 * BLOCK_BYTES);
         match self.block.read(&mut self.blocks, most) {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                return Err(self.reading.too_large(self.block.first));
+                return Err(self.context.too_large(self.block.first));
             }
-            Err(error) => return Err(self.reading.io_failure(error)),
+            Err(error) => return Err(self.context.io_failure(error)),
         }
         records
             .offsets
@@ -131,30 +131,30 @@ impl Parser for Reader {
 }
 
 /// The byte range of the blocks that start within the piece: both of its ends, rounded up to a block boundary.
-fn owned_blocks(reading: &Reading) -> io::Result<(u64, u64)> {
-    check_header(reading)?;
-    let (index, checksum) = read_trailer(reading)?;
-    let (mut entries, mut hasher) = (BufReader::new(reading.bytes(index.clone())), crc32fast::Hasher::new());
+fn owned_blocks(context: &PieceContext) -> io::Result<(u64, u64)> {
+    check_header(context)?;
+    let (index, checksum) = read_trailer(context)?;
+    let (mut entries, mut hasher) = (BufReader::new(context.bytes(index.clone())), crc32fast::Hasher::new());
     // The blocks end where the index starts.
     let (mut start, mut end) = (index.start, index.start);
     for _ in index.step_by(8) {
         let entry = array(&mut entries)?;
         hasher.update(&entry);
         let offset = u64::from_le_bytes(entry);
-        if offset >= reading.piece.start {
+        if offset >= context.piece.start {
             start = start.min(offset);
         }
-        if offset >= reading.piece.end {
+        if offset >= context.piece.end {
             end = end.min(offset);
         }
     }
     if hasher.finalize() == checksum { Ok((start, end)) } else { Err(damaged()) }
 }
 
-fn check_header(reading: &Reading) -> io::Result<()> {
-    let mut header = BufReader::new(reading.bytes(0..HEADER_BYTES));
-    if reading.piece.file.size < HEADER_BYTES + TRAILER_BYTES || array(&mut header)? != MAGIC {
-        return Err(io::Error::other(*not_a(reading, "a pairs file")));
+fn check_header(context: &PieceContext) -> io::Result<()> {
+    let mut header = BufReader::new(context.bytes(0..HEADER_BYTES));
+    if context.piece.file.size < HEADER_BYTES + TRAILER_BYTES || array(&mut header)? != MAGIC {
+        return Err(io::Error::other(*not_a(context, "a pairs file")));
     }
     match u32::from_le_bytes(array(&mut header)?) {
         VERSION => Ok(()),
@@ -165,9 +165,9 @@ fn check_header(reading: &Reading) -> io::Result<()> {
 }
 
 /// Where the index is, and its checksum.
-fn read_trailer(reading: &Reading) -> io::Result<(Range<u64>, u32)> {
-    let index_end = reading.piece.file.size - TRAILER_BYTES;
-    let mut trailer = BufReader::new(reading.bytes(index_end..reading.piece.file.size));
+fn read_trailer(context: &PieceContext) -> io::Result<(Range<u64>, u32)> {
+    let index_end = context.piece.file.size - TRAILER_BYTES;
+    let mut trailer = BufReader::new(context.bytes(index_end..context.piece.file.size));
     let index_start = u64::from_le_bytes(array(&mut trailer)?);
     let checksum = u32::from_le_bytes(array(&mut trailer)?);
     if array(&mut trailer)? != MAGIC {

@@ -41,7 +41,7 @@ static FOOTERS: LazyLock<FooterCache> = LazyLock::new(FooterCache::default);
 
 const LIMITS: ReadLimits = ReadLimits {
     record_bytes: 1 << 20,
-    room: ExpansionLimit(Size::mib(8)),
+    expansion: ExpansionLimit(Size::mib(8)),
     buffer_bytes: 1 << 20,
     decompressor_bytes: 16 << 20,
 };

@@ -16,7 +16,8 @@ use shufflebox_protocol::client::ClientError;
 use shufflebox_protocol::ids::{AttemptId, JobId, TaskId};
 use shufflebox_protocol::units::Span;
 use shufflebox_protocol::work::{
-    Allegiance, Assignment, Claim, Epoch, Eviction, Orders, Poll, Report, Resources, Running, Verdict, Work,
+    Assignment, Claim, Epoch, EpochRelation, Eviction, Orders, Poll, Report, Resources, Running, Verdict,
+    Work,
 };
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, JoinSet};
@@ -239,18 +240,18 @@ impl Agent {
     }
 
     fn handle_orders(&mut self, orders: Orders) {
-        match self.epoch.allegiance_to(orders.epoch) {
-            Allegiance::Same => {
+        match self.epoch.relation_to(orders.epoch) {
+            EpochRelation::Same => {
                 self.unreported_evictions.clear();
                 self.apply_orders(orders);
             }
-            Allegiance::Successor => self.epoch = orders.epoch,
-            Allegiance::Deposed
+            EpochRelation::Successor => self.epoch = orders.epoch,
+            EpochRelation::Deposed
                 if self.deposed_since.get_or_insert_with(Instant::now).elapsed() < DEPOSED_TIMEOUT =>
             {
                 return self.back_off("a coordinator answered in place of the one that replaced it");
             }
-            Allegiance::Deposed | Allegiance::Unrelated => self.next_epoch = Some(orders.epoch),
+            EpochRelation::Deposed | EpochRelation::Unrelated => self.next_epoch = Some(orders.epoch),
         }
         if !std::mem::take(&mut self.pause).is_zero() {
             tracing::info!("the coordinator answers again");

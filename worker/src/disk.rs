@@ -3,7 +3,7 @@
 //! Every write to the data folder first claims its bytes from the job's [`JobAccount`]. A claim that would cut into
 //! the reserve makes room in these steps:
 //!
-//! 1. Delete what only saves time: the cached side files that no task is using, and whatever is [`Expendable`].
+//! 1. Delete what only saves time: the cached side files that no task is using, and whatever is [`Reclaimable`].
 //! 2. If a job was evicted a moment ago, wait for its files to go.
 //! 3. If other data than jobs' has filled the disk, fail the attempt as the worker's fault. Its task runs elsewhere.
 //! 4. Otherwise evict the job that holds the most, which need not be the one that asks. Its attempts here stop, its
@@ -55,13 +55,13 @@ pub struct Disk {
     evictions: UnboundedSender<Eviction>,
     /// The holder of files that may be deleted for room. It is weak to break a cycle: files hold their accounts, which
     /// hold the disk.
-    expendable: Weak<dyn Expendable>,
+    reclaimable: Weak<dyn Reclaimable>,
 }
 
 /// Holds files that no job needs, and that must never be why one fails.
-pub trait Expendable: Send + Sync {
+pub trait Reclaimable: Send + Sync {
     /// Deletes those files, or starts to. Returns whether there were any.
-    fn give_way(&self) -> bool;
+    fn reclaim(&self) -> bool;
 }
 
 /// The accounts, and what is known of the disk's free space.
@@ -79,14 +79,14 @@ impl Disk {
     pub fn new(
         folder: PathBuf,
         side_files: Cache,
-        expendable: Weak<dyn Expendable>,
+        reclaimable: Weak<dyn Reclaimable>,
         keeps_reserve: bool,
     ) -> (Arc<Self>, UnboundedReceiver<Eviction>) {
         let (evictions, receiver) = unbounded_channel();
         // With no reserve to keep, the disk need never be measured.
         let state =
             Mutex::new(State { credit: if keeps_reserve { 0 } else { u64::MAX }, ..State::default() });
-        (Arc::new(Self { side_files, folder, state, evictions, expendable }), receiver)
+        (Arc::new(Self { side_files, folder, state, evictions, reclaimable }), receiver)
     }
 
     /// The job's account, which lasts as long as the job has an attempt or a file here.
@@ -108,7 +108,7 @@ impl Disk {
         claimant.check_not_evicted()?;
         let Some(space) = self.claim_or_measure(&mut state, bytes)? else { return Ok(true) };
         if self.side_files.remove_unused() > 0
-            || (waited < EVICTION_WAIT && self.expendable.upgrade().is_some_and(|it| it.give_way()))
+            || (waited < EVICTION_WAIT && self.reclaimable.upgrade().is_some_and(|it| it.reclaim()))
             || state.evicted_at.is_some_and(|at| at.elapsed() < EVICTION_WAIT)
         {
             return Ok(false);

@@ -151,7 +151,7 @@ impl<'a> Session<'a> {
             Purpose::Compiling(_) => self.watchdog.charge(lease.cpu_time()),
             Purpose::Shared | Purpose::Alone => self.watchdog.charge(cpu_time.min(started.elapsed())),
         }
-        Ok(outcome.map_err(|failure| believable(failure, order, broker)))
+        Ok(outcome.map_err(|failure| sanitize_failure(failure, order, broker)))
     }
 
     /// The failure of a session whose own runner has died.
@@ -191,7 +191,7 @@ pub fn wrong_outcome() -> Box<Failure> {
 
 /// Sanitizes a failure that a runner reports. It may blame its own job, the disk, or a map whose run it was given. Any
 /// other kind must be one that the worker gave it, or else it becomes a runner fault.
-fn believable(mut failure: Box<Failure>, order: &Order, broker: &Broker) -> Box<Failure> {
+fn sanitize_failure(mut failure: Box<Failure>, order: &Order, broker: &Broker) -> Box<Failure> {
     use FailureKind::*;
     let names_its_run = match order {
         Order::Run(task) | Order::Record(task) if let TaskInput::Runs(runs) = &task.input => runs

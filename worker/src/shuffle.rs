@@ -14,7 +14,7 @@ mod output_file;
 mod outputs;
 mod regroup;
 mod server;
-mod stage_output;
+mod stage_map_outputs;
 #[cfg(test)]
 mod tests;
 mod tuning;

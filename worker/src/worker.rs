@@ -110,9 +110,9 @@ impl Worker {
         let side_files = Cache::new(data_dir.join("side-files"), settings.side_file_bytes);
         let tuning = Tuning::new(*MACHINE_MEMORY, address.ip(), url.clone());
         let outputs = MapOutputs::new(map_output_folder.clone(), tuning);
-        let expendable = Arc::downgrade(&outputs);
+        let reclaimable = Arc::downgrade(&outputs);
         let (disk, evictions) =
-            Disk::new(data_dir.clone(), side_files, expendable, settings.keeps_disk_reserve);
+            Disk::new(data_dir.clone(), side_files, reclaimable, settings.keeps_disk_reserve);
         let runners = settings.runners.clone();
         let confinement = tokio::task::spawn_blocking(move || runners.hello()).await??.confinement;
         let worker = Arc::new(WorkerContext {

@@ -67,7 +67,7 @@ enum Action {
         #[arg(long, short)]
         recursive: bool,
     },
-    /// Print files. A folder stands for the files in it and in its name=value folders, but for hidden ones
+    /// Print files. A folder stands for the files in it and in its name=value folders, except hidden ones
     Cat {
         #[arg(required = true)]
         remote: Vec<String>,

@@ -20,13 +20,14 @@ use crate::terminal::{self, Out, say};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The finished job
     id: JobId,
-    /// As a failure names it, such as s0-map-12
+    /// The task, as a failure message names it, such as s0-map-12
     task: TaskId,
     /// Write a profile of the job's functions and the host's work, as folded stacks
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
-    /// Where the task's input and output go for the while [default: the temporary folder]
+    /// Where the task's temporary input and output go [default: the temporary folder]
     #[arg(long, value_name = "DIR")]
     scratch_dir: Option<PathBuf>,
     #[command(flatten)]

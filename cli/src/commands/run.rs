@@ -98,7 +98,7 @@ impl Args {
             say(format_args!("The web interface is at {url}"));
         }
         let result = tokio::select! {
-            result = cluster.see_through(&spec, submitting, &machine, &mut signals, out, quiet) => result,
+            result = cluster.run_to_completion(&spec, submitting, &machine, &mut signals, out, quiet) => result,
             error = cluster.broken() => Err(error),
         };
         cluster.stop(scratch).await;
@@ -166,7 +166,7 @@ impl LocalCluster {
         Ok((Self { coordinator, workers, runners, client, profile, prints: false }, submitting))
     }
 
-    async fn see_through(
+    async fn run_to_completion(
         &self,
         spec: &JobSpec,
         submitting: Submitting,

@@ -84,13 +84,13 @@ struct SettingsFlags {
     /// The most that it gets, even of an idle cluster
     #[arg(long, value_name = "SHARE", value_parser = finite)]
     max_share: Option<f64>,
-    /// Further jobs are queued
+    /// How many of its jobs may run at once. Further jobs are queued
     #[arg(long, value_name = "N")]
     max_running_jobs: Option<u32>,
-    /// Further jobs are refused
+    /// How many of its jobs may be queued. Further jobs are refused
     #[arg(long, value_name = "N")]
     max_queued_jobs: Option<u32>,
-    /// For its home and its components together
+    /// The quota for its home and its components together
     #[arg(long, value_name = "SIZE")]
     max_stored_bytes: Option<Size>,
     /// Lift the limit on stored bytes

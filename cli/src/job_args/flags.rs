@@ -131,10 +131,10 @@ pub struct OutputFlags {
     /// Replace only the name=value folders that the job writes, and keep the rest of the table
     #[arg(long)]
     overwrite_partitions: bool,
-    /// Reuse what the last such run left in the output folder, compute only what changed, and replace its output
+    /// Reuse what the last incremental run left in the output folder, compute only what changed, and replace its output
     #[arg(long)]
     incremental: bool,
-    /// Let any of those three replace records even if an input has no files
+    /// Let --overwrite, --overwrite-partitions or --incremental replace records even if an input has no files
     #[arg(long)]
     allow_empty_overwrite: bool,
 }
@@ -176,7 +176,7 @@ pub struct RunningFlags {
     /// What the job's clock reads, such as 2026-01-02 (UTC) or 2026-01-02T03:04:05Z [default: now]
     #[arg(long, value_name = "TIME", value_parser = moment)]
     start_time: Option<DateTime<Utc>>,
-    /// Shown in lists [default: the job's own, or else its file's or its project's]
+    /// The job's name in lists [default: the name that its code gives, or else its file's or project's name]
     #[arg(long)]
     name: Option<String>,
     /// Copied to the job's usage record. Repeat it for more

@@ -67,9 +67,9 @@ impl Authentication {
     }
 }
 
-/// Marks a request that has been counted against its tenant's rate already.
+/// Marks the request that a chunked upload carries. It has been counted against its tenant's rate already.
 #[derive(Clone)]
-pub struct Charged;
+pub struct ChunkedUpload;
 
 /// The token in a request's `Authorization` header.
 pub fn bearer_token(headers: &HeaderMap) -> Result<Secret> {
@@ -128,7 +128,7 @@ pub async fn authenticate(
     let identity = match look_up(bearer_token(request.headers()), &app).await {
         Ok(identity) => Ok(identity),
         Err(wait) if wait.status == StatusCode::SERVICE_UNAVAILABLE => Err((wait.status, wait.detail)),
-        Err(refusal) if limiter.admits(sender, Instant::now()) => Err((refusal.status, refusal.detail)),
+        Err(refusal) if limiter.try_count(sender, Instant::now()) => Err((refusal.status, refusal.detail)),
         Err(refusal) => {
             // Drop the body now, or the next middleware would spend time draining it.
             *request.body_mut() = Body::empty();
@@ -146,7 +146,7 @@ pub async fn authenticate(
 /// Finds who sent a request, counts it against a tenant's rate, and refuses writes with a read-only token.
 pub fn identify(request: &Parts, app: &App) -> Result<Bearer> {
     let Identity { bearer, token } = Authentication::of(request).identity()?;
-    if let (Bearer::Tenant(tenant), None) = (bearer, request.extensions.get::<Charged>()) {
+    if let (Bearer::Tenant(tenant), None) = (bearer, request.extensions.get::<ChunkedUpload>()) {
         charge(app, tenant)?;
     }
     match token {
@@ -160,7 +160,7 @@ pub fn identify(request: &Parts, app: &App) -> Result<Bearer> {
 /// Counts one request against a tenant's rate.
 fn charge(app: &App, tenant: &Tenant) -> Result<()> {
     let rate = tenant.settings.max_requests_per_second;
-    if app.rate_limiter.admits(&tenant.name, rate, Instant::now()) {
+    if app.rate_limiter.try_count(&tenant.name, rate, Instant::now()) {
         return Ok(());
     }
     let detail = format!(

@@ -64,7 +64,7 @@ struct WorkerLanes {
     lanes: Vec<Vec<Stretch>>,
 }
 
-/// A bar of the timeline: one attempt, or several short ones under the task and state of the last that did not win.
+/// A bar of the timeline: one attempt, or several short ones. Those show the task and state of the last one that did not win.
 #[derive(Serialize, ToSchema)]
 struct Stretch {
     task: TaskId,

@@ -24,7 +24,7 @@ pub fn group() -> Routes {
 
 /// Follow a job
 ///
-/// Each `status` event holds the whole `JobStatus`, so none that is missed matters. The first comes at once, and
+/// Each `status` event holds the whole `JobStatus`, so missing one loses nothing. The first comes at once, and
 /// the stream ends with the one in which the job has finished.
 #[utoipa::path(get, path = "/v1/jobs/{id}/events", tag = "jobs", params(JobPath),
     responses((status = 200, description = "Server-sent events", content_type = "text/event-stream")))]

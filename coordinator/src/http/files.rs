@@ -62,7 +62,7 @@ struct WholeParam {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct OffsetParam {
-    /// The piece's first byte. By default, the file's.
+    /// The piece's first byte. The default is 0.
     #[serde(default)]
     #[param(required = false)]
     offset: u64,
@@ -142,7 +142,7 @@ async fn list_files(
 
 /// List the files that a job would read
 ///
-/// The path may be a glob. Refused with 409 where a job with this input would be.
+/// The path may be a glob. It is refused with 409 if a job could not read this input, as when it is an unfinished output.
 #[utoipa::path(get, path = "/v1/files/input", tag = "files", params(PathParam, TenantParam, Paging),
     responses((status = 200, description = "In name order", body = Page<InputEntry>)))]
 async fn list_input(

@@ -46,7 +46,7 @@ struct JobFilter {
     /// Only the jobs in this state.
     #[param(nullable = false)]
     state: Option<JobState>,
-    /// Only the jobs with this text in their name, id or output folder, in either case.
+    /// Only the jobs with this text in their name, id or output folder, ignoring case.
     #[serde(default)]
     #[param(required = false)]
     search: String,

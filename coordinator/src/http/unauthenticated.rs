@@ -43,8 +43,8 @@ impl UnauthenticatedLimiter {
         Self { limits, counts: counts.into(), delayed: Semaphore::new(limits.max_waiting.into()) }
     }
 
-    /// Counts a request, unless it is past a limit.
-    pub fn admits(&self, sender: IpAddr, now: Instant) -> bool {
+    /// Counts the request and returns true, unless it is past a limit.
+    pub fn try_count(&self, sender: IpAddr, now: Instant) -> bool {
         let (counts, network) = (&mut *self.counts.lock(), network_of(sender));
         if now >= counts.swept_at + SWEEP_INTERVAL {
             counts.by_address.retain(|_, pace| !pace.is_idle(now));
@@ -52,8 +52,8 @@ impl UnauthenticatedLimiter {
         }
         // The address's limit is checked first, so that one sender cannot use up the total.
         let mut own = counts.by_address.get(&network).copied().unwrap_or_default();
-        let is_admitted = own.admits(self.limits.per_address.get(), now)
-            && counts.total.admits(self.limits.total.get(), now);
+        let is_admitted = own.try_count(self.limits.per_address.get(), now)
+            && counts.total.try_count(self.limits.total.get(), now);
         if is_admitted {
             counts.by_address.insert(network, own);
         } else if !std::mem::replace(&mut counts.has_warned, true) {
@@ -104,7 +104,7 @@ mod tests {
         let (limiter, start) = (UnauthenticatedLimiter::new(limits), Instant::now());
         let admitted = |sender: &str, seconds| {
             let now = start + Duration::from_secs(seconds);
-            (0..100).filter(|_| limiter.admits(sender.parse().unwrap(), now)).count()
+            (0..100).filter(|_| limiter.try_count(sender.parse().unwrap(), now)).count()
         };
         let senders =
             ["192.0.2.1", "::ffff:192.0.2.1", "2001:db8::1", "2001:db8::2", "192.0.2.2", "192.0.2.3"];

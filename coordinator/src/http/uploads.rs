@@ -32,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 use utoipa::IntoParams;
 
 use self::pipe::Pipe;
-use super::auth::{self, Bearer, Charged};
+use super::auth::{self, Bearer, ChunkedUpload};
 use super::openapi::Binary;
 use super::reply::Reply;
 use super::{Routes, Shared, routes};
@@ -96,7 +96,7 @@ pub async fn start_if_asked(
     let length = parse_length(&length)?;
     request.headers.remove(CONTENT_LENGTH);
     request.headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
-    request.extensions.insert(Charged);
+    request.extensions.insert(ChunkedUpload);
 
     let (token, pipe) = (auth::bearer_token(&request.headers)?, Pipe::new(length));
     let request = Request::from_parts(request, pipe.body());

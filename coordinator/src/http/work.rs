@@ -22,7 +22,7 @@ use shufflebox_protocol::work::{Orders, Poll};
 use shufflebox_storage::{EntryKind, path};
 use utoipa::IntoParams;
 
-use super::auth::{AttemptCaller, Charged, WorkerCaller};
+use super::auth::{AttemptCaller, ChunkedUpload, WorkerCaller};
 use super::openapi::Binary;
 use super::reply::Reply;
 use super::transfer::{self, BINARY_TYPE};
@@ -168,10 +168,10 @@ async fn write_home(
     } else {
         return Err(ApiError::forbidden("an attempt writes only to its own staging folder"));
     };
-    // Only a chunked upload (marked `Charged`) can be resumed, and only in a staging folder, where an abandoned draft
+    // Only a chunked upload (marked `ChunkedUpload`) can be resumed, and only in a staging folder, where an abandoned draft
     // is cleaned up.
     let is_resumable =
-        grant.pack.is_none() && (draft.offset > 0 || request.extensions().get::<Charged>().is_some());
+        grant.pack.is_none() && (draft.offset > 0 || request.extensions().get::<ChunkedUpload>().is_some());
     let engine = app.engine.clone();
     let content = transfer::body_stream(request).and_then(move |chunk| {
         let (app, tenant) = (app.clone(), grant.tenant.clone());

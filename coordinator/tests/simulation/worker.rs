@@ -10,8 +10,8 @@ use shufflebox_protocol::sources::SourceList;
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::{Size, Span};
 use shufflebox_protocol::work::{
-    Allegiance, Assignment, Claim, Done, Epoch, Eviction, Orders, Poll, Report, Resources, Running, Shuffle,
-    Verdict, Work,
+    Assignment, Claim, Done, Epoch, EpochRelation, Eviction, Orders, Poll, Report, Resources, Running,
+    Shuffle, Verdict, Work,
 };
 use url::Url;
 
@@ -126,11 +126,13 @@ impl World {
         let latest = self.workers[&id].sequence;
         match event {
             Event::OrdersArrive { sequence, orders, .. } if sequence == latest => {
-                match self.workers[&id].epoch.allegiance_to(orders.epoch) {
-                    Allegiance::Same => self.obey(id, orders),
-                    Allegiance::Deposed => self.after(BACKOFF, Event::PollTimesOut { worker: id, sequence }),
+                match self.workers[&id].epoch.relation_to(orders.epoch) {
+                    EpochRelation::Same => self.obey(id, orders),
+                    EpochRelation::Deposed => {
+                        self.after(BACKOFF, Event::PollTimesOut { worker: id, sequence })
+                    }
                     // The simulation has one history, so only a new worker, which has nothing, finds it unrelated.
-                    Allegiance::Successor | Allegiance::Unrelated => {
+                    EpochRelation::Successor | EpochRelation::Unrelated => {
                         self.worker(id).epoch = orders.epoch;
                         self.poll(id);
                     }

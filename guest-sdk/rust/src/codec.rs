@@ -136,16 +136,16 @@ pub trait Encoding {
 
     /// Decodes into `item` in place, reusing its allocations.
     #[inline]
-    fn read_over<T: DeserializeOwned>(bytes: &[u8], item: &mut T) -> Result<()> {
+    fn read_in_place<T: DeserializeOwned>(bytes: &[u8], item: &mut T) -> Result<()> {
         let mut from = de::Deserializer(Self::reader(bytes));
         T::deserialize_in_place(&mut from, item)?;
         from.finish()
     }
 
     #[inline]
-    fn read_into<'s, T: DeserializeOwned>(bytes: &[u8], slot: &'s mut Option<T>) -> Result<&'s T> {
+    fn read_into_slot<'s, T: DeserializeOwned>(bytes: &[u8], slot: &'s mut Option<T>) -> Result<&'s T> {
         match slot {
-            Some(item) => Self::read_over(bytes, item).map(|()| &*item),
+            Some(item) => Self::read_in_place(bytes, item).map(|()| &*item),
             None => Ok(slot.insert(Self::read(bytes)?)),
         }
     }
@@ -209,7 +209,7 @@ pub trait Reader {
     fn token(&mut self) -> Result<Token<'_>>;
     /// A fast path that takes the next token if it is a short, unescaped string. On None, the caller uses `token`.
     #[inline(always)]
-    fn plain_string(&mut self) -> Option<&[u8]> {
+    fn try_short_bytes(&mut self) -> Option<&[u8]> {
         None
     }
     /// The same for an unsigned integer of up to 32 bits.
@@ -224,7 +224,7 @@ pub trait Reader {
         Ok(())
     }
     /// Returns true at the start of a key, whose outermost tuple has no delimiters, and marks the key as started.
-    fn bare_tuple(&mut self) -> bool {
+    fn enter_outer_tuple(&mut self) -> bool {
         false
     }
     /// Takes the end of a sequence that has no length, if it is next.
@@ -233,7 +233,7 @@ pub trait Reader {
     }
     fn rest(&self) -> &[u8];
     /// The map key at the position where `rest` had this length, if it is text. It names the field in an error.
-    fn name_at(&self, _rest: usize) -> Option<String> {
+    fn field_name_at(&self, _rest: usize) -> Option<String> {
         None
     }
 }

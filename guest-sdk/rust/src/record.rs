@@ -166,8 +166,8 @@ impl<K: DeserializeOwned, V: DeserializeOwned> Pair<K, V> {
             let (key, value) = (Keys::read(key)?, Values::read(value)?);
             return Ok(slot.insert(Self { key, value, place: batch.feed.place(offset) }));
         };
-        Keys::read_over(key, &mut pair.key)?;
-        Values::read_over(value, &mut pair.value)?;
+        Keys::read_in_place(key, &mut pair.key)?;
+        Values::read_in_place(value, &mut pair.value)?;
         pair.place.offset = offset;
         Ok(pair)
     }

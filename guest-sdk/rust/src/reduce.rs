@@ -22,7 +22,7 @@ impl<K: DeserializeOwned, V, O> Groups<K, V, O> {
     ) {
         let (mut cursor, mut key) = (Cursor::new(), None);
         while cursor.next_group() {
-            let key = Keys::read_into(cursor.key(), &mut key).or_fail();
+            let key = Keys::read_into_slot(cursor.key(), &mut key).or_fail();
             reduce(key, Values { cursor: &mut cursor, latest: None, order: PhantomData }, out)
                 .into_result()
                 .or_fail();
@@ -53,7 +53,7 @@ impl<V: DeserializeOwned, O> Values<'_, V, O> {
     #[inline]
     pub fn next_ref(&mut self) -> Option<&V> {
         let index = self.cursor.next_value()?;
-        Some(codec::Values::read_into(self.cursor.batch.values.get(index), &mut self.latest).or_fail())
+        Some(codec::Values::read_into_slot(self.cursor.batch.values.get(index), &mut self.latest).or_fail())
     }
 }
 

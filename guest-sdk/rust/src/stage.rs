@@ -164,7 +164,7 @@ impl<K: 'static, V: 'static, O: 'static> Stage<K, V, O> {
         self.choose(Partitioner::Own);
         self.partition = Some(Box::new(|task| {
             let (mut key, reducers) = (None, task.reducers);
-            Box::new(move |bytes| partition(Keys::read_into(bytes, &mut key).or_fail(), reducers))
+            Box::new(move |bytes| partition(Keys::read_into_slot(bytes, &mut key).or_fail(), reducers))
         }));
         self
     }

@@ -100,7 +100,7 @@ impl Coordinators {
         longest.unwrap_or_else(|| self.first().clone())
     }
 
-    pub fn doubt(&self, url: &Url) {
+    pub fn forget_leader(&self, url: &Url) {
         self.learned.lock().leader.take_if(|leader| leader == url);
     }
 

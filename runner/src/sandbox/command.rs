@@ -7,7 +7,7 @@ use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
 use super::engine::ENGINE;
 use super::files::{FileTree, preview1};
-use super::{Compiled, GuestConfig, Sandbox, check_imports, clock, explain, not_runnable, settle_host_time};
+use super::{Compiled, GuestConfig, Sandbox, charge_host_time, check_imports, clock, explain, not_runnable};
 
 /// A command that is linked, and can be run any number of times.
 pub enum WasiCommand {
@@ -73,7 +73,7 @@ impl WasiCommand {
                 .call_run(&mut *store)?
                 .map_err(|()| I32Exit(1).into()),
         };
-        settle_host_time();
+        charge_host_time();
         match start() {
             Err(error) if !matches!(error.downcast_ref(), Some(I32Exit(0))) => Err(explain(&error)),
             _ => Ok(()),

@@ -45,7 +45,7 @@ impl Profile {
         };
         RECORDER.set(profile.map(start));
         let outcome = task();
-        settle_host_time();
+        charge_host_time();
         RECORDER.set(None);
         outcome
     }
@@ -114,12 +114,12 @@ fn with_recorder(change: impl FnOnce(&mut Recorder)) {
 }
 
 /// Charges the elapsed time to the host's current work. Call it before each call into a guest.
-pub fn settle_host_time() {
+pub fn charge_host_time() {
     with_recorder(|recorder| recorder.settle(Recorder::host_stack));
 }
 
 /// Charges the elapsed time to the guest's current stack.
-pub(super) fn settle_guest_time(store: impl AsContext) {
+pub(super) fn charge_guest_time(store: impl AsContext) {
     let stack = |recorder: &Recorder| {
         let backtrace = WasmBacktrace::capture(store);
         let outermost_first = backtrace.frames().iter().rev();
@@ -160,7 +160,7 @@ impl HostWork {
 
     /// Counts the host's time as this work, until the result is dropped.
     pub fn start(self) -> HostFrame {
-        settle_host_time();
+        charge_host_time();
         with_recorder(|recorder| recorder.work.push(self));
         HostFrame(())
     }
@@ -172,7 +172,7 @@ pub struct HostFrame(());
 
 impl Drop for HostFrame {
     fn drop(&mut self) {
-        settle_host_time();
+        charge_host_time();
         with_recorder(|recorder| recorder.work.truncate(recorder.work.len().saturating_sub(1)));
     }
 }

@@ -11,8 +11,8 @@ use super::bindings::{Host, LINKER};
 use super::io::TaskIo;
 use super::wire::{Column, Groups};
 use crate::sandbox::{
-    Compiled, FileTree, GuestConfig, InterpretedStack, Log, Sandbox, check_imports, is_trap, not_runnable,
-    settle_host_time,
+    Compiled, FileTree, GuestConfig, InterpretedStack, Log, Sandbox, charge_host_time, check_imports,
+    is_trap, not_runnable,
 };
 
 const EXPORTS: [&str; 4] = ["describe", "map", "combine", "reduce"];
@@ -104,7 +104,7 @@ impl Guest {
         let function = instance.get_typed_func(&mut self.store, export).map_err(|error| {
             not_runnable(error.context(format!("the component's `{export}` does not fit shufflebox:job")))
         })?;
-        settle_host_time();
+        charge_host_time();
         function.call(&mut self.store, params).map_err(|error| match self.host().stack.clone() {
             // A trap comes from compiled code, such as an extension module, so there the WebAssembly stack says more.
             Some(stack) if !is_trap(&error) => error.context(InterpretedStack(stack)),

@@ -98,7 +98,7 @@ impl SplitSource {
 pub fn read_limits(spec: &JobSpec) -> ReadLimits {
     ReadLimits {
         record_bytes: largest_pair(spec),
-        room: ExpansionLimit(spec.max_converted_bytes()),
+        expansion: ExpansionLimit(spec.max_converted_bytes()),
         buffer_bytes: spec.memory_shares().io.bytes() / 4,
         decompressor_bytes: spec.max_decompressor_bytes().bytes(),
     }
@@ -230,7 +230,7 @@ impl RecordFeed {
         }
         let start = self.given.end;
         let number = self.first + start as u64;
-        let room = match self.rerun.skipped.range(number..).next() {
+        let expansion = match self.rerun.skipped.range(number..).next() {
             Some((&skipped, failure)) if skipped == number => {
                 self.given = start + 1..start + 1;
                 return Ok(Next::Bad(failure.clone()));
@@ -238,7 +238,7 @@ impl RecordFeed {
             _ if self.rerun.one_at_a_time.contains(&number) => 1,
             next_skipped => next_skipped.map_or(usize::MAX, |(skipped, _)| (skipped - number) as usize),
         };
-        self.given = start..start + room.min(self.batch.offsets.len() - start);
+        self.given = start..start + expansion.min(self.batch.offsets.len() - start);
         Ok(Next::Batch(self.hand_over(form)))
     }
 

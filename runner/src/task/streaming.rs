@@ -25,7 +25,7 @@ use super::programs::{StreamingProgram, StreamingPrograms};
 use super::records::Rerun;
 use super::sink::{ShuffleSink, Sink};
 use super::{Task, sort_budget};
-use crate::sandbox::{Content, FileTree, Stdin, Stdout, settle_host_time};
+use crate::sandbox::{Content, FileTree, Stdin, Stdout, charge_host_time};
 use crate::sort::{Merge, Run, reduce_fan_in};
 
 /// How much of a failed command's stderr stands in for its stack.
@@ -148,7 +148,7 @@ pub fn bad_side_file_name(error: anyhow::Error) -> Box<Failure> {
 /// Serves a command's read or write, and charges its time to the host in a profile.
 fn on_host<T>(serve: impl FnOnce() -> T) -> T {
     let outcome = serve();
-    settle_host_time();
+    charge_host_time();
     outcome
 }
 

@@ -18,23 +18,23 @@ const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
 pub fn conform(
     tokens: &mut Tokens,
     kind: &ColumnType,
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
     out: &mut Vec<u8>,
 ) -> Checked<()> {
     match (tokens.peek()?, kind) {
         (_, ColumnType::Any) => out.extend(tokens.item()?.0),
         (Token::Array(_) | Token::Map(_), ColumnType::Struct(fields)) => {
-            conform_struct(tokens, fields, room, out)?
+            conform_struct(tokens, fields, expansion, out)?
         }
         (Token::Array(length), ColumnType::List(item)) => {
             tokens.next()?.write(out);
-            (0..length).try_for_each(|_| conform(tokens, item, room, out))?;
+            (0..length).try_for_each(|_| conform(tokens, item, expansion, out))?;
         }
         (Token::Map(length), ColumnType::Map(value)) => {
             tokens.next()?.write(out);
             for _ in 0..length {
                 Token::Text(member_name(tokens.next()?)?.as_bytes()).write(out);
-                conform(tokens, value, room, out)?;
+                conform(tokens, value, expansion, out)?;
             }
         }
         (Token::Array(_) | Token::Map(_), ColumnType::Text) => {
@@ -44,7 +44,7 @@ pub fn conform(
         }
         (Token::Array(_), _) => return Err(format!("a list is not of type {kind}")),
         (Token::Map(_), _) => return Err(format!("a map is not of type {kind}")),
-        _ => conform_scalar(tokens.next()?, kind, room, out)?,
+        _ => conform_scalar(tokens.next()?, kind, expansion, out)?,
     }
     Ok(())
 }
@@ -53,7 +53,7 @@ pub fn conform(
 fn conform_struct(
     tokens: &mut Tokens,
     fields: &[Column],
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
     out: &mut Vec<u8>,
 ) -> Checked<()> {
     Token::Map(fields.len() as u32).write(out);
@@ -68,11 +68,11 @@ fn conform_struct(
             }
             fields.iter().zip(values).try_for_each(|(field, value)| {
                 let value = value.member().map_err(|fault| in_column(field, &fault))?;
-                conform_field(&mut Tokens(value.unwrap_or(&[NIL])), field, room, out)
+                conform_field(&mut Tokens(value.unwrap_or(&[NIL])), field, expansion, out)
             })
         }
         Token::Array(length) if length as usize == fields.len() => {
-            fields.iter().try_for_each(|field| conform_field(tokens, field, room, out))
+            fields.iter().try_for_each(|field| conform_field(tokens, field, expansion, out))
         }
         _ => Err(format!("it does not have the {} fields {}", fields.len(), list_columns(fields))),
     }
@@ -82,12 +82,12 @@ fn conform_struct(
 fn conform_field(
     tokens: &mut Tokens,
     column: &Column,
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
     out: &mut Vec<u8>,
 ) -> Checked<()> {
-    room.check(out.len())?;
+    expansion.check(out.len())?;
     Token::Text(column.name.as_bytes()).write(out);
-    conform(tokens, &column.kind, room, out).map_err(|fault| in_column(column, &fault))
+    conform(tokens, &column.kind, expansion, out).map_err(|fault| in_column(column, &fault))
 }
 
 /// Says which column a fault is in.
@@ -100,7 +100,7 @@ pub fn in_column(column: &Column, fault: &str) -> String {
 pub fn conform_scalar(
     token: Token,
     kind: &ColumnType,
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
     out: &mut Vec<u8>,
 ) -> Checked<()> {
     if let (
@@ -111,7 +111,7 @@ pub fn conform_scalar(
     {
         let mut value = Vec::new();
         json::read(utf8(text)?, kind, MAX_NESTING, &mut value)?;
-        return conform(&mut Tokens(&value), kind, room, out);
+        return conform(&mut Tokens(&value), kind, expansion, out);
     }
     convert_scalar(token, kind, out)
 }

@@ -35,12 +35,12 @@ fn show(key: &[u8], value: &[u8], encoded: &[u8], max_bytes: usize) -> String {
 pub struct Fields {
     separator: Vec<u8>,
     keys: KeyReader,
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
 }
 
 impl Fields {
-    pub fn new(separator: &[u8], room: ExpansionLimit) -> Self {
-        Self { separator: separator.into(), keys: KeyReader::default(), room }
+    pub fn new(separator: &[u8], expansion: ExpansionLimit) -> Self {
+        Self { separator: separator.into(), keys: KeyReader::default(), expansion }
     }
 
     /// Appends a pair's line, without a line end.
@@ -62,9 +62,10 @@ impl Fields {
 
     /// The general path, for a pair of any shape.
     fn write_any(&mut self, mut key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Checked<()> {
-        let mut line = LineWriter { out, separator: &self.separator, room: self.room, started: false };
+        let mut line =
+            LineWriter { out, separator: &self.separator, expansion: self.expansion, started: false };
         while let Some((content, rest)) = split_plain_string(key) {
-            line.room.check(line.out.len())?;
+            line.expansion.check(line.out.len())?;
             small_bytes::append(content, line.field());
             key = rest;
         }
@@ -116,7 +117,7 @@ fn put_field(content: &[u8], separator: u8, line: &mut [u8], at: usize) -> usize
 struct LineWriter<'a> {
     out: &'a mut Vec<u8>,
     separator: &'a [u8],
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
     /// Whether a field has been written, so that the next needs a separator.
     started: bool,
 }
@@ -124,7 +125,7 @@ struct LineWriter<'a> {
 impl LineWriter<'_> {
     /// Writes the next value: an array as a field for each item, a map as one field of JSON.
     fn flatten(&mut self, tokens: &mut Tokens, depth_left: usize) -> Checked<()> {
-        self.room.check(self.out.len())?;
+        self.expansion.check(self.out.len())?;
         let start = *tokens;
         match tokens.next()? {
             Token::Array(length) => {

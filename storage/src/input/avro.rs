@@ -26,7 +26,7 @@ use self::schema::{Schema, TypeId};
 use super::compression::{Codec, decompress_block};
 use super::table::{self, Calendar, Table, TableReader};
 use super::window::Window;
-use super::{Parser, Reading, signature};
+use super::{Parser, PieceContext, signature};
 use crate::batch;
 
 const MAGIC: &[u8] = b"Obj\x01";
@@ -40,25 +40,25 @@ const MAX_HEADER_BYTES: u64 = 2 << 20;
 const MAX_EMPTY_ROWS: u64 = 1 << 16;
 
 /// The parser of `avro`.
-pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
-    let piece = &reading.piece;
+pub fn open(context: &PieceContext, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+    let piece = &context.piece;
     // Hive and Hadoop leave an empty file for a task that had no records.
     if piece.file.size == 0 {
         return Ok(Box::new(table::EmptyFile));
     }
-    let mut window = Window::on_file(reading, 0..if piece.start == 0 { piece.end } else { HEADER_BYTES });
+    let mut window = Window::on_file(context, 0..if piece.start == 0 { piece.end } else { HEADER_BYTES });
     let header = Header::read(&mut window)?;
     let mut is_at_sync = true;
     if piece.start > window.offset() {
-        window = Window::on_file(reading, piece.start..piece.end);
+        window = Window::on_file(context, piece.start..piece.end);
         is_at_sync = window.skip_to(&header.sync, piece.end)?;
     }
     let (names, fields): (Vec<_>, Vec<_>) = header.schema.columns().into_iter().unzip();
-    let schema = table::Schema::bind(reading, plan, &names, ColumnType::Any)?;
+    let schema = table::Schema::bind(context, plan, &names, ColumnType::Any)?;
     let schema = schema.with_stored_types(stored_types::of(&header.schema, &fields));
     let is_wanted = schema.wanted(names.len());
     let (block, row) = (Block::default(), batch::BinaryColumn::default());
-    Ok(table::parser(reading, schema, Avro { window, is_at_sync, header, fields, is_wanted, block, row }))
+    Ok(table::parser(context, schema, Avro { window, is_at_sync, header, fields, is_wanted, block, row }))
 }
 
 /// The file header's settings, which apply to every block.
@@ -80,9 +80,9 @@ enum BlockCodec {
 impl Header {
     /// Reads the header, and leaves the window at the start of its sync marker.
     fn read(window: &mut Window) -> Result<Self> {
-        let reading = window.reading.clone();
+        let context = window.context.clone();
         if window.peek(MAGIC.len())? != MAGIC {
-            return Err(signature::not_a(&reading, "Avro"));
+            return Err(signature::not_a(&context, "Avro"));
         }
         window.take(MAGIC.len());
         let metadata = read_metadata(window)?;
@@ -90,7 +90,7 @@ impl Header {
         let schema =
             Schema::parse(text_of("avro.schema").unwrap_or_default(), Calendar::from_metadata(text_of))
                 .map_err(|fault| {
-                    reading.failure(format_args!("its Avro schema cannot be read: {fault:.300}"))
+                    context.failure(format_args!("its Avro schema cannot be read: {fault:.300}"))
                 })?;
         let codec = match text_of("avro.codec").unwrap_or("null") {
             "null" => BlockCodec::None,
@@ -102,19 +102,19 @@ impl Header {
             other => {
                 let known = "deflate, snappy, zstandard, bzip2 and xz";
                 return Err(
-                    reading.failure(format_args!("its codec is {other:.60}, and only {known} are read"))
+                    context.failure(format_args!("its codec is {other:.60}, and only {known} are read"))
                 );
             }
         };
         let sync = window.peek(SYNC_BYTES)?.to_vec();
-        if sync.len() < SYNC_BYTES { Err(reading.cut_short()) } else { Ok(Self { schema, codec, sync }) }
+        if sync.len() < SYNC_BYTES { Err(context.cut_short()) } else { Ok(Self { schema, codec, sync }) }
     }
 }
 
 fn read_metadata(window: &mut Window) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     let item = |window: &mut Window| match length(window)? {
         length if window.offset().saturating_add(length) > MAX_HEADER_BYTES => {
-            Err(window.reading.failure("its Avro header is damaged, or over the limit of 2 MiB"))
+            Err(window.context.failure("its Avro header is damaged, or over the limit of 2 MiB"))
         }
         length => window.take_block(length).map(<[u8]>::to_vec),
     };
@@ -139,17 +139,17 @@ fn long(window: &mut Window) -> Result<i64> {
             window.take(used);
             Ok(number)
         }
-        (Err(_), _) if head.len() < datum::MAX_LONG_BYTES => Err(window.reading.cut_short()),
-        (Err(_), _) => Err(damaged(&window.reading, window.offset())),
+        (Err(_), _) if head.len() < datum::MAX_LONG_BYTES => Err(window.context.cut_short()),
+        (Err(_), _) => Err(damaged(&window.context, window.offset())),
     }
 }
 
 fn length(window: &mut Window) -> Result<u64> {
-    long(window)?.try_into().map_err(|_| damaged(&window.reading, window.offset()))
+    long(window)?.try_into().map_err(|_| damaged(&window.context, window.offset()))
 }
 
-fn damaged(reading: &Reading, offset: u64) -> Box<Failure> {
-    reading.failure(format_args!("it is damaged near byte {offset}"))
+fn damaged(context: &PieceContext, offset: u64) -> Box<Failure> {
+    context.failure(format_args!("it is damaged near byte {offset}"))
 }
 
 /// The reader of one piece. Between blocks, its window is at a sync.
@@ -200,12 +200,12 @@ impl Avro {
     /// Reads the next block. Returns false if the piece owns no more.
     fn next_block(&mut self) -> Result<bool> {
         let (window, block) = (&mut self.window, &mut self.block);
-        let reading = window.reading.clone();
+        let context = window.context.clone();
         if block.bytes_taken < block.plain.len() {
-            return Err(damaged(&reading, block.offset));
+            return Err(damaged(&context, block.offset));
         }
         if !self.is_at_sync
-            || window.offset() >= reading.piece.end
+            || window.offset() >= context.piece.end
             || window.peek(SYNC_BYTES + 1)?.len() == SYNC_BYTES
         {
             return Ok(false);
@@ -217,26 +217,26 @@ impl Avro {
         let stored = window.take_block(stored_bytes)?;
         match self.header.codec {
             BlockCodec::None => stored.clone_into(&mut block.plain),
-            BlockCodec::Snappy => decompress_snappy(&reading, stored, block)?,
-            BlockCodec::Stream(codec) => decompress_block(&reading, codec, stored, &mut block.plain)?,
+            BlockCodec::Snappy => decompress_snappy(&context, stored, block)?,
+            BlockCodec::Stream(codec) => decompress_block(&context, codec, stored, &mut block.plain)?,
         }
         if block.rows > MAX_EMPTY_ROWS.max(block.plain.len() as u64) {
-            return Err(damaged(&reading, block.offset));
+            return Err(damaged(&context, block.offset));
         }
         // The marker is checked even if the next piece owns it. That piece would miss a damaged marker, and silently
         // skip its block.
         match window.peek(SYNC_BYTES)? {
             sync if sync == self.header.sync => Ok(true),
-            sync if sync.len() < SYNC_BYTES => Err(reading.cut_short()),
-            _ => Err(damaged(&reading, window.offset())),
+            sync if sync.len() < SYNC_BYTES => Err(context.cut_short()),
+            _ => Err(damaged(&context, window.offset())),
         }
     }
 
     /// Decodes the wanted fields of the next row. Returns what is wrong with a value, if that makes it a bad record.
     fn decode_row(&mut self) -> Result<Option<String>> {
-        let (reading, block) = (&self.window.reading, &mut self.block);
+        let (context, block) = (&self.window.context, &mut self.block);
         let unread = &block.plain[block.bytes_taken..];
-        let mut decoder = Decoder::new(&self.header.schema, unread, reading.limits.record_bytes);
+        let mut decoder = Decoder::new(&self.header.schema, unread, context.limits.record_bytes);
         self.row.clear();
         for (index, &field) in self.fields.iter().enumerate() {
             let decoded = match self.is_wanted[index] {
@@ -244,9 +244,9 @@ impl Avro {
                 false => decoder.skip(field),
             };
             decoded.map_err(|error| match error {
-                Error::Malformed => damaged(reading, block.offset),
-                Error::TooLarge => reading.too_large(block.offset),
-                Error::TooDeep => reading.at(block.offset, reading.failure(datum::too_deep())),
+                Error::Malformed => damaged(context, block.offset),
+                Error::TooLarge => context.too_large(block.offset),
+                Error::TooDeep => context.at(block.offset, context.failure(datum::too_deep())),
             })?;
             self.row.end_item();
         }
@@ -256,13 +256,13 @@ impl Avro {
     }
 }
 
-fn decompress_snappy(reading: &Reading, stored: &[u8], block: &mut Block) -> Result<()> {
+fn decompress_snappy(context: &PieceContext, stored: &[u8], block: &mut Block) -> Result<()> {
     let Block { offset, plain, .. } = block;
-    let (stored, checksum) = stored.split_last_chunk().ok_or_else(|| damaged(reading, *offset))?;
-    let length = snap::raw::decompress_len(stored).map_err(|_| damaged(reading, *offset))?;
-    reading.reserve((stored.len() + length) as u64, "one of its blocks")?;
+    let (stored, checksum) = stored.split_last_chunk().ok_or_else(|| damaged(context, *offset))?;
+    let length = snap::raw::decompress_len(stored).map_err(|_| damaged(context, *offset))?;
+    context.reserve((stored.len() + length) as u64, "one of its blocks")?;
     plain.resize(length, 0);
     let is_sound = snap::raw::Decoder::new().decompress(stored, plain).is_ok()
         && crc32fast::hash(plain) == u32::from_be_bytes(*checksum);
-    if is_sound { Ok(()) } else { Err(damaged(reading, *offset)) }
+    if is_sound { Ok(()) } else { Err(damaged(context, *offset)) }
 }

@@ -13,7 +13,7 @@ use shufflebox_protocol::units::Size;
 use zstd::zstd_safe::{self, FrameHeaderStatus};
 
 use self::hadoop::BlockReader;
-use super::Reading;
+use super::PieceContext;
 use super::window::{Window, WindowReader, as_io_error};
 
 /// The start of the frames that `lz4 -l` writes, which have no end mark.
@@ -40,7 +40,7 @@ pub enum Codec {
 
 /// File extensions, used only if no magic bytes match. `.lz4` and `.snappy` each name two framings, and map to Hadoop's
 /// because it is the one without magic bytes.
-const ENDINGS: [(&str, Codec); 12] = [
+const EXTENSIONS: [(&str, Codec); 12] = [
     ("gz", Codec::Gzip),
     ("gzip", Codec::Gzip),
     ("deflate", Codec::Zlib),
@@ -58,8 +58,8 @@ const ENDINGS: [(&str, Codec); 12] = [
 impl Codec {
     /// The compression that a file's name claims.
     pub fn of_name(name: &str) -> Option<Self> {
-        let (_, ending) = name.rsplit_once('.')?;
-        ENDINGS.iter().find(|(known, _)| known.eq_ignore_ascii_case(ending)).map(|&(_, codec)| codec)
+        let (_, extension) = name.rsplit_once('.')?;
+        EXTENSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(extension)).map(|&(_, codec)| codec)
     }
 
     pub fn name(self) -> &'static str {
@@ -76,27 +76,32 @@ impl Codec {
 }
 
 /// A file's name without its compression extension, if it has one.
-pub fn strip_ending(name: &str) -> &str {
+pub fn strip_compression_extension(name: &str) -> &str {
     Codec::of_name(name).and(name.rsplit_once('.')).map_or(name, |(stem, _)| stem)
 }
 
 /// Replaces `plain` with the content of one compressed block of an Avro file or a SequenceFile.
-pub fn decompress_block(reading: &Reading, codec: Codec, stored: &[u8], plain: &mut Vec<u8>) -> Result<()> {
-    let decompressor = Decompressor::new(codec, Window::on_bytes(reading, stored.into()))?;
+pub fn decompress_block(
+    context: &PieceContext,
+    codec: Codec,
+    stored: &[u8],
+    plain: &mut Vec<u8>,
+) -> Result<()> {
+    let decompressor = Decompressor::new(codec, Window::on_bytes(context, stored.into()))?;
     // A block does not say how large it becomes, so it is read in steps, each of which is accounted for.
-    let (mut step, step_bytes) = (decompressor.take(0), reading.limits.buffer_bytes.max(4096));
+    let (mut step, step_bytes) = (decompressor.take(0), context.limits.buffer_bytes.max(4096));
     plain.clear();
     while step.limit() == 0 {
         step.set_limit(step_bytes as u64);
-        step.read_to_end(plain).map_err(|error| reading.io_failure(error))?;
-        reading.reserve((stored.len() + plain.len()) as u64, "one of its blocks")?;
+        step.read_to_end(plain).map_err(|error| context.io_failure(error))?;
+        context.reserve((stored.len() + plain.len()) as u64, "one of its blocks")?;
     }
     Ok(())
 }
 
 /// A reader that decompresses all the members of a compressed stream, one after another.
 pub struct Decompressor {
-    reading: Reading,
+    context: PieceContext,
     codec: Codec,
     /// The current member's decoder, or None once all members are read.
     member: Option<Box<dyn Member>>,
@@ -104,7 +109,7 @@ pub struct Decompressor {
 
 impl Decompressor {
     pub fn new(codec: Codec, source: Window) -> Result<Self> {
-        Ok(Self { reading: source.reading.clone(), codec, member: Some(start_member(codec, source)?) })
+        Ok(Self { context: source.context.clone(), codec, member: Some(start_member(codec, source)?) })
     }
 
     fn next_member(&mut self) -> Result<()> {
@@ -125,9 +130,9 @@ impl Decompressor {
         let codec = self.codec.name();
         match (error.kind(), error.downcast::<Failure>()) {
             (_, Ok(failure)) => failure.into(),
-            (io::ErrorKind::UnexpectedEof, _) => self.reading.cut_short(),
-            (io::ErrorKind::OutOfMemory, _) => self.reading.too_little_memory(&format!("its {codec} window")),
-            (_, Err(error)) => self.reading.failure(format_args!("it is not valid {codec}: {error}")),
+            (io::ErrorKind::UnexpectedEof, _) => self.context.cut_short(),
+            (io::ErrorKind::OutOfMemory, _) => self.context.too_little_memory(&format!("its {codec} window")),
+            (_, Err(error)) => self.context.failure(format_args!("it is not valid {codec}: {error}")),
         }
     }
 }
@@ -192,25 +197,25 @@ fn start_member(codec: Codec, source: Window) -> Result<Box<dyn Member>> {
 
 fn start_xz(source: WindowReader) -> Result<Box<dyn Member>> {
     // Each block chooses its own window size, which the decoder does not expose, so the whole limit is reserved.
-    let limit = source.0.reading.limits.decompressor_bytes;
-    source.0.reading.reserve(limit as u64, "its xz window")?;
+    let limit = source.0.context.limits.decompressor_bytes;
+    source.0.context.reserve(limit as u64, "its xz window")?;
     Ok(Box::new(XzReader::new_mem_limit(source, false, (limit >> 10).try_into().unwrap_or(u32::MAX))))
 }
 
 fn start_zstd(mut source: WindowReader) -> Result<Box<dyn Member>> {
-    let reading = source.0.reading.clone();
+    let context = source.0.context.clone();
     // A header that cannot be read here is refused by the decoder, before it allocates.
     let header = zstd_safe::get_frame_header(source.0.peek(ZSTD_MAX_HEADER_BYTES)?);
     if let Ok(FrameHeaderStatus::Complete(header)) = header {
         // The decoder holds no more than the frame's content, whose size is `u64::MAX` if it is not known.
         let bytes = header.windowSize.min(header.frameContentSize);
-        reading.reserve(bytes, &format!("its zstd window of {}", Size(bytes)))?;
+        context.reserve(bytes, &format!("its zstd window of {}", Size(bytes)))?;
     }
     let decoder = zstd::Decoder::with_buffer(source).and_then(|mut decoder| {
         decoder.window_log_max(ZSTD_MAX_WINDOW_LOG)?;
         Ok(decoder.single_frame())
     });
-    Ok(Box::new(decoder.map_err(|error| reading.io_failure(error))?))
+    Ok(Box::new(decoder.map_err(|error| context.io_failure(error))?))
 }
 
 /// The source of an LZ4 frame, which fails at the end of the file. Otherwise the decoder would accept a file that is
@@ -220,7 +225,7 @@ struct MustNotEnd(WindowReader);
 impl Read for MustNotEnd {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if !buffer.is_empty() && self.0.fill_buf()?.is_empty() {
-            return Err(as_io_error(self.0.0.reading.cut_short()));
+            return Err(as_io_error(self.0.0.context.cut_short()));
         }
         self.0.read(buffer)
     }

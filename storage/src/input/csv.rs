@@ -18,27 +18,27 @@ use self::fields::Fields;
 use self::header::{Header, RowShape};
 use super::record_splitter::RecordSplitter;
 use super::table::{self, EmptyFile, Table, TableReader, TypedColumn};
-use super::{Parser, Reading};
+use super::{Parser, PieceContext};
 use crate::encoding::Checked;
 use crate::encoding::csv::without_formula_guard;
 use crate::encoding::value::Token;
 
 /// Opens one piece of a CSV file. Every piece reads the header at the top of the file first.
-pub fn open(reading: &Reading, plan: &InputPlan, options: &CsvInput) -> Result<Box<dyn Parser>> {
-    let Some(Header { schema, shape, first_offset, is_whole_file }) = header::read(reading, plan, options)?
+pub fn open(context: &PieceContext, plan: &InputPlan, options: &CsvInput) -> Result<Box<dyn Parser>> {
+    let Some(Header { schema, shape, first_offset, is_whole_file }) = header::read(context, plan, options)?
     else {
         return Ok(Box::new(EmptyFile));
     };
-    let splitter = if reading.piece.start > 0 && options.may_span_lines() && !is_whole_file {
-        let row_end = boundary::first_row_end(reading, &options.dialect, first_offset)?;
-        RecordSplitter::open_at(reading, plan, row_end)?
+    let splitter = if context.piece.start > 0 && options.may_span_lines() && !is_whole_file {
+        let row_end = boundary::first_row_end(context, &options.dialect, first_offset)?;
+        RecordSplitter::open_at(context, plan, row_end)?
     } else {
-        RecordSplitter::open(reading, plan)?
+        RecordSplitter::open(context, plan)?
     };
     let fields = Fields::with_multiline(&options.dialect, options.multiline);
     let rows = RowReader { options: options.clone(), fields, shape };
     let reader = CsvReader { splitter, rows, first_offset, blank_rows: 0 };
-    Ok(table::parser(reading, schema, reader))
+    Ok(table::parser(context, schema, reader))
 }
 
 /// The reader of one piece's rows.
@@ -68,8 +68,8 @@ impl TableReader for CsvReader {
                 Ok(()) => continue,
                 Err(RowFault::Bad(fault)) => table.reject(offset, fault, row),
                 Err(RowFault::Fatal(fault)) => {
-                    let reading = self.splitter.reading();
-                    return Err(reading.at(offset, reading.failure(fault)));
+                    let context = self.splitter.context();
+                    return Err(context.at(offset, context.failure(fault)));
                 }
             }
             break;

@@ -19,7 +19,7 @@ const OVERRUN: u64 = 16 << 10;
 
 /// What every parser is given: the piece to read, where its bytes come from, and the limits. Clones share the same progress.
 #[derive(Clone)]
-pub struct Reading {
+pub struct PieceContext {
     source: Arc<dyn FileSource>,
     file: Arc<OpenedFile>,
     pub piece: Arc<Piece>,
@@ -32,7 +32,7 @@ pub struct Reading {
     borrows_sort_memory: Arc<AtomicBool>,
 }
 
-impl Reading {
+impl PieceContext {
     pub fn open(source: &Arc<dyn FileSource>, piece: &Piece, limits: ReadLimits) -> Result<Self> {
         Ok(Self {
             source: source.clone(),
@@ -64,7 +64,7 @@ impl Reading {
     /// A stream of the file from the start of `expected`. It can be read past that range's end, with less read-ahead.
     pub fn bytes(&self, expected: Range<u64>) -> FileBytes {
         FileBytes {
-            reading: self.clone(),
+            context: self.clone(),
             request: None,
             position: expected.start,
             expected_end: expected.end,
@@ -123,7 +123,7 @@ impl Reading {
 
 /// A file as it is stored, read forwards from some offset.
 pub struct FileBytes {
-    reading: Reading,
+    context: PieceContext,
     /// The request to the store that is in progress, and where it ends.
     request: Option<(Box<dyn Fetch>, u64)>,
     position: u64,
@@ -135,13 +135,13 @@ impl FileBytes {
     /// a short record fetches little, and a long one takes few requests.
     fn request_end(&self) -> u64 {
         let overrun = self.position.saturating_sub(self.expected_end).max(OVERRUN);
-        self.position.max(self.expected_end).saturating_add(overrun).min(self.reading.piece.file.size)
+        self.position.max(self.expected_end).saturating_add(overrun).min(self.context.piece.file.size)
     }
 
     fn fetch(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let step = self.position..self.request_end();
         let length = buffer.len().min(step.end.saturating_sub(step.start).try_into().unwrap_or(usize::MAX));
-        let Reading { source, file, piece, limits, .. } = &self.reading;
+        let PieceContext { source, file, piece, limits, .. } = &self.context;
         match &**file {
             _ if length == 0 => Ok(0),
             OpenedFile::Local(file) => file.read_exact_at(&mut buffer[..length], step.start).map(|()| length),
@@ -167,7 +167,7 @@ impl io::Read for FileBytes {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.fetch(buffer).map_err(as_io_error)?;
         self.position += length as u64;
-        self.reading.fetched.fetch_add(length as u64, Ordering::Relaxed);
+        self.context.fetched.fetch_add(length as u64, Ordering::Relaxed);
         Ok(length)
     }
 }

@@ -24,7 +24,7 @@ pub use self::folders::{FolderFilter, own_columns};
 use self::members::Members;
 pub(super) use self::predicate::Predicate;
 use super::table::{Schema, ValueSource};
-use super::{Parser, Read, Reading, Records};
+use super::{Parser, PieceContext, Read, Records};
 use crate::encoding::names::match_name;
 use crate::encoding::{Checked, show_value};
 
@@ -67,7 +67,11 @@ fn has_no_types(plan: &InputPlan) -> bool {
 }
 
 /// Pairs each comparison of the plan's filter with the index of its column in the schema.
-pub(super) fn bind(reading: &Reading, plan: &InputPlan, schema: &Schema) -> Result<Vec<(usize, Predicate)>> {
+pub(super) fn bind(
+    context: &PieceContext,
+    plan: &InputPlan,
+    schema: &Schema,
+) -> Result<Vec<(usize, Predicate)>> {
     let columns: Vec<_> = schema.columns.iter().map(|bound| bound.column.clone()).collect();
     let bind = |comparison: &Comparison| {
         let found = match_name(&columns, &comparison.column);
@@ -76,20 +80,24 @@ pub(super) fn bind(reading: &Reading, plan: &InputPlan, schema: &Schema) -> Resu
         let is_untyped = has_no_types(plan) || matches!(schema.columns[index].source, ValueSource::Folder(_));
         Ok((index, Predicate::new(comparison, planned_type(plan, comparison), is_untyped)?))
     };
-    plan.filter.iter().map(bind).collect::<Checked<_>>().map_err(|fault| reading.failure(fault))
+    plan.filter.iter().map(bind).collect::<Checked<_>>().map_err(|fault| context.failure(fault))
 }
 
 /// Applies the plan's filter, if it has one, to a table's parser.
-pub(super) fn apply(reading: &Reading, plan: &InputPlan, rows: Box<dyn Parser>) -> Result<Box<dyn Parser>> {
+pub(super) fn apply(
+    context: &PieceContext,
+    plan: &InputPlan,
+    rows: Box<dyn Parser>,
+) -> Result<Box<dyn Parser>> {
     if plan.filter.is_empty() {
         return Ok(rows);
     }
     let test = match rows.schema() {
         Some(schema) => RowTest::Columns {
-            predicates: bind(reading, plan, schema)?,
+            predicates: bind(context, plan, schema)?,
             job_columns: schema.columns.len() - schema.filter_only_columns(plan),
         },
-        None => RowTest::Members(Members::new(reading, plan)?),
+        None => RowTest::Members(Members::new(context, plan)?),
     };
     Ok(Box::new(FilteringParser { rows, test, kept: Vec::new(), waiting: VecDeque::new(), rows_dropped: 0 }))
 }

@@ -16,7 +16,7 @@ use shufflebox_protocol::format::{CsvDialect, CsvInput, InputFormat, OutputForma
 use shufflebox_protocol::plan::{InputPlan, NamedOutputPlan};
 use shufflebox_protocol::store::InputFile;
 
-use super::{folders_of, strip_ending};
+use super::{folders_of, strip_compression_extension};
 
 /// Plans one input, except for its encoding. `given` is the spec's format, and `written` is what the manifests say.
 pub fn plan_input(
@@ -48,7 +48,7 @@ pub fn plan_input(
             }
             format.clone()
         }
-        (_, None) if wants_any_table => format_by_ending(files)?.unwrap_or(plain_csv),
+        (_, None) if wants_any_table => format_by_extension(files)?.unwrap_or(plain_csv),
         (stated, Some((format @ InputFormat::Csv(_), _))) if stated == plain_csv => format.clone(),
         // We write a blank row only for a row of nulls.
         (InputFormat::Csv(options), Some((InputFormat::Csv(_), _))) => {
@@ -101,7 +101,7 @@ fn with_folders(columns: &[Column], files: impl Iterator<Item = InputFile>) -> V
 }
 
 /// The table format that the files' extensions name. Empty files and unknown extensions are ignored.
-pub(super) fn format_by_ending(files: impl Iterator<Item = InputFile>) -> Result<Option<InputFormat>> {
+pub(super) fn format_by_extension(files: impl Iterator<Item = InputFile>) -> Result<Option<InputFormat>> {
     let mut named =
         files.filter(|file| file.size > 0).filter_map(|file| Some((format_of_name(&file.name)?, file.shown)));
     let Some((format, file)) = named.next() else { return Ok(None) };
@@ -119,7 +119,7 @@ fn format_of_name(name: &str) -> Option<InputFormat> {
         dialect: CsvDialect { delimiter, ..CsvDialect::default() },
         ..CsvInput::default()
     };
-    Some(match &*strip_ending(name).rsplit_once('.')?.1.to_ascii_lowercase() {
+    Some(match &*strip_compression_extension(name).rsplit_once('.')?.1.to_ascii_lowercase() {
         "csv" => InputFormat::Csv(csv(b',')),
         "tsv" => InputFormat::Csv(csv(b'\t')),
         "jsonl" | "ndjson" | "json" => InputFormat::Jsonl,

@@ -14,42 +14,42 @@ use self::lines::Lines;
 use self::members::Members;
 use super::record_splitter::RecordSplitter;
 use super::table::{self, Schema, Table, TableReader, TypedColumn, folder_values};
-use super::{Folder, Parser, Read, Reading, Records, folders_of};
+use super::{Folder, Parser, PieceContext, Read, Records, folders_of};
 use crate::encoding::Checked;
 use crate::encoding::json::{self, Scanner, Skipped};
 use crate::encoding::names::{is_similar, list_names};
 use crate::encoding::value::{Container, Token};
 
 /// Opens one piece of a JSON Lines file.
-pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+pub fn open(context: &PieceContext, plan: &InputPlan) -> Result<Box<dyn Parser>> {
     if plan.columns.is_empty() {
-        let folders = folders_of(&reading.piece.file);
+        let folders = folders_of(&context.piece.file);
         return Ok(Box::new(WholeObjects {
-            lines: Lines::new(RecordSplitter::open(reading, plan)?),
+            lines: Lines::new(RecordSplitter::open(context, plan)?),
             folders,
         }));
     }
-    if reading.piece.start == 0 {
-        check_columns(reading, plan)?;
+    if context.piece.start == 0 {
+        check_columns(context, plan)?;
     }
     let rows = RowReader {
         members: Members::new(&plan.columns),
-        folders: folder_values(reading, &plan.columns),
+        folders: folder_values(context, &plan.columns),
         rows: 0,
         rows_without: vec![0; plan.columns.len()],
         nested: Vec::new(),
     };
-    let reader = JsonlReader { lines: Lines::new(RecordSplitter::open(reading, plan)?), rows };
-    Ok(table::parser(reading, Schema::unbound(&plan.columns), reader))
+    let reader = JsonlReader { lines: Lines::new(RecordSplitter::open(context, plan)?), rows };
+    Ok(table::parser(context, Schema::unbound(&plan.columns), reader))
 }
 
 /// Checks the file for missing columns by the rule of [`Schema::bind`], reading rows until enough columns have been
 /// seen. The first row usually settles it.
-fn check_columns(reading: &Reading, plan: &InputPlan) -> Result<()> {
-    let folders = folder_values(reading, &plan.columns);
+fn check_columns(context: &PieceContext, plan: &InputPlan) -> Result<()> {
+    let folders = folder_values(context, &plan.columns);
     let mut missing: Vec<_> = (0..folders.len()).filter(|&index| folders[index].is_none()).collect();
     let allowed = if plan.has_several_files { missing.len().saturating_sub(1) } else { 0 };
-    let mut lines = Lines::new(RecordSplitter::from_top(reading, plan)?);
+    let mut lines = Lines::new(RecordSplitter::from_top(context, plan)?);
     let mut members = Members::new(&plan.columns);
     while missing.len() > allowed {
         let Some(line) = lines.next()? else {
@@ -58,7 +58,7 @@ fn check_columns(reading: &Reading, plan: &InputPlan) -> Result<()> {
             }
             let missing = list_names(missing.iter().map(|&index| &plan.columns[index].name));
             let names = list_names(&members.names_seen);
-            return Err(reading.failure(format_args!("it has no column {missing}; its columns are {names}")));
+            return Err(context.failure(format_args!("it has no column {missing}; its columns are {names}")));
         };
         // A malformed row is ignored here, and reported when it is read for the job.
         if line.read_object(|text| members.find(text)).is_ok() {
@@ -91,7 +91,7 @@ impl TableReader for JsonlReader {
     fn report(&self, report: &mut InputReport) {
         let RowReader { members, rows, rows_without, .. } = &self.rows;
         if *rows > 0 {
-            let file = self.lines.reading().piece.file.shown.clone();
+            let file = self.lines.context().piece.file.shown.clone();
             let counts =
                 members.columns.iter().zip(rows_without).map(|(column, &rows)| (column.name.as_str(), rows));
             let file = FileColumns { file, columns: list_names(&members.names_seen) };

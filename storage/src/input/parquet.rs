@@ -35,7 +35,7 @@ use self::pages::RowGroupPages;
 use self::projection::Projection;
 use self::selection::{Part, Selection, Selector, with_file_types};
 use super::table::{self, BatchSource, Calendar, EmptyFile, Schema};
-use super::{Parser, Reading};
+use super::{Parser, PieceContext};
 
 /// The most rows that are decoded at once.
 const MAX_BATCH_ROWS: u64 = 4096;
@@ -45,12 +45,12 @@ const BATCH_BYTES: u64 = 1 << 20;
 const BYTES_PER_VALUE: u64 = 20;
 
 /// Opens one piece of a Parquet file.
-pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+pub fn open(context: &PieceContext, plan: &InputPlan) -> Result<Box<dyn Parser>> {
     // Hive and Hadoop leave an empty file for a task that had no rows.
-    if reading.piece.file.size == 0 {
+    if context.piece.file.size == 0 {
         return Ok(Box::new(EmptyFile));
     }
-    let budget = Arc::new(Budget::new(reading));
+    let budget = Arc::new(Budget::new(context));
     let metadata = footer::read(&budget, &plan.filter)?;
     let file = metadata.file_metadata();
     let names: Vec<_> = file.schema().get_fields().iter().map(|field| field.name().to_owned()).collect();
@@ -58,7 +58,7 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
         return Ok(Box::new(EmptyFile));
     }
     let plan = &*with_file_types(plan, file, &names);
-    let schema = Schema::bind(reading, plan, &names, ColumnType::Any)?;
+    let schema = Schema::bind(context, plan, &names, ColumnType::Any)?;
     let projection = decode(&budget, || Projection::new(file.schema_descr(), schema.projection()))?;
     let types = decode(&budget, || stored_types::of(file.schema_descr(), &schema.projection()))?;
     let schema = schema.with_stored_types(types);
@@ -66,10 +66,10 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
         let entry = file.key_value_metadata()?.iter().find(|entry| entry.key == key)?;
         Some(entry.value.as_deref().unwrap_or_default())
     });
-    let groups = owned_row_groups(reading, &metadata);
-    let selector = Selector::new(reading, plan, &schema, &metadata, calendar)?;
+    let groups = owned_row_groups(context, &metadata);
+    let selector = Selector::new(context, plan, &schema, &metadata, calendar)?;
     Ok(table::from_arrow(
-        reading,
+        context,
         schema,
         calendar,
         Batches { budget, metadata, projection, selector, groups, open: None },
@@ -77,8 +77,8 @@ pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
 }
 
 /// The index of each row group that starts within the piece, and the number of its first row.
-fn owned_row_groups(reading: &Reading, metadata: &ParquetMetaData) -> VecDeque<(usize, u64)> {
-    let (piece, mut next_row, mut owned) = (&reading.piece, 0u64, VecDeque::new());
+fn owned_row_groups(context: &PieceContext, metadata: &ParquetMetaData) -> VecDeque<(usize, u64)> {
+    let (piece, mut next_row, mut owned) = (&context.piece, 0u64, VecDeque::new());
     for (index, group) in metadata.row_groups().iter().enumerate() {
         let start = group.columns().first().map_or(0, |column| column.data_page_offset().unsigned_abs());
         // A damaged offset must still belong to a piece, or its rows would vanish.
@@ -99,7 +99,7 @@ fn decode<T, E: Display>(budget: &Budget, step: impl FnOnce() -> Result<T, E>) -
         Err(_) => "it is damaged".into(),
     };
     let cause = cause.rsplit("Parquet error: ").next().unwrap_or_default();
-    let invalid = || budget.reading.failure(format_args!("it is not Parquet that can be read: {cause:.300}"));
+    let invalid = || budget.context.failure(format_args!("it is not Parquet that can be read: {cause:.300}"));
     Err(budget.take_failure().unwrap_or_else(invalid))
 }
 
@@ -165,7 +165,7 @@ impl BatchSource for Batches {
             // Some writers leave a row group's count at 0. The file's total count is never used, for the same reason.
             if rows_expected != 0 && rows_read != rows_expected as u64 {
                 let fault = format!("it is damaged: a row group has {rows_read} rows, not {rows_expected}");
-                return Err(self.budget.reading.failure(fault));
+                return Err(self.budget.context.failure(fault));
             }
             self.open = None;
         }

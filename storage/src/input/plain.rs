@@ -8,15 +8,15 @@ use shufflebox_protocol::plan::InputPlan;
 use super::record_splitter::RecordSplitter;
 use super::text::{self, Decoding};
 use super::window::Window;
-use super::{BATCH_BYTES, Parser, Read, Reading, Records};
+use super::{BATCH_BYTES, Parser, PieceContext, Read, Records};
 
 /// The parser of `lines`, `key-value` and `delimited`.
-pub fn lines(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+pub fn lines(context: &PieceContext, plan: &InputPlan) -> Result<Box<dyn Parser>> {
     let separator = match &plan.format {
         InputFormat::KeyValue { separator } => Some(Finder::new(separator).into_owned()),
         _ => None,
     };
-    Ok(Box::new(Lines { splitter: RecordSplitter::open(reading, plan)?, separator }))
+    Ok(Box::new(Lines { splitter: RecordSplitter::open(context, plan)?, separator }))
 }
 
 /// Records that end with a terminator.
@@ -47,13 +47,13 @@ impl Parser for Lines {
 }
 
 /// The parser of `fixed`. A piece owns the records that start within it.
-pub fn fixed(reading: &Reading, plan: &InputPlan, length: u32) -> Result<Box<dyn Parser>> {
-    let (piece, decoding) = (&reading.piece, text::decoding(plan)?);
+pub fn fixed(context: &PieceContext, plan: &InputPlan, length: u32) -> Result<Box<dyn Parser>> {
+    let (piece, decoding) = (&context.piece, text::decoding(plan)?);
     let start = piece.start.next_multiple_of(length.into());
-    if length as usize > reading.limits.record_bytes {
-        return Err(reading.too_large(start));
+    if length as usize > context.limits.record_bytes {
+        return Err(context.too_large(start));
     }
-    let window = text::open_binary(reading, decoding, start..piece.end.max(start))?;
+    let window = text::open_binary(context, decoding, start..piece.end.max(start))?;
     let end = if window.is_whole_file { u64::MAX } else { piece.end };
     Ok(Box::new(Fixed { window, decoding, length: length as usize, end }))
 }
@@ -91,8 +91,8 @@ impl Parser for Fixed {
 }
 
 /// The parser of `raw`.
-pub fn raw(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
-    Ok(Box::new(Raw(text::open_binary(reading, text::decoding(plan)?, 0..reading.piece.end)?)))
+pub fn raw(context: &PieceContext, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+    Ok(Box::new(Raw(text::open_binary(context, text::decoding(plan)?, 0..context.piece.end)?)))
 }
 
 /// A whole file, in chunks of one batch each.

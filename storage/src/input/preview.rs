@@ -18,10 +18,10 @@ use shufflebox_protocol::store::InputFile;
 use shufflebox_protocol::units::Size;
 
 use self::guess::Guess;
-use super::format_choice::{format_by_ending, plan_input};
+use super::format_choice::{format_by_extension, plan_input};
 use super::signature::{Content, HEAD_BYTES, identify};
 use super::window::Window;
-use super::{FileSource, Read, ReadLimits, Reading, RecordKind, Records, SplitReader};
+use super::{FileSource, PieceContext, Read, ReadLimits, RecordKind, Records, SplitReader};
 use crate::encoding::key::KeyReader;
 use crate::encoding::value::{Token, Tokens};
 use crate::encoding::{Checked, excerpt, json, show_value};
@@ -66,7 +66,7 @@ impl PreviewPlan {
             (Some(format), _) => (Some(format.clone()), false),
             (None, Some(OutputFormat::Pairs)) => (Some(InputFormat::Pairs), false),
             (None, Some(OutputFormat::Text { .. } | OutputFormat::Raw)) => (Some(InputFormat::Lines), false),
-            (None, None) if format_by_ending(files())?.is_none() => (Some(InputFormat::Lines), true),
+            (None, None) if format_by_extension(files())?.is_none() => (Some(InputFormat::Lines), true),
             (None, _) => (None, false),
         };
         let any_table = InputDescription { format: None, rows: true, columns: Vec::new() };
@@ -85,7 +85,8 @@ impl PreviewPlan {
     pub fn read(mut self, source: Arc<dyn FileSource>, limits: ReadLimits) -> Result<Preview> {
         let pieces: Vec<_> = self.files.iter().map(|file| Piece::new("", file, 0..file.size)).collect();
         if let Some(first) = pieces.first().filter(|_| self.is_format_open) {
-            let mut head = Window::on_file(&Reading::open(&source, first, limits)?, 0..HEAD_BYTES as u64);
+            let mut head =
+                Window::on_file(&PieceContext::open(&source, first, limits)?, 0..HEAD_BYTES as u64);
             if let Some(Content::Readable { format, .. }) = identify(head.peek(HEAD_BYTES)?) {
                 self.input.format = format.parse().expect("a signature names a format");
             }

@@ -17,7 +17,7 @@ use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::InputPlan;
 
-use super::Reading;
+use super::PieceContext;
 use super::text::{self, Decoding};
 use super::window::Window;
 
@@ -37,15 +37,15 @@ pub struct RecordSplitter {
 }
 
 impl RecordSplitter {
-    /// Reads the records that `reading`'s piece owns.
-    pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Self> {
-        Self::open_at(reading, plan, reading.piece.start)
+    /// Reads the records that `context`'s piece owns.
+    pub fn open(context: &PieceContext, plan: &InputPlan) -> Result<Self> {
+        Self::open_at(context, plan, context.piece.start)
     }
 
     /// The same, for a caller that knows that no record ends between the piece's start and `start`.
-    pub fn open_at(reading: &Reading, plan: &InputPlan, start: u64) -> Result<Self> {
-        let piece = &reading.piece;
-        let mut splitter = Self::at(reading, plan, start..piece.end)?;
+    pub fn open_at(context: &PieceContext, plan: &InputPlan, start: u64) -> Result<Self> {
+        let piece = &context.piece;
+        let mut splitter = Self::at(context, plan, start..piece.end)?;
         if text::is_splittable(plan, &piece.file) && !splitter.window.is_whole_file {
             splitter.last_owned = piece.end + splitter.terminator.overhang();
         }
@@ -56,21 +56,21 @@ impl RecordSplitter {
     }
 
     /// Reads the file from its start, whichever piece owns that.
-    pub fn from_top(reading: &Reading, plan: &InputPlan) -> Result<Self> {
-        Self::at(reading, plan, 0..HEAD_BYTES)
+    pub fn from_top(context: &PieceContext, plan: &InputPlan) -> Result<Self> {
+        Self::at(context, plan, 0..HEAD_BYTES)
     }
 
-    fn at(reading: &Reading, plan: &InputPlan, expected: Range<u64>) -> Result<Self> {
+    fn at(context: &PieceContext, plan: &InputPlan, expected: Range<u64>) -> Result<Self> {
         let (decoding, offset) = (text::decoding(plan)?, expected.start);
-        let mut window = text::open(reading, decoding, expected)?;
+        let mut window = text::open(context, decoding, expected)?;
         if offset == 0 {
             text::skip_mark(&mut window, decoding)?;
         }
         Ok(Self { window, terminator: Terminator::of(&plan.format), decoding, offset, last_owned: u64::MAX })
     }
 
-    pub fn reading(&self) -> &Reading {
-        &self.window.reading
+    pub fn context(&self) -> &PieceContext {
+        &self.window.context
     }
 
     /// The buffer, which starts with the next record.
@@ -111,8 +111,8 @@ impl RecordSplitter {
                 break self.window.bytes().len()..self.window.bytes().len();
             }
         };
-        if end.start > self.window.reading.limits.record_bytes {
-            return Err(self.reading().too_large(self.offset));
+        if end.start > self.window.context.limits.record_bytes {
+            return Err(self.context().too_large(self.offset));
         }
         let offset = std::mem::replace(&mut self.offset, self.window.offset() + end.end as u64);
         Ok((end.end > 0).then(|| (offset, &self.window.take(end.end)[..end.start])))
@@ -121,7 +121,7 @@ impl RecordSplitter {
     /// Reads more of a record that has no terminator yet. False at the end of the file, or once the record is too large.
     #[cold]
     fn read_on(&mut self) -> Result<bool> {
-        let most = self.reading().limits.record_bytes.saturating_add(self.terminator.overhang() as usize + 1);
+        let most = self.context().limits.record_bytes.saturating_add(self.terminator.overhang() as usize + 1);
         if self.window.is_last() || self.window.bytes().len() > most {
             return Ok(false);
         }

@@ -19,7 +19,7 @@ use self::writable::{Fields, Writable};
 use super::compression::{Codec, decompress_block};
 use super::table::EmptyFile;
 use super::window::Window;
-use super::{Parser, Read, Reading, Records, signature};
+use super::{Parser, PieceContext, Read, Records, signature};
 use crate::encoding::excerpt;
 
 const VERSION: u8 = 6;
@@ -31,18 +31,18 @@ const HEADER_BYTES: u64 = 4 << 10;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// The parser of `sequence`.
-pub fn open(reading: &Reading) -> Result<Box<dyn Parser>> {
-    let piece = &reading.piece;
+pub fn open(context: &PieceContext) -> Result<Box<dyn Parser>> {
+    let piece = &context.piece;
     // Hive and Hadoop leave an empty file for a task that had no records.
     if piece.file.size == 0 {
         return Ok(Box::new(EmptyFile));
     }
-    let mut window = Window::on_file(reading, 0..if piece.start == 0 { piece.end } else { HEADER_BYTES });
+    let mut window = Window::on_file(context, 0..if piece.start == 0 { piece.end } else { HEADER_BYTES });
     let header = Header::read(&mut window)?;
     let mut owns_any = true;
     if piece.start > 0 {
         let start = piece.start.max(window.offset());
-        window = Window::on_file(reading, start..piece.end.max(start));
+        window = Window::on_file(context, start..piece.end.max(start));
         owns_any = window.skip_to(&header.mark, piece.end)?;
     }
     Ok(Box::new(SequenceFile { window, header, is_done: !owns_any, block: Block::default() }))
@@ -66,15 +66,15 @@ enum CompressionType {
 
 impl Header {
     fn read(window: &mut Window) -> Result<Self> {
-        let reading = window.reading.clone();
+        let context = window.context.clone();
         match *window.peek(4)? {
             [b'S', b'E', b'Q', VERSION] => window.take(4),
             [b'S', b'E', b'Q', version @ 4..VERSION] => {
                 let fault =
                     format_args!("it is a SequenceFile of version {version}, and only {VERSION} is read");
-                return Err(reading.failure(fault));
+                return Err(context.failure(fault));
             }
-            _ => return Err(signature::not_a(&reading, "a Hadoop SequenceFile")),
+            _ => return Err(signature::not_a(&context, "a Hadoop SequenceFile")),
         };
         let (key, value) =
             (Writable::of_class(&class_name(window)?), Writable::of_class(&class_name(window)?));
@@ -112,7 +112,7 @@ fn codec(window: &mut Window) -> Result<Codec> {
         _ => {
             let known = "deflate, gzip, bzip2, Snappy, LZ4 and zstd";
             return Err(window
-                .reading
+                .context
                 .failure(format_args!("its codec is {class:.200}, and only {known} are read")));
         }
     })
@@ -127,13 +127,13 @@ fn length(window: &mut Window) -> Result<usize> {
             window.take(used);
             Ok(length)
         }
-        (None, _) if head.len() < writable::MAX_VINT_BYTES => Err(window.reading.cut_short()),
+        (None, _) if head.len() < writable::MAX_VINT_BYTES => Err(window.context.cut_short()),
         (None, _) => Err(damaged(window)),
     }
 }
 
 fn damaged(window: &Window) -> Box<Failure> {
-    window.reading.failure(format_args!("it is damaged near byte {}", window.offset()))
+    window.context.failure(format_args!("it is damaged near byte {}", window.offset()))
 }
 
 /// The reader of one piece.
@@ -203,7 +203,7 @@ impl SequenceFile {
     /// Passes over any marks, and says whether this piece owns what comes next.
     fn has_more(&mut self) -> Result<bool> {
         while !self.is_done && self.window.peek(ESCAPE.len())? == ESCAPE {
-            self.is_done = self.window.offset() >= self.window.reading.piece.end;
+            self.is_done = self.window.offset() >= self.window.context.piece.end;
             // The mark is checked even if the next piece owns it. That piece would miss a damaged mark, and silently
             // skip its records.
             if self.window.take_exact(MARK_BYTES)? != self.header.mark {
@@ -220,34 +220,34 @@ impl SequenceFile {
         if key_length > length {
             return Err(damaged(window));
         }
-        if window.offset() + length as u64 > window.reading.piece.file.size {
-            return Err(window.reading.cut_short());
+        if window.offset() + length as u64 > window.context.piece.file.size {
+            return Err(window.context.cut_short());
         }
-        if length > window.reading.limits.record_bytes {
-            return Err(window.reading.too_large(offset));
+        if length > window.context.limits.record_bytes {
+            return Err(window.context.too_large(offset));
         }
         window.want(length)?;
         let (key, mut value) = window.bytes()[..length].split_at(key_length);
         if let Some(codec) = codec {
-            decompress_block(&window.reading, codec, value, &mut self.block.values.bytes)?;
+            decompress_block(&window.context, codec, value, &mut self.block.values.bytes)?;
             value = &self.block.values.bytes;
         }
-        let stop = self.header.push(&window.reading, offset, key, value, records);
+        let stop = self.header.push(&window.context, offset, key, value, records);
         window.take(length);
         stop
     }
 
     fn read_block(&mut self, codec: Codec) -> Result<Read> {
         let Self { window, block, .. } = self;
-        let reading = window.reading.clone();
+        let context = window.context.clone();
         (block.offset, block.left) = (window.offset(), length(window)?);
         let mut held = 0;
         for buffer in [&mut block.key_lengths, &mut block.keys, &mut block.value_lengths, &mut block.values] {
             let stored = length(window)?;
-            decompress_block(&reading, codec, window.take_block(stored as u64)?, &mut buffer.bytes)?;
+            decompress_block(&context, codec, window.take_block(stored as u64)?, &mut buffer.bytes)?;
             buffer.taken = 0;
             held += buffer.bytes.len() as u64;
-            reading.reserve(held, "one of its blocks")?;
+            context.reserve(held, "one of its blocks")?;
         }
         if !matches!(window.peek(ESCAPE.len())?, [] | [0xff, 0xff, 0xff, 0xff]) {
             return Err(damaged(window));
@@ -260,7 +260,7 @@ impl SequenceFile {
         let (key, value) =
             (block.keys.take_item(&mut block.key_lengths), block.values.take_item(&mut block.value_lengths));
         let (key, value) = key.zip(value).ok_or_else(|| damaged(&self.window))?;
-        let stop = self.header.push(&self.window.reading, block.offset, key, value, records)?;
+        let stop = self.header.push(&self.window.context, block.offset, key, value, records)?;
         block.left -= 1;
         self.check_block_end().map(|()| stop)
     }
@@ -280,15 +280,15 @@ impl Header {
     /// Adds a pair to `records`, or returns a bad record if its bytes are not valid for the header's Writable classes.
     fn push(
         &self,
-        reading: &Reading,
+        context: &PieceContext,
         offset: u64,
         key: &[u8],
         value: &[u8],
         records: &mut Records,
     ) -> Result<Read> {
         let (keys, values) = (&mut records.keys, &mut records.values);
-        if key.len() + value.len() > reading.limits.record_bytes {
-            return Err(reading.too_large(offset));
+        if key.len() + value.len() > context.limits.record_bytes {
+            return Err(context.too_large(offset));
         }
         let (part, class, bytes) = if self.key.write_key(key, &mut keys.data).is_none() {
             ("key", self.key, key)

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use memchr::memmem;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 
-use super::Reading;
+use super::PieceContext;
 use super::compression::{Codec, Decompressor, LZ4_LEGACY_MAGIC};
 use super::window::Window;
 
@@ -181,7 +181,7 @@ fn is_tar(head: &[u8]) -> bool {
 
 /// Detects the codecs that have no reliable magic bytes, by trial decompression of a file whose start fits them. It
 /// fails if the file almost certainly has such a codec but does not decompress.
-pub fn probe(reading: &Reading, head: &[u8]) -> Result<Option<Codec>> {
+pub fn probe(context: &PieceContext, head: &[u8]) -> Result<Option<Codec>> {
     let candidates: &[Codec] = match *head {
         [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] if !is_text(head) && !is_utf8(head) => &[Codec::Zlib],
         // A run of zeros would read as empty blocks, however long it is.
@@ -191,10 +191,10 @@ pub fn probe(reading: &Reading, head: &[u8]) -> Result<Option<Codec>> {
         _ => &[],
     };
     for &codec in candidates {
-        let source = Window::on_file(reading, 0..HEAD_BYTES as u64);
+        let source = Window::on_file(context, 0..HEAD_BYTES as u64);
         match Decompressor::new(codec, source)?
             .read(&mut [0; HEAD_BYTES])
-            .map_err(|it| reading.io_failure(it))
+            .map_err(|it| context.io_failure(it))
         {
             Ok(length) if length > 0 || codec == Codec::Zlib => return Ok(Some(codec)),
             Err(failure) if !matches!(failure.kind, FailureKind::Input | FailureKind::Limit { .. }) => {
@@ -212,7 +212,7 @@ pub fn probe(reading: &Reading, head: &[u8]) -> Result<Option<Codec>> {
         _ if is_hadoop_block(head) => "Hadoop's Snappy or LZ4",
         _ => return Ok(None),
     };
-    Err(reading.failure(format_args!("it starts as {what}, but is cut short or damaged")))
+    Err(context.failure(format_args!("it starts as {what}, but is cut short or damaged")))
 }
 
 /// Whether a file starts with the lengths of a block and of its first chunk, in a way that no text does.
@@ -227,20 +227,20 @@ fn is_hadoop_block(head: &[u8]) -> bool {
 }
 
 /// The failure for a file that lacks the signature of the format `expected`. It says what the file is, if it can.
-pub fn not_a(reading: &Reading, expected: &str) -> Box<Failure> {
-    let mut window = Window::on_file(reading, 0..HEAD_BYTES as u64);
+pub fn not_a(context: &PieceContext, expected: &str) -> Box<Failure> {
+    let mut window = Window::on_file(context, 0..HEAD_BYTES as u64);
     let head = match window.peek(HEAD_BYTES) {
         Ok(head) => head,
         Err(failure) => return failure,
     };
     let found = match identify(head) {
         Some(Content::Readable { what, .. }) if what == expected => {
-            return reading.failure(format_args!("it starts as {what}, but is cut short or damaged"));
+            return context.failure(format_args!("it starts as {what}, but is cut short or damaged"));
         }
         Some(content) => format!(", but {content}"),
         None if head.is_empty() => ", but empty".into(),
         None if is_text(head) => ", but text: read it with --input-format lines, csv or jsonl".into(),
         None => String::new(),
     };
-    reading.failure(format_args!("it is not {expected}{found}"))
+    context.failure(format_args!("it is not {expected}{found}"))
 }

@@ -23,7 +23,7 @@ pub use self::arrow::{BatchSource, INT96_KEY, from_arrow, split_seconds};
 pub use self::calendar::Calendar;
 pub use self::column::TypedColumn;
 pub use self::schema::{Schema, ValueSource, folder_values};
-use super::{Parser, Read, Reading, Records};
+use super::{Parser, PieceContext, Read, Records};
 use crate::batch;
 use crate::encoding::conform::in_column;
 use crate::encoding::value::Token;
@@ -54,7 +54,7 @@ pub struct Table {
     bad_rows: BTreeMap<usize, Read>,
     /// The size of the columns, as of the last row that was pushed.
     bytes: usize,
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
 }
 
 impl Table {
@@ -80,7 +80,9 @@ impl Table {
                 ValueSource::Missing => column.push(Token::Null),
             };
             bytes += column.array.bytes();
-            pushed.and_then(|()| self.room.check(bytes)).map_err(|fault| in_column(&bound.column, &fault))
+            pushed
+                .and_then(|()| self.expansion.check(bytes))
+                .map_err(|fault| in_column(&bound.column, &fault))
         });
         match pushed {
             Ok(()) => self.offsets.push(offset),
@@ -111,10 +113,11 @@ impl Table {
 }
 
 /// Gives a table format's rows as records.
-pub fn parser(reading: &Reading, schema: Schema, reader: impl TableReader + 'static) -> Box<dyn Parser> {
-    let room = reading.limits.room;
-    let columns = schema.columns.iter().map(|bound| TypedColumn::new(&bound.column, room)).collect();
-    let table = Table { schema, columns, offsets: Vec::new(), bad_rows: BTreeMap::new(), bytes: 0, room };
+pub fn parser(context: &PieceContext, schema: Schema, reader: impl TableReader + 'static) -> Box<dyn Parser> {
+    let expansion = context.limits.expansion;
+    let columns = schema.columns.iter().map(|bound| TypedColumn::new(&bound.column, expansion)).collect();
+    let table =
+        Table { schema, columns, offsets: Vec::new(), bad_rows: BTreeMap::new(), bytes: 0, expansion };
     Box::new(TableParser { reader: Box::new(reader), table, next_row: 0, has_more: true, rows_read: 0 })
 }
 

@@ -14,7 +14,7 @@ use shufflebox_protocol::format::InputFormat;
 use shufflebox_protocol::plan::InputPlan;
 use shufflebox_protocol::store::InputFile;
 
-use super::Reading;
+use super::PieceContext;
 use super::compression::{Codec, Decompressor};
 use super::signature::{self, Content, HEAD_BYTES};
 use super::window::{Window, WindowReader};
@@ -89,17 +89,17 @@ impl Decoding {
 }
 
 /// A window on a text file's content, from the start of `expected`. A binary format such as Parquet is refused.
-pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
+pub fn open(context: &PieceContext, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
     let is_first = expected.start == 0;
-    let mut top = Window::on_file(reading, if is_first { expected.clone() } else { 0..HEAD_BYTES as u64 });
+    let mut top = Window::on_file(context, if is_first { expected.clone() } else { 0..HEAD_BYTES as u64 });
     let content = match detect_compression(&mut top)? {
         None if is_first => top,
-        None => Window::on_file(reading, expected),
-        Some(_) if !is_first => Window::on_bytes(reading, Vec::new()),
+        None => Window::on_file(context, expected),
+        Some(_) if !is_first => Window::on_bytes(context, Vec::new()),
         Some(codec) => {
-            let mut content = Window::on_decoder(reading, Decompressor::new(codec, top)?);
+            let mut content = Window::on_decoder(context, Decompressor::new(codec, top)?);
             if let Some(inner) = signature::identify(content.peek(HEAD_BYTES)?) {
-                return Err(reading.failure(format_args!("under its {} it is {inner}", codec.name())));
+                return Err(context.failure(format_args!("under its {} it is {inner}", codec.name())));
             }
             content
         }
@@ -109,12 +109,12 @@ pub fn open(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Resu
 
 /// Like `open`, for `raw` and `fixed`, whose data may start with any bytes. The file is decompressed only if it has a
 /// compression extension.
-pub fn open_binary(reading: &Reading, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
-    let mut content = Window::on_file(reading, expected);
-    if Codec::of_name(&reading.piece.file.name).is_some()
+pub fn open_binary(context: &PieceContext, decoding: Decoding, expected: Range<u64>) -> Result<Window> {
+    let mut content = Window::on_file(context, expected);
+    if Codec::of_name(&context.piece.file.name).is_some()
         && let Some(codec) = detect_compression(&mut content)?
     {
-        content = Window::on_decoder(reading, Decompressor::new(codec, content)?);
+        content = Window::on_decoder(context, Decompressor::new(codec, content)?);
     }
     Ok(decode(content, decoding))
 }
@@ -122,31 +122,31 @@ pub fn open_binary(reading: &Reading, decoding: Decoding, expected: Range<u64>) 
 /// Finds a file's compression by its magic bytes, or else by its extension. `top` is at the start of the file, and
 /// stays there.
 fn detect_compression(top: &mut Window) -> Result<Option<Codec>> {
-    let reading = top.reading.clone();
+    let context = top.context.clone();
     let head = top.peek(HEAD_BYTES)?;
-    let name = &reading.piece.file.name;
+    let name = &context.piece.file.name;
     let content = signature::identify(head).or_else(|| signature::identify_by_ending(name, head));
     match (content, Codec::of_name(name)) {
         (Some(Content::Compressed(codec)), _) => Ok(Some(codec)),
-        (Some(container), _) => Err(reading.failure(format_args!("it is {container}"))),
+        (Some(container), _) => Err(context.failure(format_args!("it is {container}"))),
         (None, Some(_)) if head.is_empty() => {
-            Err(reading.failure("it is empty, which no compressed file is"))
+            Err(context.failure("it is empty, which no compressed file is"))
         }
-        (None, Some(codec)) if signature::is_text(head) => Err(reading.failure(format_args!(
-            "it is plain text, though its name says {}: take the ending off its name",
+        (None, Some(codec)) if signature::is_text(head) => Err(context.failure(format_args!(
+            "it is plain text, though its name says {}: take that extension off its name",
             codec.name()
         ))),
         (None, Some(codec)) => Ok(Some(codec)),
-        (None, None) => signature::probe(&reading, head),
+        (None, None) => signature::probe(&context, head),
     }
 }
 
 fn decode(content: Window, decoding: Decoding) -> Window {
     let Decoding::Stream(asked) = decoding else { return content };
-    let (reading, source, decoder) =
-        (content.reading.clone(), WindowReader(content), Some(asked.new_decoder()));
+    let (context, source, decoder) =
+        (content.context.clone(), WindowReader(content), Some(asked.new_decoder()));
     Window::on_decoder(
-        &reading,
+        &context,
         Decoded { source, asked, decoder, consumed: 0, text: Vec::new(), delivered: 0 },
     )
 }
@@ -157,7 +157,7 @@ pub fn skip_mark(window: &mut Window, decoding: Decoding) -> Result<()> {
     let Some((marked, length)) = Encoding::for_bom(window.bytes()) else { return Ok(()) };
     let assumed = if let Decoding::EachRecord(encoding) = decoding { encoding } else { encoding_rs::UTF_8 };
     if marked != assumed {
-        return Err(window.reading.failure(contradiction(marked)));
+        return Err(window.context.failure(contradiction(marked)));
     }
     window.take(length);
     Ok(())

@@ -17,7 +17,7 @@ use self::http::Head;
 use super::table::{self, Schema, Table, TableReader};
 use super::text::{self, Decoding};
 use super::window::Window;
-use super::{Parser, Reading};
+use super::{Parser, PieceContext};
 use crate::batch;
 use crate::encoding::scalar::parse_timestamp;
 use crate::encoding::value::Token;
@@ -77,21 +77,21 @@ const COLUMNS: [(&str, Field); 20] = [
 ];
 
 /// The parser of `warc`.
-pub fn open(reading: &Reading, plan: &InputPlan) -> Result<Box<dyn Parser>> {
-    let mut window = text::open(reading, Decoding::None, 0..reading.piece.end)?;
+pub fn open(context: &PieceContext, plan: &InputPlan) -> Result<Box<dyn Parser>> {
+    let mut window = text::open(context, Decoding::None, 0..context.piece.end)?;
     if !MAGIC.starts_with(window.peek(MAGIC.len())?) {
-        return Err(reading.failure("it is not WARC, which starts with \"WARC/\""));
+        return Err(context.failure("it is not WARC, which starts with \"WARC/\""));
     }
     // Every archive has the same columns, so one that is missing here is in no other file.
     let plan = InputPlan { has_several_files: false, ..plan.clone() };
-    let schema = Schema::bind(reading, &plan, &COLUMNS.map(|(name, _)| name.into()), ColumnType::Any)?;
+    let schema = Schema::bind(context, &plan, &COLUMNS.map(|(name, _)| name.into()), ColumnType::Any)?;
     let schema = schema.with_stored_types(COLUMNS.map(|(_, field)| (&field.kind()).into()).into());
     let is_wanted = schema.wanted(COLUMNS.len());
     let wants_payload = COLUMNS.iter().enumerate().any(|(index, (_, field))| {
         matches!(field, Field::Payload | Field::PayloadEncoding) && is_wanted[index]
     });
     Ok(table::parser(
-        reading,
+        context,
         schema,
         Warc { window, is_wanted, wants_payload, row: batch::BinaryColumn::default() },
     ))
@@ -148,16 +148,16 @@ impl Warc {
         if window.bytes().is_empty() {
             return Ok(None);
         }
-        let (reading, offset) = (window.reading.clone(), window.offset());
+        let (context, offset) = (window.context.clone(), window.offset());
         let damaged =
-            |how: &str| reading.failure(format_args!("it is damaged: the record at byte {offset} {how}"));
+            |how: &str| context.failure(format_args!("it is damaged: the record at byte {offset} {how}"));
         if !MAGIC.starts_with(window.peek(MAGIC.len())?) {
             return Err(damaged("does not start with \"WARC/\""));
         }
         let head = match take_head(window, MAX_HEAD_BYTES)? {
             Some(head) => head,
             None if window.bytes().len() < MAX_HEAD_BYTES => {
-                return Err(reading.failure(format_args!(
+                return Err(context.failure(format_args!(
                     "it is cut short: no blank line ends the headers at byte {offset}"
                 )));
             }
@@ -185,12 +185,12 @@ impl Warc {
         if !self.wants_payload {
             return window.skip(length);
         }
-        if length > window.reading.limits.record_bytes as u64 {
-            return Err(window.reading.too_large(record.offset));
+        if length > window.context.limits.record_bytes as u64 {
+            return Err(window.context.too_large(record.offset));
         }
         record.payload = window.take_exact(length as usize)?.into();
         if let Some(http) = &record.http {
-            record.payload_encoding = http::decode_payload(&window.reading, http, &mut record.payload);
+            record.payload_encoding = http::decode_payload(&window.context, http, &mut record.payload);
         }
         Ok(())
     }

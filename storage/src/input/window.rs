@@ -6,7 +6,7 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 use shufflebox_protocol::failure::{Failure, Result};
 
-use super::Reading;
+use super::PieceContext;
 
 /// A window's usual size, which is small enough to stay in a core's cache between the read and the scan.
 const WINDOW_BYTES: usize = 128 << 10;
@@ -18,7 +18,7 @@ const WINDOW_BYTES: usize = 128 << 10;
 ///          0           start            end
 /// ```
 pub struct Window {
-    pub reading: Reading,
+    pub context: PieceContext,
     /// Whether the stream is decoded from the whole file, so that its offsets cannot be compared with a piece's range.
     pub is_whole_file: bool,
     stream: Box<dyn Read + Send>,
@@ -32,30 +32,30 @@ pub struct Window {
 
 impl Window {
     /// A window on the file as it is stored, from the start of `expected`. It can be read past the end of that.
-    pub fn on_file(reading: &Reading, expected: Range<u64>) -> Self {
-        let stream = Box::new(reading.bytes(expected.clone()));
-        let mut window = Self::new(reading, stream, expected.end - expected.start);
+    pub fn on_file(context: &PieceContext, expected: Range<u64>) -> Self {
+        let stream = Box::new(context.bytes(expected.clone()));
+        let mut window = Self::new(context, stream, expected.end - expected.start);
         window.offset = expected.start;
         window
     }
 
     /// A window on what `decoder` makes of the whole file, or of one of its blocks.
-    pub fn on_decoder(reading: &Reading, decoder: impl Read + Send + 'static) -> Self {
-        let expected_bytes = reading.piece.file.size.saturating_mul(8);
-        Self { is_whole_file: true, ..Self::new(reading, Box::new(decoder), expected_bytes) }
+    pub fn on_decoder(context: &PieceContext, decoder: impl Read + Send + 'static) -> Self {
+        let expected_bytes = context.piece.file.size.saturating_mul(8);
+        Self { is_whole_file: true, ..Self::new(context, Box::new(decoder), expected_bytes) }
     }
 
     /// A window on bytes that are in memory already.
-    pub fn on_bytes(reading: &Reading, buffer: Vec<u8>) -> Self {
-        let (reading, stream, end) = (reading.clone(), Box::new(io::empty()), buffer.len());
-        Self { reading, is_whole_file: false, stream, buffer, start: 0, end, offset: 0, is_last: true }
+    pub fn on_bytes(context: &PieceContext, buffer: Vec<u8>) -> Self {
+        let (context, stream, end) = (context.clone(), Box::new(io::empty()), buffer.len());
+        Self { context, is_whole_file: false, stream, buffer, start: 0, end, offset: 0, is_last: true }
     }
 
     /// `expected_bytes` spares a small file a large buffer.
-    fn new(reading: &Reading, stream: Box<dyn Read + Send>, expected_bytes: u64) -> Self {
-        let largest = reading.limits.buffer_bytes.clamp(1, WINDOW_BYTES);
+    fn new(context: &PieceContext, stream: Box<dyn Read + Send>, expected_bytes: u64) -> Self {
+        let largest = context.limits.buffer_bytes.clamp(1, WINDOW_BYTES);
         let buffer = vec![0; expected_bytes.saturating_add(4096).min(largest as u64) as usize];
-        Self { stream, end: 0, is_last: false, ..Self::on_bytes(reading, buffer) }
+        Self { stream, end: 0, is_last: false, ..Self::on_bytes(context, buffer) }
     }
 
     /// What has been read and not yet taken.
@@ -103,15 +103,15 @@ impl Window {
     #[inline]
     pub fn take_exact(&mut self, length: usize) -> Result<&[u8]> {
         self.want(length)?;
-        if self.bytes().len() < length { Err(self.reading.cut_short()) } else { Ok(self.take(length)) }
+        if self.bytes().len() < length { Err(self.context.cut_short()) } else { Ok(self.take(length)) }
     }
 
     /// Takes a block of a container file, whose stated `length` may be damaged, or too much for the task's memory.
     pub fn take_block(&mut self, length: u64) -> Result<&[u8]> {
-        if self.offset.saturating_add(length) > self.reading.piece.file.size {
-            return Err(self.reading.cut_short());
+        if self.offset.saturating_add(length) > self.context.piece.file.size {
+            return Err(self.context.cut_short());
         }
-        self.reading.reserve(length, "one of its blocks")?;
+        self.context.reserve(length, "one of its blocks")?;
         self.take_exact(length as usize)
     }
 
@@ -151,14 +151,14 @@ impl Window {
         (self.start, self.end) = (0, self.end - self.start);
         if self.end == self.buffer.len() {
             // Growth pauses just above the record limit, which is where a search for a terminator gives up.
-            let limit = self.reading.limits.record_bytes.saturating_add(4096);
+            let limit = self.context.limits.record_bytes.saturating_add(4096);
             let size = if self.end < limit { (2 * self.end).min(limit) } else { self.end + self.end / 8 };
             self.buffer.reserve_exact(size - self.end);
             self.buffer.resize(size, 0);
         }
         while self.end < self.buffer.len() && !self.is_last {
             let length =
-                self.stream.read(&mut self.buffer[self.end..]).map_err(|it| self.reading.io_failure(it))?;
+                self.stream.read(&mut self.buffer[self.end..]).map_err(|it| self.context.io_failure(it))?;
             self.end += length;
             self.is_last = length == 0;
         }
@@ -189,7 +189,7 @@ impl BufRead for WindowReader {
     }
 }
 
-/// Wraps a failure so that it passes through a decoder. [`Reading::io_failure`] unwraps it.
+/// Wraps a failure so that it passes through a decoder. [`PieceContext::io_failure`] unwraps it.
 #[expect(clippy::boxed_local, reason = "failures are always boxed")]
 pub fn as_io_error(failure: Box<Failure>) -> io::Error {
     io::Error::other(*failure)

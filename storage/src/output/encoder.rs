@@ -38,7 +38,7 @@ pub struct Layout {
     /// The same columns as the input stores them, if the output takes them from there.
     pub passed_columns: Option<Vec<StoredColumn>>,
     pub compression: Compression,
-    pub room: ExpansionLimit,
+    pub expansion: ExpansionLimit,
 }
 
 impl Layout {
@@ -65,9 +65,9 @@ impl Layout {
         super::check(&self.format, &self.columns)?;
         match &self.format {
             OutputFormat::Text { separator } => {
-                self.lines(sink, Fields::new(separator, self.room), Some(b'\n'), Vec::new())
+                self.lines(sink, Fields::new(separator, self.expansion), Some(b'\n'), Vec::new())
             }
-            OutputFormat::Raw => self.lines(sink, Fields::new(b"", self.room), None, Vec::new()),
+            OutputFormat::Raw => self.lines(sink, Fields::new(b"", self.expansion), None, Vec::new()),
             OutputFormat::Csv { dialect, header, spreadsheet } => {
                 let mut line = CsvLine::new(&self.columns, dialect, *spreadsheet);
                 let preamble = line.preamble(if *header { &self.columns } else { &[] });
@@ -113,7 +113,13 @@ impl Layout {
     ) -> Result<Box<dyn Encoder>> {
         let out = Compressor::new(sink, self.compression).map_err(sink::failure)?;
         let is_text = matches!(self.format, OutputFormat::Text { .. });
-        Ok(Box::new(Lines { line, end, buffer, out, spaced: is_text.then(|| Fields::new(b" ", self.room)) }))
+        Ok(Box::new(Lines {
+            line,
+            end,
+            buffer,
+            out,
+            spaced: is_text.then(|| Fields::new(b" ", self.expansion)),
+        }))
     }
 }
 

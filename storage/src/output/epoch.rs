@@ -69,11 +69,11 @@ impl EpochFolder {
     /// As [`Self::write`], but returns false if another process has removed the draft.
     pub async fn try_write(&self, target: &str, content: Vec<u8>) -> Result<bool> {
         if self.store.is_fenced() {
-            self.store.write_by_way_of(&self.path, target, content).await
+            self.store.write_via_draft(&self.path, target, content).await
         } else if path::is_within(target, &self.staging) {
             self.store.write(target, once(content)).await.map(|_| true)
         } else {
-            self.store.write_by_way_of(&self.staging, target, content).await
+            self.store.write_via_draft(&self.staging, target, content).await
         }
     }
 

@@ -78,7 +78,7 @@ impl JobOutput {
         if !self.folder_exists().await? {
             return Ok(());
         }
-        self.in_turn(Box::pin(self.clear_leftovers())).await
+        self.with_table_lock(Box::pin(self.clear_leftovers())).await
     }
 
     async fn clear_leftovers(&self) -> Result<()> {
@@ -152,7 +152,7 @@ impl JobOutput {
     /// Recovers and checks the folder, and opens it to the job's attempts.
     pub async fn prepare(&self, overwrite: bool) -> Result<()> {
         let existed = self.folder_exists().await?;
-        self.in_turn(Box::pin(self.check_and_claim(overwrite, existed))).await
+        self.with_table_lock(Box::pin(self.check_and_claim(overwrite, existed))).await
     }
 
     async fn check_and_claim(&self, overwrite: bool, existed: bool) -> Result<()> {
@@ -175,7 +175,7 @@ impl JobOutput {
         if !self.folder_exists().await? {
             return self.prepare(overwrite).await;
         }
-        self.in_turn(Box::pin(self.claim_after_restore(overwrite, submitted_at))).await
+        self.with_table_lock(Box::pin(self.claim_after_restore(overwrite, submitted_at))).await
     }
 
     async fn claim_after_restore(&self, overwrite: bool, submitted_at: DateTime<Utc>) -> Result<()> {
@@ -202,7 +202,7 @@ impl JobOutput {
     }
 
     /// Does the work under the folder's lock, if the job shares the folder.
-    async fn in_turn(&self, work: BoxFuture<'_, Result<()>>) -> Result<()> {
+    async fn with_table_lock(&self, work: BoxFuture<'_, Result<()>>) -> Result<()> {
         if self.by_partition { self.lock().hold(work).await } else { work.await }
     }
 
@@ -286,13 +286,13 @@ impl JobOutput {
     /// It takes no lock: [`Self::publish`] holds one around the whole commit.
     pub async fn begin_commit(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<Option<Commit>> {
         if self.by_partition {
-            self.settle_table().await?;
+            self.finish_interrupted_commits().await?;
         }
         Commit::begin(&self.store, &self.folder, self.job, files, facts, self.by_partition).await
     }
 
     /// Finishes any commit that was cut short since the job claimed the table, so that the manifest can be built on.
-    async fn settle_table(&self) -> Result<()> {
+    async fn finish_interrupted_commits(&self) -> Result<()> {
         for staging in self.other_staging_folders().await? {
             if let Some(commit) = Commit::find(&self.store, &self.folder, &staging).await? {
                 self.finish_earlier(&commit).await?;
@@ -308,7 +308,7 @@ impl JobOutput {
 
     /// Replaces any earlier output with the winners' files, writes `_SUCCESS`, and removes all that is still staged.
     pub async fn publish(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<()> {
-        self.in_turn(Box::pin(self.commit(files, facts))).await
+        self.with_table_lock(Box::pin(self.commit(files, facts))).await
     }
 
     async fn commit(&self, files: Vec<StagedFile>, facts: OutputFacts) -> Result<()> {

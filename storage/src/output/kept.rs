@@ -200,7 +200,7 @@ impl JobOutput {
         // 1. Find each file's lasting place, and move it there if the commit has not.
         let mut files: Vec<_> = results_mut(&mut index.tasks).flat_map(files_mut).collect();
         let places = files.iter().map(|(file, is_output)| {
-            self.settle(file, *is_output && commit.is_some_and(|commit| commit.lists(&file.name)))
+            self.move_to_final_path(file, *is_output && commit.is_some_and(|commit| commit.lists(&file.name)))
         });
         let places = concurrently(places.collect()).await?;
 
@@ -228,7 +228,7 @@ impl JobOutput {
 
     /// Moves a staged file to the kept data, unless the commit has published it, and returns its new path. Returns None
     /// if the file stays where it is.
-    async fn settle(&self, file: &StagedFile, is_published: bool) -> Result<Option<String>> {
+    async fn move_to_final_path(&self, file: &StagedFile, is_published: bool) -> Result<Option<String>> {
         match &file.staging {
             _ if commit::is_in_place(&self.folder, file) => Ok(None),
             _ if is_published => Ok(Some(path::join(&self.folder.location.path, &file.name))),

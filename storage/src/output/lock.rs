@@ -193,7 +193,7 @@ impl<'a> TableLock<'a> {
             return self.store.write(&file, once(json)).await.map(drop);
         }
         // The draft goes with the flag's folder, so a late request cannot raise a flag that has been taken away.
-        if self.store.write_by_way_of(&self.flag, &file, json).await? {
+        if self.store.write_via_draft(&self.flag, &file, json).await? {
             Ok(())
         } else {
             Err(epoch::taken_over(&file))

@@ -38,7 +38,7 @@ pub struct Table<W> {
 
 impl<W: TableWriter + 'static> Table<W> {
     pub fn encoder(writer: W, layout: &Layout, buffer_bytes: usize) -> Box<dyn Encoder> {
-        let rows = Rows::new(&layout.columns, layout.room);
+        let rows = Rows::new(&layout.columns, layout.expansion);
         Box::new(Self { rows, gathered_bytes: GATHERED_BYTES.min(buffer_bytes / 4), writer })
     }
 

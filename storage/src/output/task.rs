@@ -72,7 +72,7 @@ impl TaskOutput {
     pub fn write(&mut self, keys: BinaryColumnRef, values: BinaryColumnRef) -> Result<()> {
         check_lengths(keys, values)?;
         if let Some(output) = self.own_output.as_deref().filter(|_| !keys.is_empty()) {
-            self.admit_without_folder(output)?;
+            self.check_unpartitioned_allowed(output)?;
         }
         let (encoder, records) =
             self.main.as_mut().ok_or_else(|| FailureKind::Internal.because("the task shuffles"))?;
@@ -168,7 +168,7 @@ impl TaskOutput {
 
     /// Refuses a record with no `name=value` folder under `--overwrite-partitions`. The commit would refuse it too, but
     /// only after all the work is done.
-    fn admit_without_folder(&self, output: &str) -> Result<()> {
+    fn check_unpartitioned_allowed(&self, output: &str) -> Result<()> {
         if self.plan.spec.overwrite_partitions {
             let (folder, fault) = (&self.plan.spec.output, partitions::outside_partitions(output));
             return Err(FailureKind::Output.because(format_args!("the output folder {folder} {fault}")));
@@ -178,7 +178,7 @@ impl TaskOutput {
 
     fn queue(&mut self, output: &str, tuple: &[u8]) -> Result<usize> {
         if tuple.is_empty() {
-            self.admit_without_folder(output)?;
+            self.check_unpartitioned_allowed(output)?;
         }
         let subfolder = names::folders(tuple, &mut self.keys);
         let subfolder =
@@ -215,8 +215,14 @@ impl TaskOutput {
     }
 
     fn plain(&self, format: OutputFormat) -> Layout {
-        let room = ExpansionLimit(self.plan.spec.max_converted_bytes());
-        Layout { format, columns: Vec::new(), passed_columns: None, compression: Compression::None, room }
+        let expansion = ExpansionLimit(self.plan.spec.max_converted_bytes());
+        Layout {
+            format,
+            columns: Vec::new(),
+            passed_columns: None,
+            compression: Compression::None,
+            expansion,
+        }
     }
 }
 

@@ -141,7 +141,7 @@ impl Store {
     /// meanwhile leaves nothing beside `target`. Returns false if the draft was gone before it could be renamed.
     ///
     /// S3 needs a draft only if it is fenced, so that a successor can call the write off by removing the draft.
-    pub(crate) async fn write_by_way_of(
+    pub(crate) async fn write_via_draft(
         &self,
         staging: &str,
         target: &str,

@@ -17,19 +17,20 @@ fn lines(home: &Home, name: &str, content: &[u8], split_size: u64) -> Result<Vec
 fn members(seed: u64) -> Vec<(&'static str, Vec<u8>, Vec<u8>)> {
     let mut random = fastrand::Rng::with_seed(seed);
     let plain: String = (0..random.usize(1..40)).map(|_| format!("line {}\n", random.u16(..))).collect();
-    let ours = CODECS.map(|(ending, compress)| (ending, compress(plain.as_bytes()), plain.clone().into()));
+    let ours =
+        CODECS.map(|(extension, compress)| (extension, compress(plain.as_bytes()), plain.clone().into()));
     ours.into_iter().chain([("xz", XZ.into(), "red green\nblue red\n".repeat(20).into())]).collect()
 }
 
 #[test]
 fn every_member_is_read_once_at_any_split_size_whatever_the_name() {
     let home = Home::new();
-    for (seed, (ending, member, plain)) in (0..3).flat_map(members).enumerate() {
+    for (seed, (extension, member, plain)) in (0..3).flat_map(members).enumerate() {
         let file = [&member[..], &member].concat();
         for split_size in [seed as u64 + 1, file.len() as u64 / 2, 1 << 20] {
-            for name in [&format!("a.{ending}"), "a", "a.txt"] {
+            for name in [&format!("a.{extension}"), "a", "a.txt"] {
                 let read = lines(&home, name, &file, split_size);
-                assert_eq!(read, Ok(plain.repeat(2)), "{ending} named {name}, in splits of {split_size}");
+                assert_eq!(read, Ok(plain.repeat(2)), "{extension} named {name}, in splits of {split_size}");
             }
         }
     }
@@ -54,8 +55,8 @@ fn a_signature_overrules_an_ending() {
 #[test]
 fn a_file_that_is_cut_anywhere_fails_by_name() {
     let home = Home::new();
-    for (ending, member, plain) in members(1) {
-        let name = format!("a.{ending}");
+    for (extension, member, plain) in members(1) {
+        let name = format!("a.{extension}");
         for length in 0..member.len() {
             match lines(&home, &name, &member[..length], 1 << 20) {
                 // Snappy's frames have no end mark, so the stream's identifier alone is a whole file.
@@ -79,8 +80,8 @@ fn zeros_may_follow_a_member_and_nothing_else_may() {
 
 #[test]
 fn plain_text_with_the_ending_of_a_compression_is_called_that() {
-    for (ending, _) in CODECS {
-        assert_says(lines(&Home::new(), &format!("a.{ending}"), b"one\n", 9), "it is plain text");
+    for (extension, _) in CODECS {
+        assert_says(lines(&Home::new(), &format!("a.{extension}"), b"one\n", 9), "it is plain text");
     }
 }
 
@@ -213,9 +214,9 @@ fn data_that_no_format_reads_is_refused_by_what_it_is() {
 #[test]
 fn hadoop_blocks_that_are_cut_fail_without_an_ending_too() {
     let home = Home::new();
-    for (ending, member, _) in members(1).into_iter().filter(|(_, member, _)| member[0] == 0) {
+    for (extension, member, _) in members(1).into_iter().filter(|(_, member, _)| member[0] == 0) {
         for length in 9..member.len() {
-            assert!(lines(&home, "a", &member[..length], 1 << 20).is_err(), "{ending} cut at {length}");
+            assert!(lines(&home, "a", &member[..length], 1 << 20).is_err(), "{extension} cut at {length}");
         }
     }
     let plan = InputPlan { encoding: Some("utf-16be".into()), ..input("lines", "") };

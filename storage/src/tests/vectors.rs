@@ -15,7 +15,7 @@ pub fn vectors(kind: &str) -> Vec<(Vec<u8>, Value)> {
 
 fn assert_fields(key: &[u8], value: &[u8], vector: &Value) {
     let mut line = Vec::new();
-    Fields::new(b"|", LIMITS.room).write(key, value, &mut line).unwrap();
+    Fields::new(b"|", LIMITS.expansion).write(key, value, &mut line).unwrap();
     if let Some(fields) = vector["fields"].as_array() {
         let fields: Vec<_> = fields.iter().map(|field| field.as_str().unwrap()).collect();
         assert_eq!(String::from_utf8(line).unwrap(), fields.join("|"), "{vector}");
@@ -44,7 +44,8 @@ fn values_print_and_encode_as_the_vectors_say() {
 
 #[test]
 fn nesting_stops_at_the_limit() {
-    let print = |key: &[u8], value: &[u8]| Fields::new(b"", LIMITS.room).write(key, value, &mut Vec::new());
+    let print =
+        |key: &[u8], value: &[u8]| Fields::new(b"", LIMITS.expansion).write(key, value, &mut Vec::new());
     let tuples = |depth| [vec![5; depth], vec![0; depth]].concat();
     let arrays = |depth| [vec![0x91; depth], vec![1]].concat();
     print(&tuples(MAX_NESTING), &arrays(MAX_NESTING)).unwrap();

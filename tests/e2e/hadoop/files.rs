@@ -37,7 +37,7 @@ fn read(path: &Path, name: &str, format: &str) -> Result<Vec<String>> {
     let bytes = 16 << 20;
     let limits = ReadLimits {
         record_bytes: bytes,
-        room: ExpansionLimit(Size::mib(16)),
+        expansion: ExpansionLimit(Size::mib(16)),
         buffer_bytes: bytes,
         decompressor_bytes: bytes,
     };

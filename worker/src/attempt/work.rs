@@ -35,7 +35,7 @@ use crate::watchdog::Watchdog;
 use crate::{reuse, side_file_cache};
 
 /// When a stage's output is estimated from one map's, a smaller split counts as this many bytes.
-const TELLING_SPLIT_BYTES: u64 = 16 << 20;
+const MIN_SPLIT_BYTES_FOR_ESTIMATE: u64 = 16 << 20;
 
 /// What a successful attempt reports, with its map output if it has any.
 pub type Finished = (Done, Option<MapOutput>);
@@ -172,7 +172,7 @@ impl Planned<'_> {
         let inputs = &self.plan.stages[task.stage as usize].inputs;
         let input_bytes: u64 = inputs.iter().filter_map(|name| self.plan.sizes.inputs.get(name)).sum();
         // A small split would overestimate, since a combiner finds few repeated keys in it.
-        let splits = input_bytes / split.bytes().max(TELLING_SPLIT_BYTES);
+        let splits = input_bytes / split.bytes().max(MIN_SPLIT_BYTES_FOR_ESTIMATE);
         sorted.file.size().saturating_mul(splits)
     }
 

@@ -78,7 +78,7 @@ struct State {
     recent: VecDeque<(Instant, Load)>,
     idle_since: Instant,
     /// Why the runner is to be killed, once that is decided.
-    sentence: Option<Death>,
+    kill_reason: Option<Death>,
     /// Why the runner ended, once it has been killed.
     death: Option<Death>,
 }
@@ -130,12 +130,12 @@ impl Starting {
 
 impl Process {
     pub fn is_alive(&self) -> bool {
-        self.state.lock().sentence.is_none()
+        self.state.lock().kill_reason.is_none()
     }
 
     /// Asks the monitor thread to kill the runner, and does not wait. Only the first cause is kept.
     pub fn kill(&self, cause: Death) {
-        self.state.lock().sentence.get_or_insert(cause);
+        self.state.lock().kill_reason.get_or_insert(cause);
         self.changed.notify_all();
     }
 }
@@ -150,7 +150,7 @@ impl Lease {
     /// None if the runner has ended, or is about to.
     pub(super) fn take(process: &Arc<Process>, memory: Size) -> Option<Self> {
         let mut state = process.state.lock();
-        state.sentence.is_none().then(|| {
+        state.kill_reason.is_none().then(|| {
             state.load = Load { sessions: state.load.sessions + 1, memory: state.load.memory + memory.0 };
             Self { process: process.clone(), memory }
         })
@@ -198,7 +198,7 @@ struct Monitor {
     process: Arc<Process>,
     child: Child,
     stderr: UnixStream,
-    last_words: Vec<u8>,
+    stderr_tail: Vec<u8>,
 }
 
 impl Monitor {
@@ -222,11 +222,11 @@ impl Monitor {
             // It uses every idle core, but yields to running tasks.
             let _ = setpriority_process(Some(Pid::from_child(&child)), 5);
         }
-        let (load, recent, sentence, death) = Default::default();
-        let state = State { load, recent, idle_since: Instant::now(), sentence, death };
+        let (load, recent, kill_reason, death) = Default::default();
+        let state = State { load, recent, idle_since: Instant::now(), kill_reason, death };
         let process =
             Process { purpose, pid: child.id(), control, state: state.into(), changed: Condvar::new() };
-        let mut monitor = Self { process: process.into(), child, stderr, last_words: Vec::new() };
+        let mut monitor = Self { process: process.into(), child, stderr, stderr_tail: Vec::new() };
         let control = &monitor.process.control;
         // After the greeting the socket is non-blocking, so that a runner that stops reading it cannot block the
         // worker.
@@ -245,18 +245,18 @@ impl Monitor {
     /// Checks the runner periodically until it is marked to be killed, and then kills it.
     fn watch(mut self) {
         let process = self.process.clone();
-        let sentence = loop {
+        let kill_reason = loop {
             let mut state = process.state.lock();
             let pause = if state.load.sessions > 0 { CHECK_EVERY } else { CHECK_IDLE_EVERY };
-            process.changed.wait_while_for(&mut state, |state| state.sentence.is_none(), pause);
-            if let Some(sentence) = state.sentence.clone() {
-                break sentence;
+            process.changed.wait_while_for(&mut state, |state| state.kill_reason.is_none(), pause);
+            if let Some(kill_reason) = state.kill_reason.clone() {
+                break kill_reason;
             }
             drop(state);
             self.read_stderr();
             self.check();
         };
-        let death = match sentence {
+        let death = match kill_reason {
             // A session sees a crash only as a closed socket, so the exit status and stderr are a better explanation.
             Death::Faulty(seen) => Death::Faulty(self.how_it_ended().unwrap_or(seen)),
             other => other,
@@ -284,7 +284,7 @@ impl Monitor {
             Purpose::Compiling(limit) if sessions > 0 => (0, limit.0, cores()),
             _ => (OVERHEAD.0, Duration::MAX, 0),
         };
-        let sentence = match usage {
+        let kill_reason = match usage {
             None => Death::Faulty("has ended".into()),
             Some(usage) if usage.memory > containers + overhead => Death::OutOfMemory,
             Some(usage) if usage.cpu_time > cpu_limit => Death::OutOfTime,
@@ -295,7 +295,7 @@ impl Monitor {
             Some(_) if idle_for > IDLE_TIME => Death::Retired,
             Some(_) => return,
         };
-        state.sentence.get_or_insert(sentence);
+        state.kill_reason.get_or_insert(kill_reason);
     }
 
     /// The runner's exit status and the end of its stderr, if it exits by itself within about 100 ms.
@@ -306,15 +306,15 @@ impl Monitor {
             self.child.try_wait().ok()?
         })?;
         self.read_stderr();
-        Some(match String::from_utf8_lossy(&self.last_words).trim() {
+        Some(match String::from_utf8_lossy(&self.stderr_tail).trim() {
             "" => format!("ended with {status}"),
             words => format!("ended with {status}, saying: {words}"),
         })
     }
 
     fn read_stderr(&mut self) {
-        let _ = (&self.stderr).take(256 << 10).read_to_end(&mut self.last_words);
-        self.last_words.drain(..self.last_words.len().saturating_sub(STDERR_BYTES));
+        let _ = (&self.stderr).take(256 << 10).read_to_end(&mut self.stderr_tail);
+        self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(STDERR_BYTES));
     }
 }
 

@@ -13,9 +13,9 @@ use shufflebox_storage::scratch::{ReadAt, ScratchFolder};
 
 use super::output_file::OutputFile;
 use super::regroup::regroup;
-use super::stage_output::StageOutput;
+use super::stage_map_outputs::StageMapOutputs;
 use super::{Fetched, MapSet, Segment, Tuning};
-use crate::disk::{Expendable, JobAccount, SpareRoom};
+use crate::disk::{JobAccount, Reclaimable, SpareRoom};
 use crate::results::MapFile;
 
 /// One map attempt's output file, and whose it is.
@@ -39,7 +39,7 @@ pub struct MapOutputs {
     pub metrics: ShuffleMetrics,
     /// Where regrouped files go.
     folder: PathBuf,
-    /// No disk space may be claimed under this lock, since a claim can call [`Expendable::give_way`].
+    /// No disk space may be claimed under this lock, since a claim can call [`Reclaimable::reclaim`].
     kept: Mutex<Kept>,
 }
 
@@ -55,7 +55,7 @@ pub struct ShuffleMetrics {
 #[derive(Default)]
 struct Kept {
     awaiting_verdict: BTreeMap<AttemptId, MapOutput>,
-    won: BTreeMap<StageId, StageOutput>,
+    won: BTreeMap<StageId, StageMapOutputs>,
     /// What stopped reducers had fetched, by stage and partition, with the shuffle token that was used.
     fetched: BTreeMap<(StageId, u32), (Secret, Fetched)>,
     /// The stage that is being regrouped, and its disk allowance. One at a time bounds the memory and disk used.
@@ -80,7 +80,7 @@ impl MapOutputs {
 
     /// The size of the winning maps' output.
     pub fn bytes(&self) -> u64 {
-        self.kept.lock().won.values().map(StageOutput::bytes).sum()
+        self.kept.lock().won.values().map(StageMapOutputs::bytes).sum()
     }
 
     /// Whether the next map of a stage should compress its output.
@@ -90,7 +90,7 @@ impl MapOutputs {
 
     /// A guess at the size of a stage's output, from the maps that have won here.
     pub fn expected_bytes(&self, stage: StageId) -> u64 {
-        self.kept.lock().won.get(&stage).map_or(0, StageOutput::expected_bytes)
+        self.kept.lock().won.get(&stage).map_or(0, StageMapOutputs::expected_bytes)
     }
 
     /// Applies the coordinator's orders.
@@ -105,14 +105,14 @@ impl MapOutputs {
         for verdict in verdicts {
             match kept.awaiting_verdict.remove(&verdict.attempt) {
                 Some(output) if verdict.won => {
-                    let stage = kept.won.entry(output.stage).or_insert_with(|| StageOutput::new(&output));
+                    let stage = kept.won.entry(output.stage).or_insert_with(|| StageMapOutputs::new(&output));
                     unused.extend(stage.add(&output));
                 }
                 lost => unwanted.extend(lost.map(boxed)),
             }
         }
         for &attempt in discard {
-            unused.extend(kept.won.values_mut().flat_map(|stage| stage.discard(attempt)));
+            unused.extend(kept.won.values_mut().flat_map(|stage| stage.mark_damaged(attempt)));
         }
         unwanted.extend(unused.into_iter().map(boxed));
         unwanted.extend(kept.remove_stages(|stage| release.contains(&stage)));
@@ -145,7 +145,7 @@ impl MapOutputs {
         let Some(stage) = kept.won.get_mut(&stage).filter(|it| it.shuffle_token == *token) else {
             return Vec::new();
         };
-        stage.was_read = true;
+        stage.final_regroup_due = true;
         let (files, retired) = (stage.files.clone(), stage.retired.clone());
         self.start_regrouping(&mut kept);
         drop(kept);
@@ -227,8 +227,8 @@ impl MapOutputs {
 }
 
 /// Fetched segments can be fetched again, and map output need not be regrouped.
-impl Expendable for MapOutputs {
-    fn give_way(&self) -> bool {
+impl Reclaimable for MapOutputs {
+    fn reclaim(&self) -> bool {
         let mut kept = self.kept.lock();
         let fetched = std::mem::take(&mut kept.fetched);
         let is_regrouping = kept.regrouping.as_ref().inspect(|(_, room)| room.withdraw()).is_some();

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 
 use super::*;
 use crate::cache::Cache;
-use crate::disk::{Disk, Expendable};
+use crate::disk::{Disk, Reclaimable};
 use crate::watchdog::Watchdog;
 
 const STAGE: StageId = StageId { job: JobId(1), stage: 0 };
@@ -63,9 +63,9 @@ impl Workers {
             tokio::spawn(axum::serve(listener, routes(outputs[worker].clone())).into_future());
             sources.push(source);
         }
-        let (side_files, expendable) =
+        let (side_files, reclaimable) =
             (Cache::new(folder.path().join("side-files"), Size(0)), Arc::downgrade(&outputs[0]));
-        let (disk, _) = Disk::new(folder.path().into(), side_files, expendable, false);
+        let (disk, _) = Disk::new(folder.path().into(), side_files, reclaimable, false);
         Self { folder, disk, outputs, shuffle, sources, partitions, make_run }
     }
 
@@ -255,7 +255,7 @@ async fn what_was_fetched_is_kept_until_it_is_used_released_or_in_the_way() {
         |outputs| assert_eq!(outputs.take_fetched((STAGE, 0), &"right".into()).0.len(), 1),
         |outputs| drop(outputs.update(&[], &[], &[STAGE])),
         |outputs| drop(outputs.remove_job(STAGE.job)),
-        |outputs| assert!(outputs.give_way()),
+        |outputs| assert!(outputs.reclaim()),
     ];
     for drop_it in drops {
         let (mut workers, fetched) = (Workers::start().await, Mutex::<Fetched>::default());
@@ -265,7 +265,7 @@ async fn what_was_fetched_is_kept_until_it_is_used_released_or_in_the_way() {
         outputs.keep_fetched((STAGE, 0), &"right".into(), fetched.into_inner());
         assert_eq!((outputs.stages(), file.upgrade().map(|it| it.size())), (vec![STAGE], Some(120_032)));
         drop_it(outputs);
-        assert!(outputs.stages().is_empty() && file.upgrade().is_none() && !outputs.give_way());
+        assert!(outputs.stages().is_empty() && file.upgrade().is_none() && !outputs.reclaim());
     }
 }
 

@@ -21,7 +21,7 @@ pub enum Action {
         /// Let it list and download, but not submit, cancel, upload or change anything
         #[arg(long)]
         read_only: bool,
-        /// Give it the admin's rights, under its own name in the audit log. Only for the tenant default
+        /// Give it the admin's rights, under its own name in the audit log. Only for the tenant named "default"
         #[arg(long)]
         admin: bool,
     },

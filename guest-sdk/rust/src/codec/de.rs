@@ -122,7 +122,7 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
 
     #[inline(always)]
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.0.plain_string() {
+        match self.0.try_short_bytes() {
             Some(bytes) => visitor.visit_bytes(bytes),
             None => self.deserialize_byte_buf(visitor),
         }
@@ -144,7 +144,7 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
 
     #[inline]
     fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if self.0.bare_tuple() || self.0.null()? {
+        if self.0.enter_outer_tuple() || self.0.null()? {
             visitor.visit_unit()
         } else {
             self.deserialize_any(visitor)
@@ -168,7 +168,7 @@ impl<'de, R: Reader> de::Deserializer<'de> for &mut Deserializer<R> {
 
     #[inline]
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if self.0.bare_tuple() { self.sequence(None, visitor) } else { self.deserialize_any(visitor) }
+        if self.0.enter_outer_tuple() { self.sequence(None, visitor) } else { self.deserialize_any(visitor) }
     }
 
     #[inline]
@@ -279,7 +279,7 @@ impl<'de, R: Reader> de::MapAccess<'de> for Items<'_, R> {
 
     #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
-        seed.deserialize(&mut *self.from).map_err(|error| match self.from.0.name_at(self.name) {
+        seed.deserialize(&mut *self.from).map_err(|error| match self.from.0.field_name_at(self.name) {
             Some(name) => Error::new(format_args!("{name}: {error}")),
             None => error,
         })

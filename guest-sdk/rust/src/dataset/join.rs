@@ -149,7 +149,7 @@ impl Kind {
     }
 
     /// Whether the join only tests for keys on the right side, and never needs that side's records.
-    fn tests_only(self) -> bool {
+    fn is_existence_join(self) -> bool {
         matches!(self, Self::Semi | Self::Anti)
     }
 

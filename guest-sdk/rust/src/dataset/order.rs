@@ -55,7 +55,7 @@ impl<T: Data> Dataset<T> {
                 }
                 let (key, most_bytes) = (for_task.clone(), (context.task.memory / 8).min(1 << 28) as usize);
                 let (heap, scratch) = Default::default();
-                Box::new(Leaders { count, key, next, heap, scratch, seen: 0, bytes: 0, most_bytes })
+                Box::new(TopK { count, key, next, heap, scratch, seen: 0, bytes: 0, most_bytes })
             });
             sorted(leaders, planner, key.clone(), Some(count))
         })
@@ -93,7 +93,7 @@ fn sorted<T: Data>(flow: Flow<T>, planner: &mut Planner, key: WriteKey<T>, first
 }
 
 /// Keeps the `count` records with the smallest keys that a task has seen, in a max-heap.
-struct Leaders<T> {
+struct TopK<T> {
     count: usize,
     key: WriteKey<T>,
     next: Next<T>,
@@ -106,7 +106,7 @@ struct Leaders<T> {
     most_bytes: usize,
 }
 
-impl<T: Data> Leaders<T> {
+impl<T: Data> TopK<T> {
     fn pass_on(&mut self) -> Result<()> {
         self.bytes = 0;
         let leaders = std::mem::take(&mut self.heap).into_sorted_vec();
@@ -114,7 +114,7 @@ impl<T: Data> Leaders<T> {
     }
 }
 
-impl<T: Data> Sink<T> for Leaders<T> {
+impl<T: Data> Sink<T> for TopK<T> {
     fn push(&mut self, record: T) -> Result<()> {
         self.scratch.clear();
         (self.key)(&record, &mut self.scratch);

@@ -11,7 +11,7 @@
 use std::io::{self, Read};
 
 use super::Member;
-use crate::input::Reading;
+use crate::input::PieceContext;
 use crate::input::window::{Window, as_io_error};
 
 /// The highest compression ratio that Snappy or LZ4 can reach.
@@ -51,14 +51,14 @@ impl BlockReader {
 
     fn read_chunk(&mut self) -> io::Result<()> {
         let stored_bytes = self.length()?;
-        let Reading { piece, limits, .. } = &self.source.reading;
+        let PieceContext { piece, limits, .. } = &self.source.context;
         if stored_bytes as u64 > piece.file.size {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         // One large write makes a block of any size, but its chunks are no larger than the writer's buffer.
         let room = self.left_in_block.min(stored_bytes * MAX_RATIO).min(limits.decompressor_bytes / 2);
         self.source
-            .reading
+            .context
             .reserve((stored_bytes + room) as u64, "one of its blocks")
             .map_err(as_io_error)?;
         if self.buffer.len() < room {

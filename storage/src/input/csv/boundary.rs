@@ -22,7 +22,7 @@ use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::CsvDialect;
 
 use super::fields::is_line_end;
-use crate::input::Reading;
+use crate::input::PieceContext;
 use crate::input::text::{self, Decoding};
 use crate::input::window::Window;
 
@@ -36,12 +36,12 @@ const MARK_BYTES: u64 = 3;
 /// The offset of the first line end in the piece that ends a row, or the piece's end if it has none.
 ///
 /// `first_row` is the offset of the row after the header. The file is neither compressed nor in another encoding.
-pub fn first_row_end(reading: &Reading, dialect: &CsvDialect, first_row: u64) -> Result<u64> {
-    let piece = &reading.piece;
+pub fn first_row_end(context: &PieceContext, dialect: &CsvDialect, first_row: u64) -> Result<u64> {
+    let piece = &context.piece;
     if piece.start < first_row {
         return Ok(piece.end.min(first_row - 1));
     }
-    let (mut window, mut state) = read_to_cut(reading, dialect, first_row)?;
+    let (mut window, mut state) = read_to_cut(context, dialect, first_row)?;
     while window.offset() < piece.end
         && let &[byte] = window.peek(1)?
     {
@@ -55,13 +55,13 @@ pub fn first_row_end(reading: &Reading, dialect: &CsvDialect, first_row: u64) ->
 }
 
 /// A window at the piece's start, and the state there.
-fn read_to_cut(reading: &Reading, dialect: &CsvDialect, first_row: u64) -> Result<(Window, State)> {
-    let (cut, limit) = (reading.piece.start, reading.limits.record_bytes as u64);
+fn read_to_cut(context: &PieceContext, dialect: &CsvDialect, first_row: u64) -> Result<(Window, State)> {
+    let (cut, limit) = (context.piece.start, context.limits.record_bytes as u64);
     // A candidate may need two bytes to get within quotes, and then drops out one byte past the limit.
     let past_limit = limit.saturating_add(3);
     let mut length = FIRST_LOOK_BYTES.min(past_limit);
     while cut.saturating_sub(length) > first_row + MARK_BYTES {
-        let mut window = Window::on_file(reading, cut - length..cut);
+        let mut window = Window::on_file(context, cut - length..cut);
         let mut candidates = Vec::from_iter(State::all(dialect).iter().copied().map(Candidate::new));
         read_until(&mut window, cut, |bytes| {
             candidates.retain_mut(|candidate| candidate.read(bytes, dialect, limit));
@@ -71,7 +71,7 @@ fn read_to_cut(reading: &Reading, dialect: &CsvDialect, first_row: u64) -> Resul
         // A sample takes the first surviving candidate. It is only an estimate, and has too many pieces for each to
         // look far back.
         if let [first, others @ ..] = &candidates[..]
-            && (reading.is_sample || others.iter().all(|other| other.state == first.state))
+            && (context.is_sample || others.iter().all(|other| other.state == first.state))
         {
             return Ok((window, first.state));
         }
@@ -80,7 +80,7 @@ fn read_to_cut(reading: &Reading, dialect: &CsvDialect, first_row: u64) -> Resul
         length = if length < past_limit && longer > past_limit / 4 { past_limit } else { longer };
     }
     let (mut window, mut right) =
-        (Window::on_file(reading, first_row..cut), Candidate::new(State::FieldStart));
+        (Window::on_file(context, first_row..cut), Candidate::new(State::FieldStart));
     if first_row == 0 {
         text::skip_mark(&mut window, Decoding::None)?;
     }

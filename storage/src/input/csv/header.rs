@@ -13,7 +13,7 @@ use crate::encoding::json::utf8;
 use crate::encoding::names::{find_columns, match_name};
 use crate::input::record_splitter::RecordSplitter;
 use crate::input::table::{Schema, folder_values};
-use crate::input::{Reading, folders_of};
+use crate::input::{PieceContext, folders_of};
 
 /// How many rows are looked at for the right header after a wrong one, or for the width of a file with none.
 const ROWS_TO_LOOK_AT: usize = 20;
@@ -41,10 +41,10 @@ pub struct RowShape {
 }
 
 /// Reads the top of the file, whichever piece owns that. None if the file has no rows.
-pub fn read(reading: &Reading, plan: &InputPlan, options: &CsvInput) -> Result<Option<Header>> {
-    let splitter = RecordSplitter::from_top(reading, plan)?;
+pub fn read(context: &PieceContext, plan: &InputPlan, options: &CsvInput) -> Result<Option<Header>> {
+    let splitter = RecordSplitter::from_top(context, plan)?;
     let fields = Fields::with_multiline(&options.dialect, options.multiline);
-    let mut top = Top { splitter, fields, reading, plan, options, rows_read: 0 };
+    let mut top = Top { splitter, fields, context, plan, options, rows_read: 0 };
     while top.rows_read < options.skip && top.next_row()?.is_some() {}
     if options.header { top.with_header() } else { top.without_header() }
 }
@@ -54,7 +54,7 @@ struct Top<'a> {
     splitter: RecordSplitter,
     /// The scanner that finds where each row ends.
     fields: Fields,
-    reading: &'a Reading,
+    context: &'a PieceContext,
     plan: &'a InputPlan,
     options: &'a CsvInput,
     rows_read: u32,
@@ -78,7 +78,7 @@ impl Top<'_> {
     fn with_header(mut self) -> Result<Option<Header>> {
         let Some((_, row)) = self.next_filled_row()? else { return Ok(None) };
         let first_offset = self.splitter.window().offset();
-        let names = self.names(&self.options.dialect, &row).map_err(|fault| self.reading.failure(fault));
+        let names = self.names(&self.options.dialect, &row).map_err(|fault| self.context.failure(fault));
         names.and_then(|names| self.bind(names, first_offset)).map(Some).map_err(|mut failure| {
             failure.message += &self.find_fitting_format(row);
             failure
@@ -119,7 +119,7 @@ impl Top<'_> {
             row = self.next_filled_row()?.map_or(row, |(_, filled)| filled);
         }
         let advice =
-            |fault: String| self.reading.failure(fault + &advice::for_quoting(self.options, &row, None));
+            |fault: String| self.context.failure(fault + &advice::for_quoting(self.options, &row, None));
         fields.split(&row).map_err(advice)?;
         let mut names = self.positional_names(fields.len());
         let mut width = fields.len();
@@ -136,7 +136,7 @@ impl Top<'_> {
             && let Some(advice) = self.other_delimiter(&row)
         {
             return Err(self
-                .reading
+                .context
                 .failure(format_args!("its rows have 1 field, not {}{advice}", names.len())));
         }
         names.resize(width, String::new());
@@ -162,7 +162,7 @@ impl Top<'_> {
         // Hive and Spark leave a folder's column out of the file. Other writers repeat it there.
         let mut names = names(columns);
         if width < columns.len() {
-            for folder in folders_of(&self.reading.piece.file) {
+            for folder in folders_of(&self.context.piece.file) {
                 let Some(found) = match_name(columns, &folder.name) else { continue };
                 names.retain(|name| *name != columns[found.index].name);
             }
@@ -183,7 +183,7 @@ impl Top<'_> {
 
     /// Whether these names and the file's folders supply all the declared columns.
     fn has_own_columns(&self, names: &[String]) -> bool {
-        let folders = folder_values(self.reading, self.plan.job_columns());
+        let folders = folder_values(self.context, self.plan.job_columns());
         find_columns(self.plan.job_columns(), names).is_ok_and(|found| {
             found.iter().zip(folders).all(|(own, folder)| own.is_some() || folder.is_some())
         })
@@ -197,7 +197,7 @@ impl Top<'_> {
             unnamed.clear();
         }
         names.retain(|name| !name.is_empty());
-        let schema = Schema::bind(self.reading, self.plan, &names, ColumnType::Text)?;
+        let schema = Schema::bind(self.context, self.plan, &names, ColumnType::Text)?;
         let shape = RowShape { width, named, unnamed, null_marker };
         Ok(Header { schema, shape, first_offset, is_whole_file: self.splitter.window().is_whole_file })
     }

@@ -25,7 +25,7 @@ const START_BYTES: u64 = 64 << 10;
 /// Small fixed limits, since a runner looks at several files at once, with no container to bound its memory.
 const START_LIMITS: ReadLimits = ReadLimits {
     record_bytes: 4 << 20,
-    room: ExpansionLimit(Size::mib(16)),
+    expansion: ExpansionLimit(Size::mib(16)),
     buffer_bytes: 1 << 20,
     decompressor_bytes: 32 << 20,
 };

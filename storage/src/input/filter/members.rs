@@ -9,7 +9,7 @@ use crate::batch::BinaryColumn;
 use crate::encoding::Checked;
 use crate::encoding::names::{BestMatch, is_similar, list_names};
 use crate::encoding::value::{Token, Tokens};
-use crate::input::Reading;
+use crate::input::PieceContext;
 
 /// A filter on the members of rows that are maps. A member that a row lacks is null.
 pub struct Members {
@@ -21,12 +21,12 @@ pub struct Members {
 }
 
 impl Members {
-    pub fn new(reading: &Reading, plan: &InputPlan) -> Result<Self> {
+    pub fn new(context: &PieceContext, plan: &InputPlan) -> Result<Self> {
         let predicates = plan.filter.iter().map(|it| Ok((Predicate::new(it, &ColumnType::Any, true)?, 0)));
         Ok(Self {
-            predicates: predicates.collect::<Checked<_>>().map_err(|fault| reading.failure(fault))?,
+            predicates: predicates.collect::<Checked<_>>().map_err(|fault| context.failure(fault))?,
             rows: 0,
-            file: FileColumns { file: reading.piece.file.shown.clone(), columns: String::new() },
+            file: FileColumns { file: context.piece.file.shown.clone(), columns: String::new() },
         })
     }
 

@@ -6,7 +6,7 @@ use encoding_rs::Encoding;
 use shufflebox_protocol::failure::Result;
 
 use crate::encoding::Checked;
-use crate::input::Reading;
+use crate::input::PieceContext;
 use crate::input::record_splitter::RecordSplitter;
 use crate::input::text::Decoding;
 
@@ -32,8 +32,8 @@ impl Lines {
         Self { splitter, checked_to: 0 }
     }
 
-    pub fn reading(&self) -> &Reading {
-        self.splitter.reading()
+    pub fn context(&self) -> &PieceContext {
+        self.splitter.context()
     }
 
     #[inline]

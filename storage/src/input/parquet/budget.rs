@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 use shufflebox_protocol::failure::{Failure, Result};
 
-use crate::input::Reading;
+use crate::input::PieceContext;
 
 /// What the readers of one file's columns share: the count of their memory, and the reason why one failed.
 pub struct Budget {
-    pub reading: Reading,
+    pub context: PieceContext,
     held_bytes: AtomicU64,
     failure: Mutex<Option<Box<Failure>>>,
 }
@@ -27,14 +27,14 @@ pub struct Charge {
 }
 
 impl Budget {
-    pub fn new(reading: &Reading) -> Self {
-        Self { reading: reading.clone(), held_bytes: AtomicU64::new(0), failure: Mutex::new(None) }
+    pub fn new(context: &PieceContext) -> Self {
+        Self { context: context.clone(), held_bytes: AtomicU64::new(0), failure: Mutex::new(None) }
     }
 
     /// Refuses one allocation, named by `what`, that alone is over the limit. A large allocation within the limit
     /// borrows from the sort buffer.
     pub fn check_one(&self, bytes: u64, what: &str) -> Result<()> {
-        self.reading.reserve(bytes, what)
+        self.context.reserve(bytes, what)
     }
 
     /// Refuses to load a page if its size, or the memory already held, is over the limit. The two are not added,
@@ -42,7 +42,7 @@ impl Budget {
     pub fn check_next_page(&self, bytes: u64) -> Result<()> {
         self.check_one(bytes, "a page")?;
         let held = self.held_bytes.load(Ordering::Relaxed);
-        self.reading.reserve(held, "one page of each column").map_err(|mut failure| {
+        self.context.reserve(held, "one page of each column").map_err(|mut failure| {
             failure.message += ", or have the job declare fewer columns";
             failure
         })

@@ -11,15 +11,15 @@ use parquet::file::reader::{ChunkReader, Length};
 use shufflebox_protocol::failure;
 
 use super::budget::Budget;
-use crate::input::Reading;
+use crate::input::PieceContext;
 
 /// The least that is fetched for a page's header. It covers the sizes at its start.
 const HEADER_BYTES: u64 = 64;
 
 /// Reads a range of the file whole.
-pub fn fetch(reading: &Reading, range: Range<u64>) -> failure::Result<Bytes> {
+pub fn fetch(context: &PieceContext, range: Range<u64>) -> failure::Result<Bytes> {
     let mut bytes = vec![0; (range.end - range.start) as usize];
-    reading.bytes(range).read_exact(&mut bytes).map_err(|error| reading.io_failure(error))?;
+    context.bytes(range).read_exact(&mut bytes).map_err(|error| context.io_failure(error))?;
     Ok(bytes.into())
 }
 
@@ -33,7 +33,7 @@ pub struct ChunkBytes {
 impl ChunkBytes {
     /// The chunk ends at the offset `end`, and is fetched `read_ahead` bytes at a time.
     pub fn new(budget: &Arc<Budget>, end: u64, read_ahead: u64, is_indexed: bool) -> Self {
-        let end = end.min(budget.reading.piece.file.size);
+        let end = end.min(budget.context.piece.file.size);
         Self {
             window: Arc::new(Window { budget: budget.clone(), end, read_ahead, held: Mutex::default() }),
             is_indexed,
@@ -63,7 +63,7 @@ impl Window {
         }
         let range = start..end.max(start + self.read_ahead).min(self.end);
         let fetched =
-            self.budget.check_one(length, "a page").and_then(|()| fetch(&self.budget.reading, range));
+            self.budget.check_one(length, "a page").and_then(|()| fetch(&self.budget.context, range));
         let fetched = fetched.map_err(|failure| self.budget.fail(failure))?;
         // A page that is larger than the window is not kept once it has been unpacked.
         (*offset, *bytes) =

@@ -19,7 +19,7 @@ use super::chunk_bytes::fetch;
 use super::decode;
 use super::private_fields::hide_private_fields;
 use crate::encoding::names::is_similar;
-use crate::input::{Reading, signature};
+use crate::input::{PieceContext, signature};
 
 const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
@@ -47,24 +47,24 @@ struct ParsedFooter {
 
 /// Reads a file's metadata, with the statistics of only those columns that the filter names.
 pub fn read(budget: &Budget, filter: &[Comparison]) -> Result<Arc<ParquetMetaData>> {
-    let reading = &budget.reading;
-    let size = reading.piece.file.size;
-    let tail = fetch(reading, size.saturating_sub(TAIL_BYTES)..size)?;
+    let context = &budget.context;
+    let size = context.piece.file.size;
+    let tail = fetch(context, size.saturating_sub(TAIL_BYTES)..size)?;
     let length = match tail.split_first_chunk() {
         Some((length, MAGIC)) => u64::from(u32::from_le_bytes(*length)),
-        Some((_, ENCRYPTED_MAGIC)) => return Err(reading.failure("it is encrypted Parquet")),
-        _ => return Err(without_footer(reading)),
+        Some((_, ENCRYPTED_MAGIC)) => return Err(context.failure("it is encrypted Parquet")),
+        _ => return Err(without_footer(context)),
     };
     let start = (size - TAIL_BYTES).checked_sub(length);
-    let start = start.ok_or_else(|| reading.failure("it is damaged: its footer is longer than the file"))?;
+    let start = start.ok_or_else(|| context.failure("it is damaged: its footer is longer than the file"))?;
     budget.check_one(PARSED_FACTOR * length, "its footer")?;
-    let stored = fetch(reading, start..start + length)?;
+    let stored = fetch(context, start..start + length)?;
     // The cache's memory is not charged to any task, so a large footer is not cached.
-    let is_whole_file = reading.piece.end - reading.piece.start == size;
-    if is_whole_file || PARSED_FACTOR * length > reading.limits.buffer_bytes as u64 {
+    let is_whole_file = context.piece.end - context.piece.start == size;
+    if is_whole_file || PARSED_FACTOR * length > context.limits.buffer_bytes as u64 {
         return parse(budget, stored.into(), filter).map(Arc::new);
     }
-    let cache = &reading.footers.0;
+    let cache = &context.footers.0;
     if let Some(last) = cache.lock().as_ref().filter(|last| last.stored == stored && last.filter == filter) {
         return Ok(last.metadata.clone());
     }
@@ -91,10 +91,10 @@ fn parse(budget: &Budget, mut stored: Vec<u8>, filter: &[Comparison]) -> Result<
     metadata.filter(Result::is_ok).unwrap_or_else(|| decode(budget, || parse(options)))
 }
 
-fn without_footer(reading: &Reading) -> Box<Failure> {
-    match fetch(reading, 0..reading.piece.file.size.min(MAGIC.len() as u64)) {
-        Ok(start) if start == MAGIC => reading.failure("it is Parquet that is cut short: it has no footer"),
-        Ok(_) => signature::not_a(reading, "Parquet"),
+fn without_footer(context: &PieceContext) -> Box<Failure> {
+    match fetch(context, 0..context.piece.file.size.min(MAGIC.len() as u64)) {
+        Ok(start) if start == MAGIC => context.failure("it is Parquet that is cut short: it has no footer"),
+        Ok(_) => signature::not_a(context, "Parquet"),
         Err(failure) => failure,
     }
 }

@@ -13,7 +13,7 @@ use parquet::file::page_index::offset_index::PageLocation;
 use shufflebox_protocol::failure::Result;
 
 use super::chunk_bytes::fetch;
-use crate::input::Reading;
+use crate::input::PieceContext;
 
 /// Where the pages of one column chunk lie.
 pub struct PageLocations {
@@ -25,13 +25,17 @@ pub struct PageLocations {
 
 impl PageLocations {
     /// Reads the offset indexes of some of a row group's columns. They lie together, so it takes one request.
-    pub fn read(reading: &Reading, group: &RowGroupMetaData, leaves: &[usize]) -> Result<Vec<Option<Self>>> {
+    pub fn read(
+        context: &PieceContext,
+        group: &RowGroupMetaData,
+        leaves: &[usize],
+    ) -> Result<Vec<Option<Self>>> {
         let chunks = || leaves.iter().map(|&leaf| group.column(leaf));
         let ranges = chunks().filter_map(ColumnChunkMetaData::offset_index_range);
         let span =
-            ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).filter(|it| can_fetch(reading, it));
+            ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).filter(|it| can_fetch(context, it));
         let Some(span) = span else { return Ok(chunks().map(|_| None).collect()) };
-        let stored = fetch(reading, span.clone())?;
+        let stored = fetch(context, span.clone())?;
         let locate = |chunk: &ColumnChunkMetaData| {
             let range = chunk.offset_index_range()?;
             let stored =
@@ -63,23 +67,23 @@ impl PageLocations {
     /// Reads the bounds of these pages.
     pub fn read_bounds(
         &self,
-        reading: &Reading,
+        context: &PieceContext,
         chunk: &ColumnChunkMetaData,
     ) -> Result<Option<ColumnIndexMetaData>> {
-        let Some(range) = chunk.column_index_range().filter(|it| can_fetch(reading, it)) else {
+        let Some(range) = chunk.column_index_range().filter(|it| can_fetch(context, it)) else {
             return Ok(None);
         };
-        let stored = fetch(reading, range)?;
+        let stored = fetch(context, range)?;
         let index = unless_damaged(|| decode_column_index(&stored, chunk.column_type()));
         Ok(index.filter(|index| index.num_pages() == self.pages.len() as u64))
     }
 }
 
 /// Whether a range lies in the file, and fits in the memory for reading ahead.
-fn can_fetch(reading: &Reading, range: &Range<u64>) -> bool {
+fn can_fetch(context: &PieceContext, range: &Range<u64>) -> bool {
     range.start < range.end
-        && range.end <= reading.piece.file.size
-        && range.end - range.start <= reading.limits.buffer_bytes as u64
+        && range.end <= context.piece.file.size
+        && range.end - range.start <= context.limits.buffer_bytes as u64
 }
 
 fn unless_damaged<T, E>(decode: impl FnOnce() -> Result<T, E>) -> Option<T> {

@@ -45,7 +45,7 @@ impl RowGroups for RowGroupPages<'_> {
     }
 
     fn column_chunks(&self, index: usize) -> Result<Box<dyn PageIterator>> {
-        let mut read_ahead = (self.budget.reading.limits.buffer_bytes / self.leaves.len()) as u64;
+        let mut read_ahead = (self.budget.context.limits.buffer_bytes / self.leaves.len()) as u64;
         let chunk = self.group.column(self.leaves[index]);
         let locations = self.part.and_then(|part| part.locations[index].as_ref());
         if let (Some(part), Some(locations)) = (self.part, locations) {
@@ -146,7 +146,7 @@ impl ChunkPages {
         }
         // Run-length encoding can put any number of values in a few bytes, and they may all belong to one row. The
         // levels are examined only if the page would be too large as a single batch.
-        let limit = self.budget.reading.limits.decompressor_bytes as u64;
+        let limit = self.budget.context.limits.decompressor_bytes as u64;
         if self.max_repetition > 0 && values.saturating_sub(bytes) * BYTES_PER_VALUE > limit {
             let batch_values = largest_batch(page, self.max_repetition, self.batch_rows).unwrap_or(values);
             check(batch_values * BYTES_PER_VALUE, "a batch of its lists")?;

@@ -19,7 +19,7 @@ use super::page_index::PageLocations;
 use super::statistics::{BoundsTest, FlatColumn};
 use crate::encoding::names::find_columns;
 use crate::input::table::{Calendar, Schema, ValueSource};
-use crate::input::{Reading, filter};
+use crate::input::{PieceContext, filter};
 use crate::splits::windows_in;
 
 /// Gives each filter-only column the type that it has in the file, so that it is decoded and compared as a whole array.
@@ -52,7 +52,7 @@ pub struct Part {
 
 /// The chooser of rows for one piece of a file.
 pub struct Selector {
-    reading: Reading,
+    context: PieceContext,
     tests: Vec<BoundsTest>,
     /// Whether a comparison fails on a folder's value or a missing column, and so in every row.
     fails_throughout: bool,
@@ -65,14 +65,14 @@ pub struct Selector {
 
 impl Selector {
     pub fn new(
-        reading: &Reading,
+        context: &PieceContext,
         plan: &InputPlan,
         schema: &Schema,
         metadata: &ParquetMetaData,
         calendar: Calendar,
     ) -> Result<Self> {
         let (file, mut tests, mut fails_throughout) = (metadata.file_metadata(), Vec::new(), false);
-        for (index, predicate) in filter::bind(reading, plan, schema)? {
+        for (index, predicate) in filter::bind(context, plan, schema)? {
             let wanted = &schema.columns[index].column.kind;
             match &schema.columns[index].source {
                 ValueSource::Missing => fails_throughout = true,
@@ -80,14 +80,14 @@ impl Selector {
                 &ValueSource::File(position) => {
                     let Some(column) = FlatColumn::at(file.schema_descr(), position) else { continue };
                     if *wanted == ColumnType::Any {
-                        predicate.check(&column.kind).map_err(|fault| reading.failure(fault))?;
+                        predicate.check(&column.kind).map_err(|fault| context.failure(fault))?;
                     }
                     tests.push(BoundsTest::new(file, calendar, column, wanted, predicate));
                 }
             }
         }
-        let starts = spread_over(metadata.row_groups(), reading.piece.file.size);
-        Ok(Self { reading: reading.clone(), tests, fails_throughout, starts, skipped: Skipped::default() })
+        let starts = spread_over(metadata.row_groups(), context.piece.file.size);
+        Ok(Self { context: context.clone(), tests, fails_throughout, starts, skipped: Skipped::default() })
     }
 
     /// Chooses rows of the row group with this index. `leaves` are the wanted primitive columns, in rising order.
@@ -106,11 +106,11 @@ impl Selector {
             return Ok(Selection::All);
         }
 
-        let locations = PageLocations::read(&self.reading, group, leaves)?;
+        let locations = PageLocations::read(&self.context, group, leaves)?;
         for test in &self.tests {
             let found = leaves.binary_search(&test.column.leaf).ok().and_then(|at| locations[at].as_ref());
             let Some(pages) = found else { continue };
-            if let Some(bounds) = pages.read_bounds(&self.reading, group.column(test.column.leaf))? {
+            if let Some(bounds) = pages.read_bounds(&self.context, group.column(test.column.leaf))? {
                 let pages = pages.page_rows().enumerate();
                 let possible = pages.filter(|(page, rows)| test.may_pass_in_page(&bounds, *page, rows.len()));
                 rows = intersection(&rows, possible.map(|(_, rows)| rows));
@@ -128,7 +128,7 @@ impl Selector {
     /// The rows that lie in the piece's windows, or all `count` of them if it is no sample. A window is a range of the
     /// file's bytes, over which the rows are taken to be spread evenly.
     fn sampled_rows(&self, index: usize, count: usize) -> Vec<Range<usize>> {
-        let Some(windows) = self.reading.piece.windows else { return joined(std::iter::once(0..count)) };
+        let Some(windows) = self.context.piece.windows else { return joined(std::iter::once(0..count)) };
         let (start, end) = (self.starts[index], self.starts[index + 1]);
         // A group whose share rounds to no bytes is given one byte, so that it can still be sampled.
         let bytes = (end - start).max(1);

@@ -17,7 +17,7 @@ use super::schema::ValueSource;
 use super::{Calendar, Schema, TABLE_BYTES, Table, TableReader};
 use crate::encoding::Checked;
 use crate::encoding::conform::in_column;
-use crate::input::{Parser, Read, Reading};
+use crate::input::{Parser, PieceContext, Read};
 
 /// A decoder that gives Arrow record batches.
 pub trait BatchSource: Send {
@@ -31,22 +31,22 @@ pub trait BatchSource: Send {
 
 /// Gives the rows of `source` as records.
 pub fn from_arrow(
-    reading: &Reading,
+    context: &PieceContext,
     schema: Schema,
     calendar: Calendar,
     source: impl BatchSource + 'static,
 ) -> Box<dyn Parser> {
     let (projection, source) = (schema.projection(), Box::new(source));
     super::parser(
-        reading,
+        context,
         schema,
-        ArrowReader { reading: reading.clone(), source, calendar, projection, rest: None },
+        ArrowReader { context: context.clone(), source, calendar, projection, rest: None },
     )
 }
 
 /// The reader that converts a source's batches, as many rows at a time as fit in a table.
 struct ArrowReader {
-    reading: Reading,
+    context: PieceContext,
     source: Box<dyn BatchSource>,
     calendar: Calendar,
     /// The position in the file of each of a batch's columns.
@@ -66,7 +66,7 @@ impl TableReader for ArrowReader {
             batch = batch.slice(0, rows);
         }
         table.offsets.extend((0..rows as u64).map(|row| first_row.wrapping_add(row)));
-        self.convert(&batch, table).map_err(|fault| self.reading.failure(fault))?;
+        self.convert(&batch, table).map_err(|fault| self.context.failure(fault))?;
         Ok(true)
     }
 
@@ -83,11 +83,11 @@ impl ArrowReader {
         loop {
             let arrays = batch.columns().iter().take(self.projection.len());
             let bytes: usize = arrays.map(|array| expanded_bytes(array, 0..rows)).sum();
-            if rows == 1 && bytes > self.reading.limits.record_bytes {
-                return Err(self.reading.too_large(first_row));
+            if rows == 1 && bytes > self.context.limits.record_bytes {
+                return Err(self.context.too_large(first_row));
             }
             let bytes = bytes + 8 * rows * (table.columns.len() - self.projection.len());
-            if rows <= 1 || bytes <= TABLE_BYTES.min(self.reading.limits.record_bytes) {
+            if rows <= 1 || bytes <= TABLE_BYTES.min(self.context.limits.record_bytes) {
                 return Ok(rows);
             }
             rows = (rows * TABLE_BYTES / bytes).clamp(1, rows * 3 / 4);
@@ -98,7 +98,7 @@ impl ArrowReader {
         let mut bytes = 0;
         for (column, bound) in table.columns.iter_mut().zip(&table.schema.columns) {
             let mut converter =
-                Converter { column, calendar: self.calendar, room: table.room, faults: Vec::new() };
+                Converter { column, calendar: self.calendar, expansion: table.expansion, faults: Vec::new() };
             let mut rows = 0..batch.num_rows();
             let converted = match &bound.source {
                 ValueSource::File(position) => {
@@ -116,7 +116,7 @@ impl ArrowReader {
             };
             bytes += converter.column.array.bytes();
             converted
-                .and_then(|()| table.room.check(bytes))
+                .and_then(|()| table.expansion.check(bytes))
                 .map_err(|fault| in_column(&bound.column, &fault))?;
             for (row, fault) in converter.faults {
                 let number = table.offsets[row];

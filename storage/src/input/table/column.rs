@@ -10,14 +10,18 @@ use crate::encoding::{Checked, ExpansionLimit};
 /// A column that converts what is pushed to its type. A push that fails adds nothing.
 pub struct TypedColumn {
     kind: ColumnType,
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
     /// The values so far. A value that is known to have the column's type may be added here directly.
     pub array: Array,
 }
 
 impl TypedColumn {
-    pub fn new(column: &Column, room: ExpansionLimit) -> Self {
-        Self { kind: column.kind.clone(), room, array: Array::new(&column.name, layout_of(&column.kind)) }
+    pub fn new(column: &Column, expansion: ExpansionLimit) -> Self {
+        Self {
+            kind: column.kind.clone(),
+            expansion,
+            array: Array::new(&column.name, layout_of(&column.kind)),
+        }
     }
 
     /// Adds a token that is not an array or a map.
@@ -25,7 +29,7 @@ impl TypedColumn {
     pub fn push(&mut self, token: Token) -> Checked<()> {
         match self.array.layout {
             Layout::Encoded => {
-                push_encoded(&mut self.array, |out| conform_scalar(token, &self.kind, self.room, out))
+                push_encoded(&mut self.array, |out| conform_scalar(token, &self.kind, self.expansion, out))
             }
             _ => convert_scalar(token, &self.kind, &mut self.array),
         }
@@ -33,7 +37,7 @@ impl TypedColumn {
 
     /// Adds one whole value of MessagePack.
     pub fn push_packed(&mut self, value: &[u8]) -> Checked<()> {
-        let conformed = |out: &mut Vec<u8>| conform(&mut Tokens(value), &self.kind, self.room, out);
+        let conformed = |out: &mut Vec<u8>| conform(&mut Tokens(value), &self.kind, self.expansion, out);
         match (self.array.layout, Tokens(value).peek()?) {
             (Layout::Encoded, _) => push_encoded(&mut self.array, conformed),
             (_, Token::Array(_) | Token::Map(_)) => {

@@ -10,7 +10,7 @@ use shufflebox_protocol::plan::InputPlan;
 use crate::encoding::Checked;
 use crate::encoding::conform::conform_scalar;
 use crate::encoding::names::{find_columns, is_similar, list_names, match_name};
-use crate::input::{Reading, folders_of};
+use crate::input::{PieceContext, folders_of};
 
 /// The columns that a job wants, bound to one file.
 pub struct Schema {
@@ -44,24 +44,24 @@ impl Schema {
     /// It fails if the file lacks a declared column and either is the input's only file or has no declared column at
     /// all.
     pub fn bind(
-        reading: &Reading,
+        context: &PieceContext,
         plan: &InputPlan,
         names: &[String],
         undeclared_type: ColumnType,
     ) -> Result<Self> {
         let columns = match plan.columns.is_empty() {
-            true => bind_all(reading, names, &undeclared_type).map(|all| with_filter_columns(all, plan)),
-            false => bind_declared(reading, &plan.columns, names),
+            true => bind_all(context, names, &undeclared_type).map(|all| with_filter_columns(all, plan)),
+            false => bind_declared(context, &plan.columns, names),
         };
-        let file = FileColumns { file: reading.piece.file.shown.clone(), columns: list_names(names) };
+        let file = FileColumns { file: context.piece.file.shown.clone(), columns: list_names(names) };
         let schema = Self {
-            columns: columns.map_err(|fault| reading.failure(fault))?,
+            columns: columns.map_err(|fault| context.failure(fault))?,
             file: Some(file),
             stored_types: Vec::new(),
         };
         match schema.missing_columns() {
             Some(missing) if !plan.has_several_files || schema.projection().is_empty() => {
-                Err(reading.failure(format_args!("it has {missing}")))
+                Err(context.failure(format_args!("it has {missing}")))
             }
             _ => Ok(schema),
         }
@@ -146,8 +146,8 @@ impl Schema {
 }
 
 /// Binds the columns that a job declares.
-fn bind_declared(reading: &Reading, columns: &[Column], names: &[String]) -> Checked<Vec<BoundColumn>> {
-    let sources = find_columns(columns, names)?.into_iter().zip(folder_values(reading, columns));
+fn bind_declared(context: &PieceContext, columns: &[Column], names: &[String]) -> Checked<Vec<BoundColumn>> {
+    let sources = find_columns(columns, names)?.into_iter().zip(folder_values(context, columns));
     let bound = columns.iter().zip(sources).map(|(column, sources)| {
         let source = match sources {
             (Some(position), _) => ValueSource::File(position),
@@ -160,7 +160,7 @@ fn bind_declared(reading: &Reading, columns: &[Column], names: &[String]) -> Che
 }
 
 /// Binds every column and folder of a file, for a job that declares none.
-fn bind_all(reading: &Reading, names: &[String], kind: &ColumnType) -> Checked<Vec<BoundColumn>> {
+fn bind_all(context: &PieceContext, names: &[String], kind: &ColumnType) -> Checked<Vec<BoundColumn>> {
     let mut seen = HashSet::new();
     if let Some(name) = names.iter().find(|name| !seen.insert(*name)) {
         return Err(format!("it has more than one column {name:?}"));
@@ -169,7 +169,7 @@ fn bind_all(reading: &Reading, names: &[String], kind: &ColumnType) -> Checked<V
         column: Column { name: name.clone(), kind: kind.clone() },
         source: ValueSource::File(position),
     });
-    let mut folders = folders_of(&reading.piece.file);
+    let mut folders = folders_of(&context.piece.file);
     folders.retain(|folder| !names.iter().any(|name| is_similar(name, &folder.name)));
     let folders = folders.into_iter().map(|folder| {
         let mut value = Vec::new();
@@ -195,14 +195,18 @@ fn with_filter_columns(mut bound: Vec<BoundColumn>, plan: &InputPlan) -> Vec<Bou
 
 /// For each column, the value of the file's `name=value` folder of that name, as MessagePack of the column's type.
 /// A value that does not fit the type is a fault only where it is needed, since the file's own column comes first.
-pub fn folder_values(reading: &Reading, columns: &[Column]) -> Vec<Option<Checked<Vec<u8>>>> {
+pub fn folder_values(context: &PieceContext, columns: &[Column]) -> Vec<Option<Checked<Vec<u8>>>> {
     let mut values = vec![None; columns.len()];
-    for folder in folders_of(&reading.piece.file) {
+    for folder in folders_of(&context.piece.file) {
         let Some(found) = match_name(columns, &folder.name) else { continue };
         if found.is_exact || values[found.index].is_none() {
             let mut value = Vec::new();
-            let conformed =
-                conform_scalar(folder.token(), &columns[found.index].kind, reading.limits.room, &mut value);
+            let conformed = conform_scalar(
+                folder.token(),
+                &columns[found.index].kind,
+                context.limits.expansion,
+                &mut value,
+            );
             let in_folder = |fault| format!("in its folder for {:?}, {fault}", folder.name);
             values[found.index] = Some(conformed.map(|()| value).map_err(in_folder));
         }

@@ -7,7 +7,7 @@ use std::io::Read;
 use memchr::{memchr, memchr_iter};
 
 use crate::encoding::value::Token;
-use crate::input::Reading;
+use crate::input::PieceContext;
 use crate::input::compression::{Codec, Decompressor};
 use crate::input::window::Window;
 
@@ -73,23 +73,23 @@ fn line_as_text(line: &[u8]) -> Cow<'_, str> {
 /// Undoes a payload's chunking and compression, outermost first, and returns the codings that are left on it.
 ///
 /// Crawlers cut long payloads short, so one that cannot be decoded is no fault of the archive.
-pub fn decode_payload(reading: &Reading, head: &Head, payload: &mut Vec<u8>) -> Option<String> {
+pub fn decode_payload(context: &PieceContext, head: &Head, payload: &mut Vec<u8>) -> Option<String> {
     let listed = ["content-encoding", "transfer-encoding"].into_iter().filter_map(|name| head.get(name));
     let codings = listed.flat_map(|list| list.split(',')).map(|coding| coding.trim().to_ascii_lowercase());
     let mut codings: Vec<_> = codings.filter(|coding| !["", "identity"].contains(&coding.as_str())).collect();
     while let (Some(coding), false) = (codings.last(), payload.is_empty()) {
-        let Some(decoded) = decode(reading, coding, payload) else { return Some(codings.join(", ")) };
+        let Some(decoded) = decode(context, coding, payload) else { return Some(codings.join(", ")) };
         *payload = decoded;
         codings.pop();
     }
     None
 }
 
-fn decode(reading: &Reading, coding: &str, payload: &[u8]) -> Option<Vec<u8>> {
+fn decode(context: &PieceContext, coding: &str, payload: &[u8]) -> Option<Vec<u8>> {
     let codec = match (coding, *payload.first()?) {
         ("chunked", _) => return join_chunks(payload),
         ("br", first) if first & 0x7f != LARGE_BROTLI_WINDOW => {
-            return read_bounded(reading, brotli::Decompressor::new(payload, 4096));
+            return read_bounded(context, brotli::Decompressor::new(payload, 4096));
         }
         ("gzip" | "x-gzip", _) => Codec::Gzip,
         ("zstd", _) => Codec::Zstd,
@@ -98,11 +98,11 @@ fn decode(reading: &Reading, coding: &str, payload: &[u8]) -> Option<Vec<u8>> {
         ("deflate", _) => Codec::RawDeflate,
         _ => return None,
     };
-    read_bounded(reading, Decompressor::new(codec, Window::on_bytes(reading, payload.into())).ok()?)
+    read_bounded(context, Decompressor::new(codec, Window::on_bytes(context, payload.into())).ok()?)
 }
 
-fn read_bounded(reading: &Reading, decoder: impl Read) -> Option<Vec<u8>> {
-    let (mut plain, limit) = (Vec::new(), reading.limits.record_bytes);
+fn read_bounded(context: &PieceContext, decoder: impl Read) -> Option<Vec<u8>> {
+    let (mut plain, limit) = (Vec::new(), context.limits.record_bytes);
     decoder.take(limit as u64 + 1).read_to_end(&mut plain).ok().filter(|&length| length <= limit)?;
     Some(plain)
 }

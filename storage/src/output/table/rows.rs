@@ -27,22 +27,22 @@ pub struct Rows {
     /// The key of each row, to identify the row in a failure.
     keys: BinaryColumn,
     key_reader: KeyReader,
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
     /// What each row takes besides the content of its strings and nested values.
     row_width: usize,
     bytes: usize,
 }
 
 impl Rows {
-    pub(super) fn new(columns: &[Column], room: ExpansionLimit) -> Self {
-        let values = Vec::from_iter(columns.iter().map(|column| TypedColumn::new(column, room)));
+    pub(super) fn new(columns: &[Column], expansion: ExpansionLimit) -> Self {
+        let values = Vec::from_iter(columns.iter().map(|column| TypedColumn::new(column, expansion)));
         Self {
             columns: columns.into(),
             row_width: values.iter().map(|it| it.array.layout.width().unwrap_or(size_of::<u32>())).sum(),
             values,
             keys: BinaryColumn::default(),
             key_reader: KeyReader::default(),
-            room,
+            expansion,
             bytes: 0,
         }
     }
@@ -73,7 +73,7 @@ impl Rows {
             columns: &self.columns,
             values: &mut self.values,
             filled: 0,
-            room: self.room,
+            expansion: self.expansion,
             converted_bytes: 0,
         };
         let fields = if key.is_empty() { Ok(key) } else { self.key_reader.read(key) };
@@ -115,7 +115,7 @@ struct RowFiller<'a> {
     values: &'a mut [TypedColumn],
     /// How many columns have their value.
     filled: usize,
-    room: ExpansionLimit,
+    expansion: ExpansionLimit,
     /// The size of the values that had to be converted, which may be far more than the pair's.
     converted_bytes: usize,
 }
@@ -214,7 +214,7 @@ impl<'a> RowFiller<'a> {
             .and_then(|value| values[0].push_packed(value.0))
             .map_err(|fault| in_column(column, &fault))?;
         self.converted_bytes += values[0].array.bytes().saturating_sub(before);
-        self.room.check(self.converted_bytes)
+        self.expansion.check(self.converted_bytes)
     }
 
     fn mismatch(&self, how: &str) -> String {

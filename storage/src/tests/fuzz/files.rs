@@ -33,7 +33,7 @@ fn targets(home: &Home) -> Vec<Target> {
         vec![std::fs::read(home.path(&file.location.path)).unwrap()]
     };
     let text = "one line\r\nanother\n".repeat(12);
-    let compressed = samples::CODECS.map(|(ending, compress)| (ending, compress(text.as_bytes())));
+    let compressed = samples::CODECS.map(|(extension, compress)| (extension, compress(text.as_bytes())));
     let compressed = Vec::from_iter(compressed.into_iter().chain([("xz", samples::XZ.into())]));
 
     let formats = ["pairs", "csv", r"csv:escape=\\,null=NA", "jsonl", "parquet", "avro"];
@@ -56,7 +56,7 @@ fn targets(home: &Home) -> Vec<Target> {
         target("lines", "", compressed.iter().map(|(_, file)| file.clone()).collect()),
     ]);
     let named =
-        |(ending, file)| Target { name: format!("fuzzed.{ending}"), ..target("lines", "", vec![file]) };
+        |(extension, file)| Target { name: format!("fuzzed.{extension}"), ..target("lines", "", vec![file]) };
     targets.extend(compressed.into_iter().map(named));
     targets
 }

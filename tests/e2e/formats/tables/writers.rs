@@ -19,7 +19,7 @@ use shufflebox_tests::*;
 /// The limits of a container of 32 MiB.
 const LIMITS: ReadLimits = ReadLimits {
     record_bytes: 1 << 20,
-    room: ExpansionLimit(Size::mib(8)),
+    expansion: ExpansionLimit(Size::mib(8)),
     buffer_bytes: 1 << 20,
     decompressor_bytes: 8 << 20,
 };

@@ -208,7 +208,7 @@ impl Reader for KeyReader<'_> {
     }
 
     #[inline]
-    fn bare_tuple(&mut self) -> bool {
+    fn enter_outer_tuple(&mut self) -> bool {
         !std::mem::replace(&mut self.started, true)
     }
 

@@ -78,7 +78,7 @@ impl Reader for CellReader<'_> {
         self.encoded.rest()
     }
 
-    fn name_at(&self, rest: usize) -> Option<String> {
-        self.encoded.name_at(rest)
+    fn field_name_at(&self, rest: usize) -> Option<String> {
+        self.encoded.field_name_at(rest)
     }
 }

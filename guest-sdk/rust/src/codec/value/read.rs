@@ -117,7 +117,7 @@ impl Reader for ValueReader<'_> {
     }
 
     #[inline(always)]
-    fn plain_string(&mut self) -> Option<&[u8]> {
+    fn try_short_bytes(&mut self) -> Option<&[u8]> {
         let [BIN_8, length, ref rest @ ..] = *self.rest else { return None };
         let content;
         (content, self.rest) = rest.split_at_checked(length.into())?;
@@ -149,7 +149,7 @@ impl Reader for ValueReader<'_> {
         self.rest
     }
 
-    fn name_at(&self, rest: usize) -> Option<String> {
+    fn field_name_at(&self, rest: usize) -> Option<String> {
         match Self::new(&self.whole[self.whole.len() - rest..]).token() {
             Ok(Token::Text(name)) => Some(Text::new(name).to_string()),
             _ => None,

@@ -88,7 +88,7 @@ impl<'a> Merge<'a> {
             while let Some((order, value)) = cursor.next_ordered() {
                 match (order == FIRST, matches_nothing) {
                     (true, true) => self.unmatched(self.first, value),
-                    (true, false) if self.kind.tests_only() && !held.is_empty() => {}
+                    (true, false) if self.kind.is_existence_join() && !held.is_empty() => {}
                     (true, false) => held.push(value, self.block_bytes),
                     (false, _) if held.is_empty() => self.unmatched(self.first.other(), value),
                     (false, _) => {

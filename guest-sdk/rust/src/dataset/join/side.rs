@@ -98,7 +98,7 @@ impl<T: Data> TypedSide<T> {
     fn emitter(&self, order: &'static [u8]) -> impl FnMut(&mut Out, T, Option<&Bloom>) + Clone + use<T> {
         let (write_key, mut key) = (self.key.clone(), Vec::new());
         let keeps_nulls = self.kind.keeps_unmatched(self.which);
-        let has_value = self.which == Which::Left || !self.kind.tests_only();
+        let has_value = self.which == Which::Left || !self.kind.is_existence_join();
         move |out, record, filter| {
             key.clear();
             write_key(&record, &mut key);

@@ -28,7 +28,7 @@ pub enum Strategy {
 pub fn choose(kind: Kind, left: &mut dyn Side, right: &mut dyn Side, planner: &mut Planner) -> Strategy {
     let smaller = if left.bytes(planner) < right.bytes(planner) { Which::Left } else { Which::Right };
     let (larger, budget) = (smaller.other(), (planner.memory() / 4).min(LARGEST_BROADCAST));
-    let shuffle = Strategy::Shuffle { first: if kind.tests_only() { Which::Right } else { smaller } };
+    let shuffle = Strategy::Shuffle { first: if kind.is_existence_join() { Which::Right } else { smaller } };
     if kind == Kind::Full {
         return shuffle;
     }

@@ -249,7 +249,7 @@ mod tests {
             "decimal(38,30)",
             "timestamp",
         ];
-        let (room, calendar, mut converted) = (ExpansionLimit(Size::mib(1)), Calendar::default(), 0);
+        let (expansion, calendar, mut converted) = (ExpansionLimit(Size::mib(1)), Calendar::default(), 0);
         for seed in 0..4000 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (shift, scale) = (random.u32(..64), random.i8(0..4));
@@ -265,12 +265,12 @@ mod tests {
             };
             let from = from.slice(1, 8);
             let column = Column { name: "a".into(), kind: random.choice(kinds).unwrap().parse().unwrap() };
-            let [mut whole, mut singly] = [(); 2].map(|()| TypedColumn::new(&column, room));
+            let [mut whole, mut singly] = [(); 2].map(|()| TypedColumn::new(&column, expansion));
             if !fill(&mut whole, &from, calendar) {
                 assert!(whole.array.is_empty());
                 continue;
             }
-            let mut converter = Converter { column: &mut singly, calendar, room, faults: Vec::new() };
+            let mut converter = Converter { column: &mut singly, calendar, expansion, faults: Vec::new() };
             converter.append(&Field::new("a", from.data_type().clone(), true), &from).unwrap();
             assert_eq!(converter.faults, [], "seed {seed}");
             assert_eq!(whole.array, singly.array, "seed {seed}");

@@ -32,7 +32,7 @@ const JULIAN_DAY_OF_EPOCH: i64 = 2_440_588;
 pub struct Converter<'a> {
     pub column: &'a mut TypedColumn,
     pub calendar: Calendar,
-    pub room: ExpansionLimit,
+    pub expansion: ExpansionLimit,
     /// Each bad value's index in the column, and what is wrong with it.
     pub faults: Vec<(usize, String)>,
 }
@@ -270,7 +270,8 @@ impl Converter<'_> {
 
     /// A child array's values, with the types that the file gives them.
     fn untyped(&self, field: &Field, array: &dyn Array) -> Checked<batch::Array> {
-        let mut column = TypedColumn::new(&Column { name: String::new(), kind: ColumnType::Any }, self.room);
+        let mut column =
+            TypedColumn::new(&Column { name: String::new(), kind: ColumnType::Any }, self.expansion);
         let mut converter = Converter { column: &mut column, faults: Vec::new(), ..*self };
         converter.append(field, array)?;
         converter.faults.pop().map_or(Ok(column.array), |(_, fault)| Err(fault))

@@ -15,14 +15,14 @@ use crate::disk::JobAccount;
 ///
 /// One map cannot be cut out of a regrouped file. So a map that is damaged or has run again is *retired*: it is no longer
 /// served, and a file is deleted once all its maps are.
-pub struct StageOutput {
+pub struct StageMapOutputs {
     pub shuffle_token: Secret,
     pub account: Arc<JobAccount>,
     pub files: Vec<Arc<OutputFile>>,
     pub retired: BTreeSet<AttemptId>,
     /// Whether a reducer has read the stage, which means that its maps are done. It is cleared when a map is added, or
     /// when nothing is left to regroup.
-    pub was_read: bool,
+    pub final_regroup_due: bool,
     /// False once regrouping has failed. Another try would meet the same damaged file or full disk.
     pub may_regroup: bool,
     /// The latest [`MapOutput::expected_stage_bytes`].
@@ -33,15 +33,15 @@ pub struct StageOutput {
     damaged: BTreeSet<AttemptId>,
 }
 
-impl StageOutput {
-    /// An empty `StageOutput` for this map's stage. The map itself is not added.
+impl StageMapOutputs {
+    /// An empty `StageMapOutputs` for this map's stage. The map itself is not added.
     pub fn new(output: &MapOutput) -> Self {
         Self {
             shuffle_token: output.shuffle_token.clone(),
             account: output.account.clone(),
             files: Vec::new(),
             retired: BTreeSet::new(),
-            was_read: false,
+            final_regroup_due: false,
             may_regroup: true,
             expected_bytes: 0,
             winners: BTreeMap::new(),
@@ -61,7 +61,7 @@ impl StageOutput {
     /// Adds a winner, and returns the files that it leaves unused.
     pub fn add(&mut self, output: &MapOutput) -> Vec<Arc<OutputFile>> {
         self.files.push(OutputFile::of_one_map(output).into());
-        (self.expected_bytes, self.was_read) = (output.expected_stage_bytes, false);
+        (self.expected_bytes, self.final_regroup_due) = (output.expected_stage_bytes, false);
         let Some(earlier) = self.winners.insert(output.map, output.attempt) else { return Vec::new() };
         self.retired.insert(earlier);
         self.take_unused()
@@ -71,7 +71,7 @@ impl StageOutput {
     ///
     /// Reducers report damaged maps one at a time, and give up after a few. So once two maps in a file are damaged, all
     /// its maps are retired, and run again together.
-    pub fn discard(&mut self, attempt: AttemptId) -> Vec<Arc<OutputFile>> {
+    pub fn mark_damaged(&mut self, attempt: AttemptId) -> Vec<Arc<OutputFile>> {
         let attempts = |file: &OutputFile| file.members.iter().map(|it| it.attempt).collect::<BTreeSet<_>>();
         let Some(file) = self.files.iter().find(|file| file.members.iter().any(|it| it.attempt == attempt))
         else {
@@ -88,8 +88,9 @@ impl StageOutput {
     /// The files to regroup next, if any.
     pub fn files_to_regroup(&mut self, tuning: &Tuning) -> Option<Vec<Arc<OutputFile>>> {
         self.may_regroup.then_some(())?;
-        let chosen = regroup::choose(&self.files, tuning.small_region_bytes(self.bytes()), self.was_read);
-        self.was_read &= chosen.is_some();
+        let chosen =
+            regroup::choose(&self.files, tuning.small_region_bytes(self.bytes()), self.final_regroup_due);
+        self.final_regroup_due &= chosen.is_some();
         chosen
     }
 
