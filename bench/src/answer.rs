@@ -21,7 +21,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// Of the folder's files in name order, but for the hidden ones.
+    /// Fingerprints the folder's files in name order, leaving out those whose names start with `_` or `.`.
     pub fn of(folder: &Path) -> Result<Self> {
         let mut names =
             fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
@@ -45,7 +45,7 @@ impl Answer {
         Ok(answer)
     }
 
-    /// Of the CSV files at any depth, without their headers, each row with the folder that it lies in.
+    /// Fingerprints the rows of the CSV files at any depth, without headers. A row's hash includes its folder.
     pub fn of_rows_below(folder: &Path) -> Result<Self> {
         let mut answer = Self { bytes: 0, sum: 0, sorted: false };
         for name in files_under(folder).iter().filter(|name| !name.starts_with('_')) {
@@ -58,7 +58,7 @@ impl Answer {
         Ok(answer)
     }
 
-    /// Each row counts as a line of text. Their order is not checked.
+    /// Fingerprints Parquet files, treating each row as a line of text. The rows' order is not checked.
     fn of_parquet(folder: &Path) -> Result<Self> {
         let fingerprint = duckdb_tables("fingerprint")?.arg(folder).read()?;
         let (bytes, sum) = fingerprint.trim().split_once(' ').context("a fingerprint has two numbers")?;

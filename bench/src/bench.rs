@@ -15,7 +15,7 @@ use crate::measure::{self, Measured, measure, median, medians};
 use crate::peers::{Assignment, Peer};
 use crate::report::Report;
 
-/// A Rust example and its input. Its twins in other engines and languages must agree with it.
+/// A Rust example and its input. The same job in another engine or language (a twin) must give the same output.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Work {
     pub job: &'static str,
@@ -47,7 +47,7 @@ pub struct Bench {
     folder: PathBuf,
     left_out: Vec<Peer>,
     answers: HashMap<Work, Answer>,
-    /// Several rows compare with the same run, which is then made once.
+    /// Cached measurements, since several rows may need the same one. A peer of `None` is Shufflebox.
     measured: HashMap<(Work, Option<Peer>), Measured>,
 }
 
@@ -57,7 +57,7 @@ impl Bench {
         Self { report, scale, folder, left_out, runs, answers, measured }
     }
 
-    /// The data's folder, in the page cache as far as that holds it.
+    /// Makes the data if it is missing, reads it to warm the page cache, and returns its folder.
     pub fn input(&self, data: Data) -> Result<PathBuf> {
         let folder = data.make(&self.folder.join("data"))?;
         measure::read_all(&folder)?;
@@ -97,7 +97,7 @@ impl Bench {
         self.check(work, &output, "Shufflebox's output").map(|()| measured)
     }
 
-    /// Measures [`Self::ours`] and [`Self::peer`] in turns, for later calls of those.
+    /// Measures [`Self::ours`] and [`Self::peer`] in alternating runs, and caches the results for them.
     pub fn take_turns(&mut self, peer: Peer, work: Work) -> Result<()> {
         if self.includes(peer) {
             let job = job(work.job)?;
@@ -109,7 +109,7 @@ impl Bench {
         Ok(())
     }
 
-    /// `shufflebox submit ARGS`, of an input that the cluster holds already as `input`.
+    /// Measures `shufflebox submit ARGS`. The cluster must already hold the data at the path `input`.
     pub fn submit(&mut self, cluster: &Cluster, work: Work, args: &[&str]) -> Result<Measured> {
         median(self.runs, || self.submit_once(cluster, work, args))
     }
@@ -132,7 +132,7 @@ impl Bench {
         !self.left_out.contains(&peer)
     }
 
-    /// None if the peer is left out.
+    /// Measures the work on a peer, or returns `None` if that peer is left out.
     pub fn peer(&mut self, peer: Peer, work: Work) -> Result<Option<Measured>> {
         if self.includes(peer) && !self.measured.contains_key(&(work, Some(peer))) {
             let measured = median(self.runs, || self.peer_once(peer, work))?;
@@ -150,13 +150,13 @@ impl Bench {
         self.check(work, &output, &format!("{peer:?}'s output")).map(|()| measured)
     }
 
-    /// Reading the input and writing as much as `ours` did.
+    /// Measures the I/O baseline: just reading the input, and writing as many bytes as `ours` did.
     pub fn floor(&mut self, work: Work) -> Result<Measured> {
         self.ours(work)?;
         measure::floor(&self.input(work.data)?, self.answers[&work].bytes, &self.folder)
     }
 
-    /// The first output sets the answer, except for a sort, whose input does.
+    /// Checks an output against the work's first output, which it remembers. A sort is checked against its input.
     fn check(&mut self, work: Work, output: &Path, whose: &str) -> Result<()> {
         let (answer, sorting) = (Answer::of(output)?, work.job == "sort");
         if !self.answers.contains_key(&work) {

@@ -29,7 +29,7 @@ pub enum Data {
     Lines(u64),
     /// A traffic log.
     Flows(u64),
-    /// Orders, beside their products: a million to a gigabyte of orders.
+    /// A file of orders and a file of products, with a million products for each gigabyte of orders.
     Orders(u64),
     /// This many small files of text.
     Files(u64),
@@ -47,12 +47,12 @@ pub enum Data {
     SalesByDay(u64),
     /// The same in one Parquet file, sorted by day.
     SortedSales(u64),
-    /// This many `day=` folders, each with so many bytes of sales in CSV.
+    /// The number of `day=` folders, and the bytes of sales in CSV that each holds.
     Days(u32, u64),
 }
 
 impl Data {
-    /// Its folder in `parent`.
+    /// Generates the data in a subfolder of `parent`, unless it is there already, and returns that subfolder.
     pub fn make(self, parent: &Path) -> Result<PathBuf> {
         let name =
             format!("{self:?}v{VERSION}").to_lowercase().replace(['(', ')', ','], "-").replace(' ', "");
@@ -104,7 +104,7 @@ fn sales(layout: &str, folder: &Path, rows: u64) -> Result<()> {
     duckdb_tables("sales")?.arg(layout).arg(lineitem).arg(folder).run_aside()
 }
 
-/// The name of the folder of a day, counted from 2020. Each month has 28.
+/// The name of a day's folder. Day 0 is 2020-01-01, and every month has 28 days.
 pub fn day_folder(day: u32) -> String {
     format!("day={}-{:02}-{:02}", 2020 + day / 28 / 12, 1 + day / 28 % 12, 1 + day % 28)
 }
@@ -162,7 +162,7 @@ fn text_line(line: &mut Vec<u8>, words: &[Word], random: &mut Rng) -> Result<()>
     Ok(())
 }
 
-/// Eight files. A tenth of the documents repeat a recent one, and a tenth do so with one line in 40 written anew.
+/// Writes eight files. A tenth of the documents copy a recent one, and another tenth also change one line in 40.
 fn documents(folder: &Path, bytes: u64, random: &mut Rng) -> Result<()> {
     const RECENT: usize = 1000;
     let (words, mut id) = (vocabulary(random), 0);

@@ -16,7 +16,7 @@ const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, Default)]
 pub struct Measured {
     pub seconds: f64,
-    /// The most that its process had resident, and each of that one's children, added up.
+    /// The sum of the peak resident memory of the process and of each of its children.
     pub peak_bytes: Option<u64>,
     pub stdout: String,
 }
@@ -24,7 +24,7 @@ pub struct Measured {
 pub fn measure(command: &mut Command) -> Result<Measured> {
     let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    // What an earlier program left unwritten must not be charged to this one.
+    // Flush an earlier program's dirty pages, so that writing them is not charged to this one.
     rustix::fs::sync();
     let start = Instant::now();
     let child = command.spawn().with_context(|| format!("cannot start {command:?}"))?;
@@ -45,7 +45,8 @@ pub fn measure(command: &mut Command) -> Result<Measured> {
     })
 }
 
-/// Looks at a process and its children until it has ended. The kernel keeps only the largest of their peaks, and not the sum.
+/// Polls a process and its children until it ends, and returns the highest sum of their peak memory.
+/// `ru_maxrss` would give only the largest of those peaks.
 fn sum_of_peaks(pid: u32, ended: &mpsc::Receiver<()>) -> u64 {
     let mut most = 0;
     while ended.recv_timeout(SAMPLE_EVERY).is_err() {
@@ -54,13 +55,13 @@ fn sum_of_peaks(pid: u32, ended: &mpsc::Receiver<()>) -> u64 {
     most
 }
 
-/// The middle of at least so many runs.
+/// The run with the median time, out of at least `fewest_runs`.
 pub fn median(fewest_runs: usize, mut once: impl FnMut() -> Result<Measured>) -> Result<Measured> {
     medians(fewest_runs, || Ok([once()?])).map(|[middle]| middle)
 }
 
-/// The same for several things that take turns, so that a change in the machine's speed falls on all of them. A short run
-/// is noisier, and cheap to repeat.
+/// The median run of each of `N` programs. They take turns, so a change in the machine's speed affects them all.
+/// Short runs are repeated more often, since they are noisier and cheap.
 pub fn medians<const N: usize>(
     fewest_runs: usize,
     mut round: impl FnMut() -> Result<[Measured; N]>,

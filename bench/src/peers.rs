@@ -35,7 +35,7 @@ pub struct Assignment<'a> {
 }
 
 impl Peer {
-    /// Installs and compiles what the command needs.
+    /// The command that runs the assignment on this peer. First installs and compiles whatever it needs.
     pub fn command(self, Assignment { job, input, output, scratch }: Assignment) -> Result<Command> {
         let cores = std::thread::available_parallelism()?.to_string();
         let mut command = match self {

@@ -88,7 +88,7 @@ impl Report {
         }
     }
 
-    /// Sets our figure for a work beside another's, and tells of it on stderr.
+    /// Adds a comparison of our figure with another to the work's row, and prints it on stderr.
     pub fn compare(
         &mut self,
         work: &str,

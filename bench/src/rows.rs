@@ -24,7 +24,7 @@ pub const TINY: Work = Work::new("wordcount", Data::Text(1000));
 /// A benchmark that can be named on the command line.
 pub struct Row {
     pub name: &'static str,
-    /// What it reads, at a scale.
+    /// The inputs that it reads at a given `--scale`.
     pub data: fn(f64) -> Vec<Data>,
     pub run: fn(&mut Bench) -> Result<()>,
 }

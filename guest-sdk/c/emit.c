@@ -14,7 +14,7 @@
 
 static sb_growing_column keys, values;
 static sb_buffer partitions;
-// Not zero if the job picks each key's reducer.
+// The number of reducers if the job has its own partitioner, or else 0.
 static uint32_t reducers;
 
 // One key of the combining table, with its value. The key's bytes are at `start` in the table's `keys`.

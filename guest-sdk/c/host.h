@@ -42,7 +42,7 @@ typedef struct {
     host_column values;
 } host_array;
 
-// An `option<batch>`. The option's tag is that of `records`.
+// An `option<batch>`. `records.some` doubles as this option's tag.
 typedef struct {
     host_records records;
     const host_array *arrays;

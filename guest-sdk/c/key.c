@@ -69,7 +69,7 @@ static void write_element(sb_buffer *to, const sb_item *item, bool nested) {
     case SB_WIDE: write_integer(to, item->wide); break;
     case SB_FLOAT: {
         uint64_t bits = item->real == item->real ? (uint64_t)item->integer : UINT64_C(0x7ff8) << 48;
-        // Both zeros are one key.
+        // -0.0 and 0.0 are the same key.
         if (bits == SIGN) bits = 0;
         sb_put(to, FLOAT);
         sb_put_big_endian(to, bits & SIGN ? ~bits : bits ^ SIGN, 8);
@@ -115,14 +115,14 @@ void sb_write_key(sb_buffer *to, const sb_item *key) {
 // A position in a key that is being decoded.
 typedef struct {
     const uint8_t *at, *end;
-    // Undoes the inversion of the descending elements that are open.
+    // An XOR mask for each byte read, which undoes the bit inversion of the enclosing descending elements.
     uint8_t flip;
     sb_pool *pool;
 } reader;
 
 static uint8_t take(reader *from) { return *from->at++ ^ from->flip; }
 
-// Whether a zero that ends something is next.
+// Whether the next byte ends a string or a nested tuple: a zero that ESCAPE does not follow.
 static bool at_end(const reader *from) {
     return from->at[0] == from->flip && (from->at + 1 == from->end || (from->at[1] ^ from->flip) != ESCAPE);
 }
@@ -205,6 +205,7 @@ sb_item sb_read_key(sb_slice bytes, sb_pool *pool) {
     reader from = {(const uint8_t *)bytes.data, (const uint8_t *)bytes.data + bytes.length, 0, pool};
     sb_item key = read_tuple(&from, false);
     if (key.count == 0) return sb_null();
-    // A lone value is a tuple of one. It comes back alone, unless that would make it another key.
+    // A lone value is encoded as a tuple of one, so unwrap it. A tuple or a null stays wrapped, since alone it would
+    // encode as a different key.
     return key.count == 1 && key.items->type != SB_TUPLE && key.items->type != SB_NULL ? *key.items : key;
 }

@@ -24,7 +24,7 @@ typedef enum {
     SB_TEXT,       // slice, in UTF-8
     SB_TUPLE,      // items, count
     SB_MAP,        // items, count: names and values in turn. Not in keys.
-    SB_DESCENDING, // items: the one that sorts from the largest to the smallest
+    SB_DESCENDING, // items: a single item, which sorts from the largest to the smallest
     SB_TIMESTAMP,  // wide: nanoseconds since 1970, UTC
     SB_DATE,       // integer: days since 1970
     SB_DECIMAL,    // wide, scale: 12.50 is 1250 and 2
@@ -78,7 +78,7 @@ typedef struct __attribute__((packed, aligned(4))) {
 } sb_time;
 
 // One column of a batch of rows. Its type is always the declared one, and says which member holds the values.
-// A null's value is zero or empty. It all lasts until `map_batch` returns.
+// A null's value is zero or empty. The array and its data are valid until `map_batch` returns.
 typedef struct {
     sb_type type;
     // The digits after a decimal's point.
@@ -111,7 +111,7 @@ static inline sb_slice sb_string(const sb_array *column, size_t row) {
 // A row's value in a column of any type, as an item that can be emitted. It lasts until `map_batch` returns.
 sb_item sb_get(const sb_array *column, size_t row);
 
-// A stage, and by way of `then` all that follow it. The first needs `map`, or else `map_batch` and `input_columns`.
+// A stage, linked to the next by `then`. The first stage needs `map`, or else `map_batch` and `input_columns`.
 // A stage shuffles if it has `combine`, `partition`, `reduce`, `reducers` or `total_order`.
 typedef struct sb_job {
     // Gets each line, without its terminator.

@@ -9,11 +9,11 @@
 #include "table.h"
 
 #define CONTRACT_VERSION 1
-// A host that would ignore filters refuses this version.
+// A job with filters declares this version, so that an older host refuses the job instead of ignoring them.
 #define VERSION_WITH_FILTERS 2
 #define TEXT(string) sb_text(string, strlen(string))
 #define BOOL(value) ((sb_item){.type = SB_BOOL, .integer = !!(value)})
-// A map that outlives the function that makes it, from names and values in turn.
+// Builds a map from alternating names and values. It is copied to a pool, so it outlives the calling function.
 #define MAP(...) kept(SB_MAP, sb_tuple(__VA_ARGS__))
 
 const sb_job *sb_selected_stage = &sb_main;
@@ -69,7 +69,7 @@ static sb_item described_columns(const sb_column *declared) {
     return (sb_item){.type = SB_TUPLE, .items = columns, .count = count};
 }
 
-// A map from the input's name to its filters, or an empty one.
+// A map from the input's name to its filters. The map is empty if there are no filters.
 static sb_item described_filters(const sb_filter *declared) {
     size_t count = 0;
     while (declared && declared[count].column) count++;

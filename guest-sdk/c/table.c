@@ -17,7 +17,7 @@ static const struct {
     {"timestamp", SB_TIMESTAMP}, {"text", SB_TEXT}, {"bytes", SB_BYTES}, {"", SB_ENCODED},
 };
 
-// What lasts until `map_batch` returns.
+// Allocations that last until `map_batch` returns.
 static sb_pool batch_pool;
 
 // An array with no values, which has the type and scale that a column is declared with.
@@ -27,7 +27,7 @@ static sb_array declared_array(const char *type) {
     size_t layout = 0;
     while (strncmp(type, layouts[layout].prefix, strlen(layouts[layout].prefix))) layout++;
     sb_array array = {.type = layouts[layout].type};
-    // The host has checked the declaration, so a decimal's has its comma.
+    // The host has checked the declaration, so a decimal type has a comma before its scale.
     if (array.type == SB_DECIMAL) array.scale = (uint8_t)atoi(strchr(type, ',') + 1);
     return array;
 }
@@ -39,7 +39,8 @@ static const host_array *find_array(const host_batch *batch, const char *name) {
     sb_fail("the input has no column \"%s\"", name);
 }
 
-// The host encodes a column of integers if one of them is beyond 64 bits. That row fails.
+// Decodes an integer column that the host sent as MessagePack, which it does if a value needs more than 64 bits.
+// Fails the task at that value's row.
 static void decode_integers(sb_array *array, size_t rows, const char *name) {
     int64_t *integers = sb_pool_take(&batch_pool, rows * sizeof *integers);
     for (size_t row = 0; row < rows; row++) {

@@ -1,4 +1,4 @@
-// The exports that run tasks: their loops, and what they know.
+// The exports that run tasks: the map, reduce and combine loops, and the task's state.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 #include "stage.h"
 #include "table.h"
 
-// What lasts as long as the task.
+// Allocations that last as long as the task.
 static sb_pool task_pool;
 // Names and values in turn, and then NULL.
 static const char **params;
@@ -71,7 +71,7 @@ static void free_groups(void) {
     sb_free_column(&groups.values);
 }
 
-// Returns the decoded context.
+// Stores the task's parameters, selects its stage, and returns the decoded context.
 static sb_item start_task(sb_slice encoded) {
     sb_item context = sb_read_value(encoded, &task_pool), given = member(context, "params");
     params = sb_pool_take(&task_pool, (given.count + 1) * sizeof *params);
@@ -139,7 +139,7 @@ static void map_table(void) {
 // Under `combine_only` there are no records, so of the job's code only `set_up` runs.
 SB_EXPORT("map") void sb_map(const char *encoded_context, size_t length) {
     sb_item context = start_task((sb_slice){encoded_context, length});
-    // A host that does not know this key would leave one value from each map, and the job's output would be wrong.
+    // A host too old to send `combine_only` would not combine across maps, so the job's output would be wrong.
     if (sb_stage()->combine && !find_member(context, "combine_only")) {
         sb_fail("a stage with a combiner needs a newer Shufflebox than 0.1.0: upgrade the cluster");
     }
@@ -161,7 +161,7 @@ static void read_groups(void) {
     if (groups.some) sb_current_item = 0;
 }
 
-// Whether the current key has another value, which may take the next batch.
+// Returns true if the current key has another value. Reads the next batch if the key continues there.
 static bool has_value(void) {
     if (next_value < groups.ends.items[sb_current_item]) return true;
     if (!groups.unfinished || sb_current_item + 1 < groups.ends.count) return false;
@@ -201,7 +201,8 @@ SB_EXPORT("reduce") void sb_reduce(const char *encoded_context, size_t length) {
     finish_task();
 }
 
-// Writes the merged values of the current key. A total is kept encoded, since the job may use its memory again.
+// Combines the current key's values, and writes the result. The running total is kept encoded, since the job may
+// reuse the memory that its returned item points to.
 static void combine_key(sb_buffer *to) {
     static sb_buffer totals[2];
     sb_slice total = column_item(&groups.values, next_value++);

@@ -23,7 +23,7 @@ enum {
 
 enum { DATE = 1, DECIMAL = 2, WIDE_INTEGER = 3, TIMESTAMP = 0xff };
 
-// The bits that hold the seconds in a timestamp of 64.
+// How many bits hold the seconds in MessagePack's 64-bit timestamp.
 #define SECONDS_BITS 34
 
 // Writes `number` in 1, 2, 4 or 8 bytes, after the marker for that width. Markers count up from `first`.
@@ -130,7 +130,7 @@ static uint64_t take(reader *from, unsigned length) {
     return number;
 }
 
-// A length of 2^step bytes.
+// Reads a length field that is 2^step bytes wide.
 static size_t take_length(reader *from, unsigned step) { return (size_t)take(from, 1u << step); }
 
 static sb_item read_string(reader *from, sb_type type, size_t length) {

@@ -7,16 +7,16 @@ import (
 	"shufflebox/internal/host"
 )
 
-// copier copies a value that has pointers, by encoding and decoding it. The table cannot keep the original: the mapper
-// may change it, and a string in it may keep a whole batch of input alive.
+// copier copies a value that has pointers, by encoding and decoding it. The combining table cannot keep the original:
+// the mapper may change it, and a string in it may keep a whole batch of input alive.
 type copier[V any] struct {
 	codec   *codec.Codec
 	writer  codec.Writer
 	reader  codec.Reader
 	encoded []byte
-	// The codec's own, so it is sound for the codec to point to it.
+	// The value that the codec reads and writes through an unsafe.Pointer. Its type is the codec's, so that is sound.
 	value V
-	// An estimate of the memory of all the copies so far. A merge of values is taken to be no larger than they were.
+	// The estimated memory of all copies so far. It assumes that a combined value is no larger than its inputs.
 	bytes int
 }
 

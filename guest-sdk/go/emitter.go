@@ -20,7 +20,7 @@ import (
 type Emitter[K, V any] struct {
 	*Task
 	keys, values *codec.Codec
-	// Whether the type of a key is a string's, and so is encoded as bytes.
+	// Whether K is a string type other than Text. Such a key is encoded as bytes.
 	keyIsString bool
 
 	// These are set only in a mapper, if its stage has them.
@@ -42,7 +42,7 @@ func newEmitter[K, V any](task *Task) *Emitter[K, V] {
 	return &Emitter[K, V]{Task: task, keys: keys, values: codec.For[V](), keyIsString: keyIsString}
 }
 
-// Emit hands on a copy of a pair, so the caller may go on using both.
+// Emit emits a copy of a pair, so the caller may go on using the key and the value.
 func (e *Emitter[K, V]) Emit(key K, value V) {
 	if e.table == nil {
 		e.key, e.value = key, value
@@ -53,7 +53,7 @@ func (e *Emitter[K, V]) Emit(key K, value V) {
 	}
 	var tableKey string
 	if e.keyIsString {
-		// The type of K is a string's. Its bytes stand for the key, which spares encoding it.
+		// K is a string type, so the cast is sound. The table uses its raw bytes, which saves encoding the key.
 		tableKey = *(*string)(unsafe.Pointer(&key))
 	} else {
 		e.key = key
@@ -66,7 +66,7 @@ func (e *Emitter[K, V]) Emit(key K, value V) {
 	}
 }
 
-// endPair ends the pair whose key has just been written. The fields key and value hold it.
+// endPair ends the pair whose key has just been written. The pair must be in e.key and e.value.
 func (e *Emitter[K, V]) endPair() {
 	pairs, value := &e.output.main, unsafe.Pointer(&e.value)
 	pairs.Keys.End()

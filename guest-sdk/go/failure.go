@@ -24,7 +24,7 @@ func (t *Task) attempt(code func() error) (problem *host.Problem) {
 	return nil
 }
 
-// An error has no stack, so the function that returned it stands for one.
+// An error has no stack trace, so the problem names the author's running function instead.
 func (t *Task) problemFrom(err error) *host.Problem {
 	return t.problem(err.Error(), t.functionFrame())
 }

@@ -9,7 +9,7 @@ import (
 
 // Place is where a record came from.
 type Place struct {
-	// Input is the input's name, which is empty for the stage before.
+	// Input is the input's name. It is empty for a record from the previous stage.
 	Input string
 	// File is the file's path, relative to the input.
 	File string
@@ -19,7 +19,7 @@ type Place struct {
 	Folders map[string]string
 }
 
-// source is the contract's map of that name, which describes a file.
+// source is the contract's `source` map, which describes a file.
 type source struct {
 	Input   string            `column:"input"`
 	File    string            `column:"file"`
@@ -38,7 +38,7 @@ type feed struct {
 	// The index in the batch of the next record. The one before it is the current record.
 	next     int
 	hasEnded bool
-	// The place of the current record, if that is a raw file. The batch may be the next file's already.
+	// The current record's place, if the record is a raw file. By then, batch may already belong to the next file.
 	rawPlace *Place
 }
 
@@ -70,7 +70,7 @@ func (f *feed) place() Place {
 	return Place{f.source.Input, f.source.File, f.batch.Offsets[f.next-1], f.source.Folders}
 }
 
-// rawFile is one file of the format raw, as a stream over the records that are its pieces.
+// rawFile is an io.Reader for one file in the raw format, which the host sends in pieces, one for each record.
 type rawFile struct {
 	feed *feed
 	// What is left of the current piece.

@@ -21,7 +21,7 @@ type guest struct {
 	stage *stagePlan
 }
 
-// context is the part of the contract's map of that name that the SDK uses.
+// context is the part of the contract's `context` map that the SDK uses.
 type context struct {
 	Params      Params `column:"params"`
 	Stage       int    `column:"stage"`

@@ -20,7 +20,7 @@ type Input[R any] struct {
 	file *rawFile
 }
 
-// Each calls f with each record, and returns its first error.
+// Each calls f with each record. It stops at the first error, and returns it.
 //
 // With `--skip-bad-records`, an error in a mapper's input skips the record instead. That undoes what f has emitted and
 // counted for it, but not changes to other variables.
@@ -47,8 +47,8 @@ func (in *Input[R]) Each(f func(record R) error) error {
 	return nil
 }
 
-// All returns the records, for a range loop. An error that the task returns from within the loop is the fault of the
-// current record, and to skip that record the task runs again.
+// All returns the records, for a range loop. An error that the task returns from within the loop is blamed on the
+// current record. Skipping that record means running the whole task again.
 func (in *Input[R]) All() iter.Seq[R] {
 	return func(yield func(R) bool) {
 		for in.advance() {
@@ -70,7 +70,7 @@ func (in *Input[R]) Place() Place {
 	return in.feed.place()
 }
 
-// isTasks reports whether these are the task's own records, which the host can name and skip.
+// isTasks reports whether this is the task's input, not a side file. The host can name and skip only those records.
 func (in *Input[R]) isTasks() bool {
 	return in.feed == in.task.feed
 }
@@ -79,7 +79,7 @@ func (in *Input[R]) maySkip() bool {
 	return in.task.context.Skipping && in.isTasks() && in.records.kind != kindChunks
 }
 
-// located adds the current record's place to an error, where the host will not.
+// located adds the current record's place to an error from a raw file or a side file. The host does so for others.
 func (in *Input[R]) located(err error) error {
 	if in.isTasks() && in.file == nil {
 		return err

@@ -82,13 +82,13 @@ func (p *Pipeline[K, V]) OutputFormat(format string) *Pipeline[K, V] {
 	return p
 }
 
-// Output declares a named output's format and columns. One that is not declared has the main output's format.
+// Output declares a named output's format and columns. An undeclared output has the main output's format.
 func (p *Pipeline[K, V]) Output(name, format string, columns ...Column) *Pipeline[K, V] {
 	p.plan.outputs[name] = dataset{format: format, columns: columns}
 	return p
 }
 
-// NeedsSideFile has the job refused if it is not given `--file NAME=PATH`.
+// NeedsSideFile makes a side file required: the job is refused without `--file NAME=PATH`.
 func (p *Pipeline[K, V]) NeedsSideFile(name string) *Pipeline[K, V] {
 	p.plan.sideFiles = append(p.plan.sideFiles, name)
 	return p

@@ -39,10 +39,10 @@ func (s *Stage[K, V]) runMappers(feed *feed, out *Emitter[K, V]) error {
 		return err
 	}
 	if len(s.mappers) == 1 {
-		// No batch is read before its set-up, so a trap there cannot be blamed on a record.
+		// No batch is read before the mapper's set-up, so a trap there cannot be blamed on a record.
 		return run(s.mappers[0])
 	}
-	// A split has each input's records together. A mapper that has none there still runs, for its set-up and clean-up.
+	// In a split, each input's records are contiguous. A mapper with no records still runs, for set-up and clean-up.
 	for waiting := slices.Clone(s.mappers); len(waiting) > 0; {
 		next := 0
 		if feed.input = nil; feed.fill() {

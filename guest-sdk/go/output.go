@@ -9,7 +9,7 @@ import (
 
 const (
 	batchBytes = 128 << 10
-	// With more named outputs or counters than this, all go to the host early, so that it can enforce its limits.
+	// With more named outputs or counters than this, everything is flushed early, so the host can enforce its limits.
 	maxBuffers = 64
 )
 
@@ -54,7 +54,7 @@ func (b *buffer) truncate(pairs int) {
 	b.Partitions = b.Partitions[:min(pairs, len(b.Partitions))]
 }
 
-// endPair follows each pair that is added to the main buffer.
+// endPair flushes the main buffer if it is full and no transaction is open. Call it after adding each pair.
 func (o *output) endPair() {
 	if !o.inTransaction && o.main.isFull() {
 		o.flushMain()

@@ -9,7 +9,7 @@ import (
 
 const (
 	contractVersion = 1
-	// A host that would ignore filters refuses this version.
+	// A job with filters declares this version, so that an older host refuses the job instead of ignoring them.
 	versionWithFilters = 2
 )
 
@@ -113,7 +113,8 @@ func (p *plan) describeInputs() object {
 	return inputs
 }
 
-// takesAnyInput reports whether the job only reads lines at its start. It then takes them whatever their input's name.
+// takesAnyInput reports whether the job's only input is plain lines, read by its first stage. Such a job accepts inputs
+// of any name.
 func (p *plan) takesAnyInput() bool {
 	main, readsMain := p.inputs[mainInput]
 	return readsMain && len(p.inputs) == 1 && main.format == "" && !main.isTable && len(p.inputFormats) == 0 &&

@@ -61,7 +61,7 @@ func recordTypeOf[R any]() recordType[R] {
 	return typed.(recordType[R])
 }
 
-// dataset returns how the host is to read such records, unless the job or the spec gives a format.
+// dataset returns how the host reads such records by default. The job or the spec may give another format.
 func (r recordType[R]) dataset() dataset {
 	switch r.kind {
 	case kindBytes:

@@ -35,7 +35,8 @@ func (g *groupReader[K, V]) all(yield func(K, iter.Seq[V]) bool) {
 	}
 }
 
-// valuesOf returns the values of the current key, which is the one of that number.
+// valuesOf returns the current key's values. Its argument is the current keysGiven, which detects a read that comes
+// after the reducer has moved to another key.
 func (g *groupReader[K, V]) valuesOf(key int) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		for {
@@ -64,7 +65,7 @@ func (g *groupReader[K, V]) nextKey() bool {
 	return !g.hasEnded
 }
 
-// hasValue reports whether the current key has another value, which may take the next batch.
+// hasValue reports whether the current key has another value. It reads the next batch if the key continues there.
 func (g *groupReader[K, V]) hasValue() bool {
 	if g.next < int(g.batch.Ends[g.group]) {
 		return true

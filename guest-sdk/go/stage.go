@@ -27,7 +27,7 @@ type Stage[K, V any] struct {
 // mapper maps the records that a task has of one input.
 type mapper[K, V any] struct {
 	input string
-	// The function that the author wrote, for failures to name.
+	// The function that the author wrote, kept so that a failure can name it.
 	function any
 	run      func(*feed, *Emitter[K, V]) error
 }
@@ -189,7 +189,7 @@ func reduceWith[K, V, K2, V2 any](s *Stage[K, V], function any, reducer func(ite
 	})
 }
 
-// finish makes the stage's code independent of its types.
+// finish checks and ends the stage, and stores its code in the stagePlan as functions without type parameters.
 func finish[K2, V2, K, V any](s *Stage[K, V], reduce func(*Task) error) *Pipeline[K2, V2] {
 	if s.runMap != nil {
 		panic("a stage is ended twice")
@@ -201,7 +201,7 @@ func finish[K2, V2, K, V any](s *Stage[K, V], reduce func(*Task) error) *Pipelin
 	if s.hasCombiner && s.hasSecondarySort {
 		panic("a stage cannot have both Combine and Ordered values")
 	}
-	// These panic now on a type that cannot be encoded, and not in the first task.
+	// If a type cannot be encoded, these calls panic now, instead of in the first task.
 	newEmitter[K, V](nil)
 	newEmitter[K2, V2](nil)
 	s.runMap, s.runReduce = s.mapTask, reduce

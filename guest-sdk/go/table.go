@@ -26,9 +26,9 @@ const (
 type combiningTable[V any] struct {
 	task    *Task
 	combine func(a, b V) V
-	// Their number is a power of two. A key's search starts at the one that the top bits of its hash give.
+	// The number of slots is a power of two. The top bits of a key's hash pick the slot where its probe starts.
 	slots []slot[V]
-	// How many of a hash's 32 bits are left over by that.
+	// The right shift that turns a 32-bit hash into that slot's index.
 	shift   uint32
 	pending []slot[V]
 	// The keys that are too long for a slot, end to end.
@@ -40,13 +40,13 @@ type combiningTable[V any] struct {
 	// It is nil if assigning a value copies it.
 	copier *copier[V]
 	seed   maphash.Seed
-	// Where the loads that fetch slots go, so that the compiler keeps them.
+	// The result of the loads that prefetch slots. It is stored only so that the compiler keeps those loads.
 	fetched uint32
 }
 
 // slot is a key with its value.
 type slot[V any] struct {
-	// A short key's first and last bytes, which overlap if it is shorter than both:
+	// A short key's first and last bytes, which may overlap:
 	//
 	//	length     head                         tail
 	//	1 to 3     its first, middle and last   0
@@ -104,7 +104,7 @@ func (t *combiningTable[V]) add(key string, value V) (isFull bool) {
 	return count+1 == pendingPairs && t.mergePending()
 }
 
-// addLarge merges at once a pair that takes memory beyond its slot.
+// addLarge merges a pair that needs memory outside its slot. It does so immediately, bypassing pending.
 func (t *combiningTable[V]) addLarge(key string, pair slot[V]) (isFull bool) {
 	if t.copier != nil {
 		pair.value = t.copier.copy(pair.value)
@@ -159,7 +159,7 @@ func (t *combiningTable[V]) allocate(slots int) {
 	clear(t.slots)
 }
 
-// isFull makes room for more pairs if the budget allows it, and reports whether it does not.
+// isFull grows the table if it is half full and the budget allows. It reports whether the table must be drained.
 func (t *combiningTable[V]) isFull() bool {
 	held := len(t.longKeys)
 	if t.copier != nil {
@@ -187,12 +187,12 @@ func (t *combiningTable[V]) grow(factor int) bool {
 	return true
 }
 
-// longKey returns a string that is sound until the table is cleared, which lets its bytes be written again.
+// longKey returns a slot's long key without copying it. The string is valid only until the table is cleared.
 func (t *combiningTable[V]) longKey(s *slot[V]) string {
 	return unsafe.String(&t.longKeys[s.tail], s.size-1)
 }
 
-// all yields the merged pairs. A key lasts until the next.
+// all yields the merged pairs. Each key is valid only until the next is yielded.
 func (t *combiningTable[V]) all(yield func(key string, value V) bool) {
 	var short [shortKeyBytes]byte
 	for i := range t.slots {

@@ -113,8 +113,8 @@ func (f sideFile) ReadAt(into []byte, offset int64) (filled int, err error) {
 	return filled, nil
 }
 
-// SideRecords opens a side file as records, which may be of any type that [Map] takes. With an empty format, that type
-// sets it.
+// SideRecords opens a side file as records, which may be of any type that [Map] takes. If format is empty, that
+// type sets the format.
 func SideRecords[R any](task *Task, name, format string) (*Input[R], error) {
 	if _, err := task.SideFile(name); err != nil {
 		return nil, err

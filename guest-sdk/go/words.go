@@ -16,7 +16,7 @@ func Words(text string) iter.Seq[string] {
 		bytes, start := unsafe.Slice(unsafe.StringData(text), len(text)), 0
 		for at := 0; at < len(text); at++ {
 			if at+8 <= len(bytes) {
-				// A loop's every turn is slow in WebAssembly. So go straight to the first of the next 8 bytes that
+				// Each loop iteration is slow in WebAssembly. So go straight to the first of the next 8 bytes that
 				// is a space or less, or else to the last of them.
 				eight := binary.LittleEndian.Uint64(bytes[at : at+8])
 				at += bits.TrailingZeros64((eight-eachByte*(' '+1))&^eight&(eachByte*0x80)|1<<63) >> 3

@@ -9,7 +9,7 @@ use shufflebox_protocol::ids::Digest;
 
 use crate::{Ask, Cmd, Running, Scratch, block_on, wait_for, wait_until};
 
-/// Chromium's flags. The last keeps it on loopback, whatever it thinks of calling.
+/// Chromium's flags. The last stops it from resolving any host but a loopback address.
 const FLAGS: &[&str] = &[
     "--headless",
     "--disable-gpu",
@@ -169,7 +169,7 @@ impl Browser {
             .unwrap();
     }
 
-    /// The driver would take an element under a sticky bar to be in view already.
+    /// Scrolls an element into view. The driver would not if a sticky bar covers it, since it counts that as in view.
     fn reveal(&self, selector: &str) {
         self.eval(&format!(
             "document.querySelector({})?.scrollIntoView({{block: 'nearest'}})",
@@ -250,7 +250,7 @@ impl Browser {
 }
 
 impl Drop for Browser {
-    /// Killing the driver would leave Chromium running.
+    /// Ends the WebDriver session, since killing the driver alone would leave Chromium running.
     fn drop(&mut self) {
         let script = json!({"script": "return location.hash + '\\n' + document.body.innerText", "args": []});
         if std::thread::panicking()

@@ -1,4 +1,4 @@
-//! The inputs and answers in `tests/cases`.
+//! The inputs and expected outputs in `tests/cases`.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -49,7 +49,7 @@ impl ClusterBuilder {
         Self { config: Some(toml.into()), ..self }
     }
 
-    /// The authority that workers, commands and clients trust.
+    /// The certificate authority that workers, commands and clients trust.
     pub fn ca(self, pem_file: impl Into<PathBuf>) -> Self {
         Self { ca: Some(pem_file.into()), ..self }
     }
@@ -64,7 +64,7 @@ impl ClusterBuilder {
         Self { coordinator: Box::new(change), ..self }
     }
 
-    /// Changes every worker's command, which starts as one core and 2 GiB.
+    /// Changes every worker's command, which by default gives it one core and 2 GiB.
     pub fn worker(self, change: impl Fn(Cmd) -> Cmd + Send + Sync + 'static) -> Self {
         Self { worker: Box::new(change), ..self }
     }
@@ -121,7 +121,7 @@ pub struct Cluster {
     pub workers: Vec<Server>,
     /// The coordinator, which keeps its address when it is restarted.
     pub coordinator: Server,
-    /// The other coordinators, which stood by at first.
+    /// The other coordinators. They start as standbys, but one may lead later.
     pub standbys: Vec<Server>,
     /// The token that `command` and `client` use.
     pub admin_token: String,

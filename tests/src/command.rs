@@ -92,7 +92,7 @@ impl Cmd {
         if let Some(dir) = &self.dir {
             command.current_dir(dir);
         }
-        // Files, because a pipe that nobody reads would block the process.
+        // Output goes to files, because a pipe that nobody reads would block the process.
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         let shown = self.words.join(OsStr::new(" ")).to_string_lossy().into_owned();

@@ -53,7 +53,7 @@ impl Handmade {
         Self { items: items.into(), ..self }
     }
 
-    /// Writes it as a core module that carries its world.
+    /// Writes the job as a core WebAssembly module with its WIT world embedded, and returns the file's path.
     pub fn save(&self, scratch: &Scratch, name: &str) -> PathBuf {
         let mut module = wat::parse_str(self.text()).unwrap();
         let job = std::fs::read_to_string(root().join("wit/job.wit")).unwrap();

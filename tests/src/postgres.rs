@@ -24,7 +24,7 @@ impl PostgresServer {
         let password = server.folder.write("password", Self::PASSWORD);
         let flags = ["--username=postgres", "--auth=scram-sha-256", "--locale=C", "--no-sync", "--pwfile"];
         program("initdb").args(flags).arg(password).arg(server.data_dir()).ok();
-        // Commits that do not wait are lost in a crash, unless the coordinator asks for better.
+        // With `synchronous_commit` off, a crash loses recent commits unless the coordinator turns it on for itself.
         let config = format!(
             "listen_addresses = '{}'\nunix_socket_directories = ''\nfsync = off\nsynchronous_commit = off\n\
              shared_buffers = 8MB\n",
@@ -82,7 +82,7 @@ impl Drop for PostgresServer {
     }
 }
 
-/// PostgreSQL refuses to run as root, so root appears to it as another user.
+/// A call of a PostgreSQL program. These refuse to run as root, so a user namespace maps root to another user.
 fn program(name: &str) -> Cmd {
     let command = Cmd::program(xtask::servers::postgres().unwrap().join(name));
     if rustix::process::geteuid().is_root() { command.under(["unshare", "--map-user=1"]) } else { command }

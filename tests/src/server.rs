@@ -57,7 +57,7 @@ impl Server {
         children(self.pid())
     }
 
-    /// The most memory that it has had resident, in bytes, with that of the runners that it has now.
+    /// Its peak resident memory plus that of each of its current runners, in bytes.
     pub fn peak_memory(&self) -> u64 {
         self.runners().into_iter().chain([self.pid()]).filter_map(peak_memory).sum()
     }

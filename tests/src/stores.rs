@@ -41,7 +41,7 @@ impl S3Server {
             "actions": ["Admin", "Read", "Write", "List"],
         });
         data.write("keys.json", serde_json::json!({"identities": [identity]}).to_string());
-        // On an address of its own its ports are free. They differ from run to run because they name its Unix sockets.
+        // Every port is free on this address. They are still random, since SeaweedFS names its Unix sockets after them.
         let ip = crate::own_loopback_ip();
         let port = fastrand::u16(10_000..20_000);
         let ports = ["s3", "master", "volume", "filer"].into_iter().zip(port..);
@@ -100,7 +100,7 @@ impl S3Server {
         Self::reached_at(&self.client.endpoint, command)
     }
 
-    /// The same, with the address of a proxy.
+    /// Gives a command the server's keys and another endpoint, such as a proxy's.
     pub fn reached_at(endpoint: &str, command: Cmd) -> Cmd {
         let command =
             command.env("AWS_ACCESS_KEY_ID", Self::KEY_ID).env("AWS_SECRET_ACCESS_KEY", Self::SECRET);
@@ -155,7 +155,7 @@ impl S3Client {
         self.ask(Method::PUT, &key.replace('=', "%3D").replace('$', "%24"), content.into()).unwrap();
     }
 
-    /// How many uploads to this key are open. MinIO lists them in no other way.
+    /// How many multipart uploads to this key are open. MinIO lists uploads only for an exact key.
     pub fn open_uploads(&self, key: &str) -> usize {
         let listing = self.ask(Method::GET, &format!("?uploads=&prefix={key}"), Vec::new());
         listing.unwrap().matches("<Upload>").count()

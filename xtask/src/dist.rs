@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::shell::{Run, forget_own_package, root, target_dir};
 use crate::{examples, tools};
 
-/// Removes what an earlier call left.
+/// Makes an empty folder in `target/dist/`, removing what an earlier call left there.
 fn empty_folder(name: &str) -> Result<PathBuf> {
     let folder = target_dir().join("dist").join(name);
     if folder.exists() {

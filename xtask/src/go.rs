@@ -38,7 +38,7 @@ pub fn lint() -> Result<()> {
     ensure!(unformatted.is_empty(), "gofmt would change {}", unformatted.join(", "));
 
     // A job's `go.mod` names a copy of the SDK that only a build makes. A workspace puts the SDK itself in its place.
-    // It has a folder to itself, since Go would apply it to any module below.
+    // The `go.work` file has a folder to itself, since Go would apply it to any module below.
     let folder = target_dir().join("go-vet");
     fs::create_dir_all(&folder)?;
     let workspace = folder.join("go.work");

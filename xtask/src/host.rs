@@ -37,7 +37,7 @@ pub fn cargo_test() -> Command {
     cargo
 }
 
-/// Fails if building the tests gives a warning. Cargo repeats those of crates that are built already.
+/// Fails if building the tests gives a warning. Cargo replays the warnings of crates that are built already.
 pub fn lint() -> Result<()> {
     ensure!(has_clippy(), "Clippy is missing: run `rustup component add clippy`");
     cargo_test().arg("--no-run").run()?;
@@ -46,7 +46,7 @@ pub fn lint() -> Result<()> {
     Ok(())
 }
 
-/// rustup puts a stand-in on `PATH` even where the component is missing.
+/// Runs `clippy-driver` to see if it works, since rustup puts a proxy on `PATH` even if Clippy is missing.
 fn has_clippy() -> bool {
     on_path("clippy-driver").is_some_and(|driver| {
         Command::new(driver).arg("--version").output().is_ok_and(|it| it.status.success())

@@ -25,7 +25,7 @@ pub fn lint() -> Result<()> {
         "guest-sdk/python/runtime",
         "bench/peers",
     ])?;
-    // Each is the module `job`, so mypy takes them one by one.
+    // Each of these files is a module named `job`, so mypy takes them one by one.
     mypy(&["cli/templates/python/job.py"])?;
     for name in examples::names()?.iter().filter(|name| examples::language(name) == Some("python")) {
         mypy(&[&format!("examples/{name}/job.py")])?;
@@ -36,7 +36,7 @@ pub fn lint() -> Result<()> {
     [CHECKS, "coordinator/web"].iter().try_for_each(|project| js_tool("tsc")?.args(["-p", project]).run())
 }
 
-/// Checks the C of JavaScript's runtime, but for the file that includes QuickJS itself.
+/// Checks the JavaScript runtime's C for warnings, except the file that includes QuickJS itself.
 fn js_runtime_warnings() -> Result<()> {
     examples::c_toolchain()?;
     let crates = target_dir().join("js-engine");
@@ -98,7 +98,7 @@ fn mypy(paths: &[&str]) -> Result<()> {
     python_tool("mypy")?.env("MYPYPATH", PYTHON_SDK).args([&config, "--no-error-summary"]).args(paths).run()
 }
 
-/// Runs at the top of the checkout, like `js_tool`.
+/// A command for a Python tool, which runs at the top of the checkout, as `js_tool`'s commands do.
 fn python_tool(name: &str) -> Result<Command> {
     Ok(at_root(&python_env()?.join(name)))
 }
@@ -113,7 +113,7 @@ fn at_root(program: &Path) -> Command {
     command
 }
 
-/// The `node_modules` of a folder in the checkout, as its lock file has them.
+/// Runs `npm ci` in a folder of the checkout if its lock file has changed, and returns its `node_modules`.
 fn npm_install(folder: &str) -> Result<PathBuf> {
     let folder = root().join(folder);
     let modules = folder.join("node_modules");

@@ -14,6 +14,7 @@ pub mod shell;
 pub mod suites;
 pub mod tools;
 
-// The `shufflebox` command must find what is installed here, and depending on it would make every task build it.
+// Shared with the CLI, which must find the tools that xtask installs. It is included by path, since a dependency on
+// the CLI would make every task build it.
 #[path = "../../cli/src/user_cache.rs"]
 mod user_cache;

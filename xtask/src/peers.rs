@@ -22,9 +22,9 @@ pub fn peers() -> Result<PathBuf> {
     tools::venv("peers", REQUIREMENTS)
 }
 
-/// The `bin` folder of a Python environment with datatrove. It is apart, since no test needs it and it is large.
+/// The `bin` folder of a Python environment with datatrove. It is separate, since no test needs it and it is large.
 pub fn datatrove() -> Result<PathBuf> {
-    // It hashes strings, which version 4 of xxhash refuses.
+    // datatrove hashes strings, which version 4 of xxhash refuses.
     tools::venv("datatrove", "datatrove==0.10.1\norjson\nregex\nspacy\ntokenizers\nxxhash<4\n")
 }
 
@@ -46,7 +46,7 @@ pub fn write_tpch(tables: &[&str], scale_factor: f64, folder: &Path) -> Result<(
     })
 }
 
-/// PySpark's wheel holds all of Spark, and Hadoop with its local runner.
+/// The folder of jars in PySpark's wheel, which holds all of Spark, and Hadoop with its `LocalJobRunner`.
 pub fn hadoop_jars() -> Result<PathBuf> {
     let ask = "import sysconfig; print(sysconfig.get_path('purelib'))";
     Ok(PathBuf::from(Command::new(peers()?.join("python")).args(["-c", ask]).read()?).join("pyspark/jars"))

@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::shell::Run;
 use crate::{peers, tools};
 
-/// Its version is that of the Hadoop in PySpark's wheel, whose client it builds on.
+/// The Maven artifact with HDFS's servers. It uses the Hadoop client in PySpark's wheel, so the versions must match.
 const HDFS: &str = "org.apache.hadoop:hadoop-client-minicluster:3.5.0";
 
 /// SeaweedFS, which is an S3 server.
@@ -39,7 +39,7 @@ pub fn hadoop_class_path() -> Result<String> {
     Ok(jars.collect::<Result<Vec<_>>>()?.into_iter().filter(is_needed).collect::<Vec<_>>().join(":"))
 }
 
-/// The same, with the NameNode and the DataNode.
+/// Hadoop's client class path, plus the NameNode and the DataNode.
 pub fn hdfs_class_path() -> Result<String> {
     let folder = tools::install_once("hdfs", HDFS, |folder| {
         let mut maven = Command::new("mvn");

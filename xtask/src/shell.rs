@@ -22,7 +22,7 @@ pub fn release_dir() -> PathBuf {
     target_dir().join("release")
 }
 
-/// A cargo command on the whole host workspace. One profile and one feature set build dependencies once.
+/// A cargo command on the whole host workspace. All use one profile and feature set, so dependencies build once.
 pub fn host_cargo(subcommand: &str) -> Command {
     let mut cargo = Command::new("cargo");
     cargo.current_dir(root()).args([subcommand, "--release", "--workspace", "--locked"]);
@@ -30,8 +30,8 @@ pub fn host_cargo(subcommand: &str) -> Command {
     cargo
 }
 
-/// `cargo run` describes this package in the environment. A build script that watches one of those
-/// variables would run again, with all that depends on it, on every switch between `cargo` and `cargo xtask`.
+/// Removes the variables in which `cargo run` describes this package. A build script that watches one of them would
+/// run again, with all that depends on it, on every switch between `cargo` and `cargo xtask`.
 pub fn forget_own_package(command: &mut Command) {
     for (name, _) in env::vars_os() {
         if name
@@ -48,9 +48,9 @@ pub fn on_path(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
-/// Ways to run a command that fail with its command line.
+/// Ways to run a command. If it fails, the error shows its command line.
 pub trait Run {
-    /// Runs to success. What it prints is progress to us, so it all goes to stderr.
+    /// Runs to success, with its stdout sent to our stderr, since what it prints is only progress.
     fn run_aside(&mut self) -> Result<()>;
     /// Runs to success, on our own stdout and stderr.
     fn run(&mut self) -> Result<()>;

@@ -110,7 +110,7 @@ fn run_tests(cargo: &mut Command, skipped: Skipped) -> Result<()> {
 
 /// Builds Shufflebox and the jobs, and installs the suites' tools. In CI every suite must be able to run.
 fn prepare(filters: &[String]) -> Result<Skipped> {
-    // A few chosen tests install and build what they need as they go.
+    // With a filter, the selected tests install and build what they need as they go.
     if !filters.is_empty() {
         return host::build_binary().map(|()| Vec::new());
     }

@@ -15,7 +15,7 @@ pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
 /// conda-forge has no WebAssembly target for the version that the host builds with.
 const CONDA_RUST: &str = "1.96.0";
 
-/// Waits until no other thread or process holds the lock at this path.
+/// Takes the file lock at this path, waiting for any other thread or process. Dropping the file releases it.
 pub fn lock(path: &Path) -> io::Result<File> {
     path.parent().map(fs::create_dir_all).transpose()?;
     let file = File::create(path)?;
@@ -24,7 +24,7 @@ pub fn lock(path: &Path) -> io::Result<File> {
 }
 
 /// The cache's folder `name`, which `install` fills unless it last did so from the same `recipe`.
-/// The folder may be missing, or hold what an earlier or interrupted call left.
+/// When `install` is called, the folder may be missing, or hold what an earlier or interrupted call left.
 pub fn install_once(name: &str, recipe: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = cache_dir()?.join(name);
     let _lock = lock(&cache_dir()?.join(format!("{name}.lock")))?;

@@ -34,7 +34,7 @@ pub fn data(scale: f64) -> Vec<Data> {
     classic::ALL.map(|classic| classic.work(scale).data).into()
 }
 
-/// Workers of this many cores each, who have compiled the job, with the data at `input`.
+/// Starts a cluster with `cores` for each worker, uploads the data to `input`, and has the job compiled.
 fn prepared(bench: &Bench, workers: usize, cores: usize, home: Home, work: Work) -> Result<Cluster> {
     let size = ["--cores".into(), cores.to_string(), "--total-memory".into(), format!("{}GiB", 2 * cores)];
     let builder = Cluster::builder().workers(workers).shared_cache();
@@ -124,7 +124,7 @@ fn while_slowed(pid: u32, work: impl FnOnce() -> Result<Measured>) -> Result<Mea
     })
 }
 
-/// From a small job's submission to the start of its first map, while another tenant holds every core.
+/// Times a small job from its submission to the start of its first map, while another tenant holds every core.
 pub fn second_tenant(bench: &mut Bench) -> Result<()> {
     let cluster = prepared(bench, 2, 1, Home::Served, TINY)?;
     let (token, wasm) = (cluster.add_tenant("second"), job(TINY.job)?);
@@ -149,7 +149,7 @@ pub fn second_tenant(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// The memory that a tenant's runner keeps to itself between jobs. Its program's pages are shared with the worker's.
+/// Measures a runner's anonymous memory between jobs. The binary's pages are left out, since the worker shares them.
 pub fn idle_runner(bench: &mut Bench) -> Result<()> {
     let cluster = prepared(bench, 1, 1, Home::Served, TINY)?;
     cluster.submit(job(TINY.job)?, "input", "output").ok();

@@ -1,7 +1,7 @@
 //! Removing near duplicates, beside datatrove's MinHash pipeline.
 //!
-//! The two keep different documents of a cluster, and hash differently. So their outputs are not compared with each
-//! other, but each is scored against the duplicates that were planted.
+//! The two hash differently, and keep different documents from each group of duplicates. So their outputs are not
+//! compared with each other, but each is scored against the duplicates that were planted.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -17,7 +17,7 @@ use crate::measure::measure;
 use crate::peers::{Assignment, Peer};
 use crate::report::{Figure, Target};
 
-/// The whole, and the tenth of it that datatrove gets.
+/// The full input, and one a tenth of its size for datatrove.
 pub fn data(scale: f64) -> [Data; 2] {
     [1000, 100].map(|size| Data::Documents(megabytes(size, scale)))
 }
@@ -55,7 +55,7 @@ fn clusters(folder: &Path) -> Result<HashMap<u64, u64>> {
         if path.extension().is_some_and(|ending| ending == "jsonl") {
             for line in BufReader::new(File::open(path)?).lines() {
                 let document: serde_json::Value = serde_json::from_str(&line?)?;
-                // datatrove moves the members that it does not know.
+                // datatrove moves the JSON fields that it does not know into `metadata`.
                 let original = document.get("metadata").unwrap_or(&document)["original"].as_u64();
                 *sizes.entry(original.context("a document names its original")?).or_default() += 1;
             }
@@ -64,7 +64,7 @@ fn clusters(folder: &Path) -> Result<HashMap<u64, u64>> {
     Ok(sizes)
 }
 
-/// A removal is wrong if it leaves nothing of its cluster.
+/// Formats precision and recall. A removal is a false positive if it takes the last document of its group.
 fn score(planted: &HashMap<u64, u64>, kept: &HashMap<u64, u64>) -> String {
     let count = |clusters: &HashMap<u64, u64>| clusters.values().sum::<u64>() as f64;
     let (removed, wrong) = (count(planted) - count(kept), (planted.len() - kept.len()) as f64);

@@ -9,7 +9,7 @@ use crate::bench::Bench;
 use crate::report::Figure;
 use crate::report::Target::Times;
 
-/// From the fault until a command that started just after it has changed something through the new leader.
+/// Times the gap from killing or freezing the leader until the new leader has completed a `tenant add`.
 pub fn run(bench: &mut Bench) -> Result<()> {
     for (fault, strike) in [("killed", Server::kill as fn(&mut Server)), ("frozen", Server::freeze)] {
         let database = PostgresServer::start();

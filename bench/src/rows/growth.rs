@@ -72,7 +72,7 @@ pub fn many_tasks(bench: &mut Bench) -> Result<()> {
 
 fn count_files(bench: &mut Bench, maps: u32) -> Result<Measured> {
     let work = Work::new("wordcount", Data::Files(maps.into()));
-    // With default settings, for the answer.
+    // A run with default settings gives the output that the next run is checked against.
     bench.ours(work)?;
     let measured =
         bench.run(work, &[&job(work.job)?, "--no-pack", "--reducers", &REDUCERS.to_string(), "--json"])?;

@@ -71,7 +71,7 @@ pub fn thousand_days(bench: &mut Bench) -> Result<()> {
 /// A job, and an input of its own whose days can come and go.
 struct Pipeline {
     component: String,
-    /// The days that were made, which the input's are links to or copies of.
+    /// The folder of generated days. The input's files are hard links to its files, or copies of them.
     source: PathBuf,
     scratch: TempDir,
 }
@@ -100,7 +100,8 @@ impl Pipeline {
         self.source.join(day_folder(day % DAYS)).join("sales.csv")
     }
 
-    /// Gives a day the sales of the day `like`, in a copy. A new link would change the versions of the others.
+    /// Gives `day` a copy of the sales of day `like`. A new hard link would change the file's ctime, and so the
+    /// version of every input file that links to it.
     fn add_day(&self, day: u32, like: u32) -> Result<()> {
         let draft = self.scratch.path().join("draft");
         fs::copy(self.source_file(like), &draft)?;
@@ -122,7 +123,7 @@ impl Pipeline {
         measure(&mut self.command(output, flags))
     }
 
-    /// Times the incremental run that follows `change`, after one that followed `undo`.
+    /// Calls `undo` and runs the job incrementally, then calls `change` and times a second incremental run.
     fn run_after(&self, undo: &dyn Fn() -> Result<()>, change: &dyn Fn() -> Result<()>) -> Result<Measured> {
         let run = || measure(&mut self.command("out", &["--incremental"]));
         undo().and_then(|()| run())?;

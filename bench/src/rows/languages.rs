@@ -29,7 +29,7 @@ const OTHERS: [Twin; 4] = [
     Twin::new("C", "wordcount-c", Target::None),
     Twin::new("Go", "wordcount-sdk-go", Target::Times(5.0)),
     Twin { is_streaming: true, ..Twin::new("Go (streaming)", "wordcount-go", Target::Times(12.0)) },
-    // JavaScript is interpreted, so it gets less.
+    // JavaScript is interpreted, so it gets less input.
     Twin { megabytes: 50, ..Twin::new("JavaScript", "wordcount-js", Target::Times(25.0)) },
 ];
 

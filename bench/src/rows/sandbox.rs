@@ -12,7 +12,7 @@ use crate::data::Data;
 use crate::measure::{measure, median};
 use crate::report::{Figure, Target};
 
-/// It maps the text, which it holds in memory, as often as its parameter `rounds` says.
+/// A test job that holds its text in memory, and maps it as many times as its parameter `rounds` says.
 pub const MAP_LOOP: &str = "map-loop";
 const MEGABYTES: u64 = 40;
 const ROUNDS: u64 = 25;
@@ -24,7 +24,7 @@ pub fn text(scale: f64) -> Data {
 pub fn map_function(bench: &mut Bench) -> Result<()> {
     let (input, scratch, wasm) = (bench.input(text(bench.scale))?, bench.scratch()?, job(MAP_LOOP)?);
     let sandboxed = further_rounds(bench.runs, |rounds| {
-        // The text must not crowd the combining table out, which natively it cannot.
+        // Give the guest enough memory for both the text and the combining table, as the native run has.
         let room = ["--split-size", "1TiB", "--memory", "2GiB"];
         let args = [&*wasm, "--overwrite", "--param", &format!("rounds={rounds}")];
         run_command(&[args, room].concat(), &[], &input, &scratch.path().join("output"))

@@ -16,9 +16,9 @@ const MEMORY_LIMIT_OF_JOINS: Figure = Figure::Bytes(1_000_000_000);
 /// A job over a table, with its target against DuckDB.
 pub struct TableJob {
     title: &'static str,
-    /// At the benchmark's full size. TPC-H's `lineitem` has 6 million for each unit of its scale factor.
+    /// The row count at `--scale 1`. TPC-H's `lineitem` has 6 million rows for each unit of its scale factor.
     rows: u64,
-    /// The work on a table of about so many rows.
+    /// Gives the work for a table with about the given number of rows.
     pub work: fn(u64) -> Work,
     target: Target,
 }

@@ -13,7 +13,7 @@ import (
 // The guest's share of a container of 512 MiB.
 const guestMemory = 256 << 20
 
-// description is the part of the contract's map of that name that a test uses.
+// description is the part of the contract's `description` map that a test uses.
 type description struct {
 	Stages    []stage
 	Inputs    map[string]dataset
@@ -166,7 +166,7 @@ func (e *engine) runReduce(stage, task int, sorted []record) (pairs []record, er
 	return a.pairs, e.accept(a)
 }
 
-// combine leaves each key one value, in an instance of the job that has mapped nothing.
+// combine merges each key's values into one, in a new instance of the job that has mapped nothing.
 func (e *engine) combine(stage, task int, sorted []record) (combined []record, err error) {
 	a := newAttempt(e.Test, task)
 	a.groups = groupsOf(sorted)
@@ -184,7 +184,7 @@ func (e *engine) combine(stage, task int, sorted []record) (combined []record, e
 	return combined, nil
 }
 
-// accept adds what a task wrote beside its pairs to the job's output.
+// accept adds a task's named outputs, counters and skipped records to the job's output.
 func (e *engine) accept(a *attempt) error {
 	for folder, lines := range a.folders {
 		e.output.Folders[folder] = append(e.output.Folders[folder], lines...)

@@ -9,7 +9,7 @@ import (
 	"shufflebox/internal/host"
 )
 
-// Batches are tiny, so that even a small test has records and a key's values span several.
+// Batches are tiny, so that even in a small test a file's records and a key's values span several batches.
 const batchSize = 3
 
 // file is a file of an input, a side file, or what a stage gives the next.
@@ -36,7 +36,7 @@ func tableOf(input, path string, rows []any) file {
 	return table
 }
 
-// readAs returns the file with its records.
+// readAs returns the file with its content cut into records, in the input's format.
 func (f file) readAs(input dataset) (file, error) {
 	format := ""
 	if input.Format != nil {

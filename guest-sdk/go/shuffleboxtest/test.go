@@ -16,7 +16,7 @@ import (
 	"shufflebox/internal/host"
 )
 
-// Test is a job with what it is to be given. Its methods change it and return it.
+// Test is a job with its inputs and settings. Its methods change it and return it.
 type Test struct {
 	job       func(shufflebox.Params) (shufflebox.Job, error)
 	params    shufflebox.Params
@@ -28,7 +28,7 @@ type Test struct {
 	startTime time.Time
 }
 
-// Output is what a job wrote, as the lines of the format text.
+// Output is what a job wrote, as lines in the `text` format.
 type Output struct {
 	// Lines are those of the main output, in the order of its part files.
 	Lines []string
@@ -54,7 +54,7 @@ func (t *Test) Param(name, value string) *Test {
 	return t
 }
 
-// Input has the files that follow belong to a named input. Until then they belong to "main".
+// Input sets the named input that files added after it belong to. The default is "main".
 func (t *Test) Input(name string) *Test {
 	t.input = name
 	return t
@@ -86,7 +86,7 @@ func (t *Test) Pairs(path string, keysAndValues ...any) *Test {
 	return t
 }
 
-// SideFile is `--file`, for a file that the job reads as bytes, or as [Test.File] would give it.
+// SideFile is `--file`, for a file that the job reads as bytes, or as records in a format of [Test.File].
 func (t *Test) SideFile(name, content string) *Test {
 	t.sideFiles[name] = file{path: name, content: content}
 	return t

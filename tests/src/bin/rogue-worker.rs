@@ -59,7 +59,7 @@ fn main() -> ExitCode {
     })
 }
 
-/// Makes this process like one in a container that allows no further filter.
+/// Makes this process like one in a container that allows no further seccomp filter.
 fn forbid_seccomp() {
     let (rules, refuse) =
         ([(libc::SYS_seccomp, Vec::new())].into(), SeccompAction::Errno(libc::EPERM as u32));

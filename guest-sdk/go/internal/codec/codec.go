@@ -23,18 +23,18 @@ type Codec struct {
 	IsFlat bool
 
 	write func(*Writer, unsafe.Pointer)
-	// It starts from the reader's current item.
+	// Decodes the reader's current item, which the caller has already advanced to.
 	read       func(*Reader, unsafe.Pointer)
 	isTuple    bool
 	isNullable bool
-	// What a pointer, a Descending, a slice, an array or a map holds.
+	// The codec of what a pointer, a Descending, a slice, an array or a map holds.
 	inner *Codec
-	// The type of a column that holds a scalar.
+	// For a scalar, the type of the table column that holds it, such as "int".
 	column string
 }
 
 var (
-	// Tests run in parallel.
+	// Guards codecs, since tests run in parallel.
 	lock   sync.Mutex
 	codecs = map[reflect.Type]*Codec{}
 )
@@ -51,7 +51,7 @@ func Of(t reflect.Type) *Codec {
 	if c := codecs[t]; c != nil {
 		return c
 	}
-	// Nothing is kept of a type that panics.
+	// New codecs are cached only once all are built, so a panic leaves no unfinished codec behind.
 	built := builder{}
 	c := built.codec(t)
 	for t, c := range built {

@@ -35,7 +35,7 @@ func (b builder) setComposite(c *Codec) bool {
 	return true
 }
 
-// A struct that embeds a Descending has its method too, but not its name.
+// The name is checked too, since a struct that embeds a Descending also has its marker method.
 func isDescending(t reflect.Type) bool {
 	return t.Implements(reflect.TypeFor[interface{ descending() }]()) && strings.HasPrefix(t.Name(), "Descending[")
 }
@@ -140,7 +140,7 @@ func (c *Codec) setArray() {
 	}
 }
 
-// readItems reads a tuple that must have exactly so many items.
+// readItems reads a tuple that must have exactly count items.
 func (c *Codec) readItems(r *Reader, count int, read func(index int)) {
 	if !r.expect(kindTuple, c.Type) {
 		return

@@ -178,7 +178,7 @@ func (d Decimal) keyParts() (floor, remainder *big.Int) {
 	return new(big.Int).DivMod(d.unitsAt(maxDigits), powerOfTen(maxDigits), new(big.Int))
 }
 
-// fromKeyParts undoes keyParts. A key has no scale, so the result has the least that is exact.
+// fromKeyParts undoes keyParts. A key has no scale, so the result gets the smallest scale that is exact.
 func fromKeyParts(floor, remainder *big.Int) Decimal {
 	digits := remainder.Text(10)
 	scale := 0

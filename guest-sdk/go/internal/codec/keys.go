@@ -33,7 +33,7 @@ const (
 	canonicalNaN = 0x7ff8000000000000
 )
 
-// AppendStringKey appends the key that a string is by itself.
+// AppendStringKey appends a key that consists of one string, encoded as bytes.
 func AppendStringKey(to []byte, content string) []byte {
 	return appendKeyString(to, keyBytes, content)
 }
@@ -80,7 +80,7 @@ func appendKeyFloat(to []byte, number float64) []byte {
 	case number < 0:
 		pattern = ^pattern
 	default:
-		// This also makes one key of -0.0 and 0.0.
+		// This also makes -0.0 and 0.0 the same key.
 		pattern |= signBit
 	}
 	return binary.BigEndian.AppendUint64(append(to, keyFloat), pattern)

@@ -49,7 +49,7 @@ type item struct {
 	float   float64
 	text    string
 	decimal Decimal
-	// A tuple's items or a map's entries, which follow it.
+	// The number of a tuple's items or a map's entries. They are still to be read.
 	count int
 }
 
@@ -61,7 +61,7 @@ type Reader struct {
 	data  string
 	err   error
 	isKey bool
-	// As in Writer.
+	// How many nested tuples of a key are open. See Writer.nesting.
 	nesting int
 }
 
@@ -116,7 +116,7 @@ func (r *Reader) fail(format string, arguments ...any) {
 	r.data = ""
 }
 
-// expect fails unless the item is of the kind.
+// expect records an error unless the current item has this kind, and reports whether the reader is free of errors.
 func (r *Reader) expect(kind kind, wanted any) bool {
 	if r.kind != kind {
 		r.mismatch(wanted)
@@ -181,7 +181,7 @@ func (r *Reader) string(wanted any) string {
 	return r.text
 }
 
-// open starts on the items of a tuple or a map. Its result goes to more.
+// open starts reading the items of a tuple or a map. Pass its result to r.more.
 func (r *Reader) open() (left int) {
 	if r.count == untilTerminator {
 		r.nesting++
@@ -211,7 +211,7 @@ func (r *Reader) descending(inner *Codec, p unsafe.Pointer) {
 		inner.read(r, p)
 		return
 	}
-	// Where the element ends is known only once it is read, so all that is left is inverted.
+	// The element's end is known only once it is read, so all the remaining bytes are inverted.
 	rest, nesting := r.data, r.nesting
 	r.data, r.nesting = string(invert([]byte(rest))), 0
 	r.next()

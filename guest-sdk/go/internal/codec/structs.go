@@ -9,13 +9,13 @@ import (
 
 // Field is a field of a struct, exported or not.
 type Field struct {
-	// Name and DeclaredType are from the tag `column:"NAME,TYPE"`. With no NAME there, it is the field's own.
+	// Name and DeclaredType are from the tag `column:"NAME,TYPE"`. Name defaults to the field's Go name.
 	Name, DeclaredType string
 	Codec              *Codec
 	Offset             uintptr
 }
 
-// Tagged returns the field with what a tag of the form NAME or NAME,TYPE says.
+// Tagged returns a copy of the field with the name and type from a tag of the form NAME or NAME,TYPE.
 func (f Field) Tagged(tag string) Field {
 	name, declared, _ := strings.Cut(tag, ",")
 	if name != "" {
@@ -78,7 +78,7 @@ func (c *Codec) readStruct(r *Reader, p unsafe.Pointer) {
 	})
 }
 
-// readNamedFields reads a map as a table's row is read: other names are passed over, and a missing one is null.
+// readNamedFields reads a map into a struct, like a table's row: unknown names are skipped, and missing ones are null.
 func (c *Codec) readNamedFields(r *Reader, p unsafe.Pointer) {
 	found := make([]bool, len(c.Fields))
 	for left := r.open(); r.more(&left); {

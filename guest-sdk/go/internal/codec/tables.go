@@ -47,7 +47,7 @@ func (f Field) columnType(depth int) string {
 }
 
 // OutputFields returns the columns that a key or a value fills: a struct's fields, an array's items, or else itself.
-// Only a struct's have names.
+// Only a struct's fields have names.
 func (c *Codec) OutputFields(isKey bool) []Field {
 	switch kind := c.Type.Kind(); {
 	case kind == reflect.Pointer, !isKey && isDescending(c.Type):

@@ -9,7 +9,7 @@ import (
 	"math/bits"
 )
 
-// The first byte of each kind of item. Where a kind has several sizes, they follow the smallest.
+// The first byte of each kind of item. Where a kind has several sizes, their codes count up from the one listed.
 const (
 	packFixMap   = 0x80
 	packFixArray = 0x90
@@ -38,7 +38,7 @@ const (
 	extWideInt   = 3
 )
 
-// appendSized appends a number in 1, 2, 4 or 8 bytes, after the code for that size. It has `width` significant bits.
+// appendSized appends a number in 1, 2, 4 or 8 bytes, after the code for that size. The number needs `width` bits.
 func appendSized(to []byte, smallestCode byte, number uint64, width int) []byte {
 	switch {
 	case width <= 8:
@@ -146,7 +146,7 @@ func (r *Reader) nextValueItem() {
 	}
 }
 
-// length reads a length of 2^exponent bytes.
+// length reads a length field that is 2^exponent bytes wide.
 func (r *Reader) length(exponent int) int {
 	return int(r.number(1 << exponent))
 }

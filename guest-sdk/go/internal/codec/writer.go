@@ -23,7 +23,8 @@ type Writer struct {
 	depth int
 	// How many nested tuples of a key are open, within the innermost descending element if there is one.
 	nesting int
-	// How many maps and interfaces are open. No Go type says how to read the strings there, so they are text if they can be.
+	// How many maps and interfaces are open. Inside one, a string is written as text if it is valid UTF-8, since no Go
+	// type says how to read it back.
 	untyped int
 	// Whether structs are written as maps, as the host writes rows.
 	namesFields bool
@@ -162,7 +163,7 @@ func (w *Writer) enter() {
 	}
 }
 
-// openTuple starts a tuple of so many items. Its result goes to closeTuple.
+// openTuple starts a tuple of count items. Pass its result to closeTuple.
 func (w *Writer) openTuple(count int) (isBare bool) {
 	if w.isOutermost {
 		w.isOutermost = false

@@ -26,7 +26,7 @@ func (l list[T]) copied() []T {
 	return slices.Clone(l.items())
 }
 
-// listOf returns where a slice lies. The caller must keep it alive, and on the heap, where nothing moves.
+// listOf returns a slice's address and length. The caller must keep it alive, and on the heap, where nothing moves.
 func listOf[T any](items []T) list[T] {
 	return list[T]{address: uint32(uintptr(start(items))), count: size(items)}
 }

@@ -7,7 +7,7 @@ package host
 
 import "unsafe"
 
-// The arena's memory must come from the runtime, which takes all growth of linear memory to be its own.
+// The arena's memory must come from the runtime, which assumes that nothing else grows linear memory.
 //
 //go:linkname sbrk runtime.sbrk
 func sbrk(size uintptr) unsafe.Pointer
@@ -20,11 +20,12 @@ type chunk struct {
 }
 
 var arena struct {
-	// Each chunk is at least as large as all before it, so these can cover the address space.
+	// Each chunk is at least as large as all before it together, so 16 can cover the address space.
 	chunks   [16]chunk
 	count    int
 	capacity uintptr
-	// Until the first reset, it is WASI's adapter that allocates, as the runtime starts. It keeps its memory.
+	// False until the first reset. Before that, only WASI's adapter allocates, as the runtime starts. The adapter keeps
+	// its memory for good, so that memory must not come from the arena.
 	isOpen bool
 }
 
@@ -58,7 +59,7 @@ func init() {
 	resetArena()
 }
 
-// resetArena frees all that is in the arena. It comes just before each call that the host allocates in.
+// resetArena frees all that is in the arena. Call it just before each call during which the host allocates.
 //
 // Its large frame makes the stack grow now if it is nearly full. Growing within allocate could read the clock too.
 //

@@ -23,15 +23,15 @@ var collector = struct {
 	live   []metrics.Sample
 }{growth: mostGrowth, live: []metrics.Sample{{Name: "/gc/heap/live:bytes"}}}
 
-// LimitMemory has garbage collected sooner as the live data nears what the task may use.
+// LimitMemory makes the garbage collector run more often as the live data nears the task's memory limit.
 //
-// debug.SetMemoryLimit would not do. Its guard against collecting without end goes by the clock, which stands still
-// here, so a task with too much live data would crawl where it should fail.
+// debug.SetMemoryLimit would not do. Its guard against endless collection relies on the clock, which stands still
+// here, so a task with too much live data would crawl instead of failing.
 func LimitMemory(bytes uint64) {
 	collector.memory = bytes
 }
 
-// paceCollector runs between batches.
+// paceCollector lets the collector run, and sets its GC percent from the memory that is left. Call it between batches.
 func paceCollector() {
 	// Nothing preempts a goroutine in WebAssembly, so this is when the collector's workers and finalizers get to run.
 	runtime.Gosched()

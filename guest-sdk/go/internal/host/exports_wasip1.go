@@ -37,7 +37,8 @@ var (
 	resultLayout abiColumn
 )
 
-// returning lays out a column. A list<u8> is laid out as its data alone.
+// returning stores an export's result, and returns a pointer to its ABI layout. That layout starts with Data, so it
+// also serves for a list<u8>.
 func returning(column Column) unsafe.Pointer {
 	result, resultLayout = column, abiColumn{data: listOf(column.Data), ends: listOf(column.Ends)}
 	return unsafe.Pointer(&resultLayout)
@@ -63,7 +64,7 @@ func runReduce(address, length uint32) {
 	check(guest.Reduce(context))
 }
 
-// A stage with a combiner has no orders, and its groups are whole.
+// The unused arguments are the orders and `unfinished`: a combiner has no secondary sort, and gets whole groups.
 //
 //go:wasmexport combine
 func combine(keys, keyBytes, keyEnds, keyCount, ends, endCount, _, _, _, _,

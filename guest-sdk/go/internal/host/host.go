@@ -37,7 +37,7 @@ func (c *Column) Add(item string) {
 	c.End()
 }
 
-// Truncate keeps the first items, if it has that many.
+// Truncate keeps at most the first count items.
 func (c *Column) Truncate(count int) {
 	c.Ends = c.Ends[:min(count, len(c.Ends))]
 	if len(c.Ends) == 0 {
@@ -74,7 +74,7 @@ type Array struct {
 
 // Batch is consecutive records of one file. Rows are in Arrays if Values has no items.
 type Batch struct {
-	// Source is a map that describes the file, in the first batch from each. It is empty in the others.
+	// Source is an encoded map that describes the file. It is empty except in each file's first batch.
 	Source       string
 	Keys, Values Column
 	Offsets      []uint64
@@ -116,7 +116,7 @@ type Host interface {
 	Count(name string, amount int64)
 	Skip(problem Problem)
 	SideFileSize(name string) (size int64, found bool)
-	// ReadSideFile may read less than fits, though never nothing before the file's end.
+	// ReadSideFile may read fewer bytes than fit, but returns 0 only at the end of the file.
 	ReadSideFile(name string, offset int64, into []byte) int
 	OpenSideRecords(name string, input []byte) (read func() *Batch)
 	Index() int
