@@ -101,7 +101,7 @@ fn sales(layout: &str, folder: &Path, rows: u64) -> Result<()> {
     let source = tempfile::tempdir()?;
     write_tpch(&["lineitem"], rows as f64 / LINE_ITEMS_AT_SCALE_1, source.path())?;
     let lineitem = source.path().join("lineitem/lineitem.parquet");
-    duckdb_tables("sales")?.arg(layout).arg(lineitem).arg(folder).run_aside()
+    duckdb_tables("sales")?.arg(layout).arg(lineitem).arg(folder).run_to_stderr()
 }
 
 /// The name of a day's folder. Day 0 is 2020-01-01, and every month has 28 days.

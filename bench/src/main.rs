@@ -35,10 +35,10 @@ struct Args {
     /// Leave out all the peers
     #[arg(long)]
     alone: bool,
-    /// Multiplies the size of the data. The targets are for 1
+    /// Multiplies the size of the data. The targets assume a scale of 1
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// Report the median of at least this many runs. Those under 20 seconds are made three times anyway
+    /// Report the median of at least this many runs. Work that takes under 20 seconds is run at least three times anyway
     #[arg(long, default_value = "1")]
     runs: NonZeroUsize,
     /// Only make the rows' data, and print its folders

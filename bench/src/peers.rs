@@ -125,9 +125,15 @@ fn java_jobs() -> Result<PathBuf> {
             .arg("-d")
             .arg(classes.path())
             .args(&sources)
-            .run_aside()?;
+            .run_to_stderr()?;
         fs::create_dir_all(folder)?;
-        Command::new("jar").arg("cf").arg(folder.join(JAR)).arg("-C").arg(classes.path()).arg(".").run_aside()
+        Command::new("jar")
+            .arg("cf")
+            .arg(folder.join(JAR))
+            .arg("-C")
+            .arg(classes.path())
+            .arg(".")
+            .run_to_stderr()
     })?;
     Ok(folder.join(JAR))
 }

@@ -14,7 +14,7 @@
 #define TEXT(string) sb_text(string, strlen(string))
 #define BOOL(value) ((sb_item){.type = SB_BOOL, .integer = !!(value)})
 // Builds a map from alternating names and values. It is copied to a pool, so it outlives the calling function.
-#define MAP(...) kept(SB_MAP, sb_tuple(__VA_ARGS__))
+#define MAP(...) copy_to_pool(SB_MAP, sb_tuple(__VA_ARGS__))
 
 const sb_job *sb_selected_stage = &sb_main;
 
@@ -24,7 +24,7 @@ void sb_select_stage(size_t index) {
     while (index--) sb_selected_stage = sb_selected_stage->then;
 }
 
-static sb_item kept(sb_type type, sb_item tuple) {
+static sb_item copy_to_pool(sb_type type, sb_item tuple) {
     size_t bytes = tuple.count * sizeof *tuple.items;
     const sb_item *items = memcpy(sb_pool_take(&description_pool, bytes), tuple.items, bytes);
     return (sb_item){.type = type, .items = items, .count = tuple.count};

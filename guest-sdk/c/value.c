@@ -11,6 +11,7 @@ enum {
     TRUE = 0xc3,
     BIN_8 = 0xc4,
     EXT_8 = 0xc7,
+    FLOAT_32 = 0xca,
     FLOAT_64 = 0xcb,
     UINT_8 = 0xcc,
     INT_8 = 0xd0,
@@ -176,7 +177,8 @@ static sb_item read_item(reader *from) {
     if (marker == NIL) return sb_null();
     if (marker <= TRUE) return (sb_item){.type = SB_BOOL, .integer = marker == TRUE};
     if (marker < EXT_8) return read_string(from, SB_BYTES, take_length(from, marker - BIN_8));
-    if (marker < FLOAT_64) return read_extension(from, take_length(from, marker - EXT_8));
+    if (marker < FLOAT_32) return read_extension(from, take_length(from, marker - EXT_8));
+    if (marker == FLOAT_32) return sb_float((union { uint32_t bits; float real; }){(uint32_t)take(from, 4)}.real);
     if (marker == FLOAT_64) return (sb_item){.type = SB_FLOAT, .integer = (int64_t)take(from, 8)};
     if (marker < INT_8) return sb_integer(take(from, 1u << (marker - UINT_8)));
     if (marker < FIX_EXT_1) {

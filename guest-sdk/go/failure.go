@@ -11,8 +11,8 @@ import (
 
 const maxFrames = 64
 
-// attempt runs the job's code, and turns its error or its panic into a problem with the current record or key.
-func (t *Task) attempt(code func() error) (problem *host.Problem) {
+// catchProblem runs the job's code, and turns its error or its panic into a problem with the current record or key.
+func (t *Task) catchProblem(code func() error) (problem *host.Problem) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			problem = t.problem(fmt.Sprint(cause), panicStack())

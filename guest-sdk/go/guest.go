@@ -45,7 +45,7 @@ func (g *guest) define(params Params) (*plan, error) {
 }
 
 func (g *guest) Describe(encodedParams string) (description []byte, problem *host.Problem) {
-	problem = g.task.attempt(func() error {
+	problem = g.task.catchProblem(func() error {
 		plan, err := g.define(must(codec.DecodeValue[Params](encodedParams)))
 		if err == nil {
 			description = codec.AppendValue(nil, plan.describe())
@@ -69,7 +69,7 @@ func (g *guest) Reduce(context string) *host.Problem {
 }
 
 func (g *guest) Combine(groups *host.Groups) (merged host.Column, problem *host.Problem) {
-	problem = g.task.attempt(func() error {
+	problem = g.task.catchProblem(func() error {
 		merged = g.stage.runCombine(&g.task, groups)
 		return nil
 	})
@@ -79,7 +79,7 @@ func (g *guest) Combine(groups *host.Groups) (merged host.Column, problem *host.
 // run sets the task up, runs its body, and hands the host what is still buffered.
 func (g *guest) run(encodedContext string, body func(*Task) error) *host.Problem {
 	task := &g.task
-	return task.attempt(func() error {
+	return task.catchProblem(func() error {
 		task.context = must(codec.DecodeValue[context](encodedContext))
 		host.LimitMemory(task.context.Memory)
 		plan, err := g.define(task.context.Params)

@@ -70,18 +70,18 @@ func (in *Input[R]) Place() Place {
 	return in.feed.place()
 }
 
-// isTasks reports whether this is the task's input, not a side file. The host can name and skip only those records.
-func (in *Input[R]) isTasks() bool {
+// isTaskInput reports whether this is the task's input, not a side file. The host can name and skip only those records.
+func (in *Input[R]) isTaskInput() bool {
 	return in.feed == in.task.feed
 }
 
 func (in *Input[R]) maySkip() bool {
-	return in.task.context.Skipping && in.isTasks() && in.records.kind != kindChunks
+	return in.task.context.Skipping && in.isTaskInput() && in.records.kind != kindChunks
 }
 
 // located adds the current record's place to an error from a raw file or a side file. The host does so for others.
 func (in *Input[R]) located(err error) error {
-	if in.isTasks() && in.file == nil {
+	if in.isTaskInput() && in.file == nil {
 		return err
 	}
 	place := in.Place()
@@ -99,7 +99,7 @@ func (in *Input[R]) advance() bool {
 			return false
 		}
 	}
-	if in.isTasks() && in.file == nil {
+	if in.isTaskInput() && in.file == nil {
 		in.task.item = feed.next
 	}
 	feed.next++
@@ -109,7 +109,7 @@ func (in *Input[R]) advance() bool {
 // fill passes over the rest of a raw file, or reads the next batch.
 func (in *Input[R]) fill() bool {
 	feed := in.feed
-	if in.isTasks() {
+	if in.isTaskInput() {
 		in.task.item = host.NoItem
 	}
 	for in.file != nil && in.file.nextPiece() {

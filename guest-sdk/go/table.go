@@ -114,14 +114,14 @@ func (t *combiningTable[V]) addLarge(key string, pair slot[V]) (isFull bool) {
 		s, isLong := &t.slots[at], len(key) > shortKeyBytes
 		if s.size == pair.size && s.head == pair.head && ((isLong && t.longKey(s) == key) || (!isLong && s.tail == pair.tail)) {
 			s.value = t.combine(s.value, pair.value)
-			return t.isFull()
+			return t.growOrReportFull()
 		}
 		if s.size == 0 {
 			if *s = pair; isLong {
 				s.tail, t.longKeys = uint64(len(t.longKeys)), append(t.longKeys, key...)
 			}
 			t.used++
-			return t.isFull()
+			return t.growOrReportFull()
 		}
 	}
 }
@@ -150,7 +150,7 @@ func (t *combiningTable[V]) mergePending() (isFull bool) {
 		}
 	}
 	t.task.item, t.fetched, t.pairs, t.pending = item, fetched, t.pairs+len(pending), pending[:0]
-	return t.isFull()
+	return t.growOrReportFull()
 }
 
 func (t *combiningTable[V]) allocate(slots int) {
@@ -159,8 +159,8 @@ func (t *combiningTable[V]) allocate(slots int) {
 	clear(t.slots)
 }
 
-// isFull grows the table if it is half full and the budget allows. It reports whether the table must be drained.
-func (t *combiningTable[V]) isFull() bool {
+// growOrReportFull grows the table if it is half full and the budget allows. It reports whether the table must be drained.
+func (t *combiningTable[V]) growOrReportFull() bool {
 	held := len(t.longKeys)
 	if t.copier != nil {
 		held += t.copier.bytes

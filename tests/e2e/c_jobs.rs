@@ -245,6 +245,9 @@ static const struct { bool key; sb_item item; sb_slice bytes; } vectors[] = { VE
 
 static void map(sb_slice line) {
     (void)line;
+    // No SDK writes a float of 32 bits, but the host lets one pass.
+    sb_item narrow = sb_read_value((sb_slice){"\xca\x3f\xc0\x00\x00", 5}, NULL);
+    if (narrow.type != SB_FLOAT || narrow.real != 1.5) sb_fail("a float of 32 bits");
     for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++) {
         sb_pool pool = NULL;
         sb_slice bytes = vectors[i].bytes;

@@ -50,6 +50,6 @@ pub fn wheel() -> Result<PathBuf> {
     let mut maturin = Command::new(tools::venv("maturin", "maturin==1.17.0")?.join("maturin"));
     forget_own_package(&mut maturin);
     maturin.current_dir(root().join("cli")).env("CARGO_TARGET_DIR", target_dir());
-    maturin.args(["build", "--release", "--locked", "--out"]).arg(&folder).run_aside()?;
+    maturin.args(["build", "--release", "--locked", "--out"]).arg(&folder).run_to_stderr()?;
     Ok(fs::read_dir(folder)?.next().context("maturin made no wheel")??.path())
 }

@@ -81,6 +81,6 @@ pub fn c_toolchain() -> Result<()> {
 fn build_go_command(project: PathBuf, wasm: PathBuf) -> Result<PathBuf> {
     let mut go = Command::new("go");
     go.current_dir(project).envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]);
-    go.args(["build", "-buildvcs=false", "-o"]).arg(&wasm).run_aside()?;
+    go.args(["build", "-buildvcs=false", "-o"]).arg(&wasm).run_to_stderr()?;
     Ok(wasm)
 }

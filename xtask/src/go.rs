@@ -25,7 +25,7 @@ pub fn uses_sdk(project: &Path) -> Result<bool> {
 /// Runs the SDK's unit tests.
 pub fn test_sdk() -> Result<()> {
     // Go's cache of results does not notice a change to the vectors, which lie outside the module.
-    Command::new("go").current_dir(root().join(SDK)).args(["test", "-count=1", "./..."]).run_aside()
+    Command::new("go").current_dir(root().join(SDK)).args(["test", "-count=1", "./..."]).run_to_stderr()
 }
 
 /// Runs gofmt and `go vet`. The template is vetted by the test that makes a project of it.

@@ -122,7 +122,7 @@ fn npm_install(folder: &str) -> Result<PathBuf> {
     if fs::read(&stamp).ok().as_ref() != Some(&wanted) {
         eprintln!("Installing {}", modules.display());
         let quietly = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];
-        Command::new("npm").current_dir(folder).arg("ci").args(quietly).run_aside()?;
+        Command::new("npm").current_dir(folder).arg("ci").args(quietly).run_to_stderr()?;
         fs::write(stamp, wanted)?;
     }
     Ok(modules)

@@ -21,11 +21,11 @@ pub fn binary() -> Result<PathBuf> {
                 .arg(format!("Dir::State::Lists={}", lists.display()))
                 .args(words)
                 .current_dir(folder)
-                .run_aside()?;
+                .run_to_stderr()?;
         }
         fs::remove_dir_all(lists)?;
         let unpack = "dpkg-deb --extract nginx_*.deb . && rm nginx_*.deb";
-        Command::new("sh").args(["-c", unpack]).current_dir(folder).run_aside()
+        Command::new("sh").args(["-c", unpack]).current_dir(folder).run_to_stderr()
     })?;
     Ok(folder.join("usr/sbin/nginx"))
 }

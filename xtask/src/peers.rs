@@ -42,7 +42,7 @@ pub fn write_tpch(tables: &[&str], scale_factor: f64, folder: &Path) -> Result<(
     tables.iter().try_for_each(|table| {
         let mut generator = Command::new(peers()?.join("tpchgen-cli"));
         generator.args(["parquet", "--quiet", "--tables", table, &format!("--scale-factor={scale_factor}")]);
-        generator.arg("--output-dir").arg(folder.join(table)).run_aside()
+        generator.arg("--output-dir").arg(folder.join(table)).run_to_stderr()
     })
 }
 

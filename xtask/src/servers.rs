@@ -47,7 +47,7 @@ pub fn hdfs_class_path() -> Result<String> {
         maven
             .arg(format!("-Dartifact={HDFS}"))
             .arg(format!("-DoutputDirectory={}", folder.display()))
-            .run_aside()
+            .run_to_stderr()
     })?;
     Ok(format!("{}:{}/*", hadoop_class_path()?, folder.display()))
 }

@@ -51,7 +51,7 @@ pub fn on_path(program: &str) -> Option<PathBuf> {
 /// Ways to run a command. If it fails, the error shows its command line.
 pub trait Run {
     /// Runs to success, with its stdout sent to our stderr, since what it prints is only progress.
-    fn run_aside(&mut self) -> Result<()>;
+    fn run_to_stderr(&mut self) -> Result<()>;
     /// Runs to success, on our own stdout and stderr.
     fn run(&mut self) -> Result<()>;
     /// Runs to success, and returns its stdout without the last line end.
@@ -61,7 +61,7 @@ pub trait Run {
 }
 
 impl Run for Command {
-    fn run_aside(&mut self) -> Result<()> {
+    fn run_to_stderr(&mut self) -> Result<()> {
         self.stdout(stderr()).run()
     }
 

@@ -74,7 +74,7 @@ const SUITES: &[Suite] = &[
 
 fn namespaces() -> Result<()> {
     tools::debian(&["iproute2"])?;
-    let probe = Command::new("unshare").args(["--mount", "--net", "true"]).run_aside();
+    let probe = Command::new("unshare").args(["--mount", "--net", "true"]).run_to_stderr();
     probe.context("making namespaces needs root")
 }
 

@@ -57,7 +57,7 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
             ])
             .arg(folder)
             .args(packages)
-            .run_aside()
+            .run_to_stderr()
     })?;
     Ok(folder.join("bin"))
 }
@@ -65,13 +65,13 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
 /// The `bin` folder of a Python environment with these pinned requirements, one a line.
 pub fn venv(name: &str, requirements: &str) -> Result<PathBuf> {
     let folder = install_once(name, requirements, |folder| {
-        Command::new("python3").args(["-m", "venv"]).arg(folder).run_aside()?;
+        Command::new("python3").args(["-m", "venv"]).arg(folder).run_to_stderr()?;
         let list = folder.join("requirements.txt");
         fs::write(&list, requirements)?;
         Command::new(folder.join("bin/python"))
             .args(["-m", "pip", "install", "--quiet", "--no-compile", "--requirement"])
             .arg(list)
-            .run_aside()
+            .run_to_stderr()
     })?;
     Ok(folder.join("bin"))
 }
@@ -101,8 +101,8 @@ pub fn debian(packages: &[&str]) -> Result<()> {
         apt.env("DEBIAN_FRONTEND", "noninteractive").args(["-qq", "-o", "DPkg::Lock::Timeout=600"]);
         apt
     };
-    apt().arg("update").run_aside()?;
-    apt().args(["install", "--yes", "--no-install-recommends"]).args(missing).run_aside()
+    apt().arg("update").run_to_stderr()?;
+    apt().args(["install", "--yes", "--no-install-recommends"]).args(missing).run_to_stderr()
 }
 
 /// The program that tests the API against its OpenAPI document.
@@ -135,7 +135,7 @@ pub fn wasm_rust() -> Result<Option<PathBuf>> {
         return conda_rust().map(Some);
     }
     eprintln!("Installing Rust's {WASM_TARGET} target with rustup");
-    Command::new("rustup").args(["target", "add", WASM_TARGET]).run_aside().map(|()| None)
+    Command::new("rustup").args(["target", "add", WASM_TARGET]).run_to_stderr().map(|()| None)
 }
 
 /// Where all guest workspaces build, so that they share the SDK and its dependencies.

@@ -31,7 +31,7 @@ pub fn map_function(bench: &mut Bench) -> Result<()> {
     })?;
     guest_cargo("tests/jobs")?
         .args(["build", "--release", "--package", MAP_LOOP, "--example", "native"])
-        .run_aside()?;
+        .run_to_stderr()?;
     let native = further_rounds(bench.runs, |rounds| {
         let mut program = Command::new(guest_target_dir().join("release/examples/native"));
         program.arg(input.join("text.txt")).arg(rounds.to_string());

@@ -13,7 +13,7 @@ const WORKERS: f64 = 10_000.0;
 const INPUT_BYTES: f64 = 100e12;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    host_cargo("build").args(["--example", "scale"]).run_aside()?;
+    host_cargo("build").args(["--example", "scale"]).run_to_stderr()?;
     let [workers, input] = [WORKERS, INPUT_BYTES].map(|size| (size * bench.scale).ceil() as u64);
     let component = std::fs::metadata(job("sort")?)?.len();
     let mut program = Command::new(release_dir().join("examples/scale"));
