@@ -1,5 +1,5 @@
 /**
- * The step of each build: `node bundle.js JOB_FILE SDK FOLDER`. It writes two files into the folder:
+ * The step that runs on every build: `node bundle.js JOB_FILE SDK FOLDER`. It writes two files into the folder:
  *
  * - `job.js`, the job, its dependencies and the SDK as one module;
  * - `origins`, where each part of that came from, as `stack.ts` in the SDK reads it.
@@ -21,7 +21,7 @@ const entry = (jobFile) => `
 `;
 
 /**
- * A line for each of the bundle's, with each column at which the `FILE:LINE` changes. The SDK's code has none.
+ * One line for each line of the bundle, with each column at which the `FILE:LINE` changes. The SDK's code has none.
  * @param {{ sources: string[], mappings: string }} sourceMap
  */
 function origins({ sources, mappings }) {
@@ -45,7 +45,7 @@ try {
     bundle: true,
     format: "esm",
     target: "es2022",
-    // The engine is no browser, but it has the web's APIs and none of Node's.
+    // The runtime is not a browser, but it has the web's APIs and none of Node's.
     platform: "browser",
     sourcemap: "external",
     sourcesContent: false,

@@ -50,9 +50,9 @@ async function compile(quickjs, native) {
   const files = { quickjs: await filesIn(quickjs), native: await filesIn(native) };
   const sources = Object.entries(files)
     .flatMap(([folder, content]) => Object.keys(content).map((name) => `${folder}/${name}`))
-    // `engine.c` includes that one.
+    // `engine.c` includes `quickjs.c`, so that is not compiled separately.
     .filter((path) => path.endsWith(".c") && path !== "quickjs/quickjs.c");
-  // The package logs its progress in loading itself, whatever its options say.
+  // Silence the Clang package, which logs its loading progress whatever its options say.
   console.log = () => undefined;
   try {
     const made = await commands.clang([...FLAGS, ...sources, "-o", "module.wasm"], files);

@@ -14,7 +14,7 @@ void grow(Buffer *buffer, size_t more) {
 static size_t character_length(const uint8_t *at, size_t left) {
     size_t length = at[0] < 0xc2 ? 0 : at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : at[0] < 0xf5 ? 4 : 0;
     if (!length || length > left) return 0;
-    // These limits on the second byte refuse long forms, surrogates, and all beyond U+10FFFF.
+    // These limits on the second byte reject overlong encodings, surrogates, and all beyond U+10FFFF.
     uint8_t lowest = at[0] == 0xe0 ? 0xa0 : at[0] == 0xf0 ? 0x90 : 0x80;
     uint8_t highest = at[0] == 0xed ? 0x9f : at[0] == 0xf4 ? 0x8f : 0xbf;
     if (at[1] < lowest || at[1] > highest) return 0;

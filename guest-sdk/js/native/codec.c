@@ -1,4 +1,4 @@
-// The codec's functions of single items and of columns, as JavaScript calls them.
+// The codec functions that JavaScript calls, on single items and on columns.
 
 #include "native.h"
 
@@ -28,7 +28,7 @@ NATIVE(set_up) {
     return JS_UNDEFINED;
 }
 
-// Makes an array of what was written to the scratch buffer from `start`, and drops that.
+// Copies the scratch buffer's bytes from `start` into a new array, and truncates the buffer to `start`.
 static JSValue take_scratch(size_t start, bool ok) {
     JSValue bytes = ok ? new_bytes(bytes_from(&scratch, start)) : JS_EXCEPTION;
     scratch.length = start;

@@ -4,11 +4,12 @@
 
 #include "engine.h"
 
-// Only an overflow of this stack can be caught. In plain calls, WebAssembly's own just outlasts it.
+// QuickJS's stack limit. Exceeding it throws an error that can be caught, while overflowing WebAssembly's own stack
+// traps. In plain calls, this limit is reached just before WebAssembly's.
 #define STACK_BYTES (768 << 10)
 
-// The spec has `match` and `split` call `exec` for each match, or even each position, and read back its array.
-// Nobody can observe that of a plain regular expression, so these run its bytecode directly.
+// The spec has `match` and `split` call `exec` for each match, or even each position, and read back its array. For an
+// unmodified RegExp those calls are unobservable, so the fast paths below run its bytecode directly.
 
 #define MOST_REGISTERS 64
 

@@ -23,10 +23,10 @@ bool engine_elements(JSContext *ctx, JSValueConst array, JSValue **elements, uin
 // The prototype of an ordinary object, with no new reference. Undefined for arrays, functions, dates and the like.
 JSValueConst engine_prototype(JSValueConst object);
 
-// Appends to a new array, and takes the reference.
+// Appends to a newly made array, and takes ownership of `item`.
 bool engine_push(JSContext *ctx, JSValueConst array, JSValue item);
 
-// As `for (item of iterable) visit(state, item)`. False means that an exception is pending, in both.
+// As `for (item of iterable) visit(state, item)`. Both this and `visit` return false if an exception is pending.
 bool engine_for_each(JSContext *ctx, JSValueConst iterable, bool (*visit)(void *, JSValueConst), void *state);
 
 #endif

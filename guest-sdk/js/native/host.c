@@ -98,7 +98,7 @@ static void free_text(Slice *text) {
     JS_FreeCString(js, (const char *)text->data);
 }
 
-// Declares `name`, with the UTF-8 of a string until the function returns.
+// Declares the slice `name`, which holds a string's UTF-8 and is freed when it goes out of scope.
 #define TEXT(name, string)                                                    \
     [[gnu::cleanup(free_text)]] Slice name = {0};                             \
     name.data = (const uint8_t *)JS_ToCStringLen(js, &name.length, (string)); \
@@ -174,7 +174,7 @@ NATIVE(read_side_records) {
     return adopt_records(&records);
 }
 
-// A field of an object that keeps it alive.
+// Borrows a field of an object. The object keeps the field alive.
 static JSValueConst field_of(JSValueConst object, const char *name) {
     JSValue field = JS_GetPropertyStr(js, object, name);
     JS_FreeValue(js, field);

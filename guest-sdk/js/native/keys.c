@@ -45,7 +45,7 @@ static void put_integer(Buffer *out, bool is_negative, uint64_t high, uint64_t l
     put_big_endian(out, low ^ mask, high ? 8 : size);
 }
 
-// What comes before a float in the sortable form.
+// Writes a float's prefix in the sortable form: its floor, then `FRACTION`.
 static void put_floor(Buffer *out, double number) {
     double floor = __builtin_floor(number), magnitude = __builtin_fabs(floor);
     unsigned __int128 whole = magnitude < 0x1p128 ? (unsigned __int128)magnitude : ~(unsigned __int128)0;
@@ -64,7 +64,7 @@ static void put_number(Buffer *out, double number, bool sortable) {
     put_big_endian(out, bits & SIGN ? ~bits : bits | SIGN, 8);
 }
 
-// Says whether the content is all ASCII.
+// Writes a type code, the content with its zeros escaped, and `END`. Returns whether the content is all ASCII.
 static bool put_escaped(Buffer *out, unsigned code, Slice content) {
     size_t start = out->length;
     uint8_t *at = extend(out, content.length + 2), seen = 0;
@@ -166,7 +166,7 @@ typedef struct {
     uint8_t mask;
 } Reader;
 
-// Beyond the key's end, all is `END`.
+// Reading past the key's end gives `END`.
 static unsigned peek(const Reader *in, size_t ahead) {
     return in->at + ahead < in->key.length ? in->key.data[in->at + ahead] ^ in->mask : END;
 }
@@ -289,7 +289,7 @@ static void copy_since(Buffer *out, const Reader *in, size_t start) {
     if (start < end) put(out, (Slice){in->key.data + start, end - start});
 }
 
-// Passes over what follows a type code, if that is no other element.
+// Skips the content of a string, timestamp, date or decimal, after its type code. Other codes skip nothing.
 static void skip_content(Reader *in, unsigned code) {
     if (code == TEXT || code == BYTES) {
         while (!take_end(in)) in->at += peek(in, 0) == END ? 2 : 1;

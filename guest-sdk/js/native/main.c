@@ -126,7 +126,7 @@ static Slice explain(void) {
     abort();
 }
 
-// Every task must see the same modules, whatever random numbers they draw as they load.
+// Starts QuickJS and runs the job's bytecode, once. Random numbers drawn while loading are the same in every task.
 static void load(void) {
     if (js) return;
     host_set_loading(true);

@@ -34,13 +34,13 @@ typedef struct {
     size_t length;
 } Slice;
 
-// Bytes that grow.
+// A growable byte buffer.
 typedef struct {
     uint8_t *data;
     size_t length, capacity;
 } Buffer;
 
-// What `setUp` was given: `hooks` in `codec.ts`. The classes are their prototypes here.
+// What `setUp` was given: `hooks` in `codec.ts`. For each class, this holds its prototype.
 typedef struct {
     JSValue object, descending, date, decimal;
     JSValue encode_element, encode_value, decode_key, decode_value, from_epoch, check_shape;
@@ -54,8 +54,8 @@ typedef struct {
 extern Hooks hooks;
 extern Names names;
 
-// Where an item is encoded before it is known to be good. It is a stack, because a getter may emit in the middle of
-// an item: each user notes the length, and cuts it back to that.
+// An item is encoded here first, so that a failure leaves nothing in the output. It is a stack, because a getter may
+// emit in the middle of an item: each user notes the length, and cuts it back to that.
 extern Buffer scratch;
 
 // bytes.c

@@ -25,7 +25,7 @@ typedef struct {
     // A power of two, and at least twice `size`.
     size_t slot_count, size;
     Buffer entries;
-    // The least that the heap has been since the table was empty. What it has grown by counts as the values' size.
+    // The heap's smallest size since the table was last empty. Growth above it is counted as the size of the values.
     size_t heap_floor;
     double merged, budget;
     JSValue combine, on_full;
@@ -80,7 +80,7 @@ static void double_slots(Table *table) {
     table->slot_count = count;
 }
 
-// Both take the reference to the value.
+// `insert` and `merge` both take ownership of `value`.
 
 static void insert(Table *table, Slot *slot, Slice key, uint32_t hash, JSValue value) {
     *slot = (Slot){hash, table->entries.length + 1};

@@ -20,7 +20,7 @@ static void put_number(Buffer *out, double number) {
     put_big_endian(out, (uint64_t)integer, 1u << step);
 }
 
-// `code` is for a length of `size` bytes, and the codes after it for twice and four times that.
+// Writes a type code and a length. `code` is for a length field of `size` bytes, and each later code doubles that.
 static void put_length(Buffer *out, unsigned code, unsigned size, size_t length) {
     for (; size < 4 && length >> 8 * size; size *= 2) code++;
     put_byte(out, code);
@@ -113,7 +113,7 @@ bool put_value(Buffer *out, JSValueConst item, int depth) {
     return put_from_hook(out, hooks.encode_value, COUNT(arguments), arguments);
 }
 
-// Reading takes from the front of a slice. A value that ends too soon reads as if zeros followed.
+// Takes up to `length` bytes from the front of a slice. Truncated input gives fewer bytes, and no error.
 
 static Slice take(Slice *in, size_t length) {
     Slice taken = {in->data, length < in->length ? length : in->length};
@@ -133,7 +133,7 @@ static int64_t take_signed(Slice *in, unsigned size) {
     return (int64_t)(take_unsigned(in, size) << unused) >> unused;
 }
 
-// A length of `1 << step` bytes.
+// Reads a length field that is `1 << step` bytes wide.
 static size_t take_length(Slice *in, unsigned step) {
     return (size_t)take_unsigned(in, 1u << step);
 }

@@ -17,7 +17,7 @@ export function fromUtf8(bytes: Uint8Array): string {
   return decoder.decode(bytes);
 }
 
-/** One character for each byte, so that strings' methods and order serve for bytes. */
+/** Maps each byte to one character, so that bytes can be compared, split and used as keys like strings. */
 export function toLatin1(bytes: Uint8Array): string {
   return Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
 }
@@ -79,7 +79,7 @@ export class Writer {
     this.ends.push(this.length);
   }
 
-  /** Keeps the first `items`, and drops the rest with any that is half written. */
+  /** Keeps the first `items` items, and drops the rest, including a half-written one. */
   truncate(items: number): void {
     this.ends.length = items;
     this.length = items ? this.ends[items - 1] : 0;
@@ -128,7 +128,7 @@ export class Reader {
   }
 }
 
-/** What `write` writes for an item. */
+/** Encodes one item with `write`, and returns the bytes. */
 export function encoded<T>(write: (out: Writer, item: T) => void, item: T): Uint8Array {
   const out = new Writer();
   write(out, item);

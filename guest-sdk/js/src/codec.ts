@@ -1,6 +1,6 @@
 /**
- * All that runs for each record. In a task it is the runtime's C, in `../native`, and in unit tests the portable code
- * here. The C hands rare types to the portable code, and tests hold the two to the same bytes.
+ * The SDK's per-record functions. A task uses the runtime's C, in `../native`, and unit tests use the portable code
+ * here. The C hands rare types to the portable code, and tests check that the two give the same bytes.
  */
 
 import { columnOf, encoded, fromUtf8, itemOf, toLatin1 } from "./bytes.ts";
@@ -15,7 +15,7 @@ import { decodeValue, writeValue } from "./values.ts";
 export interface Codec {
   encodeKey(key: unknown, sortable?: boolean): Uint8Array;
   encodeValue(value: unknown): Uint8Array;
-  /** A string that is equal to another key's, or sorts before it, just when the key does in a shuffle. */
+  /** A string whose equality and order match those of the key in a shuffle. */
   keyId(key: unknown): string;
   decodeValue(bytes: Uint8Array): Value;
   keyAt(column: Column, index: number): Key;
@@ -48,7 +48,7 @@ export const portable: Codec = {
   newTable: (combine, budget, onFull) => new PortableTable(combine, budget, onFull),
 };
 
-/** What the C needs of JavaScript. */
+/** The classes and fallback functions that the C code uses. */
 const hooks = {
   Object,
   Descending,

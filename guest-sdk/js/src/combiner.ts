@@ -5,7 +5,10 @@ import type { Pairs } from "./step.ts";
 import type { Table } from "./table.ts";
 import type { Attempt } from "./task.ts";
 
-/** A table that is full with fewer keys says little about whether they repeat: something else took the memory. */
+/**
+ * If the table fills with fewer keys than this, something else took the memory. Such a flush is not used to judge
+ * whether combining is worthwhile.
+ */
 const FEWEST_KEYS_TO_JUDGE = 256;
 
 /** Merges the values of equal keys on their way to an `OutputBuffer`. It is bypassed if keys do not repeat. */

@@ -10,9 +10,9 @@ import { decodeValue, writeValue } from "./values.ts";
 /** A file: its text, or an array of its records, which are lines, rows (objects) or pairs (arrays). */
 export type Content = string | Uint8Array | readonly unknown[];
 
-/** What a job left behind. */
+/** The results of a test run. */
 export interface Finished {
-  /** The main output, reducer after reducer. */
+  /** The main output, with the reducers' pairs in order of reducer. */
   pairs: [Key, Value][];
   /** What went to subfolders, by path: `rejected`, `dt=2026-01-02` or `rejected/dt=2026-01-02`. */
   outputs: Record<string, [Key, Value][]>;
@@ -56,7 +56,7 @@ export class FakeHost implements Host {
     readonly known: Sizes,
   ) {}
 
-  /** Notes what a stage wrote: to the output of this name, or if there is none, for later stages. */
+  /** Records a stage's pairs and their size. `output` is null if the stage writes only for later stages. */
   finishStage(name: string | null, id: number, output: string | null, pairs: Pair[]): void {
     const bytes = pairs.reduce((sum, { key, value }) => sum + 8 + key.length + value.length, 0);
     this.known.stages.push({ id, bytes, records: pairs.length });
@@ -151,7 +151,7 @@ export class FakeHost implements Host {
   }
 
   setStack(): void {
-    // Only the real host fails a task by itself.
+    // Does nothing. Only the real host shows this stack, when it fails a task itself.
   }
 
   skip({ message }: Problem): void {
@@ -214,7 +214,7 @@ export function batchOf(
   };
 }
 
-/** Leaves one pair for each key. As in the engine, a lone value does not visit the combiner. */
+/** Leaves one pair for each key. As in the engine, the combiner is not called for a single value. */
 export function combineByKey(pairs: Emitted[], combine: (groups: Groups) => Column): Emitted[] {
   const byKey = new Map<string, Emitted[]>();
   for (const pair of pairs) {

@@ -14,7 +14,7 @@ export interface Records {
   offsets: BigUint64Array;
 }
 
-/** Sorted keys, each with a run of values. If `unfinished`, the last key goes on in the next batch. */
+/** Sorted keys, each with its values. If `unfinished`, the last key continues in the next batch. */
 export interface Groups {
   keys: Column;
   ends: Uint32Array;
@@ -83,7 +83,7 @@ export interface Size {
   records: number;
 }
 
-/** What a job may choose its stages by. */
+/** The sizes that a job may use to plan its stages. */
 export interface Sizes {
   memory: number;
   inputs: Partial<Record<string, number>>;

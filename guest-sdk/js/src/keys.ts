@@ -1,8 +1,8 @@
 /**
  * Keys as FoundationDB tuples, whose bytes sort as the keys do. `docs/contract.md` has the table.
  *
- * There, every integer sorts before every float. JavaScript has one type for both, so a shuffle gets the **sortable**
- * form, in which a float follows its floor and a byte that is above all type codes:
+ * In that encoding, every integer sorts before every float. JavaScript has one type for both, so a shuffle gets the
+ * **sortable** form, in which a float is prefixed with its floor and the byte 0x44, which is above all type codes:
  *
  *     2      15 02
  *     2.5    15 02  44  21 c0 04 00 00 00 00 00 00
@@ -72,7 +72,10 @@ function writeIntegers(out: Writer, code: number, integers: (number | bigint)[])
   for (const integer of integers) writeInteger(out, integer);
 }
 
-/** What comes before a float in the sortable form. NaN and what is beyond all integers follow the outermost one. */
+/**
+ * Writes a float's prefix in the sortable form. NaN and floats beyond 128 bits use the largest or smallest integer as
+ * their floor.
+ */
 function writeFloor(out: Writer, number: number): void {
   const outermost = number < 0 ? -LARGEST_INTEGER : LARGEST_INTEGER;
   writeInteger(out, Math.abs(number) < 2 ** 128 ? BigInt(Math.floor(number)) : outermost);
@@ -108,7 +111,7 @@ function writeNested(out: Writer, items: unknown[], depth: number, sortable: boo
   out.byte(0);
 }
 
-/** The floor, and the remainder in units of the last place. */
+/** Splits a decimal into its floor, and its remainder scaled by 10^38. */
 function splitDecimal({ text }: Decimal): bigint[] {
   const [whole, fraction = ""] = text.split(".");
   const places = fraction.replace(/0+$/, "").padEnd(DECIMAL_PLACES, "0");
@@ -209,7 +212,10 @@ function inverseOf({ data, at }: Reader): Reader {
   return new Reader(data.subarray(at).map((byte) => ~byte));
 }
 
-/** A key in either form, in the one that is asked for. Decoding it would forget that a whole number is a float. */
+/**
+ * Converts a key to the sortable or the plain form. It works on bytes, since decoding would turn the float 2.0 into the
+ * integer 2.
+ */
 export function recodeKey(key: Uint8Array, sortable: boolean): Uint8Array {
   return encoded((out, input) => {
     while (input.at < key.length) recodeElement(out, input, sortable);

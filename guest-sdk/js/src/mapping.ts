@@ -19,7 +19,7 @@ export class MapTask {
     private readonly skip: (error: unknown) => void,
   ) {
     const { context } = attempt;
-    // A merge cannot be taken back, so while records may be skipped, only the host combines.
+    // A merge cannot be rolled back, so while records may be skipped, only the host combines.
     if (stage.combine && !context.skipping) attempt.sink = new Combiner(stage.combine, attempt);
     this.#mappers =
       typeof stage.map === "function"

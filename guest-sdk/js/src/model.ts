@@ -4,10 +4,10 @@ import type { Write } from "./dataset/write.ts";
 import { CalendarDate, Decimal, type Key, type Value } from "./scalars.ts";
 
 export const CONTRACT_VERSION = 1;
-/** The version of a description that has filters or a graph. A host that would ignore those refuses it. */
+/** The version of a description that has filters or a graph. An older host rejects it rather than ignore them. */
 const VERSION_WITH_GRAPHS = 2;
 
-/** Among a stage's inputs, the name of the stage before it. */
+/** The input name that stands for the previous stage's output. */
 export const PREVIOUS = "";
 
 /** What `--param` gave. */
@@ -26,7 +26,9 @@ export type Comparison = readonly [
 /** How to read an input. */
 export interface Input {
   format?: string;
-  /** Picks the columns of a table. Given with no `format`, even empty, it has the host find out the table's format. */
+  /**
+   * Picks the columns of a table. If it is given, even empty, and `format` is not, the host detects the table's format.
+   */
   columns?: Columns;
 }
 
@@ -40,12 +42,15 @@ export interface Output {
 /** A generator, or a function that returns what one would yield, or nothing. */
 type Yielding<Arguments extends unknown[], Item> = (...items: Arguments) => Iterable<Item> | void;
 
-/** A class is set up by its constructor, once for each task, and `finish` follows the last record or key. */
+/**
+ * A function or a class. A class is constructed once for each task, and its `finish` is called after the last record or
+ * key.
+ */
 type Step<Method extends string, Arguments extends unknown[], Item> =
   | Yielding<Arguments, Item>
   | (new () => Record<Method, Yielding<Arguments, Item>> & { finish?: Yielding<[], Item> });
 
-/** The job's author says what a record is, since only the input's format knows. */
+/** The author annotates the record's type, since it depends on the input's format. */
 type Mapper<Item> = Step<"map", never[], Item>;
 
 /** The settings of a stage that do not depend on its values. */
@@ -53,7 +58,7 @@ interface Common<K> {
   name?: string;
   /** What a row of the input `main`, or of each named input, must pass to reach the mapper. See `--where`. */
   where?: readonly Comparison[] | Readonly<Record<string, readonly Comparison[]>>;
-  /** From a key and the number of reducers to the index of one. */
+  /** Given a key and the number of reducers, returns the index of the key's reducer. */
   partition?: (key: K, reducers: number) => number;
   /** Sorts keys across all the reducers, not only within each. */
   totalOrder?: boolean;
@@ -64,7 +69,7 @@ interface Common<K> {
   columns?: Columns;
 }
 
-/** A stage's mapper and reducer, typed by what the one yields and the other gets. */
+/** A stage's mapper and reducer, typed by what the mapper yields and the reducer gets. */
 interface Steps<Emitted, K, Grouped> extends Common<K> {
   /** Yields pairs for a record. With a mapper for each input's name, the stage reads those inputs. */
   map?: Mapper<Emitted> | Readonly<Record<string, Mapper<Emitted>>>;
@@ -218,7 +223,9 @@ function describeComparison(comparison: Comparison): object {
   throw new TypeError(`where takes a list of comparisons such as ["units", ">=", 1], not [${comparison}]`);
 }
 
-/** No compiler tells the author of plain JavaScript that `reducer` should be `reduce`. */
+/**
+ * Throws on an unknown setting, since in plain JavaScript no compiler catches a typo such as `reducer` for `reduce`.
+ */
 export function refuseUnknown(what: string, settings: object, known: string[]): void {
   const unknown = Object.keys(settings).find((name) => !known.includes(name));
   if (unknown) throw new TypeError(`${what} has no setting "${unknown}": use ${known.join(", ")}`);

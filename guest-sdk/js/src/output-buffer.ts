@@ -18,7 +18,7 @@ export interface Shuffle {
 export class OutputBuffer {
   /** The pairs that the task yields. */
   readonly main: PairBuffer;
-  /** By output. A pair's folders take the place of its order key. */
+  /** A buffer for each named output. A pair's folders are stored as its order key. */
   readonly #named = new Map<string, PairBuffer>();
   #counts = new Map<string, bigint>();
   /** While a transaction is open: its counts, and whether it has held back a flush. */
@@ -40,7 +40,7 @@ export class OutputBuffer {
     this.main.add(pairs);
   }
 
-  /** Adds a pair that is encoded already. Decoding it would forget that a whole number is a float. */
+  /** Adds a pair that is encoded already. Decoding it would turn the float 2.0 into the integer 2. */
   addEncoded(key: Uint8Array, value: Uint8Array): void {
     this.main.addEncoded(key, value);
   }
@@ -67,7 +67,7 @@ export class OutputBuffer {
     if (this.#counts.size > BATCH_ITEMS) this.flush();
   }
 
-  /** Takes back whatever `work` added, if it throws. */
+  /** Rolls back whatever `work` added, if it throws. */
   transaction(work: () => void): void {
     const mainCount = this.main.count();
     const namedCounts = this.#named.size ? Array.from(this.#named.values(), (pairs) => pairs.count()) : [];

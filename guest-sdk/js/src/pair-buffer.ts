@@ -16,9 +16,9 @@ export interface PairSettings {
   isOrdered?: boolean;
   /** Whether they go to a shuffle, and so need keys in the sortable form. */
   isSortable?: boolean;
-  /** Gets each key decoded, so that keys which are equal to the shuffle look alike here too. */
+  /** The partitioner. It gets the decoded key, so that keys which the shuffle treats as equal look the same. */
   partition?: (key: Key) => number;
-  /** Called after each pair for as long as there is a whole batch. */
+  /** Called after each added pair while the buffer holds a full batch. */
   onFull: () => void;
 }
 
@@ -30,7 +30,7 @@ export interface PairBuffer {
   count(): number;
   /** Keeps the first `count` pairs. */
   truncate(count: number): void;
-  /** Empties the buffer. */
+  /** Returns the buffered pairs as columns, and empties the buffer. */
   take(): [keys: Column, orders: Column, values: Column, partitions: Uint32Array];
 }
 

@@ -53,7 +53,7 @@ export class RawFile implements IterableIterator<Uint8Array> {
     return { done: false, value };
   }
 
-  /** Passes over what is unread, and returns the first batch of the next file. */
+  /** Skips the rest of this file, and returns the first batch of the next file. */
   following(): Records | undefined {
     while (!this.#ended) this.next();
     return this.#batch;

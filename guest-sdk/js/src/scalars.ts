@@ -9,7 +9,7 @@ type Scalar = null | boolean | number | bigint | string | Uint8Array | Date | Fl
 /** An array is a compound key, and the empty array is no key at all. */
 export type Key = Scalar | Descending | readonly Key[];
 
-/** `null` is no value at all. An object or a `Map` travels with its names. */
+/** `null` is no value at all. An object or a `Map` is encoded as a map, with its field names. */
 export type Value = Scalar | object;
 
 /** A key, or a part of one, that sorts from high to low. */
@@ -71,7 +71,7 @@ export function isInteger(number: number): boolean {
   return Number.isSafeInteger(number) && !Object.is(number, -0);
 }
 
-/** An integer is a number where that is exact. */
+/** Converts a bigint to a number if it is a safe integer. */
 export function toNumberIfExact(integer: bigint): number | bigint {
   return Number.isSafeInteger(Number(integer)) ? Number(integer) : integer;
 }

@@ -1,4 +1,4 @@
-/** Finds the author's own files and lines in a stack, and words an error with them. */
+/** Finds the author's own files and lines in a stack, and formats an error with them. */
 
 /** The file in which the runtime has the job and the SDK. */
 const BUNDLE = ".js/job.js";
@@ -13,7 +13,7 @@ export interface Frame {
 /** From a position in the code that runs to the author's `FILE:LINE`, or to nothing if the code is the SDK's. */
 type Locator = (file: string, line: number, column: number) => string | undefined;
 
-/** In a unit test, each file runs as itself. */
+/** The default, for unit tests, where nothing is bundled and frames name the real files. */
 let locate: Locator = (file, line) =>
   /^node:|\/(guest-sdk\/js|node_modules\/shufflebox)\/src\//.test(file)
     ? undefined
@@ -21,8 +21,8 @@ let locate: Locator = (file, line) =>
 
 /**
  * Locates frames in the bundle from now on.
- * @param readOrigins Gives a line of JSON for each of the bundle's: `[[column, place], ...]`, with each column at which
- * the place changes. The SDK's place is empty.
+ * @param readOrigins Gives a line of JSON for each line of the bundle: `[[column, place], ...]`, with each column at
+ * which the place changes. The SDK's place is empty.
  */
 export function locateInBundle(readOrigins: () => string): void {
   let lines: string[] | undefined;
@@ -50,13 +50,13 @@ export function showFrames(frames: Frame[]): string {
 /** The latest error to come out of a dataset's step. Anything can be thrown, so the error itself is not marked. */
 let blamed: { error: unknown; step: object } | undefined;
 
-/** Notes the step that an error came from, unless one further in is noted already. Gives the error back. */
+/** Notes the step that an error came from, unless an inner step is noted already. Gives the error back. */
 export function blame(error: unknown, step: object): unknown {
   if (!blamed || !Object.is(blamed.error, error)) blamed = { error, step };
   return error;
 }
 
-/** An error's message, after its step if it has one, and that message with the author's frames. */
+/** Formats an error. `message` starts with its step, if it has one, and `stack` adds the author's frames. */
 export function explain(error: unknown): { message: string; stack: string } {
   const step = blamed && Object.is(blamed.error, error) ? `${blamed.step}: ` : "";
   blamed = undefined;

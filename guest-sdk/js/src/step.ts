@@ -5,13 +5,13 @@ import type { AnyStep } from "./model.ts";
 /** What a mapper or reducer returns for one record or key. */
 export type Pairs = Iterable<unknown> | undefined;
 
-/** A mapper or reducer that is set up: `each` takes a record or key, and `finish` follows the last. */
+/** A mapper or reducer, ready to call: `each` for every record or key, then `finish` once. */
 export interface StepFunctions {
   each: (...items: unknown[]) => Pairs;
   finish: () => Pairs;
 }
 
-/** Sets up a class, by making an instance of it. */
+/** Prepares a mapper or reducer for calling. If it is a class, this instantiates it. */
 export function start(step: AnyStep, method: "map" | "reduce"): StepFunctions {
   const isClass = Object.getOwnPropertyDescriptor(step, "prototype")?.writable === false;
   if (!isClass) return { each: synchronous(step as StepFunctions["each"]), finish: () => undefined };

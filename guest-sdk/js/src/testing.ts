@@ -19,10 +19,10 @@ export interface Options {
   inputs?: Readonly<Record<string, Files>>;
   params?: Params;
   sideFiles?: Readonly<Record<string, Content>>;
-  /** Only a job's own partitioner spreads keys over them. */
+  /** All keys go to the first reducer, unless the stage has its own partitioner. */
   reducers?: number;
   skipBadRecords?: boolean;
-  /** In bytes. The table of a combiner takes a part of it, and with little, joins shuffle. */
+  /** In bytes. It sizes the combiner's table, and a small value makes joins shuffle. */
   memory?: number;
 }
 
@@ -39,7 +39,7 @@ interface StageDescription {
   output?: string | null;
 }
 
-/** The same of a job's. */
+/** The part of a job's description that a test run needs. */
 interface Description {
   stages: StageDescription[];
   provisional: number;

@@ -46,7 +46,7 @@ function writeFloat(out: Writer, number: number): void {
   out.float(number);
 }
 
-/** `code` is for a length of `size` bytes, and the codes after it for twice and four times that. */
+/** Writes a type code and a length. `code` has a length of `size` bytes, and each following code doubles that width. */
 function writeLength(out: Writer, code: number, size: number, length: number): void {
   if (length >= 256 ** size) return writeLength(out, code + 1, 2 * size, length);
   out.byte(code);

@@ -18,7 +18,7 @@ REFUSED_BUILD_TOOLS = {
     "numpy": "it is compiled against NumPy's C API, which is not supported",
 }
 
-# What WASI lacks, and the functions and headers that show a package to need it.
+# Features that WASI lacks, each with a pattern for the functions and headers that need it.
 _LACKING = {
     "threads": r"omp\.h|omp_\w+|__kmpc_\w+|pthread_\w+|thrd_\w+|sem_\w+",
     "sockets": r"netdb\.h|socket|socketpair|connect|bind|listen|[gs]etsockopt|getaddrinfo|gethostby\w+",

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import symbols
 import toolchain
 
-# Options for the host's processor, linker or debugger, and its folders of headers and libraries.
+# Options for this machine's processor, linker or debugger, and its folders of headers and libraries.
 _HOST_OPTION = re.compile(
     r"-m.*|-g(\d|gdb|dwarf.*)?|-pthread|-rdynamic|-static-lib.*|-Wl,(?!--version|--(no-)?whole-archive$).*"
     r"|-f(lto|cf-protection|stack-protector|stack-clash|no-plt|PIE).*"

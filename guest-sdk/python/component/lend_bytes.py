@@ -1,4 +1,4 @@
-"""Mends a leak in the runtime that componentize-py 0.25.1 links into a component.
+"""Patches a memory leak in the runtime that componentize-py 0.25.1 links into a component.
 
 Its `wit_dylib_pop_list` copies each `bytes` that goes to the host, and never frees the copy, so a task
 would keep all that it emitted. With these instructions changed, it lends the object's own buffer. That is

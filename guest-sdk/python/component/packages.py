@@ -58,7 +58,11 @@ def pure_entries(folder: Path) -> list[Path]:
 def _install_newest_usable(
     requirements: Sequence[str], constraints: dict[str, str], supplied: dict[str, Path], folder: Path
 ) -> None:
-    """If a pure package needs one that cannot work, tries its older releases. pydantic 1 needs no Rust."""
+    """Installs the newest releases that work on WASI.
+
+    If a pure package has an unusable dependency, this tries the package's older releases. For example,
+    pydantic 2 needs Rust and pydantic 1 does not.
+    """
     wheels_only: list[str] = []
     first_refusal = None
     while True:
@@ -84,12 +88,12 @@ def _install_newest_usable(
 def _install_all(
     pins: Sequence[Pin], supplied: dict[str, Path], scratch: Path, folder: Path
 ) -> tuple[Pin, UnusableError] | None:
-    """Gives the first package that cannot work, if there is one, and then leaves `folder` empty."""
+    """Installs all the pins. If one cannot work, returns it with the cause and leaves `folder` empty."""
     staged = scratch / "staged"
     staged.mkdir()
     pure = [pin for pin in pins if pin.has_pure_wheel and pin.name not in supplied]
     ready = _download(pure, scratch / "downloaded")
-    # Those that the job names come first, since no other choice of versions does without them.
+    # Direct dependencies come first: if one is unusable, trying other versions cannot remove it.
     for pin in sorted(pins, key=lambda it: bool(it.needed_by)):
         try:
             if pin.name in supplied:
@@ -104,7 +108,7 @@ def _install_all(
 
 
 def _download(pins: Sequence[Pin], folder: Path) -> dict[str, Path]:
-    """Their pure wheels, by package name."""
+    """Downloads the pins' pure wheels, and returns them by package name."""
     command = [*PIP, "download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.14"]
     command += ["--platform=any", f"--dest={folder}", "--", *(str(pin.requirement) for pin in pins)]
     if pins and subprocess.call(command):
@@ -128,7 +132,7 @@ def _from_source(pin: Pin, scratch: Path) -> Path:
 
 
 def _unpack(wheel: Path, folder: Path) -> None:
-    """Unlike pip, this adds nothing that depends on this machine, such as scripts or the wheel's path."""
+    """Unpacks a wheel. Unlike pip, it adds nothing machine-specific, such as scripts or the wheel's path."""
     files = _read_wheel(wheel)
     libraries = {name: content for name, content in files.items() if name.endswith(".so")}
     modules = {name: content for name, content in libraries.items() if symbols.is_shared_library(content)}

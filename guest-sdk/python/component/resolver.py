@@ -73,7 +73,7 @@ def resolve(requirements: Sequence[str], constraints: Sequence[str], wheels_only
     with TemporaryDirectory() as temporary:
         manifest = _table("project", project) + _table("tool.uv", settings)
         Path(temporary, "pyproject.toml").write_text(manifest, encoding="utf-8")
-        # One format says who needs each package, and the other which files it has.
+        # Resolve twice: the annotated format lists each package's dependents, and pylock.toml its files.
         pins = _compile(temporary, [*options, "--annotation-style=line"])
         lock = _compile(temporary, [*options, "--format=pylock.toml"])
     return _read_pins(pins, lock)
@@ -124,7 +124,10 @@ def _compile(project: str, options: Sequence[str]) -> str:
 
 
 def _tidy(message: str) -> str:
-    """uv spells out all the markers wherever it means WASI, and its hints are about other interpreters."""
+    """Shortens uv's error message.
+
+    uv spells out all the markers wherever it means WASI, and its hints are about other interpreters.
+    """
     message = re.sub(r"^error: No solution.*\n *cause: |^hint: .*", "", message, flags=re.M)
     markers = r"`implementation_version == [^`]*`-compatible wheels"
     return re.sub(markers, "source distribution and no wheel for WASI", message).strip()

@@ -49,7 +49,11 @@ longdouble_format = 'IEEE_QUAD_LE'
 
 
 def build_wheel(requirement: Requirement, source: str, scratch: Path) -> Path:
-    """A release from an index is built once and kept. What a URL names may change, and goes to `scratch`."""
+    """Builds a wheel from source, and returns its path.
+
+    A release from an index is built once and cached. A URL's content may change, so it is built in `scratch`
+    every time.
+    """
     if requirement.url:
         folder = scratch / requirement.name
         _build(requirement, source, folder)
@@ -64,7 +68,10 @@ def _recipe_digest() -> str:
 
 
 def _build(requirement: Requirement, source: str, folder: Path) -> None:
-    """pip gets the URL, since it would pass over a release that asks for a newer Python than its own."""
+    """Runs `pip wheel` on the source's URL.
+
+    Given only a name, pip would skip a release that requires a newer Python than its own.
+    """
     print(f"Building {requirement} from source", file=sys.stderr, flush=True)
     log = Path(sys.prefix, "logs", f"{requirement.name}.log")
     log.parent.mkdir(exist_ok=True)
@@ -87,7 +94,7 @@ def _build(requirement: Requirement, source: str, folder: Path) -> None:
 
 def _cross_environment(tools: Path) -> dict[str, str]:
     """Writes the compiler's commands into `tools`, and gives the variables that make a build use them."""
-    # Made here and not by the compiler, so that their errors are not taken for the package's.
+    # Fill these caches before the compiler needs them, so that their errors are not blamed on the package.
     toolchain.python_headers(), toolchain.linker(), symbols.runtime_list()
     cross_cc = [sys.executable, "-E", "-B", str(_HERE / "cross_cc.py")]
     zig = str(toolchain.ZIG)

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 
 def find(requirements: Sequence[Requirement], folder: Path) -> dict[str, Path]:
-    """By package name. Of several in `folder`, it is the newest that fits the runtime, if any does."""
+    """The supplied wheels by package name. Among several in `folder`, prefers the newest that fits."""
     paths = sorted(folder.glob("*.whl"), key=lambda it: (fits(it), parse_wheel_filename(it.name)[1], it))
     wheels: dict[str, Path] = {parse_wheel_filename(path.name)[0]: path for path in paths}
     for requirement in requirements:

@@ -91,7 +91,10 @@ def runtime_list() -> Path:
 
 
 def _list_runtime(folder: Path) -> None:
-    """componentize-py keeps its libraries inside its own, each as one Zstandard frame."""
+    """Writes the runtime's symbols to `symbols.txt`.
+
+    componentize-py embeds the runtime's libraries in its own shared library, each as one Zstandard frame.
+    """
     # Imported here, because every run of the compiler loads this module.
     import zstandard  # type: ignore[import-not-found]
 

@@ -33,7 +33,7 @@ static void *allocate(void *context, size_t size) {
 
 static void release(void *context, void *memory) {
     (void)context;
-    // A smaller block wraps round to a large number. That includes NULL, whose size is 0.
+    // For a block under `SMALLEST`, the subtraction wraps round to a large number. That includes NULL, whose size is 0.
     size_t list = (malloc_usable_size(memory) - SMALLEST) / STEP;
     size_t count = list < LISTS && lists[list] ? lists[list]->count : 0;
     if (list >= LISTS || count == MOST_BLOCKS_IN_A_LIST) return free(memory);
@@ -50,9 +50,9 @@ void reuse_small_blocks(void) {
     PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &allocator);
 }
 
-// Uses up the heap's free blocks for good, before the interpreter's memory is frozen. They lie scattered over pages
-// that all instances share, so allocating from them would copy a page for every few objects. Zeros are left out of the
-// frozen image.
+// Permanently allocates the heap's free blocks before the interpreter's memory is snapshotted. They are scattered over
+// pages that all instances share, so allocating from them would copy a page for every few objects. They are zeroed,
+// because zeros are left out of the snapshot.
 PyObject *fill_heap(PyObject *module, PyObject *no_arguments) {
     (void)module, (void)no_arguments;
     memset(lists, 0, sizeof lists);

@@ -28,7 +28,7 @@ extern Imports py;
 
 static inline bool is_exactly(PyObject *value, const void *type) { return (const void *)Py_TYPE(value) == type; }
 
-// Bytes that grow as they are written. They start on the stack, so a buffer must not be moved.
+// A growable byte buffer. `data` starts out pointing at `first`, so a buffer must not be moved.
 typedef struct {
     uint8_t *data;
     size_t length, capacity;
@@ -84,7 +84,7 @@ static inline uint64_t read_big_endian(Reader *reader, unsigned length) {
     return number;
 }
 
-// Reads the item at `start` with a Python function from the bytes and a position to an item and the next position.
+// Reads the item at `start` by calling the Python `function(bytes, position)`, which returns `(item, next position)`.
 PyObject *read_in_python(PyObject *function, Reader *reader, size_t start);
 
 // Appends an item that a call returned to a list, and releases it.

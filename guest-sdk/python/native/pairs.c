@@ -8,7 +8,7 @@ typedef struct {
     PyObject *calls;
     // The generator that is being read, or NULL.
     PyObject *generator;
-    // The pairs that remain of an item that was not a plain tuple, or NULL.
+    // An iterator over the remaining pairs of a yielded item that was not a plain tuple (such as `Each`), or NULL.
     PyObject *pending;
     Py_ssize_t width;
 } Pairs;

@@ -6,7 +6,7 @@
 #include "native.h"
 
 enum { INLINE_KEY_BYTES = 12, FIRST_CAPACITY = 256, QUEUE_LENGTH = 32 };
-// An entry's share of the budget: while the slots double, there are up to four for each.
+// The budget charged for each entry. While the table doubles, there are up to four slots for each entry.
 enum { ENTRY_BYTES = 128 };
 
 // One slot of the table.
@@ -49,8 +49,8 @@ typedef struct {
     uint64_t inputs;
     int64_t budget, bytes_left;
     Buffer long_keys;
-    // Whether the combiner is `add`, and all values are small integers. No pair can then fail to be added, so one that
-    // waits cannot put the blame on a later record.
+    // Whether the combiner is `add`, and all values are small integers. Only then are pairs queued: adding one cannot
+    // fail, so no error is blamed on a later record.
     bool only_counts;
 } Table;
 
@@ -88,7 +88,7 @@ static bool grow(Table *self) {
     return true;
 }
 
-// `memcmp` would be a call into another module.
+// Compares by words, because `memcmp` would be a call into another module.
 static bool are_inline_keys_equal(const uint8_t *one, const uint8_t *other) {
     uint32_t difference = 0, words[2];
     for (size_t at = 0; at < INLINE_KEY_BYTES; at += sizeof *words) {
@@ -128,7 +128,8 @@ static bool is_number(PyObject *value) {
     return is_exactly(value, &PyLong_Type) || is_exactly(value, &PyFloat_Type) || is_exactly(value, py.Decimal);
 }
 
-// A value as the combiner would get it after a shuffle. This charges the budget with what it may add to an entry.
+// Returns the value as the combiner would get it after a shuffle: a decoded copy, unless it is a number or a tuple of
+// numbers. Also charges the budget for the memory that the value may add to an entry.
 static PyObject *own(Table *self, PyObject *value) {
     if (is_number(value)) return Py_NewRef(value);
     if (is_exactly(value, &PyTuple_Type)) {
@@ -236,7 +237,7 @@ static PyObject *table_add(PyObject *object, PyObject *pairs) {
     for (PyObject *pair; is_added && self->bytes_left > 0 && (pair = PyIter_Next(pairs));) {
         is_added = add_pair(self, &queue, &key, pair);
         Py_XDECREF(pair);
-        // Near the budget's end no pair waits, so that the table is found full at the very pair that fills it.
+        // Near the end of the budget, flush after every pair, so that the loop stops at the pair that fills the table.
         if (is_added && self->bytes_left <= QUEUE_LENGTH * ENTRY_BYTES) is_added = flush(self, &queue);
     }
     buffer_close(&key);

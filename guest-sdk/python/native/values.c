@@ -9,7 +9,7 @@ enum {
 };
 enum { DATE = 1, DECIMAL = 2 };
 
-// A length in 16 bits after `code`, or in 32 after the next code.
+// Encodes `code` and a 16-bit length, or `code + 1` and a 32-bit length.
 static bool put_wide(Buffer *to, unsigned code, size_t length) {
     return length < 1 << 16 ? put_coded(to, code, length, 2) : put_coded(to, code + 1, length, 4);
 }
@@ -130,7 +130,7 @@ static PyObject *read_map(Reader *reader, size_t count, int depth) {
     return dict;
 }
 
-// What the first byte of an item that has a length says.
+// The decoded first byte of a variable-length item.
 typedef struct {
     enum { OTHER, TEXT, BYTES, ARRAY, MAP, EXTENSION } kind;
     // How many bytes after it hold the length. With none, the first byte implies `length`.

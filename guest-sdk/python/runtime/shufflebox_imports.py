@@ -1,7 +1,7 @@
 """Makes `import` work on the files that are bundled with a component.
 
-componentize-py runs a runtime's main module once, at build time, and freezes the interpreter's memory. The
-files then lie elsewhere than they did:
+componentize-py runs a runtime's main module once, at build time, and freezes the interpreter's memory. A task
+sees the files at other paths than the build did:
 
 | What                 | At build time | In a task            |
 |----------------------|---------------|----------------------|
@@ -36,7 +36,8 @@ _UNUSABLE = ("__pycache__", "test", "idlelib", "tkinter", "turtledemo", "turtle.
 
 # Common modules, and those that the standard library imports inside functions. Any other that a job imports
 # only as it runs is compiled in each task.
-# `logging` reads the clock as it loads, which would keep incremental runs from reusing any task.
+# `logging` is here because it reads the clock on import. In a task, that would keep an incremental run with
+# another start time from reusing the task.
 _PRELOADED = (
     "logging",
     *("_colorize", "_strptime", "_suggestions", "copy", "heapq", "unicodedata", "warnings", "traceback"),
@@ -49,7 +50,7 @@ bytecode: dict[str, bytes] = {}
 
 
 class _SourceLoader(SourceFileLoader):
-    """The files are read-only, so it writes bytecode to memory."""
+    """A loader that saves bytecode in memory, because the bundled files are read-only."""
 
     def set_data(self, path: Any, data: Any, *, _mode: int = 0) -> None:
         bytecode[path] = bytes(data)
@@ -64,7 +65,7 @@ class _ExtensionLoader(ExtensionFileLoader):
 
 
 def freeze() -> None:
-    """Ends the build."""
+    """Prepares for the snapshot: copies out the standard library, preloads modules, sets a task's paths."""
     shutil.copytree(
         _BUILT_LIBRARY,
         _LIBRARY_COPY,
@@ -88,14 +89,14 @@ def freeze() -> None:
 
 
 def prefer_authors_modules() -> None:
-    """Lets the author's `statistics.py` beat the standard library's, as it would if none were preloaded."""
+    """Lets the author's modules, such as a `statistics.py`, shadow preloaded ones of the same name."""
     for name in os.listdir("/"):
         if name.endswith(".py") or os.path.isfile(f"/{name}/__init__.py"):
             sys.modules.pop(name.removesuffix(".py"), None)
 
 
 def imported_by(path: str) -> Iterator[str]:
-    """The names that a source file imports, inside functions too. Some name no module."""
+    """The names that a source file imports, inside functions too. Some of them are not modules."""
     with open(path, "rb") as source:
         tree = ast.parse(source.read(), path)
     for node in ast.walk(tree):

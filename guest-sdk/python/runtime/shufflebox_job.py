@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 @cache
 def _load() -> Definition:
-    """Every task must see the same module, whatever random numbers it draws as it loads."""
+    """Imports `job.py`. Random numbers drawn during the import are the same in every task."""
     interpreter.set_loading(True)
     random.seed()
     imports.prefer_authors_modules()

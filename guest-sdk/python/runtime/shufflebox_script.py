@@ -28,7 +28,10 @@ def _open(descriptor: int, mode: Literal["r", "w"], buffering: int, errors: str)
 
 
 def _open_streams() -> None:
-    """The build's own are unbuffered. As in the C locale, bytes that are not UTF-8 pass through unchanged."""
+    """Reopens the standard streams, since those from build time are unbuffered.
+
+    As in the C locale, bytes that are not UTF-8 pass through unchanged.
+    """
     sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__ = (  # type: ignore[misc]
         _open(0, "r", _BUFFER_BYTES, "surrogateescape"),
         _open(1, "w", _BUFFER_BYTES, "surrogateescape"),
@@ -45,7 +48,7 @@ def _format(error: BaseException) -> str:
 
 
 def _execute(path: str) -> bool:
-    """Says whether the script succeeded."""
+    """Runs the script as `__main__`, and returns whether it succeeded."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = path
     try:

@@ -1,7 +1,7 @@
-"""What the SDK does for each record.
+"""The SDK's per-record functions, in C or in pure Python.
 
-In the sandbox it is the C in `../native`. A project's unit tests run with no build, so they get its twins in
-Python. The SDK's own tests hold the two to the same results.
+In the sandbox they come from the C in `../native`. A project's unit tests run with no build, so they get the
+equivalent Python versions (the "twins"). The SDK's own tests check that the two give the same results.
 """
 
 from importlib.util import find_spec

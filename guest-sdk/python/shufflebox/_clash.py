@@ -1,4 +1,4 @@
-"""The host's rule for `strict_keys`, for where there is no host.
+"""The host's `strict_keys` check, reimplemented for unit tests, which have no host.
 
 Two keys clash if the first element in which they differ is a number in both, or a string in both, but of two
 types. Their types would then decide their order, and keep them apart even if Python holds them equal.
@@ -48,7 +48,8 @@ _Clash = tuple[tuple[bytes, type], tuple[bytes, type]]
 
 
 def _first_clash(keys: Sequence[bytes]) -> _Clash | None:
-    # For the steps that lead to an element, and a family: the latest key that has one of that family there.
+    # Maps (the key's prefix before an element, the element's type family) to the latest key that has such an
+    # element, and that element's type.
     latest: dict[tuple[tuple[object, ...], str], tuple[bytes, type]] = {}
     for key in keys:
         path: tuple[object, ...] = ()
@@ -64,7 +65,7 @@ def _first_clash(keys: Sequence[bytes]) -> _Clash | None:
 
 
 def _equal_clash(keys: Sequence[bytes]) -> _Clash | None:
-    """Two keys that differ only in their types, which show the mistake best."""
+    """Finds two keys that differ only in type, such as `1` and `1.0`. They make the clearest error."""
     values = [
         tuple(step.encode() if type(step) is str else step for step in _steps(_elements(key))) for key in keys
     ]

@@ -23,17 +23,20 @@ def is_own_file(path: str) -> bool:
 
 
 def blame(error: BaseException, step: str) -> None:
-    """Notes the step of a dataset that an error came from, unless one within it is noted already."""
+    """Notes the step of a dataset that an error came from, unless an inner step is noted already."""
     vars(error).setdefault(_STEP, step)
 
 
 def note_call(error: BaseException, call: Any) -> None:
-    """Notes the function or generator that gave something bad. It is not on the stack when that is found."""
+    """Notes on the error which function or generator produced the bad value.
+
+    That call is no longer on the stack when the value is checked.
+    """
     while isinstance(call, GeneratorType) and isinstance(call.gi_yieldfrom, GeneratorType):
         call = call.gi_yieldfrom
     frame = getattr(call, "gi_frame", None)
     if frame and is_own_file(frame.f_code.co_filename):
-        # It is the generator that stands in for a plain function.
+        # This is the SDK's generator that wraps a plain function, so report that function.
         call, frame = frame.f_locals.get("function"), None
     if code := _code_of(call):
         vars(error).setdefault(_FRAME, _frame(code, frame.f_lineno if frame else code.co_firstlineno))
@@ -65,7 +68,10 @@ def problem(error: BaseException) -> Problem:
 
 
 def emitting_lines(functions: Iterable[Any]) -> str:
-    """Where these functions emit. The host checks output in batches, when no line of theirs is running."""
+    """Formats the lines at which these functions emit, to show if the host rejects their output.
+
+    The host checks output in batches, so the line at fault is not on the stack by then.
+    """
     frames = []
     for code in filter(None, map(_code_of, functions)):
         lines = {

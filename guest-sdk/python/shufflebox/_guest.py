@@ -16,7 +16,7 @@ from ._task import Attempt, task
 
 _Job: TypeAlias = Job | Write | Sequence[Write]
 Definition: TypeAlias = _Job | Callable[[Mapping[str, str]], _Job]
-"""What `job.py` names `job`."""
+"""The type of the variable `job` in `job.py`."""
 
 
 class Guest:

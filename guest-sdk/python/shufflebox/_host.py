@@ -26,7 +26,7 @@ class Records:
 
 @dataclass(slots=True)
 class Batch:
-    """Records, and their columns if they are rows that have no `values`."""
+    """A batch of records. A table's rows may come as columns in `arrays`, and `values` is then empty."""
 
     records: Records
     arrays: Sequence[Any] = ()
@@ -34,7 +34,7 @@ class Batch:
 
 @dataclass(slots=True)
 class Groups:
-    """Sorted keys, each with a run of values. If `unfinished`, the last key goes on in the next batch."""
+    """Sorted keys, each with its values. If `unfinished`, the last key continues in the next batch."""
 
     keys: Column
     ends: list[int]

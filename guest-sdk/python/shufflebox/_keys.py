@@ -66,7 +66,7 @@ def _decimal(number: Decimal) -> bytes:
     return b"\x43" + b"".join(map(_integer, divmod(scaled, 10**_DECIMAL_PLACES)))
 
 
-# A subclass takes the first that fits, so `bool` comes before `int` and `datetime` before `date`.
+# A subclass uses the first encoder that matches, so `bool` comes before `int` and `datetime` before `date`.
 _ENCODERS: dict[type, Callable[[Any], bytes]] = {
     str: lambda text: b"\x02%b\0" % text.encode().replace(b"\0", b"\0\xff"),
     bytes: lambda data: b"\x01%b\0" % data.replace(b"\0", b"\0\xff"),

@@ -23,7 +23,7 @@ class MapTask:
         self._stage = stage
         self._attempt = attempt
         self._skipping = attempt.context["skipping"]
-        # A merge cannot be taken back, so while records may be skipped, only the host combines.
+        # A merge cannot be rolled back, so while records may be skipped, only the host combines.
         self._sink: Sink = (
             Combiner(stage.combine, attempt) if stage.combine and not self._skipping else attempt.output
         )

@@ -8,10 +8,13 @@ from typing import Any, TypeAlias
 
 CONTRACT_VERSION = 1
 _VERSION_WITH_GRAPHS = 2
-"""The version of a description that has filters or a graph. A host that would ignore those refuses it."""
+"""The version of a description that has filters or a graph.
+
+An older host rejects it rather than ignore them.
+"""
 
 PREVIOUS = ""
-"""Among a stage's inputs, the name of the stage before it."""
+"""The input name that stands for the previous stage's output."""
 
 Step: TypeAlias = Callable[..., Any]
 """A generator function, or a class with a `map` or `reduce` method and perhaps a `finish`."""
@@ -66,7 +69,7 @@ class Stage:
     combine: Callable[[Any, Any], Any] | None = None
     """Merges two values of one key, leaving each key exactly one. It must be associative and commutative."""
     partition: Callable[[Any, int], int] | None = None
-    """From a key and the number of reducers to the index of one."""
+    """Given a key and the number of reducers, returns the index of the key's reducer."""
     reduce: Step | None = None
     """Yields pairs for a key and an iterator over its values."""
     total_order: bool = False
@@ -95,7 +98,7 @@ class Stage:
 
 
 class Job:
-    """A pipeline of stages. `job.py` names one `job`, or a function `job(params)` that returns one."""
+    """A pipeline of stages. In `job.py`, `job` is a `Job`, or a function `job(params)` that returns one."""
 
     def __init__(
         self,

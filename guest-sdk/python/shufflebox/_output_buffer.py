@@ -59,7 +59,7 @@ class OutputBuffer:
         self._grow(sum(map(len, chain(keys, values))) + _PAIR_OVERHEAD_BYTES * len(keys))
 
     def _place(self, partitioner: Callable[[Any, int], int], key: bytes) -> int:
-        # Decoded, so that keys which are equal to the shuffle look alike here too.
+        # The partitioner gets the decoded key, so that keys which the shuffle treats as equal look the same.
         partition = partitioner(decode_key(key), self._reducers)
         if not isinstance(partition, int) or not 0 <= partition < self._reducers:
             raise ValueError(f"the partitioner chose {partition!r}, but there are {self._reducers} reducers")
@@ -83,7 +83,7 @@ class OutputBuffer:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Takes back whatever the block added, if it raises."""
+        """Rolls back whatever the block added, if it raises."""
         lengths = list(map(len, self._lists))
         self._in_transaction = True
         try:

@@ -54,6 +54,6 @@ def regular_pairs(item: Any, width: int) -> Iterator[tuple[Any, ...]]:
 
 
 def check_returned(value: Any) -> None:
-    """Python drops what a generator returns, so pairs that one returns would be lost."""
+    """Raises if a generator returned pairs rather than yielding them, since they would be lost."""
     if isinstance(value, tuple | list) and value:
         raise TypeError(f"a generator returned {reprlib.repr(value)}, which is dropped: say `yield`")

@@ -76,7 +76,7 @@ class RawFile(io.RawIOBase):
         return size
 
     def following(self) -> Batch | None:
-        """Passes over what is unread, and returns the first batch of the next file."""
+        """Skips the rest of this file, and returns the first batch of the next file."""
         while not self._ended:
             self._advance()
         return self._following

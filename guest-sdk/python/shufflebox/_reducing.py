@@ -66,7 +66,7 @@ class ReduceTask:
 
     def _calls(self, reducer: Generator) -> Iterator[Call]:
         while self._read_batch():
-            # Reading a key's further values replaces the groups.
+            # Not a `for` loop: `self._groups` is replaced when a key's values continue into the next batch.
             while group := next(self._groups, None):
                 first, end, key = group
                 if self._unfinished and end == len(self._values):

@@ -14,7 +14,7 @@ Generator: TypeAlias = Callable[..., Call]
 
 
 class StepFunctions(NamedTuple):
-    """A mapper or reducer that is set up: `each` takes a record or key, and `finish` follows the last."""
+    """A mapper or reducer, ready to call: `each` for every record or key, then `finish` once."""
 
     each: Generator
     finish: Generator
@@ -23,7 +23,7 @@ class StepFunctions(NamedTuple):
 
 
 def start(step: Step, method: str) -> StepFunctions:
-    """Sets up a class, by making an instance of it."""
+    """Prepares a mapper or reducer for calling. If it is a class, this instantiates it."""
     each: Step = step
     finish: Step = tuple
     if isinstance(step, type):
@@ -33,7 +33,10 @@ def start(step: Step, method: str) -> StepFunctions:
 
 
 def _as_generator(function: Step) -> Generator:
-    """A plain function may return nothing, or leak a `StopIteration` that would end the batch early."""
+    """Wraps a plain function in a generator.
+
+    Unwrapped, it could return `None`, or leak a `StopIteration` that would end the batch early.
+    """
     if isgeneratorfunction(function):
         return function
 
@@ -47,7 +50,10 @@ def _as_generator(function: Step) -> Generator:
 
 
 def _check_unambiguous(function: Step, pairs: Any) -> None:
-    """`return (a, b), (c, d)` would pass for two pairs, and so would a dict's keys."""
+    """Rejects a result that could be misread as pairs.
+
+    `return (a, b), (c, d)` may be one pair or two, and iterating over a dict gives only its keys.
+    """
     if isinstance(pairs, Mapping) or (isinstance(pairs, tuple) and len(pairs) in (2, 3)):
         error = TypeError(
             f"{getattr(function, '__name__', 'the function')} returned {reprlib.repr(pairs)}: "

@@ -19,10 +19,10 @@ class Table:
         self._inputs = 0
 
     def add(self, pairs: Iterator[tuple[Any, ...]]) -> bool:
-        """Takes pairs until there are no more, or until it is full. Says whether it is full."""
+        """Adds pairs until they run out or the table is full. Returns whether it is full."""
         while self._bytes_left > 0 and (pair := next(pairs, None)):
             key, encoded = encode_key(pair[0]), encode_value(pair[1])
-            # The combiner then sees the same types here as after a spill, and owns what it is given.
+            # The round trip gives the combiner its own copy, with the same types as after a spill.
             value = decode_value(encoded)
             if key in self._values:
                 self._values[key] = self._combine(self._values[key], value)

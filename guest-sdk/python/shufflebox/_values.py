@@ -34,7 +34,7 @@ def encode_value(value: Any, depth: int = 0) -> bytes:
 
 
 def _wide(code: int, length: int) -> bytes:
-    """A length in 16 bits after `code`, or in 32 after the next code."""
+    """Encodes `code` and a 16-bit length, or `code + 1` and a 32-bit length."""
     return struct.pack(">BH", code, length) if length < 1 << 16 else struct.pack(">BI", code + 1, length)
 
 
@@ -79,7 +79,7 @@ def _decimal(number: Decimal) -> bytes:
     return _extension(_DECIMAL, f"{number:f}".encode())
 
 
-# A subclass takes the first that fits, so `bool` comes before `int` and `datetime` before `date`.
+# A subclass uses the first encoder that matches, so `bool` comes before `int` and `datetime` before `date`.
 _ENCODERS: dict[type, Callable[[Any], bytes]] = {
     bool: lambda truth: b"\xc3" if truth else b"\xc2",
     int: _integer,
@@ -103,7 +103,7 @@ def decode_value(data: bytes) -> Any:
 
 
 def decode_values(data: bytes) -> list[Any]:
-    """Values that lie end to end."""
+    """Decodes a sequence of concatenated values."""
     values, at = [], 0
     while at < len(data):
         value, at = read_item(data, at)

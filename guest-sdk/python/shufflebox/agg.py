@@ -1,4 +1,4 @@
-"""Ready ways to sum up a group, for `aggregate`. As in SQL, all but `count` pass over `None`."""
+"""Built-in aggregate functions, for `aggregate`. As in SQL, all but `count` ignore `None`."""
 
 import builtins
 from collections.abc import Callable
@@ -13,7 +13,7 @@ __all__ = ["Aggregate", "count", "max", "mean", "min", "sum"]
 
 @dataclass(frozen=True)
 class Aggregate:
-    """A way to sum up records. Each record starts a state, and states are merged in any order and grouping.
+    """An aggregate function. Each record starts a state, and states are merged in any order and grouping.
 
     The state `None` stands for no records. `merge` and `finish` never get it, and it gives the result `None`.
     """
@@ -34,12 +34,12 @@ def sum(of: Key) -> Aggregate:
 
 
 def min(of: Key) -> Aggregate:
-    """The least. NaN is passed over."""
+    """The minimum. NaN is ignored."""
     return Aggregate(Step.here("min").key(of), lambda a, b: b if a != a else builtins.min(a, b))
 
 
 def max(of: Key) -> Aggregate:
-    """The greatest. NaN is passed over."""
+    """The maximum. NaN is ignored."""
     return Aggregate(Step.here("max").key(of), lambda a, b: b if a != a else builtins.max(a, b))
 
 

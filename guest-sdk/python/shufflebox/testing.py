@@ -22,10 +22,10 @@ Files: TypeAlias = Content | Mapping[str, Content]
 
 @dataclass
 class Finished:
-    """What a job left behind."""
+    """The results of a test run."""
 
     pairs: list[tuple[Any, Any]] = field(default_factory=list)
-    """The main output, reducer after reducer."""
+    """The main output, with the reducers' pairs in order of reducer."""
     outputs: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
     """What went to subfolders, by path: `rejected`, `dt=2026-01-02` or `rejected/dt=2026-01-02`."""
     counters: Counter[str] = field(default_factory=Counter)
@@ -53,8 +53,8 @@ def run(
 ) -> Finished:
     """Runs a job in memory, and raises whatever the job raises.
 
-    Only a job's own partitioner spreads keys over reducers.
-    `memory` is in bytes. The table of a combiner takes a part of it, and with little, joins shuffle.
+    All keys go to the first reducer, unless the stage has its own partitioner. `memory` is in bytes. It sizes
+    the combiner's table, and a small value makes joins shuffle.
     """
     host = _Host(side_files or {})
     guest, named = Guest(lambda: job, host), {"main": input, **(inputs or {})}
@@ -128,7 +128,10 @@ def _run_stage(guest: Guest, host: "_Host", context: dict[str, Any], stage: Mapp
 
 
 def _combine(guest: Guest, pairs: list[_Pair]) -> _Pair:
-    """Merges the pairs of one key into one. As in the engine, a lone value does not visit the combiner."""
+    """Merges the pairs of one key into one.
+
+    As in the engine, the combiner is not called for a single value.
+    """
     if len(pairs) == 1:
         return pairs[0]
     partition, key, order, _ = pairs[0]
@@ -269,7 +272,7 @@ class _Host:
         self._blocks.clear()
 
     def set_stack(self, stack: str) -> None:
-        """Only the real host fails a task by itself."""
+        """Does nothing. Only the real host shows this stack, when it fails a task itself."""
 
     def skip(self, problem: Problem) -> None:
         self.result.skipped.append(problem.message)

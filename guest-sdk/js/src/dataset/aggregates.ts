@@ -1,11 +1,11 @@
-/** Ways to sum up a group. As in SQL, all but `count` pass over null. */
+/** Aggregate functions. As in SQL, all but `count` ignore null. */
 
 import type { Decimal, Key, Value } from "../scalars.ts";
 import { add, checkNumeric, isBefore, type Numeric } from "./numbers.ts";
 import { type FieldOf, type KeyOf, Step } from "./step.ts";
 
 /**
- * A way to sum up records. Each record starts a state, and states are merged in any order and grouping.
+ * An aggregate function. Each record starts a state, and states are merged in any order and grouping.
  *
  * The state null stands for no records. `merge` and `finish` never get it, and it gives the result null.
  */
@@ -18,7 +18,7 @@ export interface Aggregate<T, Result, State = unknown> {
 /** A field's name, or a function of the record, that gives an `F`. */
 type Measure<T, F> = FieldOf<T, F> | ((record: T) => F);
 
-/** Null if the measure may be, since all of a group's may then be. */
+/** `null` if the measure is nullable, since a group whose values are all null gives null. */
 type NullIfAny<F> = Extract<F, null>;
 
 /** The type of a sum of `F`. */
@@ -28,7 +28,7 @@ export type Sum<F> =
 
 const unchanged = <State>(state: State): State => state;
 
-/** What `aggregate` hands to its function: the ready ways to sum up records of type `T`. */
+/** What `aggregate` hands to its function: the built-in aggregates over records of type `T`. */
 export class Aggregates<T> {
   /** How many records there are. */
   count(): Aggregate<T, number> {
@@ -54,17 +54,17 @@ export class Aggregates<T> {
     }) as never;
   }
 
-  /** The least, in the order of keys. NaN is passed over. */
+  /** The minimum, in the order of keys. NaN is ignored. */
   min<const M extends Measure<T, Key>>(of: M): Aggregate<T, KeyOf<T, M>> {
     return extreme(new Step("min").key(of), isBefore);
   }
 
-  /** The greatest, in the order of keys. NaN is passed over. */
+  /** The maximum, in the order of keys. NaN is ignored. */
   max<const M extends Measure<T, Key>>(of: M): Aggregate<T, KeyOf<T, M>> {
     return extreme(new Step("max").key(of), (a, b) => isBefore(b, a));
   }
 
-  /** One of your own. Its state crosses between tasks, so it must be a value. */
+  /** Defines your own aggregate. Its state is sent between tasks, so it must be an encodable `Value`. */
   custom<State extends Value | unknown[], Result = State>(
     steps: Omit<Aggregate<T, Result, State>, "finish"> & { finish?(state: State): Result },
   ): Aggregate<T, Result | null> {
@@ -89,7 +89,7 @@ export type ResultOf<S> = S extends { start: (record: never) => unknown; finish(
   ? Result
   : { -readonly [Name in keyof S]: ResultOf<S[Name]> };
 
-/** Makes one aggregate of a summary's. Its state is an array of theirs, and is never null. */
+/** Combines a summary's aggregates into one. Its state is an array of their states, and is never null. */
 export function together(summary: Summary<unknown>): Aggregate<unknown, unknown, unknown[]> {
   const isOne = typeof (summary as Partial<Aggregate<unknown, unknown>> | undefined)?.merge === "function";
   const parts = (isOne ? [summary] : Object.values(summary ?? {})) as Aggregate<unknown, unknown>[];

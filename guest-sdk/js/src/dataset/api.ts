@@ -1,4 +1,4 @@
-/** What an author calls. Each method only records a step, with how it is lowered. */
+/** The public dataset API. Each method only records a step, and how to lower it to stages. */
 
 import { type Comparison, refuseUnknown, type Stage } from "../model.ts";
 import type { Key, Value } from "../scalars.ts";
@@ -24,7 +24,7 @@ import * as shuffles from "./shuffles.ts";
 import { type By, type KeyOf, type Of, Step } from "./step.ts";
 import { Write } from "./write.ts";
 
-/** Any record: all but `undefined`. The `[]` has TypeScript take `[word, 1]` for a tuple. */
+/** Any value except `undefined`. The `[]` makes TypeScript infer `[word, 1]` as a tuple. */
 type AnyRecord = [] | NonNullable<unknown> | null;
 
 /** A record that is a key and a value. */
@@ -33,13 +33,13 @@ type Keyed<V = unknown> = readonly [Key, V];
 /** How to read a table. */
 export interface ReadOptions {
   format?: string;
-  /** The engine's own filter, which need not read what cannot match. */
+  /** The engine's own filter, which can skip data that cannot match without reading it. */
   where?: readonly Comparison[];
 }
 
 /** Where and how to write a dataset. */
 export interface WriteOptions<T, S extends Schema = Schema> {
-  /** By default, those that were read, if the records are still those rows. */
+  /** Defaults to the columns that were read, if the records are still those rows. */
   columns?: S;
   /** By default Parquet if there are columns, and otherwise text. */
   format?: string;
@@ -49,7 +49,7 @@ export interface WriteOptions<T, S extends Schema = Schema> {
   folders?: Readonly<Record<string, By<T>>>;
 }
 
-/** Refuses columns that a record with fields does not have. */
+/** Makes it a type error to write a column that an object record has no field for. */
 type Fitting<T, S> = T extends Key
   ? unknown
   : T extends readonly unknown[]
@@ -58,7 +58,7 @@ type Fitting<T, S> = T extends Key
       ? unknown
       : { columns?: { [Name in keyof S]: Name extends keyof T ? S[Name] : never } };
 
-/** The keys of a join. The right's may be left out if it is the same. */
+/** The keys of a join. The right key may be left out if it is the same as the left. */
 type JoinKeys<T, U> = [key: By<T>, rightKey: By<U>] | [key: By<T> & By<U>];
 
 /**
@@ -127,7 +127,7 @@ export class Dataset<T> {
     return this.#then(step, filtering(step.guard(keeps)), true, this.#schema);
   }
 
-  /** Keeps each record with this chance. Which ones follows from `--seed` and from how the input is split. */
+  /** Keeps each record with probability `fraction`. The choice depends on `--seed` and on how the input is split. */
   sample(fraction: number): Dataset<T> {
     if (!(fraction >= 0 && fraction <= 1))
       throw new RangeError(`the fraction ${fraction} is not from 0 to 1`);
@@ -145,7 +145,7 @@ export class Dataset<T> {
     return new Dataset(node, isAlike ? this.#schema : undefined);
   }
 
-  /** One of each set of equal records. The order of an object's fields does not matter. */
+  /** Removes duplicate records. The order of an object's fields does not matter. */
   distinct(): Dataset<T> {
     const step = new Step("distinct");
     const pairs = this.#map(step, (record) => [asKey(record), record]);
@@ -157,7 +157,7 @@ export class Dataset<T> {
     return this.#sort(new Step("sort"), by);
   }
 
-  /** The first `count` records that `sort` would give. Each task passes on only its own first ones. */
+  /** The first `count` records that `sort` would give. Each task emits only its own first `count`. */
   top(count: number, by: By<T>): Dataset<T> {
     if (!Number.isSafeInteger(count) || count < 0) throw new RangeError(`${count} is not a count of records`);
     return this.#sort(new Step("top"), by, count);
@@ -193,7 +193,7 @@ export class Dataset<T> {
     return this.#map(step, checked).#combine(step, { combine: add });
   }
 
-  /** One record that sums up all of them, or none if there are none. See `Grouped.aggregate`. */
+  /** Aggregates all records into one. An empty dataset stays empty. See `Grouped.aggregate`. */
   aggregate<const S extends Summary<T>>(choose: (all: Aggregates<T>) => S): Dataset<ResultOf<S>> {
     const step = new Step("aggregate");
     const everything = this.#map(step, (record) => [0, record]);
@@ -201,7 +201,7 @@ export class Dataset<T> {
   }
 
   /**
-   * Each pair of a record from here and one from `right` whose keys are equal.
+   * Inner join: pairs each record of this dataset with each record of `right` that has an equal key.
    *
    * A key that is null, or an array that holds one, matches nothing. If one side turns out small it is broadcast, and
    * otherwise both are shuffled. Neither way depends on any key's records fitting in memory.
@@ -210,22 +210,22 @@ export class Dataset<T> {
     return this.#join("join", right, keys);
   }
 
-  /** As `join`, and also each record from here that has no match, with null. */
+  /** As `join`, but also keeps this dataset's unmatched records, paired with null. */
   leftJoin<U>(right: Dataset<U>, ...keys: JoinKeys<T, U>): Dataset<[T, U | null]> {
     return this.#join("leftJoin", right, keys);
   }
 
-  /** As `join`, and also each record of either side that has no match, with null. It always shuffles. */
+  /** As `join`, but also keeps both sides' unmatched records, paired with null. It always shuffles. */
   fullJoin<U>(right: Dataset<U>, ...keys: JoinKeys<T, U>): Dataset<[T | null, U | null]> {
     return this.#join("fullJoin", right, keys);
   }
 
-  /** The records from here that have a match in `right`, once each. */
+  /** The records of this dataset that have a match in `right`, once each. */
   semiJoin<U>(right: Dataset<U>, ...keys: JoinKeys<T, U>): Dataset<T> {
     return this.#join("semiJoin", right, keys, this.#schema);
   }
 
-  /** The records from here that have no match in `right`. Those whose key is null are among them. */
+  /** The records of this dataset that have no match in `right`, including those with a null key. */
   antiJoin<U>(right: Dataset<U>, ...keys: JoinKeys<T, U>): Dataset<T> {
     return this.#join("antiJoin", right, keys, this.#schema);
   }
@@ -285,7 +285,7 @@ export class Dataset<T> {
     return new Dataset({ step, parents: [this.#node, right.#node], lower }, schema);
   }
 
-  // The records of these two are `[key, value]`.
+  // `#grouped` and `#aggregate` expect records of the form `[key, value]`.
 
   #grouped<K, V>(): Grouped<K, V> {
     const reduce = <U>(step: Step, expand: (key: never, values: never) => unknown): Dataset<U> => {
@@ -310,7 +310,7 @@ export class Dataset<T> {
 /** Values in groups, one for each key. See `Dataset.groupBy`. */
 export interface Grouped<K, V> {
   /**
-   * Gives each key with what sums up its values: one result, or an array or an object of several.
+   * Gives `[key, result]` for each group. With an array or an object of aggregates, the result has that shape.
    * @example grouped.aggregate((all) => ({ orders: all.count(), cents: all.sum("cents") }))
    */
   aggregate<const S extends Summary<V>>(choose: (all: Aggregates<V>) => S): Dataset<[K, ResultOf<S>]>;
@@ -324,7 +324,10 @@ export interface Grouped<K, V> {
 
 const VALUES = mapping((pair) => (pair as Pair)[1]);
 
-/** A key that is the same for equal records. It starts each array with a mark, since a key has no other container. */
+/**
+ * A key that is the same for equal records. Keys can nest only arrays, so arrays, maps and objects all become arrays
+ * that start with a tag.
+ */
 function asKey(record: unknown): unknown {
   if (Array.isArray(record)) return [0, ...record.map(asKey)];
   if (record instanceof Map) return [1, ...Array.from(record, asKey)];

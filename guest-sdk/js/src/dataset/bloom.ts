@@ -1,8 +1,8 @@
 /**
  * A Bloom filter of one side's keys, for a join whose sides are both too large to broadcast.
  *
- * Each key sets four bits of one word of 64. A stage of its own makes the filter: each mapper sets the bits of the keys
- * that it reads, and a combiner merges their words.
+ * Each key sets four bits of one 64-bit word. A stage of its own makes the filter: each mapper sets the bits of the
+ * keys that it reads, and a combiner merges their words.
  */
 
 import { codec } from "../codec.ts";
@@ -11,9 +11,9 @@ import type { Draft, Planner } from "./planner.ts";
 import { combine } from "./shuffles.ts";
 import { type Of, unwrapKey, wrapKey } from "./step.ts";
 
-/** With so few keys in a word, about one absent key in 150 passes. */
+/** The target load, which gives a false-positive rate of about 1 in 150. */
 const KEYS_PER_WORD = 4;
-/** With more, over a sixth would pass, and the filter is not worth a stage. */
+/** Above this load the false-positive rate passes 1 in 6, and the filter is not worth a stage. */
 const MOST_KEYS_PER_WORD = 16;
 const CHUNK_BYTES = 1024;
 
@@ -23,7 +23,7 @@ export interface PlannedFilter {
   words: number;
 }
 
-/** Adds the stage that makes a filter of a measured side's keys, unless they are too many. */
+/** Adds the stage that builds a Bloom filter of a measured side's keys, unless there are too many. */
 export function planFilter(keys: Draft, planner: Planner): PlannedFilter | undefined {
   const count = planner.sizeOf(keys).records;
   const mostWords = Math.floor(Math.min(planner.memory / 16, 64 << 20) / 8);
@@ -53,7 +53,7 @@ export function planFilter(keys: Draft, planner: Planner): PlannedFilter | undef
   return { stage: merged.draft, words };
 }
 
-/** Gives the test of a key, which is false only if the side has no such key. */
+/** Loads the filter and returns its membership test, which has no false negatives. */
 export function loadFilter({ stage, words }: PlannedFilter): Of<boolean> {
   const bits = new Uint8Array(8 * words);
   for (const { values } of stage.broadcastBatches()) {
@@ -65,7 +65,7 @@ export function loadFilter({ stage, words }: PlannedFilter): Of<boolean> {
   return (key) => visit(bits, key, false);
 }
 
-/** Says whether a key's four bits are set, and if `isAdding`, first sets them. */
+/** Sets a key's four bits if `isAdding`. Returns whether all four are set. */
 function visit(bits: Uint8Array, key: unknown, isAdding: boolean): boolean {
   const id = codec.keyId(wrapKey(key));
   let first = 0x811c9dc5;
@@ -84,7 +84,7 @@ function visit(bits: Uint8Array, key: unknown, isAdding: boolean): boolean {
   return true;
 }
 
-/** Makes each of 32 bits depend on all the others. */
+/** MurmurHash3's 32-bit finalizer, which makes each output bit depend on all the input bits. */
 function mix(hash: number): number {
   hash = Math.imul(hash ^ (hash >>> 16), 0x85ebca6b);
   hash = Math.imul(hash ^ (hash >>> 13), 0xc2b2ae35);

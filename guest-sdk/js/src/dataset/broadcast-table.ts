@@ -5,7 +5,7 @@ import type { Column, Size } from "../host.ts";
 import type { Draft } from "./planner.ts";
 import { unwrapKey, wrapKey } from "./step.ts";
 
-/** What a record takes in the table, besides its bytes. */
+/** The memory overhead of each record in the table. */
 const ENTRY_BYTES = 200;
 
 /** The memory that the table of a stage's output takes. */

@@ -1,8 +1,8 @@
 /**
- * Steps that are fused, while it is still open which stage they end in.
+ * Flows: sequences of fused steps that are not yet assigned to a stage.
  *
- * At run time, fused steps are a `Chain`: each pushes its records to the next, and the last emits pairs. It is built from
- * that end, so a step is a `Link`, which takes the rest of the chain.
+ * At run time, fused steps are a `Chain`: each pushes its records to the next, and the last emits pairs. A chain is
+ * built backwards, so each step is a `Link`: a function that wraps the rest of the chain.
  */
 
 import type { Comparison } from "../model.ts";
@@ -11,7 +11,7 @@ import { running } from "../task.ts";
 import type { Draft } from "./planner.ts";
 import type { Of, Step } from "./step.ts";
 
-/** Running steps: `push` takes a record, and `finish` follows the last. */
+/** Fused steps at run time. `push` takes each record, and `finish` is called after the last one. */
 export interface Chain {
   push: Of<void>;
   finish?: () => void;
@@ -58,7 +58,7 @@ export function filtering(keeps: Of): Link {
   return ({ push, finish }) => ({ push: (record) => void (keeps(record) && push(record)), finish });
 }
 
-/** A generator's body runs while it is read, so the reading is guarded too. */
+/** The guard covers the iteration too, because a generator's body runs only as it is iterated. */
 export function flatMapping(step: Step, expand: Of): Link {
   return ({ push, finish }) => ({
     push: step.guard((record) => {
@@ -86,7 +86,7 @@ export interface Channel {
   readonly tableBytes: number;
   /** Whether any of its steps may drop records. */
   readonly mayShrink: boolean;
-  /** Whether a choice on the way to it was made without the sizes that it depends on. */
+  /** Whether an upstream planning choice was made before the sizes that it needs were known. */
   readonly isGuess: boolean;
 }
 
@@ -117,13 +117,16 @@ export function recordsOf(stage: Draft): Channel {
   );
 }
 
-/** Steps in the reducers of a stage whose mappers are settled. They start from `[key, values]`. */
+/** Steps that run in the reducers of an already drafted stage. The first step gets `[key, values]`. */
 export interface Reducing {
   readonly draft: Draft;
   readonly links: readonly Link[];
 }
 
-/** How a dataset's records come about. An array has a channel for each part of a union, no two with the same origin. */
+/**
+ * How a dataset's records are computed: in mappers (channels), or in a stage's reducers. An array has a channel for
+ * each part of a union, no two with the same origin.
+ */
 export type Flow = Channel[] | Reducing;
 
 export function extend(flow: Flow, link: Link, mayShrink = false): Flow {

@@ -20,16 +20,19 @@ import { simplest } from "./numbers.ts";
 import type { Draft, Mapper, Planner } from "./planner.ts";
 import { type Of, type Step, unwrapKey, wrapKey } from "./step.ts";
 
-/** Every mapper loads a broadcast anew, so beyond this a shuffle is cheaper however much memory there is. */
+/** Each mapper loads the whole broadcast, so above this size a shuffle is cheaper whatever the memory. */
 const LARGEST_BROADCAST = 256 << 20;
-/** A side that reads this many times the budget, and drops nothing, has too many keys for a filter to be of use. */
+/**
+ * A side that reads more than this multiple of the broadcast budget, and drops no records, is not measured. It has too
+ * many keys for a Bloom filter to help.
+ */
 const TOO_LARGE_TO_MEASURE = 64;
 const MOST_BROADCASTS = 30;
 
 /** Which records a join gives. */
 export type Kind = "join" | "leftJoin" | "fullJoin" | "semiJoin" | "antiJoin";
 
-/** Whether all that matters of the right side is which keys it has. */
+/** Whether the join needs only the right side's keys, and not its records. */
 function testsOnly(kind: Kind): boolean {
   return kind === "semiJoin" || kind === "antiJoin";
 }
@@ -57,13 +60,19 @@ function byValue(key: unknown): unknown {
 class Side {
   readonly key: Of;
   readonly keepsUnmatched: boolean;
-  /** No mapper sees all of the other side, so none can tell whether a broadcast record has a match somewhere. */
+  /**
+   * No mapper sees all of the other side, so a side cannot be broadcast if the join must know which of its records have
+   * a match.
+   */
   readonly canBroadcast: boolean;
-  /** Empty once it is measured. */
+  /** The channels that compute this side. Empty once the side is measured. */
   channels: Channel[];
-  /** The stage that has written it with its keys, if it is measured. Reducers do that for free. */
+  /**
+   * The stage that writes this side with its keys, once it is measured. A side that is computed in reducers needs no
+   * extra stage for that.
+   */
   stage: Draft | undefined;
-  /** It applies in the next stage that emits this side's keys. */
+  /** A Bloom filter of the other side's keys, applied by the next stage that emits this side. */
   filter: PlannedFilter | undefined;
   readonly #hasValue: boolean;
 
@@ -82,7 +91,7 @@ class Side {
     if (!Array.isArray(flow)) this.stage = planner.end(flow, this.#ending(false));
   }
 
-  /** Its bytes if it is measured, and otherwise those that it reads. */
+  /** The side's size in bytes if it is measured, and otherwise the size of its input. */
   get size(): number {
     if (this.stage) return this.planner.sizeOf(this.stage).bytes;
     return this.channels.reduce((sum, channel) => sum + this.planner.bytesReadBy(channel), 0);
@@ -156,7 +165,7 @@ function pairing(kind: Kind, first: Side, second: Side): Link {
   };
 }
 
-/** Gives the side to broadcast, if there is one. On the way it adds the stages that measure and filter the sides. */
+/** Gives the side to broadcast, if there is one. It also adds the stages that measure and filter the sides. */
 function chooseBroadcast(smaller: Side, larger: Side, planner: Planner): Side | undefined {
   const budget = Math.min(planner.memory / 4, LARGEST_BROADCAST);
 
@@ -183,7 +192,7 @@ function chooseBroadcast(smaller: Side, larger: Side, planner: Planner): Side | 
     if (fitsOnceMeasured(smaller)) return smaller;
     if (smaller.stage && !larger.keepsUnmatched) larger.filter = planFilter(smaller.stage, planner);
   }
-  // 4. The side that reads more may yet drop nearly all of it.
+  // 4. The side with the larger input may still fit, if its steps drop most of its records.
   return larger.canBroadcast && larger.mayShrink && fitsOnceMeasured(larger) ? larger : undefined;
 }
 

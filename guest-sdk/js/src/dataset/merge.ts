@@ -9,7 +9,7 @@
 import { codec } from "../codec.ts";
 import { running } from "../task.ts";
 
-/** What a value in a block takes, besides its bytes. */
+/** The memory overhead of each value in a block. */
 const VALUE_BYTES = 200;
 
 /** Encoded records, with the memory that they take. */
@@ -17,7 +17,7 @@ class Block {
   readonly values: Uint8Array[] = [];
   #bytes = 0;
 
-  /** Says whether the block is now full. */
+  /** Appends a value, and returns whether the block is now full. */
   add(record: unknown): boolean {
     const value = codec.encodeValue(record);
     this.values.push(value);
@@ -51,7 +51,7 @@ class Held {
 export interface Matching {
   /** Whether the key holds a null. */
   matchesNothing: boolean;
-  /** Whether one value of the first side stands for all. */
+  /** Whether only the existence of a match matters, so that one value of the first side is enough. */
   testsOnly: boolean;
   /** Whether the first side's values are wanted if they have no match. */
   keepsFirst: boolean;
@@ -59,7 +59,7 @@ export interface Matching {
 
 /**
  * Gives each value of the second side with each of the first, and undefined in place of a side that has no match.
- * @param values Each with whether it is of the second side.
+ * @param values The key's records, each with a flag that is true for the second side.
  */
 export function merge(
   values: Iterable<[isSecond: boolean, record: unknown]>,

@@ -6,7 +6,7 @@ import { Decimal, toNumberIfExact } from "../scalars.ts";
 /** What can be summed. */
 export type Numeric = number | bigint | Decimal;
 
-/** The sum of two of a kind: integers stay exact beyond 2^53, and decimals keep their places. Null is passed over. */
+/** Adds two numeric values. Integers stay exact beyond 2^53, and decimals keep their places. Null is ignored. */
 export function add(a: unknown, b: unknown): unknown {
   if (typeof a === "number" && typeof b === "number") {
     const sum = a + b;
@@ -18,7 +18,7 @@ export function add(a: unknown, b: unknown): unknown {
   return toNumberIfExact(BigInt(a as number) + BigInt(b as number));
 }
 
-/** Gives back a number of any kind, or null, and refuses all else: `+` would join strings. */
+/** Returns the item if it is numeric or null. Anything else throws, since `+` would concatenate strings. */
 export function checkNumeric(item: unknown): unknown {
   if (typeof item === "number" || typeof item === "bigint" || item === null || item instanceof Decimal)
     return item;

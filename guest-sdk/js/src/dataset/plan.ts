@@ -7,7 +7,7 @@ import { Planner } from "./planner.ts";
 import type { Step } from "./step.ts";
 import type { Write } from "./write.ts";
 
-/** A dataset without its types: the step that makes it, of what, and how. */
+/** An untyped dataset: the step that makes it, its parents, and the function that lowers it. */
 export interface Node {
   readonly step: Step;
   readonly parents: readonly Node[];
@@ -40,7 +40,10 @@ export function plan(writes: readonly Write[], askSizes: () => Sizes): Job {
   return planner.finish();
 }
 
-/** Each node that leads to these, once. It does not recurse, since a loop can make a chain very long. */
+/**
+ * The roots and all their ancestors once each, in topological order. It does not recurse, since a loop can make a chain
+ * very long.
+ */
 function parentsFirst(roots: readonly Node[]): Node[] {
   const [order, seen] = [[] as Node[], new Set<Node>()];
   const unready = (nodes: readonly Node[]) => nodes.toReversed().map((node) => ({ node, isReady: false }));

@@ -1,9 +1,9 @@
 /**
- * Makes stages of flows, and a job of the stages.
+ * Turns flows into stages, and the stages into a job.
  *
- * A join chooses its strategy by the sizes of stages that may not have run yet. It then takes them to be empty, and the
- * stages that follow from that guess are provisional. The host runs the others, and describes the job again with their
- * sizes. So a stage has an id, which stays the same in every round, and gets its index only at the end:
+ * A join chooses its strategy by the sizes of stages that may not have run yet. It assumes that those are empty, and
+ * the stages that follow from that guess are provisional. The host runs the others, and describes the job again with
+ * their sizes. So a stage has an id, which stays the same in every round, and gets its index only at the end:
  *
  *     | complete, in the host's order | settled in this round | provisional |
  */
@@ -51,13 +51,13 @@ export class Draft {
     return `broadcast-${this.id}`;
   }
 
-  /** Its pairs, in a task that it is broadcast to. */
+  /** Reads this stage's output, from a task that gets it as a broadcast. */
   broadcastBatches(): Iterable<Records> {
     return sideBatches(running().host, this.sideFile, { format: "pairs" });
   }
 }
 
-/** The stages so far, and what is known for choosing the next. */
+/** Collects the drafted stages, and the known sizes that joins choose their strategies by. */
 export class Planner {
   readonly outputs = new Map<string, Output>();
   /** The step that is being lowered. */
@@ -70,7 +70,10 @@ export class Planner {
   #stagesOfStep = 0;
   #knownSizes: Sizes | undefined;
 
-  /** Only a join asks: an incremental run reuses a task that has asked only while the sizes stay. */
+  /**
+   * `askSizes` is called lazily, and only for joins. An incremental run cannot reuse a task that called it once the
+   * sizes have changed.
+   */
   constructor(private readonly askSizes: () => Sizes) {}
 
   get #sizes(): Sizes {
@@ -82,7 +85,10 @@ export class Planner {
     return this.#sizes.memory;
   }
 
-  /** Starts on a step whose parents are lowered. The order of these calls does not depend on any size. */
+  /**
+   * Begins lowering a step. Its parents must be lowered already. The order of these calls does not depend on any size,
+   * which keeps stage ids the same in every round.
+   */
   enter(step: Step): void {
     [this.step, this.#stagesOfStep, this.isGuessing] = [step, 0, false];
     this.stepNumber++;
@@ -106,7 +112,7 @@ export class Planner {
     this.#inputs.set(name, { format: input.format, columns: input.columns && [...types] });
   }
 
-  /** What a stage has written. If it has not run, this is nothing, and the current step is guessing. */
+  /** The size of a stage's output. If it has not run, returns zero and marks the step as guessing. */
   sizeOf(stage: Draft): Size {
     const size = this.#sizes.stages.find(({ id }) => id === stage.id);
     this.isGuessing ||= !size;
@@ -119,7 +125,7 @@ export class Planner {
     return Object.hasOwn(this.#sizes.inputs, origin) ? Number(this.#sizes.inputs[origin]) : 0;
   }
 
-  /** Adds a stage with these mappers. `role` follows the step in its name. */
+  /** Adds a stage with these mappers. The stage's name is the current step followed by `role`. */
   draft(role: string, mappers: readonly Mapper[], settings: Stage = {}): Draft {
     const isGuess = this.isGuessing || mappers.some(([channel]) => isProvisional(channel));
     const id = this.stepNumber * STAGES_PER_STEP + this.#stagesOfStep++;
@@ -129,7 +135,7 @@ export class Planner {
     return draft;
   }
 
-  /** A record that cannot be encoded is the fault of the step that has it written. */
+  /** Wraps an ending, so that an error in encoding a record names the step that made the stage write it. */
   #guard(ending: Ending): Ending {
     const { step } = this;
     return () => {
@@ -138,7 +144,7 @@ export class Planner {
     };
   }
 
-  /** Ends a flow: in the reducers that it is in, or else in a map-only stage. */
+  /** Attaches `ending` to a flow: in its reducers if it has any, or else in a new map-only stage. */
   end(flow: Flow, ending: Ending): Draft {
     if (Array.isArray(flow)) {
       const mappers = flow.map((channel) => [channel, ending] as const);
@@ -153,12 +159,15 @@ export class Planner {
     return [recordsOf(this.end(flow, () => emitting((record) => [[], record])))];
   }
 
-  /** The flow's records as mappers get them. If they come about in reducers, that ends their stage. */
+  /** Returns the flow as mapper channels. A flow that runs in reducers is materialized first. */
   channels(flow: Flow): Channel[] {
     return Array.isArray(flow) ? flow : this.materialize(flow);
   }
 
-  /** A stage reads each origin only once. So if the two share one, a stage of its own computes the second. */
+  /**
+   * The union of two lists of channels. A stage reads each origin only once, so if the lists share an origin, the
+   * second is materialized first.
+   */
   sideBySide(first: Channel[], second: Channel[]): Channel[] {
     this.isGuessing ||= first.some(isProvisional);
     const isShared = first.some((one) => second.some((other) => one.origin === other.origin));
@@ -215,7 +224,10 @@ function stageOf(
 
 const NO_STEPS: Chain = { push: () => undefined };
 
-/** A split has each origin's records together. So only one chain lives at a time, with its joins' tables. */
+/**
+ * Sends each record through its origin's chain. A split keeps each origin's records together, so only one chain and its
+ * join tables are in memory at a time.
+ */
 function mapperOf(byOrigin: ReadonlyMap<unknown, Mapper>): AnyStep {
   return class {
     readonly #attempt = running();

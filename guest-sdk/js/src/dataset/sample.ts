@@ -1,13 +1,13 @@
-/** Random choices that follow from a task's seed alone, whatever else draws random numbers. */
+/** Random sampling that depends only on the task's seed, and not on other uses of random numbers. */
 
 import { running } from "../task.ts";
 import { filtering, type Link } from "./flow.ts";
 
-/** The step that keeps each record with this chance. Steps with different `stream`s choose independently. */
+/** The step that keeps each record with probability `fraction`. Steps with different `stream`s choose independently. */
 export function sampling(fraction: number, stream: number): Link {
   return (rest) => {
     const seed = BigInt(running().context.seed);
-    // Marsaglia's xorshift128. Its first outputs still resemble the seed.
+    // Marsaglia's xorshift128. Its first 64 outputs are discarded below, because they still resemble the seed.
     let [x, y, z, w] = [
       Number(seed & 0xffffffffn) | 0,
       Number(seed >> 32n) | 0,

@@ -36,7 +36,7 @@ type Content<Type> = Type extends `${infer Inner}?`
 /** A row with these columns. */
 export type Row<S extends Schema> = { -readonly [Name in keyof S]: Content<S[Name]> } & {};
 
-/** The columns as the engine takes them. To it, any column may be null. */
+/** The columns as the engine takes them: without `?`, since to the engine every column is nullable. */
 export function columnsOf(schema: Schema): [name: string, type: string][] {
   const columns = Object.entries(schema);
   const moved = columns.find(([name]) => /^(0|[1-9]\d*)$/.test(name));
@@ -53,8 +53,8 @@ export function columnsOf(schema: Schema): [name: string, type: string][] {
 }
 
 /**
- * Makes the function that refuses a row with a null where none may be. It also drops the columns that the row has only
- * because the input is read elsewhere too.
+ * Returns a function that rejects a row with a null in a required column. It also drops the columns that the row has
+ * only because the input is read elsewhere too.
  */
 export function rowReader(schema: Schema): Of {
   const names = Object.keys(schema);
@@ -72,7 +72,10 @@ export function rowReader(schema: Schema): Of {
   };
 }
 
-/** Makes the function from a record to what is written. An object fills the columns by name, and the rest in order. */
+/**
+ * Returns a function that converts a record to the value to write. An object fills the columns by name, and any other
+ * record fills them in order.
+ */
 export function rowWriter(names: readonly string[]): Of {
   const fields = names.map(field);
   return (record) => (names.length && hasFields(record) ? fields.map((of) => of(record)) : record);

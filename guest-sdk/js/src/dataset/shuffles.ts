@@ -16,7 +16,7 @@ import {
 import type { Mapper, Planner } from "./planner.ts";
 import { type Of, unwrapKey, wrapKey } from "./step.ts";
 
-/** What a record that `top` holds takes in memory, besides its bytes. */
+/** The memory overhead of each record that `top` holds. */
 const ENTRY_BYTES = 300;
 
 /** What a reducer gets. */
@@ -31,7 +31,7 @@ function mappersOf(flow: Flow, planner: Planner, toPair: Of<Pair>): Mapper[] {
   return planner.channels(flow).map((channel) => [channel, () => emitting(toPair)]);
 }
 
-/** Adds a stage that leaves each key one value. `settings` has its combiner. */
+/** Adds a stage that merges each key's values into one. `settings` has its combiner. */
 export function combine(flow: Flow, planner: Planner, settings: Stage, role = ""): Reducing {
   const draft = planner.draft(role, mappersOf(flow, planner, keyedPair), settings);
   const onlyValue = (group: unknown) => [unwrapKey((group as Group)[0]), (group as Group)[1].next().value];
@@ -49,7 +49,7 @@ export function group(
   return { draft, links: [flatMapping(planner.step, expand)] };
 }
 
-/** Adds a stage that sorts all the records, or that gives only the `first` so many. */
+/** Adds a stage that sorts all the records, and keeps only the top `first` of them if that is given. */
 export function sort(flow: Flow, planner: Planner, key: Of, first?: number): Reducing {
   const { step } = planner;
   const take = ({ push, finish }: Chain): Chain => {
@@ -72,10 +72,12 @@ export function sort(flow: Flow, planner: Planner, key: Of, first?: number): Red
   return { draft, links: [take] };
 }
 
-/** Holds the first `count` of a task's records. It sorts whenever it has twice as many, and keeps the better half. */
+/**
+ * Keeps a task's first `count` records in key order. It sorts whenever it has twice as many, and keeps the better half.
+ */
 function leaders(count: number, key: Of, rest: Chain): Chain {
   const { memory, skipping } = running().context;
-  // What is held could not be taken back, if the input's record were then skipped.
+  // Held records cannot be rolled back, so hold none if records may be skipped.
   if (skipping) return rest;
   let held: { rank: string; record: Uint8Array }[] = [];
   let [heldBytes, lastRank] = [0, undefined as string | undefined];

@@ -36,7 +36,7 @@ export class Step {
     return `${this.method} at ${this.place}`;
   }
 
-  /** Makes a function of one or two arguments whose errors name this step. */
+  /** Wraps a function of one or two arguments, so that its errors name this step. */
   guard<Result>(work: (one: never, other: never) => Result): (one: unknown, other?: unknown) => Result {
     if (typeof work !== "function") throw new TypeError(`${this}: expected a function, not ${typeof work}`);
     return (one, other) => {
@@ -66,7 +66,7 @@ export function field(name: string): Of {
   };
 }
 
-/** A key as it is emitted. Bare, an array of one could not be told from its item. */
+/** Wraps an array key for emitting. Otherwise `[x]` and `x` would have the same encoding. */
 export function wrapKey(key: unknown): unknown {
   return Array.isArray(key) ? [key] : key;
 }

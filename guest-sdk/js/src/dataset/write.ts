@@ -20,7 +20,7 @@ export class Write {
     private readonly folders: [name: string, valueOf: Of][] = [],
   ) {}
 
-  /** Makes the end of a task's chain. */
+  /** Makes the last step of a task's chain, which emits each record to the output. */
   start(): Chain {
     // It is shown if the host finds that a record does not fit the output.
     running().host.setStack(showFrames([{ name: this.step.method, place: this.step.place }]));

@@ -3,7 +3,7 @@
 import type { Guest } from "../guest.ts";
 import type { Host } from "../host.ts";
 
-/** What the C offers besides the codec, and the two things that it looks for. */
+/** The C's functions besides the codec, plus `guest` and `explain`, which JavaScript sets for the C to call. */
 interface Native {
   host: Host;
   /** A bundled file. */
@@ -16,7 +16,7 @@ interface Native {
   /** Undefined if the bytes are not UTF-8. */
   fromUtf8(bytes: Uint8Array): string | undefined;
   guest?: Guest;
-  /** Words an error that the guest did not report itself, such as one from loading a module. */
+  /** Formats an error that the guest did not report itself, such as one from loading a module. */
   explain?: (error: unknown) => string;
 }
 

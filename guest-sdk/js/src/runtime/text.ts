@@ -1,4 +1,4 @@
-/** `TextEncoder` and `TextDecoder`. Good UTF-8 goes through the runtime's C, and all else through a library. */
+/** `TextEncoder` and `TextDecoder`. Valid UTF-8 goes through the runtime's C, and all else through a library. */
 
 import { library, native } from "./native.ts";
 

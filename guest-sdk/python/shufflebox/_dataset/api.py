@@ -1,4 +1,4 @@
-"""What an author calls. Each method only records a step, with how it is lowered."""
+"""The public dataset API. Each method only records a step, and how to lower it to stages."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ def read(
 ) -> Dataset[Any]:
     """The rows of a table, as instances of an annotated class whose fields are the columns, or else as dicts.
 
-    `main` is the name of `--input`. `where` is the engine's own filter, which need not read what cannot
-    match.
+    `main` is the name of `--input`. `where` is the engine's own filter, which can skip data that cannot match
+    without reading it.
     """
     table = Input(format, columns_of(cls, for_output=False) if cls else {})
     step = Step.here("read")
@@ -78,14 +78,14 @@ def _source(
 class Dataset(Generic[T]):
     """Records of type `T`, which may be far more than fit in memory. It may be used any number of times.
 
-    The functions that its steps take must depend only on their arguments. One with several parameters gets
-    the items of a record that is a tuple. A key is a field's name, several names, or a function.
+    The functions that its steps take must depend only on their arguments. If a function has several required
+    parameters, a tuple record is unpacked into them. A key is a field's name, several names, or a function.
     """
 
     _step: Step
     _parents: tuple[Dataset[Any], ...]
     _lower: Callable[..., Flow]
-    """Takes the planner and each parent's flow."""
+    """Builds this dataset's flow from the planner and each parent's flow."""
     _class: type | None = None
     """The class of its records, while they are still those that were read."""
 
@@ -115,9 +115,9 @@ class Dataset(Generic[T]):
         return self._then(step, filtering(step.guard(keeps)), may_shrink=True, cls=self._class)
 
     def sample(self, fraction: float) -> Dataset[T]:
-        """Keeps each record with this chance.
+        """Keeps each record with probability `fraction`.
 
-        Which ones follows from `--seed` and from how the input is split.
+        The choice depends on `--seed` and on how the input is split.
         """
         if not 0 <= fraction <= 1:
             raise ValueError(f"the fraction {fraction} is not from 0 to 1")
@@ -144,7 +144,7 @@ class Dataset(Generic[T]):
         )
 
     def distinct(self) -> Dataset[T]:
-        """One of each set of equal records. They are compared as keys are, so they cannot hold dicts."""
+        """Removes duplicate records. They are compared as keys are, so they cannot hold dicts."""
         step, as_key = Step.here("distinct"), row_writer({})
         pairs: Dataset[Any] = self._then(step, mapping(lambda record: (as_key(record), record)))
         firsts = pairs._combine(step, lambda first, _: first, grows=False)
@@ -155,7 +155,7 @@ class Dataset(Generic[T]):
         return self._sort(Step.here("sort"), by, None)
 
     def top(self, count: int, by: Key) -> Dataset[T]:
-        """The first `count` records that `sort` would give. Each task passes on only its own first ones."""
+        """The first `count` records that `sort` would give. Each task emits only its own first `count`."""
         if count < 0:
             raise ValueError(f"the count {count} is negative")
         return self._sort(Step.here("top"), by, count)
@@ -179,13 +179,13 @@ class Dataset(Generic[T]):
         return self._combine(Step.here("sum_by_key"), _sum_of_two, grows=False)
 
     def aggregate(self, *aggregates: Aggregate) -> Dataset[Any]:
-        """One record that sums up all of them, or none if there are none. See `Grouped.aggregate`."""
+        """Aggregates all records into one. An empty dataset stays empty. See `Grouped.aggregate`."""
         step = Step.here("aggregate")
         everything: Grouped[Any, T] = Grouped(self._then(step, mapping(lambda record: (0, record))))
         return everything._aggregate(step, aggregates, reducers=1)._then(step, mapping(itemgetter(1)))
 
     def join(self, right: Dataset[U], key: Key, right_key: Key | None = None) -> Dataset[tuple[T, U]]:
-        """Each pair of a record from here and one from `right` whose keys are equal.
+        """Inner join: pairs each record of this dataset with each record of `right` that has an equal key.
 
         A key that is `None`, or a tuple that holds one, matches nothing. If one side turns out small it is
         broadcast, and otherwise both are shuffled. Neither way depends on any key's records fitting in
@@ -196,24 +196,24 @@ class Dataset(Generic[T]):
     def left_join(
         self, right: Dataset[U], key: Key, right_key: Key | None = None
     ) -> Dataset[tuple[T, U | None]]:
-        """As `join`, and also each record from here that has no match, with `None`."""
+        """As `join`, but also keeps this dataset's unmatched records, paired with `None`."""
         return self._join(Kind.LEFT, right, key, right_key)
 
     def full_join(
         self, right: Dataset[U], key: Key, right_key: Key | None = None
     ) -> Dataset[tuple[T | None, U | None]]:
-        """As `join`, and also each record of either side that has no match, with `None`.
+        """As `join`, but also keeps both sides' unmatched records, paired with `None`.
 
         It always shuffles.
         """
         return self._join(Kind.FULL, right, key, right_key)
 
     def semi_join(self, right: Dataset[U], key: Key, right_key: Key | None = None) -> Dataset[T]:
-        """The records from here that have a match in `right`, once each."""
+        """The records of this dataset that have a match in `right`, once each."""
         return self._join(Kind.SEMI, right, key, right_key)
 
     def anti_join(self, right: Dataset[U], key: Key, right_key: Key | None = None) -> Dataset[T]:
-        """The records from here that have no match in `right`. Those whose key is null are among them."""
+        """The records of this dataset that have no match in `right`, including those with a null key."""
         return self._join(Kind.ANTI, right, key, right_key)
 
     def write(
@@ -278,7 +278,7 @@ class Grouped(Generic[K, V]):
     _pairs: Dataset[tuple[K, V]]
 
     def aggregate(self, *aggregates: Aggregate) -> Dataset[tuple[K, Any]]:
-        """Gives each key with the result of one of `shufflebox.agg`, or with a tuple of several results."""
+        """Gives `(key, result)` per group. With several of `shufflebox.agg`, the result is a tuple."""
         return self._aggregate(Step.here("aggregate"), aggregates)
 
     def map_groups(self, function: Callable[[K, Iterator[V]], U]) -> Dataset[U]:
@@ -320,7 +320,7 @@ class Grouped(Generic[K, V]):
 class Write:
     """A dataset, and where it is written.
 
-    `job.py` names one `job`, or a list of several that are committed together.
+    `job.py` sets `job` to one `Write`, or to a list of them that are committed together.
     """
 
     dataset: Dataset[Any]
@@ -331,7 +331,7 @@ class Write:
     as_pair: Callable[[Any], tuple[Any, ...]]
 
     def start(self) -> Chain:
-        """Makes the end of a task's chain."""
+        """Makes the last step of a task's chain, which emits each record to the output."""
         current_host().set_stack(emitted_at([FrameSummary(self.step.file, self.step.line, self.step.method)]))
         return Chain(self._emit)
 
@@ -366,7 +366,7 @@ def plan(writes: Sequence[Write], sizes: Callable[[], Mapping[str, Any]]) -> Job
 
 
 def _parents_first(roots: Sequence[Dataset[Any]]) -> Iterator[Dataset[Any]]:
-    """Each dataset that leads to these, once.
+    """Yields the roots and all their ancestors once each, in topological order.
 
     It does not recurse, since a loop can make a chain very long.
     """

@@ -18,9 +18,9 @@ from .shuffles import combine
 from .step import unwrap_key, wrap_key
 
 _KEYS_PER_WORD = 4
-"""With so few keys in a word, about one absent key in 150 passes."""
+"""The target load, which gives a false-positive rate of about 1 in 150."""
 _MOST_KEYS_PER_WORD = 16
-"""With more, over a sixth would pass, and the filter is not worth a stage."""
+"""Above this load the false-positive rate passes 1 in 6, and the filter is not worth a stage."""
 _CHUNK_BYTES = 1024
 
 
@@ -31,7 +31,7 @@ class PlannedFilter(NamedTuple):
     words: int
 
     def load(self) -> Callable[[Any], bool]:
-        """Gives the test of a key, which is false only if the side has no such key."""
+        """Loads the filter and returns its membership test, which has no false negatives."""
         bits = bytearray(8 * self.words)
         for _, chunk in self.stage.broadcast_pairs():
             start, number = loads(chunk)
@@ -47,7 +47,7 @@ class PlannedFilter(NamedTuple):
 
 
 def plan(keys: Draft, planner: Planner) -> PlannedFilter | None:
-    """Adds the stage that makes a filter of a measured side's keys, unless they are too many."""
+    """Adds the stage that builds a Bloom filter of a measured side's keys, unless there are too many."""
     count, most_words = planner.size_of(keys).records, min(planner.memory // 16, 64 << 20) // 8
     if count > most_words * _MOST_KEYS_PER_WORD:
         return None

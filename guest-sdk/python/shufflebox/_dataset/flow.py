@@ -1,7 +1,7 @@
-"""Steps that are fused, while it is still open which stage they end in.
+"""Flows: sequences of fused steps that are not yet assigned to a stage.
 
-At run time, fused steps are a `Chain`: a function from a record to the pairs that come of it at the far end.
-It is built from that end, so a step is a `Link`, which takes the rest of the chain.
+At run time, fused steps are a `Chain`: a function from a record to the pairs that the last step emits for it.
+A chain is built backwards, so each step is a `Link`: a function that wraps the rest of the chain.
 """
 
 import pickle
@@ -18,7 +18,7 @@ Pairs: TypeAlias = Iterable[tuple[Any, ...]]
 
 
 class Chain(NamedTuple):
-    """Running steps: `push` takes a record, and `finish` follows the last."""
+    """Fused steps at run time. `push` takes each record, and `finish` is called after the last one."""
 
     push: Callable[[Any], Pairs]
     finish: Callable[[], Pairs] = tuple
@@ -30,7 +30,7 @@ Ending: TypeAlias = Callable[[], Chain]
 
 
 def dumps(record: Any) -> bytes:
-    """Records cross between stages pickled, so that they keep their classes."""
+    """Pickles a record for a later stage, so that it keeps its class."""
     try:
         return pickle.dumps(record, pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -76,7 +76,7 @@ def build(links: Sequence[Link], chain: Chain) -> Chain:
 class Channel:
     """The fused steps from one origin.
 
-    They start from what a mapper gets: a tuple of a record, or of a key and a value.
+    The first step gets the mapper's arguments: `(record,)` or `(key, value)`.
     """
 
     origin: "str | Draft"
@@ -89,7 +89,7 @@ class Channel:
     may_shrink: bool = False
     """Whether any of its steps may drop records."""
     is_guess: bool = False
-    """Whether a choice on the way to it was made without the sizes that it depends on."""
+    """Whether an upstream planning choice was made before the sizes that it needs were known."""
 
     def then(self, link: Link, *, may_shrink: bool = False) -> "Channel":
         return replace(self, links=(*self.links, link), may_shrink=self.may_shrink or may_shrink)
@@ -102,14 +102,17 @@ def records_of(stage: "Draft") -> Channel:
 
 @dataclass(frozen=True)
 class Reducing:
-    """Steps in the reducers of a stage whose mappers are settled. They start from a key and its values."""
+    """Steps that run in the reducers of an already drafted stage.
+
+    The first step gets a key and its values.
+    """
 
     draft: "Draft"
     links: tuple[Link, ...]
 
 
 Flow: TypeAlias = list[Channel] | Reducing
-"""How a dataset's records come about.
+"""How a dataset's records are computed: in mappers (channels), or in a stage's reducers.
 
 A list has a channel for each part of a union, no two with the same origin.
 """

@@ -23,10 +23,11 @@ from .planner import Draft, Planner
 from .step import Function, lookup_key, unwrap_key, wrap_key
 
 _LARGEST_BROADCAST = 256 << 20
-"""Every mapper loads a broadcast anew, so beyond this a shuffle is cheaper however much memory there is."""
+"""Each mapper loads the whole broadcast, so above this size a shuffle is cheaper whatever the memory."""
 _TOO_LARGE_TO_MEASURE = 64
-"""A side that reads this many times the budget, and drops nothing, has too many keys for a filter to be of
-use.
+"""A side that reads more than this multiple of the broadcast budget, and drops no records, is not measured.
+
+It has too many keys for a Bloom filter to help.
 """
 _LARGEST_INTEGER_KEY = 2.0**128
 _MOST_BROADCASTS = 30
@@ -44,7 +45,7 @@ class Kind(Enum):
 
     @property
     def tests_only(self) -> bool:
-        """Whether all that matters of the right side is which keys it has."""
+        """Whether the join needs only the right side's keys, and not its records."""
         return self in (Kind.SEMI, Kind.ANTI)
 
 
@@ -73,21 +74,24 @@ class _Side:
         self.key: Function = lambda record: _by_value(key(record))
         self.is_left = is_left
         self.keeps_unmatched = kind is Kind.FULL or (is_left and kind in (Kind.LEFT, Kind.ANTI))
-        # No mapper sees all of the other side, so none can tell whether a broadcast record has a match
-        # somewhere.
+        # No mapper sees all of the other side, so a side cannot be broadcast if the join must know which of
+        # its records have a match.
         self.can_broadcast = kind is Kind.INNER or (not is_left and kind is not Kind.FULL)
         self.filter: bloom.PlannedFilter | None = None
-        """It applies in the next stage that emits this side's keys."""
+        """A Bloom filter of the other side's keys, applied by the next stage that emits this side."""
         self._has_value = is_left or not kind.tests_only
         self._planner = planner
         self.channels = [] if isinstance(flow, Reducing) else flow
-        """Empty once it is measured."""
+        """The channels that compute this side. Empty once the side is measured."""
         self.stage = planner.end(flow, self._ending()) if isinstance(flow, Reducing) else None
-        """The stage that has written it with its keys, if it is measured. Reducers do that for free."""
+        """The stage that writes this side with its keys, once it is measured.
+
+        A side that is computed in reducers needs no extra stage for that.
+        """
 
     @property
     def size(self) -> int:
-        """Its bytes if it is measured, and otherwise those that it reads."""
+        """The side's size in bytes if it is measured, and otherwise the size of its input."""
         if self.stage:
             return self._planner.size_of(self.stage).bytes
         return sum(map(self._planner.bytes_read_by, self.channels))
@@ -158,7 +162,7 @@ def join(kind: Kind, flows: tuple[Flow, Flow], keys: tuple[Function, Function], 
 def _choose_broadcast(smaller: _Side, larger: _Side, planner: Planner) -> _Side | None:
     """Gives the side to broadcast, if there is one.
 
-    On the way it adds the stages that measure and filter the sides.
+    It also adds the stages that measure and filter the sides.
     """
     budget = min(planner.memory // 4, _LARGEST_BROADCAST)
 
@@ -187,7 +191,7 @@ def _choose_broadcast(smaller: _Side, larger: _Side, planner: Planner) -> _Side 
             return smaller
         if smaller.stage and not larger.keeps_unmatched:
             larger.filter = bloom.plan(smaller.stage, planner)
-    # 4. The side that reads more may yet drop nearly all of it.
+    # 4. The side with the larger input may still fit, if its steps drop most of its records.
     return larger if larger.can_broadcast and larger.may_shrink and fits_once_measured(larger) else None
 
 

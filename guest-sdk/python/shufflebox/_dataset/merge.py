@@ -11,7 +11,7 @@ from pickle import dumps, loads
 from .._task import current_host, task
 
 _VALUE_BYTES = 64
-"""What a value in a list takes, besides its content."""
+"""The memory overhead of each value in a block."""
 _KEY_ONLY = b"."
 """Stands for a record of which only the key was shuffled."""
 
@@ -22,7 +22,7 @@ class _Block(list[bytes]):
     size = 0
 
     def add(self, value: bytes) -> bool:
-        """Says whether the block is now full."""
+        """Appends a value, and returns whether the block is now full."""
         self.append(value)
         self.size += len(value) + _VALUE_BYTES
         return self.size >= task.memory // 32
@@ -53,8 +53,8 @@ def merge(
 ) -> Iterator[tuple[bytes | None, bytes | None]]:
     """Gives each value of the second side with each of the first, or with `None` if there are none.
 
-    `values` says of each whether it is of the second side. With `keeps_first`, those of the first side that
-    have no match come with `None` too. With `tests_only`, one of them stands for all.
+    `values` yields `(is_second, value)`. With `keeps_first`, unmatched values of the first side are also
+    given, paired with `None`. With `tests_only`, only one value of the first side is kept.
     """
     held, gathered, was_matched = _Held(), _Block(), False
     for is_second, value in values:

@@ -1,6 +1,6 @@
-"""Makes stages of flows, and a job of the stages.
+"""Turns flows into stages, and the stages into a job.
 
-A join chooses its strategy by the sizes of stages that may not have run yet. It then takes them to be empty,
+A join chooses its strategy by the sizes of stages that may not have run yet. It assumes that those are empty,
 and the stages that follow from that guess are provisional. The host runs the others, and describes the job
 again with their sizes. So a stage has an id, which stays the same in every round, and gets its index only at
 the end:
@@ -50,10 +50,13 @@ class Draft:
 
 
 class Planner:
-    """The stages so far, and what is known for choosing the next."""
+    """Collects the drafted stages, and the known sizes that joins choose their strategies by."""
 
     def __init__(self, ask_sizes: Callable[[], Mapping[str, Any]]) -> None:
-        """Only a join asks: an incremental run reuses a task that has asked only while the sizes stay."""
+        """`ask_sizes` is called lazily, and only for joins.
+
+        An incremental run cannot reuse a task that called it once the sizes have changed.
+        """
         self._ask_sizes = ask_sizes
         self._sizes: Mapping[str, Any] = {}
         self.inputs: dict[str, Input] = {}
@@ -78,9 +81,9 @@ class Planner:
         return int(self._asked_sizes()["memory"])
 
     def enter(self, step: Step) -> None:
-        """Starts on a step whose parents are lowered.
+        """Begins lowering a step. Its parents must be lowered already.
 
-        The order of these calls does not depend on any size.
+        The order of these calls does not depend on any size, which keeps stage ids the same in every round.
         """
         self._step, self._stages_of_step, self.is_guessing = step, 0, False
         self.step_number += 1
@@ -97,7 +100,7 @@ class Planner:
             self.inputs[name] = Input(new.format, {**old_columns, **new_columns})
 
     def size_of(self, stage: Draft) -> Size:
-        """What a stage has written. If it has not run, this is nothing, and the current step is guessing."""
+        """The size of a stage's output. If it has not run, returns zero and marks the step as guessing."""
         self._asked_sizes()
         self.is_guessing |= stage.id not in self._complete
         return self._complete.get(stage.id, Size())
@@ -110,7 +113,7 @@ class Planner:
         return self.size_of(origin).bytes
 
     def draft(self, role: str, mappers: Sequence[tuple[Channel, Ending]], **options: Any) -> Draft:
-        """Adds a stage with these mappers. `role` follows the step in its name."""
+        """Adds a stage with these mappers. The stage's name is the current step followed by `role`."""
         is_provisional = self.is_guessing or any(_is_provisional(channel) for channel, _ in mappers)
         stage_id = self.step_number * _STAGES_PER_STEP + self._stages_of_step
         self._stages_of_step += 1
@@ -120,7 +123,7 @@ class Planner:
         return self._drafts[-1]
 
     def end(self, flow: Flow, ending: Ending, role: str = "") -> Draft:
-        """Ends a flow: in the reducers that it is in, or else in a map-only stage."""
+        """Attaches `ending` to a flow: in its reducers if it has any, or else in a new map-only stage."""
         if not isinstance(flow, Reducing):
             return self.draft(role, [(channel, ending) for channel in flow])
         flow.draft.options["reduce"] = _reducer(flow.links, ending)
@@ -131,13 +134,14 @@ class Planner:
         return [records_of(self.end(flow, lambda: Chain(lambda record: [((), dumps(record))])))]
 
     def channels(self, flow: Flow) -> list[Channel]:
-        """The flow's records as mappers get them. If they come about in reducers, that ends their stage."""
+        """Returns the flow as mapper channels. A flow that runs in reducers is materialized first."""
         return self.materialize(flow) if isinstance(flow, Reducing) else flow
 
     def side_by_side(self, first: list[Channel], second: list[Channel]) -> list[Channel]:
-        """A stage reads each origin only once.
+        """The union of two lists of channels.
 
-        So if the two share one, a stage of its own computes the second.
+        A stage reads each origin only once, so if the lists share an origin, the second is materialized
+        first.
         """
         self.is_guessing |= any(map(_is_provisional, first))
         is_shared = any(one.origin == other.origin for one in first for other in second)
@@ -179,9 +183,10 @@ def _stage(draft: Draft, indexes: Mapping[Draft, int], columns: Mapping[str, str
 
 def _mapper(by_origin: Mapping[str | int, tuple[Channel, Ending]]) -> type:
     class Mapper:
-        """A split has each origin's records together.
+        """Sends each record through its origin's chain.
 
-        So only one chain lives at a time, with its joins' tables.
+        A split keeps each origin's records together, so only one chain and its join tables are in memory at a
+        time.
         """
 
         _origin: str | int | None = None

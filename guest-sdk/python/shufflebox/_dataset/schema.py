@@ -28,7 +28,7 @@ class _Field(NamedTuple):
     type: str
     is_optional: bool = False
     convert: Callable[[Any], Any] | None = None
-    """From a value as the host gives it to one of the annotated type, if they differ.
+    """Converts the host's value to the annotated type, if the two differ.
 
     It never gets `None`.
     """
@@ -105,10 +105,10 @@ def _decimal(value: Any) -> Decimal | None:
 
 
 def row_reader(cls: type) -> Callable[[Mapping[str, Any]], Any]:
-    """Makes the function from a row to an instance."""
+    """Returns a function that converts a row to an instance of `cls`."""
     fields = _fields(cls, for_output=False)
     names, make = list(fields), _constructor(cls, list(fields))
-    # Whether values need checking or converting follows from their types, which few rows differ in.
+    # A cache of the combinations of value types that need no check or conversion. Most rows share a few.
     fitting_types: set[tuple[type, ...]] = set()
 
     def read(row: Mapping[str, Any]) -> Any:
@@ -130,7 +130,7 @@ def row_reader(cls: type) -> Callable[[Mapping[str, Any]], Any]:
 
 
 def _constructor(cls: type, names: list[str]) -> Callable[..., Any]:
-    """Makes the function from the values of these fields to an instance."""
+    """Returns a function that builds an instance from the values of these fields."""
     if dataclasses.is_dataclass(cls) or issubclass(cls, tuple | dict):
         is_positional = list(getattr(cls, "__match_args__", ())) == names
         return cls if is_positional else lambda *values: cls(**dict(zip(names, values, strict=True)))
@@ -144,7 +144,7 @@ def _constructor(cls: type, names: list[str]) -> Callable[..., Any]:
 
 
 def row_writer(columns: Mapping[str, str]) -> Callable[[Any], Any]:
-    """Makes the function from a record to the value that is written.
+    """Returns a function that converts a record to the value to write.
 
     An instance that has a field for each column gives those. The host fills the columns from anything else,
     in order from a tuple and by name from a `dict`.
@@ -159,9 +159,7 @@ def row_writer(columns: Mapping[str, str]) -> Callable[[Any], Any]:
 
 
 def _plain(value: Any) -> Any:
-    """The same without instances of classes that only have annotations, which the host's encoding does not
-    know.
-    """
+    """Replaces instances of annotated classes with lists of their fields, which can be encoded."""
     kind = type(value)
     if kind is tuple or kind is list:
         return [_plain(item) for item in value]

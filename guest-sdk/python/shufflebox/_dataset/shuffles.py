@@ -29,7 +29,7 @@ def combine(
     role: str = "",
     **options: Any,
 ) -> Reducing:
-    """Adds a stage that leaves each key one value.
+    """Adds a stage that merges each key's values into one.
 
     `grows` says whether merging can make a value much larger.
     """
@@ -39,7 +39,7 @@ def combine(
 
 
 def _combining(merge: Callable[[Any, Any], Any], grows: bool) -> Chain:
-    """Merges values while they are objects, so that each key's is pickled once."""
+    """Combines values in the mapper as objects, and pickles only each key's merged result."""
     table: dict[Any, list[Any]] = {}
     budget = bytes_left = task.memory // 8
 
@@ -66,7 +66,7 @@ def _combining(merge: Callable[[Any, Any], Any], grows: bool) -> Chain:
                 bytes_left -= _PICKLE_EXPANSION * len(dumps(value))
         return drain() if bytes_left < 0 else ()
 
-    # A merge could not be taken back, if the input's record were then skipped.
+    # A merge cannot be rolled back, so do not combine here if records may be skipped.
     return Chain(_keyed_pair) if task.may_skip else Chain(push, drain)
 
 
@@ -84,7 +84,7 @@ def group(flow: Flow, planner: Planner, reduce: Callable[[Any], Iterator[Any]]) 
 
 
 def sort(flow: Flow, planner: Planner, key: Function, first: int | None = None) -> Reducing:
-    """Adds a stage that sorts all the records, or that gives only the `first` so many."""
+    """Adds a stage that sorts all the records, and keeps only the top `first` of them if that is given."""
 
     def take(rest: Chain) -> Chain:
         left = first
@@ -112,10 +112,10 @@ def _types(key: Any) -> Any:
 
 
 def _leaders(count: int, key: Function, rest: Chain) -> Chain:
-    """Holds the first `count` of a task's records.
+    """Keeps a task's first `count` records in key order.
 
-    It sorts whenever it has twice as many, and keeps the better half. Keys of other types compete apart,
-    since `3` would beat `0.5` here, and the reducer must see both to refuse them.
+    It sorts whenever it has twice as many, and keeps the better half. Keys of different types are ranked
+    separately, since `3` would beat `0.5` here, and the reducer must see both to refuse them.
     """
     held: defaultdict[Any, list[tuple[bytes, int, bytes]]] = defaultdict(list)
     last: dict[Any, bytes] = {}
@@ -156,5 +156,5 @@ def _leaders(count: int, key: Function, rest: Chain) -> Chain:
         yield from pass_on()
         yield from rest.finish()
 
-    # What is held could not be taken back, if the input's record were then skipped.
+    # Held records cannot be rolled back, so hold none if records may be skipped.
     return rest if task.may_skip else Chain(push, finish)

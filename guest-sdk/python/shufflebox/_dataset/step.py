@@ -35,7 +35,7 @@ class Step:
         return f"{self.method} at {self.file}:{self.line}"
 
     def guard(self, function: Callable[..., Any]) -> Function:
-        """Makes a function of one record, whose errors name this step."""
+        """Wraps a function of one record, so that its errors name this step."""
         spreads = _takes_several(function)
 
         def guarded(record: Any) -> Any:
@@ -48,7 +48,7 @@ class Step:
         return guarded
 
     def guard_merge(self, merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        """The same for a function of two values."""
+        """As `guard`, for a function of two values."""
 
         def guarded(one: Any, other: Any) -> Any:
             try:
@@ -60,7 +60,7 @@ class Step:
         return guarded
 
     def guard_items(self, function: Callable[..., Iterable[Any] | None]) -> Callable[[Any], Iterator[Any]]:
-        """The same for a function that gives any number of records, or `None`."""
+        """As `guard`, for a function that gives any number of records, or `None`."""
         call = self.guard(function)
 
         def guarded(record: Any) -> Iterator[Any]:
@@ -92,7 +92,7 @@ class Step:
 
 
 def _takes_several(function: Callable[..., Any]) -> bool:
-    """A function with several required parameters gets a tuple's items."""
+    """Whether the function has several required parameters, so that a record is unpacked into them."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # Some built-in functions have no signature.
@@ -102,7 +102,7 @@ def _takes_several(function: Callable[..., Any]) -> bool:
 
 
 def wrap_key(key: Any) -> tuple[Any]:
-    """A key as it is emitted. Bare, a tuple of one could not be told from its item."""
+    """Wraps a key for emitting. Otherwise `(x,)` and `x` would have the same encoding."""
     return (key,)
 
 

@@ -110,10 +110,13 @@ class SubmittedJob:
         return [TaskLog(log["task"], log["attempt"], log["text"]) for log in logs]
 
     def cancel(self) -> JobStatus:
-        """Cancels the job, and returns once it has cleaned up. If it ended otherwise, this is `Refused`."""
+        """Cancels the job, and returns once it has cleaned up.
+
+        Raises `Refused` if it ended in another way.
+        """
         return JobStatus.from_json(self._command.json(["cancel"], self.id))
 
 
 def _absolute(path: StrPath | None) -> str | None:
-    """The client may outlive the working directory."""
+    """Makes a path absolute, since the working directory may change while the client is in use."""
     return os.path.abspath(path) if path else None

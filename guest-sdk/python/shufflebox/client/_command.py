@@ -34,7 +34,7 @@ _WRONG_USAGE = 2
 _QUOTED_LINES = 200
 # Seconds that the command has for a job's first status, so that even `timeout=0` sees a finished job.
 _FIRST_STATUS_TIME = 2.0
-# Seconds that the command has to end by a terminal's Ctrl-C, and then by our SIGTERM.
+# Seconds to wait for the command to exit after a terminal's Ctrl-C, and then after our SIGTERM.
 _CTRL_C_TIME = 10.0
 _TERMINATE_TIME = 30.0
 
@@ -42,7 +42,7 @@ _TERMINATE_TIME = 30.0
 class Command:
     """The `shufflebox` command, with the variables and flags that name a cluster.
 
-    A token is only ever among the variables, since other users of a machine can read a command line.
+    A token is passed only in the environment, since other users of a machine can read a command line.
     """
 
     def __init__(self, variables: Mapping[str, str] | None = None, flags: Sequence[str] = ()) -> None:
@@ -50,14 +50,14 @@ class Command:
         self._flags = flags
 
     def output(self, words: Sequence[str], *operands: StrPath | None) -> bytes:
-        """Runs it to success, and gives its stdout. An operand that is `None` is left out."""
+        """Runs the command and returns its stdout, or raises if it fails. `None` operands are left out."""
         outcome = self._run(words, operands)
         if outcome.exit_status != 0:
             raise outcome.error()
         return bytes(outcome.stdout)
 
     def json(self, words: Sequence[str], *operands: StrPath | None) -> Any:
-        """Runs it to success, and gives its result."""
+        """Runs the command and returns its parsed JSON result, or raises if it fails."""
         return json.loads(self.output(words, *operands))
 
     def follow(
@@ -100,7 +100,7 @@ class Command:
         program = shutil.which("shufflebox", path=os.pathsep.join([scripts, *path]))
         if program is None:
             raise ShuffleboxError(f"the shufflebox command is neither in {scripts} nor on PATH")
-        # Building a Python job takes the `python3` on PATH.
+        # A Python job is built with the `python3` on PATH, so add this environment's folder.
         path = path if scripts in path else [scripts, *path]
         try:
             return subprocess.Popen(
@@ -168,7 +168,7 @@ class _Outcome:
         return timeout if self._status else max(timeout, _FIRST_STATUS_TIME)
 
     def _take_line(self, line: bytes) -> None:
-        # An event follows other text on its line if a build tool has left that line open.
+        # An event follows other text on its line if a build tool printed no final newline.
         said, mark, event = line.partition(_EVENT_MARK + b"{")
         if said:
             self._lines.append(said.decode(errors="replace"))

@@ -13,7 +13,7 @@ class FileEntry:
     """A file or a folder in a listing."""
 
     path: str
-    """What to pass to other calls."""
+    """The remote path, as the methods of `Files` take it."""
     name: str
     """Its path within the listed folder. Empty if the listed path is this file."""
     is_folder: bool

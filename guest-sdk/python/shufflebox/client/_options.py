@@ -83,7 +83,7 @@ def text(value: Value) -> str:
             return f"{value // timedelta(milliseconds=1)}ms"
         case os.PathLike():
             path = os.fspath(value)
-            # It would otherwise pass for a folder named `s3:`.
+            # `Path` collapses `s3://` to `s3:/`, which would be read as a folder named `s3:`.
             if re.match(r"(s3|hdfs|file):/(?!/)", path):
                 raise UsageError(f"{path} has lost a slash, as a URL does in a Path: give it as a str")
             return path
@@ -96,7 +96,7 @@ def flags(**values: Value | None) -> list[str]:
 
 
 def job_flags(options: JobOptions) -> list[str]:
-    """The flags that say what `options` says."""
+    """Converts job options to command-line flags."""
     words: list[str] = []
     for keyword, value in options.items():
         if keyword not in JobOptions.__annotations__:
@@ -112,7 +112,7 @@ def job_flags(options: JobOptions) -> list[str]:
 
 
 def switch(flag: str, value: bool, when: bool = True) -> list[str]:
-    """A flag with no value. Only a bool will do, because a template's `"false"` would count as true."""
+    """A flag with no value. It requires a bool, because the string `"false"` would count as true."""
     if not isinstance(value, bool):
         raise TypeError(f"expected True or False, not {value!r}")
     return [f"--{flag}"] if value == when else []
@@ -157,7 +157,7 @@ def _side_files(files: Any) -> Iterator[str]:
     return _pairs(files) if isinstance(files, Mapping) else _one_or_many(files)
 
 
-# The keywords that are flags with no value: the flag, and the setting that asks for it.
+# The keywords that are flags with no value: the flag, and the keyword's value that turns it on.
 _SWITCHES = {
     "require_input": ("require-input", True),
     "pack_small_files": ("no-pack", False),
@@ -168,7 +168,7 @@ _SWITCHES = {
     "speculation": ("no-speculation", False),
 }
 
-# The keywords whose flag is repeated: the flag, and what lists its values.
+# The keywords whose flag is repeated: the flag, and the function that lists its values.
 _REPEATED: dict[str, tuple[str, Callable[[Any], Iterator[str]]]] = {
     "input": ("input", _one_or_many),
     "named_inputs": ("named-input", _named_paths),

@@ -77,7 +77,7 @@ class JobStatus:
     output: str
     """The output folder, as it was given."""
     waiting_for: str | None = field(repr=False)
-    """Why none of its tasks runs, while that is so."""
+    """What the job is waiting for, while none of its tasks is running."""
     submitted_at: datetime = field(repr=False)
     started_at: datetime | None = field(repr=False)
     finished_at: datetime | None = field(repr=False)
