@@ -97,7 +97,8 @@ def _read_pins(pins: str, lock: str) -> list[Pin]:
             source = requirement.url or _sdist_url(package.get("sdist"))
             if (path := urlsplit(requirement.url or "").path).endswith(".whl"):
                 wheels, source = [path], None
-            needed_by = [] if _JOB in via else [it for it in via.split(", ") if not it.startswith("-c")]
+            parents = [it for it in via.split(", ") if not it.startswith("-c")]
+            needed_by = [] if any(it.partition(" ")[0] == _JOB for it in parents) else parents
             resolution.append(Pin(requirement, needed_by, any(map(_is_pure, wheels)), source))
     return resolution
 

@@ -33,7 +33,7 @@ const MOST_BROADCASTS = 30;
 export type Kind = "join" | "leftJoin" | "fullJoin" | "semiJoin" | "antiJoin";
 
 /** Whether the join needs only the right side's keys, and not its records. */
-function testsOnly(kind: Kind): boolean {
+function isExistenceJoin(kind: Kind): boolean {
   return kind === "semiJoin" || kind === "antiJoin";
 }
 
@@ -86,7 +86,7 @@ class Side {
     this.key = (record) => byValue(key(record));
     this.keepsUnmatched = kind === "fullJoin" || (isLeft && (kind === "leftJoin" || kind === "antiJoin"));
     this.canBroadcast = kind === "join" || (!isLeft && kind !== "fullJoin");
-    this.#hasValue = isLeft || !testsOnly(kind);
+    this.#hasValue = isLeft || !isExistenceJoin(kind);
     this.channels = Array.isArray(flow) ? flow : [];
     if (!Array.isArray(flow)) this.stage = planner.end(flow, this.#ending(false));
   }
@@ -136,7 +136,7 @@ export function join(kind: Kind, flows: Flow[], keys: [left: Of, right: Of], pla
   const built = kind === "fullJoin" ? undefined : chooseBroadcast(smaller, larger, planner);
   if (built?.stage) return broadcast(kind, built === left ? right : left, built.stage, planner);
 
-  const [first, second] = testsOnly(kind) || smaller === right ? [right, left] : [left, right];
+  const [first, second] = isExistenceJoin(kind) || smaller === right ? [right, left] : [left, right];
   if (left.mappers().some(([one]) => right.channels.some((other) => one.origin === other.origin)))
     right.measure();
   const mappers = [...left.mappers(first === right), ...right.mappers(first === left)];
@@ -150,7 +150,7 @@ export function join(kind: Kind, flows: Flow[], keys: [left: Of, right: Of], pla
 function pairing(kind: Kind, first: Side, second: Side): Link {
   return ({ push, finish }) => {
     function give(one: unknown, other: unknown): void {
-      if (testsOnly(kind)) {
+      if (isExistenceJoin(kind)) {
         if ((one === undefined) === (kind === "antiJoin")) push(other);
       } else if (one !== undefined || second.keepsUnmatched) {
         push(first.isLeft ? [one ?? null, other ?? null] : [other ?? null, one ?? null]);
@@ -159,7 +159,7 @@ function pairing(kind: Kind, first: Side, second: Side): Link {
     function pushGroup(group: unknown): void {
       const [key, values] = group as Pair<Iterable<[boolean, unknown]>>;
       const matchesNothing = hasNull(unwrapKey(key));
-      merge(values, { matchesNothing, testsOnly: testsOnly(kind), keepsFirst: first.keepsUnmatched }, give);
+      merge(values, { matchesNothing, isExistenceJoin: isExistenceJoin(kind), keepsFirst: first.keepsUnmatched }, give);
     }
     return { push: pushGroup, finish };
   };
@@ -218,6 +218,6 @@ function lookup(kind: Kind, { key, isLeft }: Side, built: Draft, step: Step): Li
       );
       if (!isMatched && kind === "leftJoin") push([record, null]);
     }
-    return { push: step.guard(testsOnly(kind) ? test : pair), finish };
+    return { push: step.guard(isExistenceJoin(kind) ? test : pair), finish };
   };
 }

@@ -52,7 +52,7 @@ export interface Matching {
   /** Whether the key holds a null. */
   matchesNothing: boolean;
   /** Whether only the existence of a match matters, so that one value of the first side is enough. */
-  testsOnly: boolean;
+  isExistenceJoin: boolean;
   /** Whether the first side's values are wanted if they have no match. */
   keepsFirst: boolean;
 }
@@ -63,7 +63,7 @@ export interface Matching {
  */
 export function merge(
   values: Iterable<[isSecond: boolean, record: unknown]>,
-  { matchesNothing, testsOnly, keepsFirst }: Matching,
+  { matchesNothing, isExistenceJoin, keepsFirst }: Matching,
   give: (first: unknown, second: unknown) => void,
 ): void {
   const { decodeValue } = codec;
@@ -77,7 +77,7 @@ export function merge(
   };
   for (const [isSecond, record] of values) {
     if (!isSecond) {
-      if (!(testsOnly && held.count)) held.add(record);
+      if (!(isExistenceJoin && held.count)) held.add(record);
     } else if (matchesNothing || !held.count) {
       give(undefined, record);
     } else {

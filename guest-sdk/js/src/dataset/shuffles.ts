@@ -63,7 +63,7 @@ export function sort(flow: Flow, planner: Planner, key: Of, first?: number): Red
     return { push: pushGroup, finish };
   };
   const keepLeaders = (rest: Chain): Chain => {
-    const { push, finish } = leaders(first ?? 0, key, rest);
+    const { push, finish } = topK(first ?? 0, key, rest);
     return { push: step.guard(push), finish };
   };
   const candidates = first === undefined ? flow : extend(flow, keepLeaders, true);
@@ -75,7 +75,7 @@ export function sort(flow: Flow, planner: Planner, key: Of, first?: number): Red
 /**
  * Keeps a task's first `count` records in key order. It sorts whenever it has twice as many, and keeps the better half.
  */
-function leaders(count: number, key: Of, rest: Chain): Chain {
+function topK(count: number, key: Of, rest: Chain): Chain {
   const { memory, skipping } = running().context;
   // Held records cannot be rolled back, so hold none if records may be skipped.
   if (skipping) return rest;

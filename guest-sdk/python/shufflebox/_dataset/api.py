@@ -261,7 +261,7 @@ class Dataset(Generic[T]):
     def _join(self, kind: Kind, right: Dataset[Any], key: Key, right_key: Key | None) -> Dataset[Any]:
         step = Step.here(kind.value)
         keys = step.key(key), step.key(key if right_key is None else right_key)
-        cls = self._class if kind.tests_only else None
+        cls = self._class if kind.is_existence_join else None
         return Dataset(
             step, (self, right), lambda planner, *flows: joins.join(kind, flows, keys, planner), cls
         )

@@ -44,7 +44,7 @@ class Kind(Enum):
     ANTI = "anti_join"
 
     @property
-    def tests_only(self) -> bool:
+    def is_existence_join(self) -> bool:
         """Whether the join needs only the right side's keys, and not its records."""
         return self in (Kind.SEMI, Kind.ANTI)
 
@@ -79,7 +79,7 @@ class _Side:
         self.can_broadcast = kind is Kind.INNER or (not is_left and kind is not Kind.FULL)
         self.filter: bloom.PlannedFilter | None = None
         """A Bloom filter of the other side's keys, applied by the next stage that emits this side."""
-        self._has_value = is_left or not kind.tests_only
+        self._has_value = is_left or not kind.is_existence_join
         self._planner = planner
         self.channels = [] if isinstance(flow, Reducing) else flow
         """The channels that compute this side. Empty once the side is measured."""
@@ -137,7 +137,7 @@ def join(kind: Kind, flows: tuple[Flow, Flow], keys: tuple[Function, Function], 
     built = None if kind is Kind.FULL else _choose_broadcast(smaller, larger, planner)
     if built:
         return _broadcast(kind, right if built is left else left, built, planner)
-    first = right if kind.tests_only else smaller
+    first = right if kind.is_existence_join else smaller
     if any(one.origin == other.origin for one, _ in left.mappers() for other in right.channels):
         right.measure()
     second = right if first is left else left
@@ -149,8 +149,8 @@ def join(kind: Kind, flows: tuple[Flow, Flow], keys: tuple[Function, Function], 
 
     def reduce(group: Any) -> Iterator[Any]:
         matches_nothing = has_null(unwrap_key(group[0]))
-        for one, other in merge(group[1], matches_nothing, kind.tests_only, first.keeps_unmatched):
-            if kind.tests_only:
+        for one, other in merge(group[1], matches_nothing, kind.is_existence_join, first.keeps_unmatched):
+            if kind.is_existence_join:
                 yield from [loads(other)] if other and (one is None) == (kind is Kind.ANTI) else ()
             elif one is not None or second.keeps_unmatched:
                 pair = (one and loads(one), other and loads(other))
@@ -222,7 +222,7 @@ def _lookup(kind: Kind, probe: _Side, stage: Draft) -> Link:
 
         def push(record: Any) -> Pairs:
             matches = table.get(lookup_key(probe.key(record)))
-            if kind.tests_only:
+            if kind.is_existence_join:
                 return rest.push(record) if (matches is None) == (kind is Kind.ANTI) else ()
             if matches is None:
                 return rest.push((record, None)) if kind is Kind.LEFT else ()

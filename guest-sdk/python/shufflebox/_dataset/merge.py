@@ -49,17 +49,17 @@ class _Held:
 
 
 def merge(
-    values: Iterator[tuple[bool, bytes]], matches_nothing: bool, tests_only: bool, keeps_first: bool
+    values: Iterator[tuple[bool, bytes]], matches_nothing: bool, is_existence_join: bool, keeps_first: bool
 ) -> Iterator[tuple[bytes | None, bytes | None]]:
     """Gives each value of the second side with each of the first, or with `None` if there are none.
 
     `values` yields `(is_second, value)`. With `keeps_first`, unmatched values of the first side are also
-    given, paired with `None`. With `tests_only`, only one value of the first side is kept.
+    given, paired with `None`. With `is_existence_join`, only one value of the first side is kept.
     """
     held, gathered, was_matched = _Held(), _Block(), False
     for is_second, value in values:
         if not is_second:
-            if not (tests_only and held):
+            if not (is_existence_join and held):
                 held.add(value or _KEY_ONLY)
         elif matches_nothing or not held:
             yield None, value

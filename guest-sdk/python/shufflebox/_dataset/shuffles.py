@@ -98,7 +98,7 @@ def sort(flow: Flow, planner: Planner, key: Function, first: int | None = None) 
         return Chain(push, rest.finish)
 
     if first is not None:
-        flow = extend(flow, lambda rest: _leaders(first, key, rest), may_shrink=True)
+        flow = extend(flow, lambda rest: _top_k(first, key, rest), may_shrink=True)
     ending = Chain(lambda record: _keyed_pair((key(record), record)))
     mappers = [(channel, lambda: ending) for channel in planner.channels(flow)]
     options: dict[str, Any] = {"total_order": True} if first is None else {"reducers": 1}
@@ -111,7 +111,7 @@ def _types(key: Any) -> Any:
     return tuple(map(_types, key)) if type(key) is tuple else type(key)
 
 
-def _leaders(count: int, key: Function, rest: Chain) -> Chain:
+def _top_k(count: int, key: Function, rest: Chain) -> Chain:
     """Keeps a task's first `count` records in key order.
 
     It sorts whenever it has twice as many, and keeps the better half. Keys of different types are ranked

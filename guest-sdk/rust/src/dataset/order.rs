@@ -48,7 +48,7 @@ impl<T: Data> Dataset<T> {
         let key = key_writer(step, key);
         self.derive(step, move |flow, planner| {
             let for_task = key.clone();
-            let leaders = flow.then(Keeps::Some, move |context: &Context, next: Next<T>| -> Next<T> {
+            let top = flow.then(Keeps::Some, move |context: &Context, next: Next<T>| -> Next<T> {
                 // The heap cannot be rolled back when a bad record is skipped, so it is not used while skipping is on.
                 if context.task.skipping {
                     return next;
@@ -57,7 +57,7 @@ impl<T: Data> Dataset<T> {
                 let (heap, scratch) = Default::default();
                 Box::new(TopK { count, key, next, heap, scratch, seen: 0, bytes: 0, most_bytes })
             });
-            sorted(leaders, planner, key.clone(), Some(count))
+            sorted(top, planner, key.clone(), Some(count))
         })
     }
 }
@@ -109,8 +109,8 @@ struct TopK<T> {
 impl<T: Data> TopK<T> {
     fn pass_on(&mut self) -> Result<()> {
         self.bytes = 0;
-        let leaders = std::mem::take(&mut self.heap).into_sorted_vec();
-        leaders.into_iter().try_for_each(|(_, _, record)| self.next.push(Values::read(&record)?))
+        let top = std::mem::take(&mut self.heap).into_sorted_vec();
+        top.into_iter().try_for_each(|(_, _, record)| self.next.push(Values::read(&record)?))
     }
 }
 
