@@ -75,6 +75,8 @@ struct RunningAttempt {
     job: JobId,
     task: TaskId,
     started_at: Instant,
+    /// Whether the agent has told it to stop. The handle cannot tell, since every attempt cancels that when it ends.
+    is_stopped: bool,
 }
 
 /// An attempt that has ended, and waits for its verdict.
@@ -85,11 +87,16 @@ struct FinishedAttempt {
 }
 
 impl RunningAttempt {
+    fn stop(&mut self) {
+        self.is_stopped = true;
+        self.handle.stop.cancel();
+    }
+
     /// What a new leader needs to adopt the attempt. None once the attempt has been told to stop.
     fn claim(&self, attempt: AttemptId) -> Option<Claim> {
         let claim =
             Claim { attempt, job: self.job, task: self.task, ran_for: Span(self.started_at.elapsed()) };
-        (!self.handle.stop.is_cancelled()).then_some(claim)
+        (!self.is_stopped).then_some(claim)
     }
 }
 
@@ -127,7 +134,7 @@ impl Agent {
     pub async fn run(mut self, drain: CancellationToken, stop: CancellationToken) -> Result<(), Problem> {
         tracing::info!(id = %self.worker.id, url = %self.url, "the worker has started");
         let outcome = stop.run_until_cancelled(self.work(&drain)).await.unwrap_or(Ok(()));
-        self.running.values().for_each(|running| running.handle.stop.cancel());
+        self.running.values_mut().for_each(RunningAttempt::stop);
         let _ = timeout(SHUTDOWN_TIMEOUT, async { while self.attempts.join_next().await.is_some() {} }).await;
         let last_poll = Poll { leaving: true, running: Vec::new(), finished: Vec::new(), ..self.state() };
         let _ = timeout(SHUTDOWN_TIMEOUT, self.worker.coordinator.poll(&last_poll)).await;
@@ -165,7 +172,7 @@ impl Agent {
     /// Stops every attempt, and drops all reports and map output. Staged files stay, since one of those attempts may
     /// have won without hearing of it. They are deleted later with their job's staging folder.
     async fn give_up_everything(&mut self) {
-        self.running.values().for_each(|running| running.handle.stop.cancel());
+        self.running.values_mut().for_each(RunningAttempt::stop);
         while let Some(ended) = self.attempts.join_next().await {
             ended.into_iter().for_each(|ended| self.handle_attempt_end(ended));
         }
@@ -271,9 +278,9 @@ impl Agent {
                 tokio::spawn(staged.remove());
             }
         }
-        stop.iter()
-            .filter_map(|attempt| self.running.get(attempt))
-            .for_each(|running| running.handle.stop.cancel());
+        for attempt in stop {
+            self.running.entry(attempt).and_modify(RunningAttempt::stop);
+        }
         start.into_iter().for_each(|assignment| self.start(assignment));
     }
 
@@ -287,8 +294,14 @@ impl Agent {
         // The next poll may go out before the attempt's task has run. A reducer that it showed as done with fetching
         // would not be stopped for lost maps, and would hold the container that they need.
         handle.fetching.store(matches!(assignment.work, Work::Reduce(_)), Relaxed);
-        let running =
-            RunningAttempt { container, handle: handle.clone(), job, task, started_at: Instant::now() };
+        let running = RunningAttempt {
+            container,
+            handle: handle.clone(),
+            job,
+            task,
+            started_at: Instant::now(),
+            is_stopped: false,
+        };
         self.running.insert(attempt, running);
         self.attempts.spawn(attempt::run(self.worker.clone(), assignment, handle));
     }

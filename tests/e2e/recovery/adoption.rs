@@ -6,6 +6,7 @@ use std::fs;
 use rustix::process::{Pid, Signal, kill_process};
 use shufflebox_protocol::api::AttemptState;
 use shufflebox_protocol::ids::Phase;
+use shufflebox_tests::handmade::Handmade;
 use shufflebox_tests::*;
 
 use super::{Table, Throw};
@@ -73,6 +74,33 @@ fn maps_and_reducers_outlive_the_coordinator_and_none_runs_again() {
         });
     }
     table.check_workers_are_clean();
+}
+
+#[test]
+fn a_map_that_finishes_while_no_coordinator_runs_is_not_run_again() {
+    let mut table = patient_table();
+    // The memory that it fills shows that it has read its input, and needs no coordinator any more.
+    let map = "(call $read_all) (drop (memory.grow (i32.const 1024)))
+        (memory.fill (i32.const 0x400000) (i32.const 1) (i32.const 0x4000000))
+        (local.set $i (i32.const 2000000000))
+        (loop (br_if 0 (local.tee $i (i32.sub (local.get $i) (i32.const 1)))))";
+    let job = Handmade::mapping(map).reducing("(call $emit_one)").save(&table.cluster.scratch, "job");
+    table.cluster.write("in.txt", "a line\n");
+    let id = table.cluster.submit(job, "in.txt", "out").args(["--detach", "--no-speculation"]).ok().line();
+    let attempts = |table: &Table| block_on(table.client.attempts(id.parse().unwrap())).unwrap();
+    wait_until("the map to start", || attempts(&table).iter().any(|it| it.task.phase == Phase::Map));
+    wait_until("it to read its input", || {
+        let mut runners = table.cluster.workers.iter().flat_map(Server::runners);
+        runners.any(|pid| status_field(pid, "RssAnon:") > Some(64 << 10)) || table.attempts_on_workers() > 1
+    });
+
+    table.cluster.coordinator.kill();
+    wait_until("the map to finish", || table.attempts_on_workers() > 1);
+    table.cluster.coordinator.restart();
+    assert_eq!(table.cluster.wait(&id).failure, None);
+    let phases = Vec::from_iter(attempts(&table).iter().map(|it| it.task.phase));
+    assert_eq!(phases, [Phase::Describe, Phase::Map, Phase::Reduce]);
+    assert_eq!(table.attempts_on_workers(), 3);
 }
 
 #[test]
