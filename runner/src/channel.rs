@@ -1,6 +1,7 @@
 //! Messages over a Unix socket: a 32-bit little-endian length, and then that much MessagePack. A descriptor may come
 //! with a message's first byte.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -27,21 +28,29 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// Reads one message. Memory is taken only as its bytes arrive, and never for more than `max_bytes` of them.
+/// Reads one message from a runner. Memory is taken only as its bytes arrive, and never for more than `max_bytes` of them.
 pub fn decode<T: DeserializeOwned>(from: &mut dyn Read, max_bytes: usize) -> io::Result<T> {
-    let invalid = |fault: String| io::Error::new(ErrorKind::InvalidData, fault);
+    let bytes = read_message(from, max_bytes)?;
+    let values = CountedReads { bytes: &bytes, reads_left: max_bytes / BYTES_PER_VALUE };
+    rmp_serde::from_read(values).map_err(invalid)
+}
+
+fn read_message(from: &mut dyn Read, max_bytes: usize) -> io::Result<Vec<u8>> {
     let mut length = [0; LENGTH_BYTES];
     from.read_exact(&mut length)?;
     let length = u32::from_le_bytes(length) as usize;
     if length > max_bytes {
-        return Err(invalid(format!("a message of {length} bytes is too long")));
+        return Err(invalid(format_args!("a message of {length} bytes is too long")));
     }
     let mut bytes = Vec::with_capacity(length.min(64 << 10));
     if from.take(length as u64).read_to_end(&mut bytes)? < length {
         return Err(ErrorKind::UnexpectedEof.into());
     }
-    let values = CountedReads { bytes: &bytes, reads_left: max_bytes / BYTES_PER_VALUE };
-    rmp_serde::from_read(values).map_err(|error| invalid(format!("{:.200}", error.to_string())))
+    Ok(bytes)
+}
+
+fn invalid(fault: impl Display) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, format!("{:.200}", fault.to_string()))
 }
 
 /// A reader that allows a limited number of `read` calls. Decoding a value takes at least one call, so this bounds the
@@ -71,9 +80,10 @@ pub fn send_some(socket: &UnixStream, bytes: &[u8], descriptor: Option<BorrowedF
 
 /// Reads one message from the worker, with any descriptor. Nothing may follow it until the runner has answered.
 pub(crate) fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Option<OwnedFd>)> {
-    let mut start = [0; 512];
+    let mut start = [0; 4096];
     let (length, descriptor) = receive_some(socket, &mut start)?;
-    Ok((decode(&mut start[..length].chain(socket), usize::MAX)?, descriptor))
+    let bytes = read_message(&mut start[..length].chain(socket), usize::MAX)?;
+    Ok((rmp_serde::from_slice(&bytes).map_err(invalid)?, descriptor))
 }
 
 /// Reads some bytes, or none at the socket's end, and any descriptor that came with them.

@@ -30,4 +30,4 @@ pub use process::{RUNNER_ARGUMENT, UNCONFINED_ARGUMENT, serve};
 pub use sandbox::{ArchiveHead, Profile, Role, THREAD_STACK_BYTES, bundle, into_component};
 pub use sort::{PartitionedFile, Run, block};
 pub use task::{Asked, largest_pair};
-pub use watchdog::cpu_time;
+pub use watchdog::{cpu_time, restart_cpu_time};

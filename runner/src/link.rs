@@ -2,10 +2,11 @@
 
 mod files;
 mod input;
+mod runs;
 mod writers;
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use shufflebox_protocol::spec::Limits;
 pub use self::files::{OpenFile, WorkerFile, set_descriptor_limit};
 pub use self::writers::{WorkerOutput, WorkerScratch};
 use crate::channel;
-use crate::message::{Reply, Request, Slot};
+use crate::message::{Ending, Reply, Request, Slot};
 use crate::shared::{SLOTS, SharedMemory};
 use crate::watchdog::Watchdog;
 
@@ -32,8 +33,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(socket: UnixStream, memory: SharedMemory, limits: Limits) -> Self {
-        let memory = Arc::new(memory);
+    pub(crate) fn new(socket: UnixStream, memory: Arc<SharedMemory>, limits: Limits) -> Self {
         Self {
             socket: Arc::new(socket.into()),
             watchdog: Arc::new(Watchdog::new(memory.clone(), limits)),
@@ -51,10 +51,12 @@ impl Link {
         Ok((reply?, descriptor.map(File::from)))
     }
 
-    /// Sends the last request, which has no reply. An error is ignored, since it means that the worker has stopped
-    /// listening.
-    pub(crate) fn end(&self, request: &Request) {
-        let _ = self.socket.lock().write_all(&channel::encode(request));
+    /// Sends the last request, which has no reply, and gives the socket back for the next session.
+    pub(crate) fn end(self, ending: Ending) -> io::Result<UnixStream> {
+        // A clone that outlived its session could write into the next one's slots, or delete its files.
+        let socket = Arc::into_inner(self.socket).expect("no file or guest outlives its session");
+        let mut socket = socket.into_inner();
+        socket.write_all(&channel::encode(&Request::End(ending.into()))).map(|()| socket)
     }
 
     fn take_slot(&self) -> Result<SlotBuffer> {

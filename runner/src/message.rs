@@ -3,9 +3,11 @@
 //! ```text
 //! worker                                   runner
 //!   |<------------- Hello -------------------|   once, on the runner's stdin, before it has seen anything of a tenant's
-//!   |--- a socket for a new session -------->|   on the same, any number of times
+//!   |--- a socket for a new connection ----->|   on the same, any number of times
 //!
-//!   |--- Order, and the shared memory ------>|   on the session's socket
+//!   |--------- the shared memory ----------->|   once, on the connection's socket
+//!
+//!   |--------------- Order ----------------->|   on the same, for one session after another
 //!   |<------------- Request -----------------|
 //!   |------- Reply, or a failure ----------->|   and so on, in turn
 //!   |<---------- Request::End ---------------|
@@ -15,6 +17,8 @@
 //! through a slot of the [shared memory](crate::shared), so the worker counts every byte that reaches a disk.
 //!
 //! The runner trusts the worker. The worker trusts nothing after the [`Hello`].
+
+mod run_rows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -153,8 +157,8 @@ pub enum TaskInput {
     Split(Arc<Split>),
     /// A split, with the file in which [`Order::Record`] recorded its records.
     RecordedSplit(Arc<Split>, HandedFile),
-    /// A reducer's input: one run from each map, in the order of the maps.
-    Runs(Vec<Run<HandedFile>>),
+    /// A reducer's input: one run from each map that has pairs for it, in the order of the maps.
+    Runs(#[serde(with = "run_rows")] Vec<Run<HandedFile>>),
     /// A reducer's runs, which [`Order::Record`] merged into one file.
     RecordedRuns(HandedFile),
 }
@@ -232,7 +236,7 @@ pub enum Reply {
 pub struct Ending {
     /// What came of the order.
     pub outcome: Result<Outcome>,
-    /// The CPU time of the session's thread.
+    /// The CPU time that the session's thread has spent on it.
     pub cpu_time: Duration,
     /// What the guest logged.
     pub log: String,

@@ -1,6 +1,5 @@
 //! Carries out each kind of [`Order`].
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use shufflebox_protocol::failure::{FailureKind, Result};
@@ -136,7 +135,9 @@ fn run(link: &Link, order: TaskOrder, log: &Log, profile: Option<&Profile>) -> R
             map(&split, &|| Box::new(SplitSource::of_task(link, &task.plan, id, split.clone())))
         }
         TaskInput::RecordedSplit(split, file) => map(&split, &|| Box::new(Playback::new(link.file(file)))),
-        TaskInput::Runs(runs) => task.reduce(open_runs(link, runs)).map(|report| Outcome::Ran(report.into())),
+        TaskInput::Runs(runs) => {
+            task.reduce(link.open_runs(runs, task.plan.spec.memory)).map(|report| Outcome::Ran(report.into()))
+        }
         TaskInput::RecordedRuns(file) => {
             let largest_block = block::max_bytes(task::largest_pair(&task.plan.spec));
             let (range, if_damaged) = (0..file.size, FailureKind::Input);
@@ -153,16 +154,10 @@ fn record(link: &Link, TaskOrder { plan, id, input, .. }: TaskOrder) -> Result<O
         }
         TaskInput::Runs(runs) => {
             let scratch = temporary(link);
-            let runs = reduce_fan_in(open_runs(link, runs), task::sort_budget(&plan.spec), &scratch)?;
+            let runs = link.open_runs(runs, plan.spec.memory);
+            let runs = reduce_fan_in(runs, task::sort_budget(&plan.spec), &scratch)?;
             Ok(Outcome::Wrote(WorkerFile::leave_to_worker(&merge_into_one(runs, &scratch)?.file)))
         }
         TaskInput::RecordedSplit(..) | TaskInput::RecordedRuns(_) => unreachable!("it is recorded already"),
     }
-}
-
-/// Runs that lie in the same file share its descriptor.
-fn open_runs(link: &Link, runs: Vec<Run<HandedFile>>) -> Vec<Run> {
-    let mut files = BTreeMap::<_, Arc<dyn ReadAt>>::new();
-    let mut open = |file: HandedFile| files.entry(file.id).or_insert_with(|| link.file(file)).clone();
-    runs.into_iter().map(|run| run.with_file(&mut open)).collect()
 }

@@ -1,4 +1,4 @@
-//! The memory that a worker shares with a runner for one session.
+//! The memory that a worker shares with a runner for one connection, and so for one session at a time.
 //!
 //! ```text
 //! | Vitals, in a page | slot 0 | slot 1 | ... | slot 15 |
@@ -10,6 +10,7 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -36,6 +37,15 @@ pub struct Vitals {
     pub progress: AtomicU32,
     /// Set by the worker, which never reads it, to have the session end.
     pub stop: AtomicBool,
+}
+
+impl Vitals {
+    /// Forgets an earlier session's status.
+    pub fn reset(&self) {
+        self.deferred_bytes.store(0, Relaxed);
+        self.progress.store(0, Relaxed);
+        self.stop.store(false, Relaxed);
+    }
 }
 
 /// One side's mapping of the memory.

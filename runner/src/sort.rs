@@ -19,6 +19,7 @@ pub mod block;
 mod buffer;
 mod collector;
 mod entry;
+mod in_memory;
 mod memory;
 mod merge;
 mod pair;
@@ -28,6 +29,7 @@ mod run;
 mod tests;
 
 pub use collector::Collector;
+pub use in_memory::{InMemory, SmallFilesInMemory};
 pub use memory::SortMemory;
 pub use merge::{Merge, merge_into_one, reduce_fan_in};
 pub use pair::{Cursor, Pair, PairPosition};

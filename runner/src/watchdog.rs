@@ -3,6 +3,7 @@
 //! While guest code runs, [`Watchdog::check`] is called every few milliseconds, and ends a guest that uses too much CPU
 //! time or computes without reading or writing. The worker, not this check, detects a session that hangs altogether.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -14,8 +15,22 @@ use shufflebox_protocol::spec::{Limit, Limits};
 
 use crate::shared::SharedMemory;
 
-/// The CPU time that this thread has used.
+thread_local! {
+    /// The CPU time that this thread spent on earlier tasks.
+    static EARLIER_CPU_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// The CPU time that this thread has used since it began, or since it called [`restart_cpu_time`].
 pub fn cpu_time() -> Duration {
+    thread_clock().saturating_sub(EARLIER_CPU_TIME.get())
+}
+
+/// Sets [`cpu_time`] to zero, for a thread that starts another task.
+pub fn restart_cpu_time() {
+    EARLIER_CPU_TIME.set(thread_clock());
+}
+
+fn thread_clock() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 

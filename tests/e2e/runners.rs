@@ -135,6 +135,28 @@ fn a_runner_that_hangs_is_replaced_and_an_idle_one_ends() {
 }
 
 #[test]
+fn the_threads_of_stopped_tasks_serve_the_next_job_and_then_end() {
+    let size = ["--cores", "24", "--total-memory", "64GiB"];
+    let cluster = Cluster::builder().worker(move |worker| worker.args(size)).start();
+    let case = Case::named("wordcount");
+    case.submit(&job("wordcount"), &cluster);
+    let runner = wait_for("one runner", || <[u32; 1]>::try_from(cluster.workers[0].runners()).ok())[0];
+    let threads = || status_field(runner, "Threads:").expect("the runner is alive");
+
+    cluster.write("in.txt", "a line\n".repeat(24));
+    let endless = Handmade::mapping("(loop (br 0))").save(&cluster.scratch, "endless");
+    let flags = ["--detach", "--no-pack", "--split-size", "7", "--limit", "stall_time=1h"];
+    let id = cluster.submit(endless, "in.txt", "never").args(flags).ok().line();
+    wait_until("a thread for each map", || threads() > 24);
+    cluster.command(["cancel", &id]).ok();
+    wait_until("the maps to stop", || cluster.worker_statuses()[0].used.cores == 0);
+
+    let id = cluster.submit(job("wordcount"), "in.txt", "out").arg("--detach").ok().line();
+    assert_eq!((cluster.wait(&id).state, map_attempts(&cluster, &id)), (JobState::Succeeded, 1));
+    wait_until("the idle threads to end", || threads() < 8);
+}
+
+#[test]
 fn a_runner_holds_no_secret_and_ends_with_its_worker() {
     let mut cluster =
         Cluster::builder().worker(|worker| worker.env("A_SECRET", "in-the-environment")).start();

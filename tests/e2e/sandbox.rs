@@ -138,6 +138,18 @@ fn a_job_that_keeps_making_progress_still_meets_its_cpu_time() {
     scratch.run(job, "out").args(["--limit", "cpu_time=200ms"]).fails("--limit cpu_time");
 }
 
+#[test]
+fn a_task_is_not_charged_for_the_tasks_that_ran_on_its_thread_before() {
+    let scratch = Scratch::new();
+    for index in 0..150 {
+        scratch.write(format!("input/{index}.txt"), "a line\n");
+    }
+    let a_moment = "(local.set $i (i32.const 20000000))
+        (loop (br_if 0 (local.tee $i (i32.sub (local.get $i) (i32.const 1)))))";
+    let job = Handmade::mapping(a_moment).save(&scratch, "job");
+    scratch.run(job, "out").args(["--no-pack", "--cores", "1", "--limit", "cpu_time=300ms"]).ok();
+}
+
 const SOCKETS: &str = "package test:extra;
     world extra {
         import wasi:sockets/instance-network@0.2.0;

@@ -3,6 +3,7 @@
 //! A tenant's attempts share one runner, which saves starting a process and linking the job's code for each. Work that
 //! must be measured or blamed by itself gets a runner of its own.
 
+mod connection;
 mod process;
 mod usage;
 
@@ -16,6 +17,7 @@ use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::units::Size;
 use shufflebox_runner::message::Hello;
 
+pub use self::connection::{Connection, TICK};
 pub use self::process::{Death, Lease, Purpose};
 use self::process::{Process, Starting};
 

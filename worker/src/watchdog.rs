@@ -3,19 +3,28 @@
 //! A guest's limits on time are kept in its runner, and a runner that hangs is noticed by its session. What is left is the
 //! attempt's own thread, which can hang on a disk or a store. A timer outside it notices that, and abandons the thread.
 
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::spec::{Limit, Limits};
-use shufflebox_runner::{THREAD_STACK_BYTES, cpu_time};
-use tokio::runtime::Handle;
+use shufflebox_runner::{THREAD_STACK_BYTES, cpu_time, restart_cpu_time};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
+
+/// The pool of threads that attempts run on. The worker's own runtime has one too, but attempts wait for work in that one, so
+/// they could fill it and wait for ever. It would also wait for a hung thread when it shuts down.
+static ATTEMPT_THREADS: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut pool = Builder::new_current_thread();
+    pool.thread_name("attempt").thread_stack_size(THREAD_STACK_BYTES).max_blocking_threads(1 << 20);
+    pool.thread_keep_alive(Duration::from_secs(1)).build().expect("it opens nothing that could fail")
+});
 
 /// The agent's handle on a running attempt, to stop it and to read its progress.
 #[derive(Default)]
@@ -115,18 +124,20 @@ impl Watchdog {
         self.runners_cpu_nanos.fetch_add(cpu.as_nanos() as u64, Relaxed);
     }
 
-    /// Runs the attempt on a new thread, and returns the CPU time that it took. A thread that hangs is left behind.
+    /// Runs the attempt on a thread of its own, and returns the CPU time that it took. A thread that hangs is left behind.
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> (Result<T>, Duration) {
         let (runtime, (sender, ended)) = (Handle::current(), oneshot::channel());
-        let thread = std::thread::Builder::new().name("attempt".into()).stack_size(THREAD_STACK_BYTES);
-        // If it cannot start, or panics, the sender is dropped.
-        let _ = thread.spawn(move || {
+        let attempt = move || {
             let _entered = runtime.enter();
+            restart_cpu_time();
             let _ = sender.send((work(), cpu_time()));
-        });
+        };
+        // If the attempt panics, the sender is dropped. The pool panics if the system gives it no thread, and the attempt
+        // then waits for one until it counts as hung.
+        let _ = catch_unwind(AssertUnwindSafe(|| ATTEMPT_THREADS.spawn_blocking(attempt)));
         let crashed = || FailureKind::Internal.because("the task's thread crashed: see the worker's log");
         let (outcome, cpu) = tokio::select! {
             ended = ended => ended.unwrap_or_else(|_| (Err(crashed()), Duration::ZERO)),

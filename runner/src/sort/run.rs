@@ -27,7 +27,7 @@ use shufflebox_storage::scratch::{ReadAt, Scratch, ScratchWriter};
 const READ_AHEAD_BYTES: u64 = 512 << 10;
 
 /// A sequence of sorted pairs, stored as blocks. `F` is the handle on its file, which differs between processes.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Run<F = Arc<dyn ReadAt>> {
     /// The file that it lies in.
     pub file: F,

@@ -7,7 +7,7 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 
 use super::block::Header;
 use super::*;
-use shufflebox_storage::scratch::{ReadAt, Scratch, ScratchFolder};
+use shufflebox_storage::scratch::{Scratch, ScratchFolder, ScratchSpace};
 
 /// Shared, so that buffers start with what other tests left in them.
 static MEMORY: LazyLock<SortMemory> = LazyLock::new(SortMemory::default);
@@ -136,22 +136,25 @@ fn the_digest_follows_the_pairs_and_not_the_compression() {
     assert_ne!(collect(&scratch, &pairs, 4, 1 << 20, false).digest, plain.digest);
 }
 
-/// A file's bytes, which a test can damage.
-struct InMemory(Vec<u8>);
-
-impl ReadAt for InMemory {
-    fn size(&self) -> u64 {
-        self.0.len() as u64
-    }
-
-    fn read_at(&self, offset: u64, into: &mut [u8]) -> std::io::Result<()> {
-        std::io::Read::read_exact(&mut &self.0[offset as usize..], into)
-    }
-}
-
 fn in_memory(bytes: Vec<u8>) -> Run {
     let (range, largest_block) = (0..bytes.len() as u64, 1 << 20);
-    Run { file: Arc::new(InMemory(bytes)), range, largest_block, if_damaged: FailureKind::Disk }
+    Run { file: Arc::new(InMemory { start: 0, bytes }), range, largest_block, if_damaged: FailureKind::Disk }
+}
+
+#[test]
+fn a_small_file_moves_to_the_disk_whole_once_it_grows() {
+    let (rng, limit) = (&mut Rng::with_seed(3), in_memory::SMALL_FILE_BYTES);
+    for length in [0, 1, limit, limit + 1, 3 * limit] {
+        let folder = tempfile::tempdir().unwrap();
+        let content: Vec<u8> = (0..length).map(|_| rng.u8(..)).collect();
+        let mut out = SmallFilesInMemory(scratch_in(&folder)).create().unwrap();
+        content.chunks(10_000).for_each(|chunk| out.write(chunk).unwrap());
+        assert_eq!(out.file().size(), length as u64);
+        let (file, start) = (out.finish().unwrap(), length as u64 / 3);
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), usize::from(length > limit));
+        assert!(InMemory::read(&*file, start..length as u64).unwrap().bytes == content[start as usize..]);
+        assert!(file.read_at(length as u64, &mut [0]).is_err());
+    }
 }
 
 #[test]

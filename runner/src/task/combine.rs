@@ -9,6 +9,7 @@ use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_storage::batch::BinaryColumnRef;
 use shufflebox_storage::input::{Read, Records};
+use shufflebox_storage::scratch::Scratch;
 use shufflebox_storage::small_bytes;
 
 use super::find_bad_record::run_guest;
@@ -20,18 +21,19 @@ use super::sink::{Sink, check_pair_size};
 use super::wire::{self, broken_contract};
 use super::{Task, largest_pair};
 use crate::sandbox::{HostWork, explain};
-use crate::sort::{Cursor, Merge, Pair, PairPosition, Run, RunWriter};
+use crate::sort::{Cursor, Merge, Pair, PairPosition, Run, RunWriter, SmallFilesInMemory};
 
 /// Merges a reduce task's runs into one that has a single value for each key. Also returns what combining counted.
 ///
-/// The result goes to disk, and the combining instance is dropped before the reducer's instance starts. So each has the
+/// The result goes to a file, and the combining instance is dropped before the reducer's instance starts. So each has the
 /// whole of the guest's share of memory.
 pub fn combine_runs(task: &Arc<Task>, program: &JobProgram, runs: Vec<Run>) -> Result<(Vec<Run>, Counters)> {
     let Some(mut guest) = start_combining_instance(task, program)? else {
         return Ok((runs, Counters::default()));
     };
     let _work = HostWork::Merge.start();
-    let mut out = RunWriter::new(&task.scratch, false)?;
+    let scratch: Scratch = Arc::new(SmallFilesInMemory(task.scratch.clone()));
+    let mut out = RunWriter::new(&scratch, false)?;
     Combiner::new(&mut guest, largest_pair(&task.plan.spec)).copy(&mut Merge::new(runs)?, &mut out)?;
     out.end_run()?;
     Ok((vec![out.finish()?.run(0)], guest.into_io().counters))

@@ -268,7 +268,8 @@ impl Planned<'_> {
                         .entry(Arc::as_ptr(&file))
                         .or_insert_with(|| session.hand(file.clone(), file.size()))
                 };
-                TaskInput::Runs(runs.into_iter().map(|run| run.with_file(&mut hand)).collect())
+                let runs = runs.into_iter().filter(|run| run.bytes() > 0);
+                TaskInput::Runs(runs.map(|run| run.with_file(&mut hand)).collect())
             }
             _ => return Err(FailureKind::Spec.because("only sample, map and reduce tasks can be replayed")),
         };

@@ -21,6 +21,7 @@ use shufflebox_protocol::units::{Size, Span};
 use shufflebox_runner::message::Hello;
 use shufflebox_runner::{RUNNER_ARGUMENT, UNCONFINED_ARGUMENT, channel};
 
+use super::connection::{Connection, IdleConnections};
 use super::usage::Usage;
 
 const CHECK_EVERY: Duration = Duration::from_millis(20);
@@ -77,6 +78,7 @@ struct State {
     /// The load just before each session ended, for those that ended within [`MEMORY_GRACE`].
     recent: VecDeque<(Instant, Load)>,
     idle_since: Instant,
+    connections: IdleConnections,
     /// Why the runner is to be killed, once that is decided.
     kill_reason: Option<Death>,
     /// Why the runner ended, once it has been killed.
@@ -160,7 +162,17 @@ impl Lease {
         self.process.purpose
     }
 
-    /// Gives the runner its end of the session's socket.
+    /// A connection that an earlier session has left, if there is one.
+    pub fn take_idle_connection(&self) -> Option<Connection> {
+        self.process.state.lock().connections.take()
+    }
+
+    /// Leaves the connection of a session that has ended in good order, for a later one.
+    pub fn keep(&self, connection: Connection) {
+        self.process.state.lock().connections.put(connection);
+    }
+
+    /// Gives the runner its end of a new connection's socket.
     pub fn connect(&self, socket: UnixStream) -> io::Result<()> {
         channel::send_some(&self.process.control, &[0], Some(socket.as_fd())).map(drop)
     }
@@ -222,8 +234,8 @@ impl Monitor {
             // It uses every idle core, but yields to running tasks.
             let _ = setpriority_process(Some(Pid::from_child(&child)), 5);
         }
-        let (load, recent, kill_reason, death) = Default::default();
-        let state = State { load, recent, idle_since: Instant::now(), kill_reason, death };
+        let (load, recent, connections, kill_reason, death) = Default::default();
+        let state = State { load, recent, idle_since: Instant::now(), connections, kill_reason, death };
         let process =
             Process { purpose, pid: child.id(), control, state: state.into(), changed: Condvar::new() };
         let mut monitor = Self { process: process.into(), child, stderr, stderr_tail: Vec::new() };
@@ -252,6 +264,7 @@ impl Monitor {
             if let Some(kill_reason) = state.kill_reason.clone() {
                 break kill_reason;
             }
+            state.connections.close_expired();
             drop(state);
             self.read_stderr();
             self.check();
@@ -269,7 +282,9 @@ impl Monitor {
             // The message may hold a tenant's data, so it goes in the job's status and not in the log.
             Death::Faulty(_) => tracing::warn!("a runner has crashed, hung or broken its protocol"),
         }
-        process.state.lock().death = Some(death);
+        let mut state = process.state.lock();
+        (state.death, state.connections) = (Some(death), IdleConnections::default());
+        drop(state);
         process.changed.notify_all();
         let _ = self.child.wait();
     }

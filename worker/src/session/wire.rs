@@ -13,32 +13,28 @@ use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::units::Size;
 use shufflebox_runner::channel;
 use shufflebox_runner::message::{Ending, Order, Request};
-use shufflebox_runner::shared::SharedMemory;
 
 use super::{Broker, fault};
-use crate::runners::{Lease, Purpose};
+use crate::runners::{Connection, Lease, Purpose, TICK};
 use crate::watchdog::Watchdog;
 
-/// The socket's timeout. Timeouts are counted in place of elapsed time, so that a frozen worker does not blame its
-/// runners on waking.
-const TICK: Duration = Duration::from_millis(20);
 /// How long a session in a shared runner may take to end once it is told to. One that is alone is simply killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The cap on the deferred output that a runner reports: above any real size, and too low to overflow a sum.
 const MAX_DEFERRED_BYTES: u64 = 1 << 48;
 
-/// A session's socket and shared memory, before the runner has them.
+/// A session's connection, before its order is sent.
 pub struct Wire<'a> {
     socket: Socket<'a>,
-    its_socket: UnixStream,
-    memory_file: File,
+    /// The runner's end of the socket, if the connection is new.
+    far_end: Option<UnixStream>,
     max_message_bytes: usize,
 }
 
-/// A socket that never waits for longer than a [`TICK`] at a time.
+/// A socket that never waits for longer than a [`TICK`] at a time. Timeouts are counted in place of elapsed time, so that a
+/// frozen worker does not blame its runners on waking.
 struct Socket<'a> {
-    stream: UnixStream,
-    memory: SharedMemory,
+    connection: Connection,
     watchdog: &'a Watchdog,
     lease: &'a Lease,
     /// The bytes that the broker has stored for the output.
@@ -50,12 +46,13 @@ struct Socket<'a> {
 
 impl<'a> Wire<'a> {
     pub fn new(watchdog: &'a Watchdog, lease: &'a Lease, container: Size) -> io::Result<Self> {
-        let ((stream, its_socket), (memory, memory_file)) = (UnixStream::pair()?, SharedMemory::create()?);
-        stream.set_read_timeout(Some(TICK))?;
-        stream.set_write_timeout(Some(TICK))?;
+        let (connection, far_end) = match lease.take_idle_connection() {
+            Some(connection) => (connection, None),
+            None => Connection::new().map(|(connection, far_end)| (connection, Some(far_end)))?,
+        };
+        connection.memory.vitals().reset();
         let socket = Socket {
-            stream,
-            memory,
+            connection,
             watchdog,
             lease,
             stored_bytes: 0,
@@ -64,28 +61,31 @@ impl<'a> Wire<'a> {
             stopped_at: None,
         };
         // The largest message is a result that holds some of the job's keys, or a sample of them.
-        Ok(Self { socket, its_socket, memory_file, max_message_bytes: (container.bytes() / 4).max(16 << 20) })
+        Ok(Self { socket, far_end, max_message_bytes: (container.bytes() / 4).max(16 << 20) })
     }
 
     /// Sends the order, and has the broker answer each request until the last. An error is a fault of the runner's.
     pub fn converse(self, order: &Order, broker: &mut Broker) -> Result<Ending> {
-        let Self { mut socket, its_socket, memory_file, max_message_bytes } = self;
+        let Self { mut socket, far_end, max_message_bytes } = self;
         let broken = |error: io::Error| match error.kind() {
             ErrorKind::InvalidData => fault(format_args!("sent a malformed message: {error}")),
             ErrorKind::TimedOut => fault(error),
             _ => fault(format_args!("stopped answering: {error}")),
         };
-        socket.lease.connect(its_socket).map_err(broken)?;
-        socket.send(&channel::encode(order), Some(&memory_file)).map_err(broken)?;
-        drop(memory_file);
+        far_end.map_or(Ok(()), |far_end| socket.lease.connect(far_end)).map_err(broken)?;
+        socket.send(&channel::encode(order), None).map_err(broken)?;
         let mut reader = BufReader::new(socket);
         loop {
             let request = match channel::decode(&mut reader, max_message_bytes).map_err(broken)? {
-                Request::End(ending) => return Ok(*ending),
+                Request::End(ending) => {
+                    let Socket { connection, lease, .. } = reader.into_inner();
+                    lease.keep(connection);
+                    return Ok(*ending);
+                }
                 request => request,
             };
             let socket = reader.get_mut();
-            let (reply, file) = match broker.answer(request, &socket.memory) {
+            let (reply, file) = match broker.answer(request, &socket.connection.memory) {
                 Ok((reply, file)) => (Ok(reply), file),
                 Err(failure) if failure.kind == FailureKind::Runner => return Err(failure),
                 Err(failure) => (Err(failure), None),
@@ -109,7 +109,7 @@ impl Socket<'_> {
     fn patiently(&mut self, mut transfer: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
         loop {
             self.look_after_session()?;
-            match transfer(&self.stream) {
+            match transfer(&self.connection.stream) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.silent_ticks += 1,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 outcome => return outcome,
@@ -119,7 +119,8 @@ impl Socket<'_> {
 
     fn look_after_session(&mut self) -> io::Result<()> {
         let give_up = |what: String| Err(io::Error::new(ErrorKind::TimedOut, what));
-        let (vitals, handle, purpose) = (self.memory.vitals(), &self.watchdog.handle, self.lease.purpose());
+        let vitals = self.connection.memory.vitals();
+        let (handle, purpose) = (&self.watchdog.handle, self.lease.purpose());
         handle.set_progress(f32::from_bits(vitals.progress.load(Relaxed)));
         let deferred_bytes = vitals.deferred_bytes.load(Relaxed).min(MAX_DEFERRED_BYTES);
         handle.written_bytes.store(self.stored_bytes.max(deferred_bytes), Relaxed);
