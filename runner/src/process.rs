@@ -30,7 +30,7 @@ pub const RUNNER_ARGUMENT: &str = "--runner";
 /// The second argument, if the runner is not to confine itself.
 pub const UNCONFINED_ARGUMENT: &str = "--unconfined";
 
-/// How often the caches of idle jobs are looked at, besides after each session.
+/// How often the caches of idle jobs are looked at, while no session ends and no connection opens.
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 
 /// A function that carries out an order.
@@ -70,9 +70,10 @@ fn take_connections(carry_out: CarryOut) -> anyhow::Result<()> {
                 next_connection = start_thread(runtime.handle(), carry_out)?;
             }
             Ok((_, None)) => return Ok(()),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => job_cache::forget_idle(),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error.into()),
         }
+        job_cache::forget_idle();
     }
 }
 

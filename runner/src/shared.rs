@@ -40,7 +40,7 @@ pub struct Vitals {
 }
 
 impl Vitals {
-    /// Forgets an earlier session's status.
+    /// Forgets an earlier session's status. The pulse can stay, since only its changes count.
     pub fn reset(&self) {
         self.deferred_bytes.store(0, Relaxed);
         self.progress.store(0, Relaxed);

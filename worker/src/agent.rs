@@ -75,7 +75,7 @@ struct RunningAttempt {
     job: JobId,
     task: TaskId,
     started_at: Instant,
-    /// Whether the agent has told it to stop. The handle cannot tell, since every attempt cancels that when it ends.
+    /// Whether the agent has told it to stop. `handle.stop` cannot tell, since it is also cancelled when the attempt ends.
     is_stopped: bool,
 }
 

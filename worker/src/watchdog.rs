@@ -18,8 +18,8 @@ use tokio::sync::oneshot;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-/// The pool of threads that attempts run on. The worker's own runtime has one too, but attempts wait for work in that one, so
-/// they could fill it and wait for ever. It would also wait for a hung thread when it shuts down.
+/// A runtime that serves only as a pool of threads for attempts. They cannot use the main runtime's blocking pool: they wait
+/// for work in it, so enough of them would deadlock it, and its shutdown would wait for an attempt that hangs.
 static ATTEMPT_THREADS: LazyLock<Runtime> = LazyLock::new(|| {
     let mut pool = Builder::new_current_thread();
     pool.thread_name("attempt").thread_stack_size(THREAD_STACK_BYTES).max_blocking_threads(1 << 20);
@@ -135,8 +135,8 @@ impl Watchdog {
             restart_cpu_time();
             let _ = sender.send((work(), cpu_time()));
         };
-        // If the attempt panics, the sender is dropped. The pool panics if the system gives it no thread, and the attempt
-        // then waits for one until it counts as hung.
+        // If the attempt panics, the sender is dropped. If the system refuses a new thread, the attempt waits for another's,
+        // or until it counts as hung. An empty pool also panics then.
         let _ = catch_unwind(AssertUnwindSafe(|| ATTEMPT_THREADS.spawn_blocking(attempt)));
         let crashed = || FailureKind::Internal.because("the task's thread crashed: see the worker's log");
         let (outcome, cpu) = tokio::select! {

@@ -46,6 +46,11 @@ impl Logs {
     pub async fn write(&self, job: JobId, task: TaskId, attempt: AttemptId, text: String) {
         let (logs, folder) = (self.clone(), self.folder(job));
         let write = move || {
+            let file = folder.join(format!("{attempt}.{task}"));
+            // A worker repeats a report until it gets the verdict, and the log must count only once.
+            if file.exists() {
+                return Ok(());
+            }
             let Some(text) = logs.within_job_limit(job, text)? else { return Ok(()) };
             std::fs::create_dir_all(&logs.root)?;
             let space = DiskSpace::measure(&logs.root)?;
@@ -53,7 +58,7 @@ impl Logs {
                 return Err(io::Error::other(format!("the disk is too full ({space})")));
             }
             std::fs::create_dir_all(&folder)?;
-            std::fs::write(folder.join(format!("{attempt}.{task}")), text)
+            std::fs::write(file, text)
         };
         if let Err(error) = super::blocking(write).await {
             tracing::warn!(%job, %attempt, "cannot keep a log: {error}");

@@ -41,11 +41,14 @@ pub struct Rejoin {
     by_url: BTreeMap<Url, WorkerId>,
     /// The attempts of running jobs that ended without winning.
     ended: HashSet<AttemptId>,
+    /// The attempts that have been adopted so far.
+    adopted: HashSet<AttemptId>,
 }
 
 impl Rejoin {
     pub fn new(since: Time) -> Self {
-        Self { since, expected: BTreeMap::new(), by_url: BTreeMap::new(), ended: HashSet::new() }
+        let (expected, by_url, ended, adopted) = Default::default();
+        Self { since, expected, by_url, ended, adopted }
     }
 }
 
@@ -127,6 +130,7 @@ impl Scheduler {
         // No attempt is older than its job, whatever its worker's clock says.
         attempt.started_at = self.now - ran_for.0.min(self.since(self.jobs[&job].submitted_at));
         self.totals.attempts_adopted += 1;
+        self.rejoin.as_mut().expect("only a rejoining worker has claims").adopted.insert(id);
         self.add_attempt(attempt);
     }
 
@@ -137,8 +141,12 @@ impl Scheduler {
             return false;
         };
         let stage = job.stages.get(&task.stage);
+        let was_adopted = |winner| self.rejoin.as_ref().is_some_and(|it| it.adopted.contains(&winner));
         let is_wanted = match (task.phase, stage) {
-            (Phase::Map, Some(stage)) if stage.shuffles() => state.winner.is_none_or(|winner| winner < id),
+            // A later attempt than the journal's winner is a second run. An adopted winner is merely a twin that came first.
+            (Phase::Map, Some(stage)) if stage.shuffles() => {
+                state.winner.is_none_or(|winner| winner < id && !was_adopted(winner))
+            }
             // A fetching reducer would hold a container that the missing maps may need.
             (Phase::Reduce, Some(stage)) if is_fetching && !stage.maps.all_won() => false,
             _ => !state.has_won(),

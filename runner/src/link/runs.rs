@@ -11,8 +11,8 @@ use super::Link;
 use crate::message::HandedFile;
 use crate::sort::{InMemory, Run};
 
-/// A file's runs are read all at once if they take up less of it than this each, on average. Two system calls for each would
-/// cost more than merging them.
+/// A file's runs are read all at once if the part that they lie in has at most this many bytes for each. Reading such short
+/// runs one by one would cost more than merging them.
 const SHORT_RUN_BYTES: u64 = 4 << 10;
 
 /// The part of one file that some runs lie in.

@@ -10,7 +10,7 @@ use crate::sort::Run;
 
 /// A run's file with its size, the run's start and end, its largest block, and whom its damage is blamed on.
 type Row = (FileId, u64, u64, u64, usize, Option<MapRow>);
-/// The fields of [`FailureKind::MapCorrupt`]. Without them, damage is blamed on the disk.
+/// The fields of [`FailureKind::MapCorrupt`]. A row with `None` in their place blames the disk.
 type MapRow = (u64, u32, u32, u64);
 
 pub fn serialize<S: Serializer>(runs: &[Run<HandedFile>], serializer: S) -> Result<S::Ok, S::Error> {

@@ -25,7 +25,7 @@ use crate::sort::{Cursor, Merge, Pair, PairPosition, Run, RunWriter, SmallFilesI
 
 /// Merges a reduce task's runs into one that has a single value for each key. Also returns what combining counted.
 ///
-/// The result goes to a file, and the combining instance is dropped before the reducer's instance starts. So each has the
+/// The result is stored, and the combining instance is dropped before the reducer's instance starts. So each has the
 /// whole of the guest's share of memory.
 pub fn combine_runs(task: &Arc<Task>, program: &JobProgram, runs: Vec<Run>) -> Result<(Vec<Run>, Counters)> {
     let Some(mut guest) = start_combining_instance(task, program)? else {

@@ -17,7 +17,7 @@ use crate::message::TaskReport;
 use crate::sort::{Merge, Run, reduce_fan_in};
 
 impl Task {
-    /// Reduces one partition. `runs` has one run from each map, in the order of the maps.
+    /// Reduces one partition. `runs` has at most one run from each map, in the order of the maps.
     pub fn reduce(self: &Arc<Self>, runs: Vec<Run>) -> Result<TaskReport> {
         // Each map has combined its own output, so a key can repeat only across runs.
         let keys_may_repeat = runs.iter().filter(|run| run.bytes() > 0).count() > 1;

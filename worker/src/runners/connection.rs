@@ -10,12 +10,11 @@ use shufflebox_runner::shared::SharedMemory;
 
 /// The socket's timeout for reading and for writing.
 pub const TICK: Duration = Duration::from_millis(20);
-/// How long a connection waits for another session. Its thread must be gone well before the runner's limit on threads
-/// stops allowing for the last one.
+/// How long a connection waits for another session.
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// A socket and a shared memory, which one thread of a runner serves until the socket is closed. A connection carries one
-/// session after another, since setting up those three would cost a short task a fifth of its time.
+/// session after another, which spares a short task the cost of setting up a thread, a socket and the memory.
 pub struct Connection {
     pub stream: UnixStream,
     pub memory: SharedMemory,
@@ -44,6 +43,10 @@ impl IdleConnections {
 
     pub fn put(&mut self, connection: Connection) {
         self.0.push((connection, Instant::now()));
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.len() as u64
     }
 
     pub fn close_expired(&mut self) {

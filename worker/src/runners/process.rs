@@ -264,10 +264,11 @@ impl Monitor {
             if let Some(kill_reason) = state.kill_reason.clone() {
                 break kill_reason;
             }
-            state.connections.close_expired();
             drop(state);
             self.read_stderr();
             self.check();
+            // This follows the check, so that their threads have until the next one to end.
+            process.state.lock().connections.close_expired();
         };
         let death = match kill_reason {
             // A session sees a crash only as a closed socket, so the exit status and stderr are a better explanation.
@@ -299,13 +300,12 @@ impl Monitor {
             Purpose::Compiling(limit) if sessions > 0 => (0, limit.0, cores()),
             _ => (OVERHEAD.0, Duration::MAX, 0),
         };
+        let max_threads = sessions * THREADS_PER_SESSION + state.connections.count() + SPARE_THREADS + cores;
         let kill_reason = match usage {
             None => Death::Faulty("has ended".into()),
             Some(usage) if usage.memory > containers + overhead => Death::OutOfMemory,
             Some(usage) if usage.cpu_time > cpu_limit => Death::OutOfTime,
-            Some(usage) if usage.threads > sessions * THREADS_PER_SESSION + SPARE_THREADS + cores => {
-                Death::Faulty("started too many threads".into())
-            }
+            Some(usage) if usage.threads > max_threads => Death::Faulty("started too many threads".into()),
             Some(usage) if idle_for > MEMORY_GRACE && usage.memory > IDLE_MEMORY.0 => Death::Retired,
             Some(_) if idle_for > IDLE_TIME => Death::Retired,
             Some(_) => return,
