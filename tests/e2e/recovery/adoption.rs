@@ -77,30 +77,43 @@ fn maps_and_reducers_outlive_the_coordinator_and_none_runs_again() {
 }
 
 #[test]
-fn a_map_that_finishes_while_no_coordinator_runs_is_not_run_again() {
-    let mut table = patient_table();
-    // The memory that it fills shows that it has read its input, and needs no coordinator any more.
-    let map = "(call $read_all) (drop (memory.grow (i32.const 1024)))
+fn a_task_that_finishes_while_no_coordinator_runs_is_not_run_again() {
+    // The memory that it fills shows that it has all that it needs from the coordinator.
+    let slow = "(drop (memory.grow (i32.const 1024)))
         (memory.fill (i32.const 0x400000) (i32.const 1) (i32.const 0x4000000))
         (local.set $i (i32.const 2000000000))
-        (loop (br_if 0 (local.tee $i (i32.sub (local.get $i) (i32.const 1)))))";
-    let job = Handmade::mapping(map).reducing("(call $emit_one)").save(&table.cluster.scratch, "job");
-    table.cluster.write("in.txt", "a line\n");
-    let id = table.cluster.submit(job, "in.txt", "out").args(["--detach", "--no-speculation"]).ok().line();
-    let attempts = |table: &Table| block_on(table.client.attempts(id.parse().unwrap())).unwrap();
-    wait_until("the map to start", || attempts(&table).iter().any(|it| it.task.phase == Phase::Map));
-    wait_until("it to read its input", || {
-        let mut runners = table.cluster.workers.iter().flat_map(Server::runners);
-        runners.any(|pid| status_field(pid, "RssAnon:") > Some(64 << 10)) || table.attempts_on_workers() > 1
-    });
+        (loop (br_if 0 (local.tee $i (i32.sub (local.get $i) (i32.const 1)))))
+        (call $emit_one)";
+    let quick = "(call $emit_one)";
+    for (phase, map, reduce, tasks_before) in [(Phase::Map, slow, quick, 1), (Phase::Reduce, quick, slow, 2)]
+    {
+        let (mut table, mount) = (patient_table(), Scratch::new());
+        // A home that the coordinator serves could not be written without it.
+        table.cluster.command(["store", "add", "mount", &format!("file://{}", mount.path().display())]).ok();
+        table.cluster.command(["tenant", "set", "default", "--home", "mount/home"]).ok();
+        table.cluster.write("in.txt", "a line\n");
+        let job = Handmade::mapping(map).reducing(reduce).save(&table.cluster.scratch, "job");
+        let id =
+            table.cluster.submit(job, "in.txt", "out").args(["--detach", "--no-speculation"]).ok().line();
+        let phases = |table: &Table| {
+            let attempts = block_on(table.client.attempts(id.parse().unwrap())).unwrap();
+            Vec::from_iter(attempts.iter().map(|attempt| attempt.task.phase))
+        };
+        let has_finished = |table: &Table| table.attempts_on_workers() > tasks_before;
+        wait_until("the task to start", || phases(&table).contains(&phase));
+        wait_until("it to fill its memory", || {
+            let mut runners = table.cluster.workers.iter().flat_map(Server::runners);
+            runners.any(|pid| status_field(pid, "RssAnon:") > Some(64 << 10)) || has_finished(&table)
+        });
 
-    table.cluster.coordinator.kill();
-    wait_until("the map to finish", || table.attempts_on_workers() > 1);
-    table.cluster.coordinator.restart();
-    assert_eq!(table.cluster.wait(&id).failure, None);
-    let phases = Vec::from_iter(attempts(&table).iter().map(|it| it.task.phase));
-    assert_eq!(phases, [Phase::Describe, Phase::Map, Phase::Reduce]);
-    assert_eq!(table.attempts_on_workers(), 3);
+        table.cluster.coordinator.kill();
+        wait_until("it to finish", || has_finished(&table));
+        table.cluster.coordinator.restart();
+        assert_eq!(table.cluster.wait(&id).failure, None);
+        assert_eq!(table.cluster.output("out").text(), "k\t1\n");
+        assert_eq!(phases(&table), [Phase::Describe, Phase::Map, Phase::Reduce]);
+        assert_eq!(table.attempts_on_workers(), 3);
+    }
 }
 
 #[test]
