@@ -11,7 +11,7 @@ use memmap2::MmapMut;
 use shufflebox_protocol::failure::Result;
 use shufflebox_storage::small_bytes::prefix;
 
-use super::entry::{Entry, TieBreaker, WINDOW, entry, look_ahead, number, offset};
+use super::entry::{Entry, Pairs, TieBreaker, WINDOW, entry, number, offset};
 use super::memory::SortMemory;
 use super::pair::{Cursor, Pair, PairPosition};
 
@@ -75,8 +75,9 @@ impl SortBuffer {
     /// Sorts, and returns each partition's pairs.
     pub fn sorted(&mut self, has_order_keys: bool) -> impl Iterator<Item = BufferCursor<'_>> {
         assert_eq!(self.counts.iter().map(|&count| count as usize).sum::<usize>(), self.len());
-        let (pairs, entries) = self.memory.split_at_mut(self.entries_start);
-        let (pairs, mut rest) = (&*pairs, entries.as_chunks_mut().0);
+        let mean_length = self.pairs_end / self.len().max(1);
+        let (bytes, entries) = self.memory.split_at_mut(self.entries_start);
+        let (pairs, mut rest) = (Pairs { bytes, mean_length }, entries.as_chunks_mut().0);
         rest.sort_unstable_by_key(number);
         let first_width = WINDOW - self.partition_bytes;
         self.counts.iter().map(move |&count| {
@@ -94,7 +95,7 @@ impl SortBuffer {
 /// It breaks ties only as it comes to them. So a pair is loaded into the cache once, both to break its tie and to be
 /// copied out.
 pub struct BufferCursor<'a> {
-    pairs: &'a [u8],
+    pairs: Pairs<'a>,
     entries: &'a mut [Entry],
     /// How many of the first entries are in their final order.
     settled: usize,
@@ -104,7 +105,7 @@ pub struct BufferCursor<'a> {
 
 impl BufferCursor<'_> {
     fn sort_key(&self, position: PairPosition) -> (&[u8], &[u8], usize) {
-        let pair = position.pair(self.pairs);
+        let pair = position.pair(self.pairs.bytes);
         (pair.key, pair.order, position.start)
     }
 
@@ -114,19 +115,20 @@ impl BufferCursor<'_> {
         if self.settled == 0 {
             self.settled = self.ties.settle_first(self.entries);
         }
-        self.current = self.entries.first().and_then(|entry| PairPosition::read(self.pairs, offset(entry)));
+        self.current =
+            self.entries.first().and_then(|entry| PairPosition::read(self.pairs.bytes, offset(entry)));
     }
 }
 
 impl Cursor for BufferCursor<'_> {
     #[inline(always)]
     fn position(&self) -> Option<(PairPosition, &[u8])> {
-        self.current.map(|position| (position, self.pairs))
+        self.current.map(|position| (position, self.pairs.bytes))
     }
 
     #[inline(always)]
     fn advance(&mut self) -> Result<()> {
-        look_ahead(self.pairs, self.entries);
+        self.pairs.look_ahead(self.entries);
         self.entries.split_off_first_mut();
         self.settled -= 1;
         let previous = self.current;

@@ -53,11 +53,21 @@ fn tie(a: &Entry, b: &Entry) -> bool {
     number(a) >> 32 == number(b) >> 32
 }
 
-/// Prefetches the pair of an entry that will soon be needed.
-#[inline]
-pub fn look_ahead(pairs: &[u8], entries: &[Entry]) {
-    if let Some(entry) = entries.get(24) {
-        prefetch(pairs, offset(entry));
+/// The stored pairs that entries point at.
+#[derive(Clone, Copy)]
+pub struct Pairs<'a> {
+    pub bytes: &'a [u8],
+    /// How much to prefetch for a pair, since an entry has no room for its length.
+    pub mean_length: usize,
+}
+
+impl Pairs<'_> {
+    /// Prefetches the pair of an entry that will soon be needed.
+    #[inline]
+    pub fn look_ahead(self, entries: &[Entry]) {
+        if let Some(entry) = entries.get(24) {
+            prefetch(self.bytes, offset(entry), self.mean_length);
+        }
     }
 }
 
@@ -71,7 +81,7 @@ struct Window {
 
 /// Puts entries whose first windows tie into their final order.
 pub struct TieBreaker<'a> {
-    pairs: &'a [u8],
+    pairs: Pairs<'a>,
     first: Window,
     has_order_keys: bool,
     /// Ranges of sorted entries that may still hold ties, each with the window that it was sorted on. This replaces
@@ -80,7 +90,7 @@ pub struct TieBreaker<'a> {
 }
 
 impl<'a> TieBreaker<'a> {
-    pub fn new(pairs: &'a [u8], first_width: usize, has_order_keys: bool) -> Self {
+    pub fn new(pairs: Pairs<'a>, first_width: usize, has_order_keys: bool) -> Self {
         let first = Window { on_order_key: false, depth: 0, width: first_width };
         Self { pairs, first, has_order_keys, unsettled: Vec::new() }
     }
@@ -119,10 +129,9 @@ impl<'a> TieBreaker<'a> {
         };
         let mut longest = 0;
         for index in 0..entries.len() {
-            look_ahead(self.pairs, &entries[index..]);
-            let at = offset(&entries[index]);
-            let pair =
-                PairPosition::read(self.pairs, at).expect("an entry points at a pair").pair(self.pairs);
+            self.pairs.look_ahead(&entries[index..]);
+            let (bytes, at) = (self.pairs.bytes, offset(&entries[index]));
+            let pair = PairPosition::read(bytes, at).expect("an entry points at a pair").pair(bytes);
             let rest = &if on_order_key { pair.order } else { pair.key }[depth..];
             entries[index] = entry(prefix(rest), WINDOW, rest.len(), at);
             longest = rest.len().max(longest);

@@ -43,9 +43,9 @@ impl SortPrefix {
     #[inline(always)]
     fn of(run: usize, reader: &RunReader) -> Self {
         let run = (run as u128) << 1;
-        // A run that has ended sorts after every key.
+        // A run that has ended sorts after every key. Like a key, it leaves room for `precedes` to add 1.
         let Some(Pair { key, order, .. }) = reader.current() else {
-            return Self { key: u128::MAX, rest: run };
+            return Self { key: u128::MAX - 1, rest: run };
         };
         let is_partial = key.len() >= 16 || order.len() >= 8;
         Self {
@@ -105,9 +105,8 @@ impl Merge {
         if (a.is_partial() || b.is_partial()) && a.key == b.key {
             return self.precedes_in_full(a.run(), b.run());
         }
-        // This compares `(key, rest)`. The sum saturates only if run `b` has ended, and then `a` wins unless it has
-        // ended too.
-        a.key < b.key.saturating_add((a.rest < b.rest).into())
+        // This compares `(key, rest)`.
+        a.key < b.key + u128::from(a.rest < b.rest)
     }
 
     #[inline(never)]

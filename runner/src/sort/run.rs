@@ -337,7 +337,7 @@ impl RunReader {
         self.current = PairPosition::read(&self.block[..self.pairs_end], at);
         let pair = self.current.ok_or_else(|| self.run.damaged("a pair runs past its block"))?;
         // By the time that this run wins again, the others have pushed its block out of the cache.
-        prefetch(&self.block, pair.end);
+        prefetch(&self.block, pair.end, pair.end - pair.start);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ pub mod avro;
 use std::io::{self, Write};
 
 use flate2::write::GzEncoder;
-use memchr::{memchr, memchr_iter, memchr2};
+use memchr::memchr2;
 use shufflebox_protocol::column::{Column, StoredColumn};
 use shufflebox_protocol::failure::{Failure, FailureKind, Place, Result};
 use shufflebox_protocol::format::{Compression, OutputFormat};
@@ -155,10 +155,14 @@ struct Lines<L> {
 }
 
 impl<L> Lines<L> {
-    /// How many line feeds the buffer has from `start`, and one more if it has any carriage return.
+    /// How many line feeds and carriage returns the buffer has from `start`.
     fn line_breaks(&self, start: usize) -> usize {
         let written = if self.spaced.is_some() { &self.buffer[start..] } else { return 0 };
-        memchr_iter(b'\n', written).count() + usize::from(memchr(b'\r', written).is_some())
+        // A count that fits in a byte is made with vector instructions.
+        let count =
+            |bytes: &[u8]| bytes.iter().map(|byte| u8::from(matches!(byte, b'\n' | b'\r'))).sum::<u8>();
+        let (blocks, rest) = written.as_chunks::<224>();
+        blocks.iter().map(|block| usize::from(count(block))).sum::<usize>() + usize::from(count(rest))
     }
 }
 
