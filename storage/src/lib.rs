@@ -5,6 +5,7 @@
 
 pub mod address;
 pub mod batch;
+pub mod buffer_pool;
 pub mod data_folder;
 pub mod disk_reserve;
 pub mod encoding;

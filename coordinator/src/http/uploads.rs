@@ -18,6 +18,8 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures::TryStreamExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use shufflebox_protocol::api::{
@@ -26,6 +28,7 @@ use shufflebox_protocol::api::{
 use shufflebox_protocol::client::CHUNKS_IN_FLIGHT;
 use shufflebox_protocol::ids::TenantName;
 use shufflebox_protocol::secret::Secret;
+use shufflebox_storage::buffer_pool::BufferPool;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -69,6 +72,7 @@ struct Upload {
     pipe: Pipe,
     /// One permit for each chunk that may be in memory while it waits for its turn.
     chunk_buffers: Semaphore,
+    buffers: BufferPool,
     /// Notified by each request, which restarts the idle timeout.
     activity: Notify,
     /// Cancelled when it is to be forgotten.
@@ -145,6 +149,7 @@ impl Uploads {
             async move {
                 let cancel_on_panic = upload.ended.drop_guard_ref();
                 upload.pipe.set_response(route.await).await;
+                upload.buffers.release();
                 cancel_on_panic.disarm();
             }
         });
@@ -195,7 +200,14 @@ impl FromRequestParts<Arc<App>> for OwnUpload {
 impl Upload {
     fn new(token: Secret, pipe: Pipe) -> Self {
         let chunk_buffers = Semaphore::new(CHUNKS_IN_FLIGHT);
-        Self { token, pipe, chunk_buffers, activity: Notify::new(), ended: CancellationToken::new() }
+        Self {
+            token,
+            pipe,
+            chunk_buffers,
+            buffers: BufferPool::default(),
+            activity: Notify::new(),
+            ended: CancellationToken::new(),
+        }
     }
 
     /// Reads a chunk and hands it to the route. It is not read until there is a buffer for it, so that any number
@@ -207,10 +219,23 @@ impl Upload {
             return not_yet();
         };
         self.activity.notify_one();
-        let chunk = to_bytes(body, MAX_CHUNK.bytes()).await.map_err(|error| {
+        let chunk = self.read_chunk(body).await.map_err(|error| {
             ApiError::too_large(format_args!("cannot read a chunk of at most {MAX_CHUNK}: {error}"))
         })?;
         self.hold(self.pipe.write(offset, chunk)).await?.unwrap_or_else(not_yet)
+    }
+
+    /// Reads a request's body into one buffer. Each piece is copied as it arrives, so that the connection can read the
+    /// next one into the same memory.
+    async fn read_chunk(&self, body: Body) -> Result<Bytes, axum::Error> {
+        let (mut chunk, mut pieces) = (self.buffers.take_empty(MAX_CHUNK.bytes()), body.into_data_stream());
+        while let Some(piece) = pieces.try_next().await? {
+            if chunk.len() + piece.len() > MAX_CHUNK.bytes() {
+                return Err(axum::Error::new("it is longer"));
+            }
+            chunk.extend_from_slice(&piece);
+        }
+        Ok(chunk.into())
     }
 
     /// Waits for one step of the upload. None means that it is taking so long that a proxy might give up.

@@ -8,8 +8,10 @@ use axum::body::{Body, to_bytes};
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use shufflebox_protocol::ids::{JobId, StageId};
+use shufflebox_storage::buffer_pool::BufferPool;
 use tokio::task::{JoinError, spawn_blocking};
 
 use super::{DiskRun, MapOutputs, MapSet, Segment, as_block};
@@ -44,11 +46,13 @@ async fn partition(
     let list: Vec<_> = segments.iter().map(|segment| segment.header).collect();
     let list = as_block(&rmp_serde::to_vec(&list).expect("segment headers are plain data"));
     let spans = segments.chunk_by(Segment::adjoins).map(Segment::span).filter(|span| span.bytes() > 0);
-    let unsent = Unsent { outputs, spans: spans.collect(), sent_of_first: 0 };
+    let spans = VecDeque::from_iter(spans);
+    let chunk_bytes = spans.iter().map(DiskRun::bytes).sum::<u64>().min(CHUNK_BYTES as u64) as usize;
+    let unsent = Unsent { outputs, spans, sent_of_first: 0, chunk_bytes, buffers: BufferPool::default() };
     let chunks = stream::try_unfold(unsent, |mut unsent| {
         spawn_blocking(move || unsent.next_chunk().map(|chunk| (chunk, unsent)))
     });
-    Ok(Body::from_stream(stream::iter([Ok::<_, JoinError>(list)]).chain(chunks)))
+    Ok(Body::from_stream(stream::iter([Ok::<_, JoinError>(list.into())]).chain(chunks)))
 }
 
 /// The part of an answer that has not been sent yet.
@@ -57,30 +61,30 @@ struct Unsent {
     /// Each is one or more segments that adjoin.
     spans: VecDeque<DiskRun>,
     sent_of_first: u64,
+    chunk_bytes: usize,
+    buffers: BufferPool,
 }
 
 impl Unsent {
     /// Reads the next piece of the answer. Short spans share a chunk.
-    fn next_chunk(&mut self) -> Option<Vec<u8>> {
-        let mut chunk = Vec::new();
+    fn next_chunk(&mut self) -> Option<Bytes> {
+        let (mut chunk, mut filled) = (self.buffers.take(self.chunk_bytes), 0);
         while let Some(span) = self.spans.front() {
-            let (start, length) = (chunk.len(), (span.bytes() - self.sent_of_first).min(CHUNK_BYTES as u64));
-            if start + length as usize > CHUNK_BYTES {
-                break;
-            }
-            chunk.resize(start + length as usize, 0);
+            let length = (span.bytes() - self.sent_of_first).min(self.chunk_bytes as u64);
+            let Some(part) = chunk[filled..].get_mut(..length as usize) else { break };
             self.outputs.metrics.reads.inc();
             // Zeros fail their checksum, which tells the reducer which map must run again.
-            if span.read_at(self.sent_of_first, &mut chunk[start..]).is_err() {
-                chunk[start..].fill(0);
+            if span.read_at(self.sent_of_first, part).is_err() {
+                part.fill(0);
             }
+            filled += part.len();
             self.sent_of_first += length;
             if self.sent_of_first == span.bytes() {
                 self.spans.pop_front();
                 self.sent_of_first = 0;
             }
         }
-        self.outputs.metrics.served_bytes.inc_by(chunk.len() as u64);
-        Some(chunk).filter(|chunk| !chunk.is_empty())
+        self.outputs.metrics.served_bytes.inc_by(filled as u64);
+        (filled > 0).then(|| Bytes::from(chunk).slice(..filled))
     }
 }

@@ -13,6 +13,7 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
 use super::{Local, if_present};
+use crate::buffer_pool::BufferPool;
 use crate::local_version;
 use crate::store::transfer::CHUNK_BYTES;
 use crate::store::{ByteStream, changed, vanished};
@@ -39,10 +40,10 @@ impl Local {
     pub(in crate::store) async fn read(&self, input: &InputFile, range: Range<u64>) -> Result<ByteStream> {
         let input = input.clone();
         let file = Arc::new(self.spawn("", move |local, _| local.pin(&input)).await?);
-        let local = self.clone();
+        let (local, buffers) = (self.clone(), BufferPool::default());
         let chunks = stream::iter(range.clone().step_by(CHUNK_BYTES)).then(move |start| {
             let (local, file) = (local.clone(), file.clone());
-            let mut chunk = vec![0; (range.end - start).min(CHUNK_BYTES as u64) as usize];
+            let mut chunk = buffers.take((range.end - start).min(CHUNK_BYTES as u64) as usize);
             async move {
                 local
                     .spawn("", move |_, _| file.read_exact_at(&mut chunk, start).map(|()| chunk.into()))

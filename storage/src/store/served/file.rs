@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::backlog::Backlog;
 use super::{Served, failure};
+use crate::buffer_pool::{Buffer, BufferPool};
 
 /// The chunks that a coordinator may not have written when it dies: those in flight, one that waits, and one in hand.
 const UNWRITTEN_CHUNKS: usize = CHUNKS_IN_FLIGHT + 2;
@@ -33,7 +34,8 @@ pub struct ServedFile {
     /// The upload and the channel that feeds it, until the file has ended.
     upload: Option<(AbortOnDropHandle<Result<()>>, mpsc::Sender<Bytes>)>,
     chunk_bytes: usize,
-    unsent: Vec<u8>,
+    buffers: BufferPool,
+    unsent: Buffer,
 }
 
 impl ServedFile {
@@ -48,11 +50,14 @@ impl ServedFile {
         let draft = Draft { id: fastrand::u64(..), direct, ..Draft::default() };
         let task =
             tokio::spawn(upload(home, path, Backlog::new(receiver, backlog_chunks, draft), chunk_bytes));
-        Self { upload: Some((AbortOnDropHandle::new(task), sender)), chunk_bytes, unsent: Vec::new() }
+        let buffers = BufferPool::default();
+        let unsent = buffers.take_empty(chunk_bytes);
+        Self { upload: Some((AbortOnDropHandle::new(task), sender)), chunk_bytes, buffers, unsent }
     }
 
     fn send(&mut self) -> io::Result<()> {
-        let chunk = Bytes::from(std::mem::take(&mut self.unsent));
+        let chunk =
+            Bytes::from(std::mem::replace(&mut self.unsent, self.buffers.take_empty(self.chunk_bytes)));
         match &self.upload {
             Some((_, sender)) if Handle::current().block_on(sender.send(chunk)).is_ok() => Ok(()),
             // The upload stops reading only when it has failed, and its failure is the one to report.
@@ -92,7 +97,6 @@ impl Write for ServedFile {
             self.send()?;
         }
         let room = self.chunk_bytes - self.unsent.len();
-        self.unsent.reserve_exact(room);
         self.unsent.write(&bytes[..bytes.len().min(room)])
     }
 
