@@ -40,6 +40,26 @@ impl<T: Message> Message for Arc<T> {
     }
 }
 
+/// For `#[serde(with)]` on a field that is a [`Message`]. It is stored as its encoded bytes, so the crate that has the
+/// field compiles none of its serde code.
+pub mod embedded {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+    use serde_bytes::ByteBuf;
+
+    use super::Message;
+
+    /// Writes the message as one byte string.
+    pub fn serialize<S: Serializer>(message: &impl Message, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&message.encode())
+    }
+
+    /// Reads the message from one byte string.
+    pub fn deserialize<'de, M: Message, D: Deserializer<'de>>(deserializer: D) -> Result<M, D::Error> {
+        M::decode(&ByteBuf::deserialize(deserializer)?).map_err(Error::custom)
+    }
+}
+
 macro_rules! messages {
     ($content_type:literal, $encode:path, $decode:path, [$($type:ty,)*]) => {$(
         impl Message for $type {

@@ -35,6 +35,7 @@ use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::filter::Comparison;
 use shufflebox_protocol::graph::Sizes;
 use shufflebox_protocol::ids::{Digest, JobId, TaskId};
+use shufflebox_protocol::message::embedded;
 use shufflebox_protocol::plan::{Boundaries, InputPlan, Split, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::InputFile;
@@ -87,6 +88,7 @@ pub enum Order {
         /// The job, whose linked code later sessions can share.
         job: JobId,
         /// Its spec, which names its components and parameters.
+        #[serde(with = "embedded")]
         spec: Arc<JobSpec>,
         /// The sizes that the job may use to choose its stages.
         sizes: Arc<Sizes>,
@@ -94,6 +96,7 @@ pub enum Order {
     /// Look into the files of a job's tables.
     Inspect {
         /// The job's plan so far.
+        #[serde(with = "embedded")]
         plan: Arc<TaskContext>,
         /// The files.
         inputs: Arc<Vec<InspectedInput>>,
@@ -112,6 +115,7 @@ pub enum Order {
     /// Write an earlier stage's output as one file of pairs, to be broadcast.
     Concatenate {
         /// The plan of the stage that gets it.
+        #[serde(with = "embedded")]
         plan: Arc<TaskContext>,
         /// The earlier stage's files.
         parts: Vec<InputFile>,
@@ -135,6 +139,7 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 pub struct TaskOrder {
     /// The plan of its job.
+    #[serde(with = "embedded")]
     pub plan: Arc<TaskContext>,
     /// Its stage, phase and index.
     pub id: TaskId,
