@@ -199,6 +199,13 @@ impl HdfsServer {
         files.iter().filter(|path| path.contains("/blk_") && !path.ends_with(".meta")).count()
     }
 
+    /// How many connections its DataNodes are serving. Each has a thread.
+    pub fn datanode_connections(&self) -> usize {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.pid())).unwrap();
+        let names = threads.flatten().flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
+        names.filter(|name| name.starts_with("DataXceiver")).count()
+    }
+
     /// The store as a coordinator would be given it.
     pub fn config(&self) -> StoreConfig {
         StoreConfig::Hdfs { url: self.url.clone(), settings: BTreeMap::new() }

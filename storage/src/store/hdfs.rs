@@ -4,6 +4,7 @@ mod locations;
 mod namenodes;
 mod rpc;
 mod settings;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,7 +13,6 @@ use async_trait::async_trait;
 use chrono::DateTime;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
@@ -21,8 +21,8 @@ pub use self::locations::BlockLocations;
 use self::namenodes::{NameNodes, with_timeout};
 use self::rpc::{FileStatus, ListingRequest, Request, StatusRequest};
 use self::settings::Settings;
+use self::writer::Writer;
 use super::backend::Backend;
-use super::retry::STORE_TIMEOUT;
 use super::{ByteStream, Entry, EntryKind, Guard, changed, vanished};
 use crate::path;
 
@@ -140,36 +140,27 @@ impl Hdfs {
         let options = WriteOptions::default().permission(FILE_MODE).overwrite(true).create_parent(false);
         let writer =
             self.change("write", path, guard, |client| client.create(&hdfs_path, &options).boxed()).await?;
-        let mut writer = writer.ok_or_else(|| self.interrupted(path))?;
+        let mut writer = Writer::new(writer.ok_or_else(|| self.interrupted(path))?);
 
         let failure = |error| match error {
             HdfsError::FileNotFound(_) => self.interrupted(path),
             error => failure("write", &self.url, path, &error),
         };
         let (mut size, mut unsynced_bytes) = (0, 0);
-        while let Some(chunk) = content.next().await {
-            let chunk = match chunk {
-                Ok(chunk) => chunk,
-                Err(cause) => {
-                    // A writer that is only dropped keeps its DataNode's connection alive for ever, with heartbeats.
-                    let _ = with_timeout(STORE_TIMEOUT, writer.close().boxed()).await;
-                    return Err(cause);
-                }
-            };
+        while let Some(chunk) = content.try_next().await? {
             // A sync is the only way to wait for the client's queues to empty.
             if buffer_bytes < CLIENT_QUEUE_BYTES && unsynced_bytes >= buffer_bytes {
-                sync(&mut writer).await.map_err(failure)?;
+                writer.sync().await.map_err(failure)?;
                 unsynced_bytes = 0;
             }
-            let length =
-                with_timeout(STORE_TIMEOUT, writer.write_bytes(chunk).boxed()).await.map_err(failure)?;
+            let length = writer.write(chunk).await.map_err(failure)?;
             size += length as u64;
             unsynced_bytes += length;
         }
         if size > 0 {
-            sync(&mut writer).await.map_err(failure)?;
+            writer.sync().await.map_err(failure)?;
         }
-        with_timeout(STORE_TIMEOUT, writer.close().boxed()).await.map_err(failure)?;
+        writer.close().await.map_err(failure)?;
         Ok(size)
     }
 
@@ -260,14 +251,6 @@ impl Backend for Hdfs {
 
     async fn remove_if_empty(&self, folder: &str, guard: &Guard) -> Result<()> {
         self.delete(folder, false, guard).await
-    }
-}
-
-/// Waits until what has been written is on the DataNodes' disks. HDFS cannot do that for an erasure-coded file.
-async fn sync(writer: &mut FileWriter) -> hdfs_native::Result<()> {
-    match with_timeout(STORE_TIMEOUT, writer.hsync().boxed()).await {
-        Err(HdfsError::OperationFailed(cause)) if cause.contains("erasure-coded") => Ok(()),
-        outcome => outcome,
     }
 }
 

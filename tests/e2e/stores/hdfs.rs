@@ -36,6 +36,7 @@ fn hadoop() {
         check_killed_commit(&place);
         check_quota_after_resumed_commit(&place);
     });
+    check_cancelled_write(&place, &server);
 
     let as_stranger =
         place.run("run/input", "refused", |command| command.env("HADOOP_USER_NAME", "stranger"));
@@ -145,6 +146,20 @@ fn check_removed_draft(place: &Place) {
         let failure = block_on(place.store().write("removed/file", chunks.boxed())).unwrap_err();
         assert_eq!(failure.kind, FailureKind::StoreUnavailable, "{failure}");
     }
+}
+
+/// A DataNode serves only so many connections, so those of cancelled uploads must not pile up.
+fn check_cancelled_write(place: &Place, server: &HdfsServer) {
+    wait_until("earlier connections to close", || server.datanode_connections() == 0);
+    let (store, content) = (place.store().clone(), stream::iter([Ok(vec![1; 200_000].into())]));
+    let endless = async move { store.write("cancelled", content.chain(stream::pending()).boxed()).await };
+    let (write, cancel) = futures::future::abortable(endless);
+    std::thread::scope(|threads| {
+        threads.spawn(|| block_on(write));
+        wait_until("the write to reach the DataNode", || server.datanode_connections() == 1);
+        cancel.abort();
+    });
+    wait_until("its connection to close", || server.datanode_connections() == 0);
 }
 
 fn check_killed_commit(place: &Place) {
