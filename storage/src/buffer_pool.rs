@@ -34,11 +34,6 @@ impl BufferPool {
         buffer
     }
 
-    /// Frees the buffers that are not in use.
-    pub fn release(&self) {
-        self.0.lock().clear();
-    }
-
     /// The buffer that came back last is the likeliest to be in the processor's cache.
     fn take_last(&self, capacity: usize) -> Buffer {
         let spare = self.0.lock().pop().filter(|spare| spare.capacity() >= capacity);

@@ -7,7 +7,7 @@
 mod pipe;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::Extension;
@@ -71,8 +71,9 @@ struct Upload {
     token: Secret,
     pipe: Pipe,
     /// One permit for each chunk that may be in memory while it waits for its turn.
-    chunk_buffers: Semaphore,
-    buffers: BufferPool,
+    chunk_permits: Semaphore,
+    /// Its route owns the pool, so an upload that has been answered holds no buffer.
+    buffers: Weak<BufferPool>,
     /// Notified by each request, which restarts the idle timeout.
     activity: Notify,
     /// Cancelled when it is to be forgotten.
@@ -104,9 +105,10 @@ pub async fn start_if_asked(
 
     let (token, pipe) = (auth::bearer_token(&request.headers)?, Pipe::new(length));
     let request = Request::from_parts(request, pipe.body());
-    let upload = Upload::new(token, pipe);
+    let buffers = Arc::default();
+    let upload = Upload::new(token, pipe, Arc::downgrade(&buffers));
     let id = uploads.spawn(upload, async move {
-        let _slot = slot;
+        let _held = (slot, buffers);
         route.run(request).await
     });
     Ok((StatusCode::ACCEPTED, Reply(StartedUpload { id })).into_response())
@@ -149,7 +151,6 @@ impl Uploads {
             async move {
                 let cancel_on_panic = upload.ended.drop_guard_ref();
                 upload.pipe.set_response(route.await).await;
-                upload.buffers.release();
                 cancel_on_panic.disarm();
             }
         });
@@ -198,24 +199,17 @@ impl FromRequestParts<Arc<App>> for OwnUpload {
 }
 
 impl Upload {
-    fn new(token: Secret, pipe: Pipe) -> Self {
-        let chunk_buffers = Semaphore::new(CHUNKS_IN_FLIGHT);
-        Self {
-            token,
-            pipe,
-            chunk_buffers,
-            buffers: BufferPool::default(),
-            activity: Notify::new(),
-            ended: CancellationToken::new(),
-        }
+    fn new(token: Secret, pipe: Pipe, buffers: Weak<BufferPool>) -> Self {
+        let chunk_permits = Semaphore::new(CHUNKS_IN_FLIGHT);
+        Self { token, pipe, chunk_permits, buffers, activity: Notify::new(), ended: CancellationToken::new() }
     }
 
     /// Reads a chunk and hands it to the route. It is not read until there is a buffer for it, so that any number
     /// of waiting requests hold little memory.
     async fn receive_chunk(&self, offset: u64, body: Body) -> Result<Response> {
         // A keep-alive must pass even while every buffer is taken.
-        let buffers = if body.is_end_stream() { 0 } else { 1 };
-        let Some(_buffer) = self.hold(self.chunk_buffers.acquire_many(buffers)).await? else {
+        let permits = if body.is_end_stream() { 0 } else { 1 };
+        let Some(_permit) = self.hold(self.chunk_permits.acquire_many(permits)).await? else {
             return not_yet();
         };
         self.activity.notify_one();
@@ -228,7 +222,8 @@ impl Upload {
     /// Reads a request's body into one buffer. Each piece is copied as it arrives, so that the connection can read the
     /// next one into the same memory.
     async fn read_chunk(&self, body: Body) -> Result<Bytes, axum::Error> {
-        let (mut chunk, mut pieces) = (self.buffers.take_empty(MAX_CHUNK.bytes()), body.into_data_stream());
+        let mut chunk = self.buffers.upgrade().unwrap_or_default().take_empty(MAX_CHUNK.bytes());
+        let mut pieces = body.into_data_stream();
         while let Some(piece) = pieces.try_next().await? {
             if chunk.len() + piece.len() > MAX_CHUNK.bytes() {
                 return Err(axum::Error::new("it is longer"));
@@ -321,7 +316,7 @@ mod tests {
     async fn only_a_few_of_the_chunks_that_wait_for_their_turn_are_read() {
         static READ: AtomicUsize = AtomicUsize::new(0);
         let read = || async { Ok::<_, ApiError>(READ.fetch_add(1, Relaxed).to_string()) };
-        let upload = Upload::new(Secret::random(), Pipe::new(None));
+        let upload = Upload::new(Secret::random(), Pipe::new(None), Weak::new());
         let chunk = |offset| upload.receive_chunk(offset, Body::from_stream(stream::once(read()))).boxed();
         let mut waiting: Vec<_> = (100..120).map(chunk).collect();
         assert!(waiting.iter_mut().all(|chunk| chunk.now_or_never().is_none()));

@@ -35,7 +35,8 @@ pub struct ServedFile {
     upload: Option<(AbortOnDropHandle<Result<()>>, mpsc::Sender<Bytes>)>,
     chunk_bytes: usize,
     buffers: BufferPool,
-    unsent: Buffer,
+    /// The chunk that is being filled, from its first byte on.
+    unsent: Option<Buffer>,
 }
 
 impl ServedFile {
@@ -50,14 +51,12 @@ impl ServedFile {
         let draft = Draft { id: fastrand::u64(..), direct, ..Draft::default() };
         let task =
             tokio::spawn(upload(home, path, Backlog::new(receiver, backlog_chunks, draft), chunk_bytes));
-        let buffers = BufferPool::default();
-        let unsent = buffers.take_empty(chunk_bytes);
-        Self { upload: Some((AbortOnDropHandle::new(task), sender)), chunk_bytes, buffers, unsent }
+        let upload = Some((AbortOnDropHandle::new(task), sender));
+        Self { upload, chunk_bytes, buffers: BufferPool::default(), unsent: None }
     }
 
     fn send(&mut self) -> io::Result<()> {
-        let chunk =
-            Bytes::from(std::mem::replace(&mut self.unsent, self.buffers.take_empty(self.chunk_bytes)));
+        let chunk = self.unsent.take().map(Bytes::from).unwrap_or_default();
         match &self.upload {
             Some((_, sender)) if Handle::current().block_on(sender.send(chunk)).is_ok() => Ok(()),
             // The upload stops reading only when it has failed, and its failure is the one to report.
@@ -93,11 +92,12 @@ async fn upload(home: Served, path: String, backlog: Backlog, chunk_bytes: usize
 
 impl Write for ServedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.unsent.len() == self.chunk_bytes {
+        if self.unsent.as_ref().is_some_and(|unsent| unsent.len() == self.chunk_bytes) {
             self.send()?;
         }
-        let room = self.chunk_bytes - self.unsent.len();
-        self.unsent.write(&bytes[..bytes.len().min(room)])
+        let unsent = self.unsent.get_or_insert_with(|| self.buffers.take_empty(self.chunk_bytes));
+        let room = self.chunk_bytes - unsent.len();
+        unsent.write(&bytes[..bytes.len().min(room)])
     }
 
     /// Ends the file, and returns when all of it is on the coordinator's disk.
