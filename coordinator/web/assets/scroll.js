@@ -32,8 +32,13 @@ function letUserScroll() {
   if (hasUserScrolled()) scrollWhenPossible(null);
 }
 
-addEventListener("scroll", letUserScroll);
-new ResizeObserver(() => {
+function followPage() {
+  if (wanted === null) return;
   letUserScroll();
   approach();
-}).observe(document.body);
+}
+
+addEventListener("scroll", letUserScroll);
+new ResizeObserver(followPage).observe(document.body);
+// Sizes are observed only once a frame. A page that shrank and grew again in between would seem to have been scrolled.
+new MutationObserver(followPage).observe(document.body, { subtree: true, childList: true, attributes: true });

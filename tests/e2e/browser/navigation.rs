@@ -48,6 +48,16 @@ fn back_forward_and_reload_keep_the_page_the_scroll_position_and_the_form() {
     web.eval("scrollTo(0, 150)");
     web.navigate("back");
     is_at("Jobs", 1200);
+    // On a busy machine, a page can shrink and grow again between two frames.
+    let blink = "(async () => {
+        const main = document.querySelector('main'), frame = () => new Promise(requestAnimationFrame);
+        main.style.display = 'none';
+        await scrollY;
+        main.style.display = '';
+        await frame().then(frame);
+        return scrollY;
+    })()";
+    assert_eq!(web.eval(blink), 1200);
     web.navigate("refresh");
     is_at("Jobs", 1200);
     web.sees(FIRST_ROW, "job 59");
