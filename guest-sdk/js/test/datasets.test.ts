@@ -104,6 +104,16 @@ test("a join matches keys by value", () => {
   }
 });
 
+test("a join matches a decimal with the float that prints the same digits, however small", () => {
+  const left = [0.1, 1e-7, -2.5e-10, 0.3].map((key) => ({ key }));
+  const decimals = ["0.10", "0.0000001", "-0.00000000025", "0.299999999999999989"];
+  const right = decimals.map((text) => ({ key: new Decimal(text) }));
+  const [a, b] = ["left", "right"].map((name) => Dataset.read<{ key: number }>(name));
+  for (const memory of [1 << 28, 1000]) {
+    assert.deepEqual(collect(a.antiJoin(b, "key"), [], { inputs: { left, right }, memory }), [{ key: 0.3 }]);
+  }
+});
+
 test("aggregates pass over null, and keep the shape that they were asked in", () => {
   const byStatus = orders.groupBy("status").aggregate((all) => ({
     count: all.count(),

@@ -41,11 +41,17 @@ function addDecimals(...texts: string[]): Decimal {
   return new Decimal(sum < 0 ? `-${text}` : text);
 }
 
-/** A decimal as an integer if it is whole, or as the number that prints the same, if there is one. */
+/** A decimal as an integer if it is whole, or as the number that prints the same digits, if there is one. */
 export function simplest(decimal: Decimal): Numeric {
   const text = decimal.text.replace(/(\.\d*?)0+$/, "$1").replace(/\.$/, "");
   if (!text.includes(".")) return toNumberIfExact(BigInt(text));
-  return String(Number(text)) === text ? Number(text) : decimal;
+  const number = Number(text);
+  return significantDigits(String(number)) === significantDigits(text) ? number : decimal;
+}
+
+/** A printed number without its sign, leading zeros, point and exponent. */
+function significantDigits(text: string): string {
+  return text.replace(/^[-0.]+|\.|e.*/g, "");
 }
 
 /** Whether `a` sorts before `b` as a key. */
