@@ -154,6 +154,17 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_log_that_is_reported_again_counts_once() {
+        let data_dir = tempfile::tempdir().unwrap();
+        let (logs, job) = (Logs::open(data_dir.path(), |_| true).unwrap(), JobId::random());
+        let task = TaskId { stage: 0, phase: shufflebox_protocol::ids::Phase::Map, index: 0 };
+        for _ in 0..2 {
+            logs.write(job, task, AttemptId { boot: 1, serial: 0 }, "text".into()).await;
+        }
+        assert_eq!(logs.job_bytes.lock()[&job], MIN_FILE_BYTES);
+    }
+
+    #[tokio::test]
     async fn a_log_that_arrives_between_pages_repeats_no_other() {
         let data_dir = tempfile::tempdir().unwrap();
         let (logs, job) = (Logs::open(data_dir.path(), |_| true).unwrap(), JobId::random());

@@ -115,6 +115,23 @@ fn the_second_run_of_a_lost_map_carries_on() {
 }
 
 #[test]
+fn an_adopted_map_that_has_won_is_not_given_up_for_its_speculative_twin() {
+    let (mut world, job) = World::running(2, SimJob::new(2, 1));
+    world.finish_attempt(W1);
+    world.run_until("the slow map has a twin", |world| world.tasks().len() == 2);
+    world.crash_coordinator();
+    world.finish_attempt(W2);
+    // The twin's worker rejoins second.
+    world.worker(W1).cut_off_until = world.now + REJOIN;
+    restart(&mut world);
+    world.poll(W1);
+    world.pause();
+    assert_eq!((adopted_and_started(&world), world.tasks()), ((1, 1), vec!["s0-reduce-0".into()]));
+    world.finish_phase(Phase::Reduce);
+    world.succeeds(job);
+}
+
+#[test]
 fn the_second_run_of_a_lost_map_is_stopped_when_its_stage_completes() {
     // With one stage, the commit would stop it anyway.
     let (mut world, job) = World::running(3, SimJob::with_stages(2, 2, 1).unspeculated());
