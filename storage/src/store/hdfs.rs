@@ -4,16 +4,17 @@ mod locations;
 mod namenodes;
 mod rpc;
 mod settings;
-mod writer;
+mod write;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::DateTime;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use hdfs_native::{Client, HdfsError, WriteOptions};
+use hdfs_native::{Client, HdfsError};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
@@ -21,20 +22,18 @@ pub use self::locations::BlockLocations;
 use self::namenodes::{NameNodes, with_timeout};
 use self::rpc::{FileStatus, ListingRequest, Request, StatusRequest};
 use self::settings::Settings;
-use self::writer::Writer;
+use self::write::CLIENT_QUEUE_BYTES;
 use super::backend::Backend;
 use super::{ByteStream, Entry, EntryKind, Guard, changed, vanished};
 use crate::path;
 
-/// The modes of new files and folders, before a umask or a default ACL narrows them.
-const FILE_MODE: u32 = 0o666;
+/// The mode of new folders, before a umask or a default ACL narrows it.
 const FOLDER_MODE: u32 = 0o777;
-/// The most bytes of a file that the client queues: 100 packets to be sent, and 100 to be acknowledged.
-const CLIENT_QUEUE_BYTES: usize = 200 * (64 << 10);
 
 /// One HDFS file system as a store.
+#[derive(Clone)]
 pub(super) struct Hdfs {
-    namenodes: NameNodes,
+    namenodes: Arc<NameNodes>,
     /// The URL as the user gave it, for messages.
     url: String,
 }
@@ -52,7 +51,7 @@ impl Hdfs {
         let open = || {
             let settings = Settings::load(overrides)?;
             let shown = url.strip_suffix('/').filter(|rest| !rest.ends_with('/')).unwrap_or(url);
-            Ok(Self { namenodes: NameNodes::new(url, settings)?, url: shown.into() })
+            Ok(Self { namenodes: NameNodes::new(url, settings)?.into(), url: shown.into() })
         };
         open().map_err(|cause: String| FailureKind::Spec.because(format_args!("cannot use {url}: {cause}")))
     }
@@ -101,69 +100,6 @@ impl Hdfs {
             .map(drop)
     }
 
-    /// Writes a draft beside `path`, and renames that into place.
-    async fn write_file(
-        &self,
-        path: &str,
-        content: ByteStream,
-        buffer_bytes: usize,
-        guard: &Guard,
-    ) -> Result<u64> {
-        let draft = path::draft_of(path);
-        let write = async {
-            let size = self.create(&draft, content, buffer_bytes, guard).await?;
-            if self.rename_into_existing(&draft, path, guard).await? {
-                Ok(size)
-            } else {
-                Err(self.interrupted(path))
-            }
-        };
-        let result = write.await;
-        if result.is_err() {
-            self.remove(&draft, Guard::NONE).await.unwrap_or_else(|failure| tracing::debug!("{failure}"));
-        }
-        result
-    }
-
-    /// Writes and syncs a file in place, and returns its size. The client queues about `buffer_bytes` of it at most.
-    async fn create(
-        &self,
-        path: &str,
-        mut content: ByteStream,
-        buffer_bytes: usize,
-        guard: &Guard,
-    ) -> Result<u64> {
-        self.make_folder(path::parent(path), guard).await?;
-        let hdfs_path = absolute(path);
-        // It overwrites, because a request that timed out may have made the file. It makes no folders, because the
-        // NameNode would give them their parent's mode, whatever the umask.
-        let options = WriteOptions::default().permission(FILE_MODE).overwrite(true).create_parent(false);
-        let writer =
-            self.change("write", path, guard, |client| client.create(&hdfs_path, &options).boxed()).await?;
-        let mut writer = Writer::new(writer.ok_or_else(|| self.interrupted(path))?);
-
-        let failure = |error| match error {
-            HdfsError::FileNotFound(_) => self.interrupted(path),
-            error => failure("write", &self.url, path, &error),
-        };
-        let (mut size, mut unsynced_bytes) = (0, 0);
-        while let Some(chunk) = content.try_next().await? {
-            // A sync is the only way to wait for the client's queues to empty.
-            if buffer_bytes < CLIENT_QUEUE_BYTES && unsynced_bytes >= buffer_bytes {
-                writer.sync().await.map_err(failure)?;
-                unsynced_bytes = 0;
-            }
-            let length = writer.write(chunk).await.map_err(failure)?;
-            size += length as u64;
-            unsynced_bytes += length;
-        }
-        if size > 0 {
-            writer.sync().await.map_err(failure)?;
-        }
-        writer.close().await.map_err(failure)?;
-        Ok(size)
-    }
-
     /// Unless `recursive`, a folder that is not empty stays.
     async fn delete(&self, path: &str, recursive: bool, guard: &Guard) -> Result<()> {
         let hdfs_path = absolute(path);
@@ -176,14 +112,6 @@ impl Hdfs {
         })
         .await
         .map(drop)
-    }
-
-    /// The failure of a write whose folder or temporary file is gone. Starting again makes both.
-    fn interrupted(&self, path: &str) -> Box<Failure> {
-        FailureKind::StoreUnavailable.because(format_args!(
-            "cannot write {}/{path}: it was removed while it was being written",
-            self.url
-        ))
     }
 }
 

@@ -148,18 +148,23 @@ fn check_removed_draft(place: &Place) {
     }
 }
 
-/// A DataNode serves only so many connections, so those of cancelled uploads must not pile up.
+/// A DataNode serves only so many connections, so those of cancelled uploads must not pile up. Nor may their drafts.
 fn check_cancelled_write(place: &Place, server: &HdfsServer) {
     wait_until("earlier connections to close", || server.datanode_connections() == 0);
     let (store, content) = (place.store().clone(), stream::iter([Ok(vec![1; 200_000].into())]));
-    let endless = async move { store.write("cancelled", content.chain(stream::pending()).boxed()).await };
+    let endless =
+        async move { store.write("cancelled/file", content.chain(stream::pending()).boxed()).await };
     let (write, cancel) = futures::future::abortable(endless);
+    let client = block_on(async { hdfs_native::ClientBuilder::new().with_url(&place.url).build().unwrap() });
+    let drafts = || block_on(client.list_status("/cancelled", false)).unwrap().len();
     std::thread::scope(|threads| {
         threads.spawn(|| block_on(write));
         wait_until("the write to reach the DataNode", || server.datanode_connections() == 1);
+        assert_eq!(drafts(), 1);
         cancel.abort();
     });
     wait_until("its connection to close", || server.datanode_connections() == 0);
+    wait_until("its draft to be removed", || drafts() == 0);
 }
 
 fn check_killed_commit(place: &Place) {
