@@ -19,7 +19,7 @@ use std::ops::Range;
 use shufflebox_storage::small_bytes::prefix;
 
 use super::pair::PairPosition;
-use super::prefetch::prefetch;
+use super::prefetch::{Cache, prefetch};
 
 /// An entry as it lies in the buffer: its number, in the machine's byte order.
 pub type Entry = [u8; 16];
@@ -65,8 +65,8 @@ impl Pairs<'_> {
     /// Prefetches the pair of an entry that will soon be needed.
     #[inline]
     pub fn look_ahead(self, entries: &[Entry]) {
-        if let Some(entry) = entries.get(24) {
-            prefetch(self.bytes, offset(entry), self.mean_length);
+        if let Some(entry) = entries.get(32) {
+            prefetch(Cache::Second, self.bytes, offset(entry), self.mean_length);
         }
     }
 }

@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::block::{Compressor, HEADER_BYTES, Header, TARGET_BYTES};
 use super::pair::{Cursor, Pair, PairPosition};
-use super::prefetch::prefetch;
+use super::prefetch::{Cache, prefetch};
 use shufflebox_storage::scratch::{ReadAt, Scratch, ScratchWriter};
 
 /// How much of a run is read ahead at a time. The system's own read-ahead cannot follow hundreds of runs at once.
@@ -337,7 +337,7 @@ impl RunReader {
         self.current = PairPosition::read(&self.block[..self.pairs_end], at);
         let pair = self.current.ok_or_else(|| self.run.damaged("a pair runs past its block"))?;
         // By the time that this run wins again, the others have pushed its block out of the cache.
-        prefetch(&self.block, pair.end, pair.end - pair.start);
+        prefetch(Cache::First, &self.block, pair.end, pair.end - pair.start);
         Ok(())
     }
 }
