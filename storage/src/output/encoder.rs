@@ -21,6 +21,8 @@ use crate::pairs;
 
 /// Small enough to stay in a core's cache until it is hashed and written.
 pub const BUFFER_BYTES: usize = 256 << 10;
+/// Line breaks are counted in blocks of this size: whole vectors, and few enough bytes that the count fits in one.
+const COUNTED_BYTES: usize = 7 * 32;
 
 /// The writer of one output file.
 pub trait Encoder: Send {
@@ -158,10 +160,9 @@ impl<L> Lines<L> {
     /// How many line feeds and carriage returns the buffer has from `start`.
     fn line_breaks(&self, start: usize) -> usize {
         let written = if self.spaced.is_some() { &self.buffer[start..] } else { return 0 };
-        // A count that fits in a byte is made with vector instructions.
         let count =
             |bytes: &[u8]| bytes.iter().map(|byte| u8::from(matches!(byte, b'\n' | b'\r'))).sum::<u8>();
-        let (blocks, rest) = written.as_chunks::<224>();
+        let (blocks, rest) = written.as_chunks::<COUNTED_BYTES>();
         blocks.iter().map(|block| usize::from(count(block))).sum::<usize>() + usize::from(count(rest))
     }
 }

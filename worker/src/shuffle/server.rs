@@ -68,6 +68,9 @@ struct Unsent {
 impl Unsent {
     /// Reads the next piece of the answer. Short spans share a chunk.
     fn next_chunk(&mut self) -> Option<Bytes> {
+        if self.spans.is_empty() {
+            return None;
+        }
         let (mut chunk, mut filled) = (self.buffers.take(self.chunk_bytes), 0);
         while let Some(span) = self.spans.front() {
             let length = (span.bytes() - self.sent_of_first).min(self.chunk_bytes as u64);
@@ -85,6 +88,6 @@ impl Unsent {
             }
         }
         self.outputs.metrics.served_bytes.inc_by(filled as u64);
-        (filled > 0).then(|| Bytes::from(chunk).slice(..filled))
+        Some(Bytes::from(chunk).slice(..filled))
     }
 }
