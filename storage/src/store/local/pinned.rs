@@ -1,7 +1,7 @@
 //! Reading a local file that must stay as it was listed.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSliceMut};
 use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use rustix::fs::{Advice, OFlags};
+use rustix::io::{ReadWriteFlags, preadv2};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::InputFile;
 
@@ -45,6 +46,11 @@ impl Local {
             let (local, file) = (local.clone(), file.clone());
             let mut chunk = buffers.take((range.end - start).min(CHUNK_BYTES as u64) as usize);
             async move {
+                // Handing a read to another thread and back costs about as much as copying the chunk.
+                if file.read_cached(&mut chunk, start)? {
+                    tokio::task::coop::consume_budget().await;
+                    return Ok(chunk.into());
+                }
                 local
                     .spawn("", move |_, _| file.read_exact_at(&mut chunk, start).map(|()| chunk.into()))
                     .await
@@ -76,6 +82,13 @@ impl PinnedFile {
         let read = self.file.read_exact_at(buffer, offset);
         self.check_version()?;
         read.map_err(|error| unreadable(&self.shown, error))
+    }
+
+    /// Fills `buffer` if all of that range is in the page cache, and says whether it did. It never waits for a disk.
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> Result<bool> {
+        let length = buffer.len();
+        let read = preadv2(&self.file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT);
+        if read == Ok(length) { self.check_version().map(|()| true) } else { Ok(false) }
     }
 
     /// Has the system drop a range that will not be read again from the page cache.
