@@ -3,11 +3,6 @@
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
-use crate::units::Size;
-
-/// How much of a [`Draft::direct`] file the coordinator may hold in memory, on its way to the disk.
-pub const DIRECT_BACKLOG: Size = Size::mib(4);
-
 /// The hidden file that a request's body goes into, and the offset in it. The hidden file is renamed to its real name
 /// once the body has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::claim::CLAIM_FILE;
 use super::names;
 use super::sink::{self, OutputFile, OutputFiles};
-use crate::store::{ServedFile, StagingPlace, StreamedFile};
+use crate::store::{DurableFile, StagingPlace, StreamedFile};
 use crate::{Store, Stores, path};
 
 /// More than any file can hold, and little enough that no sum over a job's files overflows.
@@ -66,7 +66,7 @@ struct OpenFile {
     purpose: Purpose,
     destination: Destination,
     size: u64,
-    hasher: Box<Xxh3>,
+    hasher: Xxh3,
 }
 
 /// Who reads a file.
@@ -81,15 +81,15 @@ enum Purpose {
 
 /// Where an open file's bytes go.
 enum Destination {
-    /// Into the attempt's folder, in a local store or a served home. Flushing ends the file, and makes it durable.
-    InPlace(Box<dyn Write + Send>),
-    /// To S3 or HDFS.
+    /// Into the attempt's folder in a local store.
+    Local(DurableFile),
+    /// To a served home, S3 or HDFS.
     Streamed(StreamedFile),
 }
 
 impl AttemptStaging {
     /// Does no I/O. The files are named after `label`, if the task's split has one. Cancelling `stop` ends a wait for
-    /// S3 or HDFS.
+    /// a remote store.
     pub fn new(
         stores: &Stores,
         plan: Arc<TaskContext>,
@@ -157,7 +157,7 @@ impl AttemptStaging {
             local.remove_all(&self.next_path())?;
         }
         let destination = self.destination((purpose == Purpose::Output).then(|| self.target(&name)))?;
-        self.open = Some(OpenFile { name, purpose, destination, size: 0, hasher: Box::default() });
+        self.open = Some(OpenFile { name, purpose, destination, size: 0, hasher: Xxh3::new() });
         Ok(())
     }
 
@@ -166,25 +166,20 @@ impl AttemptStaging {
         let is_for_later_stages = self.plan.graph().output(self.task.stage).is_none();
         if let Some(home) = self.store.as_served() {
             // The coordinator refuses writes from an attempt that has ended, so the attempt need not clean up.
-            let file = ServedFile::new(home.clone(), path, buffer_bytes, is_for_later_stages);
-            return Ok(Destination::InPlace(Box::new(file)));
+            let file = home.stream_file(path, buffer_bytes, is_for_later_stages, &self.stop);
+            return Ok(Destination::Streamed(file));
         }
         let had_folder = std::mem::replace(&mut self.has_folder, true);
         let Some(local) = self.store.as_local() else {
             // If an incremental job fails, its files move to the kept data.
             let place = StagingPlace { path, target, is_movable: self.plan.spec.incremental };
-            return Ok(Destination::Streamed(StreamedFile::new(
-                self.store.clone(),
-                place,
-                buffer_bytes,
-                &self.stop,
-            )));
+            return Ok(Destination::Streamed(self.store.stream_file(place, buffer_bytes, &self.stop)));
         };
         // This fails once the job's staging folder is gone, so an attempt that outlives its job leaves nothing.
         if !had_folder {
             local.make_folder(&self.attempt_folder)?;
         }
-        Ok(Destination::InPlace(Box::new(local.create(&path)?.read_soon(is_for_later_stages))))
+        Ok(Destination::Local(local.create(&path)?.read_soon(is_for_later_stages)))
     }
 
     /// The name that a file for the output folder is published under.
@@ -205,7 +200,7 @@ impl AttemptStaging {
     fn stage(&mut self, file: OpenFile, records: u64) -> Result<StagedFile> {
         let OpenFile { name, destination, size, hasher, .. } = file;
         let staging = match destination {
-            Destination::InPlace(mut file) => {
+            Destination::Local(mut file) => {
                 file.flush().map_err(sink::failure)?;
                 Staging::File { path: self.next_path() }
             }
@@ -256,7 +251,7 @@ impl OutputFiles for AttemptStaging {
         *size += bytes.len() as u64;
         hasher.update(bytes);
         match destination {
-            Destination::InPlace(file) => file.write_all(bytes).map_err(sink::failure),
+            Destination::Local(file) => file.write_all(bytes).map_err(sink::failure),
             Destination::Streamed(file) => file.write(bytes),
         }
     }

@@ -1,8 +1,8 @@
 //! A served home: a tenant's folder on the coordinator's disk, as a worker reaches it over HTTP.
 
 mod backlog;
-mod file;
 mod small_files;
+mod upload;
 
 use std::ops::Range;
 
@@ -16,7 +16,6 @@ use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::store::InputFile;
 
-pub use self::file::ServedFile;
 pub use self::small_files::SmallFiles;
 use super::backend::Backend;
 use super::{ByteStream, Entry, Guard, changed, vanished};

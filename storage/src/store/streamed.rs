@@ -1,7 +1,8 @@
-//! Staging a file on S3 or HDFS as it is written, with no copy on the worker's disk.
+//! Staging a file in a remote store as it is written, with no copy on the worker's disk.
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::store::Staging;
 use tokio::runtime::Handle;
@@ -9,48 +10,72 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::Store;
 use super::parts::{Parts, stopped};
 use super::staging::StagingPlace;
+use super::{ByteStream, Store};
+use crate::buffer_pool::{Buffer, BufferPool};
 
+/// The size of the chunks for S3 and HDFS.
 const CHUNK_BYTES: usize = 128 << 10;
-/// Beyond the upload's budget, one chunk is being filled, one waits in the channel, and one may have been read past it.
-const CHUNKS_BESIDE_UPLOAD: usize = 3;
+/// The chunks that an upload has not read yet: one is being filled, and one waits in the channel.
+pub(super) const UNREAD_CHUNKS: usize = 2;
 
 /// A file that an upload stages while it is being written. Dropping it calls the upload off, and waits until that has
-/// removed what it had sent.
+/// ended.
 ///
 /// It blocks, so it needs a thread of its own that has entered a tokio runtime.
 pub(crate) struct StreamedFile {
     /// The upload and the channel that feeds it, until the file has ended.
     upload: Option<(JoinHandle<Result<Staging>>, mpsc::Sender<Bytes>)>,
     stop: CancellationToken,
-    unsent: Vec<u8>,
+    chunk_bytes: usize,
+    buffers: BufferPool,
+    /// The chunk that is being filled, from its first byte on.
+    unsent: Option<Buffer>,
+}
+
+impl Store {
+    /// Starts a file on S3 or HDFS that holds about `buffer_bytes` in memory, and fails soon after `stop` is cancelled.
+    /// An upload that fails removes what it had sent.
+    pub(crate) fn stream_file(
+        &self,
+        place: StagingPlace,
+        buffer_bytes: usize,
+        stop: &CancellationToken,
+    ) -> StreamedFile {
+        // The upload may read one chunk past its budget.
+        let budget = buffer_bytes.saturating_sub((UNREAD_CHUNKS + 1) * CHUNK_BYTES).max(CHUNK_BYTES);
+        let store = self.clone();
+        StreamedFile::start(CHUNK_BYTES, stop, |content, stop| {
+            async move { store.stage(&place, Parts::within(content, budget, stop), budget).await }.boxed()
+        })
+    }
 }
 
 impl StreamedFile {
-    /// Starts a file that holds about `buffer_bytes` in memory, and fails soon after `stop` is cancelled.
-    pub fn new(store: Store, place: StagingPlace, buffer_bytes: usize, stop: &CancellationToken) -> Self {
+    /// Spawns `upload`, with the file's content and a token that is cancelled when the file is called off.
+    pub(super) fn start(
+        chunk_bytes: usize,
+        stop: &CancellationToken,
+        upload: impl FnOnce(ByteStream, CancellationToken) -> BoxFuture<'static, Result<Staging>>,
+    ) -> Self {
         let ((sender, receiver), stop) = (mpsc::channel(1), stop.child_token());
         let content = stream::try_unfold((receiver, stop.clone()), |(mut receiver, stop)| async move {
             let chunk = stop.run_until_cancelled(receiver.recv()).await.flatten();
             // A file that was called off must not pass for one that has ended.
             if stop.is_cancelled() { Err(stopped()) } else { Ok(chunk.map(|it| (it, (receiver, stop)))) }
         });
-        let budget = buffer_bytes.saturating_sub(CHUNKS_BESIDE_UPLOAD * CHUNK_BYTES).max(CHUNK_BYTES);
-        let parts = Parts::within(content.boxed(), budget, stop.clone());
-        let task = tokio::spawn(async move { store.stage(&place, parts, budget).await });
-        Self { upload: Some((task, sender)), stop, unsent: Vec::new() }
+        let task = tokio::spawn(upload(content.boxed(), stop.clone()));
+        Self { upload: Some((task, sender)), stop, chunk_bytes, buffers: BufferPool::default(), unsent: None }
     }
 
     /// Appends to the file. It waits while the upload holds all that it may.
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            let room = CHUNK_BYTES - self.unsent.len();
-            let (first, rest) = bytes.split_at(bytes.len().min(room));
-            self.unsent.reserve_exact(room);
-            self.unsent.extend_from_slice(first);
-            if self.unsent.len() == CHUNK_BYTES {
+            let unsent = self.unsent.get_or_insert_with(|| self.buffers.take_empty(self.chunk_bytes));
+            let (first, rest) = bytes.split_at(bytes.len().min(self.chunk_bytes - unsent.len()));
+            unsent.extend_from_slice(first);
+            if unsent.len() == self.chunk_bytes {
                 self.send()?;
             }
             bytes = rest;
@@ -58,13 +83,13 @@ impl StreamedFile {
         Ok(())
     }
 
-    /// Ends the file, and returns when all of it is in the store.
+    /// Ends the file, and returns when all of it is durable in the store.
     pub fn finish(mut self) -> Result<Staging> {
         self.send().and_then(|()| self.await_upload())
     }
 
     fn send(&mut self) -> Result<()> {
-        let chunk = Bytes::from(std::mem::take(&mut self.unsent));
+        let chunk = self.unsent.take().map(Bytes::from).unwrap_or_default();
         match &self.upload {
             Some((_, sender)) if Handle::current().block_on(sender.send(chunk)).is_ok() => Ok(()),
             // The upload stops reading only when it has failed, and its failure is the one to report.

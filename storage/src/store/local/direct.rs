@@ -1,7 +1,7 @@
 //! Appends to a file with `O_DIRECT`, past the page cache.
 //!
-//! That saves the kernel a copy, and finding a page for every 4 KiB, which is most of what a write costs. A direct write
-//! waits for the disk, so a thread makes it from one buffer while the caller fills the other.
+//! That saves the kernel a copy, and finding a page for every 4 KiB, which is most of what a write costs. But a direct
+//! write waits for the disk, and its address, offset and length must be multiples of the disk's sector size.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -11,71 +11,66 @@ use std::thread::{self, JoinHandle};
 
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl, fstatfs};
 
-/// The address, the offset and the length of a direct write must be multiples of the disk's sector size.
-pub const ALIGNMENT: usize = 4 << 10;
+use crate::buffer_pool::{ALIGNMENT, Buffer, BufferPool};
+
 /// Enough for one write at a time to keep a disk busy.
 const BUFFER_BYTES: usize = 2 << 20;
+/// A smaller chunk is not worth a wait for the disk.
+const MIN_CHUNK_BYTES: usize = 1 << 20;
 /// ext4 and XFS, as `statfs` names them. On others, such as NFS, a direct write can be far slower than a cached one.
 const FILE_SYSTEMS: [u32; 2] = [0xef53, 0x5846_5342];
 
-/// Writes the rest of a file with `O_DIRECT`.
+/// Appends a large chunk from where it lies, and waits for the disk. Returns false, having written nothing, if the
+/// chunk or the file system is not suited.
+pub fn try_append(file: &File, chunk: &[u8]) -> io::Result<bool> {
+    let is_aligned = (chunk.as_ptr().addr() | chunk.len()).is_multiple_of(ALIGNMENT);
+    if !is_aligned || chunk.len() < MIN_CHUNK_BYTES || !try_set_direct(file) {
+        return Ok(false);
+    }
+    write_aligned(file, chunk).and(set_direct(file, false)).map(|()| true)
+}
+
+/// Writes the rest of a file, for a caller that has other work to do. A thread writes one buffer while the caller fills
+/// the other.
 pub struct DirectWriter {
     file: Arc<File>,
+    buffers: BufferPool,
     filling: Buffer,
     full: Sender<Buffer>,
-    /// The other buffer comes back here once it has been written.
-    emptied: Receiver<io::Result<Buffer>>,
+    /// One message each time that the thread is free, with the outcome of its last write.
+    written: Receiver<io::Result<()>>,
     thread: JoinHandle<()>,
-}
-
-/// [`BUFFER_BYTES`] at an aligned address.
-struct Buffer {
-    memory: Vec<u8>,
-    start: usize,
-}
-
-impl Buffer {
-    fn new() -> Self {
-        let mut memory = Vec::<u8>::with_capacity(BUFFER_BYTES + ALIGNMENT);
-        let start = memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        memory.resize(start, 0);
-        Self { memory, start }
-    }
-
-    fn content(&self) -> &[u8] {
-        &self.memory[self.start..]
-    }
 }
 
 impl DirectWriter {
     /// Takes over a file whose length is a multiple of [`ALIGNMENT`]. None if its file system is not suited.
     pub fn start(file: &Arc<File>) -> io::Result<Option<Self>> {
-        let is_suited = fstatfs(file).is_ok_and(|stats| FILE_SYSTEMS.contains(&(stats.f_type as u32)));
-        if !is_suited || set_direct(file, true).is_err() {
+        if !try_set_direct(file) {
             return Ok(None);
         }
-        let ((full, to_write), (written, emptied)) = (channel::<Buffer>(), channel());
+        let ((full, to_write), (outcomes, written)) = (channel::<Buffer>(), channel());
         let its_file = file.clone();
         let thread = thread::Builder::new().name("direct writer".into()).spawn(move || {
-            let _ = written.send(Ok(Buffer::new()));
-            for mut buffer in to_write {
-                let outcome = write_aligned(&its_file, buffer.content());
-                buffer.memory.truncate(buffer.start);
-                let _ = written.send(outcome.map(|()| buffer));
+            let _ = outcomes.send(Ok(()));
+            for outcome in to_write.into_iter().map(|buffer| write_aligned(&its_file, &buffer)) {
+                let _ = outcomes.send(outcome);
             }
         })?;
-        Ok(Some(Self { file: file.clone(), filling: Buffer::new(), full, emptied, thread }))
+        let buffers = BufferPool::default();
+        let filling = buffers.take_empty(BUFFER_BYTES);
+        Ok(Some(Self { file: file.clone(), buffers, filling, full, written, thread }))
     }
 
     /// Buffers as much of `bytes` as fits, and returns how much. An error may come from an earlier write, and makes the
     /// file unusable.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.filling.content().len() == BUFFER_BYTES {
-            let empty = self.await_write()?;
-            self.full.send(std::mem::replace(&mut self.filling, empty)).map_err(|_| earlier_failure())?;
+        if self.filling.len() == BUFFER_BYTES {
+            self.await_write()?;
+            let full = std::mem::replace(&mut self.filling, self.buffers.take_empty(BUFFER_BYTES));
+            self.full.send(full).map_err(|_| earlier_failure())?;
         }
-        let length = bytes.len().min(BUFFER_BYTES - self.filling.content().len());
-        self.filling.memory.extend_from_slice(&bytes[..length]);
+        let length = bytes.len().min(BUFFER_BYTES - self.filling.len());
+        self.filling.extend_from_slice(&bytes[..length]);
         Ok(length)
     }
 
@@ -85,21 +80,21 @@ impl DirectWriter {
         drop(self.full);
         self.thread.join().expect("a write does not panic");
         set_direct(&self.file, false)?;
-        (&*self.file).write_all(self.filling.content())
+        (&*self.file).write_all(&self.filling)
     }
 
-    fn await_write(&mut self) -> io::Result<Buffer> {
-        let outcome = self.emptied.recv().map_err(|_| earlier_failure()).flatten();
+    fn await_write(&mut self) -> io::Result<()> {
+        let outcome = self.written.recv().map_err(|_| earlier_failure()).flatten();
         if outcome.is_err() {
-            // No buffer will come back, so later calls must fail and not wait.
-            self.emptied = channel().1;
+            // No further message will come, so later calls must fail and not wait.
+            self.written = channel().1;
         }
         outcome
     }
 }
 
 /// Writes a buffer with `O_DIRECT`. If the disk refuses it, as one with larger sectors does, or if a short write breaks
-/// the alignment, the rest of the file goes through the page cache.
+/// the alignment, `O_DIRECT` is turned off and the rest goes through the page cache.
 fn write_aligned(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     let written = match file.write(bytes) {
         Ok(length) if length == bytes.len() => return Ok(()),
@@ -109,6 +104,11 @@ fn write_aligned(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     };
     set_direct(file, false)?;
     file.write_all(&bytes[written..])
+}
+
+fn try_set_direct(file: &File) -> bool {
+    let is_suited = fstatfs(file).is_ok_and(|stats| FILE_SYSTEMS.contains(&(stats.f_type as u32)));
+    is_suited && set_direct(file, true).is_ok()
 }
 
 fn set_direct(file: &File, is_direct: bool) -> io::Result<()> {

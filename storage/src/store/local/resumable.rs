@@ -18,11 +18,9 @@ use crate::disk_reserve::DiskSpace;
 use crate::store::ByteStream;
 use crate::{Store, path};
 
-/// The most that goes into the page cache in one write. A larger write allocates larger pages, which a virtual machine
-/// must often first get back from its hypervisor.
-const WRITE_BYTES: usize = 32 << 10;
+const COPY_BYTES: usize = 32 << 10;
 /// How many bytes of a draft are copied between two measurements of the disk.
-const MEASURE_EVERY: u64 = 32 * WRITE_BYTES as u64;
+const MEASURE_EVERY: u64 = 32 * COPY_BYTES as u64;
 
 impl Store {
     /// Writes `content` into a draft of a file in a local store, syncs it, and renames it to `path`. Returns false if the
@@ -48,8 +46,7 @@ impl Store {
         while let Some(bytes) = chunk {
             self.guard.check()?;
             let written = local.spawn(path, move |local, path| {
-                let written = bytes.chunks(WRITE_BYTES).try_for_each(|piece| file.write_all(piece));
-                written.map(|()| file).map_err(|error| local.failure("write", path, error))
+                file.append_chunk(&bytes).map(|()| file).map_err(|error| local.failure("write", path, error))
             });
             file = written.await?;
             chunk = content.try_next().await?;
@@ -87,7 +84,8 @@ impl Local {
 /// Copies up to the draft's offset, and says whether those bytes have its checksum. It gives up, so that the task starts
 /// again, as soon as the rest would not fit beside the disk's reserve.
 fn copy_start(from: File, to: &mut DurableFile, draft: Draft) -> io::Result<bool> {
-    let (mut start, mut hasher, mut buffer) = (from.take(draft.offset), Xxh3::new(), vec![0; WRITE_BYTES]);
+    let (mut start, mut hasher, mut buffer) =
+        (from.take(draft.offset), Xxh3::new(), vec![0; COPY_BYTES]);
     while let length @ 1.. = start.read(&mut buffer)? {
         let left = start.limit() + length as u64;
         if (draft.offset - left).is_multiple_of(MEASURE_EVERY)
@@ -96,7 +94,7 @@ fn copy_start(from: File, to: &mut DurableFile, draft: Draft) -> io::Result<bool
             return Ok(false);
         }
         hasher.update(&buffer[..length]);
-        to.write_all(&buffer[..length])?;
+        to.append_chunk(&buffer[..length])?;
     }
     Ok(start.limit() == 0 && hasher.digest() == draft.checksum)
 }
@@ -122,7 +120,6 @@ impl<F: Fn() -> bool> Drop for Removal<'_, F> {
 mod tests {
     use futures::{StreamExt, stream};
     use shufflebox_protocol::store::StoreConfig;
-    use xxhash_rust::xxh3::xxh3_64;
 
     use super::*;
     use crate::store::once;
@@ -154,8 +151,11 @@ mod tests {
             let draft_path = root.path().join(path::numbered_draft_of("d/f", 0));
             let left_open = File::options().write(true).open(draft_path);
 
-            let draft =
-                Draft { offset: start.len() as u64, checksum: xxh3_64(start.as_bytes()), ..Draft::default() };
+            let draft = Draft {
+                offset: start.len() as u64,
+                checksum: xxhash_rust::xxh3::xxh3_64(start.as_bytes()),
+                ..Draft::default()
+            };
             let outcome = store.write_draft("d/f", draft, once(&"abcdef"[start.len()..]), || false).await;
             assert_eq!(outcome.unwrap(), is_continued, "{start}");
             left_open.into_iter().for_each(|mut file| file.write_all(b"late").unwrap());

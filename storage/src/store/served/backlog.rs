@@ -7,13 +7,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
+use futures::stream::{self, Fuse};
 use parking_lot::Mutex;
 use shufflebox_protocol::draft::Draft;
-use tokio::sync::mpsc;
+use shufflebox_protocol::failure::Result;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::store::ByteStream;
@@ -23,7 +24,7 @@ pub struct Backlog(Arc<Mutex<State>>);
 
 /// What a [`Backlog`] shares with the stream that it has given out.
 struct State {
-    source: mpsc::Receiver<Bytes>,
+    source: Fuse<ByteStream>,
     /// The latest chunks, each with the draft's offset and checksum just before that chunk.
     chunks: VecDeque<(Draft, Bytes)>,
     max_chunks: usize,
@@ -34,8 +35,14 @@ struct State {
 
 impl Backlog {
     /// Keeps the last `max_chunks` that `source` has given. `draft` is empty.
-    pub fn new(source: mpsc::Receiver<Bytes>, max_chunks: usize, draft: Draft) -> Self {
-        let state = State { source, chunks: VecDeque::new(), max_chunks, end: draft, hasher: Xxh3::new() };
+    pub fn new(source: ByteStream, max_chunks: usize, draft: Draft) -> Self {
+        let state = State {
+            source: source.fuse(),
+            chunks: VecDeque::new(),
+            max_chunks,
+            end: draft,
+            hasher: Xxh3::new(),
+        };
         Self(Arc::new(state.into()))
     }
 
@@ -43,40 +50,38 @@ impl Backlog {
     /// must have been dropped.
     pub fn replay(&self) -> (Draft, ByteStream) {
         let (shared, state) = (self.0.clone(), self.0.lock());
-        let kept = Vec::from_iter(state.chunks.iter().map(|(_, chunk)| chunk.clone()));
+        let kept = Vec::from_iter(state.chunks.iter().map(|(_, chunk)| Ok(chunk.clone())));
         let rest = stream::poll_fn(move |context| shared.lock().poll_chunk(context));
         let start = state.chunks.front().map_or(state.end, |(draft, _)| *draft);
-        (start, stream::iter(kept).chain(rest).map(Ok).boxed())
+        (start, stream::iter(kept).chain(rest).boxed())
     }
 }
 
 impl State {
-    fn poll_chunk(&mut self, context: &mut Context) -> Poll<Option<Bytes>> {
-        Poll::Ready(ready!(self.source.poll_recv(context)).inspect(|chunk| {
+    fn poll_chunk(&mut self, context: &mut Context) -> Poll<Option<Result<Bytes>>> {
+        self.source.poll_next_unpin(context).map_ok(|chunk| {
             if self.chunks.len() == self.max_chunks {
                 self.chunks.pop_front();
             }
             self.chunks.push_back((self.end, chunk.clone()));
-            self.hasher.update(chunk);
+            self.hasher.update(&chunk);
             self.end.offset += chunk.len() as u64;
             self.end.checksum = self.hasher.digest();
-        }))
+            chunk
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use futures::TryStreamExt;
-    use xxhash_rust::xxh3::xxh3_64;
 
     use super::*;
 
     #[tokio::test]
     async fn a_replay_starts_with_the_last_chunks_and_the_checksum_of_those_before() {
-        let (sender, receiver) = mpsc::channel(5);
-        ["a", "bb", "c", "dd", "e"].into_iter().for_each(|chunk| sender.try_send(chunk.into()).unwrap());
-        drop(sender);
-        let backlog = Backlog::new(receiver, 2, Draft::default());
+        let source = stream::iter(["a", "bb", "c", "dd", "e"]).map(|chunk| Ok(chunk.into())).boxed();
+        let backlog = Backlog::new(source, 2, Draft::default());
         let replay = async |count| {
             let (draft, content) = backlog.replay();
             (
@@ -87,7 +92,7 @@ mod tests {
         };
         assert_eq!(replay(1).await, (0, 0, "a".into()));
         assert_eq!(replay(4).await, (0, 0, "abbcdd".into()));
-        assert_eq!(replay(9).await, (3, xxh3_64(b"abb"), "cdde".into()));
-        assert_eq!(replay(9).await, (4, xxh3_64(b"abbc"), "dde".into()));
+        assert_eq!(replay(9).await, (3, xxhash_rust::xxh3::xxh3_64(b"abb"), "cdde".into()));
+        assert_eq!(replay(9).await, (4, xxhash_rust::xxh3::xxh3_64(b"abbc"), "dde".into()));
     }
 }
