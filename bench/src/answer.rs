@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use shufflebox_tests::files_under;
+use twox_hash::XxHash3_64;
 use xtask::shell::Run;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::peers::duckdb_tables;
 
@@ -36,7 +36,7 @@ impl Answer {
             let mut file = BufReader::with_capacity(1 << 20, File::open(folder.join(name))?);
             while file.read_until(b'\n', &mut line)? > 0 {
                 answer.bytes += line.len() as u64;
-                answer.sum = answer.sum.wrapping_add(xxh3_64(&line));
+                answer.sum = answer.sum.wrapping_add(XxHash3_64::oneshot(&line));
                 answer.sorted &= previous <= line;
                 std::mem::swap(&mut line, &mut previous);
                 line.clear();
@@ -49,10 +49,10 @@ impl Answer {
     pub fn of_rows_below(folder: &Path) -> Result<Self> {
         let mut answer = Self { bytes: 0, sum: 0, sorted: false };
         for name in files_under(folder).iter().filter(|name| !name.starts_with('_')) {
-            let seed = xxh3_64(name.rsplit_once('/').unwrap_or_default().0.as_bytes());
+            let seed = XxHash3_64::oneshot(name.rsplit_once('/').unwrap_or_default().0.as_bytes());
             for row in fs::read_to_string(folder.join(name))?.lines().skip(1) {
                 answer.bytes += row.len() as u64;
-                answer.sum = answer.sum.wrapping_add(xxh3_64_with_seed(row.as_bytes(), seed));
+                answer.sum = answer.sum.wrapping_add(XxHash3_64::oneshot_with_seed(seed, row.as_bytes()));
             }
         }
         Ok(answer)

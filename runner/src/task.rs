@@ -48,7 +48,7 @@ use shufflebox_protocol::ids::TaskId;
 use shufflebox_protocol::plan::{Boundaries, StagePlan, TaskContext};
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::units::Size;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::link::{Link, WorkerFile};
 use crate::sandbox::{GuestConfig, Log};
@@ -85,7 +85,7 @@ impl Task {
             Some(label) => format!("s{}-{label}", self.id.stage),
             None => self.id.to_string(),
         };
-        xxh3_64_with_seed(name.as_bytes(), self.plan.spec.seed)
+        XxHash3_64::oneshot_with_seed(self.plan.spec.seed, name.as_bytes())
     }
 
     fn guest_config(&self) -> GuestConfig {

@@ -132,7 +132,7 @@ fn plan_whole(inputs: &[Input], stage: &StagePlan, spec: &JobSpec, max_splits: u
 /// its name, with a chance that grows with its size.
 fn starts_pack(previous: &Piece, input: &Input, file: &InputFile, split_size: u64) -> bool {
     let pack_bytes = split_size.div_ceil(PACKS_PER_SPLIT);
-    let draw = xxhash_rust::xxh3::xxh3_64(file.name.as_bytes()) % pack_bytes;
+    let draw = twox_hash::XxHash3_64::oneshot(file.name.as_bytes()) % pack_bytes;
     previous.input != input.name
         || path::parent(&previous.file.shown) != path::parent(&file.shown)
         || draw < file.size.max(pack_bytes / USUAL_FILES_PER_PACK)
@@ -249,7 +249,7 @@ pub(crate) fn windows_in(windows: SampleWindows, range: Range<u64>) -> impl Iter
     let SampleWindows { origin, stride, length, seed } = windows;
     let (first, end) = (origin + range.start, origin + range.end);
     let drawn = (first / stride..end.div_ceil(stride)).map(move |index| {
-        let draw = xxhash_rust::xxh3::xxh3_64_with_seed(&index.to_le_bytes(), seed);
+        let draw = twox_hash::XxHash3_64::oneshot_with_seed(seed, &index.to_le_bytes());
         let start = index * stride + draw % (stride - length + 1);
         start.max(first)..(start + length).min(end)
     });

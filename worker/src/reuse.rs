@@ -1,6 +1,8 @@
 //! The worker's part in an incremental job: restoring a map's output from an earlier run, and telling whether a
 //! reducer's partition is one that has been reduced before.
 
+use std::hash::Hasher;
+
 use futures::TryStreamExt;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::Digest;
@@ -11,7 +13,7 @@ use shufflebox_runner::message::{Order, Outcome};
 use shufflebox_runner::{OpenFile, largest_pair};
 use shufflebox_storage::Stores;
 use shufflebox_storage::scratch::{ReadAt, ScratchFolder, ScratchWriter};
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_64;
 
 use crate::results::{self, MapFile};
 use crate::session::{Session, wrong_outcome};
@@ -29,13 +31,13 @@ pub fn restore_map_output(
     let damaged = || FailureKind::Input.because("the kept output of the map is damaged");
     let (copy, store) = (kept.map_output.as_ref().ok_or_else(damaged)?, &plan.output.folder.store);
     let mut content = stores.get(store)?.read(&copy.as_kept(store).ok_or_else(damaged)?, 0..copy.size);
-    let (mut file, mut checksum) = (folder.create_file()?, Xxh3::new());
+    let (mut file, mut checksum) = (folder.create_file()?, XxHash3_64::new());
     while let Some(chunk) = session.watchdog.block_on_long_work(content.try_next())? {
-        checksum.update(&chunk);
+        checksum.write(&chunk);
         file.write(&chunk)?;
     }
     let file = file.close()?;
-    if checksum.digest() != copy.checksum {
+    if checksum.finish() != copy.checksum {
         return Err(damaged());
     }
     // The tenant can write to its kept data, so only its runner reads what is in it.

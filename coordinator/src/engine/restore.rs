@@ -19,7 +19,7 @@ use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::ids::{JobId, TenantName};
 use shufflebox_protocol::store::{InputFile, StoreConfig};
 use shufflebox_storage::{Store, local_version};
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_128;
 
 use super::job_index::{self, RECORDS, record_key};
 use super::succession;
@@ -138,11 +138,12 @@ impl Home {
     async fn hash_once(&self, file: &InputFile, hashes: &mut Hashes) -> Option<u128> {
         let key = file_key(file);
         if !hashes.contains_key(&key) {
-            let hash = self.store.read(file, 0..file.size).try_fold(Xxh3::new(), async |mut hash, chunk| {
-                hash.update(&chunk);
-                Ok(hash)
-            });
-            hashes.insert(key.clone(), hash.await.ok().map(|hash| hash.digest128()));
+            let hash =
+                self.store.read(file, 0..file.size).try_fold(XxHash3_128::new(), async |mut hash, chunk| {
+                    hash.write(&chunk);
+                    Ok(hash)
+                });
+            hashes.insert(key.clone(), hash.await.ok().map(|hash| hash.finish_128()));
         }
         hashes[&key]
     }

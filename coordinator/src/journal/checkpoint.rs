@@ -17,7 +17,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::JournalError;
 use super::database::sync;
@@ -37,7 +37,8 @@ impl Checkpoint {
         let Some(bytes) = unless_missing(fs::read(folder.join(FILE)))? else { return Ok(None) };
         let (words, _) = bytes.as_chunks::<8>();
         let (copies, _) = words.as_chunks::<2>();
-        let sound = copies.iter().find(|[sequence, hash]| xxh3_64(sequence).to_le_bytes() == *hash);
+        let sound =
+            copies.iter().find(|[sequence, hash]| XxHash3_64::oneshot(sequence).to_le_bytes() == *hash);
         let [sequence, _] =
             sound.ok_or_else(|| JournalError::Damaged("its checkpoint cannot be read".into()))?;
         Ok(Some(u64::from_le_bytes(*sequence)))
@@ -73,5 +74,5 @@ impl Checkpoint {
 
 fn encode(sequence: u64) -> Vec<u8> {
     let sequence = sequence.to_le_bytes();
-    [sequence, xxh3_64(&sequence).to_le_bytes()].concat().repeat(2)
+    [sequence, XxHash3_64::oneshot(&sequence).to_le_bytes()].concat().repeat(2)
 }

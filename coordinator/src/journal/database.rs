@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use twox_hash::XxHash3_64;
 
 use super::{Batch, JournalError, decode};
 
@@ -45,12 +45,14 @@ pub struct Contents {
 impl Contents {
     fn add(&mut self, key: &[u8], chunk: &[u8]) {
         self.bytes = self.bytes.wrapping_add((key.len() + chunk.len()) as u64);
-        self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(chunk, xxh3_64(key)));
+        self.checksum =
+            self.checksum.wrapping_add(XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(key), chunk));
     }
 
     fn subtract(&mut self, key: &[u8], chunk: &[u8]) {
         self.bytes = self.bytes.wrapping_sub((key.len() + chunk.len()) as u64);
-        self.checksum = self.checksum.wrapping_sub(xxh3_64_with_seed(chunk, xxh3_64(key)));
+        self.checksum =
+            self.checksum.wrapping_sub(XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(key), chunk));
     }
 }
 

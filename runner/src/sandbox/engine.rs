@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use twox_hash::XxHash3_64;
 use wasmtime::{Config, Engine, WasmBacktraceDetails, WasmFeatures};
-use xxhash_rust::xxh3::Xxh3;
 
 pub const WASM_STACK_BYTES: usize = 2 << 20;
 
@@ -24,7 +24,7 @@ pub fn current_epoch() -> u64 {
 
 /// A hash of everything that compiled code must match to be loaded.
 pub fn engine_fingerprint() -> u64 {
-    let mut hasher = Xxh3::new();
+    let mut hasher = XxHash3_64::new();
     ENGINE.precompile_compatibility_hash().hash(&mut hasher);
     hasher.finish()
 }

@@ -23,9 +23,9 @@ use anyhow::ensure;
 use shufflebox_protocol::failure;
 use shufflebox_storage::encoding::excerpt;
 use shufflebox_storage::scratch::{ReadAt, disk_failure};
+use twox_hash::XxHash3_64;
 use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 use wasmtime_wasi::p2::{FsError, FsResult};
-use xxhash_rust::xxh3::xxh3_64;
 
 /// The name of the one preopened folder.
 pub const ROOT: &str = "/";
@@ -136,7 +136,7 @@ impl FileTree {
 
     /// A number that depends only on the node's path. It is never 0, which C takes for an unknown inode.
     fn inode(&self, node: Node) -> u64 {
-        xxh3_64(&self.0[node.first].0.as_bytes()[..node.path_bytes]).max(1)
+        XxHash3_64::oneshot(&self.0[node.first].0.as_bytes()[..node.path_bytes]).max(1)
     }
 
     /// The entry of a folder's listing at `position`, which is 0 or another entry's `next`. None at the listing's end.

@@ -8,7 +8,7 @@
 //! The numbers are little-endian. The checksum is an XXH3-64 of the stored bytes, seeded with both lengths. The stored
 //! bytes are LZ4 if the lengths differ.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use super::Pair;
 
@@ -37,7 +37,7 @@ impl Header {
     /// The header for this content.
     pub fn of(stored: &[u8], raw_bytes: usize) -> Self {
         let mut header = Self { stored_bytes: stored.len(), raw_bytes, checksum: 0 };
-        header.checksum = xxh3_64_with_seed(stored, header.lengths());
+        header.checksum = XxHash3_64::oneshot_with_seed(header.lengths(), stored);
         header
     }
 

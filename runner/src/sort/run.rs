@@ -16,7 +16,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_storage::small_bytes;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use super::block::{Compressor, HEADER_BYTES, Header, TARGET_BYTES};
 use super::pair::{Cursor, Pair, PairPosition};
@@ -259,7 +259,7 @@ impl RunWriter {
         let raw = &block[HEADER_BYTES..];
         let header = Header::of(raw, raw.len());
         let partition = self.ends.len() as u64;
-        self.digest = xxh3_64_with_seed(&header.to_bytes(), self.digest.wrapping_add(partition));
+        self.digest = XxHash3_64::oneshot_with_seed(self.digest.wrapping_add(partition), &header.to_bytes());
         self.largest_block = self.largest_block.max(raw.len());
         if let Some(packed) = self.compressor.as_mut().and_then(|compressor| compressor.compress(raw)) {
             self.out.write(&Header::of(packed, raw.len()).to_bytes())?;

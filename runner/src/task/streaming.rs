@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_storage::encoding::excerpt;
+use twox_hash::XxHash3_64;
 use wasmtime_wasi::WasiCtxBuilder;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::pipes::Pipes;
 use super::find_bad_record::TaskInput;
@@ -108,7 +108,7 @@ fn run(program: &StreamingProgram, pipes: Pipes, file: Option<&str>) -> Result<P
     let mut config = task.guest_config();
     // A task may run several commands, and they must not all draw the same random bytes.
     let ordinal = pipes.piece().map_or(u64::MAX, |piece| piece as u64);
-    config.seed = xxh3_64_with_seed(&ordinal.to_le_bytes(), config.seed);
+    config.seed = XxHash3_64::oneshot_with_seed(config.seed, &ordinal.to_le_bytes());
     let files = program.bundled_files.overlaid_with(&side_files(&task)?);
     let shared = Arc::new(Mutex::new(pipes));
     let [stdin, stdout, stderr] = [(); 3].map(|()| shared.clone());

@@ -83,7 +83,7 @@ impl Records {
     /// Keeps about one record in `count`, for a sample. A hash chooses them, so that periodic data is still sampled
     /// evenly.
     pub(super) fn keep_one_in(&mut self, count: u32, seed: u64) {
-        let draw = |offset: &u64| xxhash_rust::xxh3::xxh3_64_with_seed(&offset.to_le_bytes(), seed);
+        let draw = |offset: &u64| twox_hash::XxHash3_64::oneshot_with_seed(seed, &offset.to_le_bytes());
         let draws: Vec<_> = self.offsets.iter().map(draw).collect();
         self.retain(|index| draws[index].is_multiple_of(count.into()));
     }

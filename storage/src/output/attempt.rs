@@ -2,6 +2,7 @@
 //! does not trust the runner.
 
 use std::collections::HashSet;
+use std::hash::Hasher;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use shufflebox_protocol::spec::{Limit, Limits};
 use shufflebox_protocol::store::{StagedFile, Staging};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_64;
 
 use super::claim::CLAIM_FILE;
 use super::names;
@@ -66,7 +67,7 @@ struct OpenFile {
     purpose: Purpose,
     destination: Destination,
     size: u64,
-    hasher: Xxh3,
+    hasher: XxHash3_64,
 }
 
 /// Who reads a file.
@@ -157,7 +158,7 @@ impl AttemptStaging {
             local.remove_all(&self.next_path())?;
         }
         let destination = self.destination((purpose == Purpose::Output).then(|| self.target(&name)))?;
-        self.open = Some(OpenFile { name, purpose, destination, size: 0, hasher: Xxh3::new() });
+        self.open = Some(OpenFile { name, purpose, destination, size: 0, hasher: XxHash3_64::new() });
         Ok(())
     }
 
@@ -208,7 +209,7 @@ impl AttemptStaging {
         };
         self.closed_bytes += size;
         self.staged.push((staging.clone(), self.target(&name)));
-        Ok(StagedFile { name, size, records, checksum: hasher.digest(), staging })
+        Ok(StagedFile { name, size, records, checksum: hasher.finish(), staging })
     }
 
     fn target(&self, name: &str) -> String {
@@ -249,7 +250,7 @@ impl OutputFiles for AttemptStaging {
         }
         let OpenFile { destination, size, hasher, .. } = self.open.as_mut().ok_or_else(no_open_file)?;
         *size += bytes.len() as u64;
-        hasher.update(bytes);
+        hasher.write(bytes);
         match destination {
             Destination::Local(file) => file.write_all(bytes).map_err(sink::failure),
             Destination::Streamed(file) => file.write(bytes),

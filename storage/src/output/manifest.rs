@@ -3,6 +3,7 @@
 //! It is the truth about its folder: readers take their list of files, the format and the columns from it.
 
 use std::collections::BTreeMap;
+use std::hash::Hasher;
 
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use shufflebox_protocol::format::OutputFormat;
 use shufflebox_protocol::ids::JobId;
 use shufflebox_protocol::plan::NamedOutputPlan;
 use shufflebox_protocol::store::StagedFile;
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_64;
 
 use super::names;
 use crate::{Entry, Store, path};
@@ -200,12 +201,12 @@ fn starts_as_ours(json: &[u8]) -> bool {
 
 /// Computes a file's [`ManifestFile::xxh3`] from its bytes.
 #[derive(Default)]
-pub struct Checksum(Box<Xxh3>);
+pub struct Checksum(XxHash3_64);
 
 impl Checksum {
     /// Adds the file's next bytes.
     pub fn update(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
+        self.0.write(bytes);
     }
 
     /// Whether the bytes so far have the checksum that a manifest gives.
@@ -215,7 +216,7 @@ impl Checksum {
 
     /// The checksum of the bytes so far, as a manifest gives it.
     pub fn to_hex(&self) -> String {
-        hex(self.0.digest())
+        hex(self.0.finish())
     }
 }
 

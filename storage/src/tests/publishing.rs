@@ -18,7 +18,7 @@ fn only_winners_are_published_and_success_lists_them() {
     job.publish(&winners).unwrap();
     assert_eq!(home.files_under("out"), ["_SUCCESS", "part-r-00000", "part-r-00001"]);
     let success: serde_json::Value = serde_json::from_str(&home.text("out/_SUCCESS")).unwrap();
-    let xxh3 = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(b"won\n"));
+    let xxh3 = format!("{:016x}", twox_hash::XxHash3_64::oneshot(b"won\n"));
     assert_eq!(
         success["files"][1],
         serde_json::json!({"name": "part-r-00001", "size": 4, "records": 1, "xxh3": xxh3})

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::{DECIMAL, DECIMAL_UNIT, Element, Token, ZERO, as_plain_string, walk, write_integer};
 
@@ -22,8 +22,10 @@ pub fn strict_partition_hash(key: &[u8]) -> u64 {
 #[inline(always)]
 fn hash<const STRICT: bool>(key: &[u8]) -> u64 {
     match *key {
-        _ if as_plain_string(key).is_some() => xxh3_64(&key[1..]),
-        [code @ 0x0c..=0x1c, ..] if key.len() == 1 + usize::from(code.abs_diff(ZERO)) => xxh3_64(key),
+        _ if as_plain_string(key).is_some() => XxHash3_64::oneshot(&key[1..]),
+        [code @ 0x0c..=0x1c, ..] if key.len() == 1 + usize::from(code.abs_diff(ZERO)) => {
+            XxHash3_64::oneshot(key)
+        }
         _ => hash_compound::<STRICT>(key),
     }
 }
@@ -53,7 +55,7 @@ fn hash_compound<const STRICT: bool>(key: &[u8]) -> u64 {
             _ => {}
         });
         rewritten.extend_from_slice(&key[copied..]);
-        xxh3_64(rewritten)
+        XxHash3_64::oneshot(rewritten)
     })
 }
 

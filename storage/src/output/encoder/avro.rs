@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use shufflebox_protocol::column::{Column, ColumnType, MAX_NESTING};
 use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::format::Compression;
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_128;
 
 use super::Layout;
 use crate::batch::Cell;
@@ -77,10 +77,10 @@ impl Avro {
         let mut out = std::mem::take(&mut self.header);
         if !out.is_empty() {
             // A random sync marker would differ between attempts, and a fixed one could turn up in the data.
-            let mut hasher = Xxh3::new();
-            hasher.update(&out);
-            hasher.update(&self.block);
-            self.sync = hasher.digest128().to_le_bytes();
+            let mut hasher = XxHash3_128::new();
+            hasher.write(&out);
+            hasher.write(&self.block);
+            self.sync = hasher.finish_128().to_le_bytes();
             out.extend(self.sync);
         }
         if self.rows_in_block > 0 {

@@ -5,13 +5,14 @@
 //! frozen still has the old one open.
 
 use std::fs::File;
+use std::hash::Hasher;
 use std::io::{self, Read, Write};
 
 use futures::TryStreamExt;
 use rustix::fs::OFlags;
 use shufflebox_protocol::draft::Draft;
 use shufflebox_protocol::failure::{FailureKind, Result};
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_64;
 
 use super::{DurableFile, Local, if_present};
 use crate::disk_reserve::DiskSpace;
@@ -85,7 +86,7 @@ impl Local {
 /// again, as soon as the rest would not fit beside the disk's reserve.
 fn copy_start(from: File, to: &mut DurableFile, draft: Draft) -> io::Result<bool> {
     let (mut start, mut hasher, mut buffer) =
-        (from.take(draft.offset), Xxh3::new(), vec![0; COPY_BYTES]);
+        (from.take(draft.offset), XxHash3_64::new(), vec![0; COPY_BYTES]);
     while let length @ 1.. = start.read(&mut buffer)? {
         let left = start.limit() + length as u64;
         if (draft.offset - left).is_multiple_of(MEASURE_EVERY)
@@ -93,10 +94,10 @@ fn copy_start(from: File, to: &mut DurableFile, draft: Draft) -> io::Result<bool
         {
             return Ok(false);
         }
-        hasher.update(&buffer[..length]);
+        hasher.write(&buffer[..length]);
         to.append_chunk(&buffer[..length])?;
     }
-    Ok(start.limit() == 0 && hasher.digest() == draft.checksum)
+    Ok(start.limit() == 0 && hasher.finish() == draft.checksum)
 }
 
 /// Removes a draft that is still there when its request ends.
@@ -153,7 +154,7 @@ mod tests {
 
             let draft = Draft {
                 offset: start.len() as u64,
-                checksum: xxhash_rust::xxh3::xxh3_64(start.as_bytes()),
+                checksum: XxHash3_64::oneshot(start.as_bytes()),
                 ..Draft::default()
             };
             let outcome = store.write_draft("d/f", draft, once(&"abcdef"[start.len()..]), || false).await;

@@ -6,6 +6,7 @@
 //! ```
 
 use std::collections::VecDeque;
+use std::hash::Hasher;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -15,7 +16,7 @@ use futures::stream::{self, Fuse};
 use parking_lot::Mutex;
 use shufflebox_protocol::draft::Draft;
 use shufflebox_protocol::failure::Result;
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_64;
 
 use crate::store::ByteStream;
 
@@ -30,7 +31,7 @@ struct State {
     max_chunks: usize,
     /// The draft's offset and checksum after all the chunks so far.
     end: Draft,
-    hasher: Xxh3,
+    hasher: XxHash3_64,
 }
 
 impl Backlog {
@@ -41,7 +42,7 @@ impl Backlog {
             chunks: VecDeque::new(),
             max_chunks,
             end: draft,
-            hasher: Xxh3::new(),
+            hasher: XxHash3_64::new(),
         };
         Self(Arc::new(state.into()))
     }
@@ -64,9 +65,9 @@ impl State {
                 self.chunks.pop_front();
             }
             self.chunks.push_back((self.end, chunk.clone()));
-            self.hasher.update(&chunk);
+            self.hasher.write(&chunk);
             self.end.offset += chunk.len() as u64;
-            self.end.checksum = self.hasher.digest();
+            self.end.checksum = self.hasher.finish();
             chunk
         })
     }
@@ -92,7 +93,7 @@ mod tests {
         };
         assert_eq!(replay(1).await, (0, 0, "a".into()));
         assert_eq!(replay(4).await, (0, 0, "abbcdd".into()));
-        assert_eq!(replay(9).await, (3, xxhash_rust::xxh3::xxh3_64(b"abb"), "cdde".into()));
-        assert_eq!(replay(9).await, (4, xxhash_rust::xxh3::xxh3_64(b"abbc"), "dde".into()));
+        assert_eq!(replay(9).await, (3, XxHash3_64::oneshot(b"abb"), "cdde".into()));
+        assert_eq!(replay(9).await, (4, XxHash3_64::oneshot(b"abbc"), "dde".into()));
     }
 }

@@ -3,8 +3,10 @@
 //! A round damages a file from the target's corpus and reads it. That must not panic or allocate too much, and a failure
 //! must name the file. Under `storage/fuzz.sh`, a file that reaches new code joins the corpus.
 
+use std::hash::Hasher;
+
 use shufflebox_protocol::failure::FailureKind;
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_64;
 
 use super::coverage::Coverage;
 use super::*;
@@ -68,16 +70,16 @@ impl Target {
         let spec = JobSpec { split_size: Some(Size(split_size)), ..JobSpec::default() };
         let input = splits::Input { name: "main", plan: &plan, files: &files };
         let (inputs, mut batch, mut hasher) =
-            ([("main".into(), plan.clone())].into(), Records::default(), Xxh3::new());
+            ([("main".into(), plan.clone())].into(), Records::default(), XxHash3_64::new());
         for split in splits::plan(&[input], &StagePlan::default(), &spec, usize::MAX)? {
             let mut reader =
                 SplitReader::new(Arc::new(home.stores.clone()), &inputs, split.into(), FUZZ_LIMITS);
             while reader.next(&mut batch)? != Read::End {
-                hasher.update(&batch.keys.data);
-                (0..batch.offsets.len()).for_each(|index| hasher.update(&batch.value(index)));
+                hasher.write(&batch.keys.data);
+                (0..batch.offsets.len()).for_each(|index| hasher.write(&batch.value(index)));
             }
         }
-        Ok(hasher.digest())
+        Ok(hasher.finish())
     }
 
     fn fuzz(mut self, home: &Home, seeds: std::ops::Range<u64>) {
