@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked
+RUN cargo build --profile dist --locked
 
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -10,7 +10,7 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --home-dir /data --shell /usr/sbin/nologin shufflebox \
  && install -d -o shufflebox -g shufflebox -m 0700 /data
-COPY --from=build /src/target/release/shufflebox /usr/local/bin/
+COPY --from=build /src/target/dist/shufflebox /usr/local/bin/
 USER 10001:10001
 WORKDIR /data
 EXPOSE 7070 7071

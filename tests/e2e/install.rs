@@ -142,14 +142,8 @@ fn the_wheel_works_with_python_alone() {
 fn cargo_install_works() {
     let scratch = Scratch::new();
     Cmd::program("cargo")
-        .args([
-            "install",
-            "--locked",
-            "--git",
-            &format!("file://{}", root().display()),
-            "shufflebox-cli",
-            "--root",
-        ])
+        .args(["install", "--locked", "--profile", "dist", "--git"])
+        .args([&format!("file://{}", root().display()), "shufflebox-cli", "--root"])
         .arg(scratch.path())
         .env("CARGO_TARGET_DIR", target_dir().join("install"))
         .dir(scratch.path())

@@ -1,20 +1,24 @@
 //! Builds the examples and the tests' own jobs, with `shufflebox build` as a user would.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::shell::{Run, release_dir, root, target_dir};
+use crate::host::Profile;
+use crate::shell::{Run, root, target_dir};
 use crate::{go, tools};
 
 const EXAMPLES: &str = "examples";
 const TEST_JOBS: &str = "tests/jobs";
 
+/// The variable that gives tests and benchmarks another `shufflebox` program than the release profile's.
+pub const BINARY_VARIABLE: &str = "XTASK_BINARY";
+
 /// The path of the `shufflebox` program.
 pub fn binary() -> PathBuf {
-    release_dir().join("shufflebox")
+    env::var_os(BINARY_VARIABLE).map_or_else(|| Profile::RELEASE.binary(), PathBuf::from)
 }
 
 /// The examples' names, in every language.
@@ -57,6 +61,11 @@ pub fn locate(name: &str) -> Result<(PathBuf, PathBuf)> {
 /// Builds an example into `target/jobs/NAME.wasm`, or a test job into `target/test-jobs/NAME.wasm`.
 /// The host must be built already.
 pub fn build(name: &str) -> Result<PathBuf> {
+    build_with(&binary(), name)
+}
+
+/// As [`build`], with the `shufflebox` program at this path.
+pub fn build_with(shufflebox: &Path, name: &str) -> Result<PathBuf> {
     let (project, built) = locate(name)?;
     let wasm = built.join(format!("{name}.wasm"));
     fs::create_dir_all(built)?;
@@ -66,7 +75,7 @@ pub fn build(name: &str) -> Result<PathBuf> {
         Some(_) => {}
         None => drop(tools::wasm_rust()?),
     }
-    let mut build = Command::new(binary());
+    let mut build = Command::new(shufflebox);
     build.env("CARGO_TARGET_DIR", tools::guest_target_dir());
     build.arg("build").arg(project).arg("--output").arg(&wasm).read()?;
     Ok(wasm)

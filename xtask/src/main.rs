@@ -3,7 +3,8 @@
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
-use xtask::shell::{Run, release_dir};
+use xtask::host::Profile;
+use xtask::shell::Run;
 use xtask::{demo, dist, examples, host, lint, suites};
 
 const USAGE: &str = "\
@@ -50,12 +51,12 @@ fn build_examples(names: Vec<String>) -> Result<()> {
 }
 
 fn bench(args: &[String]) -> Result<()> {
-    host::build_programs(&["shufflebox", "shufflebox-bench"])?;
-    Command::new(release_dir().join("shufflebox-bench")).args(args).run()
+    Profile::DIST.build(&["shufflebox", "shufflebox-bench"])?;
+    let mut bench = Command::new(Profile::DIST.dir().join("shufflebox-bench"));
+    bench.env(examples::BINARY_VARIABLE, Profile::DIST.binary()).args(args).run()
 }
 
 fn dist() -> Result<()> {
-    host::build_binary()?;
     println!("{}", dist::archive()?.display());
     println!("{}", dist::wheel()?.display());
     Ok(())

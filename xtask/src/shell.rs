@@ -17,19 +17,6 @@ pub fn target_dir() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
-/// Where the built programs are.
-pub fn release_dir() -> PathBuf {
-    target_dir().join("release")
-}
-
-/// A cargo command on the whole host workspace. All use one profile and feature set, so dependencies build once.
-pub fn host_cargo(subcommand: &str) -> Command {
-    let mut cargo = Command::new("cargo");
-    cargo.current_dir(root()).args([subcommand, "--release", "--workspace", "--locked"]);
-    forget_own_package(&mut cargo);
-    cargo
-}
-
 /// Removes the variables in which `cargo run` describes this package. A build script that watches one of them would
 /// run again, with all that depends on it, on every switch between `cargo` and `cargo xtask`.
 pub fn forget_own_package(command: &mut Command) {

@@ -7,7 +7,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, anyhow};
 
 use crate::lint::GUEST_WORKSPACES;
-use crate::shell::{Run, host_cargo};
+use crate::shell::Run;
 use crate::tools::{self, guest_cargo};
 use crate::{examples, go, host, languages, peers, servers};
 
@@ -93,7 +93,7 @@ pub fn test(filters: &[String]) -> Result<()> {
 pub fn stress(filters: &[String]) -> Result<()> {
     let skipped = prepare(filters)?;
     let flags = ["--test=*", "--no-fail-fast", "--", "--ignored", "--test-threads=1"];
-    run_tests(host_cargo("test").args(flags).args(filters), skipped)
+    run_tests(host::Profile::RELEASE.cargo("test").args(flags).args(filters), skipped)
 }
 
 /// The suites that cannot run on this machine, and why.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::process::Command;
 
 use anyhow::Result;
-use xtask::shell::{Run, host_cargo, release_dir};
+use xtask::host::Profile;
+use xtask::shell::Run;
 
 use crate::bench::{Bench, job};
 use crate::report::Figure;
@@ -13,10 +14,10 @@ const WORKERS: f64 = 10_000.0;
 const INPUT_BYTES: f64 = 100e12;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    host_cargo("build").args(["--example", "scale"]).run_to_stderr()?;
+    Profile::DIST.cargo("build").args(["--example", "scale"]).run_to_stderr()?;
     let [workers, input] = [WORKERS, INPUT_BYTES].map(|size| (size * bench.scale).ceil() as u64);
     let component = std::fs::metadata(job("sort")?)?.len();
-    let mut program = Command::new(release_dir().join("examples/scale"));
+    let mut program = Command::new(Profile::DIST.dir().join("examples/scale"));
     let printed = program.args([workers, input, component].map(|size| size.to_string())).read()?;
     let figures: HashMap<String, f64> = serde_json::from_str(&printed)?;
     let bytes = |name: &str| Figure::Bytes(figures[name] as u64);
