@@ -23,6 +23,7 @@ use futures::stream::BoxStream;
 use shufflebox_protocol::client::Client;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use shufflebox_protocol::store::{InputFile, Location, StoreConfig};
+use tokio::task::JoinError;
 
 use self::backend::Backend;
 pub(crate) use self::backend::concurrently;
@@ -226,6 +227,15 @@ impl Store {
 fn in_name_order(mut entries: Vec<Entry>) -> Vec<Entry> {
     entries.sort_unstable_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
     entries
+}
+
+/// The failure of a tokio task that panicked, or that the runtime dropped as it shut down.
+fn task_failure(error: JoinError) -> Box<Failure> {
+    if error.is_panic() {
+        FailureKind::Internal.because(error)
+    } else {
+        FailureKind::Stopped.because("the process is shutting down")
+    }
 }
 
 fn changed(shown: &str) -> Box<Failure> {

@@ -21,7 +21,7 @@ use crate::pairs;
 
 /// Small enough to stay in a core's cache until it is hashed and written.
 pub const BUFFER_BYTES: usize = 256 << 10;
-/// Line breaks are counted in blocks of this size: whole vectors, and few enough bytes that the count fits in one.
+/// Line breaks are counted in blocks of this size. A count that fits in a `u8` is made with vector instructions.
 const COUNTED_BYTES: usize = 7 * 32;
 
 /// The writer of one output file.

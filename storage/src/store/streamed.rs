@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use shufflebox_protocol::failure::{FailureKind, Result};
+use shufflebox_protocol::failure::Result;
 use shufflebox_protocol::store::Staging;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::parts::{Parts, stopped};
 use super::staging::StagingPlace;
-use super::{ByteStream, Store};
+use super::{ByteStream, Store, task_failure};
 use crate::buffer_pool::{Buffer, BufferPool};
 
 /// The size of the chunks for S3 and HDFS.
@@ -101,11 +101,7 @@ impl StreamedFile {
     fn await_upload(&mut self) -> Result<Staging> {
         let (task, sender) = self.upload.take().ok_or_else(stopped)?;
         drop(sender);
-        match Handle::current().block_on(task) {
-            Ok(outcome) => outcome,
-            Err(error) if error.is_panic() => Err(FailureKind::Internal.because(error)),
-            Err(_) => Err(FailureKind::Stopped.because("the worker is shutting down")),
-        }
+        Handle::current().block_on(task).map_err(task_failure)?
     }
 }
 

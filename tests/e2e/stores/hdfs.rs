@@ -157,12 +157,14 @@ fn check_cancelled_write(place: &Place, server: &HdfsServer) {
     let (write, cancel) = futures::future::abortable(endless);
     let client = block_on(async { hdfs_native::ClientBuilder::new().with_url(&place.url).build().unwrap() });
     let drafts = || block_on(client.list_status("/cancelled", false)).unwrap().len();
-    std::thread::scope(|threads| {
+    let drafts_while_writing = std::thread::scope(|threads| {
         threads.spawn(|| block_on(write));
         wait_until("the write to reach the DataNode", || server.datanode_connections() == 1);
-        assert_eq!(drafts(), 1);
+        let count = drafts();
         cancel.abort();
+        count
     });
+    assert_eq!(drafts_while_writing, 1);
     wait_until("its connection to close", || server.datanode_connections() == 0);
     wait_until("its draft to be removed", || drafts() == 0);
 }

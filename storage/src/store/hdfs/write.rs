@@ -11,7 +11,7 @@ use super::{Hdfs, absolute, failure};
 use crate::path;
 use crate::store::backend::Backend;
 use crate::store::retry::STORE_TIMEOUT;
-use crate::store::{ByteStream, Guard};
+use crate::store::{ByteStream, Guard, task_failure};
 
 /// The mode of new files, before a umask or a default ACL narrows it.
 const FILE_MODE: u32 = 0o666;
@@ -46,27 +46,30 @@ impl Hdfs {
         let _abandon_on_drop = abandoned.clone().drop_guard();
         let (path, draft) = (path.into(), path::draft_of(path));
         let write = Write { hdfs, path, draft, buffer_bytes, guard, abandoned };
-        tokio::spawn(write.run(content)).await.map_err(|error| FailureKind::Internal.because(error))?
+        tokio::spawn(write.run(content)).await.map_err(task_failure)?
     }
 }
 
 impl Write {
     async fn run(self, content: ByteStream) -> Result<u64> {
-        let outcome = self.write_and_rename(content).await;
-        if outcome.is_err()
-            && let Err(failure) = self.hdfs.remove(&self.draft, Guard::NONE).await
-        {
-            tracing::debug!("{failure}");
+        let mut writer = None;
+        let write = async { self.publish(writer.insert(self.create_draft().await?), content).await };
+        let outcome = write.await;
+        if outcome.is_err() {
+            let removed = self.hdfs.remove(&self.draft, Guard::NONE).await;
+            removed.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+            // The caller does not wait for this, since a stalled DataNode may be why the write failed.
+            if let Some(mut writer) = writer {
+                tokio::spawn(async move { with_timeout(STORE_TIMEOUT, writer.close().boxed()).await });
+            }
         }
         outcome
     }
 
-    async fn write_and_rename(&self, content: ByteStream) -> Result<u64> {
-        let mut writer = self.create_draft().await?;
-        let filled = self.fill(&mut writer, content).await;
-        let closed = with_timeout(STORE_TIMEOUT, writer.close().boxed()).await;
-        let size = filled?;
-        closed.map_err(|error| self.failure(error))?;
+    /// Fills the draft, closes it, and renames it into place.
+    async fn publish(&self, writer: &mut FileWriter, content: ByteStream) -> Result<u64> {
+        let size = self.fill(writer, content).await?;
+        with_timeout(STORE_TIMEOUT, writer.close().boxed()).await.map_err(|error| self.failure(error))?;
         let rename = self.hdfs.rename_into_existing(&self.draft, &self.path, &self.guard);
         if self.unless_abandoned(rename).await? { Ok(size) } else { Err(self.interrupted()) }
     }

@@ -20,7 +20,7 @@ const MIN_CHUNK_BYTES: usize = 1 << 20;
 /// ext4 and XFS, as `statfs` names them. On others, such as NFS, a direct write can be far slower than a cached one.
 const FILE_SYSTEMS: [u32; 2] = [0xef53, 0x5846_5342];
 
-/// Appends a large chunk from where it lies, and waits for the disk. Returns false, having written nothing, if the
+/// Appends a large chunk without copying it, and waits for the disk. Returns false, having written nothing, if the
 /// chunk or the file system is not suited.
 pub fn try_append(file: &File, chunk: &[u8]) -> io::Result<bool> {
     let is_aligned = (chunk.as_ptr().addr() | chunk.len()).is_multiple_of(ALIGNMENT);

@@ -39,8 +39,9 @@ impl DurableFile {
         Self { bytes_until_direct: (!is_read_soon).then_some(CACHED_BYTES), ..self }
     }
 
-    /// Appends a chunk, and keeps none of it in this process's memory. Unlike `write`, it makes no copy to bypass the
-    /// page cache, and waits for the disk instead. Use only one of the two on a file.
+    /// Appends a chunk, and keeps none of it in this process's memory. Where `write` would copy it to a buffer for a
+    /// direct write, this writes the chunk itself, and waits for the disk. Do not mix the two on one file: a chunk would
+    /// overtake what `write` has buffered.
     pub fn append_chunk(&mut self, chunk: &[u8]) -> io::Result<()> {
         if self.bytes_until_direct == Some(0) && direct::try_append(&self.file, chunk)? {
             return Ok(());
@@ -96,7 +97,7 @@ mod tests {
         let (named, buffers) = (tempfile::NamedTempFile::new().unwrap(), BufferPool::default());
         let (mut file, mut content) =
             (DurableFile::new(named.reopen().unwrap()).read_soon(false), Vec::new());
-        // Direct, then at an odd address, with an odd length, at an odd offset, and direct again.
+        // Cached, direct, at an odd address, with an odd length, twice at an odd offset, and direct again.
         let ranges = [0..CACHED_BYTES, 0..MIB, 1..MIB + 1, 0..MIB + 1, 0..MIB, 0..MIB - 1, 0..MIB];
         for (seed, range) in ranges.into_iter().enumerate() {
             let mut buffer = buffers.take(range.end);

@@ -15,13 +15,13 @@ use shufflebox_protocol::failure::{FailureKind, Result};
 use twox_hash::XxHash3_64;
 
 use super::{DurableFile, Local, if_present};
+use crate::buffer_pool::BufferPool;
 use crate::disk_reserve::DiskSpace;
 use crate::store::ByteStream;
 use crate::{Store, path};
 
-const COPY_BYTES: usize = 32 << 10;
-/// How many bytes of a draft are copied between two measurements of the disk.
-const MEASURE_EVERY: u64 = 32 * COPY_BYTES as u64;
+/// How many bytes of a draft are copied at a time, and so between two measurements of the disk.
+const COPY_BYTES: usize = 1 << 20;
 
 impl Store {
     /// Writes `content` into a draft of a file in a local store, syncs it, and renames it to `path`. Returns false if the
@@ -86,12 +86,9 @@ impl Local {
 /// again, as soon as the rest would not fit beside the disk's reserve.
 fn copy_start(from: File, to: &mut DurableFile, draft: Draft) -> io::Result<bool> {
     let (mut start, mut hasher, mut buffer) =
-        (from.take(draft.offset), XxHash3_64::new(), vec![0; COPY_BYTES]);
+        (from.take(draft.offset), XxHash3_64::new(), BufferPool::default().take(COPY_BYTES));
     while let length @ 1.. = start.read(&mut buffer)? {
-        let left = start.limit() + length as u64;
-        if (draft.offset - left).is_multiple_of(MEASURE_EVERY)
-            && !DiskSpace::measure_at(start.get_ref())?.has_room_for(left)
-        {
+        if !DiskSpace::measure_at(start.get_ref())?.has_room_for(start.limit() + length as u64) {
             return Ok(false);
         }
         hasher.write(&buffer[..length]);

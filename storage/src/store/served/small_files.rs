@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Served, failure};
 use crate::store::retry::{STORE_TIMEOUT, retry};
+use crate::store::task_failure;
 use crate::{Store, Stores};
 
 const BATCHES_HELD: u64 = 3;
@@ -120,8 +121,7 @@ impl Download {
         match self {
             Self::Ended(outcome) => outcome.as_ref().map_err(Clone::clone),
             Self::Running(task) => {
-                let stopped = |_| Err(FailureKind::Stopped.because("the worker is shutting down"));
-                *self = Self::Ended(Handle::current().block_on(task).unwrap_or_else(stopped));
+                *self = Self::Ended(Handle::current().block_on(task).map_err(task_failure).flatten());
                 self.wait()
             }
         }

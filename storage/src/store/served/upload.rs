@@ -25,7 +25,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 impl Served {
     /// Starts the file at `path`, with at most `buffer_bytes` in memory. Unless `is_read_soon`, the file bypasses the
-    /// coordinator's page cache.
+    /// coordinator's page cache, provided that `buffer_bytes` has room for chunks of the largest size.
     pub fn stream_file(
         &self,
         path: String,
