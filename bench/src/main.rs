@@ -64,6 +64,7 @@ fn main() -> Result<()> {
         }
         return Ok(());
     }
+    eprintln!("Measuring {}", xtask::examples::binary().display());
     let left_out = if args.alone { <Peer as clap::ValueEnum>::value_variants().into() } else { args.without };
     let mut bench = Bench::new(folder.clone(), args.scale, left_out, args.runs.get());
     let mut failed = Vec::new();

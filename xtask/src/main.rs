@@ -53,7 +53,8 @@ fn build_examples(names: Vec<String>) -> Result<()> {
 fn bench(args: &[String]) -> Result<()> {
     Profile::DIST.build(&["shufflebox", "shufflebox-bench"])?;
     let mut bench = Command::new(Profile::DIST.dir().join("shufflebox-bench"));
-    bench.env(examples::BINARY_VARIABLE, Profile::DIST.binary()).args(args).run()
+    let binary = std::env::var_os(examples::BINARY_VARIABLE).unwrap_or_else(|| Profile::DIST.binary().into());
+    bench.env(examples::BINARY_VARIABLE, binary).args(args).run()
 }
 
 fn dist() -> Result<()> {
