@@ -19,6 +19,7 @@ use serde_bytes::ByteBuf;
 use shufflebox_protocol::counters::Counters;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{AttemptId, Digest, TaskId};
+use shufflebox_protocol::message::embedded;
 use shufflebox_protocol::plan::{Boundaries, Split, TaskContext};
 use shufflebox_protocol::store::{Location, StoreConfig};
 use shufflebox_runner::Profile;
@@ -36,12 +37,13 @@ use crate::session::Session;
 use crate::watchdog::Watchdog;
 
 /// The number is the format's version.
-const MAGIC: &[u8] = b"shufflebox pack 2\n";
+const MAGIC: &[u8] = b"shufflebox pack 3\n";
 
 /// The start of a pack: the task, its job's plan, and the job's code.
 #[derive(Serialize, Deserialize)]
 struct Header {
     /// The plan without its stores and its shuffle token, since the tenant can read the pack.
+    #[serde(with = "embedded")]
     plan: TaskContext,
     task: TaskId,
     boundaries: Arc<Boundaries>,
