@@ -118,7 +118,7 @@ fn the_second_run_of_a_lost_map_carries_on() {
 fn an_adopted_map_that_has_won_is_not_given_up_for_its_speculative_twin() {
     let (mut world, job) = World::running(2, SimJob::new(2, 1));
     world.finish_attempt(W1);
-    world.run_until("the slow map has a twin", |world| world.tasks().len() == 2);
+    world.run_until("the slow map has a twin", |world| world.scheduler().totals().attempts_speculative > 0);
     world.crash_coordinator();
     world.finish_attempt(W2);
     // The twin's worker rejoins second.
@@ -126,7 +126,8 @@ fn an_adopted_map_that_has_won_is_not_given_up_for_its_speculative_twin() {
     restart(&mut world);
     world.poll(W1);
     world.pause();
-    assert_eq!((adopted_and_started(&world), world.tasks()), ((1, 1), vec!["s0-reduce-0".into()]));
+    assert_eq!(adopted_and_started(&world), (1, 1));
+    assert_eq!(world.tasks().concat(), "s0-reduce-0");
     world.finish_phase(Phase::Reduce);
     world.succeeds(job);
 }
