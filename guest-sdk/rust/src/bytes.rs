@@ -137,6 +137,26 @@ fn zero_bits(bytes: [u8; 4]) -> u32 {
     word.wrapping_sub(0x0101_0101) & !word & 0x8080_8080
 }
 
+/// An array that starts with `bytes`, of which there are at most `N`. `N` is at least 8. What follows them is arbitrary.
+///
+/// It is put together from whole words, so that it can stay in registers. An array that [`copy`] has filled must go
+/// through memory, where reading it back stalls until each of the overlapping writes has landed.
+#[inline(always)]
+pub fn to_array<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let mut array = [0; N];
+    let Some(last) = bytes.len().checked_sub(8) else {
+        array[..8].copy_from_slice(&little_endian(bytes).to_le_bytes());
+        return array;
+    };
+    for (index, part) in array.chunks_mut(8).enumerate() {
+        let start = last.min(8 * index);
+        // SAFETY: `start` is at most `last`, from where 8 bytes remain.
+        let word = u64::from_le_bytes(unsafe { bytes.as_ptr().add(start).cast::<[u8; 8]>().read() });
+        part.copy_from_slice(&word.wrapping_shr(8 * (8 * index - start) as u32).to_le_bytes()[..part.len()]);
+    }
+    array
+}
+
 /// Up to 8 bytes as a little-endian number.
 #[inline(always)]
 pub fn little_endian(bytes: &[u8]) -> u64 {
@@ -164,6 +184,14 @@ mod tests {
                 copy.push(7);
                 assert_eq!(copy, [&data[start..][..length], &[7]].concat());
             }
+        }
+    }
+
+    #[test]
+    fn an_array_starts_with_the_bytes_whatever_their_length() {
+        let data = Vec::from_iter(1..=28);
+        for length in 0..=data.len() {
+            assert_eq!(to_array::<28>(&data[..length])[..length], data[..length]);
         }
     }
 

@@ -102,7 +102,7 @@ impl<V: Serialize> Emitter<(), V> {
 
 impl<K, V, O> Emitter<K, V, Ordered<O>> {
     /// Emits a pair in a stage with a secondary sort: the reducer gets each key's values sorted by `order`.
-    #[inline]
+    #[inline(always)]
     pub fn emit_ordered(
         &mut self,
         key: impl Datum<Owned = K>,

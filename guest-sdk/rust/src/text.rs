@@ -153,10 +153,7 @@ impl ToOwned for Text {
         if self.len() > INLINE_BYTES {
             return TextBuf(SmallVec::from_vec(self.0.to_vec()));
         }
-        let mut content = [0; INLINE_BYTES];
-        // SAFETY: the text fits, as was just checked.
-        unsafe { bytes::copy(&self.0, content.as_mut_ptr()) };
-        TextBuf(SmallVec::from_buf_and_len(content, self.len()))
+        TextBuf(SmallVec::from_buf_and_len(bytes::to_array(&self.0), self.len()))
     }
 }
 
