@@ -47,13 +47,15 @@ impl Local {
             let mut chunk = buffers.take((range.end - start).min(CHUNK_BYTES as u64) as usize);
             async move {
                 // Handing a read to another thread and back costs about as much as copying the chunk.
-                if file.read_cached(&mut chunk, start)? {
+                let cached = file.read_cached(&mut chunk, start);
+                if cached == chunk.len() {
                     tokio::task::coop::consume_budget().await;
-                    return Ok(chunk.into());
+                    return file.check_version().map(|()| chunk.into());
                 }
-                local
-                    .spawn("", move |_, _| file.read_exact_at(&mut chunk, start).map(|()| chunk.into()))
-                    .await
+                let read_rest = move |_: &Local, _: &str| {
+                    file.read_exact_at(&mut chunk[cached..], start + cached as u64).map(|()| chunk.into())
+                };
+                local.spawn("", read_rest).await
             }
         });
         Ok(chunks.boxed())
@@ -84,11 +86,10 @@ impl PinnedFile {
         read.map_err(|error| unreadable(&self.shown, error))
     }
 
-    /// Fills `buffer` if all of that range is in the page cache, and says whether it did. It never waits for a disk.
-    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> Result<bool> {
-        let length = buffer.len();
-        let read = preadv2(&self.file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT);
-        if read == Ok(length) { self.check_version().map(|()| true) } else { Ok(false) }
+    /// Fills `buffer` as far as the page cache can, and returns how far. It never waits for a disk. The caller must check
+    /// the version afterwards.
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> usize {
+        preadv2(&self.file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0)
     }
 
     /// Has the system drop a range that will not be read again from the page cache.
@@ -115,4 +116,31 @@ fn unreadable(shown: &str, error: io::Error) -> Box<Failure> {
         _ => FailureKind::Disk,
     };
     kind.because(format_args!("cannot read {shown}: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use futures::TryStreamExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_is_read_whole_however_much_of_it_is_cached() {
+        let (folder, mut content) = (tempfile::tempdir().unwrap(), vec![0; 2 * CHUNK_BYTES]);
+        fastrand::Rng::with_seed(1).fill(&mut content);
+        let (local, size) = (Local::Confined(folder.path().into()), content.len() as u64);
+        for cached in [0, 64 << 10, CHUNK_BYTES as u64 + (64 << 10), size] {
+            let name = cached.to_string();
+            let mut file = local.create(&name).unwrap();
+            // Small writes get small pages, which can be dropped one by one.
+            content.chunks(4096).for_each(|page| file.write_all(page).unwrap());
+            file.sync_all().unwrap();
+            let input = local.stat(&name).unwrap().unwrap().to_input("", &name);
+            local.pin(&input).unwrap().uncache(cached..size);
+            let chunks: Vec<_> = local.read(&input, 5..size).await.unwrap().try_collect().await.unwrap();
+            assert!(chunks.concat() == content[5..], "with {cached} bytes cached");
+        }
+    }
 }
