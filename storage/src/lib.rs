@@ -20,6 +20,7 @@ pub mod small_bytes;
 pub mod splits;
 
 mod byte_mask;
+mod page_cache;
 mod pairs;
 mod store;
 #[cfg(test)]

@@ -29,10 +29,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cache::Cache;
 
-/// The most that goes to a file in one write. The kernel gives a larger one larger pages, which a virtual machine must often
-/// first get back from its host. That doubled the system's time in a sort.
-pub const WRITE_BYTES: usize = 32 << 10;
-
 /// The free space is measured again after claims of at most the reserve divided by this number.
 const MEASUREMENTS_PER_RESERVE: u64 = 16;
 /// Jobs are blamed for a full disk only if their room was at least its size divided by this, or [`AMPLE_ROOM`].

@@ -17,7 +17,6 @@ use shufflebox_runner::{PartitionedFile, block, largest_pair};
 use shufflebox_storage::output::{AttemptStaging, OutputFiles};
 use shufflebox_storage::scratch::{DiskFile, FileReader, ReadAt, disk_failure};
 
-use crate::disk::WRITE_BYTES;
 use crate::session::{Broker, check, wrong_outcome};
 use crate::watchdog::Watchdog;
 
@@ -127,7 +126,7 @@ fn keep(sorted: &MapFile, staging: &mut AttemptStaging) -> Result<()> {
     let mut runs = BufReader::with_capacity(512 << 10, FileReader { file: &*sorted.file, offset: 0 });
     while let bytes @ [_, ..] = runs.fill_buf().map_err(disk_failure)? {
         let length = bytes.len();
-        bytes.chunks(WRITE_BYTES).try_for_each(|piece| staging.write(piece))?;
+        staging.write(bytes)?;
         runs.consume(length);
     }
     staging.write(&sorted.footer())?;

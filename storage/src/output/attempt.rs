@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::hash::Hasher;
-use std::io::Write;
 use std::sync::Arc;
 
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
@@ -67,7 +66,6 @@ struct OpenFile {
     purpose: Purpose,
     destination: Destination,
     size: u64,
-    hasher: XxHash3_64,
 }
 
 /// Who reads a file.
@@ -82,9 +80,9 @@ enum Purpose {
 
 /// Where an open file's bytes go.
 enum Destination {
-    /// Into the attempt's folder in a local store.
-    Local(DurableFile),
-    /// To a served home, S3 or HDFS.
+    /// Into the attempt's folder in a local store, and into the file's checksum.
+    Local(DurableFile, XxHash3_64),
+    /// To a served home, S3 or HDFS. The file keeps its own checksum.
     Streamed(StreamedFile),
 }
 
@@ -158,7 +156,7 @@ impl AttemptStaging {
             local.remove_all(&self.next_path())?;
         }
         let destination = self.destination((purpose == Purpose::Output).then(|| self.target(&name)))?;
-        self.open = Some(OpenFile { name, purpose, destination, size: 0, hasher: XxHash3_64::new() });
+        self.open = Some(OpenFile { name, purpose, destination, size: 0 });
         Ok(())
     }
 
@@ -180,7 +178,7 @@ impl AttemptStaging {
         if !had_folder {
             local.make_folder(&self.attempt_folder)?;
         }
-        Ok(Destination::Local(local.create(&path)?.read_soon(is_for_later_stages)))
+        Ok(Destination::Local(DurableFile::new(local.create(&path)?, is_for_later_stages), XxHash3_64::new()))
     }
 
     /// The name that a file for the output folder is published under.
@@ -199,17 +197,17 @@ impl AttemptStaging {
 
     /// Makes a file durable.
     fn stage(&mut self, file: OpenFile, records: u64) -> Result<StagedFile> {
-        let OpenFile { name, destination, size, hasher, .. } = file;
-        let staging = match destination {
-            Destination::Local(mut file) => {
-                file.flush().map_err(sink::failure)?;
-                Staging::File { path: self.next_path() }
+        let OpenFile { name, destination, size, .. } = file;
+        let (staging, checksum) = match destination {
+            Destination::Local(file, hasher) => {
+                file.finish().map_err(sink::failure)?;
+                (Staging::File { path: self.next_path() }, hasher.finish())
             }
             Destination::Streamed(file) => file.finish()?,
         };
         self.closed_bytes += size;
         self.staged.push((staging.clone(), self.target(&name)));
-        Ok(StagedFile { name, size, records, checksum: hasher.finish(), staging })
+        Ok(StagedFile { name, size, records, checksum, staging })
     }
 
     fn target(&self, name: &str) -> String {
@@ -248,11 +246,13 @@ impl OutputFiles for AttemptStaging {
         if self.bytes_written() + bytes.len() as u64 > limit.0 {
             return Err(Limit::OutputBytes.exceeded(format_args!("the task's output is larger than {limit}")));
         }
-        let OpenFile { destination, size, hasher, .. } = self.open.as_mut().ok_or_else(no_open_file)?;
+        let OpenFile { destination, size, .. } = self.open.as_mut().ok_or_else(no_open_file)?;
         *size += bytes.len() as u64;
-        hasher.write(bytes);
         match destination {
-            Destination::Local(file) => file.write_all(bytes).map_err(sink::failure),
+            Destination::Local(file, hasher) => {
+                hasher.write(bytes);
+                file.append(bytes).map_err(sink::failure)
+            }
             Destination::Streamed(file) => file.write(bytes),
         }
     }

@@ -19,6 +19,7 @@ use shufflebox_protocol::units::Size;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{ReadAt, ScratchSpace, ScratchWriter, disk_failure};
+use crate::page_cache;
 
 /// What a file is taken to cost beyond its content, since file systems give out whole blocks.
 const FILE_OVERHEAD_BYTES: u64 = 4 << 10;
@@ -79,7 +80,7 @@ impl ScratchFolder {
         claim.grow(FILE_OVERHEAD_BYTES)?;
         let (file, path) = NamedTempFile::new_in(&self.path).map_err(disk_failure)?.into_parts();
         Ok(DiskWriter {
-            out: BufWriter::with_capacity(32 << 10, file),
+            out: BufWriter::with_capacity(page_cache::WRITE_BYTES, file),
             file: Arc::new(DiskFile { path, claim, size: 0.into(), used: self.used.clone() }),
             limit: self.limit,
         })
@@ -168,7 +169,7 @@ impl ScratchWriter for DiskWriter {
                 .exceeded(format_args!("the task put more than {limit} on its worker's disk")));
         }
         self.file.claim.grow(length)?;
-        self.out.write_all(bytes).map_err(disk_failure)
+        page_cache::write_all(&mut self.out, bytes).map_err(disk_failure)
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -5,24 +5,27 @@
 //! it. No path is checked first and opened later, so swapping a folder for a link in between gains nothing.
 
 mod asynchronous;
+mod chunked;
 mod direct;
 mod durable;
 mod pinned;
 mod resumable;
+mod syncing;
 
 use std::ffi::CStr;
-use std::io::{self, ErrorKind, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chrono::DateTime;
-use futures::TryStreamExt;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
 use tokio::task::spawn_blocking;
 
+use self::chunked::ChunkedFile;
 pub use self::durable::DurableFile;
 pub use self::pinned::PinnedFile;
 use super::{ByteStream, Entry, EntryKind, Guard};
@@ -95,10 +98,9 @@ impl Local {
     }
 
     /// Makes a file in a folder that exists.
-    pub fn create(&self, path: &str) -> Result<DurableFile> {
+    pub fn create(&self, path: &str) -> Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = self.open(path, flags).map_err(|error| self.failure("write", path, error))?;
-        Ok(DurableFile::new(file.into()))
+        self.open(path, flags).map(File::from).map_err(|error| self.failure("write", path, error))
     }
 
     /// Writes a temporary file beside `path`, and renames that into place.
@@ -106,7 +108,8 @@ impl Local {
         let draft = Draft { store: self.clone(), path: path::draft_of(path) };
         let file = self
             .spawn(&draft.path, |local, draft| local.make_parents(draft).and_then(|()| local.create(draft)));
-        let size = write_stream(file.await?, content, |error| self.failure("write", path, error)).await?;
+        let file = ChunkedFile::new(file.await?, true);
+        let size = file.finish_with(content, guard, |error| self.failure("write", path, error)).await?;
         guard.check()?;
         self.spawn(path, move |local, path| match local.rename(&draft.path, path)? {
             true => local.sync_folder(path::parent(path)).map(|()| size),
@@ -223,22 +226,6 @@ impl Drop for Draft {
             tracing::warn!("{failure}");
         }
     }
-}
-
-/// Writes and syncs all of `content`, and returns its size.
-async fn write_stream(
-    mut file: DurableFile,
-    mut content: ByteStream,
-    failure: impl Fn(io::Error) -> Box<Failure>,
-) -> Result<u64> {
-    let mut size = 0;
-    while let Some(chunk) = content.try_next().await? {
-        size += chunk.len() as u64;
-        let written = spawn_blocking(move || file.write_all(&chunk).map(|()| file));
-        file = written.await.map_err(io::Error::from).flatten().map_err(&failure)?;
-    }
-    spawn_blocking(move || file.flush()).await.map_err(io::Error::from).flatten().map_err(&failure)?;
-    Ok(size)
 }
 
 /// Opens the folder that holds `path`, following no link. With `make`, missing folders are made on the way.

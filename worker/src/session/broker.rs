@@ -19,7 +19,6 @@ use shufflebox_storage::scratch::{DiskFile, DiskWriter, ScratchWriter, disk_fail
 use super::{HeldFile, Session, check, fault};
 use crate::cache::CachedFile;
 use crate::compiler::{Code, Uploads};
-use crate::disk::WRITE_BYTES;
 
 /// The most files that a session may have made or been given as code at one time. A sort has a few hundred at most.
 const MAX_FILES: usize = 10_000;
@@ -248,16 +247,18 @@ impl<'a> Broker<'a> {
         let Some(Stream::Scratch(_, writer)) = stream else {
             return Err(fault("wrote to a file that is not open"));
         };
-        bytes.chunks(WRITE_BYTES).try_for_each(|piece| writer.write(piece))?;
+        writer.write(bytes)?;
         writer.flush()
     }
 
     fn write_output(&mut self, bytes: &[u8]) -> Result<()> {
         let (watchdog, staging) = (self.session.watchdog, self.staging()?);
-        let is_remote = staging.is_remote();
-        let mut write = || bytes.chunks(WRITE_BYTES).try_for_each(|piece| staging.write(piece));
         // A slow remote store must not be taken for a hang of this worker.
-        if is_remote { watchdog.during_long_work(write) } else { write() }
+        if staging.is_remote() {
+            watchdog.during_long_work(|| staging.write(bytes))
+        } else {
+            staging.write(bytes)
+        }
     }
 }
 

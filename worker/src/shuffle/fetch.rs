@@ -20,7 +20,6 @@ use tokio::time::{Instant, timeout};
 use tokio_util::io::StreamReader;
 
 use super::{DiskRun, Fetched, MapOutputs, MapSet, Segment, SegmentHeader};
-use crate::disk::WRITE_BYTES;
 use crate::watchdog::Watchdog;
 
 const SOURCES_AT_ONCE: usize = 4;
@@ -221,7 +220,7 @@ impl<R: AsyncRead + Unpin> Download<'_, R> {
                 })?;
             left -= (HEADER_BYTES + header.stored_bytes) as u64;
             largest_block = largest_block.max(header.raw_bytes);
-            block.chunks(WRITE_BYTES).try_for_each(|piece| self.file.write(piece))?;
+            self.file.write(&block)?;
             block.clear();
         }
         let (file, range) = (self.file.disk_file().clone(), start..start + segment.bytes);

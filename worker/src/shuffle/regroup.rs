@@ -19,7 +19,6 @@ use shufflebox_storage::scratch::{
 };
 
 use super::output_file::{OutputFile, decode_table, encode_table};
-use crate::disk::WRITE_BYTES;
 
 /// While maps run, this many files of one level are regrouped into one.
 pub const FAN_IN: usize = 16;
@@ -107,7 +106,7 @@ impl<'a> Input<'a> {
         let mut left = (region.end - region.start) as usize - 2 * self.table.len();
         while left > 0 {
             let bytes = self.reader.fill_buf().map_err(disk_failure)?;
-            let length = bytes.len().min(left).min(WRITE_BYTES);
+            let length = bytes.len().min(left);
             if length == 0 {
                 return Err(disk_failure(ErrorKind::UnexpectedEof.into()));
             }

@@ -10,21 +10,31 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl, fstatfs};
+use shufflebox_protocol::api::MAX_CHUNK;
 
 use crate::buffer_pool::{ALIGNMENT, Buffer, BufferPool};
 
 /// Enough for one write at a time to keep a disk busy.
 const BUFFER_BYTES: usize = 2 << 20;
-/// A smaller chunk is not worth a wait for the disk.
-const MIN_CHUNK_BYTES: usize = 1 << 20;
+/// The size of an upload's full chunks. A smaller chunk is not worth a wait for the disk.
+pub const CHUNK_BYTES: usize = MAX_CHUNK.bytes();
+/// How much of a file stays in the page cache in any case, so that a small one needs no thread and no buffers.
+pub const CACHED_BYTES: usize = 1024 * ALIGNMENT;
 /// ext4 and XFS, as `statfs` names them. On others, such as NFS, a direct write can be far slower than a cached one.
 const FILE_SYSTEMS: [u32; 2] = [0xef53, 0x5846_5342];
 
+/// How much of a new file goes through the page cache, before the rest bypasses it so as not to displace more useful
+/// data. None if all of it does, because it will be read again soon or its file system is not suited.
+pub fn cached_bytes(file: &File, is_read_soon: bool) -> Option<usize> {
+    let is_suited = || fstatfs(file).is_ok_and(|stats| FILE_SYSTEMS.contains(&(stats.f_type as u32)));
+    (!is_read_soon && is_suited()).then_some(CACHED_BYTES)
+}
+
 /// Appends a large chunk without copying it, and waits for the disk. Returns false, having written nothing, if the
-/// chunk or the file system is not suited.
+/// chunk is not suited or the file refuses `O_DIRECT`.
 pub fn try_append(file: &File, chunk: &[u8]) -> io::Result<bool> {
     let is_aligned = (chunk.as_ptr().addr() | chunk.len()).is_multiple_of(ALIGNMENT);
-    if !is_aligned || chunk.len() < MIN_CHUNK_BYTES || !try_set_direct(file) {
+    if !is_aligned || chunk.len() < CHUNK_BYTES || set_direct(file, true).is_err() {
         return Ok(false);
     }
     write_aligned(file, chunk).and(set_direct(file, false)).map(|()| true)
@@ -43,9 +53,9 @@ pub struct DirectWriter {
 }
 
 impl DirectWriter {
-    /// Takes over a file whose length is a multiple of [`ALIGNMENT`]. None if its file system is not suited.
+    /// Takes over a file whose length is a multiple of [`ALIGNMENT`]. None if it refuses `O_DIRECT`.
     pub fn start(file: &Arc<File>) -> io::Result<Option<Self>> {
-        if !try_set_direct(file) {
+        if set_direct(file, true).is_err() {
             return Ok(None);
         }
         let ((full, to_write), (outcomes, written)) = (channel::<Buffer>(), channel());
@@ -61,17 +71,19 @@ impl DirectWriter {
         Ok(Some(Self { file: file.clone(), buffers, filling, full, written, thread }))
     }
 
-    /// Buffers as much of `bytes` as fits, and returns how much. An error may come from an earlier write, and makes the
-    /// file unusable.
-    pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.filling.len() == BUFFER_BYTES {
-            self.await_write()?;
-            let full = std::mem::replace(&mut self.filling, self.buffers.take_empty(BUFFER_BYTES));
-            self.full.send(full).map_err(|_| earlier_failure())?;
+    /// Adds bytes at the end. An error may come from an earlier write, and makes the file unusable.
+    pub fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            if self.filling.len() == BUFFER_BYTES {
+                self.await_write()?;
+                let full = std::mem::replace(&mut self.filling, self.buffers.take_empty(BUFFER_BYTES));
+                self.full.send(full).map_err(|_| earlier_failure())?;
+            }
+            let (first, rest) = bytes.split_at(bytes.len().min(BUFFER_BYTES - self.filling.len()));
+            self.filling.extend_from_slice(first);
+            bytes = rest;
         }
-        let length = bytes.len().min(BUFFER_BYTES - self.filling.len());
-        self.filling.extend_from_slice(&bytes[..length]);
-        Ok(length)
+        Ok(())
     }
 
     /// Writes what is left through the page cache, since it can have any length. The file is not synced.
@@ -104,11 +116,6 @@ fn write_aligned(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     };
     set_direct(file, false)?;
     file.write_all(&bytes[written..])
-}
-
-fn try_set_direct(file: &File) -> bool {
-    let is_suited = fstatfs(file).is_ok_and(|stats| FILE_SYSTEMS.contains(&(stats.f_type as u32)));
-    is_suited && set_direct(file, true).is_ok()
 }
 
 fn set_direct(file: &File, is_direct: bool) -> io::Result<()> {

@@ -6,22 +6,20 @@
 
 use std::fs::File;
 use std::hash::Hasher;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use rustix::fs::OFlags;
 use shufflebox_protocol::draft::Draft;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use twox_hash::XxHash3_64;
 
-use super::{DurableFile, Local, if_present};
+use super::direct::CHUNK_BYTES;
+use super::{ChunkedFile, Local, if_present};
 use crate::buffer_pool::BufferPool;
 use crate::disk_reserve::DiskSpace;
 use crate::store::ByteStream;
 use crate::{Store, path};
-
-/// How many bytes of a draft are copied at a time, and so between two measurements of the disk.
-const COPY_BYTES: usize = 1 << 20;
 
 impl Store {
     /// Writes `content` into a draft of a file in a local store, syncs it, and renames it to `path`. Returns false if the
@@ -32,29 +30,23 @@ impl Store {
         &self,
         path: &str,
         draft: Draft,
-        mut content: ByteStream,
+        content: ByteStream,
         is_stopping: impl Fn() -> bool + Send,
     ) -> Result<bool> {
         let local = self.as_local().ok_or_else(|| FailureKind::Internal.because("a served home is local"))?;
         // Wait for a chunk before touching the draft. If a request was sent again because its answer was lost, the
         // first request never gets a chunk, and must leave the draft alone.
-        let mut chunk = content.try_next().await?;
+        let mut content = content.fuse();
+        let first = content.try_next().await?;
         self.guard.check()?;
         let draft_path = path::numbered_draft_of(path, draft.id);
         let _removal = Removal { local, path: &draft_path, is_stopping };
         let opened = local.spawn(&draft_path, move |local, path| local.open_draft(path, draft));
-        let Some(mut file) = opened.await? else { return Ok(false) };
-        while let Some(bytes) = chunk {
-            self.guard.check()?;
-            let written = local.spawn(path, move |local, path| {
-                file.append_chunk(&bytes).map(|()| file).map_err(|error| local.failure("write", path, error))
-            });
-            file = written.await?;
-            chunk = content.try_next().await?;
-        }
+        let Some(file) = opened.await? else { return Ok(false) };
+        let content = stream::iter(first.map(Ok)).chain(content).boxed();
+        file.finish_with(content, &self.guard, |error| local.failure("write", path, error)).await?;
         let (from, guard) = (draft_path.clone(), self.guard.clone());
         let finished = local.spawn(path, move |local, path| {
-            file.flush().map_err(|error| local.failure("write", path, error))?;
             guard.check()?;
             let is_renamed = local.rename(&from, path)?;
             local.sync_folder(path::parent(path)).map(|()| is_renamed)
@@ -66,13 +58,13 @@ impl Store {
 impl Local {
     /// Recreates a draft's file, and copies the first `draft.offset` bytes from the earlier file. Returns None if those
     /// are missing or damaged, or if the disk has no room for them.
-    fn open_draft(&self, path: &str, draft: Draft) -> Result<Option<DurableFile>> {
+    fn open_draft(&self, path: &str, draft: Draft) -> Result<Option<ChunkedFile>> {
         let failure = |error| self.failure("write", path, error);
         let earlier = if_present(self.open(path, OFlags::CLOEXEC)).map_err(failure)?;
         self.remove(path)?;
         self.make_parents(path)?;
         let file = self.open(path, OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC).map_err(failure)?;
-        let mut file = DurableFile::new(file.into()).read_soon(!draft.direct);
+        let mut file = ChunkedFile::new(file.into(), !draft.direct);
         let is_intact = match earlier {
             _ if draft.offset == 0 => true,
             Some(earlier) => copy_start(earlier.into(), &mut file, draft).map_err(failure)?,
@@ -84,15 +76,15 @@ impl Local {
 
 /// Copies up to the draft's offset, and says whether those bytes have its checksum. It gives up, so that the task starts
 /// again, as soon as the rest would not fit beside the disk's reserve.
-fn copy_start(from: File, to: &mut DurableFile, draft: Draft) -> io::Result<bool> {
+fn copy_start(from: File, to: &mut ChunkedFile, draft: Draft) -> io::Result<bool> {
     let (mut start, mut hasher, mut buffer) =
-        (from.take(draft.offset), XxHash3_64::new(), BufferPool::default().take(COPY_BYTES));
+        (from.take(draft.offset), XxHash3_64::new(), BufferPool::default().take(CHUNK_BYTES));
     while let length @ 1.. = start.read(&mut buffer)? {
         if !DiskSpace::measure_at(start.get_ref())?.has_room_for(start.limit() + length as u64) {
             return Ok(false);
         }
         hasher.write(&buffer[..length]);
-        to.append_chunk(&buffer[..length])?;
+        to.append(&buffer[..length])?;
     }
     Ok(start.limit() == 0 && hasher.finish() == draft.checksum)
 }
@@ -116,7 +108,8 @@ impl<F: Fn() -> bool> Drop for Removal<'_, F> {
 
 #[cfg(test)]
 mod tests {
-    use futures::{StreamExt, stream};
+    use std::io::Write;
+
     use shufflebox_protocol::store::StoreConfig;
 
     use super::*;
@@ -127,7 +120,7 @@ mod tests {
         let sparse = tempfile::tempfile().unwrap();
         let offset = DiskSpace::measure_at(&sparse).unwrap().available.0;
         sparse.set_len(offset).unwrap();
-        let mut refuses_writes = DurableFile::new(File::create("/dev/full").unwrap());
+        let mut refuses_writes = ChunkedFile::new(File::create("/dev/full").unwrap(), true);
         assert!(!copy_start(sparse, &mut refuses_writes, Draft { offset, ..Draft::default() }).unwrap());
     }
 

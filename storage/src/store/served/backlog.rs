@@ -6,7 +6,6 @@
 //! ```
 
 use std::collections::VecDeque;
-use std::hash::Hasher;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -16,34 +15,27 @@ use futures::stream::{self, Fuse};
 use parking_lot::Mutex;
 use shufflebox_protocol::draft::Draft;
 use shufflebox_protocol::failure::Result;
-use twox_hash::XxHash3_64;
 
 use crate::store::ByteStream;
+use crate::store::streamed::{Chunk, Chunks};
 
 /// A file's content as it streams out, with the latest chunks kept so that they can be sent again.
 pub struct Backlog(Arc<Mutex<State>>);
 
 /// What a [`Backlog`] shares with the stream that it has given out.
 struct State {
-    source: Fuse<ByteStream>,
+    source: Fuse<Chunks>,
     /// The latest chunks, each with the draft's offset and checksum just before that chunk.
     chunks: VecDeque<(Draft, Bytes)>,
     max_chunks: usize,
     /// The draft's offset and checksum after all the chunks so far.
     end: Draft,
-    hasher: XxHash3_64,
 }
 
 impl Backlog {
     /// Keeps the last `max_chunks` that `source` has given. `draft` is empty.
-    pub fn new(source: ByteStream, max_chunks: usize, draft: Draft) -> Self {
-        let state = State {
-            source: source.fuse(),
-            chunks: VecDeque::new(),
-            max_chunks,
-            end: draft,
-            hasher: XxHash3_64::new(),
-        };
+    pub fn new(source: Chunks, max_chunks: usize, draft: Draft) -> Self {
+        let state = State { source: source.fuse(), chunks: VecDeque::new(), max_chunks, end: draft };
         Self(Arc::new(state.into()))
     }
 
@@ -60,15 +52,14 @@ impl Backlog {
 
 impl State {
     fn poll_chunk(&mut self, context: &mut Context) -> Poll<Option<Result<Bytes>>> {
-        self.source.poll_next_unpin(context).map_ok(|chunk| {
+        self.source.poll_next_unpin(context).map_ok(|Chunk { bytes, checksum }| {
             if self.chunks.len() == self.max_chunks {
                 self.chunks.pop_front();
             }
-            self.chunks.push_back((self.end, chunk.clone()));
-            self.hasher.write(&chunk);
-            self.end.offset += chunk.len() as u64;
-            self.end.checksum = self.hasher.finish();
-            chunk
+            self.chunks.push_back((self.end, bytes.clone()));
+            self.end.offset += bytes.len() as u64;
+            self.end.checksum = checksum;
+            bytes
         })
     }
 }
@@ -81,7 +72,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_replay_starts_with_the_last_chunks_and_the_checksum_of_those_before() {
-        let source = stream::iter(["a", "bb", "c", "dd", "e"]).map(|chunk| Ok(chunk.into())).boxed();
+        let chunks = ["a", "bb", "c", "dd", "e"].into_iter().zip(101..);
+        let source =
+            stream::iter(chunks).map(|(text, checksum)| Ok(Chunk { bytes: text.into(), checksum })).boxed();
         let backlog = Backlog::new(source, 2, Draft::default());
         let replay = async |count| {
             let (draft, content) = backlog.replay();
@@ -93,7 +86,7 @@ mod tests {
         };
         assert_eq!(replay(1).await, (0, 0, "a".into()));
         assert_eq!(replay(4).await, (0, 0, "abbcdd".into()));
-        assert_eq!(replay(9).await, (3, XxHash3_64::oneshot(b"abb"), "cdde".into()));
-        assert_eq!(replay(9).await, (4, XxHash3_64::oneshot(b"abbc"), "dde".into()));
+        assert_eq!(replay(9).await, (3, 102, "cdde".into()));
+        assert_eq!(replay(9).await, (4, 103, "dde".into()));
     }
 }

@@ -36,8 +36,8 @@ impl Served {
         let chunk_bytes = (buffer_bytes / CHUNKS_HELD).clamp(1, MAX_CHUNK.bytes());
         let home = self.clone();
         let draft = Draft { id: fastrand::u64(..), direct: !is_read_soon, ..Draft::default() };
-        StreamedFile::start(chunk_bytes, stop, |content, stop| {
-            let backlog = Backlog::new(content, UNWRITTEN_CHUNKS, draft);
+        StreamedFile::start(chunk_bytes, stop, |chunks, stop| {
+            let backlog = Backlog::new(chunks, UNWRITTEN_CHUNKS, draft);
             async move {
                 match stop.run_until_cancelled(home.upload(&path, backlog, chunk_bytes)).await {
                     Some(outcome) if !stop.is_cancelled() => outcome.map(|()| Staging::File { path }),
