@@ -1,7 +1,8 @@
-//! Authentication: middleware that looks each request's token up, and extractors that each admit one kind of caller.
+//! Authentication: middleware that looks each request's token up, and extractors that say which callers a route admits.
 //!
-//! A token that is unknown or has expired gets 401. One of the wrong kind gets 403, and so does a read-only one with
-//! any method but `GET` and `HEAD`. So a route that changes something must not use those two methods.
+//! A token that is unknown or has expired gets 401, or 429 if its sender has tried too many. One of the wrong kind gets
+//! 403, and so does a read-only one with any method but `GET` and `HEAD`. So a route that changes something must not use
+//! those two methods.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -67,7 +68,7 @@ impl Authentication {
     }
 }
 
-/// Marks the request that a chunked upload carries. It has been counted against its tenant's rate already.
+/// Marks a request whose body arrives in chunks, by later requests. It has been counted against its tenant's rate already.
 #[derive(Clone)]
 pub struct ChunkedUpload;
 
@@ -80,7 +81,7 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<Secret> {
 }
 
 /// Looks a token up, without counting a request.
-pub fn bearer_of(token: &Secret, app: &App) -> Result<Identity> {
+pub fn identity_of(token: &Secret, app: &App) -> Result<Identity> {
     let (bearer, token) = if *token == app.tokens.admin {
         let name = ADMIN_TOKEN_NAME.into();
         (
@@ -105,14 +106,15 @@ pub fn bearer_of(token: &Secret, app: &App) -> Result<Identity> {
     Ok(Identity { bearer, token })
 }
 
-/// As [`bearer_of`], but an attempt that may yet be adopted after a restart is waited for, or told to ask again.
+/// As [`identity_of`]. But if the token's attempt began before a restart, it waits briefly for that attempt's worker to
+/// rejoin, and gives 503 if it has not.
 async fn look_up(token: Result<Secret>, app: &App) -> Result<Identity> {
     let token = token?;
-    if let Ok(identity) = bearer_of(&token, app) {
+    if let Ok(identity) = identity_of(&token, app) {
         return Ok(identity);
     }
     app.engine.await_adoption(token.expose()).await?;
-    bearer_of(&token, app)
+    identity_of(&token, app)
 }
 
 /// Middleware that looks the request's token up, and rate-limits requests that have no valid token.
@@ -213,7 +215,7 @@ pub struct TenantParam {
 
 impl Caller {
     /// The tenant whose things to list, or none for everyone's.
-    pub fn may_list(&self, TenantParam { tenant }: TenantParam) -> Result<Option<TenantName>> {
+    pub fn tenant_filter(&self, TenantParam { tenant }: TenantParam) -> Result<Option<TenantName>> {
         match tenant {
             any if self.admin => Ok(any),
             Some(other) if other != self.tenant.name => {
@@ -225,7 +227,7 @@ impl Caller {
 
     /// The tenant whose things to work on.
     pub fn acting_as(self, named: TenantParam, app: &App) -> Result<Tenant> {
-        self.may_list(named)?.map_or(Ok(self.tenant), |name| app.registry.tenant(&name))
+        self.tenant_filter(named)?.map_or(Ok(self.tenant), |name| app.registry.tenant(&name))
     }
 }
 

@@ -76,7 +76,7 @@ async fn list_usage(
 ) -> Paged<UsageRecord> {
     // Records outlast their tenant, and are not for a later one of the same name.
     let since = since.max((!caller.admin).then_some(caller.tenant.created_at));
-    let (tenant, cursor) = (caller.may_list(named)?, paging.cursor()?);
+    let (tenant, cursor) = (caller.tenant_filter(named)?, paging.cursor()?);
     let mut page = app.engine.usage(tenant.as_ref(), cursor, paging.limit()?).await?;
     if let Some(name) = tenant.filter(|_| cursor.is_none() && page.items.is_empty()) {
         app.registry.tenant(&name)?;

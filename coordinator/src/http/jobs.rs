@@ -62,7 +62,7 @@ async fn list_jobs(
     Query(JobFilter { state, search }): Query<JobFilter>,
     Query(paging): Query<Paging>,
 ) -> Paged<JobStatus> {
-    let (tenant, limit) = (caller.may_list(named)?, paging.limit()?.min(MAX_LARGE_ITEMS));
+    let (tenant, limit) = (caller.tenant_filter(named)?, paging.limit()?.min(MAX_LARGE_ITEMS));
     if let Some(name) = &tenant {
         app.registry.tenant(name)?;
     }

@@ -192,7 +192,7 @@ impl FromRequestParts<Arc<App>> for OwnUpload {
             return Err(auth::identify(request, app).err().unwrap_or_else(gone));
         };
         // An attempt that has ended must write no more, and neither must a token that was revoked.
-        auth::bearer_of(&token, app).inspect_err(|_| upload.ended.cancel())?;
+        auth::identity_of(&token, app).inspect_err(|_| upload.ended.cancel())?;
         upload.activity.notify_one();
         Ok(Self(upload))
     }

@@ -48,7 +48,7 @@ pub(super) enum Lifecycle {
     Aborting,
     /// Users see it as finished. It may still keep data for replay, or have attempts that are stopping.
     CleaningUp,
-    /// Nothing of it is left but its output.
+    /// Its clean-up has finished, or has been given up.
     Done,
 }
 
@@ -99,7 +99,8 @@ pub enum Operation {
         /// How many ranges to make.
         reducers: u32,
     },
-    /// Match a stage's samples, or else its maps and reducers, with kept results. Answer with [`Record::LookedUp`].
+    /// Find results of earlier runs for a stage to reuse: for its samples if those are still to run, and otherwise for
+    /// its maps and reducers. Answer with [`Record::LookedUp`].
     LookUp {
         /// The job's plan.
         plan: Arc<Plan>,
@@ -111,7 +112,7 @@ pub enum Operation {
         boundaries: Option<Arc<Boundaries>>,
         /// The output of the stages that it depends on.
         earlier: Vec<StagedFile>,
-        /// What the job's clock reads.
+        /// The job's start time, as its guests see it.
         start_time: Time,
     },
     /// Commit the output. Answer with [`Record::Finished`].
@@ -171,7 +172,7 @@ impl Scheduler {
         let job = self.job_mut(id);
         let kind = job.operation.take().expect("only an operation that was asked for is answered");
         match outcome {
-            // A plan is of no use to a job that was cancelled meanwhile.
+            // The answer is of no use if the job has failed or been cancelled meanwhile.
             _ if kind == OperationKind::Planning && job.lifecycle() != Lifecycle::Running => {}
             Ok(Record::Finished) => self.finish(id),
             Ok(Record::CleanedUp) => self.mark_cleaned_up(id),
@@ -319,7 +320,7 @@ impl Scheduler {
         job.stopping.is_empty() || job.decision.as_ref().is_some_and(is_overdue)
     }
 
-    /// What a tick does for one job: forgets it, fails it for lack of workers, or retries its operation.
+    /// What a tick does for one job: forgets it, fails it for lack of workers, or starts an operation that is due.
     pub(super) fn tick_job(&mut self, id: JobId) {
         let job = &self.jobs[&id];
         if job.is_retired() && self.since(job.last_accessed_at) > DETAILS_CACHE_TIME {
@@ -367,8 +368,8 @@ impl Job {
         !self.running.is_empty() || !self.pending_packs.is_empty()
     }
 
-    /// Fails once every map of a stage has reported, if a declared column was in none of their files. A job that reads
-    /// only the first records cannot tell, and is left with the warning.
+    /// Fails once every map of a stage has reported, if a declared column was in none of their files. With `--first`,
+    /// not every file is read, so a missing column only gives a warning.
     fn check_columns(&self) -> Result<()> {
         let reads_all = self.submission.spec.first.is_none();
         let mut mapped = self.stages.values().filter(|stage| reads_all && stage.maps.all_won());

@@ -21,7 +21,7 @@ const MAX_SCALE: u8 = 38;
 /// A number with exactly `SCALE` decimals, such as money. It has room for 38 digits in all.
 ///
 /// Only a method that is given a [`Rounding`] ever rounds. Reading a number that needs more decimals is an error.
-/// Arithmetic that overflows panics, which fails the record, and each operation has a `checked_` form that gives `None`.
+/// Arithmetic that overflows panics, which fails the record. The `checked_` methods give `None` instead.
 ///
 /// Numbers that are added, subtracted or compared have the same scale, which [`rescale`](Self::rescale) changes.
 /// A product has the decimals of both its factors.

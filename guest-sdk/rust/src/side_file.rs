@@ -1,4 +1,4 @@
-//! Files that every task can read: Hadoop's distributed cache.
+//! Files that every task can read, like those in Hadoop's distributed cache.
 
 use crate::codec::{Encoding, Maps};
 use crate::record::Feed;
@@ -37,8 +37,8 @@ impl SideFile {
         let length = self.size.saturating_sub(offset).min(length as u64) as usize;
         let mut bytes = Vec::with_capacity(length);
         for done in (0..length).step_by(LARGEST_READ) {
-            let piece = LARGEST_READ.min(length - done) as u32;
-            bytes.extend(host::read_side_file(&self.name, offset + done as u64, piece));
+            let chunk_length = LARGEST_READ.min(length - done) as u32;
+            bytes.extend(host::read_side_file(&self.name, offset + done as u64, chunk_length));
         }
         bytes
     }
@@ -49,7 +49,8 @@ impl SideFile {
         Self { format: Some(format.into()), ..self }
     }
 
-    /// Reads the file as records, like an input. It stops at the first error, and returns it with the record's place.
+    /// Reads the file as records, like an input. The first error from `visit`, or from converting a record to `R`, is
+    /// returned with the record's offset. A file that cannot be parsed fails the task.
     pub fn for_each<R: Record, T: Outcome>(&self, mut visit: impl FnMut(&R) -> T) -> Result<()> {
         let (mut input, mut encoded) = (R::input()?, Vec::new());
         input.format = self.format.clone().or(input.format);

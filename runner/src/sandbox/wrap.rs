@@ -8,6 +8,7 @@ use wasi_preview1_component_adapter_provider::{
 use wasmparser::{Parser, Payload};
 use wit_component::ComponentEncoder;
 
+/// The WASI packages that a guest may import. Importing one grants no access to files or the network.
 const WASI_PACKAGES: [&str; 6] = ["cli", "clocks", "filesystem", "io", "random", "sockets"];
 
 /// The failure for an upload that is not a job or a command.
@@ -16,7 +17,8 @@ pub fn not_runnable(cause: impl std::fmt::Display) -> Box<Failure> {
     FailureKind::Component.because(cause)
 }
 
-/// Wraps a core module that carries the job world's types. A component is returned as it is.
+/// Wraps a core module that has a `component-type` section, as an SDK's build gives it. A component is returned as it
+/// is, and its imports are checked when it is loaded.
 pub fn into_component(wasm: &[u8]) -> anyhow::Result<Vec<u8>> {
     if Parser::is_component(wasm) {
         return Ok(wasm.into());
@@ -46,7 +48,7 @@ pub fn into_component(wasm: &[u8]) -> anyhow::Result<Vec<u8>> {
         .context("the module is not a Shufflebox job")
 }
 
-/// Fails if the host does not offer some imports, and names them all. wasmtime's linker would name only the first.
+/// Fails if any import is outside the host's interfaces, and lists each such import. wasmtime would name only the first.
 pub fn check_imports(names: impl Iterator<Item = String>) -> anyhow::Result<()> {
     let is_given = |name: &String| {
         let package = name.strip_prefix("wasi:").and_then(|rest| Some(rest.split_once('/')?.0));
@@ -59,7 +61,7 @@ pub fn check_imports(names: impl Iterator<Item = String>) -> anyhow::Result<()> 
             || name.starts_with(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME)
             || package.is_some_and(|package| WASI_PACKAGES.contains(&package) && name.contains("@0.2."))
     };
-    // The world's own types count as imports.
+    // `job.wit` takes two types from the host's interface with `use`, so a component lists them among its imports.
     let missing: Vec<_> =
         names.filter(|name| !is_given(name) && !["column", "groups"].contains(&&**name)).collect();
     if !missing.is_empty() {

@@ -103,7 +103,7 @@ async fn follow_link(
         ApiError::new(StatusCode::GONE, "the link has been used, or has expired: start the download again")
     };
     let link = links.take(&secret, Instant::now()).ok_or_else(gone)?;
-    auth::bearer_of(&link.token, &app)?;
+    auth::identity_of(&link.token, &app)?;
     let (store, file) = link.target.open_file(&app, &app.registry.tenant(&link.tenant)?).await?;
     let response = transfer::download(&store, &file, &link.conditions)?;
     Ok(([(CONTENT_DISPOSITION, attachment(&file.location.path))], response))

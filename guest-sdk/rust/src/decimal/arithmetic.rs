@@ -156,7 +156,7 @@ fn or_overflow<T>(result: Option<T>, left: impl Operand, operator: char, right: 
     result
 }
 
-/// Takes plain numbers, because the caller would write a struct argument to memory even when nothing overflows.
+/// Takes integers and not [`Exact`], which the caller would have to write to memory even when nothing overflows.
 #[cold]
 #[inline(never)]
 #[track_caller]
