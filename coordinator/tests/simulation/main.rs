@@ -10,9 +10,11 @@ mod model;
 mod worker;
 mod world;
 
+mod advice;
 mod chaos;
 mod failover;
 mod graphs;
+mod lifecycle;
 mod limits;
 mod locality;
 mod polls;

@@ -3,6 +3,7 @@
 use shufflebox_protocol::api::JobState;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{JobId, Phase};
+use shufflebox_protocol::units::Span;
 
 use crate::manual::{W1, W2};
 use crate::model::StageShape;
@@ -94,6 +95,26 @@ fn only_the_input_of_the_phase_that_failed_is_kept() {
             kept
         );
     }
+}
+
+#[test]
+fn with_no_time_to_keep_failed_data_it_is_discarded_as_the_job_ends() {
+    let mut world = World::with_workers(1, 1);
+    world.configure(|it| it.keep_failed_data_for = Span::seconds(0));
+    let job = world.submit(SimJob::with_stages(2, 1, 0).with_bug("s1-map-0"));
+    world.finish(job);
+    assert_eq!((world.tries_of("discard").len(), world.tries_of("discard the output").len()), (1, 0));
+}
+
+#[test]
+fn a_reducer_cannot_be_packed_if_map_output_was_lost_before_it_failed() {
+    let (mut world, job) = World::running(2, SimJob::new(2, 1).unspeculated());
+    world.finish_phase(Phase::Map);
+    world.worker(W2).running.values_mut().for_each(|run| run.fetching = false);
+    world.exchange(W2);
+    world.leave(W1);
+    world.fail_attempt(W2, FailureKind::Guest);
+    assert_refused(&mut world, job, "s0-reduce-0", "is gone");
 }
 
 #[test]

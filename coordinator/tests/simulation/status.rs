@@ -1,7 +1,7 @@
 //! What the scheduler tells users of jobs and tenants, and what it keeps in memory.
 
 use shufflebox_coordinator::scheduler::{SchedulerConfig, Submission};
-use shufflebox_protocol::api::JobState;
+use shufflebox_protocol::api::{JobState, JobStatus};
 use shufflebox_protocol::column::FileColumns;
 use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{JobId, Phase, TaskId};
@@ -12,7 +12,7 @@ use shufflebox_protocol::work::TaskResult;
 use crate::coordinator::replay;
 use crate::manual::{ENDLESS, W1, W2, W3};
 use crate::model::{self, StageShape};
-use crate::world::{SimJob, WORKER_TIMEOUT, World};
+use crate::world::{Millis, SimJob, WORKER_TIMEOUT, World};
 
 /// Each phase's number of tasks, and how many are running and done.
 fn phases(world: &World, job: JobId, stage: usize) -> Vec<(Phase, u32, u32, u32)> {
@@ -87,27 +87,81 @@ fn attempts_usage_and_totals_say_what_happened() {
     assert_eq!((totals.jobs_succeeded, totals.jobs_failed, totals.jobs_cancelled), (1, 1, 1));
 }
 
-#[test]
-fn only_a_job_that_succeeded_gets_advice() {
-    let edit_result = |_, result: &mut TaskResult| result.counters.spills = 100;
+/// Runs a job in which the input of the first two maps lacks a declared column.
+fn lacking_a_column(maps: u32, spec: JobSpec) -> JobStatus {
+    let edit_result = |task: TaskId, result: &mut TaskResult| {
+        let file = FileColumns { file: "a.csv".into(), columns: String::new() };
+        let missing = (task.index < 2).then_some(("price", 1));
+        result.tables.inputs.entry("main".into()).or_default().add_piece(&file, 1, missing.into_iter());
+    };
     let mut world = World::with_workers(1, 1);
-    let good = world.submit(SimJob { edit_result, ..SimJob::new(1, 1) });
-    let bad = world.submit(SimJob { edit_result, ..SimJob::new(1, 1).with_bug("s0-reduce-0") });
-    assert_eq!([good, bad].map(|job| world.finish(job).advice.len()), [1, 0]);
+    let job = world.submit(SimJob { edit_result, spec, ..SimJob::new(maps, 0) });
+    world.finish(job)
 }
 
 #[test]
 fn a_column_fails_the_job_only_if_every_map_lacked_it() {
-    fn lacking_in_the_first_two(task: TaskId, result: &mut TaskResult) {
-        let file = FileColumns { file: "a.csv".into(), columns: String::new() };
-        let missing = (task.index < 2).then_some(("price", 1));
-        result.tables.inputs.entry("main".into()).or_default().add_piece(&file, 1, missing.into_iter());
+    assert_eq!(lacking_a_column(2, JobSpec::default()).failure.unwrap().kind, FailureKind::Input);
+    assert_eq!(lacking_a_column(3, JobSpec::default()).failure, None);
+}
+
+#[test]
+fn a_job_that_reads_only_the_first_records_just_warns_of_a_missing_column() {
+    let status = lacking_a_column(2, JobSpec { first: Some(1), ..JobSpec::default() });
+    assert_eq!(status.state, JobState::Succeeded);
+    assert_eq!(
+        status.warnings,
+        [r#"the column "price" is missing from 2 rows, as in a.csv, and is null there"#]
+    );
+}
+
+#[test]
+fn a_job_is_compiling_only_while_a_worker_is_asked_for_its_stages() {
+    let mut world = World::new(0);
+    let job = world.start(SimJob::new(1, 0));
+    assert!(!world.status(job).compiling);
+    world.add_worker(1, 1);
+    for (phase, expected) in [(Phase::Describe, true), (Phase::Map, false)] {
+        world.run_until("the phase runs", |world| world.workers[&W1].runs(phase));
+        assert_eq!(world.status(job).compiling, expected);
     }
-    for (maps, expected) in [(2, Some(FailureKind::Input)), (3, None)] {
-        let mut world = World::with_workers(1, 1);
-        let job = world.submit(SimJob { edit_result: lacking_in_the_first_two, ..SimJob::new(maps, 0) });
-        assert_eq!(world.finish(job).failure.map(|failure| failure.kind), expected);
-    }
+}
+
+#[test]
+fn a_job_says_that_it_waits_for_a_core_only_while_it_has_none() {
+    let (mut world, running) = World::running(1, SimJob::new(2, 0));
+    let waiting = world.start(SimJob { tenant: "b", ..SimJob::new(1, 0) });
+    assert_eq!(world.status(running).waiting_for, None);
+    let memory = JobSpec::default().memory;
+    assert_eq!(world.status(waiting).waiting_for.unwrap(), format!("a free core with {memory} of memory"));
+}
+
+#[test]
+fn a_job_between_two_stages_names_nothing_to_wait_for() {
+    let (mut world, job) = World::running(1, SimJob::with_stages(2, 1, 0));
+    world.journal_away_until = Millis::MAX;
+    world.finish_attempt(W1);
+    assert_eq!(world.status(job).waiting_for, None);
+}
+
+#[test]
+fn a_restored_job_says_that_it_waits_for_an_absent_workers_map_output() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 1));
+    world.finish_phase(Phase::Map);
+    world.worker(W1).running.clear();
+    world.worker(W1).frozen_until = Millis::MAX;
+    world.restart_coordinator();
+    world.run_for(WORKER_TIMEOUT / 2 + 200);
+    assert_eq!(world.status(job).waiting_for.unwrap(), "the workers that have its map output to rejoin");
+}
+
+#[test]
+fn reducers_that_wait_for_a_source_to_hear_of_its_win_name_nothing_to_wait_for() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 1));
+    world.journal_away_until = Millis::MAX;
+    world.finish_attempt(W1);
+    assert_eq!(phases(&world, job, 0), [(Phase::Map, 1, 0, 1), (Phase::Reduce, 1, 0, 0)]);
+    assert_eq!(world.status(job).waiting_for, None);
 }
 
 #[test]
