@@ -52,6 +52,40 @@ fn only_a_workers_own_failures_in_a_row_set_it_aside() {
 }
 
 #[test]
+fn the_last_ready_worker_is_never_set_aside() {
+    let (mut world, _) = World::running(2, SimJob::new(5, 0).unspeculated());
+    world.drain(W2);
+    (0..3).for_each(|_| world.fail_attempt(W1, Disk));
+    assert_eq!(world.scheduler().workers()[0].state, WorkerState::Ready);
+}
+
+#[test]
+fn a_failure_on_a_worker_that_is_set_aside_does_not_lengthen_its_time_aside() {
+    let mut world = World::with_workers(3, 2);
+    world.start(SimJob::new(10, 0).unspeculated());
+    (0..3).for_each(|_| world.fail_attempt(W1, Disk));
+    world.run_for(3000);
+    world.fail_attempt(W1, Disk);
+    let waited =
+        world.run_until("it is back", |world| world.scheduler().workers()[0].state == WorkerState::Ready);
+    assert!((1800..2000).contains(&waited), "{waited} ms");
+}
+
+#[test]
+fn writing_a_replay_pack_does_not_clear_a_workers_failures() {
+    let mut world = World::with_workers(2, 1);
+    let finished = world.submit(SimJob::new(1, 0));
+    world.finish(finished);
+    world.start(SimJob::new(5, 0).unspeculated());
+    world.ask_for_pack(finished, "s0-map-0".parse().unwrap()).unwrap();
+    world.fail_attempt(W1, Disk);
+    world.finish_attempt(W1);
+    assert_eq!(world.packs, [Ok(())]);
+    (0..2).for_each(|_| world.fail_attempt(W1, Disk));
+    assert_eq!(world.scheduler().workers()[0].state, WorkerState::SetAside);
+}
+
+#[test]
 fn a_stall_is_retried_and_counts_against_its_worker_and_a_runners_crash_does_not_count() {
     for (kind, expected) in [
         (FailureKind::Stalled, WorkerState::SetAside),
@@ -147,6 +181,29 @@ fn an_excluded_fetcher_that_is_the_last_resort_is_taken_back() {
     world.fail_attempt(W3, unreachable(W2));
     assert!(world.worker(W3).runs(Phase::Map));
     assert_eq!(world.tasks()[0], "");
+}
+
+#[test]
+fn a_fetcher_that_was_excluded_as_a_source_is_blamed_first() {
+    let (mut world, _) = reducing(2, 2);
+    world.fail_attempt(W2, unreachable(W1));
+    world.finish_phase(Phase::Map);
+    // The reducer falls back on the excluded worker, and only then does another join.
+    world.drain(W2);
+    world.fail_attempt(W2, FailureKind::Stopped);
+    world.add_worker(1, 1);
+    world.pause();
+    world.fail_attempt(W1, unreachable(W2));
+    assert_eq!(world.tasks(), ["", "", "s0-reduce-0"]);
+}
+
+#[test]
+fn an_adopted_reducer_that_misses_a_map_has_it_run_again() {
+    let (mut world, _) = reducing(1, 1);
+    world.restart_coordinator();
+    world.run_until("it is adopted", |world| world.scheduler().totals().attempts_adopted == 1);
+    world.fail_attempt(W1, MapsMissing { maps: vec![0] });
+    assert_eq!(world.tasks(), ["s0-map-0"]);
 }
 
 #[test]

@@ -30,11 +30,16 @@ fn an_attempt_is_slow_only_past_the_median_of_the_latest_fifteen() {
 
 #[test]
 fn an_attempt_that_is_late_but_nearly_done_is_left_alone() {
-    let mut world = World::with_workers(2, 1);
-    world.worker(W1).extra_slowness = 1;
-    let job = world.submit(SimJob::new(3, 0).taking(5000));
-    world.finish(job);
-    assert_eq!(speculated(&world), 0);
+    // When a core comes free, the slow attempt has 3 seconds left, or 8. A new one would take 5.
+    for (extra_slowness, expected) in [(1, 0), (2, 1)] {
+        let mut world = World::with_workers(2, 1);
+        world.worker(W1).extra_slowness = extra_slowness;
+        world.submit(SimJob::new(3, 0).taking(5000));
+        world.run_for(7000);
+        world.add_worker(1, 1);
+        world.run_for(1000);
+        assert_eq!(speculated(&world), expected);
+    }
 }
 
 #[test]
@@ -72,6 +77,17 @@ fn failed_speculative_attempts_do_not_fail_a_task_whose_first_still_runs() {
     assert_eq!(world.tasks(), ["", "", "", "", "s0-map-0"]);
     world.finish_attempt(WorkerId(5));
     world.succeeds(job);
+}
+
+#[test]
+fn a_speculative_attempt_keeps_off_a_worker_that_its_stage_excludes() {
+    let (mut world, _) = World::running(2, SimJob::new(2, 1));
+    world.finish_phase(Phase::Map);
+    world.fail_attempt(W2, FailureKind::SourceUnreachable { worker: W1 });
+    world.run_for(5000);
+    world.add_worker(1, 1);
+    world.run_for(200);
+    assert_eq!(world.tasks(), ["", "s0-map-1", "s0-map-1"]);
 }
 
 #[test]
