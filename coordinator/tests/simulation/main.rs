@@ -10,6 +10,7 @@ mod model;
 mod worker;
 mod world;
 
+mod admission;
 mod advice;
 mod chaos;
 mod failover;
@@ -17,8 +18,10 @@ mod graphs;
 mod lifecycle;
 mod limits;
 mod locality;
+mod placement;
 mod polls;
 mod preemption;
+mod quotas;
 mod replay_packs;
 mod retries;
 mod scenarios;
