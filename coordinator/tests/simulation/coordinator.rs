@@ -231,7 +231,7 @@ impl World {
                 let refusal = FailureKind::StoreUnavailable.because("a successor has the store");
                 self.drive(|scheduler, now| scheduler.operation_done(now, job, Err(refusal)));
             }
-            Event::OperationRuns { job, operation, .. } => self.run_operation(job, &operation),
+            Event::OperationRuns { job, operation, .. } => self.run_operation(job, operation),
             _ => {}
         }
     }
@@ -276,19 +276,22 @@ impl World {
         }
     }
 
-    fn run_operation(&mut self, job: JobId, operation: &Operation) {
-        let name = name_of(operation);
+    fn run_operation(&mut self, job: JobId, operation: Operation) {
+        let name = name_of(&operation);
         self.operations.push((self.now, name));
         let outcome = if let Some(kind) = self.store_faults.get(name) {
             Err(kind.clone().because(format_args!("cannot {name}")))
         } else {
-            self.change_store(job, operation);
+            self.change_store(job, &operation);
             if self.is_unlucky() {
                 Err(FailureKind::StoreUnavailable.because("the store's answer was lost"))
             } else {
-                Ok(model::answer(job, &self.jobs[&job].stages, operation))
+                let mut answer = model::answer(job, &self.jobs[&job].stages, &operation);
+                (self.jobs[&job].edit_answer)(&mut answer);
+                Ok(answer)
             }
         };
+        self.requests.push(operation);
         self.drive(|scheduler, now| scheduler.operation_done(now, job, outcome));
     }
 
@@ -320,7 +323,9 @@ impl World {
         assert!(!self.discarded.contains(&job), "a discarded job is published");
         let mut files = files.to_vec();
         files.sort_by_key(|file| file.name.clone());
-        self.check_files(job, self.jobs[&job].stages.len() - 1, &files);
+        if !self.jobs[&job].spec.plan_only {
+            self.check_files(job, self.jobs[&job].stages.len() - 1, &files);
+        }
         let writers: Vec<_> = files.iter().map(writer).collect();
         assert_eq!(
             *self.published.entry(job).or_insert(writers.clone()),

@@ -11,12 +11,16 @@ mod worker;
 mod world;
 
 mod admission;
+mod adoption;
 mod advice;
 mod chaos;
 mod failover;
+mod fetching;
 mod graphs;
+mod inspection;
 mod lifecycle;
 mod limits;
+mod liveness;
 mod locality;
 mod placement;
 mod polls;
@@ -24,9 +28,11 @@ mod preemption;
 mod quotas;
 mod replay_packs;
 mod retries;
+mod reuse;
 mod scenarios;
 mod sharing;
 mod speculation;
+mod stages;
 mod status;
 mod stores;
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use shufflebox_coordinator::scheduler::Record;
 use shufflebox_protocol::failure::{FailureKind, Result};
 use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, WorkerId};
 use shufflebox_protocol::sources::SourceList;
@@ -241,6 +242,7 @@ impl World {
         let Assignment { job, task, .. } = assignment;
         let is_durable = match task.phase {
             Phase::Describe => self.journal.contains_key(&job),
+            Phase::Inspect => self.records(job).iter().any(|it| matches!(it.record, Record::Planned(_))),
             _ => self.durable_stages.contains(&StageId { job, stage: task.stage }),
         };
         assert!(is_durable, "{task} starts on records that a crash could undo");
@@ -324,6 +326,7 @@ impl World {
             edit_result(task, result);
         }
         match &mut done {
+            Done::Inspected(found) => **found = self.jobs[&job].inspection.clone(),
             Done::Ran(result) if result.digest == 0 => drop(self.staged.insert(attempt, job)),
             Done::Ran(result) => {
                 result.digest ^= u64::from(worker.has_bad_memory);

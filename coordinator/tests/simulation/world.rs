@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono::DateTime;
 use shufflebox_coordinator::scheduler::{
-    JournalEntry, Operation, Record, Rejection, Scheduler, SchedulerConfig, Time,
+    JournalEntry, Operation, Record, Rejection, Scheduler, SchedulerConfig, Submission, Time,
 };
 use shufflebox_protocol::api::{AttemptState, AttemptStatus, JobState, JobStatus, Policy};
 use shufflebox_protocol::failure::{FailureKind, Result};
@@ -14,7 +14,7 @@ use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, TaskId, WorkerI
 use shufflebox_protocol::spec::JobSpec;
 use shufflebox_protocol::store::StoreConfig;
 use shufflebox_protocol::units::{Size, Span};
-use shufflebox_protocol::work::{Orders, Poll, Resources, TaskResult};
+use shufflebox_protocol::work::{Inspection, Orders, Poll, Resources, TaskResult};
 use url::Url;
 
 use crate::coordinator::SimCoordinator;
@@ -58,6 +58,12 @@ pub struct SimJob {
     pub quota_left: Option<u64>,
     /// Changes the result of each of its maps and reducers.
     pub edit_result: fn(TaskId, &mut TaskResult),
+    /// Changes its submission.
+    pub edit_submission: fn(&mut Submission),
+    /// Changes the answer to each of its operations.
+    pub edit_answer: fn(&mut Record),
+    /// What its inspect task finds, if its plan has one.
+    pub inspection: Inspection,
 }
 
 impl SimJob {
@@ -73,6 +79,9 @@ impl SimJob {
             task_bytes: 1,
             quota_left: None,
             edit_result: |_, _| {},
+            edit_submission: |_| {},
+            edit_answer: |_| {},
+            inspection: Inspection::default(),
         }
     }
 
@@ -146,6 +155,8 @@ pub struct World {
     pub store_faults: BTreeMap<&'static str, FailureKind>,
     /// When each operation was tried, and its name.
     pub operations: Vec<(Millis, &'static str)>,
+    /// The operations themselves, in the same order.
+    pub requests: Vec<Operation>,
 }
 
 impl World {
@@ -187,6 +198,7 @@ impl World {
             packs: Vec::new(),
             store_faults: BTreeMap::new(),
             operations: Vec::new(),
+            requests: Vec::new(),
         };
         world.start_coordinator();
         world.after(TICK, Event::Tick);
@@ -310,6 +322,7 @@ impl World {
         let mut submission = model::submission(id, job.tenant, job.spec.clone());
         submission.findings.writes_home = job.quota_left.is_some();
         submission.findings.quota_left = job.quota_left.map(Size);
+        (job.edit_submission)(&mut submission);
         self.jobs.insert(id, job);
         self.drive(|scheduler, now| scheduler.submit(now, id, submission)).unwrap_or(Ok(())).map(|()| id)
     }
