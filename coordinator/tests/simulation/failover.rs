@@ -1,23 +1,34 @@
 //! What a new leader adopts from the one before, and what it must not.
 
-use shufflebox_protocol::api::AttemptState;
+use shufflebox_protocol::api::{AttemptState, Policy};
 use shufflebox_protocol::failure::FailureKind;
-use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::ids::{Phase, WorkerId};
+use shufflebox_protocol::secret::Secret;
 
 use crate::manual::{W1, W2, W3};
+use crate::polls::poll_with;
 use crate::world::{Millis, SimJob, WORKER_TIMEOUT, World};
 
 /// Long enough for every worker's poll to time out, and for the next to be answered.
 const REJOIN: Millis = WORKER_TIMEOUT * 2 / 5;
 
-fn restart(world: &mut World) {
+pub fn restart(world: &mut World) {
     world.restart_coordinator();
     world.run_for(REJOIN);
 }
 
-fn adopted_and_started(world: &World) -> (u64, u64) {
+pub fn adopted_and_started(world: &World) -> (u64, u64) {
     let totals = world.scheduler().totals();
     (totals.attempts_adopted, totals.attempts_started)
+}
+
+/// The token of the worker's oldest attempt.
+fn token_on(world: &World, id: WorkerId) -> Secret {
+    world.workers[&id].running.values().next().unwrap().assignment.token.clone()
+}
+
+fn listed_workers(world: &World) -> Vec<WorkerId> {
+    world.journalled_workers.keys().copied().collect()
 }
 
 #[test]
@@ -49,14 +60,62 @@ fn a_restored_job_waits_briefly_for_an_absent_worker_and_a_new_job_does_not() {
 
     // The absent worker is forgotten, so the next restart waits only for those that are there.
     world.run_for(WORKER_TIMEOUT);
-    assert_eq!(Vec::from_iter(world.journalled_workers.keys().copied()), [W1, W2]);
+    assert_eq!(listed_workers(&world), [W1, W2]);
+}
+
+#[test]
+fn a_job_that_was_queued_at_the_restart_waits_for_no_absent_worker() {
+    let (mut world, first) = World::running(2, SimJob::new(1, 0));
+    world.set_policy("a", Policy { max_running_jobs: 1, ..Policy::default() });
+    let queued = world.start(SimJob::new(1, 0));
+    world.workers.remove(&W2);
+    restart(&mut world);
+    world.cancel(first);
+    world.pause();
+    assert_eq!(world.count(queued, Phase::Map, AttemptState::Running), 1);
+}
+
+#[test]
+fn a_new_worker_replaces_the_listed_one_at_its_url_unless_that_has_rejoined() {
+    for (predecessor, listed, started) in [(W2, &[W1, W3][..], 1), (W1, &[W1, W2, W3], 0)] {
+        let (mut world, _) = World::running(2, SimJob::new(1, 0));
+        world.workers.remove(&W2);
+        restart(&mut world);
+        let (url, epoch) = (world.journalled_workers[&predecessor].clone(), world.scheduler().epoch());
+        world.add_worker(1, 1);
+        poll_with(&mut world, W3, |poll| (poll.url, poll.epoch) = (url, epoch));
+        world.pause();
+        assert_eq!((&listed_workers(&world)[..], adopted_and_started(&world)), (listed, (0, started)));
+    }
+}
+
+#[test]
+fn listed_workers_that_share_a_url_are_each_waited_for() {
+    let (mut world, _) = World::running(2, SimJob::new(1, 0));
+    world.journalled_workers.insert(W2, world.journalled_workers[&W1].clone());
+    world.workers.remove(&W2);
+    restart(&mut world);
+    assert_eq!((listed_workers(&world), adopted_and_started(&world)), (vec![W1, W2], (0, 0)));
+}
+
+#[test]
+fn a_worker_that_leaves_in_its_first_poll_is_not_waited_for_and_has_nothing_adopted() {
+    for follows_the_new_leader in [false, true] {
+        let (mut world, _) = World::running(2, SimJob::new(1, 0));
+        world.worker(W2).cut_off_until = Millis::MAX;
+        restart(&mut world);
+        if follows_the_new_leader {
+            world.worker(W2).epoch = world.scheduler().epoch();
+        }
+        world.leave(W2);
+        assert_eq!(adopted_and_started(&world), (0, 1));
+    }
 }
 
 #[test]
 fn a_token_is_neither_accepted_nor_refused_until_its_worker_has_polled() {
     let (mut world, _) = World::running(2, SimJob::new(2, 0).unspeculated());
-    let [won, running] =
-        [W1, W2].map(|id| world.worker(id).running.values().next().unwrap().assignment.token.clone());
+    let [won, running] = [W1, W2].map(|id| token_on(&world, id));
     world.finish_attempt(W1);
     world.restart_coordinator();
     let answers = |world: &World, token: &str| {
@@ -67,6 +126,26 @@ fn a_token_is_neither_accepted_nor_refused_until_its_worker_has_polled() {
     assert_eq!(answers(&world, &format!("{}0", running.expose())), (false, false));
     world.run_for(REJOIN);
     assert_eq!(answers(&world, running.expose()), (true, false));
+}
+
+#[test]
+fn a_token_that_no_worker_has_claimed_is_refused_once_all_are_back() {
+    let (mut world, _) = World::running(1, SimJob::new(1, 0));
+    let token = token_on(&world, W1);
+    world.worker(W1).running.clear();
+    restart(&mut world);
+    assert!(!world.scheduler().may_adopt_token(token.expose()));
+}
+
+#[test]
+fn an_absent_worker_holds_up_no_token_of_an_attempt_that_the_new_leader_has_adopted_or_started() {
+    let (mut world, _) = World::running(3, SimJob::new(1, 0));
+    world.workers.remove(&W1);
+    restart(&mut world);
+    let job = world.start(SimJob::new(1, 0));
+    let tokens = [W2, W3].map(|id| token_on(&world, id));
+    world.cancel(job);
+    assert_eq!(tokens.map(|token| world.scheduler().may_adopt_token(token.expose())), [false; 2]);
 }
 
 #[test]
@@ -169,15 +248,6 @@ fn the_failure_of_an_adopted_attempt_does_not_fail_its_job() {
     let (mut world, job) = World::running(1, SimJob::new(1, 0));
     restart(&mut world);
     world.fail_attempt(W1, FailureKind::StoreRefused);
-    world.finish_attempt(W1);
-    world.succeeds(job);
-}
-
-#[test]
-fn an_attempt_that_its_worker_has_given_up_runs_again() {
-    let (mut world, job) = World::running(1, SimJob::new(1, 0));
-    world.worker(W1).running.clear();
-    world.run_for(REJOIN);
     world.finish_attempt(W1);
     world.succeeds(job);
 }

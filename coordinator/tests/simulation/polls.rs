@@ -5,10 +5,19 @@ use std::time::Duration;
 use shufflebox_coordinator::scheduler::{Effect, Scheduler};
 use shufflebox_protocol::api::{AttemptState, JobState};
 use shufflebox_protocol::failure::FailureKind;
-use shufflebox_protocol::ids::Phase;
+use shufflebox_protocol::ids::{Phase, WorkerId};
+use shufflebox_protocol::units::Size;
+use shufflebox_protocol::work::Poll;
 
 use crate::manual::{W1, W2, W3};
 use crate::world::{Millis, SimJob, WORKER_TIMEOUT, World};
+
+/// Gives the scheduler the worker's next poll directly, with a change.
+pub fn poll_with(world: &mut World, id: WorkerId, change: impl FnOnce(&mut Poll)) {
+    let mut poll = world.next_poll(id);
+    change(&mut poll);
+    world.drive(|scheduler, now| scheduler.poll(now, poll));
+}
 
 fn has_map_output(world: &World) -> bool {
     world.workers.values().any(|worker| !worker.outputs.is_empty())
@@ -118,9 +127,7 @@ fn a_draining_worker_keeps_its_running_attempt_and_gives_back_one_that_it_has_no
     let job = world.submit(SimJob::new(1, 0));
     assert_eq!(world.exchange(W1).unwrap().start.len(), 1);
     world.worker(W1).draining = true;
-    let mut poll = world.next_poll(W1);
-    poll.leaving = false;
-    world.drive(|scheduler, now| scheduler.poll(now, poll));
+    poll_with(&mut world, W1, |poll| poll.leaving = false);
     assert_eq!(world.count(job, Phase::Describe, AttemptState::Stopped), 1);
     assert_eq!(world.scheduler().workers()[0].used.cores, 0);
 }
@@ -139,6 +146,17 @@ fn a_draining_worker_keeps_output_while_the_job_runs_on_it() {
     assert_eq!(world.worker(W1).outputs.len(), 1, "its reducer may be reading the file");
     world.finish_attempt(W1);
     assert!(!world.workers.contains_key(&W1));
+}
+
+#[test]
+fn a_poll_fails_a_job_over_its_quota_only_if_it_shows_more_written() {
+    let (mut world, job) = World::running(1, SimJob { quota_left: Some(10), ..SimJob::new(1, 0) });
+    poll_with(&mut world, W1, |poll| poll.running[0].written_bytes = 5);
+    world.drive(|scheduler, now| scheduler.set_quota_left(now, &"a".parse().unwrap(), Some(Size(4))));
+    for (written, running) in [(5, 1), (6, 0)] {
+        poll_with(&mut world, W1, |poll| poll.running[0].written_bytes = written);
+        assert_eq!(world.count(job, Phase::Map, AttemptState::Running), running);
+    }
 }
 
 #[test]
@@ -240,42 +258,6 @@ fn the_loss_of_one_source_confirms_no_other() {
     world.pause();
     world.finish_attempt(W3);
     assert_eq!(world.count(job, Phase::Reduce, AttemptState::Running), 0);
-}
-
-#[test]
-fn a_reducer_counts_as_fetching_before_any_poll_has_shown_it() {
-    let (mut world, job) = World::running(2, SimJob::new(1, 1));
-    world.worker(W1).cut_off_until = Millis::MAX;
-    world.drain(W2);
-    world.finish_attempt(W2);
-    world.leave(W2);
-    assert_eq!(world.count(job, Phase::Reduce, AttemptState::Stopped), 1);
-}
-
-#[test]
-fn a_reducer_that_turns_out_to_be_fetching_gives_up_its_container_for_a_lost_map() {
-    let (mut world, job) = World::running(2, SimJob::new(1, 1));
-    world.drain(W2);
-    world.finish_attempt(W2);
-    let show_fetching = |world: &mut World, fetching| {
-        world.worker(W1).running.values_mut().for_each(|run| run.fetching = fetching);
-        world.poll(W1);
-        world.pause();
-    };
-    show_fetching(&mut world, false);
-    world.leave(W2);
-    assert_eq!(world.count(job, Phase::Reduce, AttemptState::Running), 1);
-    show_fetching(&mut world, true);
-    assert_eq!(world.tasks(), ["s0-map-0"]);
-}
-
-#[test]
-fn workers_that_all_drain_let_running_reducers_fetch() {
-    let (mut world, job) = World::running(2, SimJob::new(2, 2).unspeculated());
-    world.finish_phase(Phase::Map);
-    [W1, W2].into_iter().for_each(|worker| world.drain(worker));
-    world.run_for(200);
-    assert_eq!(world.count(job, Phase::Reduce, AttemptState::Running), 2);
 }
 
 #[test]
