@@ -138,3 +138,29 @@ impl Drop for StreamedFile {
         let _ = self.await_upload();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_chunk_has_the_checksum_of_the_file_up_to_its_end() {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let _entered = runtime.enter();
+        let (uploaded, received) = std::sync::mpsc::channel();
+        let mut file = StreamedFile::start(3, &CancellationToken::new(), |chunks, _| {
+            async move {
+                uploaded
+                    .send(chunks.map_ok(|it| (it.bytes, it.checksum)).try_collect::<Vec<_>>().await?)
+                    .unwrap();
+                Ok(Staging::File { path: String::new() })
+            }
+            .boxed()
+        });
+        [b"a".as_slice(), b"bcdefg", b"h"].into_iter().for_each(|bytes| file.write(bytes).unwrap());
+        let checksum_of = |length| XxHash3_64::oneshot(&b"abcdefgh"[..length]);
+        assert_eq!(file.finish().unwrap().1, checksum_of(8));
+        let expected = [("abc", 3), ("def", 6), ("gh", 8)].map(|(text, end)| (text.into(), checksum_of(end)));
+        assert_eq!(received.recv().unwrap(), expected);
+    }
+}

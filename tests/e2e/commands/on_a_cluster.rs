@@ -48,6 +48,15 @@ fn a_server_that_cannot_listen_says_where() {
 }
 
 #[test]
+fn a_worker_that_the_coordinator_refuses_exits_and_says_why() {
+    let cluster = Cluster::start(0);
+    let worker = shufflebox(["worker", "--coordinator", cluster.url(), "--data-dir"]);
+    let worker =
+        worker.arg(cluster.scratch.join("worker")).env("SHUFFLEBOX_JOIN_TOKEN", "not-the-join-token");
+    worker.fails("the coordinator turned this worker away: the token is unknown");
+}
+
+#[test]
 fn a_server_refuses_a_folder_of_other_files_and_takes_a_new_volume() {
     let (cluster, scratch) = (Cluster::start(0), Scratch::new());
     let coordinator = shufflebox(["coordinator", "--listen", "127.0.0.1:0"]);
