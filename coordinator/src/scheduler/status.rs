@@ -118,7 +118,7 @@ impl Scheduler {
         if let Some(retry) = &job.retry {
             Some(format!("a store: {}", retry.failure.message))
         } else if job.decision.is_some() {
-            (job.operation.is_none() && !job.stopping.is_empty()).then(|| "its tasks to stop".into())
+            job.operation.is_none().then(|| "its tasks to stop".into())
         } else if !job.admitted {
             let limit = tenant.policy.max_running_jobs;
             Some(format!("another of the tenant's jobs to finish: max_running_jobs is {limit}"))
@@ -127,7 +127,7 @@ impl Scheduler {
         } else if job.pending_containers() == 0 {
             let is_absent = job.running_stages().any(|(_, stage)| has_absent_source(stage));
             is_absent.then(|| "the workers that have its map output to rejoin".into())
-        } else if !self.may_grow(job, tenant.used) {
+        } else if tenant.policy.max_share < 1.0 && !self.may_grow(job, tenant.used) {
             Some(format!("room within the tenant's max_share of {}", tenant.policy.max_share))
         } else if self.waits_for_locality(job) {
             Some("a free core on a worker that has its input".into())

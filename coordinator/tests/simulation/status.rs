@@ -130,10 +130,12 @@ fn a_job_is_compiling_only_while_a_worker_is_asked_for_its_stages() {
 #[test]
 fn a_job_says_that_it_waits_for_a_core_only_while_it_has_none() {
     let (mut world, running) = World::running(1, SimJob::new(2, 0));
-    let waiting = world.start(SimJob { tenant: "b", ..SimJob::new(1, 0) });
+    let core = format!("a free core with {} of memory", JobSpec::default().memory);
+    for tenant in ["a", "b"] {
+        let waiting = world.start(SimJob { tenant, ..SimJob::new(1, 0) });
+        assert_eq!(world.status(waiting).waiting_for.unwrap(), core);
+    }
     assert_eq!(world.status(running).waiting_for, None);
-    let memory = JobSpec::default().memory;
-    assert_eq!(world.status(waiting).waiting_for.unwrap(), format!("a free core with {memory} of memory"));
 }
 
 #[test]
