@@ -31,13 +31,13 @@ impl Scheduler {
                     });
                     match preferences.wait {
                         Wait::Since(since) if since <= waits_end => preferences.wait = Wait::Over,
-                        Wait::NotBegun | Wait::Since(_) if preferences.candidates().next().is_none() => {
+                        Wait::NotBegun | Wait::Since(_) => {
                             let has_worker = |place: &Place| {
                                 pool.ready_at(place).any(|(_, it)| it.capacity.holds(container))
                             };
                             preferences.advance_cursor(pending, has_worker);
                         }
-                        _ => {}
+                        Wait::Over => {}
                     }
                 }
             }

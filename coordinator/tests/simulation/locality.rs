@@ -247,3 +247,15 @@ fn what_a_draining_worker_has_fetched_holds_neither_it_nor_the_reducer() {
     world.fail_attempt(W1, FailureKind::Stopped);
     assert!(!world.workers.contains_key(&W1) && world.worker(large).runs(Phase::Reduce));
 }
+
+#[test]
+fn a_map_with_no_worker_on_its_hosts_takes_one_that_another_map_avoids() {
+    let hosts = |map| match map {
+        0 => vec![1],
+        90 => vec![7],
+        _ => vec![2],
+    };
+    let (mut world, _) = World::running(2, on_hosts(100, hosts));
+    world.fail_attempt(W1, FailureKind::StoreUnavailable);
+    assert_eq!(world.tasks(), ["s0-map-90", "s0-map-1"]);
+}
