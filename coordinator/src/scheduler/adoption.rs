@@ -59,9 +59,9 @@ impl Scheduler {
         let Some(rejoin) = self.rejoin.as_mut().filter(|_| !workers.is_empty()) else { return };
         rejoin.by_url = workers.iter().map(|(id, url)| (url.clone(), *id)).collect();
         rejoin.expected = workers;
-        for job in self.jobs.values_mut().filter(|job| job.admitted && job.lifecycle() == Lifecycle::Running)
-        {
-            job.awaits_workers = true;
+        for job in self.jobs.values_mut().filter(|job| job.lifecycle() == Lifecycle::Running) {
+            job.awaits_workers = job.admitted;
+            // A job that is queued now may have run before, and may be admitted before its workers rejoin.
             let ended = job.ended_attempts.iter().filter(|attempt| attempt.state != AttemptState::Won);
             rejoin.ended.extend(ended.map(|attempt| attempt.id));
         }
@@ -83,7 +83,7 @@ impl Scheduler {
 
     /// Notes a worker's first poll, and says whether the worker was expected, so that its claims count.
     pub(super) fn note_arrival(&mut self, poll: &Poll) -> bool {
-        let Some(rejoin) = self.rejoin.as_mut().filter(|it| !it.expected.is_empty()) else { return false };
+        let Some(rejoin) = &mut self.rejoin else { return false };
         let was_expected = rejoin.expected.remove(&poll.worker).is_some();
         if let Some(&predecessor) = rejoin.by_url.get(&poll.url).filter(|_| !was_expected)
             && rejoin.expected.remove(&predecessor).is_some()
@@ -120,13 +120,14 @@ impl Scheduler {
             return;
         }
         let Claim { attempt: id, job, task, ran_for } = *claim;
-        if task.phase == Phase::Map && self.jobs[&job].stages[&task.stage].shuffles() {
+        if task.phase == Phase::Map {
             // The loss of a map's output has no record, so a second run of the map is the first sign of it.
             self.lose_maps(StageId { job, stage: task.stage }, &[task.index].into());
         }
         let work = self.work(job, task);
         let mut attempt = self.new_attempt(id, job, task, work, worker);
-        (attempt.delivery, attempt.fetching) = (Delivery::Seen, is_fetching);
+        attempt.delivery = Delivery::Seen;
+        attempt.set_fetching(is_fetching);
         // No attempt is older than its job, whatever its worker's clock says.
         attempt.started_at = self.now - ran_for.0.min(self.since(self.jobs[&job].submitted_at));
         self.totals.attempts_adopted += 1;

@@ -62,6 +62,11 @@ pub enum AttemptOutcome {
 }
 
 impl RunningAttempt {
+    /// Takes its worker's word for whether it is fetching. Only a reducer can be.
+    pub(super) fn set_fetching(&mut self, is_fetching: bool) {
+        self.fetching = is_fetching && self.task.phase == Phase::Reduce;
+    }
+
     /// Whether it writes a replay pack, and so leaves its task's state alone.
     pub(super) fn is_pack(&self) -> bool {
         matches!(self.work, Work::Pack { .. })
@@ -216,10 +221,10 @@ impl Scheduler {
         self.record(attempt.job, attempt.final_record(outcome, is_local, self.now));
     }
 
-    /// Stops those of the job's attempts that `unwanted` picks. Replay packs are left running.
+    /// Stops those of the job's attempts that `unwanted` picks.
     pub(super) fn stop_attempts(&mut self, job: JobId, unwanted: impl Fn(&RunningAttempt) -> bool) {
         let running = self.jobs[&job].running.iter().map(|id| &self.attempts[id]);
-        let ids: Vec<_> = running.filter(|it| !it.is_pack() && unwanted(it)).map(|it| it.id).collect();
+        let ids: Vec<_> = running.filter(|it| unwanted(it)).map(|it| it.id).collect();
         for id in ids {
             self.end_attempt(id, AttemptOutcome::Stopped);
         }

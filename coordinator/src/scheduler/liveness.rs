@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use shufflebox_protocol::api::DepartedWorker;
 use shufflebox_protocol::failure::FailureKind;
-use shufflebox_protocol::ids::{Phase, StageId, WorkerId};
+use shufflebox_protocol::ids::{StageId, WorkerId};
 
 use super::attempts::{AttemptOutcome, Delivery};
 use super::pool::{RegisteredWorker, WorkerPool};
@@ -129,9 +129,7 @@ impl Scheduler {
             .get_mut(&stage)
             .is_some_and(|stage| stage.lose_output(maps) && stage.reducers.running() > 0)
         {
-            self.stop_attempts(job, |it| {
-                it.task.stage == stage && it.task.phase == Phase::Reduce && it.fetching
-            });
+            self.stop_attempts(job, |it| it.task.stage == stage && it.fetching);
         }
     }
 }

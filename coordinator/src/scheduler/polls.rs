@@ -160,10 +160,12 @@ impl Scheduler {
         for running in running {
             if let Some(attempt) = self.attempts.get_mut(&running.attempt) {
                 attempt.delivery = Delivery::Seen;
-                if running.fetching && !attempt.fetching {
+                let was_fetching = attempt.fetching;
+                attempt.set_fetching(running.fetching);
+                if attempt.fetching && !was_fetching {
                     fetching_again.push((attempt.id, attempt.job, attempt.task));
                 }
-                (attempt.progress, attempt.fetching) = (running.progress, running.fetching);
+                attempt.progress = running.progress;
                 let before = attempt.counted_bytes();
                 attempt.written_bytes = running.written_bytes;
                 if attempt.counted_bytes() != before {

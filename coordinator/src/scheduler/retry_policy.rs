@@ -10,7 +10,7 @@
 //! | Was adopted, and failed other than in fetching | The task is retried, since the change of coordinator may be the cause | Never |
 
 use shufflebox_protocol::failure::{Failure, FailureKind, Result};
-use shufflebox_protocol::ids::{AttemptId, JobId, Phase, StageId, TaskId, WorkerId};
+use shufflebox_protocol::ids::{AttemptId, JobId, StageId, TaskId, WorkerId};
 use shufflebox_protocol::spec::Limit;
 use shufflebox_protocol::work::{Done, Report, Work};
 
@@ -96,7 +96,7 @@ impl Scheduler {
             return self.fail(job, None, failure);
         }
         self.enforce_quota(job);
-        if matches!(task.phase, Phase::Map | Phase::Reduce) && self.jobs[&job].has_completed(task.stage) {
+        if self.jobs[&job].has_completed(task.stage) {
             // After a restart, a lost map's second run may be adopted beside reducers that no longer need it.
             self.stop_attempts(job, |other| other.task.stage == task.stage);
             self.wake_sources(job, task.stage);

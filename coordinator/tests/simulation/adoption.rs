@@ -11,7 +11,7 @@ use shufflebox_protocol::work::Poll;
 use crate::failover::{adopted_and_started, restart};
 use crate::manual::{W1, W2, W3};
 use crate::polls::poll_with;
-use crate::world::{Millis, SimJob, World};
+use crate::world::{Millis, SimJob, WORKER_TIMEOUT, World};
 
 /// Has the worker follow the new leader, and changes its first poll.
 fn rejoin_with(world: &mut World, id: WorkerId, change: impl FnOnce(&mut Poll)) {
@@ -121,4 +121,25 @@ fn of_claims_that_cannot_both_hold_only_the_first_is_taken() {
         rejoin_with(&mut world, W1, change);
         assert_eq!(adopted_and_started(&world), (1, 0));
     }
+}
+
+#[test]
+fn a_lost_attempt_stays_lost_though_its_job_was_queued_at_the_restart() {
+    let (mut world, _) = World::running(2, SimJob::new(1, 0));
+    let job = world.start(SimJob::new(1, 0));
+    world.worker(W1).cut_off_until = Millis::MAX;
+    world.run_for(2 * WORKER_TIMEOUT);
+    // The worker is listed again, but never hears that its attempt must stop.
+    world.exchange(W1);
+    world.pause();
+    assert_eq!(world.count(job, Phase::Map, AttemptState::Lost), 1);
+
+    world.set_policy("a", Policy { max_running_jobs: 1, ..Policy::default() });
+    world.restart_coordinator();
+    world.set_policy("a", Policy::default());
+    world.worker(W1).cut_off_until = 0;
+    world.poll(W1);
+    world.pause();
+    world.finish_phase(Phase::Map);
+    world.succeeds(job);
 }

@@ -5,6 +5,7 @@ use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{JobId, Phase, StageId, WorkerId};
 
 use crate::manual::{W1, W2};
+use crate::polls::poll_with;
 use crate::world::{Millis, SimJob, World};
 
 fn show_fetching(world: &mut World, id: WorkerId, fetching: bool) {
@@ -130,4 +131,13 @@ fn a_draining_worker_does_not_keep_one_jobs_map_output_for_another_that_runs_on_
     world.cancel(job);
     world.pause();
     assert_eq!((world.tasks(), world.worker(W1).outputs.len()), (vec!["s0-map-0".into()], 0));
+}
+
+#[test]
+fn a_map_that_its_worker_shows_as_fetching_goes_on() {
+    let (mut world, job) = World::running(1, SimJob::new(1, 0));
+    poll_with(&mut world, W1, |poll| poll.running[0].fetching = true);
+    world.finish_attempt(W1);
+    assert_eq!(world.count(job, Phase::Map, AttemptState::Stopped), 0);
+    world.succeeds(job);
 }
