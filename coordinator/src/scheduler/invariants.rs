@@ -59,6 +59,8 @@ impl Scheduler {
         }
         assert_eq!(attempts, self.attempts.len(), "each attempt is listed by one worker");
         assert_eq!(capacity, self.pool.capacity(), "the cluster's capacity is that of its workers");
+        let is_in_use = |host| self.pool.iter().any(|(_, worker)| &worker.host == host);
+        assert!(self.pool.hosts().all(is_in_use), "a host is listed after its last worker has gone");
     }
 
     fn check_attempts(&self, job: &Job) {

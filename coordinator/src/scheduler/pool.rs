@@ -144,6 +144,11 @@ impl WorkerPool {
         }
     }
 
+    /// The hosts that have a worker.
+    pub fn hosts(&self) -> impl Iterator<Item = &Place> {
+        self.by_host.keys()
+    }
+
     /// Changes a worker, and keeps the indexes in step. None if it is not in the pool.
     pub fn update<T>(&mut self, id: WorkerId, change: impl FnOnce(&mut RegisteredWorker) -> T) -> Option<T> {
         let worker = self.workers.get_mut(&id)?;

@@ -94,6 +94,14 @@ fn a_maximum_holds_on_an_idle_cluster() {
 }
 
 #[test]
+fn a_maximum_below_one_container_still_allows_one() {
+    let mut world = World::with_workers(2, 1);
+    world.set_policy("a", Policy { max_share: 0.1, ..Policy::default() });
+    world.start(SimJob::new(2, 0));
+    assert_eq!(world.tasks(), ["", "s0-map-0"]);
+}
+
+#[test]
 fn a_small_job_runs_within_two_seconds_on_a_full_cluster() {
     for (workers, cores) in [(1, 2), (2, 1), (10, 4)] {
         let mut world = World::with_workers(workers, cores);

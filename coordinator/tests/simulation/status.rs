@@ -1,7 +1,7 @@
 //! What the scheduler tells users of jobs and tenants, and what it keeps in memory.
 
 use shufflebox_coordinator::scheduler::{SchedulerConfig, Submission};
-use shufflebox_protocol::api::{JobState, JobStatus};
+use shufflebox_protocol::api::{JobState, JobStatus, Policy};
 use shufflebox_protocol::column::FileColumns;
 use shufflebox_protocol::failure::FailureKind;
 use shufflebox_protocol::ids::{JobId, Phase, TaskId};
@@ -131,7 +131,8 @@ fn a_job_is_compiling_only_while_a_worker_is_asked_for_its_stages() {
 fn a_job_says_that_it_waits_for_a_core_only_while_it_has_none() {
     let (mut world, running) = World::running(1, SimJob::new(2, 0));
     let core = format!("a free core with {} of memory", JobSpec::default().memory);
-    for tenant in ["a", "b"] {
+    world.set_policy("c", Policy { max_share: 0.5, ..Policy::default() });
+    for tenant in ["a", "b", "c"] {
         let waiting = world.start(SimJob { tenant, ..SimJob::new(1, 0) });
         assert_eq!(world.status(waiting).waiting_for.unwrap(), core);
     }
@@ -144,6 +145,14 @@ fn a_job_between_two_stages_names_nothing_to_wait_for() {
     world.journal_away_until = Millis::MAX;
     world.finish_attempt(W1);
     assert_eq!(world.status(job).waiting_for, None);
+}
+
+#[test]
+fn a_restored_job_does_not_wait_for_workers_to_rejoin_if_there_were_none() {
+    let (mut world, job) = World::running(0, SimJob::new(1, 0));
+    let before = world.status(job).waiting_for;
+    world.restart_coordinator();
+    assert_eq!(world.status(job).waiting_for, before);
 }
 
 #[test]
